@@ -1,0 +1,3 @@
+"""An embedded transactional store for Zarr."""
+
+__version__ = "1.0.0"
