@@ -1,0 +1,1 @@
+"""Adapters between a repository and other formats and libraries. They use only the public objects."""
