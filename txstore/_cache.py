@@ -1,0 +1,61 @@
+"""A cache that is bounded in bytes, in which concurrent readers of one item share one load."""
+
+from __future__ import annotations
+
+import os
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Generic, TypeVar
+
+from txstore._runtime import Lock, Task
+
+T = TypeVar("T")
+
+_OVERHEAD_BYTES = 300
+
+
+class Cache(Generic[T]):
+    def __init__(self, capacity_bytes: int) -> None:
+        self._capacity_bytes = capacity_bytes
+        self._used_bytes = 0
+        self._items: OrderedDict[Hashable, tuple[T, int]] = OrderedDict()
+        self._loading: dict[Hashable, Task[tuple[T, int]]] = {}
+        self._lock = Lock()
+
+    def peek(self, key: Hashable) -> T | None:
+        with self._lock:
+            found = self._items.get(key)
+            if found is None:
+                return None
+            self._items.move_to_end(key)
+            return found[0]
+
+    def get(self, key: Hashable, load: Callable[[], tuple[T, int]]) -> T:
+        """The cached item, or else the one that `load` returns along with its size in bytes."""
+        loading_key = (os.getpid(), key)  # a load that another thread began never ends in a forked child
+        with self._lock:
+            if key in self._items:
+                self._items.move_to_end(key)
+                return self._items[key][0]
+            task = self._loading.setdefault(loading_key, Task(load))
+        try:
+            item, size = task.result()
+            self.put(key, item, size)
+            return item
+        finally:
+            with self._lock:
+                if task.done() and self._loading.get(loading_key) is task:
+                    del self._loading[loading_key]
+
+    def put(self, key: Hashable, item: T, size_bytes: int) -> None:
+        with self._lock:
+            self.discard(key)
+            self._items[key] = (item, size_bytes + _OVERHEAD_BYTES)
+            self._used_bytes += size_bytes + _OVERHEAD_BYTES
+            while self._used_bytes > self._capacity_bytes and len(self._items) > 1:
+                self._used_bytes -= self._items.popitem(last=False)[1][1]
+
+    def discard(self, key: Hashable) -> None:
+        with self._lock:
+            if key in self._items:
+                self._used_bytes -= self._items.pop(key)[1]

@@ -1,0 +1,1 @@
+"""What the stored bytes mean. Values in, values out, and no I/O. `spec/` describes the same."""

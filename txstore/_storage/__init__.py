@@ -1,0 +1,1 @@
+"""The one door to the outside: local disk, memory and object stores."""

@@ -1,0 +1,97 @@
+"""What txstore needs of a storage."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
+
+from txstore._errors import CorruptionError, StorageError
+from txstore._runtime import Runtime, about_to_block
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+Bytes = bytes | memoryview
+
+
+class MissingObjectError(CorruptionError):
+    """The storage says that there is no such object. Callers for whom that is normal catch it."""
+
+    @classmethod
+    def at(cls, url: str) -> MissingObjectError:
+        return cls(f"{url} is missing. Restore it from a backup; `txstore verify` shows what depends on it.")
+
+
+class AccessDeniedError(StorageError):
+    """The credentials are missing or were refused."""
+
+
+class ObjectInfo(NamedTuple):
+    size: int
+    etag: str | None = None
+    modified_ns: int | None = None
+
+
+class Storage(ABC):
+    """Named, whole objects below one root. Names are relative, with `/` between their parts.
+
+    Failures raise StorageError, and a missing object raises MissingObjectError.
+    """
+
+    url: str
+    runtime = Runtime()
+    remote = False
+    """Requests take long enough to be worth making in parallel, or ahead of need."""
+    writable = True
+    process_local = False
+    """Other processes cannot reach it."""
+
+    @abstractmethod
+    def fetch(self, name: str, start: int = 0, length: int | None = None) -> tuple[Bytes, ObjectInfo]:
+        """Some of an object's bytes, fewer than asked for if it ends first, and facts on the whole object."""
+
+    @abstractmethod
+    def stat(self, name: str) -> ObjectInfo: ...
+
+    @abstractmethod
+    def create(self, name: str, data: Bytes) -> bool:
+        """Store an object atomically and durably unless the name is taken. Only True proves what happened."""
+
+    @abstractmethod
+    def put(self, name: str, data: Bytes, *, durable: bool = True) -> None:
+        """Store an object atomically, replacing any other of that name."""
+
+    @abstractmethod
+    def delete(self, names: Sequence[str]) -> None:
+        """Remove objects, whether or not they exist."""
+
+    @abstractmethod
+    def list(self, prefix: str = "") -> Iterator[tuple[str, int]]:
+        """The name and size of every object below a folder, in no particular order."""
+
+    @abstractmethod
+    def children(self, prefix: str = "") -> Iterator[str]:
+        """The last part of the name of each object and folder directly in a folder."""
+
+    def make_durable(self, name: str) -> None:  # noqa: B027
+        """Make sure that an object which can be read will survive a power cut."""
+
+    def read(self, name: str, start: int = 0, length: int | None = None) -> Bytes:
+        return self.fetch(name, start, length)[0]
+
+    def read_if_present(self, name: str, start: int = 0, length: int | None = None) -> Bytes | None:
+        try:
+            return self.read(name, start, length)
+        except MissingObjectError:
+            return None
+
+    def url_of(self, name: str) -> str:
+        return f"{self.url.removesuffix('/')}/{name}" if name else self.url
+
+    def map(self, request: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+        """Make a request for each item, in parallel where that pays."""
+        if not self.remote or len(items) < 2:
+            return map(request, items)
+        about_to_block()
+        return self.runtime.map(request, items)
