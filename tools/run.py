@@ -1,0 +1,69 @@
+"""Sets up a private environment in this checkout, and runs a job in it. Needs only Python 3.11 or later.
+
+    python3 tools/run.py demo                    import netCDF references, branch, and read both versions
+    python3 tools/run.py test [PYTEST ARGUMENTS] run the tests
+    python3 tools/run.py lint                    check formatting, style, types and layers
+    python3 tools/run.py benchmark [ARGUMENTS]   race Icechunk (see --help; needs Python 3.12 or later)
+    python3 tools/run.py setup                   only install what test and lint need
+"""  # fmt: skip
+
+import hashlib
+import os
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+ENVIRONMENT = ROOT / f".venv-{sysconfig.get_python_version()}"
+PROGRAMS = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
+
+# For each job, the extras that it needs and its commands. The caller's arguments go to the last command.
+JOBS = {
+    "demo": (["demo"], ["python tools/demo.py"]),
+    "test": (["test"], ["python -m pytest -n 2"]),
+    "lint": (["test", "lint"], ["ruff check", "ruff format --check", "mypy", "lint-imports"]),
+    "benchmark": (["benchmark"], ["python -m tools.benchmark"]),
+    "setup": (["test", "lint"], []),
+}
+
+
+def run(program, *arguments):
+    search_path = os.pathsep.join([str(PROGRAMS), os.environ.get("PATH", os.defpath)])
+    status = subprocess.call([PROGRAMS / program, *arguments], cwd=ROOT, env={**os.environ, "PATH": search_path})
+    if status:
+        sys.exit(status)
+
+
+def install(extras):
+    """Installs the extras, unless that has been done since pyproject.toml changed or the checkout moved."""
+    fingerprint = hashlib.sha256(bytes(ROOT) + (ROOT / "pyproject.toml").read_bytes()).hexdigest()[:16]
+    stamps = [ENVIRONMENT / f"installed-{extra}-{fingerprint}" for extra in extras]
+    if all(stamp.exists() for stamp in stamps):
+        return
+    print(f"Installing txstore and its dependencies into {ENVIRONMENT.name}. This takes a minute or two.", flush=True)
+    if not any(ENVIRONMENT.glob(f"installed-*-{fingerprint}")):
+        venv.create(ENVIRONMENT, clear=True, with_pip=True, symlinks=os.name != "nt")
+    run("python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "-e", f".[{','.join(extras)}]")
+    for stamp in stamps:
+        stamp.touch()
+
+
+def main(job=None, *arguments):
+    if sys.version_info < (3, 11):  # noqa: UP036 (this file is started by whichever Python the user has)
+        sys.exit(f"txstore needs Python 3.11 or later, and this is {sysconfig.get_python_version()}.")
+    if job not in JOBS:
+        print(__doc__)
+        sys.exit(0 if job in ("-h", "--help") else 2)
+    extras, commands = JOBS[job]
+    install(extras)
+    for command in commands:
+        run(*command.split(), *(arguments if command == commands[-1] else ()))
+
+
+if __name__ == "__main__":
+    try:
+        main(*sys.argv[1:])
+    except KeyboardInterrupt:
+        sys.exit(130)
