@@ -61,27 +61,33 @@ def plan_region(name: str, existing: Metadata, incoming: Metadata, region: Mappi
     axes = zip(dimension_names(existing), existing["shape"], incoming["shape"], _chunk_shape(existing), strict=True)
     for dimension, length, incoming_length, chunk in axes:
         wanted = region.get(dimension or "", slice(None))
-        where = f"Cannot write {name!r} into the region {wanted.start}:{wanted.stop} of {dimension!r}"
-        if wanted.step not in (None, 1):
-            raise TxstoreError(f"{where}: a region cannot have a step.")
-        start, stop, _ = wanted.indices(length)
-        if stop - start != incoming_length:
-            raise TxstoreError(
-                f"{where}: that covers {max(stop - start, 0)} of the array's {length} elements, "
-                f"but the new data has {incoming_length}."
-            )
+        start, stop = region_bounds(name, dimension, wanted, length, incoming_length)
         if start % chunk or (stop % chunk and stop != length):
             raise TxstoreError(
-                f"{where}: it must start on a chunk boundary, and end on one or at the array's end "
-                f"(chunks are {chunk} long). Align the region, or load this variable and write its values."
+                f"{_cannot_write(name, dimension, wanted)}: it must start on a chunk boundary, and end on one or at "
+                f"the array's end (chunks are {chunk} long). "
+                "Align the region, or load this variable and write its values."
             )
         offset.append(start // chunk)
     return Placement(tuple(offset), dict(existing))
 
 
+def region_bounds(name: str, dimension: str | None, wanted: slice, length: int, incoming: int) -> tuple[int, int]:
+    """Where a slice starts and stops along an axis, once it is known to have room for just `incoming` elements."""
+    if wanted.step not in (None, 1):
+        raise TxstoreError(f"{_cannot_write(name, dimension, wanted)}: a region cannot have a step.")
+    start, stop, _ = wanted.indices(length)
+    if stop - start != incoming:
+        raise TxstoreError(
+            f"{_cannot_write(name, dimension, wanted)}: that covers {max(stop - start, 0)} of the array's {length} "
+            f"elements, but the new data has {incoming}."
+        )
+    return start, stop
+
+
 def append_axis(name: str, existing: Metadata, incoming: Metadata, dimension: str) -> int:
     """The axis named `dimension`, once the two arrays are known to agree on every other axis."""
-    _check_dimensions(name, existing, incoming)
+    check_dimensions(name, existing, incoming)
     names = dimension_names(existing)
     if names.count(dimension) != 1:
         raise TxstoreError(f"Cannot append to {name!r} along {dimension!r}: its dimensions are {names}.")
@@ -96,7 +102,7 @@ def append_axis(name: str, existing: Metadata, incoming: Metadata, dimension: st
 
 def check_compatible(name: str, existing: Metadata, incoming: Metadata) -> None:
     """Raise unless a chunk of `incoming` reads as the same values when it is part of `existing`."""
-    _check_dimensions(name, existing, incoming)
+    check_dimensions(name, existing, incoming)
     for metadata in (existing, incoming):
         if metadata["chunk_grid"]["name"] != "regular":
             raise TxstoreError(f"Cannot place references in {name!r}: its chunk grid is not regular. {_LOAD_INSTEAD}")
@@ -108,11 +114,13 @@ def check_compatible(name: str, existing: Metadata, incoming: Metadata) -> None:
     _require_equal(name, "fill value", _plain(existing["fill_value"]), _plain(incoming["fill_value"]))
 
 
-def check_same_meaning(name: str, existing: Metadata, incoming: Metadata, *, ignore: Collection[str] = ()) -> None:
+def check_same_meaning(
+    name: str, existing: Metadata, incoming: Metadata, *, ignore: Collection[str] = (), way_out: str = _LOAD_INSTEAD
+) -> None:
     """Raise unless both arrays are packed, masked and measured alike, apart from the attributes in `ignore`."""
     for attribute in MEANING_ATTRIBUTES:
         if attribute not in ignore:
-            _require_equal(name, attribute, _meaning(existing, attribute), _meaning(incoming, attribute))
+            _require_equal(name, attribute, _meaning(existing, attribute), _meaning(incoming, attribute), way_out)
 
 
 def dimension_names(metadata: Metadata) -> list[str | None]:
@@ -120,7 +128,7 @@ def dimension_names(metadata: Metadata) -> list[str | None]:
     return list(metadata.get("dimension_names") or [None] * len(metadata["shape"]))
 
 
-def _check_dimensions(name: str, existing: Metadata, incoming: Metadata) -> None:
+def check_dimensions(name: str, existing: Metadata, incoming: Metadata) -> None:
     stored, new = dimension_names(existing), dimension_names(incoming)
     if stored != new:
         raise TxstoreError(
@@ -129,11 +137,17 @@ def _check_dimensions(name: str, existing: Metadata, incoming: Metadata) -> None
         )
 
 
-def _require_equal(name: str, what: str, stored: Any, new: Any) -> None:
+def _cannot_write(name: str, dimension: str | None, wanted: slice) -> str:
+    if wanted == slice(None):
+        return f"Cannot write {name!r} along the whole of {dimension!r}"
+    return f"Cannot write {name!r} into the region {wanted.start}:{wanted.stop} of {dimension!r}"
+
+
+def _require_equal(name: str, what: str, stored: Any, new: Any, way_out: str = _LOAD_INSTEAD) -> None:
     if stored != new:
         raise TxstoreError(
             f"Cannot add to {name!r}: the stored array has {what} {stored!r}, but the new data has {new!r}, "
-            f"so it would be misread. {_LOAD_INSTEAD}"
+            f"so it would be misread. {way_out}"
         )
 
 
@@ -143,7 +157,7 @@ def _chunk_shape(metadata: Metadata) -> list[int]:
 
 def _decoders(codecs: Any, one_byte: bool) -> list[tuple[str, dict[str, Any]]]:
     """A codec chain, reduced to what decoding depends on."""
-    chain = []
+    chain: list[tuple[str, dict[str, Any]]] = []
     for codec in codecs:
         described: Mapping[str, Any] = {"name": codec} if isinstance(codec, str) else codec
         name = described["name"].removeprefix("numcodecs.")
