@@ -1,0 +1,64 @@
+"""Creates the arrays of new variables exactly as xarray's `to_zarr` does, and leaves their data to the caller."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any
+
+import xarray as xr
+import zarr
+from xarray.backends import ZarrStore
+
+from txstore._errors import TxstoreError
+from txstore._format.keys import join
+from txstore._interop.xarray.blocks import Target, ValueWrite, is_dask_array
+from txstore._interop.xarray.documents import describe_stored, json_attributes
+from txstore._interop.xarray.values import Converter
+
+
+def create_arrays(
+    group: zarr.Group, variables: dict[str, xr.Variable], given_encodings: Collection[str]
+) -> list[ValueWrite]:
+    """xarray refuses an unknown encoding key only for the variables in `given_encodings`."""
+    backend = ZarrStore(  # type: ignore[no-untyped-call]
+        group, mode="a", safe_chunks=False, use_zarr_fill_value_as_mask=group.metadata.zarr_format == 2
+    )
+    writes = []
+    for name, variable in variables.items():
+        path = join(group.path, name)
+        json_attributes(path, variable.attrs)
+        variable = _with_regular_chunks(variable)
+        created = _Created()
+        try:
+            encoded = backend.encode_variable(variable, name)
+            backend.set_variables({name: encoded}, given_encodings, created)
+        except (TypeError, ValueError, NotImplementedError, OverflowError) as error:
+            raise TxstoreError(f"Cannot create {path!r}: {error}") from error
+        array, data, convert = created.array, created.data, None
+        if variable.dtype.kind == "f" and array.dtype.kind in "iu" and "scale_factor" in variable.encoding:
+            # The packing may be that of the first of several files, and xarray would wrap the values that overflow it.
+            data = variable.data
+            convert = Converter(path, array.dtype, describe_stored(array)["attributes"], may_round=True)
+        keep_empty = bool(variable.encoding.get("write_empty_chunks"))
+        writes.append(ValueWrite(Target(path, array.shape, (0,) * array.ndim, convert, keep_empty), data))
+    return writes
+
+
+def _with_regular_chunks(variable: xr.Variable) -> xr.Variable:
+    """xarray takes the chunk shape from Dask's blocks, and refuses them if they are uneven or empty."""
+    if not is_dask_array(variable.data):
+        return variable
+    if not variable.size:
+        return variable.compute()
+    chunks = variable.encoding.get("chunks")
+    if variable.ndim and (not chunks or (isinstance(chunks, tuple | list) and len(chunks) != variable.ndim)):
+        variable = variable.copy(deep=False)
+        variable.encoding["chunks"] = tuple(map(int, variable.data.chunksize))
+    return variable
+
+
+class _Created:
+    """Stands in for xarray's ArrayWriter, to be handed the new array and its encoded data."""
+
+    def add(self, source: Any, target: zarr.Array[Any], region: Any = None) -> None:
+        self.data, self.array = source, target

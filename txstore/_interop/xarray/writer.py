@@ -1,0 +1,52 @@
+"""`to_store`. This file can be imported without xarray, so that a missing extra gets a clear error."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, Literal
+
+from txstore._errors import TxstoreError
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from txstore._api.store import Store
+
+
+def to_store(
+    obj: xr.Dataset | xr.DataArray | xr.DataTree,
+    store: Store,
+    *,
+    group: str | None = None,
+    mode: Literal["w", "w-", "a", "a-", "r+"] | None = None,
+    append_dim: str | None = None,
+    region: Literal["auto"] | Mapping[str, slice | Literal["auto"]] | None = None,
+    encoding: Mapping[str, Any] | None = None,
+    allow_duplicates: bool = False,
+) -> None:
+    """Write a Dataset, DataArray or DataTree to a session's store. It does not commit.
+
+    Variables may be VirtualiZarr's ManifestArrays, Dask arrays or in memory. Dask arrays are computed and written by
+    the active scheduler. If this raises, the session is as it was.
+
+    - `group`: where to write. The default is the root.
+    - `mode`: "w-" creates the group, "w" replaces it, "a" adds or overwrites variables, and "r+" only changes values.
+      "a-" is "a", except that an append neither checks nor changes stored variables that lack the dimension, index
+      coordinates apart. The default is "a" with `append_dim`, "r+" with `region`, and otherwise "w-".
+    - `append_dim`: the dimension to extend. Variables that lack it must equal the stored ones.
+    - `region`: for each dimension, a slice, or "auto" to find it by the coordinate's labels. "auto" alone finds all.
+    - `encoding`: xarray's encoding for new variables, by name; for a DataTree, by group path and then by name.
+    - `allow_duplicates`: append even labels that the stored coordinate has already.
+    """
+    if find_spec("xarray") is None:
+        raise TxstoreError('to_store needs xarray. In a clone of txstore, run: pip install ".[xarray]"')
+    from txstore._interop.xarray.arguments import choose_mode, datasets_by_path, session_of
+    from txstore._interop.xarray.groups import write_groups
+
+    session = session_of(store)
+    groups = datasets_by_path(obj, group, encoding or {})
+    dimensions = {dimension for dataset, _ in groups.values() for dimension in dataset.dims}
+    write_groups(
+        session, groups, choose_mode(mode, append_dim, region, dimensions), append_dim, region, allow_duplicates
+    )
