@@ -1,0 +1,1 @@
+"""Races txstore against Icechunk and plain Zarr. docs/benchmarks.md gives the method."""

@@ -1,0 +1,92 @@
+"""The figures of every run, kept in a JSON file, and what follows from them."""
+
+import json
+import os
+import platform
+import statistics
+from datetime import UTC, datetime
+from importlib import metadata
+from pathlib import Path
+
+from tools.benchmark.rows import ICECHUNK, ROWS
+
+_PACKAGES = ["txstore", "icechunk", "zarr", "obstore", "virtualizarr", "xarray"]
+
+
+class Results:
+    """New measurements replace those of the same row and system, and leave the others."""
+
+    def __init__(self, path, scale):
+        self.path = path
+        self.scale = scale
+        self._started = datetime.now(UTC).isoformat(timespec="seconds")
+        kept = json.loads(path.read_text()) if path.exists() else {"scale": scale, "setting": "", "rows": {}}
+        if kept["scale"] != scale:
+            raise SystemExit(f"{path} holds results at scale {kept['scale']}. Name another file with --results.")
+        self.setting = kept["setting"]
+        self._rows = kept["rows"]
+
+    def record(self, name, runs_by_system):
+        cells = {system: {"started": self._started, "runs": runs} for system, runs in runs_by_system.items()}
+        self._rows.setdefault(name, {}).update(cells)
+        self.setting = _describe_setting()
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        document = {"scale": self.scale, "setting": self.setting, "rows": self._rows}
+        self.path.write_text(json.dumps(document, indent=1) + "\n")
+
+    def rows(self):
+        """The scenario and row of everything measured, in the table's order."""
+        return [ROWS[name] for name in ROWS if name in self._rows]
+
+    def title(self, row):
+        return row.title.format(size=f"{self._size(row):,}")
+
+    def runs(self, row, system):
+        """None if the system was not measured, and empty if it failed."""
+        return self._rows.get(row.name, {}).get(system, {}).get("runs")
+
+    def is_from_one_run(self, row):
+        return len({cell["started"] for cell in self._rows[row.name].values()}) == 1
+
+    def figure(self, row, name, system="txstore"):
+        """The median of a figure, or None where it was not measured."""
+        if name == "bytes_each":
+            return _ratio(self.figure(row, "bytes", system), self._size(row))
+        if name in ("time_ratio", "memory_ratio"):
+            measured = "seconds" if name == "time_ratio" else "memory"
+            return row.base and _ratio(self.figure(row, measured), self.figure(ROWS[row.base][1], measured))
+        values = [run[name] for run in self.runs(row, system) or [] if name in run]
+        return statistics.median(values) if values else None
+
+    def better_icechunk(self, row):
+        """The faster configuration, once all that apply to the row have been measured."""
+        systems = [system for system in ROWS[row.name][0].systems(row) if system in ICECHUNK]
+        if not systems or not all(self.runs(row, system) for system in systems):
+            return None
+        return min(systems, key=lambda system: self.figure(row, "seconds", system))
+
+    def speedup(self, row, rival=None):
+        """How many times faster txstore is than a rival, by default the better Icechunk."""
+        return _ratio(self.figure(row, "seconds", rival or self.better_icechunk(row)), self.figure(row, "seconds"))
+
+    def _size(self, row):
+        return ROWS[row.name][0].size_at(self.scale)
+
+
+def _ratio(above, below):
+    return None if above is None or below is None else above / below
+
+
+def _describe_setting():
+    installed = {package.name.lower(): package.version for package in metadata.distributions()}
+    versions = ", ".join(f"{name} {installed[name]}" for name in _PACKAGES if name in installed)
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    hardware = f"{platform.system()}, {cores} cores ({_processor()}), {memory:.0f} GiB of memory"
+    return f"Python {platform.python_version()}, {versions}; {hardware}"
+
+
+def _processor():
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    return next((line.split(":", 1)[1].strip() for line in lines if line.startswith("model name")), platform.machine())

@@ -1,0 +1,57 @@
+"""txstore on its defaults."""
+
+import importlib
+import sys
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+import txstore
+
+
+def _load_lazy_modules():
+    """Imports now what txstore would import on first use. Adapters that need xarray load only beside it."""
+    root = Path(txstore.__file__).parent
+    for file in sorted(root.glob("_*/**/*.py")):
+        parts = file.relative_to(root).with_suffix("").parts
+        if parts[0] != "_cli" and ("xarray" not in parts or "xarray" in sys.modules):
+            importlib.import_module(".".join(["txstore", *parts]).removesuffix(".__init__"))
+
+
+_load_lazy_modules()
+
+
+class Txstore:
+    def __init__(self, location, sources, *, create=False, split=None):
+        self._repo = (location.create if create else location.open)(allow_virtual=[sources])
+
+    def reader(self):
+        return self._repo.readonly_session("main").store
+
+    def writer(self):
+        self._session = self._repo.writable_session("main")
+        return self._session.store
+
+    def commit(self, message):
+        self._session.commit(message)
+
+    def messages(self):
+        return [snapshot.message for snapshot in self._repo.ancestry(branch="main")]
+
+    def import_parquet(self, archive):
+        txstore.import_kerchunk(archive.parquet, self._session.store)
+
+    def set_reference(self, key, url, offset, length):
+        self._session.set_virtual_ref(key, url, offset, length)
+
+    def set_references(self, path, start, urls, offsets, lengths):
+        """Sets a block of the chunk grid, beginning at `start`. Row `i` of `offsets` is in the file `urls[i]`."""
+        coords = np.indices(offsets.shape).reshape(2, -1).T
+        column = pa.DictionaryArray.from_arrays(np.ascontiguousarray(coords[:, 0]), urls)
+        self._session.set_virtual_refs(
+            path, coords=coords + start, urls=column, offsets=offsets.ravel(), lengths=lengths.ravel()
+        )
+
+    def write_virtual_dataset(self, dataset):
+        txstore.to_store(dataset, self._session.store)
