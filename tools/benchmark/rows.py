@@ -125,7 +125,7 @@ SCENARIOS = [
             ),
         ],
         archive=True,
-        split=100,
+        split=30,
     ),
     Scenario(
         1_000_000,
@@ -139,7 +139,7 @@ SCENARIOS = [
             )
         ],
         archive=True,
-        split=100,
+        split=30,
     ),
     Scenario(
         20_000,
@@ -154,7 +154,7 @@ SCENARIOS = [
         ],
         setup="references:create_many_arrays",
         archive=True,
-        split=10,
+        split=20,
     ),
     _small_chunks("local", "local", 2.5, 2.5, ("zarr", *FLOORS)),
     _small_chunks("s3", "MinIO", 6, 3, ("zarr",)),
@@ -197,7 +197,7 @@ SCENARIOS = [
             ("write-one", _WRITE_ONE, "references:write_one_chunk"),
         ],
         archive=True,
-        split=100,
+        split=30,
     ),
     _delayed(
         100,

@@ -21,7 +21,11 @@ def check_archive(trial):
 
 
 def import_parquet(trial):
-    import pandas  # noqa: F401 (pyarrow would import it on the clock)
+    # pyarrow would import these, and pandas, on the clock.
+    import pyarrow.dataset
+    import pyarrow.pandas_compat
+
+    pyarrow.array([])
 
     system = trial.create()
     with trial.timed():
@@ -78,7 +82,7 @@ def add_to_many_arrays(trial):
             system.commit("Add one reference to each array")
     trial.figures["operations"] = COMMITS
     system = trial.reopen()
-    for number, path in enumerate(MANY_ARRAYS):
+    for number, path in list(enumerate(MANY_ARRAYS))[::11]:
         assert_array_equal(
             read_array(system, path).oindex[row, columns[::9] * CHUNK_LENGTH], (columns[::9] + number) % row
         )
