@@ -1,0 +1,21 @@
+"""How much an input may ask for. Each limit is far above real use, and stops a damaged or hostile input early."""
+
+MiB = 1 << 20
+
+JSON_BYTES = 64 * 1024 * MiB
+"""A JSON reference set, decompressed."""
+JSON_COMPRESSION_RATIO = 500
+JSON_BYTES_AT_ANY_RATIO = 128 * MiB
+ENTRY_BYTES = 128 * MiB
+"""One metadata document, or one entry of a JSON reference set."""
+MEMBER_BYTES = 2048 * MiB
+"""One compressed member of a zip file, or one row group of a Parquet file, decompressed."""
+JSON_NESTING = 100
+PATH_DEPTH = 100
+GRID_CHUNKS = 2**48
+GENERATED_REFERENCES = 50_000_000
+BLIND_REQUESTS = 1_000_000
+"""Names that are tried one by one on a server that cannot list its files."""
+TEMPLATE_CHARACTERS = 8192
+TEMPLATE_CALLS = 100
+"""Uses of one template by another, in filling in one string."""
