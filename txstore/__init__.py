@@ -1,3 +1,90 @@
-"""An embedded transactional store for Zarr."""
+"""An embedded transactional store for Zarr. Each name is loaded when first used, so importing this is quick."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING
+
+from txstore._errors import (
+    AlreadyExistsError,
+    CommitOutcomeUnknownError,
+    Conflict,
+    ConflictError,
+    CorruptionError,
+    NotFoundError,
+    SessionExpiredError,
+    StorageError,
+    TxstoreError,
+    VirtualAccessError,
+    VirtualSourceError,
+)
+from txstore._interop import accessor as _accessor
+
+if TYPE_CHECKING:
+    from txstore._api.diff import Diff, NodeDiff
+    from txstore._api.info import LogEntry, NodeInfo, SnapshotInfo
+    from txstore._api.repository import Repository
+    from txstore._api.session import Session
+    from txstore._api.store import Store
+    from txstore._interop.exports import export_kerchunk, export_manifest, export_zarr
+    from txstore._interop.imports import ImportReport, import_kerchunk, import_manifest, import_zarr
+    from txstore._interop.xarray.writer import to_store
 
 __version__ = "1.0.0"
+
+__all__ = [
+    "AlreadyExistsError",
+    "CommitOutcomeUnknownError",
+    "Conflict",
+    "ConflictError",
+    "CorruptionError",
+    "Diff",
+    "ImportReport",
+    "LogEntry",
+    "NodeDiff",
+    "NodeInfo",
+    "NotFoundError",
+    "Repository",
+    "Session",
+    "SessionExpiredError",
+    "SnapshotInfo",
+    "StorageError",
+    "Store",
+    "TxstoreError",
+    "VirtualAccessError",
+    "VirtualSourceError",
+    "export_kerchunk",
+    "export_manifest",
+    "export_zarr",
+    "import_kerchunk",
+    "import_manifest",
+    "import_zarr",
+    "to_store",
+]
+
+_HOMES = {
+    "_api.diff": ("Diff", "NodeDiff"),
+    "_api.info": ("LogEntry", "NodeInfo", "SnapshotInfo"),
+    "_api.repository": ("Repository",),
+    "_api.session": ("Session",),
+    "_api.store": ("Store",),
+    "_interop.exports": ("export_kerchunk", "export_manifest", "export_zarr"),
+    "_interop.imports": ("ImportReport", "import_kerchunk", "import_manifest", "import_zarr"),
+    "_interop.xarray.writer": ("to_store",),
+}
+
+if not TYPE_CHECKING:  # so that a type checker still notices a misspelt name
+
+    def __getattr__(name):
+        for module, exported in _HOMES.items():
+            if name in exported:
+                globals()[name] = getattr(importlib.import_module(f"txstore.{module}"), name)
+                return globals()[name]
+        raise AttributeError(f"module 'txstore' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
+_accessor.install()

@@ -42,6 +42,15 @@ class Layout(msgspec.Struct, frozen=True, array_like=True):
         match = _pattern(self.rank, self.spelling).fullmatch(text)
         return None if match is None else tuple(map(int, match.groups()))
 
+    def parse_folder(self, folder: str) -> Coords | None:
+        """The leading coordinates of the chunks below a folder within the array. None if none can be there."""
+        if not folder:
+            return ()
+        depth = folder.count("/") + (self.spelling == "/")
+        if self.spelling[-1] != "/" or depth >= self.rank:
+            return None
+        return Layout(depth, self.spelling).parse(folder)
+
 
 @lru_cache(maxsize=4 * (MAX_RANK + 1))
 def _pattern(rank: int, spelling: Spelling) -> re.Pattern[str]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from txstore._errors import CorruptionError, StorageError
-from txstore._runtime import Runtime, about_to_block
+from txstore._runtime import PARALLEL_REQUESTS, Runtime, about_to_block
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -86,12 +86,18 @@ class Storage(ABC):
         except MissingObjectError:
             return None
 
+    def stat_if_present(self, name: str) -> ObjectInfo | None:
+        try:
+            return self.stat(name)
+        except MissingObjectError:
+            return None
+
     def url_of(self, name: str) -> str:
         return f"{self.url.removesuffix('/')}/{name}" if name else self.url
 
-    def map(self, request: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+    def map(self, request: Callable[[T], R], items: Sequence[T], ahead: int = PARALLEL_REQUESTS) -> Iterator[R]:
         """Make a request for each item, in parallel where that pays."""
         if not self.remote or len(items) < 2:
             return map(request, items)
         about_to_block()
-        return self.runtime.map(request, items)
+        return self.runtime.map(request, items, ahead)

@@ -17,12 +17,10 @@ from txstore._interop.xarray.values import Converter
 
 
 def create_arrays(
-    group: zarr.Group, variables: dict[str, xr.Variable], given_encodings: Collection[str]
+    group: zarr.Group, variables: dict[str, xr.Variable[Any]], given_encodings: Collection[str]
 ) -> list[ValueWrite]:
     """xarray refuses an unknown encoding key only for the variables in `given_encodings`."""
-    backend = ZarrStore(  # type: ignore[no-untyped-call]
-        group, mode="a", safe_chunks=False, use_zarr_fill_value_as_mask=group.metadata.zarr_format == 2
-    )
+    backend = ZarrStore(group, mode="a", safe_chunks=False, use_zarr_fill_value_as_mask=group.metadata.zarr_format == 2)
     writes = []
     for name, variable in variables.items():
         path = join(group.path, name)
@@ -30,7 +28,7 @@ def create_arrays(
         variable = _with_regular_chunks(variable)
         created = _Created()
         try:
-            encoded = backend.encode_variable(variable, name)
+            encoded = backend.encode_variable(variable, name)  # type: ignore[no-untyped-call]
             backend.set_variables({name: encoded}, given_encodings, created)
         except (TypeError, ValueError, NotImplementedError, OverflowError) as error:
             raise TxstoreError(f"Cannot create {path!r}: {error}") from error
@@ -44,7 +42,7 @@ def create_arrays(
     return writes
 
 
-def _with_regular_chunks(variable: xr.Variable) -> xr.Variable:
+def _with_regular_chunks(variable: xr.Variable[Any]) -> xr.Variable[Any]:
     """xarray takes the chunk shape from Dask's blocks, and refuses them if they are uneven or empty."""
     if not is_dask_array(variable.data):
         return variable

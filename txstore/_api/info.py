@@ -1,0 +1,109 @@
+"""Plain descriptions of snapshots, log entries and nodes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal, assert_never
+
+from txstore._format import entries
+from txstore._format.entries import Commit, Entry, Ref, State
+from txstore._format.metadata import parse_metadata, parse_object
+from txstore._format.records import Node
+from txstore._log.state import is_live
+from txstore._log.times import to_datetime
+
+
+@dataclass(frozen=True)
+class SnapshotInfo:
+    """A commit. An `expired` one stays in history, but can no longer be read."""
+
+    id: str
+    parent_ids: tuple[str, ...]
+    message: str
+    author: str
+    written_at: datetime
+    metadata: dict[str, Any]
+    expired: bool
+
+
+@dataclass(frozen=True)
+class LogEntry:
+    """One operation on a repository. A branch or tag that it moved went from `previous_id` to `snapshot_id`."""
+
+    position: int
+    written_at: datetime
+    operation: str
+    name: str | None = None
+    previous_id: str | None = None
+    snapshot_id: str | None = None
+    message: str = ""
+
+
+@dataclass(frozen=True)
+class NodeInfo:
+    """An array or group. `metadata` is its zarr.json, .zarray or .zgroup, parsed."""
+
+    path: str
+    kind: Literal["array", "group"]
+    zarr_format: int
+    metadata: dict[str, Any] = field(repr=False)
+    attributes: dict[str, Any] = field(repr=False)
+
+
+def snapshot_info(entry: Entry, commit: Commit, state: State) -> SnapshotInfo:
+    return SnapshotInfo(
+        commit.id,
+        tuple(parent.id for parent in commit.parents),
+        commit.message,
+        commit.author,
+        to_datetime(entry.time_ns),
+        parse_object(commit.metadata) or {},
+        not is_live(state, entry.position),
+    )
+
+
+def node_info(path: str, node: Node) -> NodeInfo | None:
+    parsed = parse_metadata(node.documents)
+    if parsed.kind is None or parsed.zarr_format is None:
+        return None
+    return NodeInfo(path, parsed.kind, parsed.zarr_format, parsed.document, parsed.attributes)
+
+
+def log_entry(entry: Entry) -> LogEntry:
+    def make(
+        operation: str, name: str | None = None, old: Ref | None = None, new: Ref | Commit | None = None, note: str = ""
+    ) -> LogEntry:
+        return LogEntry(
+            entry.position,
+            to_datetime(entry.time_ns),
+            operation,
+            name,
+            old.id if old else None,
+            new.id if new else None,
+            note,
+        )
+
+    match action := entry.action:
+        case entries.Commit():
+            return make(action.operation, action.branch, action.previous, action, action.message)
+        case entries.SetBranch():
+            moved = "fast-forward" if action.fast_forward else "reset-branch"
+            operation = "create-branch" if not action.previous else moved if action.target else "delete-branch"
+            return make(operation, action.name, action.previous, action.target)
+        case entries.CreateTag():
+            return make("create-tag", action.name, new=action.target)
+        case entries.DeleteTag():
+            return make("delete-tag", action.name, action.previous)
+        case entries.Collect():
+            return make("collect", note=f"floor {action.floor}" + (", expiring snapshots" if action.expired else ""))
+        case entries.TakeLease():
+            return make("renew-lease" if action.renewal else "take-lease", action.id)
+        case entries.ReleaseLease():
+            return make("release-lease", action.id)
+        case entries.Relocate():
+            return make("relocate", note=f"{action.old_prefix} -> {action.new_prefix}")
+        case entries.Require():
+            return make("require", note=", ".join([*action.of_readers, *action.of_writers]))
+        case _:
+            assert_never(action)

@@ -1,0 +1,241 @@
+"""A session as a Zarr store."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, SuffixByteRequest
+from zarr.abc.store import Store as ZarrStore
+from zarr.core.buffer import Buffer, BufferPrototype, default_buffer_prototype
+
+from txstore._errors import TxstoreError
+from txstore._format.keys import folder_prefix
+from txstore._runtime import WouldBlock, thread_pool, without_blocking
+from txstore._storage.base import Bytes
+from txstore._transaction import copies
+from txstore._transaction.transaction import READ_ONLY
+from txstore._tree.values import EVERYTHING
+
+if TYPE_CHECKING:
+    from txstore._api.session import Session
+
+T = TypeVar("T")
+
+_KEYS_PER_STEP = 10_000
+
+
+class _ReadOnlyError(TxstoreError, ValueError):
+    """Zarr's contract asks for a ValueError."""
+
+
+class Store(ZarrStore):
+    """What zarr and xarray read and write. Get one from `session.store`. Safe to use from many threads."""
+
+    supports_writes = True
+    supports_deletes = True
+    supports_listing = True
+    supports_consolidated_metadata = False
+
+    def __init__(self, session: Session, *, read_only: bool = False) -> None:
+        super().__init__(read_only=read_only or session.read_only)
+        self.session = session
+        self._transaction = session._transaction
+        self._values = session._transaction.connection.values
+
+    def with_read_only(self, read_only: bool = False) -> Store:
+        if self.session.read_only and not read_only:
+            raise _ReadOnlyError(READ_ONLY)
+        return Store(self.session, read_only=read_only)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Store) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def __repr__(self) -> str:
+        return f"<txstore.Store{' (read-only)' if self.read_only else ''} of {self.session._describe()}>"
+
+    def __dask_tokenize__(self) -> tuple[object, ...]:
+        return (*self._identity(), self._transaction.version)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if copies.is_for_a_dask_token():
+            return tuple, (self.__dask_tokenize__(),)
+        ticket = copies.ticket_for(self._transaction, read_only=self.read_only)
+        return _store_of_copy, (type(self.session), ticket, self.read_only)
+
+    def __copy__(self) -> Store:
+        return Store(self.session, read_only=self.read_only)
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Store:
+        return self.__copy__()
+
+    def _identity(self) -> tuple[object, ...]:
+        return self._transaction.identity, self.read_only
+
+    def _check_writable(self) -> None:
+        if self.read_only:
+            raise _ReadOnlyError("store was opened in read-only mode and does not support writing")
+
+    def get_sync(
+        self, key: str, *, prototype: BufferPrototype | None = None, byte_range: ByteRequest | None = None
+    ) -> Buffer | None:
+        return self._get(key, prototype, byte_range)
+
+    def set_sync(self, key: str, value: Buffer) -> None:
+        self._set(key, value, False)
+
+    def delete_sync(self, key: str) -> None:
+        self._check_writable()
+        self._transaction.set(key, None)
+
+    def delete_dir_sync(self, prefix: str) -> None:
+        self._check_writable()
+        if prefix != "/":
+            self._transaction.delete_folder(prefix.removesuffix("/"))
+
+    def get_ranges_sync(
+        self,
+        key: str,
+        byte_ranges: Sequence[ByteRequest | None],
+        *,
+        prototype: BufferPrototype,
+        max_gap_bytes: int = 1 << 20,
+        max_coalesced_bytes: int = 16 << 20,
+    ) -> Sequence[tuple[int, Buffer | None]]:
+        value = self._transaction.get(key)
+        if value is None:
+            # Zarr's sign for an absent shard. Failures take neither this form nor that of a group.
+            raise BaseExceptionGroup(f"{key} is absent", [FileNotFoundError(key)])
+        parts = self._values.read_many(value, [*map(_as_slice, byte_ranges)], max_gap_bytes, max_coalesced_bytes)
+        return [(number, _as_buffer(part, prototype)) for number, part in enumerate(parts)]
+
+    async def get(
+        self, key: str, prototype: BufferPrototype | None = None, byte_range: ByteRequest | None = None
+    ) -> Buffer | None:
+        return await _soon(self._get, key, prototype, byte_range)
+
+    async def get_partial_values(
+        self, prototype: BufferPrototype, key_ranges: Iterable[tuple[str, ByteRequest | None]]
+    ) -> list[Buffer | None]:
+        return await asyncio.gather(*(self.get(key, prototype, byte_range) for key, byte_range in key_ranges))
+
+    async def get_ranges(
+        self,
+        key: str,
+        byte_ranges: Sequence[ByteRequest | None],
+        *,
+        prototype: BufferPrototype,
+        max_concurrency: int = 10,
+        **limits: Any,
+    ) -> AsyncIterator[Sequence[tuple[int, Buffer | None]]]:
+        if byte_ranges:
+            yield await _in_thread(lambda: self.get_ranges_sync(key, byte_ranges, prototype=prototype, **limits))
+
+    async def exists(self, key: str) -> bool:
+        return await _soon(self._transaction.get, key) is not None
+
+    async def getsize(self, key: str) -> int:
+        value = await _soon(self._transaction.get, key)
+        if value is None:
+            raise FileNotFoundError(key)
+        return await _soon(self._values.size, value)
+
+    async def getsize_prefix(self, prefix: str) -> int:
+        folder = prefix.removesuffix("/")
+        if prefix == "/":
+            return 0
+        return await _in_thread(lambda: self._transaction.contents(reading=folder).size(folder, self._values.size))
+
+    async def set(self, key: str, value: Buffer) -> None:
+        await _soon(self._set, key, value, False)
+
+    async def set_if_not_exists(self, key: str, value: Buffer) -> None:
+        await _soon(self._set, key, value, True)
+
+    async def delete(self, key: str) -> None:
+        await _soon(self.delete_sync, key)
+
+    async def delete_dir(self, prefix: str) -> None:
+        await _in_thread(self.delete_dir_sync, prefix)
+
+    async def is_empty(self, prefix: str) -> bool:
+        below = prefix if prefix.endswith("/") else folder_prefix(prefix)
+        return await _in_thread(lambda: next(self.session.list_keys(below), None) is None)
+
+    def list(self) -> AsyncIterator[str]:
+        return self.list_prefix("")
+
+    async def list_prefix(self, prefix: str) -> AsyncIterator[str]:
+        found: Iterator[str] = await _in_thread(self.session.list_keys, prefix)
+        while step := await _in_thread(lambda: [*itertools.islice(found, _KEYS_PER_STEP)]):
+            for key in step:
+                yield key
+
+    async def list_dir(self, prefix: str) -> AsyncIterator[str]:
+        for name in await _in_thread(self._children, prefix.rstrip("/")):
+            yield name
+
+    def _children(self, folder: str) -> Sequence[str]:
+        if self._transaction.reads is not None:
+            self._transaction.reads.folders.add(folder)
+        return self._transaction.contents().children(folder)
+
+    def _get(self, key: str, prototype: BufferPrototype | None, byte_range: ByteRequest | None) -> Buffer | None:
+        part = _as_slice(byte_range)
+        value = self._transaction.get(key)
+        return None if value is None else _as_buffer(self._values.read(value, part), prototype)
+
+    def _set(self, key: str, value: Buffer, only_if_absent: bool) -> None:
+        self._check_writable()
+        if not isinstance(value, Buffer):
+            raise TypeError(f"The value for {key} must be a zarr Buffer, not {type(value).__name__}.")
+        self._transaction.set(key, _as_bytes(value), only_if_absent=only_if_absent)
+
+
+def _store_of_copy(session_type: type[Session], ticket: copies.Ticket, read_only: bool) -> Store:
+    return Store(session_type(copies.Copy(ticket)), read_only=read_only)
+
+
+def _as_slice(byte_range: ByteRequest | None) -> slice:
+    if byte_range is None:
+        return EVERYTHING
+    if isinstance(byte_range, RangeByteRequest):
+        return slice(byte_range.start, byte_range.end)
+    if isinstance(byte_range, OffsetByteRequest):
+        return slice(byte_range.offset, None)
+    if isinstance(byte_range, SuffixByteRequest):
+        return slice(-byte_range.suffix, None) if byte_range.suffix else slice(0)
+    raise TypeError(f"Unexpected byte_range, got {byte_range}.")
+
+
+def _as_buffer(data: Bytes, prototype: BufferPrototype | None) -> Buffer:
+    return (prototype or default_buffer_prototype()).buffer.from_bytes(data)
+
+
+def _as_bytes(value: Buffer) -> Bytes:
+    """A buffer's contents. A compressor's output is immutable bytes already, and those need no copy."""
+    array = value.as_numpy_array()
+    if not array.flags.c_contiguous:
+        return array.tobytes()
+    owner: object = array
+    while getattr(owner, "base", None) is not None:
+        owner = owner.base  # type: ignore[attr-defined]
+    return owner if type(owner) is bytes and len(owner) == array.nbytes else array.data.cast("B")
+
+
+async def _soon(work: Callable[..., T], *arguments: object) -> T:
+    """Do the work here if it needs no waiting, as handing it to a thread would take longer than the work."""
+    try:
+        return without_blocking(work, *arguments)
+    except WouldBlock:
+        pass
+    return await _in_thread(work, *arguments)
+
+
+async def _in_thread(work: Callable[..., T], *arguments: object) -> T:
+    return await asyncio.get_running_loop().run_in_executor(thread_pool("store"), work, *arguments)

@@ -1,0 +1,129 @@
+"""Reads the repository's own pages and chunks, and checks them."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+from txstore._cache import Cache
+from txstore._chunks.readahead import ReadAhead
+from txstore._format import envelope, names, page
+from txstore._format.entries import Ref
+from txstore._format.envelope import Kind
+from txstore._format.records import Link, Native, Roots, Snapshot
+from txstore._format.rows import Rows
+from txstore._storage.base import Bytes, Storage
+
+T = TypeVar("T")
+
+_PAGE_CACHE_BYTES = 96 << 20
+_SNAPSHOT_CACHE_BYTES = 4 << 20
+_MEMORY_PER_DECODED_BYTE = 4
+_MEMORY_PER_PLACE = 300
+
+
+@dataclass(eq=False)
+class Unsent:
+    """An object that is still being filled or uploaded."""
+
+    name: str
+    data: bytes | bytearray
+
+
+class ObjectReader:
+    def __init__(self, storage: Storage) -> None:
+        self.storage = storage
+        self.unsent: weakref.WeakValueDictionary[str, Unsent] = weakref.WeakValueDictionary()
+        self._pages: Cache[Any] = Cache(_PAGE_CACHE_BYTES)
+        # Each commit makes new snapshots and pages held in place, which would crowd out the pages that last.
+        self._short_lived: Cache[Any] = Cache(_SNAPSHOT_CACHE_BYTES)
+        self._chunk_scans = ReadAhead(reach=16)
+        self._page_scans = ReadAhead(reach=2) if storage.remote else None
+
+    def chunk(self, value: Native, start: int, stop: int) -> Bytes:
+        """Part of a native value. A read of all of it is checked against its checksum."""
+        data = self._range(self._chunk_scans, value.object, value.offset + start, stop - start)
+        if stop - start == value.length and envelope.checksum(data) != value.checksum:
+            self._chunk_scans.forget(value.object)
+            where = self.storage.url_of(value.object)
+            raise envelope.damaged(where, f"the chunk at offset {value.offset} does not match its checksum")
+        return data
+
+    def rows(self, link: Link) -> Rows:
+        return self._page(link, Kind.ROWS, _decode_rows)
+
+    def record(self, link: Link, kind: Kind, record_type: Any) -> Any:
+        return self._page(link, kind, partial(_decode_record, kind, record_type))
+
+    def is_slow_to_get(self, link: Link, kind: Kind) -> bool:
+        """Whether a page would take a remote request, so that it pays to fetch it alongside others."""
+        return self.storage.remote and not isinstance(link, bytes) and self._pages.peek((kind, link)) is None
+
+    def published_roots(self, stage: str) -> Roots:
+        name = names.stage_base(stage)
+        roots: Roots = self._short_lived.get(
+            name, lambda: _decode_record(Kind.TREE, Roots, self.storage.read(name), self.storage.url_of(name))
+        )
+        return roots
+
+    def snapshot(self, ref: Ref) -> Snapshot:
+        name = names.snapshot(ref.id, ref.birth)
+
+        def load() -> tuple[Snapshot, int]:
+            where = self.storage.url_of(name)
+            snapshot, size = _decode_record(Kind.SNAPSHOT, Snapshot, self.storage.read(name), where)
+            if snapshot.id != ref.id:
+                raise envelope.damaged(where, f"it is a copy of snapshot {snapshot.id}")
+            return snapshot, size
+
+        found: Snapshot = self._short_lived.get(ref.id, load)
+        return found
+
+    def remember_snapshot(self, snapshot: Snapshot, data: bytes) -> None:
+        self._short_lived.put(snapshot.id, snapshot, envelope.decoded_size(data) * _MEMORY_PER_DECODED_BYTE)
+
+    def describe(self, link: Link) -> str:
+        """Where a page is, for error messages."""
+        return f"A page within {self.storage.url}" if isinstance(link, bytes) else self.storage.url_of(link.object)
+
+    def _page(self, link: Link, kind: Kind, decode: Callable[[Bytes, str], tuple[T, int]]) -> T:
+        cache = self._short_lived if isinstance(link, bytes) else self._pages
+        found: T | None = cache.peek((kind, link))
+        if found is not None:
+            return found
+        if isinstance(link, bytes):
+            item, size = decode(link, self.describe(link))
+            cache.put((kind, link), item, size)
+            return item
+
+        def load() -> tuple[T, int]:
+            if link.length > 2 * envelope.MAX_DECODED_BYTES:
+                raise envelope.damaged(self.describe(link), "a pointer into it is too long")
+            data = self._range(self._page_scans, link.object, link.offset, link.length)
+            if envelope.checksum_of(data) != link.checksum:
+                raise envelope.damaged(self.describe(link), f"the page at offset {link.offset} is not the one expected")
+            return decode(data, self.describe(link))
+
+        loaded: T = cache.get((kind, link), load)
+        return loaded
+
+    def _range(self, scans: ReadAhead | None, name: str, offset: int, length: int) -> Bytes:
+        if (unsent := self.unsent.get(name)) is not None:
+            return bytes(unsent.data[offset : offset + length])
+        fetch = partial(self.storage.read, name)
+        data = scans.read(name, fetch, offset, length) if scans else fetch(offset, length)
+        if len(data) != length:
+            raise envelope.damaged(self.storage.url_of(name), f"it ends before byte {offset + length}")
+        return data
+
+
+def _decode_rows(data: Bytes, where: str) -> tuple[Rows, int]:
+    rows = page.decode(data, where)
+    return rows, rows.table.nbytes + envelope.decoded_size(data) + _MEMORY_PER_PLACE * len(rows.places)
+
+
+def _decode_record(kind: Kind, record_type: Any, data: Bytes, where: str) -> tuple[Any, int]:
+    return envelope.decode(kind, record_type, data, where), envelope.decoded_size(data) * _MEMORY_PER_DECODED_BYTE

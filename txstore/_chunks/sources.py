@@ -1,0 +1,107 @@
+"""Stamping and reading other people's files."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from txstore._chunks.allowlist import AllowList, origin
+from txstore._chunks.readahead import ReadAhead
+from txstore._errors import StorageError, TxstoreError, VirtualSourceError
+from txstore._format.records import Source, Stamp
+from txstore._runtime import Runtime, about_to_block
+from txstore._storage.base import Bytes, MissingObjectError, ObjectInfo, Storage
+from txstore._storage.locations import is_absolute, normalize_url
+
+_LONGEST_URL = 8192
+
+
+def source_url(location: str | os.PathLike[str]) -> str:
+    """The form in which a source's location is stored."""
+    text = os.fspath(location) if isinstance(location, os.PathLike) else location
+    if not isinstance(text, str) or not is_absolute(text):
+        raise TxstoreError(f"The source {text!r} is not an absolute path or a URL. Give its full location.")
+    url = normalize_url(text)
+    if len(url) > _LONGEST_URL or "\0" in url or not (url.isascii() or url.encode(errors="ignore").decode() == url):
+        raise TxstoreError(f"The source {url[:200]!r} is over {_LONGEST_URL} characters long, or is not valid text.")
+    if url.startswith("http") and "@" in origin(url):
+        raise TxstoreError(
+            f"A source URL on {origin(url).rpartition('@')[2]} holds credentials, which a repository never stores. "
+            "Leave them out, and pass them as options in allow_virtual."
+        )
+    return url
+
+
+def stamp_of(info: ObjectInfo) -> Stamp:
+    return Stamp(info.size, info.etag, None if info.etag else info.modified_ns)
+
+
+def is_unchanged(stamp: Stamp, info: ObjectInfo) -> bool:
+    """Compares what both sides know: always the size, and then the ETag or else the time."""
+    if stamp.size != info.size:
+        return False
+    if stamp.etag and info.etag:
+        return stamp.etag == info.etag
+    return not (stamp.modified_ns and info.modified_ns) or stamp.modified_ns == info.modified_ns
+
+
+class Sources:
+    def __init__(self, allowed: AllowList, runtime: Runtime, *, check: bool) -> None:
+        self.allowed = allowed
+        self.check = check
+        self._runtime = runtime
+        self._scans = ReadAhead(reach=16)
+
+    def stat(self, url: str) -> ObjectInfo:
+        about_to_block()
+        storage, name = self.allowed.locate(url)
+        with _as_source_error(url):
+            return storage.stat(name)
+
+    def may_stamp(self, url: str) -> bool:
+        return self.check and self.allowed.allows(url)
+
+    def stamps(self, urls: Sequence[str]) -> Iterator[Stamp]:
+        in_parallel = len(urls) > 1 and not all(url.startswith("file://") for url in urls)
+        return map(stamp_of, self._runtime.map(self.stat, urls) if in_parallel else map(self.stat, urls))
+
+    def read(self, source: Source, offset: int, length: int) -> Bytes:
+        if source.url.startswith("file://"):
+            about_to_block()
+        storage, name = self.allowed.locate(source.url)
+        fetch = partial(self._fetch, source, storage, name)
+        data = self._scans.read(source, fetch, offset, length) if storage.remote else fetch(offset, length)
+        if len(data) != length:
+            raise VirtualSourceError(
+                f"The source {source.url} is too short: a chunk in it ends at byte {offset + length}. "
+                "Restore the file, or reference it again."
+            )
+        return data
+
+    def require_unchanged(self, source: Source, info: ObjectInfo) -> None:
+        if self.check and source.stamp is not None and not is_unchanged(source.stamp, info):
+            raise VirtualSourceError(
+                f"The source {source.url} has changed since it was referenced. Restore it or reference it again. "
+                "If its bytes are the same, open the repository with check_sources=False."
+            )
+
+    def _fetch(self, source: Source, storage: Storage, name: str, offset: int, length: int) -> Bytes:
+        with _as_source_error(source.url):
+            data, info = storage.fetch(name, offset, length)
+        self.require_unchanged(source, info)
+        return data
+
+
+@contextlib.contextmanager
+def _as_source_error(url: str) -> Iterator[None]:
+    try:
+        yield
+    except MissingObjectError:
+        raise VirtualSourceError(
+            f"The source {url} is missing. Restore it; or if it has moved, rewrite its prefix when importing, "
+            "or use relocate_sources for references that are already stored."
+        ) from None
+    except StorageError as error:
+        raise VirtualSourceError(f"The source {url} cannot be read. {error}") from None

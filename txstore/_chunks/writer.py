@@ -1,0 +1,130 @@
+"""Gathers small chunks and pages into packs, and uploads them in the background."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from functools import partial
+from typing import Literal
+
+from txstore._chunks.reader import ObjectReader, Unsent
+from txstore._errors import TxstoreError
+from txstore._format import envelope, names
+from txstore._format.records import Inline, Link, Native, Pointer
+from txstore._log.log import Log
+from txstore._log.state import require_born_since_floor
+from txstore._runtime import Task
+from txstore._storage.base import Bytes
+
+INLINE_CHUNK_BYTES = 512
+
+_INLINE_PAGE_BYTES = 1024
+_LARGEST_PACKED_BYTES = 1 << 20
+_PACK_BYTES = 8 << 20
+_UPLOADING_BYTES = 64 << 20
+
+Area = Literal["chunks", "manifests"]
+
+
+class ObjectWriter:
+    """What it is given can be read back at once, and is durable after `flush`. For one thread at a time."""
+
+    def __init__(self, log: Log, reader: ObjectReader) -> None:
+        self.reader = reader
+        self.runtime = log.storage.runtime
+        self._log = log
+        self._oldest_birth: int | None = None
+        self._filling: dict[Area, tuple[Unsent, bytearray]] = {}
+        self._uploading: deque[tuple[Unsent, Task[None]]] = deque()
+        self._pid = os.getpid()
+
+    @property
+    def oldest_birth(self) -> int:
+        """Of every object written or adopted so far, or to be written from now on."""
+        return self._log.known_state.position if self._oldest_birth is None else self._oldest_birth
+
+    def adopt(self, birth: int) -> None:
+        """Answer for objects that others wrote, born at `birth` or later."""
+        self._oldest_birth = birth if self._oldest_birth is None else min(birth, self._oldest_birth)
+
+    def new_birth(self) -> int:
+        state = self._log.known_state
+        self.adopt(state.position)
+        require_born_since_floor(state, self.oldest_birth)  # no point in writing on if the commit must fail
+        return state.position
+
+    def add_value(self, data: Bytes) -> Inline | Native:
+        if len(data) <= INLINE_CHUNK_BYTES:
+            return Inline(bytes(data))
+        name, offset = self._add("chunks", data)
+        return Native(name, offset, len(data), envelope.checksum(data))
+
+    def add_page(self, data: bytes) -> Pointer:
+        name, offset = self._add("manifests", data)
+        return Pointer(name, offset, len(data), envelope.checksum_of(data))
+
+    def link(self, data: bytes) -> Link:
+        return data if len(data) <= _INLINE_PAGE_BYTES else self.add_page(data)
+
+    def upload(self, name: str, data: bytes) -> None:
+        self._start(Unsent(name, data))
+
+    def start_uploads(self, *areas: Area) -> None:
+        self._claim()
+        for area in areas:
+            if area in self._filling:
+                self._start(self._filling.pop(area)[0])
+
+    def flush(self) -> None:
+        """Wait for every upload. One that fails raises, and is tried again by the next flush."""
+        self.start_uploads("chunks", "manifests")
+        while self._uploading:
+            self._finish_oldest()
+
+    def _add(self, area: Area, data: Bytes) -> tuple[str, int]:
+        self._claim()
+        while self._uploading and (
+            self._uploading[0][1].done() or sum(len(each.data) for each, _ in self._uploading) > _UPLOADING_BYTES
+        ):
+            self._finish_oldest()
+        if len(data) >= _LARGEST_PACKED_BYTES:
+            alone = self._new_object(area, bytes(data))
+            self._start(alone)
+            return alone.name, 0
+        if area not in self._filling:
+            buffer = bytearray()
+            self._filling[area] = self._new_object(area, buffer), buffer
+        pack, buffer = self._filling[area]
+        buffer += data
+        if len(buffer) >= _PACK_BYTES:
+            self.start_uploads(area)
+        return pack.name, len(buffer) - len(data)
+
+    def _new_object(self, area: Area, data: bytes | bytearray) -> Unsent:
+        unsent = Unsent(names.pack(area, self.new_birth(), self.runtime.random_bytes(names.TOKEN_BYTES)), data)
+        self.reader.unsent[unsent.name] = unsent
+        return unsent
+
+    def _start(self, unsent: Unsent) -> None:
+        self._uploading.append((unsent, self.runtime.start(partial(self._put, unsent))))
+
+    def _put(self, unsent: Unsent) -> None:
+        data = unsent.data
+        self._log.storage.put(unsent.name, data if isinstance(data, bytes) else memoryview(data))
+        self.reader.unsent.pop(unsent.name, None)
+
+    def _finish_oldest(self) -> None:
+        unsent, task = self._uploading[0]
+        try:
+            task.result()
+        except BaseException:
+            if task.done():  # the upload itself failed, rather than our wait for it
+                self._uploading[0] = unsent, Task(partial(self._put, unsent))
+            raise
+        self._uploading.popleft()
+
+    def _claim(self) -> None:
+        if self._pid != os.getpid():
+            if self._filling or self._uploading:
+                raise TxstoreError("This session had unsent chunks when the process forked. Open a new session here.")
+            self._pid = os.getpid()

@@ -1,0 +1,93 @@
+"""The name of every stored object is built and parsed here."""
+
+from __future__ import annotations
+
+import re
+from typing import Annotated, Literal
+
+import msgspec
+import xxhash
+
+MARKER = "txstore.json"
+HINT = "latest"
+COLLECTED_AREAS = ("snapshots", "manifests", "chunks", "staging")
+AREAS = ("log", "checkpoints", *COLLECTED_AREAS)
+TOKEN_BYTES = 10
+
+_PER_FOLDER = 5000
+_CHECKPOINTED_PER_FOLDER = 100_000
+
+_BORN = r"(\d{1,18})-[0-9a-f]{20}"
+_PACK = rf"(?:chunks|manifests)/\d{{1,18}}/[0-9a-f]{{2}}/{_BORN}"
+_STAGED = rf"staging/{_BORN}/[0-9a-f]{{2}}/[0-9a-f]{{32}}-\d{{1,18}}"
+_COLLECTABLE = re.compile(rf"{_PACK}|{_STAGED}|staging/{_BORN}/(?:base|open)|snapshots/\d{{1,18}}/{_BORN}", re.ASCII)
+_LOG_OBJECT = re.compile(r"(?:log|checkpoints/(?:state|history-\d+))/\d+/(\d{12,18})", re.ASCII)
+_TEMPORARY_SUFFIX = re.compile(r"\.[0-9a-f]{16}\.tmp\Z")
+
+ObjectName = Annotated[str, msgspec.Meta(pattern=rf"(?a)\A(?:{_PACK}|{_STAGED})\Z")]
+"""What a pointer may name. Decoding checks it, so a pointer cannot lead out of the repository."""
+SnapshotId = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{20}\Z")]
+
+
+def entry(position: int) -> str:
+    return f"log/{position // _PER_FOLDER}/{position:012d}"
+
+
+def checkpoint(position: int) -> str:
+    return f"checkpoints/state/{position // _CHECKPOINTED_PER_FOLDER}/{position:012d}"
+
+
+def segment(start: int, length: int) -> str:
+    return f"checkpoints/history-{length}/{start // _CHECKPOINTED_PER_FOLDER}/{start:012d}"
+
+
+def snapshot(snapshot_id: str, birth: int) -> str:
+    return f"snapshots/{birth // _PER_FOLDER}/{birth}-{snapshot_id}"
+
+
+def pack(area: Literal["chunks", "manifests"], birth: int, token: bytes) -> str:
+    return f"{area}/{birth // _PER_FOLDER}/{token[:1].hex()}/{birth}-{token.hex()}"
+
+
+def stage(birth: int, token: bytes) -> str:
+    return f"staging/{birth}-{token.hex()}"
+
+
+def stage_base(stage: str) -> str:
+    return f"{stage}/base"
+
+
+def stage_open(stage: str) -> str:
+    return f"{stage}/open"
+
+
+def staged_stem(stage: str, key: str) -> str:
+    digest = xxhash.xxh3_128_hexdigest(key.encode())
+    return f"{stage}/{digest[:2]}/{digest}"
+
+
+def staged(stem: str, generation: int) -> str:
+    return f"{stem}-{generation}"
+
+
+def parse_staged(name: str) -> tuple[str, int] | None:
+    """The stem and generation of a staged write."""
+    stem, _, generation = name.rpartition("-")
+    return (stem, int(generation)) if re.fullmatch(_STAGED, name, re.ASCII) else None
+
+
+def birth_of(name: str) -> int | None:
+    """The birth of a collectable object. None for any other name."""
+    match = _COLLECTABLE.fullmatch(name)
+    return None if match is None else int(match[match.lastindex or 0])
+
+
+def position_of(name: str) -> int | None:
+    """The log position in the name of an entry, checkpoint or segment. None for any other name."""
+    match = _LOG_OBJECT.fullmatch(name)
+    return None if match is None else int(match[1])
+
+
+def without_temporary_suffix(name: str) -> str:
+    """The name that a temporary file on local disk was meant to get."""
+    return _TEMPORARY_SUFFIX.sub("", name)

@@ -1,0 +1,214 @@
+"""Chunk references as columns."""
+
+from __future__ import annotations
+
+import bisect
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from txstore._format.envelope import checksum
+from txstore._format.keys import Coords
+from txstore._format.records import Inline, Native, Source, Totals, Value, Virtual
+
+Ints = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+Place = bytes | str | Source
+"""What a row's offset and length refer to: inline bytes, the name of a native object, or a source."""
+
+TOMBSTONE, INLINE, NATIVE, VIRTUAL = range(4)
+NOWHERE = -1
+"""The place of a tombstone."""
+
+FIELDS = 4
+_PLACE, _OFFSET, _LENGTH, _CHECKSUM = range(-FIELDS, 0)
+_KINDS = {bytes: INLINE, str: NATIVE, Source: VIRTUAL}
+
+
+@dataclass(frozen=True, slots=True)
+class Rows:
+    """`table` has a column for each chunk, and a line for each axis, then the place, offset, length and checksum.
+
+    One matrix makes selecting and joining a single NumPy call, which matters when there are only a few rows.
+    """
+
+    table: Ints
+    places: Sequence[Place]
+
+    @classmethod
+    def tombstones(cls, axes: Ints) -> Rows:
+        table = np.zeros((len(axes) + FIELDS, axes.shape[1]), np.int64)
+        table[:_PLACE], table[_PLACE] = axes, NOWHERE
+        return cls(table, ())
+
+    @classmethod
+    def of_columns(
+        cls, axes: Ints, places: Sequence[Place], place: Any, offset: Any, length: Any, checksums: Any = 0
+    ) -> Rows:
+        table = np.empty((len(axes) + FIELDS, axes.shape[1]), np.int64)
+        table[:_PLACE], table[_PLACE], table[_OFFSET], table[_LENGTH] = axes, place, offset, length
+        table[_CHECKSUM] = np.asarray(checksums, np.uint64).view(np.int64)
+        return cls(table, places)
+
+    @classmethod
+    def of_values(cls, values: Mapping[Coords, Value | None]) -> Rows:
+        """At least one value, in order of coordinates. None is a tombstone."""
+        inline = bytearray()
+        numbers: dict[Place, int] = {b"": 0}
+        lines = []
+        for coords, value in sorted(values.items()):
+            if value is None:
+                lines.append((*coords, NOWHERE, 0, 0, 0))
+            elif isinstance(value, Inline):
+                lines.append((*coords, 0, len(inline), len(value.data), 0))
+                inline += value.data
+            elif isinstance(value, Native):
+                signed = value.checksum - (value.checksum >> 63 << 64)
+                lines.append(
+                    (*coords, numbers.setdefault(value.object, len(numbers)), value.offset, value.length, signed)
+                )
+            else:
+                lines.append((*coords, numbers.setdefault(value.source, len(numbers)), value.offset, value.length, 0))
+        return cls(np.array(lines, np.int64).T, [bytes(inline), *list(numbers)[1:]])
+
+    @classmethod
+    def join(cls, parts: Sequence[Rows]) -> Rows:
+        if len(parts) == 1:
+            return parts[0]
+        table = np.concatenate([part.table for part in parts], axis=1)
+        places: list[Place] = []
+        start = 0
+        for part in parts:
+            numbers = table[_PLACE, start : start + len(part)]
+            np.add(numbers, len(places), out=numbers, where=numbers != NOWHERE)
+            places += part.places
+            start += len(part)
+        return cls(table, places)
+
+    def __len__(self) -> int:
+        return int(self.table.shape[1])
+
+    def __getitem__(self, selection: slice | NDArray[Any]) -> Rows:
+        return Rows(self.table[:, selection], self.places)
+
+    @property
+    def axes(self) -> Ints:
+        """The coordinates, shaped (rank, rows)."""
+        return self.table[:_PLACE]
+
+    @property
+    def place(self) -> Ints:
+        return self.table[_PLACE, :]
+
+    @property
+    def offset(self) -> Ints:
+        return self.table[_OFFSET, :]
+
+    @property
+    def length(self) -> Ints:
+        return self.table[_LENGTH, :]
+
+    @property
+    def checksum(self) -> NDArray[np.uint64]:
+        return self.table[_CHECKSUM, :].view(np.uint64)
+
+    @property
+    def present(self) -> Mask:
+        return np.not_equal(self.place, NOWHERE)
+
+    def per_place(self, describe: Callable[[Any], int], nowhere: int = 0) -> Ints:
+        """A number for each row, worked out once for each place."""
+        return np.array([*map(describe, self.places), nowhere], np.int64)[self.place]
+
+    def kinds(self) -> Ints:
+        return self.per_place(lambda place: _KINDS[type(place)], TOMBSTONE)
+
+    def totals(self) -> Totals:
+        kinds = self.kinds()
+        counts = np.bincount(kinds, minlength=4).tolist()
+        lengths = np.maximum(self.length, 0)
+        sizes = (int(lengths.sum(where=kinds == kind)) if counts[kind] else 0 for kind in (INLINE, NATIVE, VIRTUAL))
+        return Totals(*[*counts, *sizes, int(np.count_nonzero(self.length < 0))])
+
+    def coords(self, row: int) -> Coords:
+        return tuple(self.table[:_PLACE, row].tolist())
+
+    def value(self, row: int) -> Value | None:
+        number, offset, length, signed = self.table[_PLACE:, row].tolist()
+        if number == NOWHERE:
+            return None
+        place = self.places[number]
+        if isinstance(place, str):
+            return Native(place, offset, length, signed % 2**64)
+        return Inline(place[offset : offset + length]) if isinstance(place, bytes) else Virtual(place, offset, length)
+
+    def inline_values(self, rows: Ints) -> list[bytes]:
+        blobs: Any = self.places
+        return [blobs[place][at : at + size] for place, at, size in self.table[_PLACE:_CHECKSUM, rows].T.tolist()]
+
+    def content_checksums(self, rows: Ints) -> NDArray[np.uint64]:
+        """The checksums of inline or native rows. Inline ones have none stored, as their page's covers them."""
+        checksums = self.checksum[rows]
+        inline = self.kinds()[rows] == INLINE
+        checksums[inline] = np.fromiter(map(checksum, self.inline_values(rows[inline])), np.uint64)
+        return checksums
+
+    def with_used_places(self) -> Rows:
+        """The same rows, without the places that none of them uses."""
+        used = np.zeros(len(self.places) + 1, bool)
+        used[self.place] = True
+        numbers = np.flatnonzero(used[:-1])
+        if len(numbers) == len(self.places):
+            return self
+        renumbered = np.full(len(used), NOWHERE)
+        renumbered[numbers] = np.arange(len(numbers))
+        table = self.table.copy()
+        table[_PLACE] = renumbered[self.place]
+        return Rows(table, [self.places[number] for number in numbers.tolist()])
+
+
+def count_before(axes: Ints, coords: Coords, *, inclusive: bool = False) -> int:
+    """How many of some sorted coordinates come before `coords`, or also equal it."""
+    search = bisect.bisect_right if inclusive else bisect.bisect_left
+    return search(range(axes.shape[1]), list(coords), key=lambda row: axes[:, row].tolist())
+
+
+def sort_keys(*all_axes: Ints) -> list[NDArray[Any]]:
+    """For each set of coordinates, one key to a row. The keys of all the sets compare as the coordinates do."""
+    rank = len(all_axes[0])
+    if rank == 1:
+        return [axes[0] for axes in all_axes]
+    maxima = (axes.max(axis=1, initial=0).tolist() for axes in all_axes)
+    sizes = [max(values) + 1 for values in zip(*maxima, strict=True)]
+    if math.prod(sizes) < 2**63:
+        strides = np.array([math.prod(sizes[axis + 1 :]) for axis in range(rank)], np.int64)
+        return [np.einsum("a,an->n", strides, axes) for axes in all_axes]
+    return [np.ascontiguousarray(axes.T, ">u8").view(f"S{8 * rank}")[:, 0] for axes in all_axes]
+
+
+def is_ascending(axes: Ints) -> bool:
+    if axes.shape[1] < 2:
+        return True
+    [keys] = sort_keys(axes)
+    return bool((keys[1:] > keys[:-1]).all())
+
+
+def newest_of(parts: Sequence[Rows]) -> Rows:
+    """Sorted rows from several sorted parts. Where coordinates repeat, the earliest part wins."""
+    if len(parts) == 1:
+        return parts[0]
+    rows = Rows.join(parts)
+    return rows[np.unique(sort_keys(rows.axes)[0], return_index=True)[1]]
+
+
+def match(wanted: Ints, available: Ints) -> tuple[Ints, Ints]:
+    """The row numbers, on each side, of the coordinates that both have. `available` is sorted and not empty."""
+    wanted_keys, keys = sort_keys(wanted, available)
+    rows = np.minimum(keys.searchsorted(wanted_keys), len(keys) - 1)
+    found = np.flatnonzero(keys[rows] == wanted_keys)
+    return found, rows[found]

@@ -1,0 +1,1 @@
+"""The append-only log: its state, how entries are found and added, and history."""

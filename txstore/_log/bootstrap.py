@@ -1,0 +1,84 @@
+"""Creating a repository's log, and opening it."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+from functools import partial
+
+from txstore._errors import AlreadyExistsError, NotFoundError, TxstoreError
+from txstore._format import envelope, names
+from txstore._format.entries import Commit, State, decode_marker, encode_marker
+from txstore._format.envelope import Kind
+from txstore._format.records import Roots, Snapshot, TablePage, WriteSet
+from txstore._log.log import Log, read_hint
+from txstore._storage.base import AccessDeniedError, Bytes, Storage
+
+DEFAULT_BRANCH = "main"
+
+
+def open_log(storage: Storage) -> Log:
+    requests = [partial(storage.read_if_present, names.MARKER), partial(read_hint, storage)]
+    marker, hint = storage.map(operator.call, requests)
+    if marker is None:
+        raise NotFoundError(
+            f"{storage.url} is not a txstore repository: it has no {names.MARKER}. "
+            "Check the location, or create one with `txstore init` or Repository.create."
+        )
+    return Log(storage, decode_marker(marker, storage.url_of(names.MARKER)), hint)
+
+
+def create_log(storage: Storage, author: str) -> Log:
+    """Write the first snapshot, the first entry, and last the marker. Whoever finds that half done finishes it."""
+    log = Log(storage, "")
+    log.require_writable()
+    exists = AlreadyExistsError(f"There is already a repository at {storage.url}. Open it, or choose another place.")
+    if names.MARKER in require_vacant(storage):
+        raise exists
+
+    snapshot_id = storage.runtime.random_bytes(names.TOKEN_BYTES).hex()
+    _store_empty_snapshot(storage, snapshot_id)
+    first = Commit(snapshot_id, 0, DEFAULT_BRANCH, None, (), (), 0, "init", "Repository created", author, b"{}")
+    won = log.send(log.prepare(State(), first), first_time=True)
+    log.history.repository_id = log.history.entry(0).transaction.hex()
+    storage.put(names.MARKER, encode_marker(log.history.repository_id))
+    if not won:
+        with contextlib.suppress(AccessDeniedError):
+            storage.delete([names.snapshot(snapshot_id, 0)])
+        raise exists
+    return log
+
+
+def require_vacant(storage: Storage) -> set[str]:
+    """Refuse a place that holds other files and no repository. Returns the names that are there."""
+    present = set(storage.children())
+    if names.MARKER not in present and (foreign := sorted(name for name in present if _is_foreign(name))):
+        raise TxstoreError(
+            f"Cannot create a repository at {storage.url}, which already holds other files, such as {foreign[0]!r}. "
+            "Choose a new or empty folder. To bring in Zarr data, import it from there."
+        )
+    return present
+
+
+def _is_foreign(name: str) -> bool:
+    ours = names.without_temporary_suffix(name) in (names.MARKER, names.HINT, *names.AREAS)
+    clutter = name == "lost+found" or (name.startswith(".") and not name.startswith(".z"))
+    return not (ours or clutter)
+
+
+def _store_empty_snapshot(storage: Storage, snapshot_id: str) -> None:
+    roots = Roots(TablePage(0, [], [], []), TablePage(0, [], [], []))
+    data = envelope.encode(Kind.SNAPSHOT, Snapshot(snapshot_id, roots, envelope.encode(Kind.WRITE_SET, WriteSet())))
+    name = names.snapshot(snapshot_id, 0)
+    storage.put(name, data)
+    require_create_if_absent(storage, name, data)
+
+
+def require_create_if_absent(storage: Storage, name: str, data: Bytes) -> None:
+    """Create again an object that has just been stored, to see that the storage refuses."""
+    if storage.create(name, data):
+        storage.delete([name])
+        raise TxstoreError(
+            f"{storage.url} ignores create-if-absent (If-None-Match), so commits could overwrite each other. "
+            "Use storage that supports conditional writes, or a newer version of this server."
+        )

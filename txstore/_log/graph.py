@@ -1,0 +1,80 @@
+"""The graph of snapshots. A parent always has a lower log position than its child."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterable, Iterator
+
+from txstore._format.entries import Commit, Entry, Ref
+from txstore._log.history import History
+
+_SINGLE_STEPS = 16
+_LEFT, _RIGHT, _BEHIND = 1, 2, 4
+
+
+def ancestry(history: History, tips: Iterable[Ref]) -> Iterator[Entry]:
+    """The entries that committed some snapshots and all their ancestors, newest first."""
+    wanted = {tip.position for tip in tips}
+    for entry in history.backwards(max(wanted, default=-1)):
+        if entry.position in wanted and isinstance(entry.action, Commit):
+            wanted.remove(entry.position)
+            wanted.update(parent.position for parent in entry.action.parents)
+            yield entry
+        if not wanted:
+            return
+
+
+def commits_since(history: History, base: Ref, tip: Ref) -> list[Ref] | None:
+    """The first-parent line from just after `base` up to `tip`. None if `base` is not on it."""
+    line = []
+    walk = _Walk(history)
+    while tip.position > base.position:
+        line.append(tip)
+        parents = walk.parents(tip)
+        if not parents:
+            return None
+        tip = parents[0]
+    return line[::-1] if tip == base else None
+
+
+def merge_bases(history: History, left: Iterable[Ref], right: Iterable[Ref]) -> list[Ref]:
+    """The common ancestors of two sides that are not behind another common ancestor, newest first."""
+    marks: dict[Ref, int] = {}
+    queue: list[tuple[int, str, Ref]] = []
+
+    def mark(refs: Iterable[Ref], flags: int) -> None:
+        for ref in refs:
+            if ref not in marks:
+                heapq.heappush(queue, (-ref.position, ref.id, ref))
+            marks[ref] = marks.get(ref, 0) | flags
+
+    mark(left, _LEFT)
+    mark(right, _RIGHT)
+    bases = []
+    walk = _Walk(history)
+    while all(any(flags & (side | _BEHIND) == side for flags in marks.values()) for side in (_LEFT, _RIGHT)):
+        ref = heapq.heappop(queue)[2]
+        flags = marks.pop(ref)
+        if flags == _LEFT | _RIGHT:
+            bases.append(ref)
+            flags |= _BEHIND
+        mark(walk.parents(ref), flags)
+    return bases
+
+
+class _Walk:
+    """Parents of ever older snapshots. A short walk reads single entries, and a long one switches to segments."""
+
+    def __init__(self, history: History) -> None:
+        self._history = history
+        self._steps = 0
+        self._entries: Iterator[Entry] | None = None
+
+    def parents(self, ref: Ref) -> tuple[Ref, ...]:
+        self._steps += 1
+        if self._steps > _SINGLE_STEPS:
+            self._entries = self._entries or self._history.backwards(ref.position)
+            action = next((entry.action for entry in self._entries if entry.position == ref.position), None)
+            if isinstance(action, Commit) and action.id == ref.id:
+                return action.parents
+        return self._history.commit(ref).parents

@@ -1,0 +1,102 @@
+"""Reading past entries, one at a time or in bulk.
+
+Segments are copies of aligned stretches of the log, in four lengths. One that is missing or damaged is read as its
+shorter parts instead, down to the entries themselves.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from txstore._cache import Cache
+from txstore._errors import CorruptionError
+from txstore._format import envelope, names
+from txstore._format.entries import Commit, Entry, Ref, Segment, decode_entry
+from txstore._format.envelope import Kind
+from txstore._storage.base import AccessDeniedError, Bytes, Storage
+
+SEGMENT_LENGTHS = (16_384, 2048, 256, 32)
+CHECKPOINT_INTERVAL = SEGMENT_LENGTHS[-1]
+
+_CACHE_BYTES = 32 << 20
+_MEMORY_PER_DECODED_BYTE = 5
+
+
+class _Stretch(NamedTuple):
+    start: int
+    length: int
+
+
+class History:
+    def __init__(self, storage: Storage, repository_id: str) -> None:
+        self._storage = storage
+        self.repository_id = repository_id
+        self._cache: Cache[list[Entry]] = Cache(_CACHE_BYTES)
+
+    def decode(self, position: int, data: Bytes) -> Entry:
+        """Decode the entry stored at a position, and keep it at hand."""
+        where = self._storage.url_of(names.entry(position))
+        entry = decode_entry(data, where)
+        if entry.position != position:
+            raise envelope.damaged(where, f"it is a copy of entry {entry.position}")
+        self._cache.put(_Stretch(position, 1), [entry], envelope.decoded_size(data) * _MEMORY_PER_DECODED_BYTE)
+        return entry
+
+    def entry(self, position: int) -> Entry:
+        return self._read(_Stretch(position, 1))[0]
+
+    def commit(self, ref: Ref) -> Commit:
+        action = self.entry(ref.position).action
+        if not isinstance(action, Commit) or action.id != ref.id:
+            raise envelope.damaged(self._storage.url_of(names.entry(ref.position)), f"it does not commit {ref.id}")
+        return action
+
+    def backwards(self, last: int) -> Iterator[Entry]:
+        """The entries from a position down to the first."""
+        for entries in self._storage.map(self._read, _stretches(0, last + 1, SEGMENT_LENGTHS[0])[::-1]):
+            yield from reversed(entries)
+
+    def write_segments(self, last: int) -> None:
+        """Store each segment that ends at a position."""
+        for length in reversed(SEGMENT_LENGTHS):
+            if (last + 1) % length == 0:
+                stretch = _Stretch(last + 1 - length, length)
+                segment = Segment(self.repository_id, self._read_parts(stretch))
+                self._storage.put(names.segment(*stretch), envelope.encode(Kind.SEGMENT, segment))
+
+    def read_segment(self, start: int, length: int) -> tuple[list[Entry], int]:
+        """A stored segment's entries, and their decoded size."""
+        name = names.segment(start, length)
+        data = self._storage.read(name)
+        segment: Segment = envelope.decode(Kind.SEGMENT, Segment, data, self._storage.url_of(name))
+        positions = [entry.position for entry in segment.entries]
+        if segment.repository != self.repository_id or positions != list(range(start, start + length)):
+            raise envelope.damaged(self._storage.url_of(name), "it holds other entries")
+        return segment.entries, envelope.decoded_size(data)
+
+    def _read(self, stretch: _Stretch) -> list[Entry]:
+        if (cached := self._cache.peek(stretch)) is not None:
+            return cached
+        if stretch.length == 1:
+            return [self.decode(stretch.start, self._storage.read(names.entry(stretch.start)))]
+        try:
+            entries, size = self.read_segment(*stretch)
+        except (CorruptionError, AccessDeniedError):
+            return self._read_parts(stretch)
+        self._cache.put(stretch, entries, size * _MEMORY_PER_DECODED_BYTE)
+        return entries
+
+    def _read_parts(self, stretch: _Stretch) -> list[Entry]:
+        parts = _stretches(stretch.start, stretch.start + stretch.length, stretch.length - 1)
+        return [entry for entries in self._storage.map(self._read, parts) for entry in entries]
+
+
+def _stretches(start: int, stop: int, longest: int) -> list[_Stretch]:
+    """The fewest segments and single entries that cover some positions. `start` is aligned."""
+    stretches = []
+    for length in (*SEGMENT_LENGTHS, 1):
+        while length <= longest and start + length <= stop:
+            stretches.append(_Stretch(start, length))
+            start += length
+    return stretches

@@ -1,0 +1,260 @@
+"""Finding the end of the log, and appending to it. Creating the next entry is txstore's one atomic step."""
+
+from __future__ import annotations
+
+import contextlib
+import posixpath
+from collections.abc import Callable
+from typing import NamedTuple
+
+from txstore._errors import CommitOutcomeUnknownError, ConflictError, CorruptionError, StorageError, TxstoreError
+from txstore._format import envelope, names
+from txstore._format.entries import Action, Entry, Hint, State
+from txstore._format.envelope import Kind
+from txstore._log.history import CHECKPOINT_INTERVAL, History
+from txstore._log.state import advance, require_known_features
+from txstore._runtime import Backoff, Lock
+from txstore._storage.base import AccessDeniedError, Bytes, MissingObjectError, Storage
+
+_SENDS = 5
+_LARGEST_HINT_BYTES = 8 << 10
+
+
+class Attempt(NamedTuple):
+    """An entry on its way to its slot, and the state that it would bring about."""
+
+    entry: Entry
+    data: bytes
+    state: State
+
+
+class Log:
+    def __init__(self, storage: Storage, repository_id: str, hint: Bytes | None = None) -> None:
+        self.storage = storage
+        self.history = History(storage, repository_id)
+        self.state = State()
+        """The newest state seen so far."""
+        self.expected_position = 0
+        """How far the log is known to reach, perhaps from the process that sent us the repository."""
+        self._hint = _decode_hint(hint)
+        self._lock = Lock()
+
+    @property
+    def known_state(self) -> State:
+        """The newest state seen so far, read now if need be."""
+        return self.state if self.state.position >= self.expected_position else self.refresh()
+
+    @property
+    def likely_state(self) -> State:
+        """A guess at the state that costs no request. Good only for fetching ahead."""
+        hint = self._hint
+        return hint.state if hint and hint.state and hint.position > self.state.position else self.state
+
+    def refresh(self, *, careful: bool = False) -> State:
+        """Catch up with the log.
+
+        A careful refresh also makes sure that the last entry known is still there, and looks past the first one
+        missing. So neither a lost entry nor a repository made anew at the same place passes for the log's end.
+        """
+        known = self.state
+        state = self._first_state() if known.position < 0 else self._follow(known, careful=careful)
+        if state is None:
+            raise CorruptionError(
+                f"{self.storage.url_of(names.entry(known.position))} has vanished or changed since it was read. "
+                "If the repository was replaced, open it again; otherwise restore the entry from a backup."
+            )
+        require_known_features(state.reader_features, "read")
+        return self._remember(state)
+
+    def append(
+        self, propose: Callable[[State], Action | None], sending: Callable[[Attempt | None], None] = lambda _: None
+    ) -> State:
+        """Append the action that `propose` makes of the newest state, asking again whenever the slot is lost.
+
+        `sending` is told of each attempt before it goes out, and of None once the attempt has certainly not landed.
+        """
+        self.require_writable()
+        backoff = Backoff(self.storage.runtime)
+        while True:
+            state = self.refresh(careful=True)
+            self.require_writable()
+            action = propose(state)
+            if action is None:
+                return state
+            attempt = self.prepare(state, action)
+            last, following = names.entry(state.position), names.entry(state.position + 1)
+            if posixpath.dirname(last) != posixpath.dirname(following):  # syncing our own folder will not cover it
+                self.storage.make_durable(last)
+            sending(attempt)
+            try:
+                if self.send(attempt, first_time=True):
+                    return attempt.state
+            except StorageError:
+                sending(None)
+                raise
+            sending(None)
+            if not backoff.pause():
+                raise ConflictError(f"Gave up after losing to other writers of {self.storage.url} for ten minutes.")
+
+    def require_writable(self) -> None:
+        if not self.storage.writable:
+            raise TxstoreError(f"{self.storage.url} is read-only over HTTP. To write, clone it or use its bucket URL.")
+        require_known_features(self.state.writer_features, "write to")
+
+    def prepare(self, state: State, action: Action) -> Attempt:
+        runtime = self.storage.runtime
+        entry = Entry(state.position + 1, runtime.random_bytes(16), state.checksum, max(runtime.now_ns(), 0), action)
+        data = envelope.encode(Kind.ENTRY, entry)
+        return Attempt(entry, data, advance(state, entry, envelope.checksum_of(data)))
+
+    def send(self, attempt: Attempt, *, first_time: bool = False) -> bool:
+        """Whether the attempt holds its slot. A failed request proves nothing, so the slot is read back."""
+        name = names.entry(attempt.entry.position)
+        backoff = Backoff(self.storage.runtime)
+        for number in range(_SENDS):
+            failure: StorageError | None = None
+            try:
+                if self.storage.create(name, attempt.data):
+                    return self._landed(attempt)
+            except StorageError as error:
+                failure = error
+            try:
+                found = self.storage.read_if_present(name)
+                if found == attempt.data:
+                    self.storage.make_durable(name)
+                    return self._landed(attempt)
+            except StorageError as error:
+                failure = error
+            else:
+                if found is not None:
+                    return False
+                # A remote request may yet arrive, unless it was turned away.
+                refused = first_time and number == 0 and isinstance(failure, AccessDeniedError)
+                if failure and (refused or not self.storage.remote):
+                    raise failure
+            backoff.pause()
+        raise CommitOutcomeUnknownError(
+            f"Cannot tell whether {self.storage.url_of(name)} was written. {failure or 'The storage is busy.'} "
+            "For a commit, call commit() again on the same session, which cannot land it twice. "
+            "For anything else, look at `txstore reflog` first."
+        )
+
+    def apply(self, state: State, data: Bytes) -> State:
+        """The state after the next entry."""
+        entry = self.history.decode(state.position + 1, data)
+        where = self.storage.url_of(names.entry(entry.position))
+        if entry.previous_checksum != state.checksum:
+            raise envelope.damaged(where, "it does not follow from the entry before it")
+        try:
+            return advance(state, entry, envelope.checksum_of(data))
+        except TxstoreError as error:
+            raise envelope.damaged(where, f"its conditions do not hold ({error})") from None
+
+    def write_hint(self, state: State) -> None:
+        data = envelope.encode(Kind.HINT, Hint(state.position, state))
+        if len(data) > _LARGEST_HINT_BYTES:
+            data = envelope.encode(Kind.HINT, Hint(state.position, None))
+        self.storage.put(names.HINT, data, durable=False)
+
+    def _landed(self, attempt: Attempt) -> bool:
+        state = attempt.state
+        self.history.decode(state.position, attempt.data)
+        # The entry is safe, and what follows only spares readers some work.
+        with contextlib.suppress(TxstoreError):
+            if self._remember(state) is state:
+                self.write_hint(state)
+        with contextlib.suppress(TxstoreError):
+            if (state.position + 1) % CHECKPOINT_INTERVAL == 0:
+                self.storage.put(names.checkpoint(state.position), envelope.encode(Kind.CHECKPOINT, state))
+                self.history.write_segments(state.position)
+        return True
+
+    def _remember(self, state: State) -> State:
+        with self._lock:
+            if state.position > self.state.position:
+                self.state = state
+            return self.state
+
+    def _first_state(self) -> State:
+        hint = self._hint or _decode_hint(read_hint(self.storage))
+        start = hint and (hint.state or self._checkpoint((hint.position + 1) // CHECKPOINT_INTERVAL))
+        state = (start and self._follow(start, careful=True)) or self._follow(self._skip_ahead(State()), careful=True)
+        if state is None or state.position < 0:
+            raise MissingObjectError.at(self.storage.url_of(names.entry(0)))
+        return state
+
+    def _follow(self, state: State, *, careful: bool) -> State | None:
+        """Apply the entries after a state. None if a careful look shows that the state is not of this log."""
+        width = 2 if careful else 1
+        check_anchor = careful and state.position >= 0
+        while True:
+            first = state.position + 1
+            found = list(self.storage.map(self._probe, range(first - check_anchor, first + width)))
+            if check_anchor and not self._is_anchor(state, found.pop(0)):
+                return None
+            check_anchor = False
+            for number, data in enumerate(found):
+                if data is None and not any(later is not None for later in found[number:]):
+                    if number + 1 < width or not careful:
+                        return state
+                    width = 2
+                    break
+                # With a later entry there, this one was written while we looked, or else it is lost.
+                state = self.apply(state, self.storage.read(names.entry(first + number)) if data is None else data)
+            else:
+                if width == CHECKPOINT_INTERVAL:
+                    state = self._skip_ahead(state)
+                width = min(2 * width, CHECKPOINT_INTERVAL)
+
+    def _is_anchor(self, state: State, data: Bytes | None) -> bool:
+        if data is not None:
+            self.history.decode(state.position, data)
+        return data is not None and envelope.checksum_of(data) == state.checksum
+
+    def _skip_ahead(self, state: State) -> State:
+        """Gallop over checkpoints to a late one."""
+        step, growing = 1, True
+        while step:
+            found = self._checkpoint((state.position + 1) // CHECKPOINT_INTERVAL + step)
+            if found is not None and self._is_anchor(found, self._probe(found.position)):
+                state = found
+            else:
+                growing = False
+            step = step * 2 if growing else step // 2
+        return state
+
+    def _checkpoint(self, intervals: int) -> State | None:
+        position = intervals * CHECKPOINT_INTERVAL - 1
+        if position < 0:
+            return None
+        name = names.checkpoint(position)
+        try:
+            state: State = envelope.decode(Kind.CHECKPOINT, State, self.storage.read(name), name)
+        except (CorruptionError, AccessDeniedError):
+            return None
+        return state if state.position == position else None
+
+    def _probe(self, position: int) -> Bytes | None:
+        try:
+            return self.storage.read_if_present(names.entry(position))
+        except AccessDeniedError:
+            # A public bucket without list permission answers 403 for what is not there. A writer that is misled
+            # by this finds its slot taken.
+            if position == 0:
+                raise
+            return None
+
+
+def read_hint(storage: Storage) -> Bytes | None:
+    try:
+        return storage.read_if_present(names.HINT)
+    except (StorageError, CorruptionError):
+        return None
+
+
+def _decode_hint(data: Bytes | None) -> Hint | None:
+    try:
+        hint: Hint | None = None if data is None else envelope.decode(Kind.HINT, Hint, data, names.HINT)
+    except TxstoreError:
+        return None
+    return hint if hint and (hint.state is None or hint.state.position == hint.position) else None

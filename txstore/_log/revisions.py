@@ -1,0 +1,131 @@
+"""From the ways in which users name a snapshot to the snapshot."""
+
+from __future__ import annotations
+
+import bisect
+import difflib
+import re
+from collections.abc import Iterable
+from datetime import datetime
+
+from txstore._errors import NotFoundError, TxstoreError
+from txstore._format import names
+from txstore._format.entries import Commit, Ref, SetBranch, State
+from txstore._log import times
+from txstore._log.bootstrap import DEFAULT_BRANCH
+from txstore._log.history import History
+from txstore._log.state import committed_ref
+
+_LONGEST_NAME = 255
+_STEPS_BACK = re.compile(r"(.+?)((?:~[0-9]{0,9})*)", re.DOTALL)
+_ID_PREFIX = re.compile(r"[0-9a-f]{1,20}")
+# A writer's clock may be a little ahead of the reader's, or the reader may have taken the time a moment ago.
+_ABOUT_NOW_NS = 10**9
+
+
+def check_name(kind: str, name: str, state: State) -> None:
+    if not isinstance(name, str) or not 0 < len(name) <= _LONGEST_NAME:
+        raise TxstoreError(f"A {kind} name must be a string of 1 to {_LONGEST_NAME} characters, not {name!r}.")
+    if "~" in name or not name.isprintable() or name != name.strip():
+        raise TxstoreError(f"The {kind} name {name!r} may not hold '~', control characters, or spaces at its ends.")
+    other, taken = ("tag", state.tags) if kind == "branch" else ("branch", state.branches)
+    if name in taken:
+        raise TxstoreError(f"There is a {other} {name!r}, so a {kind} of that name would be ambiguous. Choose another.")
+
+
+def branch_tip(state: State, name: str) -> Ref:
+    if name not in state.branches:
+        advice = " That is a tag: make a branch from it." if name in state.tags else _suggestion(name, state.branches)
+        raise NotFoundError(f"There is no branch {name!r}.{advice}")
+    return state.branches[name]
+
+
+def tag_target(state: State, name: str) -> Ref:
+    if name not in state.tags:
+        raise NotFoundError(f"There is no tag {name!r}.{_suggestion(name, state.tags)}")
+    return state.tags[name]
+
+
+def choose(
+    history: History, state: State, branch: str | None, tag: str | None, snapshot_id: str | None, rev: str | None
+) -> tuple[Ref, str | None]:
+    """The snapshot named in one of four ways, or else the default branch's, and the branch if it was named by one."""
+    if sum(name is not None for name in (branch, tag, snapshot_id, rev)) > 1:
+        raise TxstoreError("Give only one of branch, tag, snapshot_id and rev.")
+    if tag is not None:
+        return tag_target(state, tag), None
+    if snapshot_id is not None:
+        return find_snapshot(history, state, snapshot_id), None
+    if rev is not None:
+        return resolve(history, state, rev), rev if rev in state.branches else None
+    branch = DEFAULT_BRANCH if branch is None else branch
+    return branch_tip(state, branch), branch
+
+
+def resolve(history: History, state: State, rev: str) -> Ref:
+    """A branch, a tag, or an id or unique prefix of one, with any number of `~N` for first-parent steps back."""
+    match = _STEPS_BACK.fullmatch(rev) if isinstance(rev, str) else None
+    if match is None:
+        raise NotFoundError(f"{rev!r} is not a branch, tag or snapshot id.")
+    name = match[1]
+    ref = state.branches.get(name) or state.tags.get(name) or find_snapshot(history, state, name)
+    steps = sum(int(count or 1) for count in match[2].split("~")[1:])
+    for taken in range(steps):
+        parents = history.commit(ref).parents
+        if not parents:
+            raise NotFoundError(f"There is no snapshot {rev!r}: {name!r} has only {taken} before it.")
+        ref = parents[0]
+    return ref
+
+
+def find_snapshot(history: History, state: State, prefix: str) -> Ref:
+    for ref in (*state.branches.values(), *state.tags.values()):
+        if ref.id == prefix:
+            return ref
+    found = []
+    if isinstance(prefix, str) and _ID_PREFIX.fullmatch(prefix):
+        for entry in history.backwards(state.position):
+            if (committed := committed_ref(entry)) and committed.id.startswith(prefix):
+                found.append(committed)
+                if len(found) == 2 or len(prefix) == 2 * names.TOKEN_BYTES:
+                    break
+    if len(found) > 1:
+        raise TxstoreError(f"{prefix!r} is ambiguous: it begins {found[0].id} and {found[1].id}. Give more of the id.")
+    if not found:
+        advice = _suggestion(prefix, [*state.branches, *state.tags])
+        raise NotFoundError(f"There is no branch, tag or snapshot {prefix!r}.{advice}")
+    return found[0]
+
+
+def as_of(history: History, state: State, ref: Ref, branch: str | None, moment: datetime, now: int) -> Ref:
+    """Where a branch was at some time. Before it was made, or with no branch, the first-parent ancestor of then."""
+    wanted = times.to_ns(moment)
+    claimed = times.claimed_times(history, state.position)
+    estimates = times.likely_times(claimed, now)
+    if abs(claimed[-1] - now) > _ABOUT_NOW_NS and estimates[-1] == now and wanted > now - _ABOUT_NOW_NS:
+        wanted = now
+    last = bisect.bisect_right(estimates, wanted) - 1
+    for entry in history.backwards(state.position if branch else -1):
+        action = entry.action
+        if entry.position <= last:
+            return ref
+        if isinstance(action, Commit | SetBranch) and branch == (
+            action.branch if isinstance(action, Commit) else action.name
+        ):
+            if action.previous is None:
+                break
+            ref = action.previous
+    while ref.position > last:
+        parents = history.commit(ref).parents
+        if not parents:
+            created = times.to_datetime(estimates[0]).isoformat()
+            raise NotFoundError(
+                f"There is no snapshot as of {moment.isoformat()}: the repository dates from {created}."
+            )
+        ref = parents[0]
+    return ref
+
+
+def _suggestion(name: object, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(str(name), list(known), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""

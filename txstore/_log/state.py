@@ -1,0 +1,157 @@
+"""The state of a repository as a pure fold over its log.
+
+`advance` checks an action's conditions and applies it. Writers call it before they append, and readers as they replay.
+"""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Iterable
+from typing import Any, TypeVar, assert_never
+
+from msgspec.structs import replace
+
+from txstore._errors import AlreadyExistsError, ConflictError, NotFoundError, SessionExpiredError, TxstoreError
+from txstore._format.entries import (
+    Action,
+    Collect,
+    Commit,
+    CreateTag,
+    DeleteTag,
+    Entry,
+    Lease,
+    PositionRange,
+    Ref,
+    ReleaseLease,
+    Relocate,
+    Require,
+    SetBranch,
+    State,
+    TakeLease,
+)
+
+V = TypeVar("V")
+
+
+def advance(state: State, entry: Entry, checksum: int) -> State:
+    return replace(state, position=entry.position, checksum=checksum, **_changes(state, entry.action))
+
+
+def committed_ref(entry: Entry) -> Ref | None:
+    """The snapshot that an entry added."""
+    return Ref(entry.action.id, entry.action.birth, entry.position) if isinstance(entry.action, Commit) else None
+
+
+def is_live(state: State, position: int) -> bool:
+    """Whether the snapshot committed at a position has not expired."""
+    at = bisect.bisect_right(state.expired, position, key=lambda span: span[0])
+    return at == 0 or position >= state.expired[at - 1][1]
+
+
+def require_live(state: State, *refs: Ref) -> None:
+    for ref in refs:
+        if not is_live(state, ref.position):
+            raise SessionExpiredError(
+                f"Snapshot {ref.id} has expired, so its data may be gone. Start again from a branch or tag."
+            )
+
+
+def require_born_since_floor(state: State, birth: int) -> None:
+    if birth < state.floor:
+        raise SessionExpiredError(
+            "Garbage collection has passed the point at which this work began, and may have removed what it wrote. "
+            "Do it again in a new session, under `repository.lease(...)` if it takes long."
+        )
+
+
+def require_known_features(features: Iterable[str], to: str) -> None:
+    """This version knows no optional features."""
+    if unknown := ", ".join(map(repr, features)):
+        raise TxstoreError(f"To {to} this repository, txstore must know the feature {unknown}. Upgrade txstore.")
+
+
+def _changes(state: State, action: Action) -> dict[str, Any]:
+    match action:
+        case Commit():
+            require_born_since_floor(state, min(action.oldest_birth, action.birth))
+            _require_earlier_and_live(state, *action.borrowed)
+            _require_earlier(state, *action.parents)
+            target = Ref(action.id, action.birth, state.position + 1)
+            return _move_branch(state, action.branch, action.previous, target)
+        case SetBranch():
+            if action.target is not None:
+                _require_earlier_and_live(state, action.target)
+            return _move_branch(state, action.name, action.previous, action.target)
+        case CreateTag():
+            if action.name in state.tags or action.name in state.deleted_tags:
+                fate = "already exists" if action.name in state.tags else "was deleted"
+                raise AlreadyExistsError(f"The tag {action.name!r} {fate}, and tags never move. Choose another name.")
+            _require_earlier_and_live(state, action.target)
+            return {"tags": _with(state.tags, action.name, action.target)}
+        case DeleteTag():
+            if state.tags.get(action.name) != action.previous:
+                raise NotFoundError(f"There is no tag {action.name!r}.")
+            return {"tags": _with(state.tags, action.name, None), "deleted_tags": (*state.deleted_tags, action.name)}
+        case Collect():
+            return _collect(state, action)
+        case TakeLease():
+            if action.renewal and action.id not in state.leases:
+                raise SessionExpiredError("The lease lapsed before it was renewed. Take a longer one, and start again.")
+            require_born_since_floor(state, action.hold)
+            lease = Lease(action.hold, action.duration_ns, state.position + 1)
+            return {"leases": _with(state.leases, action.id, lease)}
+        case ReleaseLease():
+            return {"leases": _with(state.leases, action.id, None)}
+        case Relocate():
+            require_born_since_floor(state, action.oldest_birth)
+            return {"relocations": (*state.relocations, action)}
+        case Require():
+            return {
+                "reader_features": (*state.reader_features, *action.of_readers),
+                "writer_features": (*state.writer_features, *action.of_writers),
+            }
+        case _:
+            assert_never(action)
+
+
+def _move_branch(state: State, name: str, previous: Ref | None, target: Ref | None) -> dict[str, Any]:
+    tip = state.branches.get(name)
+    if tip is not None and previous is None:
+        raise AlreadyExistsError(f"The branch {name!r} already exists. Choose another name, or reset it.")
+    if tip != previous:
+        raise ConflictError(f"The branch {name!r} has been moved or deleted.")
+    return {"branches": _with(state.branches, name, target)}
+
+
+def _collect(state: State, action: Collect) -> dict[str, Any]:
+    leases = {name: lease for name, lease in state.leases.items() if name not in action.lapsed_leases}
+    if not state.floor <= action.floor <= min([state.position + 1, *(lease.hold for lease in leases.values())]):
+        raise TxstoreError(f"The floor cannot move from {state.floor} to {action.floor}.")
+    expired: list[PositionRange] = []
+    for start, stop in sorted([*state.expired, *action.expired]):
+        if not start < stop <= state.position + 1:
+            raise TxstoreError(f"Positions {start} to {stop} cannot expire.")
+        if expired and start <= expired[-1][1]:
+            start, stop = expired[-1][0], max(stop, expired.pop()[1])
+        expired.append((start, stop))
+    require_live(replace(state, expired=tuple(expired)), *state.branches.values(), *state.tags.values())
+    return {"floor": action.floor, "expired": tuple(expired), "leases": leases}
+
+
+def _require_earlier(state: State, *refs: Ref) -> None:
+    if any(ref.position > state.position for ref in refs):
+        raise TxstoreError("An entry may refer only to snapshots that came before it.")
+
+
+def _require_earlier_and_live(state: State, *refs: Ref) -> None:
+    _require_earlier(state, *refs)
+    require_live(state, *refs)
+
+
+def _with(mapping: dict[str, V], name: str, value: V | None) -> dict[str, V]:
+    changed = dict(mapping)
+    if value is None:
+        changed.pop(name, None)
+    else:
+        changed[name] = value
+    return changed

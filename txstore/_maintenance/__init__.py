@@ -1,0 +1,1 @@
+"""Upkeep: expiry, collection, repacking, verification, statistics, cloning and relocation."""

@@ -1,0 +1,167 @@
+"""Copying a repository, or one snapshot of it, so that the copy can be resumed and brought up to date.
+
+Objects keep their names, so whatever the target already has is skipped. Each is copied before any entry that needs it.
+A target that has had anything else done to it is refused, so no collector can be at work there.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from txstore._chunks.allowlist import AllowList
+from txstore._errors import AlreadyExistsError, CorruptionError, SessionExpiredError, TxstoreError
+from txstore._format import names
+from txstore._format.entries import Action, Commit, Ref, Relocate, State, encode_marker
+from txstore._format.records import LENGTH_LIMIT, NodeWrite, WriteSet
+from txstore._log import bootstrap
+from txstore._log.bootstrap import DEFAULT_BRANCH
+from txstore._log.log import Attempt, Log
+from txstore._log.state import require_known_features
+from txstore._maintenance.marking import Marks
+from txstore._maintenance.walk import DigestSet, live_snapshots
+from txstore._runtime import Progress
+from txstore._storage.base import Storage
+from txstore._transaction.commit import Description, default_author, store_snapshot
+from txstore._transaction.connection import Connection
+
+_COPIES_AT_ONCE = 8
+_COPIES_QUEUED = 256
+
+
+@dataclass(frozen=True)
+class CloneReport:
+    """What was copied, or in a dry run would be."""
+
+    objects_copied: int
+    bytes_copied: int
+
+
+def clone(source: Connection, target: Storage, only: Ref | None, progress: Progress, *, dry_run: bool) -> CloneReport:
+    source = source.without_caches()
+    state = source.log.refresh()
+    require_known_features(state.writer_features, "clone")
+    if target.url == source.storage.url != "memory://":
+        raise TxstoreError(f"Cannot clone {target.url} onto itself. Choose another place.")
+    bootstrap.require_vacant(target)
+    copier = _Copier(source, target, progress, dry_run)
+    try:
+        if only is None:
+            _clone_history(copier, state)
+        else:
+            _clone_snapshot(copier, state, only)
+    except CorruptionError:
+        if source.log.refresh().expired == state.expired:
+            raise
+        raise SessionExpiredError("Snapshots expired while they were being cloned. Run the clone again.") from None
+    return CloneReport(copier.objects, copier.bytes)
+
+
+class _Copier(Marks):
+    def __init__(self, source: Connection, target: Storage, progress: Progress, dry_run: bool) -> None:
+        super().__init__(source)
+        self.target = target
+        self.progress = progress
+        self.dry_run = dry_run
+        self.objects = self.bytes = 0
+        self._queued: list[str] = []
+        self._present = DigestSet()
+        for name, _ in (item for area in names.COLLECTED_AREAS for item in target.list(area)):
+            self._present.add(name)
+
+    def on_first_mark(self, name: str) -> None:
+        if name not in self._present:
+            self._queued.append(name)
+            if len(self._queued) >= _COPIES_QUEUED:
+                self.flush()
+
+    def flush(self) -> None:
+        queued, self._queued = self._queued, []
+        for size in self.connection.runtime.map(self._copy, queued, _COPIES_AT_ONCE):
+            self.count(size)
+
+    def count(self, size: int) -> None:
+        self.objects, self.bytes = self.objects + 1, self.bytes + size
+        self.progress("Copying objects", self.objects, None)
+
+    def _copy(self, name: str) -> int:
+        if self.dry_run:
+            return self.connection.storage.stat(name).size
+        data = self.connection.storage.read(name, 0, LENGTH_LIMIT)  # with a length, a large object comes in parts
+        self.target.put(name, data)
+        return len(data)
+
+
+def _clone_history(copier: _Copier, state: State) -> None:
+    source, target = copier.connection, copier.target
+    log = Log(target, source.history.repository_id)
+    copied = log.refresh(careful=True) if target.stat_if_present(names.entry(0)) else State()
+    if copied.position > state.position or (
+        copied.position >= 0 and log.history.entry(copied.position) != source.history.entry(copied.position)
+    ):
+        raise _not_a_plain_copy(target)
+    refs = [ref for ref in live_snapshots(source.history, state) if ref.position > copied.position]
+    copier.mark(state, copier.progress, refs)
+    copier.flush()
+
+    entry_names = [names.entry(position) for position in range(copied.position + 1, state.position + 1)]
+    for data in source.storage.map(source.storage.read, entry_names):
+        copied = source.log.apply(copied, data)
+        if not copier.dry_run:
+            if not log.send(Attempt(source.history.entry(copied.position), bytes(data), copied), first_time=True):
+                raise _not_a_plain_copy(target)
+            if copied.position == 0:
+                bootstrap.require_create_if_absent(target, names.entry(0), data)
+        copier.count(len(data))
+    if not copier.dry_run:
+        target.put(names.MARKER, encode_marker(source.history.repository_id))
+
+
+def _clone_snapshot(copier: _Copier, state: State, ref: Ref) -> None:
+    """Commit the snapshot's tree on the target's main branch, after the relocations that its references count on."""
+    source, target = copier.connection, copier.target
+    exists = target.stat_if_present(names.MARKER) is not None
+    if exists:
+        log = bootstrap.open_log(target)
+        _require_only_clones(log, log.refresh(), state)
+    elif not copier.dry_run:
+        log = bootstrap.create_log(target, default_author())
+    copier.mark(state, copier.progress, [])
+    copier.tree(source.tree(ref))
+    copier.flush()
+    if copier.dry_run:
+        return
+
+    copy = Connection(log, AllowList(None), check_sources=False)
+    roots, original = source.reader.snapshot(ref).roots, source.history.commit(ref)
+    description = Description("clone", original.message, original.author, original.metadata)
+
+    def propose(copied: State) -> Action | None:
+        _require_only_clones(log, copied, state)
+        if len(copied.relocations) < len(state.relocations):
+            return state.relocations[len(copied.relocations)]
+        tip = copied.branches[DEFAULT_BRANCH]
+        if copy.reader.snapshot(tip).roots == roots:
+            return None
+        everything = WriteSet((NodeWrite("", "replace"),))
+        return store_snapshot(
+            copy.new_writer(), roots, everything, description, branch=DEFAULT_BRANCH, tip=tip, parents=[tip]
+        )
+
+    for _ in range(len(state.relocations) + 1):
+        log.append(propose)
+
+
+def _require_only_clones(log: Log, copied: State, original: State) -> None:
+    actions = (entry.action for entry in log.history.backwards(copied.position))
+    if copied.relocations != original.relocations[: len(copied.relocations)] or not all(
+        action.operation in ("init", "clone") if isinstance(action, Commit) else isinstance(action, Relocate)
+        for action in actions
+    ):
+        raise _not_a_plain_copy(log.storage)
+
+
+def _not_a_plain_copy(target: Storage) -> AlreadyExistsError:
+    return AlreadyExistsError(
+        f"Cannot clone to {target.url}: it holds another repository, another kind of clone, or a clone with changes "
+        "of its own. Choose a new place."
+    )

@@ -1,0 +1,115 @@
+"""Deciding which snapshots expire, and how far the floor may rise. Time only chooses; the log enforces."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from txstore._format.entries import Collect, Commit, DeleteTag, PositionRange, Ref, SetBranch, State
+from txstore._log import graph, times
+from txstore._log.history import History
+from txstore._log.log import Log
+from txstore._log.state import committed_ref, is_live
+
+_DEEPEST_CRISS_CROSS = 100
+
+
+class Plan(NamedTuple):
+    action: Collect
+    expiring: list[Ref]
+
+
+class _Past:
+    """What deciding needs to know of the whole log."""
+
+    def __init__(self, history: History, state: State, now: int) -> None:
+        self.state = state
+        self.parents: dict[Ref, tuple[Ref, ...]] = {}
+        """Of every snapshot, newest first."""
+        self.departures: list[tuple[int, Ref]] = []
+        """Each position at which a branch or tag left a snapshot."""
+        claimed = []
+        for entry in history.backwards(state.position):
+            claimed.append(entry.time_ns)
+            action = entry.action
+            if isinstance(action, Commit) and (ref := committed_ref(entry)):
+                self.parents[ref] = action.parents
+            if isinstance(action, Commit | SetBranch | DeleteTag) and action.previous:
+                self.departures.append((entry.position, action.previous))
+        self.times = times.cautious_times(claimed[::-1], now)
+        leases = state.leases.items()
+        self.lapsed = tuple(name for name, lease in leases if self.times[lease.renewed_at] + lease.duration_ns < now)
+        self.hold = min([state.position + 1, *(lease.hold for name, lease in leases if name not in self.lapsed)])
+
+    def in_use_since(self, position: int) -> set[Ref]:
+        """The snapshots that a branch or tag has pointed at, at any time since an entry."""
+        left = (ref for at, ref in self.departures if at > position)
+        return {*self.state.branches.values(), *self.state.tags.values(), *left}
+
+    def with_ancestors(self, refs: Iterable[Ref]) -> set[Ref]:
+        reached = set(refs)
+        for ref, parents in self.parents.items():
+            if ref in reached:
+                reached.update(parents)
+        return reached
+
+    def plan(self, floor: int, doomed: Iterable[Ref]) -> Plan:
+        expiring = [ref for ref in doomed if is_live(self.state, ref.position)]
+        kept = {ref.position for ref in self.parents if is_live(self.state, ref.position)}
+        kept -= {ref.position for ref in expiring}
+        # A range runs from one live snapshot to the next, so the state holds no more ranges than those.
+        positions = sorted(ref.position for ref in expiring)
+        ranges: list[PositionRange] = []
+        for after, before in itertools.pairwise([-1, *sorted(kept), self.state.position + 1]):
+            if bisect.bisect(positions, after) < bisect.bisect(positions, before):
+                ranges.append((after + 1, before))
+        return Plan(Collect(floor, tuple(ranges), self.lapsed), expiring)
+
+
+def expire_snapshots(log: Log, older_than: datetime, *, dry_run: bool) -> list[str]:
+    cutoff = times.to_ns(older_than) - 999
+    expiring: list[Ref] = []
+
+    def propose(state: State) -> Collect | None:
+        past = _Past(log.history, state, log.storage.runtime.now_ns())
+        spared = past.in_use_since(past.hold) | _merge_bases(log.history, list(state.branches.values()))
+        # What a reset or a deletion left behind is not among these. It waits out the collector's grace period.
+        in_history = past.with_ancestors(past.in_use_since(state.position))
+        old = (ref for ref in past.parents if past.times[ref.position] < cutoff and ref.position <= past.hold)
+        plan = past.plan(state.floor, (ref for ref in old if ref in in_history and ref not in spared))
+        expiring[:] = plan.expiring
+        return plan.action if expiring else None
+
+    if dry_run:
+        propose(log.refresh())
+    else:
+        log.append(propose)
+    return [ref.id for ref in expiring]
+
+
+def plan_collection(history: History, state: State, now: int, grace_ns: int) -> Plan:
+    """Raise the floor to where the log ended a grace period ago, and expire what has been unreachable since."""
+    past = _Past(history, state, now)
+    # The collector's own entry counts too, so that with no grace all that went before it can go.
+    then = bisect.bisect_right([*past.times, now], now - grace_ns) - 1
+    horizon = min(then, past.hold)
+    reachable = past.with_ancestors(past.in_use_since(horizon))
+    return past.plan(max(horizon, state.floor), (ref for ref in past.parents if ref not in reachable))
+
+
+def _merge_bases(history: History, tips: Sequence[Ref]) -> set[Ref]:
+    """The bases that merging any two of some snapshots would need, with those of the bases in turn."""
+    found: set[Ref] = set()
+    waiting = [
+        ([left], right, 0) for left, right in itertools.combinations(sorted(set(tips), key=lambda ref: ref.position), 2)
+    ]
+    while waiting:
+        left, right, depth = waiting.pop()
+        bases = graph.merge_bases(history, left, [right])
+        if depth < _DEEPEST_CRISS_CROSS:
+            waiting += [(bases[:count], other, depth + 1) for count, other in enumerate(bases) if count]
+        found.update(bases)
+    return found

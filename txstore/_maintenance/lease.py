@@ -1,0 +1,49 @@
+"""Leases, which hold back expiry and collection for long jobs."""
+
+from __future__ import annotations
+
+from datetime import timedelta
+
+from txstore._errors import TxstoreError
+from txstore._format.entries import ReleaseLease, State, TakeLease
+from txstore._log.log import Log
+from txstore._log.times import duration_ns
+
+_LONGEST = timedelta(days=3650)
+
+
+class Lease:
+    """Keeps all that is written, and every snapshot that is a tip, from now until it is released or runs out."""
+
+    def __init__(self, log: Log, duration: timedelta) -> None:
+        self._log = log
+        self._duration = _checked(duration)
+        self.id = log.storage.runtime.random_bytes(8).hex()
+        state = log.append(lambda state: TakeLease(self.id, state.position, duration_ns(duration)))
+        self._hold = state.leases[self.id].hold
+
+    def renew(self, duration: timedelta | None = None) -> None:
+        """Make it last for its duration, or another, from now. Raises SessionExpiredError if it is too late."""
+        self._duration = self._duration if duration is None else _checked(duration)
+        self._log.append(lambda _: TakeLease(self.id, self._hold, duration_ns(self._duration), renewal=True))
+
+    def release(self) -> None:
+        def propose(state: State) -> ReleaseLease | None:
+            return ReleaseLease(self.id) if self.id in state.leases else None
+
+        self._log.append(propose)
+
+    def __enter__(self) -> Lease:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.release()
+
+    def __repr__(self) -> str:
+        return f"<txstore.Lease {self.id} for {self._duration}>"
+
+
+def _checked(duration: timedelta) -> timedelta:
+    if not isinstance(duration, timedelta) or not timedelta(0) < duration <= _LONGEST:
+        raise TxstoreError(f"A lease's duration must be a positive timedelta of at most ten years, not {duration!r}.")
+    return duration

@@ -1,0 +1,116 @@
+"""Following source files that have moved or been copied."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+
+import numpy as np
+
+from txstore._chunks.allowlist import below
+from txstore._chunks.sources import is_unchanged, source_url, stamp_of
+from txstore._errors import NotFoundError, TxstoreError, VirtualSourceError
+from txstore._format import envelope
+from txstore._format.entries import Relocate, State
+from txstore._format.envelope import Kind
+from txstore._format.records import Restamp, Source, Span, Stamp, Value, Virtual
+from txstore._format.rows import VIRTUAL, Mask, Rows
+from txstore._maintenance.walk import Walk, live_snapshots
+from txstore._runtime import Progress
+from txstore._storage.base import ObjectInfo
+from txstore._storage.locations import normalize_url
+from txstore._transaction.connection import Connection
+from txstore._tree.table import Table
+from txstore._tree.values import relocated_url
+
+
+class _Stamps(Walk):
+    """The stamps that live snapshots hold for each source under a prefix, oldest first."""
+
+    def __init__(self, connection: Connection, prefix: str) -> None:
+        super().__init__(connection)
+        self._prefix = prefix
+        self.by_url: dict[str, dict[Stamp | None, None]] = defaultdict(dict)
+
+    def cares_for(self, span: Span) -> bool:
+        return span.totals.virtual > 0
+
+    def outstanding(self, rows: Rows) -> Mask:
+        return np.equal(rows.kinds(), VIRTUAL)
+
+    def on_rows(self, rows: Rows) -> None:
+        for place in rows.places:
+            if isinstance(place, Source):
+                self._add(place)
+
+    def on_value(self, value: Value) -> None:
+        if isinstance(value, Virtual):
+            self._add(value.source)
+
+    def _add(self, source: Source) -> None:
+        current = self.connection.values.current(source)
+        if below(current.url, self._prefix) is not None:
+            self.by_url[current.url][current.stamp] = None
+
+
+def relocate_sources(
+    connection: Connection, old: str | os.PathLike[str], new: str | os.PathLike[str], progress: Progress
+) -> int:
+    old_prefix, new_prefix = source_url(normalize_url(old)), source_url(normalize_url(new))
+    state = connection.log.refresh()
+    stamps = _Stamps(connection, old_prefix)
+    live = live_snapshots(connection.history, state)
+    for done, _ in enumerate(stamps.snapshots(live), start=1):
+        progress("Reading snapshots", done, len(live))
+    if not stamps.by_url:
+        raise NotFoundError(f"No reference points below {old_prefix}. `txstore sources list` shows where they do.")
+
+    def restamp(url: str) -> tuple[str, Restamp | None]:
+        moved = relocated_url(url, old_prefix, new_prefix) or url
+        return moved, _restamp(connection, url, moved, [stamp for stamp in stamps.by_url[url] if stamp])
+
+    restamps = {}
+    for moved, found in connection.runtime.map(restamp, sorted(stamps.by_url)):
+        restamps[moved] = found
+        progress("Stamping sources", len(restamps), len(stamps.by_url))
+    writer = connection.new_writer()
+    table: Table[Restamp] = Table(connection.reader, Kind.STAMP_TABLE)
+    pointer = writer.add_page(envelope.encode(Kind.STAMP_TABLE, table.updated(restamps, writer)))
+    writer.flush()
+
+    def propose(newest: State) -> Relocate:
+        if newest.relocations != state.relocations:
+            raise TxstoreError(
+                "Somebody else relocated sources meanwhile. Look at `txstore sources list`, and try again."
+            )
+        return Relocate(old_prefix, new_prefix, pointer, writer.oldest_birth)
+
+    connection.log.append(propose)
+    return len(stamps.by_url)
+
+
+def _restamp(connection: Connection, url: str, moved: str, stamps: list[Stamp]) -> Restamp | None:
+    """Which version of a source the file at its new place is taken to be. None if that is not ours to look at."""
+    if not stamps or not connection.sources.allowed.allows(moved):
+        return None
+    found = _stat(connection, moved)
+    if found is None:
+        return None
+    fitting = [stamp for stamp in stamps if stamp.size == found.size]
+    if not fitting:
+        raise VirtualSourceError(
+            f"Cannot relocate: {moved} has {found.size} bytes, and {url} had {stamps[-1].size} when it was referenced. "
+            "Copy the file again, or check the prefixes."
+        )
+    same = [stamp for stamp in fitting if stamp == stamp_of(found)]
+    original = None if same or moved == url else _stat(connection, url)
+    # A copy is of what the original is now. If that is no version that we know, the references stay stale.
+    copied = [stamp for stamp in fitting if original is None or is_unchanged(stamp, original)]
+    return Restamp((same or copied)[-1], stamp_of(found)) if same or copied else Restamp(fitting[-1], fitting[-1])
+
+
+def _stat(connection: Connection, url: str) -> ObjectInfo | None:
+    try:
+        return connection.sources.stat(url) if connection.sources.allowed.allows(url) else None
+    except VirtualSourceError:
+        return None

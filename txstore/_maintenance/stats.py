@@ -1,0 +1,110 @@
+"""Counts and sizes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from txstore._errors import NotFoundError
+from txstore._format import names
+from txstore._format.entries import Ref
+from txstore._format.records import Source, Virtual
+from txstore._maintenance import repack
+from txstore._maintenance.marking import Marks
+from txstore._maintenance.walk import live_snapshots
+from txstore._runtime import Progress
+from txstore._transaction.connection import Connection
+from txstore._tree import index
+from txstore._tree.tree import Tree
+
+
+@dataclass(frozen=True)
+class ChunkStats:
+    """Chunks and their bytes, by where they are. A reference to the end of an unstamped source adds no bytes."""
+
+    inline: int = 0
+    native: int = 0
+    virtual: int = 0
+    inline_bytes: int = 0
+    native_bytes: int = 0
+    virtual_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Stats:
+    """`arrays` is of one snapshot, and the rest of the whole repository.
+
+    `reclaimable_bytes` is in objects that no live snapshot needs, which collection deletes once they are old enough.
+    `repackable_bytes` is dead space in the packs that `repack` would replace in that snapshot.
+    """
+
+    arrays: dict[str, ChunkStats]
+    snapshots: int
+    objects: int
+    stored_bytes: int
+    reclaimable_bytes: int
+    repackable_bytes: int
+
+
+@dataclass(frozen=True)
+class SourceInfo:
+    """A file that virtual references point into, and whether this handle is allowed to read it."""
+
+    url: str
+    references: int
+    bytes: int
+    stamped: bool
+    allowed: bool
+
+
+def chunk_stats(tree: Tree, path: str) -> ChunkStats:
+    node = tree.nodes.get(path)
+    if node is None:
+        raise NotFoundError(f"There is no array at /{path}.")
+    found = index.totals(tree.reader, index.runs_of(node))
+    return ChunkStats(
+        found.inline, found.native, found.virtual, found.inline_bytes, found.native_bytes, found.virtual_bytes
+    )
+
+
+def stats(connection: Connection, ref: Ref, progress: Progress) -> Stats:
+    tree, state = connection.tree(ref), connection.log.state
+    arrays = {path: chunk_stats(tree, path) for path, node in tree.nodes.items() if node.index}
+    live = live_snapshots(connection.history, state)
+    marks = Marks(connection)
+    marks.mark(state, progress, live)
+    objects = stored = reclaimable = 0
+    for name, size in (item for area in names.AREAS for item in connection.storage.list(area)):
+        objects, stored = objects + 1, stored + size
+        if names.birth_of(names.without_temporary_suffix(name)) is not None and name not in marks:
+            reclaimable += size
+    dead = sum(pack.size - pack.live for pack in repack.sparse_packs(connection, tree).values())
+    return Stats(arrays, len(live), objects, stored, reclaimable, dead)
+
+
+def list_sources(connection: Connection, ref: Ref) -> list[SourceInfo]:
+    tree = connection.tree(ref)
+    counts: Counter[str] = Counter()
+    sizes: Counter[str] = Counter()
+    unstamped: set[str] = set()
+
+    def add(source: Source, count: int, size: int) -> None:
+        current = connection.values.current(source)
+        counts[current.url] += count
+        sizes[current.url] += size
+        if current.stamp is None:
+            unstamped.add(current.url)
+
+    for rows in (rows for _, node in tree.nodes.items() for rows in index.scan(tree.reader, index.runs_of(node))):
+        rows = rows.with_used_places()
+        per_place = zip(np.bincount(rows.place), np.bincount(rows.place, np.maximum(rows.length, 0)), strict=True)
+        for place, (count, size) in zip(rows.places, per_place, strict=True):
+            if isinstance(place, Source):
+                add(place, int(count), int(size))
+    for _, value in tree.values.items():
+        if isinstance(value, Virtual):
+            add(value.source, 1, max(value.length, 0))
+    allows = connection.sources.allowed.allows
+    return [SourceInfo(url, counts[url], sizes[url], url not in unstamped, allows(url)) for url in sorted(counts)]

@@ -1,0 +1,1 @@
+"""Changing a repository: uncommitted changes, conflict rules, commits, merges, and writers in other processes."""

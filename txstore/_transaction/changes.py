@@ -1,0 +1,145 @@
+"""Uncommitted changes, and the write set that sums them up for the conflict rules."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from txstore._chunks.writer import ObjectWriter
+from txstore._format import documents
+from txstore._format.metadata import VALUE_ATTRIBUTES, Metadata, parse_metadata
+from txstore._format.records import Effect, Node, NodeWrite, Record, Run, Value, WriteSet
+from txstore._tree.compaction import merge_runs, stack, with_directories
+
+
+class Edit(Record, frozen=True):
+    """What was done at one path.
+
+    A `whole` edit puts `after` in place of whatever was there. Any other changes only the documents and writes
+    chunks, so it can be carried over to a node that has moved on. `written` goes on top of the runs of `after`.
+    """
+
+    before: Node | None
+    after: Node | None
+    whole: bool
+    written: tuple[Run, ...] = ()
+
+    @property
+    def result(self) -> Node | None:
+        if not (self.written and self.after and self.after.index):
+            return self.after
+        return replace(self.after, index=replace(self.after.index, runs=self.written + self.after.index.runs))
+
+
+@dataclass
+class Changes:
+    edits: dict[str, Edit] = field(default_factory=dict)
+    values: dict[str, Value | None] = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return bool(self.edits or self.values)
+
+    def copy(self) -> Changes:
+        return Changes(dict(self.edits), dict(self.values))
+
+    def after(self, path: str, edit: Edit, writer: ObjectWriter) -> Edit:
+        """All that has been done at a path, once a further edit is added."""
+        earlier = self.edits.get(path)
+        if earlier is None:
+            return edit
+        if edit.whole or earlier.after is None or edit.after is None:
+            return replace(edit, before=earlier.before)
+        written = earlier.written
+        for run in reversed(edit.written):
+            written = stack(writer, run, written, keep_tombstones=True)
+        return replace(earlier, after=replace(earlier.after, documents=edit.after.documents), written=written)
+
+    def put(self, path: str, edit: Edit) -> None:
+        if edit.before == edit.after and not edit.written and (edit.after is None or not edit.whole):
+            self.edits.pop(path, None)
+        else:
+            self.edits[path] = edit
+
+    def compacted(self, writer: ObjectWriter) -> Changes:
+        """The same changes, with at most one run to an array."""
+        edits = dict(self.edits)
+        for path, edit in self.edits.items():
+            if edit.written:
+                run = with_directories(writer, merge_runs(writer, edit.written, keep_tombstones=True))
+                edits[path] = replace(edit, written=(run,))
+        return Changes(edits, dict(self.values))
+
+    def write_set(self) -> WriteSet:
+        nodes = (write for path in sorted(self.edits) for write in _describe(path, self.edits[path]))
+        return WriteSet(tuple(nodes), tuple(sorted(self.values)))
+
+
+class Part(NamedTuple):
+    """Changes that a fork made, under ids by which they are known if they arrive again."""
+
+    ids: frozenset[bytes]
+    changes: Changes
+    oldest_birth: int
+
+
+def is_same_lineage(left: Node | None, right: Node | None) -> bool:
+    """Whether one node can have become the other by edits that are not whole."""
+    if left is None or right is None or left.id != right.id:
+        return False
+    if left.index is None or right.index is None:
+        return left.index is right.index
+    return (left.index.layout, left.index.shift) == (right.index.layout, right.index.shift)
+
+
+def _describe(path: str, edit: Edit) -> Iterator[NodeWrite]:
+    before, after = edit.before, edit.after
+    if after is None:
+        yield NodeWrite(path, "remove")
+    elif before is None:
+        is_group = after.index is None and parse_metadata(after.documents).kind == "group"
+        yield NodeWrite(path, "create", documents.digest(after.documents) if is_group else None)
+    elif edit.whole:
+        shifted = before.id == after.id and after.index is not None and not is_same_lineage(before, after)
+        yield NodeWrite(path, "reinterpret" if shifted else "replace")
+    else:
+        write = NodeWrite(path, "edit") if before.documents == after.documents else _describe_edit(path, before, after)
+        yield replace(write, chunks=edit.written[0]) if edit.written else write
+        yield from (NodeWrite(path, "edit", chunks=run) for run in edit.written[1:])
+
+
+def _describe_edit(path: str, before: Node, after: Node) -> NodeWrite:
+    facts = documents.changed_facts(before.documents, after.documents)
+    attributes = tuple(sorted({fact.name for fact in facts if fact.kind == "attribute"}))
+    fields = {fact.name for fact in facts if fact.kind != "attribute"}
+    if not fields and (after.index or VALUE_ATTRIBUTES.isdisjoint(attributes)):
+        return NodeWrite(path, "edit", attributes=attributes)
+
+    old, new = parse_metadata(before.documents), parse_metadata(after.documents)
+    effect: Effect = "edit"
+    if fields - {"shape", "chunk_grid"} or ("chunk_grid" in fields and not _grids_agree(old, new)):
+        effect = "reinterpret"
+    if after.index is None and (fields or new.kind == "array"):
+        effect = "reinterpret"  # with chunk keys that we cannot read, we cannot tell which chunks this touches
+    cut: tuple[int | None, ...] = ()
+    if effect == "edit" and old.shape and new.shape and len(old.shape) == len(new.shape):
+        sizes = enumerate(zip(old.shape, new.shape, strict=True))
+        cut = tuple(old.chunk_at(axis, now) or 0 if now < was else None for axis, (was, now) in sizes)
+    shrank = any(first is not None for first in cut)
+    return NodeWrite(path, effect, None, attributes, bool(fields & {"shape", "chunk_grid"}), cut if shrank else ())
+
+
+def _grids_agree(old: Metadata, new: Metadata) -> bool:
+    """Whether, on each axis, one grid is the other with more chunks at the end."""
+    if old.edges is None or new.edges is None or len(old.edges) != len(new.edges):
+        return False
+    for left, right in zip(old.edges, new.edges, strict=True):
+        short, long = sorted([left, right], key=len)
+        last = len(short) - 1
+        if short[:last] != long[:last] or short[last][0] != long[last][0]:
+            return False
+        if len(short) < len(long) and (short[last][1] or 2**63) > (long[last][1] or 0):
+            return False
+    return True

@@ -1,0 +1,78 @@
+"""Everything that the sessions of one open repository share."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from txstore._cache import Cache
+from txstore._chunks.allowlist import AllowList
+from txstore._chunks.reader import ObjectReader
+from txstore._chunks.sources import Sources
+from txstore._chunks.writer import ObjectWriter
+from txstore._format.entries import Ref, State
+from txstore._log.log import Log
+from txstore._log.state import require_live
+from txstore._storage.base import Storage
+from txstore._tree.compare import Comparer
+from txstore._tree.tree import StoredTree
+from txstore._tree.values import ValueReader
+
+_CONNECTIONS_KEPT = 8
+_CONNECTION_BYTES = 1 << 20
+
+_open: weakref.WeakValueDictionary[bytes, Connection] = weakref.WeakValueDictionary()
+# Keeps a worker's clients and caches alive from one task to the next.
+_unpickled: Cache[Connection] = Cache(_CONNECTIONS_KEPT * _CONNECTION_BYTES)
+
+
+class Connection:
+    def __init__(self, log: Log, allowed: AllowList, check_sources: bool, identity: bytes | None = None) -> None:
+        self.log = log
+        self.history = log.history
+        self.storage = log.storage
+        self.runtime = log.storage.runtime
+        self.reader = ObjectReader(log.storage)
+        self.sources = Sources(allowed, self.runtime, check=check_sources)
+        self.values = ValueReader(log, self.reader, self.sources)
+        self.comparer = Comparer(self.reader, self.values.current)
+        self._identity = identity or os.urandom(16)
+        _open[self._identity] = self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        position = max(self.log.state.position, self.log.expected_position)
+        settings = (self.storage, self.history.repository_id, self.sources.allowed, self.sources.check)
+        return _reconnect, (self._identity, position, *settings)
+
+    def without_caches(self) -> Connection:
+        """A connection that reads everything from storage again."""
+        return Connection(Log(self.storage, self.history.repository_id), self.sources.allowed, self.sources.check)
+
+    def new_writer(self) -> ObjectWriter:
+        return ObjectWriter(self.log, self.reader)
+
+    def tree(self, ref: Ref) -> StoredTree:
+        return StoredTree(self.reader, self.reader.snapshot(ref).roots)
+
+    def choose(self, pick: Callable[[State], Ref], name: str | None = None) -> Ref:
+        """The live snapshot that `pick` makes of the newest state. `name` is the branch or tag that it may pick."""
+        likely = self.log.likely_state
+        if self.storage.remote and name and (guess := likely.branches.get(name) or likely.tags.get(name)):
+            self.runtime.start(lambda: self.reader.snapshot(guess))  # saves a round trip if the guess is right
+        state = self.log.refresh()
+        ref = pick(state)
+        require_live(state, ref)
+        return ref
+
+
+def _reconnect(
+    identity: bytes, position: int, storage: Storage, repository_id: str, allowed: AllowList, check_sources: bool
+) -> Connection:
+    connection = _open.get(identity)
+    if connection is None:
+        connection = Connection(Log(storage, repository_id), allowed, check_sources, identity)
+        _unpickled.put(identity, connection, _CONNECTION_BYTES)
+    connection.log.expected_position = max(connection.log.expected_position, position)
+    return connection

@@ -1,0 +1,180 @@
+"""Three-way merges of snapshots: branch merge, cherry-pick and revert.
+
+Each side's difference from the base, less what the two agree on, is turned into changes, and those meet the same
+rules as a rebase. No chunk's bytes are read or copied.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from txstore._errors import ConflictError, TxstoreError
+from txstore._format import documents
+from txstore._format.entries import Action, Ref, SetBranch, State
+from txstore._format.records import Node
+from txstore._format.rows import Rows
+from txstore._log import graph, revisions
+from txstore._log.state import is_live, require_live
+from txstore._transaction.changes import Changes, Edit, is_same_lineage
+from txstore._transaction.commit import Description, Proposer, once_per_tip, store_snapshot
+from txstore._transaction.connection import Connection
+from txstore._transaction.draft import Draft
+from txstore._transaction.rules import Judge
+from txstore._transaction.settle import OnConflict, check_choice, give_way, require_settled
+from txstore._tree import index
+from txstore._tree.compaction import write_run
+from txstore._tree.tree import StoredTree
+
+_DEEPEST_CRISS_CROSS = 100
+
+
+class Merger:
+    """Brings changes onto a branch. "ours" is the branch, and "theirs" is what comes in."""
+
+    def __init__(self, connection: Connection, branch: str, description: Description, on_conflict: OnConflict) -> None:
+        check_choice(on_conflict)
+        self._connection = connection
+        self._branch = branch
+        self._description = description
+        self._on_conflict = on_conflict
+        self._writer = connection.new_writer()
+        self._borrowed: list[Ref] = []
+
+    def merge(self, source: Ref) -> Ref:
+        def propose(state: State, tip: Ref) -> Action | None:
+            bases = graph.merge_bases(self._connection.history, [tip], [source])
+            if bases == [source]:
+                return None
+            if bases == [tip]:
+                return SetBranch(self._branch, tip, source, fast_forward=True)
+            self._borrowed = []
+            base = self._base_tree(state, bases, 0)
+            return self._commit(self._combine(base, self._tree(state, tip), self._tree(state, source)), [tip, source])
+
+        return self._append(once_per_tip(self._find_tip, propose))
+
+    def replay(self, ref: Ref, *, backwards: bool) -> Ref:
+        """Make on the branch the change that a snapshot made to its first parent, or its opposite."""
+        parents = self._connection.history.commit(ref).parents
+        if not parents:
+            raise TxstoreError(f"{ref.id} is the empty first snapshot, which changed nothing.")
+        before, after = (ref, parents[0]) if backwards else (parents[0], ref)
+
+        def propose(state: State, tip: Ref) -> Action | None:
+            draft = self._combine(self._tree(state, before), self._tree(state, tip), self._tree(state, after))
+            return self._commit(draft, [tip]) if draft.changes else None
+
+        return self._append(once_per_tip(self._find_tip, propose))
+
+    def _find_tip(self, state: State) -> Ref:
+        return revisions.branch_tip(state, self._branch)
+
+    def _append(self, propose: Proposer) -> Ref:
+        return self._find_tip(self._connection.log.append(propose))
+
+    def _tree(self, state: State, ref: Ref) -> StoredTree:
+        require_live(state, ref)
+        self._borrowed.append(ref)
+        return self._connection.tree(ref)
+
+    def _commit(self, draft: Draft, parents: Sequence[Ref]) -> Action:
+        draft.changes = draft.changes.compacted(self._writer)
+        return store_snapshot(
+            self._writer,
+            draft.build(),
+            draft.changes.write_set(),
+            self._description,
+            branch=self._branch,
+            tip=parents[0],
+            parents=parents,
+            borrowed=self._borrowed,
+        )
+
+    def _base_tree(self, state: State, bases: Sequence[Ref], depth: int) -> StoredTree:
+        """The one merge base, or else the merge of them all."""
+        refusal = f"Cannot merge into {self._branch!r}"
+        way_out = "Cherry-pick the commits that you need instead."
+        if expired := [ref.id for ref in bases if not is_live(state, ref.position)]:
+            raise ConflictError(f"{refusal}: the merge base {expired[0]} has expired. {way_out}")
+        if depth > _DEEPEST_CRISS_CROSS:
+            raise ConflictError(f"{refusal}: the branches have merged each other crosswise too often. {way_out}")
+        tree = self._tree(state, bases[0])
+        for count, other in enumerate(bases[1:], start=1):
+            deeper = self._base_tree(
+                state, graph.merge_bases(self._connection.history, bases[:count], [other]), depth + 1
+            )
+            try:
+                draft = self._combine(deeper, tree, self._tree(state, other), "raise")
+            except ConflictError as error:
+                raise ConflictError(
+                    f"{refusal}: its several merge bases conflict. {way_out}", error.conflicts
+                ) from None
+            tree = StoredTree(self._connection.reader, draft.build())
+        return tree
+
+    def _combine(
+        self, base: StoredTree, ours: StoredTree, theirs: StoredTree, on_conflict: OnConflict | None = None
+    ) -> Draft:
+        on_conflict = on_conflict or self._on_conflict
+        incoming = self._changes(base, theirs, ours, None)
+        ours_written = self._changes(base, ours, theirs, incoming).write_set()
+        conflicts = Judge(self._connection.reader, ours_written).conflicts(incoming.write_set())
+        require_settled(
+            conflicts,
+            on_conflict,
+            f"Cannot {self._description.operation}: the changes conflict with those on {self._branch!r}",
+            "Undo one side's change, or make the same change on both, and try again.",
+        )
+        draft = Draft(ours, self._writer)
+        draft.absorb(
+            give_way(incoming, ours_written, self._writer) if conflicts and on_conflict == "ours" else incoming
+        )
+        return draft
+
+    def _changes(self, base: StoredTree, side: StoredTree, other: StoredTree, versus: Changes | None) -> Changes:
+        """What one side changed and the other does not have. With `versus`, only enough to judge against that."""
+        changes = Changes()
+        for path, before, after in base.nodes.differences(side.nodes):
+            theirs = other.nodes.get(path)
+            if before is None or after is None or not is_same_lineage(before, after):
+                if not self._same_state(after, theirs):
+                    changes.put(path, Edit(before, after, True))
+                continue
+            comparable = theirs if is_same_lineage(before, theirs) and theirs != before else None
+            batches = self._changed_rows(before, after, comparable)
+            if versus is not None and path not in versus.edits:
+                batches = (rows[:1] for rows in itertools.islice(batches, 1))
+            run = write_run(self._writer, batches)
+            edited = replace(before, documents=_unshared_documents(before, after, comparable))
+            changes.put(path, Edit(before, edited, False, (run,) if run else ()))
+        same = self._connection.comparer.same_value
+        for key, old, new in base.values.differences(side.values):
+            if not same(old, new) and not same(new, other.values.get(key)):
+                changes.values[key] = new
+        return changes
+
+    def _changed_rows(self, before: Node, after: Node, other: Node | None) -> Iterator[Rows]:
+        comparer = self._connection.comparer
+        for _, rows in comparer.changed_rows(index.runs_of(before), index.runs_of(after)):
+            if other is not None:
+                rows = rows[~comparer.same_rows(rows, index.take(self._writer.reader, index.runs_of(other), rows.axes))]
+            if len(rows):
+                yield rows
+
+    def _same_state(self, left: Node | None, right: Node | None) -> bool:
+        if left is None or right is None:
+            return left is right
+        return not documents.changed_facts(left.documents, right.documents) and self._connection.comparer.same_chunks(
+            left, right
+        )
+
+
+def _unshared_documents(before: Node, after: Node, other: Node | None) -> dict[str, bytes]:
+    if other is None or before.documents == after.documents:
+        return after.documents
+    differing = documents.changed_facts(other.documents, after.documents)
+    kept = documents.without_changes(before.documents, after.documents, lambda fact: fact not in differing)
+    return kept if documents.changed_facts(before.documents, kept) else before.documents

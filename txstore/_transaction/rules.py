@@ -1,0 +1,147 @@
+"""The conflict rules. Each takes what two sides did to one node, and is tried both ways round unless symmetric."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+
+from txstore._chunks.reader import ObjectReader
+from txstore._errors import Conflict
+from txstore._format import keys
+from txstore._format.metadata import VALUE_ATTRIBUTES
+from txstore._format.records import NodeWrite, WriteSet
+from txstore._format.rows import Ints
+from txstore._tree import index
+
+SETTLED_BY_CHOICE = frozenset({"chunks", "attributes", "key"})
+"""The kinds of conflict that on_conflict="ours" or "theirs" can settle."""
+
+_CHUNKS_LISTED = 1000
+_CLAIMS = {"remove": "deleted or moved", "replace": "replaced", "create": "created"}
+
+Rule = Callable[[ObjectReader, NodeWrite, NodeWrite], Conflict | None]
+
+
+def node_taken_away(reader: ObjectReader, one: NodeWrite, other: NodeWrite) -> Conflict | None:
+    if one.effect in ("remove", "replace"):
+        return Conflict(one.path, "node", f"one side {_CLAIMS[one.effect]} this node, and the other changed it")
+    return None
+
+
+def created_differently(reader: ObjectReader, one: NodeWrite, other: NodeWrite) -> Conflict | None:
+    if one.effect != "create":
+        return None
+    # An edit can only follow the other side's own creation of the group, which is judged by itself.
+    if one.group_digest is not None and (other.effect == "edit" or one.group_digest == other.group_digest):
+        return None
+    return Conflict(one.path, "node", "both sides created a node here, and they are not identical groups")
+
+
+def reinterpreted(reader: ObjectReader, one: NodeWrite, other: NodeWrite) -> Conflict | None:
+    if one.effect == "reinterpret":
+        reason = "one side shifted this node or changed what its bytes mean, and the other changed it too"
+        return Conflict(one.path, "meaning", reason)
+    return None
+
+
+def values_rescaled(reader: ObjectReader, one: NodeWrite, other: NodeWrite) -> Conflict | None:
+    ours, theirs = (VALUE_ATTRIBUTES.intersection(write.attributes) for write in (one, other))
+    if ours and (other.chunks or theirs - ours):
+        reason = "one side changed what the stored numbers mean, while the other relied on the old meaning"
+        return Conflict(one.path, "meaning", reason, tuple(sorted(ours)))
+    return None
+
+
+def both_resized(reader: ObjectReader, one: NodeWrite, other: NodeWrite) -> Conflict | None:
+    return Conflict(one.path, "shape", "both sides changed the shape") if one.resized and other.resized else None
+
+
+def written_past_the_edge(reader: ObjectReader, one: NodeWrite, other: NodeWrite) -> Conflict | None:
+    if not (one.cut and other.chunks):
+        return None
+
+    def beyond(axes: Ints) -> Ints:
+        lost = [column >= first for column, first in zip(axes, one.cut, strict=False) if first is not None]
+        return axes[:, sum(lost) > 0]
+
+    batches = (beyond(rows.axes) for rows in index.rows_in(reader, [other.chunks]))
+    return _about_chunks(one.path, "shape", "one side shrank the array, and the other wrote past the new edge", batches)
+
+
+def same_attributes(reader: ObjectReader, one: NodeWrite, other: NodeWrite) -> Conflict | None:
+    both = tuple(sorted(set(one.attributes) & set(other.attributes)))
+    return Conflict(one.path, "attributes", "both sides changed the attributes", both) if both else None
+
+
+def same_chunks(reader: ObjectReader, one: NodeWrite, other: NodeWrite) -> Conflict | None:
+    batches = index.overlap(reader, one.chunks, other.chunks) if one.chunks and other.chunks else ()
+    return _about_chunks(one.path, "chunks", "both sides wrote the chunks", batches)
+
+
+_DECISIVE_RULES: tuple[Rule, ...] = (node_taken_away, created_differently, reinterpreted)
+_ONE_SIDED_RULES: tuple[Rule, ...] = (values_rescaled, written_past_the_edge)
+_SYMMETRIC_RULES: tuple[Rule, ...] = (both_resized, same_attributes, same_chunks)
+
+
+class Judge:
+    """Finds where other write sets collide with ours."""
+
+    def __init__(self, reader: ObjectReader, ours: WriteSet) -> None:
+        self._reader = reader
+        self._ours = _Side(ours)
+
+    def conflicts(self, write_set: WriteSet) -> list[Conflict]:
+        ours, theirs = self._ours, _Side(write_set)
+        found = [Conflict(key, "key", "both sides wrote this key") for key in sorted(ours.keys & theirs.keys)]
+        for path in sorted(ours.writes.keys() & theirs.writes.keys()):
+            for one, other in itertools.product(ours.writes[path], theirs.writes[path]):
+                found += self._on_one_node(one, other)
+        found += [*ours.claims_broken_by(theirs), *theirs.claims_broken_by(ours)]
+        return list(dict.fromkeys(found))
+
+    def _on_one_node(self, one: NodeWrite, other: NodeWrite) -> list[Conflict]:
+        orders = [(one, other), (other, one)]
+        for rule, order in itertools.product(_DECISIVE_RULES, orders):
+            if conflict := rule(self._reader, *order):
+                return [conflict]
+        trials = itertools.chain(
+            itertools.product(_ONE_SIDED_RULES, orders), itertools.product(_SYMMETRIC_RULES, orders[:1])
+        )
+        return [conflict for rule, order in trials if (conflict := rule(self._reader, *order))]
+
+
+class _Side:
+    def __init__(self, write_set: WriteSet) -> None:
+        self.keys = set(write_set.keys)
+        self.writes: dict[str, list[NodeWrite]] = defaultdict(list)
+        for write in write_set.nodes:
+            self.writes[write.path].append(write)
+        self._sorted_paths, self._sorted_keys = sorted(self.writes), sorted(self.keys)
+        self._claims = [write for write in write_set.nodes if write.effect != "edit" and write.group_digest is None]
+
+    def claims_broken_by(self, other: _Side) -> Iterator[Conflict]:
+        """Whoever deletes, replaces or moves a node, or creates an array, needs everything below it left alone."""
+        for claim in self._claims:
+            changed = _first_below(other._sorted_keys, claim.path)
+            if claim.effect != "reinterpret" and changed is None:
+                changed = _first_below(other._sorted_paths, claim.path)
+            if changed is not None:
+                verb = _CLAIMS.get(claim.effect, "changed the meaning of")
+                yield Conflict(claim.path, "node", f"one side {verb} this node, and the other changed /{changed} in it")
+
+
+def _first_below(names: list[str], path: str) -> str | None:
+    prefix = keys.folder_prefix(path)
+    at = bisect.bisect_right(names, prefix)
+    return names[at] if at < len(names) and names[at].startswith(prefix) else None
+
+
+def _about_chunks(path: str, kind: str, reason: str, batches: Iterable[Ints]) -> Conflict | None:
+    listed: list[tuple[int, ...]] = []
+    count = 0
+    for axes in batches:
+        listed += map(tuple, axes[:, : _CHUNKS_LISTED - len(listed)].T.tolist())
+        count += axes.shape[1]
+    return Conflict(path, kind, reason, (), tuple(listed), count) if count else None

@@ -1,0 +1,73 @@
+"""Settling conflicts in favour of one side."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Literal, get_args
+
+import numpy as np
+from msgspec.structs import replace
+
+from txstore._chunks.writer import ObjectWriter
+from txstore._errors import Conflict, ConflictError, TxstoreError
+from txstore._format import documents
+from txstore._format.records import NodeWrite, Run, WriteSet
+from txstore._format.rows import Rows
+from txstore._transaction.changes import Changes, Edit
+from txstore._transaction.rules import SETTLED_BY_CHOICE
+from txstore._tree import index
+from txstore._tree.compaction import write_run
+from txstore._tree.runs import find
+
+OnConflict = Literal["raise", "ours", "theirs"]
+
+
+def check_choice(on_conflict: str) -> None:
+    if on_conflict not in get_args(OnConflict):
+        raise TxstoreError(f"on_conflict must be 'raise', 'ours' or 'theirs', not {on_conflict!r}.")
+
+
+def require_settled(conflicts: Sequence[Conflict], on_conflict: OnConflict, failure: str, way_out: str) -> None:
+    """Raise unless `on_conflict` settles every conflict."""
+    lasting = [conflict for conflict in conflicts if conflict.kind not in SETTLED_BY_CHOICE]
+    if lasting:
+        raise ConflictError(f"{failure}. {way_out}", conflicts if on_conflict == "raise" else lasting)
+    if conflicts and on_conflict == "raise":
+        raise ConflictError(f"{failure}. To keep one side's version, set on_conflict to 'ours' or 'theirs'.", conflicts)
+
+
+def give_way(changes: Changes, winner: WriteSet, writer: ObjectWriter) -> Changes:
+    """The changes, without the chunks, attributes and keys that the winner wrote."""
+    result = changes.copy()
+    for key in winner.keys:
+        result.values.pop(key, None)
+    for write in winner.nodes:
+        if (edit := result.edits.get(write.path)) is not None:
+            result.put(write.path, _without(edit, write, writer))
+    return result
+
+
+def _without(edit: Edit, write: NodeWrite, writer: ObjectWriter) -> Edit:
+    if edit.whole or edit.before is None or edit.after is None:
+        return edit
+    kept = documents.without_changes(
+        edit.before.documents,
+        edit.after.documents,
+        lambda fact: fact.kind == "attribute" and fact.name in write.attributes,
+    )
+    runs = (_subtract(run, write.chunks, writer) for run in edit.written)
+    return replace(edit, after=replace(edit.after, documents=kept), written=tuple(run for run in runs if run))
+
+
+def _subtract(run: Run, taken: Run, writer: ObjectWriter) -> Run:
+    if not taken or next(index.overlap(writer.reader, run, taken), None) is None:
+        return run
+
+    def remaining() -> Iterator[Rows]:
+        for rows in index.rows_in(writer.reader, [run]):
+            kept = np.ones(len(rows), bool)
+            for numbers, _ in find(writer.reader, taken, rows.axes):
+                kept[numbers] = False
+            yield rows[kept]
+
+    return write_run(writer, remaining())

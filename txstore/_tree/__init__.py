@@ -1,0 +1,1 @@
+"""The contents of a snapshot: the node table, and each array's index of sorted runs."""

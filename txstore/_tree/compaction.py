@@ -1,0 +1,117 @@
+"""Writing runs, and merging those of similar size so that an index of n rows has O(log n) of them."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+
+from txstore._chunks.writer import ObjectWriter
+from txstore._format import envelope, page
+from txstore._format.envelope import Kind
+from txstore._format.records import Directory, Run, Span, Totals
+from txstore._format.rows import Rows, newest_of
+from txstore._tree.runs import leaves, row_count, rows_of, sweep
+
+_SIZE_RATIO = 2
+_DEEPEST_STACK = 24
+_BUFFERED_ROWS = 4 * page.PAGE_ROWS
+_FULL_ENOUGH_ROWS = page.PAGE_ROWS // 4
+_FULL_ENOUGH_BYTES = 32 << 10
+_SPANS_IN_PLACE = 8
+_SPANS_PER_DIRECTORY = 1024
+
+
+def write_run(writer: ObjectWriter, batches: Iterable[Rows]) -> Run:
+    """A run of the rows in some batches, which are in order. It is empty if they are."""
+    spans: list[Span] = []
+    buffered: list[Rows] = []
+    count = 0
+    for rows in batches:
+        if count >= _BUFFERED_ROWS and len(rows):
+            spans += _write_pages(writer, Rows.join(buffered), alone=False)
+            buffered, count = [], 0
+        if len(rows):
+            buffered.append(rows.with_used_places())
+            count += len(rows)
+    if buffered:
+        spans += _write_pages(writer, Rows.join(buffered), alone=not spans)
+    return tuple(spans)
+
+
+def _write_pages(writer: ObjectWriter, rows: Rows, *, alone: bool) -> Iterator[Span]:
+    for part in page.cut_into_pages(rows):
+        whole = len(part) == len(rows)
+        part = part if whole else part.with_used_places()
+        data = page.encode(part)
+        link = writer.link(data) if alone and whole else writer.add_page(data)
+        yield Span(part.coords(0), part.coords(-1), part.totals(), 0, link)
+
+
+def merge_runs(writer: ObjectWriter, runs: Sequence[Run], *, keep_tombstones: bool) -> Run:
+    """One run from several, newest first. Pages that overlap no others are reused."""
+    reader = writer.reader
+
+    def is_usable(span: Span) -> bool:
+        return keep_tombstones or not span.totals.tombstones
+
+    def is_reused(piece: Span | Rows) -> bool:
+        if isinstance(piece, Rows) or isinstance(piece.link, bytes) or not is_usable(piece):
+            return False
+        return piece.totals.rows >= _FULL_ENOUGH_ROWS or piece.link.length >= _FULL_ENOUGH_BYTES
+
+    def pieces() -> Iterator[Span | Rows]:
+        for piece in sweep(reader, runs):
+            yield from leaves(reader, [piece]) if isinstance(piece, Span) else [newest_of(piece)]
+
+    def wanted_rows(piece: Span | Rows) -> Rows:
+        rows = rows_of(reader, piece) if isinstance(piece, Span) else piece
+        return rows if keep_tombstones else rows[rows.present]
+
+    if len(runs) == 1 and all(map(is_usable, runs[0])):
+        return runs[0]
+    spans: list[Span] = []
+    for reused, group in itertools.groupby(pieces(), is_reused):
+        if reused:
+            spans += (piece for piece in group if isinstance(piece, Span))
+            continue
+        first, *second = itertools.islice(group, 2)
+        if not second and isinstance(first, Span) and is_usable(first):
+            spans.append(first)  # small, but with no neighbour to join
+        else:
+            spans += write_run(writer, map(wanted_rows, itertools.chain([first], second, group)))  # noqa: B031
+    return tuple(spans)
+
+
+def stack(
+    writer: ObjectWriter, run: Run, runs: Sequence[Run], *, keep_tombstones: bool, quickly: bool = False
+) -> tuple[Run, ...]:
+    """Put a run on a stack, and merge from the top down to the deepest run that is not much bigger than those above.
+
+    `quickly` leaves large merges to a later commit. Unless kept, tombstones go once they reach the bottom.
+    """
+    runs = [run, *runs] if run else runs
+    sizes = [row_count(each) for each in runs]
+    depth = 1
+    for number, above in enumerate(itertools.accumulate(sizes[:-1]), start=1):
+        affordable = not quickly or above + sizes[number] <= _FULL_ENOUGH_ROWS or len(runs) > _DEEPEST_STACK
+        if sizes[number] <= _SIZE_RATIO * above and affordable:
+            depth = number + 1
+    merged = merge_runs(writer, runs[:depth], keep_tombstones=keep_tombstones or depth < len(runs))
+    return (merged, *runs[depth:]) if merged else tuple(runs[depth:])
+
+
+def with_directories(writer: ObjectWriter, run: Run) -> Run:
+    """The same run as a few spans, short enough to keep in a node."""
+    while len(run) > _SPANS_IN_PLACE:
+        groups = (run[start : start + _SPANS_PER_DIRECTORY] for start in range(0, len(run), _SPANS_PER_DIRECTORY))
+        run = tuple(
+            Span(
+                spans[0].first,
+                spans[-1].last,
+                sum((span.totals for span in spans), Totals()),
+                spans[0].height + 1,
+                writer.add_page(envelope.encode(Kind.DIRECTORY, Directory(spans))),
+            )
+            for spans in groups
+        )
+    return run

@@ -1,0 +1,77 @@
+"""Which chunks differ between two indexes. The cost follows the pages that they do not share."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from txstore._chunks.reader import ObjectReader
+from txstore._format.records import Node, Run, Source, Span, Value
+from txstore._format.rows import INLINE, NATIVE, TOMBSTONE, VIRTUAL, Mask, Rows
+from txstore._tree import index
+from txstore._tree.runs import leaves
+
+
+class Comparer:
+    """Stored values are the same if their lengths and checksums are, and virtual ones if they name the same bytes."""
+
+    def __init__(self, reader: ObjectReader, current: Callable[[Source], Source]) -> None:
+        self._reader = reader
+        self._current = current
+
+    def changed_rows(self, old: Sequence[Run], new: Sequence[Run]) -> Iterator[tuple[Rows, Rows]]:
+        """The old and new rows, side by side, wherever they differ. A tombstone stands for no chunk."""
+        for candidates in index.rows_in(self._reader, self._unshared(old, new)):
+            before, after = (index.take(self._reader, runs, candidates.axes) for runs in (old, new))
+            changed = ~self.same_rows(before, after)
+            if changed.any():
+                yield before[changed], after[changed]
+
+    def same_chunks(self, left: Node, right: Node) -> bool:
+        if (left.index and left.index.layout) != (right.index and right.index.layout):
+            return False
+        return next(self.changed_rows(index.runs_of(left), index.runs_of(right)), None) is None
+
+    def same_value(self, left: Value | None, right: Value | None) -> bool:
+        return left == right or bool(self.same_rows(Rows.of_values({(): left}), Rows.of_values({(): right}))[0])
+
+    def same_rows(self, left: Rows, right: Rows) -> Mask:
+        left_kinds, right_kinds = (np.where(kinds == INLINE, NATIVE, kinds) for kinds in (left.kinds(), right.kinds()))
+        alike = (left_kinds == right_kinds) & (left.length == right.length)
+        same: Mask = (left_kinds == TOMBSTONE) & (right_kinds == TOMBSTONE)
+
+        stored = np.flatnonzero(alike & (left_kinds == NATIVE))
+        same[stored] = left.content_checksums(stored) == right.content_checksums(stored)
+
+        virtual = np.flatnonzero(alike & (left_kinds == VIRTUAL) & (left.offset == right.offset))
+        numbers: dict[object, int] = {}
+
+        def number(source: Source) -> int:
+            current = self._current(source)
+            return numbers.setdefault((current.url, current.stamp), len(numbers))
+
+        left_sources, right_sources = (rows[virtual].with_used_places().per_place(number) for rows in (left, right))
+        same[virtual] = left_sources == right_sources
+        return same
+
+    def _unshared(self, old: Sequence[Run], new: Sequence[Run]) -> list[Run]:
+        """What is left of both stacks without the spans that they share. Elsewhere they read the same."""
+        depths: set[tuple[int, int]] = set()
+        sides = [list(old), list(new)]
+        for flatten in (False, True):
+            if flatten:
+                sides = [[tuple(leaves(self._reader, run)) for run in runs] for runs in sides]
+            old_depths, new_depths = map(_depth_of_spans, sides)
+            shared = old_depths.keys() & new_depths.keys()
+            depths.update((old_depths[span], new_depths[span]) for span in shared)
+            sides = [[tuple(span for span in run if span not in shared) for run in runs] for runs in sides]
+        # Shared spans that are stacked in another order could hide each other differently.
+        if any(above[1] > under[1] for above, under in itertools.pairwise(sorted(depths))):
+            return [*old, *new]
+        return [*sides[0], *sides[1]]
+
+
+def _depth_of_spans(runs: Sequence[Run]) -> dict[Span, int]:
+    return {span: depth for depth, run in reversed(list(enumerate(runs))) for span in run}

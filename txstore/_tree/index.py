@@ -1,0 +1,93 @@
+"""Questions about an array's chunks, answered from its stack of runs, in which the newest row wins."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from txstore._chunks.reader import ObjectReader
+from txstore._format.keys import Coords
+from txstore._format.records import Node, Run, Span, Totals, Value
+from txstore._format.rows import Ints, Rows, count_before, match, newest_of
+from txstore._tree.runs import find, kind_of, leaf_over, leaves, rows_of, span_over, sweep
+
+
+def runs_of(node: Node | None) -> tuple[Run, ...]:
+    return node.index.runs if node and node.index else ()
+
+
+def lookup(reader: ObjectReader, runs: Sequence[Run], coords: Coords) -> Value | None:
+    spans = [span for run in runs if (span := span_over(run, coords))]
+    for number, span in enumerate(spans):
+        if len(spans) > 1 and reader.is_slow_to_get(span.link, kind_of(span)):
+            _fetch_together(reader, spans[number:], coords)
+        if leaf := leaf_over(reader, span, coords):
+            rows = rows_of(reader, leaf)
+            row = count_before(rows.axes, coords)
+            if rows.coords(row) == coords:
+                return rows.value(row)
+    return None
+
+
+def _fetch_together(reader: ObjectReader, spans: Sequence[Span], coords: Coords) -> None:
+    def fetch(span: Span) -> None:
+        if leaf := leaf_over(reader, span, coords):
+            rows_of(reader, leaf)
+
+    list(reader.storage.map(fetch, spans))
+
+
+def take(reader: ObjectReader, runs: Sequence[Run], axes: Ints) -> Rows:
+    """One row for each of some sorted coordinates: a tombstone where there is no chunk."""
+    parts = []
+    for run in runs:
+        absent = np.ones(axes.shape[1], bool)
+        for numbers, rows in find(reader, run, axes):
+            absent[numbers] = False
+            parts.append(rows)
+        axes = axes[:, absent]
+    return newest_of([*parts, Rows.tombstones(axes)])
+
+
+def rows_in(reader: ObjectReader, runs: Sequence[Run]) -> Iterator[Rows]:
+    """The newest row at each coordinate, tombstones included, in order."""
+    for piece in sweep(reader, runs):
+        if isinstance(piece, Span):
+            yield from (rows_of(reader, leaf) for leaf in leaves(reader, [piece]))
+        else:
+            yield newest_of(piece)
+
+
+def scan(reader: ObjectReader, runs: Sequence[Run], leading: Coords = ()) -> Iterator[Rows]:
+    """The chunks whose coordinates begin with `leading`, in order, in batches that are not empty."""
+    if leading:
+        depth = len(leading)
+        runs = [tuple(s for s in leaves(reader, run) if s.first[:depth] <= leading <= s.last[:depth]) for run in runs]
+    for rows in rows_in(reader, runs):
+        wanted = rows.present
+        for axis, coordinate in enumerate(leading):
+            wanted &= rows.axes[axis] == coordinate
+        if wanted.any():
+            yield rows if wanted.all() else rows[wanted]
+
+
+def has_chunks(reader: ObjectReader, runs: Sequence[Run]) -> bool:
+    if not any(span.totals.tombstones for run in runs for span in run):
+        return bool(runs)
+    return next(scan(reader, runs), None) is not None
+
+
+def totals(reader: ObjectReader, runs: Sequence[Run]) -> Totals:
+    """Exact counts and sizes. Only pages that overlap another run are read."""
+    pieces = sweep(reader, runs)
+    return sum((piece.totals if isinstance(piece, Span) else newest_of(piece).totals() for piece in pieces), Totals())
+
+
+def overlap(reader: ObjectReader, left: Run, right: Run) -> Iterator[Ints]:
+    """The coordinates at which both runs have a row."""
+    for piece in sweep(reader, [left, right]):
+        if not isinstance(piece, Span) and len(piece) == 2:
+            numbers, _ = match(piece[0].axes, piece[1].axes)
+            if len(numbers):
+                yield piece[0].axes[:, numbers]

@@ -1,0 +1,123 @@
+"""Reading runs: finding coordinates in one, and walking several in step."""
+
+from __future__ import annotations
+
+import bisect
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
+
+from txstore._chunks.reader import ObjectReader
+from txstore._format import envelope
+from txstore._format.envelope import Kind
+from txstore._format.keys import Coords
+from txstore._format.records import Directory, Run, Span
+from txstore._format.rows import Ints, Rows, count_before, match
+
+_LAST = attrgetter("last")
+
+
+def row_count(run: Run) -> int:
+    return sum(span.totals.rows for span in run)
+
+
+def kind_of(span: Span) -> Kind:
+    return Kind.DIRECTORY if span.height else Kind.ROWS
+
+
+def rows_of(reader: ObjectReader, span: Span) -> Rows:
+    rows = reader.rows(span.link)
+    if (rows.coords(0), rows.coords(-1)) != (span.first, span.last):
+        raise envelope.damaged(reader.describe(span.link), "a page of rows does not fit its pointer")
+    return rows
+
+
+def children_of(reader: ObjectReader, span: Span) -> Run:
+    children: Run = reader.record(span.link, Kind.DIRECTORY, Directory).spans
+    if (children[0].first, children[-1].last) != (span.first, span.last) or children[0].height != span.height - 1:
+        raise envelope.damaged(reader.describe(span.link), "a directory does not fit its pointer")
+    return children
+
+
+def leaves(reader: ObjectReader, spans: Iterable[Span]) -> Iterator[Span]:
+    for span in spans:
+        if span.height:
+            yield from leaves(reader, children_of(reader, span))
+        else:
+            yield span
+
+
+def span_over(run: Run, coords: Coords) -> Span | None:
+    """The span whose bounds include some coordinates."""
+    at = bisect.bisect_left(run, coords, key=_LAST)
+    return run[at] if at < len(run) and run[at].first <= coords else None
+
+
+def leaf_over(reader: ObjectReader, span: Span | None, coords: Coords) -> Span | None:
+    while span is not None and span.height:
+        span = span_over(children_of(reader, span), coords)
+    return span
+
+
+def find(reader: ObjectReader, run: Run, axes: Ints) -> Iterator[tuple[Ints, Rows]]:
+    """The rows that a run has at some sorted coordinates, with their numbers among those coordinates."""
+    start = 0
+    while start < axes.shape[1]:
+        at = bisect.bisect_left(run, tuple(axes[:, start].tolist()), key=_LAST)
+        if at == len(run):
+            return
+        span = run[at]
+        start, stop = count_before(axes, span.first), count_before(axes, span.last, inclusive=True)
+        if start < stop and span.height:
+            for numbers, rows in find(reader, children_of(reader, span), axes[:, start:stop]):
+                yield numbers + start, rows
+        elif start < stop:
+            rows = rows_of(reader, span)
+            numbers, found = match(axes[:, start:stop], rows.axes)
+            yield numbers + start, rows[found]
+        start = stop
+
+
+def sweep(reader: ObjectReader, runs: Sequence[Run]) -> Iterator[Span | list[Rows]]:
+    """Walk runs together, in order of coordinates.
+
+    A span with no other run's rows within its bounds comes out unread. Everything else comes out as lists that hold
+    each run's rows for one stretch of coordinates, in the order of `runs`.
+    """
+    cursors = [_Cursor(run) for run in runs]
+    while cursors := [cursor for cursor in cursors if cursor.rows is not None or cursor.spans]:
+        lead = min(cursors, key=lambda cursor: (cursor.first, cursor.rows is not None))
+        if lead.rows is None:
+            if all(other is lead or lead.spans[0].last < other.first for other in cursors):
+                yield lead.spans.popleft()
+            else:
+                lead.open(reader)
+            continue
+        through = min(cursor.rows.coords(-1) for cursor in cursors if cursor.rows is not None)
+        unread = min((cursor.first for cursor in cursors if cursor.rows is None), default=None)
+        bound = (through, True) if unread is None or through < unread else (unread, False)
+        yield [rows for cursor in cursors if (rows := cursor.take(*bound))]
+
+
+class _Cursor:
+    def __init__(self, run: Run) -> None:
+        self.spans = deque(run)
+        self.rows: Rows | None = None
+
+    @property
+    def first(self) -> Coords:
+        return self.spans[0].first if self.rows is None else self.rows.coords(0)
+
+    def open(self, reader: ObjectReader) -> None:
+        span = self.spans.popleft()
+        if span.height:
+            self.spans.extendleft(reversed(children_of(reader, span)))
+        else:
+            self.rows = rows_of(reader, span)
+
+    def take(self, bound: Coords, inclusive: bool) -> Rows | None:
+        if self.rows is None:
+            return None
+        count = count_before(self.rows.axes, bound, inclusive=inclusive)
+        taken, self.rows = self.rows[:count], self.rows[count:] or None
+        return taken

@@ -1,0 +1,146 @@
+"""An immutable B-tree from strings to records. A change rewrites only the pages on the way to it."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Generic, Protocol, TypeVar
+
+import msgspec
+
+from txstore._chunks.reader import ObjectReader
+from txstore._chunks.writer import ObjectWriter
+from txstore._format import envelope
+from txstore._format.envelope import Kind
+from txstore._format.records import Node, Restamp, TablePage, Value
+
+V = TypeVar("V")
+V_co = TypeVar("V_co", covariant=True)
+
+PAGE_TYPES: dict[Kind, Any] = {
+    Kind.NODE_TABLE: TablePage[Node],
+    Kind.VALUE_TABLE: TablePage[Value],
+    Kind.STAMP_TABLE: TablePage[Restamp],
+}
+
+_PAGE_BYTES = 64 << 10
+_PAGES_AHEAD = 8
+
+
+class SortedMapping(Protocol[V_co]):
+    def get(self, key: str) -> V_co | None: ...
+
+    def items(self, prefix: str = "", start: str = "") -> Iterator[tuple[str, V_co]]:
+        """In order, the items whose keys begin with `prefix` and are not before `start`."""
+
+
+class Table(Generic[V]):
+    def __init__(self, reader: ObjectReader, kind: Kind, root: TablePage[V] | None = None) -> None:
+        self._reader = reader
+        self.kind = kind
+        self.root: TablePage[V] = root or TablePage(0, [], [], [])
+
+    def get(self, key: str) -> V | None:
+        page = self.root
+        while (at := bisect.bisect_right(page.keys, key) - 1) >= 0:
+            if not page.height:
+                return page.values[at] if page.keys[at] == key else None
+            page = self.child(page, at)
+        return None
+
+    def items(self, prefix: str = "", start: str = "") -> Iterator[tuple[str, V]]:
+        return self._items(self.root, prefix, max(prefix, start), None)
+
+    def child(self, page: TablePage[V], at: int) -> TablePage[V]:
+        child: TablePage[V] = self._reader.record(page.children[at], self.kind, PAGE_TYPES[self.kind])
+        if child.height != page.height - 1 or child.keys[:1] != [page.keys[at]]:
+            raise envelope.damaged(self._reader.describe(page.children[at]), "a page does not fit its parent")
+        return child
+
+    def updated(self, changes: Mapping[str, V | None], writer: ObjectWriter) -> TablePage[V]:
+        """The top page of the table with some keys set, and those that map to None removed."""
+        if not changes:
+            return self.root
+        pages = self._update(self.root, sorted(changes), changes, writer)
+        while len(pages) > 1:
+            pages = _split(pages[0].height + 1, [self._store(page, writer) for page in pages])
+        root = pages[0] if pages else TablePage(0, [], [], [])
+        while len(root.children) == 1:
+            root = self.child(root, 0)
+        return root
+
+    def differences(self, other: Table[V]) -> Iterator[tuple[str, V | None, V | None]]:
+        """Each key whose value differs, with its value here and there. Shared pages are not read."""
+        sides = [[self.root], [other.root]]
+        while height := max((page.height for pages in sides for page in pages), default=0):
+            pointers = [{at for page in pages if page.height == height for at in page.children} for pages in sides]
+            sides = [self._lower(pages, height, pointers[0] & pointers[1]) for pages in sides]
+        old, new = ({k: v for page in pages for k, v in zip(page.keys, page.values, strict=True)} for pages in sides)
+        for key in sorted(old.keys() | new.keys()):
+            if old.get(key) != new.get(key):
+                yield key, old.get(key), new.get(key)
+
+    def _lower(self, pages: list[TablePage[V]], height: int, shared: set[Any]) -> list[TablePage[V]]:
+        wanted = {
+            pointer: (page, at)
+            for page in pages
+            if page.height == height
+            for at, pointer in enumerate(page.children)
+            if pointer not in shared
+        }
+        children = self._reader.storage.map(lambda place: self.child(*place), list(wanted.values()))
+        return [*(page for page in pages if page.height < height), *children]
+
+    def _items(self, page: TablePage[V], prefix: str, start: str, limit: str | None) -> Iterator[tuple[str, V]]:
+        if limit is not None and page.keys[-1] >= limit:
+            raise envelope.damaged(f"A table in {self._reader.storage.url}", "its pages overlap")
+        first = max(bisect.bisect_right(page.keys, start) - 1, 0)
+        stop = bisect.bisect_right(page.keys, prefix, key=lambda key: key[: len(prefix)])
+        if not page.height:
+            yield from ((page.keys[at], page.values[at]) for at in range(first, stop) if page.keys[at] >= start)
+            return
+        slow = [
+            at for at in range(first, stop)[:_PAGES_AHEAD] if self._reader.is_slow_to_get(page.children[at], self.kind)
+        ]
+        list(self._reader.storage.map(lambda at: self.child(page, at), slow))
+        for at in range(first, stop):
+            following = page.keys[at + 1] if at + 1 < len(page.keys) else limit
+            yield from self._items(self.child(page, at), prefix, start, following)
+
+    def _update(
+        self, page: TablePage[V], keys: list[str], changes: Mapping[str, V | None], writer: ObjectWriter
+    ) -> list[TablePage[V]]:
+        if not page.height:
+            merged = dict(zip(page.keys, page.values, strict=True)) | {key: changes[key] for key in keys}
+            return _split(0, [(key, merged[key]) for key in sorted(merged) if merged[key] is not None])
+        entries: list[tuple[str, Any]] = []
+        bounds = [0, *(bisect.bisect_left(keys, key) for key in page.keys[1:]), len(keys)]
+        for at, (start, stop) in enumerate(itertools.pairwise(bounds)):
+            if start == stop:
+                entries.append((page.keys[at], page.children[at]))
+            else:
+                pages = self._update(self.child(page, at), keys[start:stop], changes, writer)
+                entries += [self._store(each, writer) for each in pages]
+        return _split(page.height, entries)
+
+    def _store(self, page: TablePage[V], writer: ObjectWriter) -> tuple[str, Any]:
+        return page.keys[0], writer.add_page(envelope.encode(self.kind, page))
+
+
+def _split(height: int, entries: Sequence[tuple[str, Any]]) -> list[TablePage[Any]]:
+    """Pages of about equal size. A huge value gets a leaf to itself, so that its neighbours' changes leave it be."""
+    sizes = [len(key) + len(msgspec.msgpack.encode(value)) for key, value in entries]
+    total = sum(sizes)
+    target = total / -(-total // _PAGE_BYTES) if total else 0
+    groups: list[list[tuple[str, Any]]] = []
+    filled = 0
+    for entry, size in zip(entries, sizes, strict=True):
+        full = filled >= target or size > _PAGE_BYTES
+        if not groups or (full and (not height or len(groups[-1]) > 1)):
+            groups.append([])
+            filled = 0
+        groups[-1].append(entry)
+        filled += size
+    columns = [([key for key, _ in group], [value for _, value in group]) for group in groups]
+    return [TablePage(height, keys, [] if height else rest, rest if height else []) for keys, rest in columns]

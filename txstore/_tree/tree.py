@@ -1,0 +1,155 @@
+"""A snapshot's contents seen as Zarr sees them: keys and values.
+
+Each key has one home. A metadata document lives in its node, a chunk in the deepest index that can spell it, and any
+other key in the table of values.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from txstore._chunks.reader import ObjectReader
+from txstore._format import keys
+from txstore._format.envelope import Kind
+from txstore._format.keys import Coords
+from txstore._format.records import Index, Inline, Node, Roots, Value
+from txstore._format.rows import Rows
+from txstore._tree import index
+from txstore._tree.table import SortedMapping, Table
+
+V = TypeVar("V")
+
+
+class ChunkHome(NamedTuple):
+    path: str
+    index: Index  # type: ignore[assignment]
+    coords: Coords
+
+
+class Tree:
+    def __init__(self, reader: ObjectReader, nodes: SortedMapping[Node], values: SortedMapping[Value]) -> None:
+        self.reader = reader
+        self.nodes = nodes
+        self.values = values
+
+    def chunk_home(self, key: str) -> ChunkHome | None:
+        for path, name in keys.chunk_splits(key):
+            node = self.nodes.get(path)
+            if node and node.index and (coords := node.index.layout.parse(name)) is not None:
+                return ChunkHome(path, node.index, coords)
+        return None
+
+    def get(self, key: str) -> Value | None:
+        if home := self.chunk_home(key):
+            return index.lookup(self.reader, home.index.runs, home.coords)
+        if document := keys.split_document(key):
+            node = self.nodes.get(document[0])
+            data = node.documents.get(document[1]) if node else None
+            return None if data is None else Inline(data)
+        return self.values.get(key)
+
+    def subtree(self, path: str) -> Iterator[tuple[str, Node]]:
+        """The nodes at and below a path."""
+        if path and (node := self.nodes.get(path)):
+            yield path, node
+        yield from self.nodes.items(keys.folder_prefix(path))
+
+    def enclosing_indexes(self, folder: str) -> Iterator[tuple[str, Index, Coords]]:
+        """The indexes above a folder that can have chunks in it, and the leading coordinates of those chunks."""
+        for path in keys.ancestors(folder):
+            node = self.nodes.get(path)
+            if node and node.index and (within := folder[len(keys.folder_prefix(path)) :]):
+                leading = node.index.layout.parse_folder(within)
+                if leading is not None:
+                    yield path, node.index, leading
+
+    def keys(self, prefix: str = "", *, chunks: bool = True) -> Iterator[str]:
+        """Every key that begins with a prefix, which need not end at a slash."""
+        folder = prefix.rpartition("/")[0]
+        if prefix and (node := self.nodes.get(folder)):
+            yield from (key for key in self._keys_of(folder, node, chunks) if key.startswith(prefix))
+        for path, node in self.nodes.items(prefix):
+            yield from self._keys_of(path, node, chunks)
+        yield from (key for key, _ in self.values.items(prefix))
+        for path, enclosing, leading in self.enclosing_indexes(folder) if chunks else ():
+            yield from (key for key in self._chunk_keys(path, enclosing, leading) if key.startswith(prefix))
+
+    def children(self, folder: str) -> list[str]:
+        """The names directly in a folder."""
+        prefix = keys.folder_prefix(folder)
+        names = set(_child_names(self.nodes, prefix, self._has_keys)) - {""}
+        names.update(_child_names(self.values, prefix, lambda _: True))
+        indexes = list(self.enclosing_indexes(folder))
+        if node := self.nodes.get(folder):
+            names.update(node.documents)
+            if node.index and node.index.layout.spelling == "c/":
+                names.update(["c"] if index.has_chunks(self.reader, node.index.runs) else [])
+            elif node.index:
+                indexes.append((folder, node.index, ()))
+        for _, found, leading in indexes:
+            for rows in index.scan(self.reader, found.runs, leading):
+                if found.layout.spelling[-1] == "/":
+                    names.update(map(str, np.unique(rows.axes[len(leading)]).tolist()))
+                else:
+                    names.update(chunk_keys("", found, rows))
+        return sorted(names)
+
+    def size(self, folder: str, size_of: Callable[[Value], int]) -> int:
+        """The bytes in all the values below a folder. `size_of` is asked about those that no total covers."""
+        total = sum(size_of(value) for _, value in self.values.items(keys.folder_prefix(folder)))
+        to_scan = [(found.runs, leading) for _, found, leading in self.enclosing_indexes(folder)]
+        for _, node in self.subtree(folder):
+            total += sum(map(len, node.documents.values()))
+            totals = index.totals(self.reader, index.runs_of(node))
+            if totals.unsized:
+                to_scan.append((index.runs_of(node), ()))
+            else:
+                total += totals.inline_bytes + totals.native_bytes + totals.virtual_bytes
+        for rows in (rows for runs, leading in to_scan for rows in index.scan(self.reader, runs, leading)):
+            unsized = [rows.value(row) for row in np.flatnonzero(rows.length < 0).tolist()]
+            total += int(rows.length.sum(where=rows.length > 0)) + sum(size_of(value) for value in unsized if value)
+        return total
+
+    def _has_keys(self, node: Node) -> bool:
+        return bool(node.documents) or index.has_chunks(self.reader, index.runs_of(node))
+
+    def _keys_of(self, path: str, node: Node, chunks: bool) -> Iterator[str]:
+        yield from (keys.join(path, name) for name in node.documents)
+        if chunks and node.index:
+            yield from self._chunk_keys(path, node.index, ())
+
+    def _chunk_keys(self, path: str, found: Index, leading: Coords) -> Iterator[str]:
+        for rows in index.scan(self.reader, found.runs, leading):
+            yield from chunk_keys(path, found, rows)
+
+
+class StoredTree(Tree):
+    """A tree that is all in pages, and can be compared cheaply with another."""
+
+    nodes: Table[Node]
+    values: Table[Value]
+
+    def __init__(self, reader: ObjectReader, roots: Roots) -> None:
+        nodes, values = Table(reader, Kind.NODE_TABLE, roots.nodes), Table(reader, Kind.VALUE_TABLE, roots.values)
+        super().__init__(reader, nodes, values)
+
+
+def chunk_keys(path: str, found: Index, rows: Rows) -> list[str]:
+    prefix = keys.folder_prefix(path)
+    return [prefix + found.layout.spell(coords) for coords in rows.axes.T.tolist()]
+
+
+def _child_names(table: SortedMapping[V], prefix: str, counts: Callable[[V], bool]) -> Iterator[str]:
+    start: str | None = prefix
+    while start is not None:
+        items, start = table.items(prefix, start), None
+        for key, value in items:
+            if counts(value):
+                name, slash, _ = key[len(prefix) :].partition("/")
+                yield name
+                if slash:
+                    start = f"{prefix}{name}0"  # "0" follows "/", so this skips the rest of that folder
+                    break
