@@ -76,15 +76,17 @@ class Diff:
         return np.concatenate([np.empty((0, latest.layout.rank if latest else 0), np.int64), *batches])
 
     def __bool__(self) -> bool:
-        return any(self._lines())
+        return any(self.lines())
 
     def __repr__(self) -> str:
-        return "\n".join(f"{verb:8} {text}" for verb, text in self._lines()) or "No changes"
+        return "\n".join(f"{verb:8} {text}" for verb, text in self.lines()) or "No changes"
 
     def _repr_html_(self) -> str:
-        return html_table("txstore.Diff" if self else "txstore.Diff: no changes", self._lines())
+        return html_table("txstore.Diff" if self else "txstore.Diff: no changes", self.lines())
 
-    def _lines(self) -> Iterator[tuple[str, str]]:
+    def lines(self) -> Iterator[tuple[str, str]]:
+        """Each difference for people to read: "added", "removed", "moved" or "changed", and what was."""
+
         def detail(path: str) -> str:
             return f": {self.changed[path]}" if path in self.changed else ""
 

@@ -42,11 +42,16 @@ class LogEntry:
 
 @dataclass(frozen=True)
 class NodeInfo:
-    """An array or group. `metadata` is its zarr.json, .zarray or .zgroup, parsed."""
+    """An array or group. `metadata` is its zarr.json, .zarray or .zgroup, parsed.
+
+    `chunk_shape` is that of a shard in a sharded array, and None if the grid is not regular.
+    """
 
     path: str
     kind: Literal["array", "group"]
     zarr_format: int
+    shape: tuple[int, ...] | None
+    chunk_shape: tuple[int, ...] | None
     metadata: dict[str, Any] = field(repr=False)
     attributes: dict[str, Any] = field(repr=False)
 
@@ -67,7 +72,9 @@ def node_info(path: str, node: Node) -> NodeInfo | None:
     parsed = parse_metadata(node.documents)
     if parsed.kind is None or parsed.zarr_format is None:
         return None
-    return NodeInfo(path, parsed.kind, parsed.zarr_format, parsed.document, parsed.attributes)
+    return NodeInfo(
+        path, parsed.kind, parsed.zarr_format, parsed.shape, parsed.chunk_shape, parsed.document, parsed.attributes
+    )
 
 
 def log_entry(entry: Entry) -> LogEntry:

@@ -53,7 +53,7 @@ class ValueWrite:
 
     @classmethod
     def into(
-        cls, stored: Stored, variable: xr.Variable[Any], region: Mapping[str, slice], sizes: Mapping[str, int]
+        cls, stored: Stored, variable: xr.Variable, region: Mapping[str, slice], sizes: Mapping[str, int]
     ) -> ValueWrite:
         """A write into a region of an existing array, which has `sizes` by then."""
         variable, path = stored.arranged(variable), stored.array.path

@@ -17,7 +17,7 @@ from txstore._interop.xarray.values import Converter
 
 
 def create_arrays(
-    group: zarr.Group, variables: dict[str, xr.Variable[Any]], given_encodings: Collection[str]
+    group: zarr.Group, variables: dict[str, xr.Variable], given_encodings: Collection[str]
 ) -> list[ValueWrite]:
     """xarray refuses an unknown encoding key only for the variables in `given_encodings`."""
     backend = ZarrStore(group, mode="a", safe_chunks=False, use_zarr_fill_value_as_mask=group.metadata.zarr_format == 2)
@@ -42,7 +42,7 @@ def create_arrays(
     return writes
 
 
-def _with_regular_chunks(variable: xr.Variable[Any]) -> xr.Variable[Any]:
+def _with_regular_chunks(variable: xr.Variable) -> xr.Variable[Any]:
     """xarray takes the chunk shape from Dask's blocks, and refuses them if they are uneven or empty."""
     if not is_dask_array(variable.data):
         return variable

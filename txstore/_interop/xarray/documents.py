@@ -32,7 +32,7 @@ def describe_stored(array: zarr.Array[Any]) -> Document:
     return {"zarr_format": 2, "shape": list(array.shape), "dimension_names": dimensions, "attributes": attributes}
 
 
-def describe_virtual(path: str, variable: xr.Variable[Any]) -> Document:
+def describe_virtual(path: str, variable: xr.Variable) -> Document:
     """The variable, not its ManifestArray, has the dimensions and the attributes."""
     document = _document(variable.data.metadata)
     _check_grid(path, document, variable.data.manifest.shape_chunk_grid)
@@ -99,7 +99,7 @@ def _check_grid(path: str, document: Document, manifest_grid: tuple[int, ...]) -
         )
 
 
-def _lost_mask(variable: xr.Variable[Any], document: Document) -> Any:
+def _lost_mask(variable: xr.Variable, document: Document) -> Any:
     """The `_FillValue` of a variable that came through kerchunk, which keeps it only as Zarr's fill value.
 
     Elsewhere a fill value masks nothing, so it is taken for a mask only where it can hardly be anything else: in

@@ -96,7 +96,7 @@ def _pin(dataset: xr.Dataset, store: Store) -> xr.Dataset:
     return pinned
 
 
-class _SnapshotVariable(xr.Variable):  # type: ignore[type-arg]
+class _SnapshotVariable(xr.Variable):
     """A variable whose Dask array is named after its snapshot.
 
     xarray names it after the arguments of `open_dataset` alone. Those are the same before and after a commit, so Dask
@@ -106,7 +106,7 @@ class _SnapshotVariable(xr.Variable):  # type: ignore[type-arg]
     __slots__ = ()
 
     @classmethod
-    def of(cls, variable: xr.Variable[Any], encoding: Mapping[str, Any]) -> _SnapshotVariable:
+    def of(cls, variable: xr.Variable, encoding: Mapping[str, Any]) -> _SnapshotVariable:
         return cls(variable.dims, variable._data, variable.attrs, {**variable.encoding, **encoding})
 
     def chunk(self, *arguments: Any, **options: Any) -> Any:

@@ -40,7 +40,7 @@ class GroupPlan:
     path: str
     attributes: dict[str, Any] = field(default_factory=dict)
     region: dict[str, slice] = field(default_factory=dict)
-    new_variables: dict[str, xr.Variable[Any]] = field(default_factory=dict)
+    new_variables: dict[str, xr.Variable] = field(default_factory=dict)
     given_encodings: frozenset[str] = frozenset()
     values: list[ValueWrite] = field(default_factory=list)
     references: list[ReferenceWrite] = field(default_factory=list)
@@ -108,7 +108,7 @@ class Planner:
         }
 
     def _incoming(
-        self, name: Any, variable: xr.Variable[Any], encoding: Mapping[str, Any] | None, described: Mapping[str, Any]
+        self, name: Any, variable: xr.Variable, encoding: Mapping[str, Any] | None, described: Mapping[str, Any]
     ) -> Incoming:
         if not isinstance(name, str) or name in {"", ".", "..", *DOCUMENT_NAMES} or {"/", "\\"} & set(name):
             raise TxstoreError(f"{name!r} cannot be the name of a Zarr array. Rename the variable.")

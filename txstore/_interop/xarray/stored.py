@@ -25,7 +25,7 @@ class Incoming:
     """A variable to be written. Only a virtual one has a `document`."""
 
     path: str
-    variable: xr.Variable[Any]
+    variable: xr.Variable
     document: Document | None
 
     def as_new_array(self) -> ReferenceWrite:
@@ -44,14 +44,14 @@ class Stored:
     def sizes(self) -> dict[str, int]:
         return {name: size for name, size in zip(dimension_names(self.document), self.array.shape, strict=True) if name}
 
-    def arranged(self, variable: xr.Variable[Any]) -> xr.Variable[Any]:
+    def arranged(self, variable: xr.Variable) -> xr.Variable[Any]:
         """The variable with its axes in the stored order."""
         if len(self.sizes) == variable.ndim and set(self.sizes) == set(variable.dims):
             variable = variable.transpose(*self.sizes)
         check_dimensions(self.array.path, self.document, {"shape": variable.shape, "dimension_names": variable.dims})
         return variable
 
-    def converter(self, variable: xr.Variable[Any]) -> Converter:
+    def converter(self, variable: xr.Variable) -> Converter:
         return Converter.of(self.array.path, variable, self.array.dtype, self.document.get("attributes", {}))
 
     def read(self) -> NDArray[Any]:

@@ -35,7 +35,7 @@ class Converter:
     may_round: bool = False
 
     @classmethod
-    def of(cls, path: str, variable: xr.Variable[Any], dtype: np.dtype[Any], stored: Mapping[str, Any]) -> Converter:
+    def of(cls, path: str, variable: xr.Variable, dtype: np.dtype[Any], stored: Mapping[str, Any]) -> Converter:
         """For writing `variable` into an array of this type with these attributes."""
         # xarray moves these to the encoding as it decodes, so in the attributes they mark values that are still raw.
         is_raw = any(key in variable.attrs for key in (*_PACKING, "_Unsigned", "_FillValue"))

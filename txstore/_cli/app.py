@@ -1,0 +1,99 @@
+"""The top of the command line: its list of commands, and how a failure is shown."""
+
+from __future__ import annotations
+
+import io
+import sys
+from typing import Any
+
+import click
+from click.shell_completion import get_completion_class
+
+import txstore
+from txstore._cli import history, listing, merging, refs, sources, transfer, upkeep
+from txstore._cli.options import command
+from txstore._cli.terminal import complain
+
+_INTERRUPTED = 130
+
+# The library's messages name its arguments. Here the same advice is about flags.
+_FLAGS = {
+    "overwrite=True": "--overwrite",
+    "zarr_format=2": "--zarr-format 2",
+    "zarr_format=3": "--zarr-format 3",
+    "virtual=True": "--virtual",
+    "embed=True": "--embed",
+    "allow_duplicates=True": "--allow-duplicates",
+    "open the repository with check_sources=False": "pass --no-check-sources",
+    "set on_conflict to 'ours' or 'theirs'": "pass --on-conflict ours, or theirs",
+    "the storage option skip_signature=True": "-o skip_signature=true",
+    "use relocate_sources": "use `txstore sources relocate`",
+    " or Repository.create": "",
+}
+
+
+@command(example="txstore completion bash >> ~/.bashrc")
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print the script that makes a shell complete commands, branches and tags."""
+    if completer := get_completion_class(shell):
+        click.echo(completer(main, {}, "txstore", "_TXSTORE_COMPLETE").source())
+
+
+_SECTIONS: dict[str, list[click.Command]] = {
+    "Bring data in and out": [transfer.init, transfer.import_, transfer.commit, transfer.export, transfer.clone],
+    "Look": [listing.ls, history.log, history.show, history.diff, history.reflog],
+    "Branch and merge": [refs.branch, refs.tag, merging.merge, merging.cherry_pick, merging.revert],
+    "Maintain": [sources.sources, upkeep.stats, upkeep.verify, upkeep.expire, upkeep.gc, upkeep.repack],
+    "Set up": [completion],
+}
+
+
+class _Top(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.commands))
+        for title, commands in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{each.name:{width}}", each.get_short_help_str(100)) for each in commands])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (click.ClickException, click.exceptions.Exit, BrokenPipeError):
+            raise
+        except KeyboardInterrupt:
+            complain("Interrupted. The repository is whole; `txstore reflog` shows what landed.")
+            ctx.exit(_INTERRUPTED)
+        except Exception as error:
+            if ctx.params["traceback"]:
+                raise
+            complain(_message(error))
+            ctx.exit(1)
+
+
+def _message(error: Exception) -> str:
+    if not isinstance(error, txstore.TxstoreError):
+        return f"{type(error).__name__}: {error}\nTo see where this arose, run it again as `txstore --traceback ...`."
+    text = str(error)
+    for argument, flag in _FLAGS.items():
+        text = text.replace(argument, flag)
+    return text
+
+
+@click.group(
+    "txstore",
+    cls=_Top,
+    commands=[each for commands in _SECTIONS.values() for each in commands],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="`txstore COMMAND --help` gives a command's options and an example.",
+)
+@click.version_option(txstore.__version__, message="%(prog)s %(version)s")
+@click.option("--traceback", is_flag=True, envvar="TXSTORE_TRACEBACK", help="Show a traceback with an error.")
+def main(traceback: bool) -> None:
+    """Version control for Zarr data.
+
+    REPO is a folder or a URL. REV is a branch, a tag, or a snapshot's id or the start of one, optionally followed by
+    ~N to go N commits back.
+    """
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")

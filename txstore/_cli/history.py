@@ -1,0 +1,158 @@
+"""log, show, diff and reflog."""
+
+from __future__ import annotations
+
+import itertools
+import json
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from txstore._cli import options
+from txstore._cli.graph import Graph
+from txstore._cli.options import command, repository
+from txstore._cli.terminal import Text, joined, local_time, print_json, say, short_id, subject, table, text
+
+if TYPE_CHECKING:
+    from txstore import Diff, Repository, SnapshotInfo
+
+_COLOURS = {"added": "green", "removed": "red", "moved": "blue", "changed": "yellow"}
+_limit = click.option("-n", "--limit", type=click.IntRange(0), metavar="N", help="Show only the newest N.")
+
+
+@command(example="txstore log weather --graph --all")
+@repository()
+@options.rev(default="main")
+@click.option("--graph", is_flag=True, help="Draw branching and merging.")
+@click.option("--all", "everything", is_flag=True, help="Show the history of every branch and tag.")
+@_limit
+@options.as_json
+def log(repo: Repository, rev: str, graph: bool, everything: bool, limit: int | None, as_json: bool) -> None:
+    """List the commits that lead to REV, newest first."""
+    snapshots = itertools.islice(_all_history(repo) if everything else repo.ancestry(rev=rev), limit)
+    if as_json:
+        print_json(list(snapshots))
+        return
+    labels, lines = _labels(repo), Graph()
+    for snapshot in snapshots:
+        before, start, after = lines.step(snapshot.id, snapshot.parent_ids) if graph else ("", "", "")
+        if before:
+            say(before)
+        say(
+            start,
+            short_id(snapshot.id),
+            local_time(snapshot.written_at),
+            text(snapshot.author, "blue"),
+            *labels[snapshot.id],
+            text("(expired)", "red") if snapshot.expired else "",
+            subject(snapshot.message),
+        )
+        if after:
+            say(after)
+
+
+def _all_history(repo: Repository) -> Iterable[SnapshotInfo]:
+    tips = sorted(repo.list_branches() | repo.list_tags())
+    found = {snapshot.id: snapshot for tip in tips for snapshot in repo.ancestry(rev=tip)}
+    # The first entry to name a snapshot is the one that committed it.
+    positions = {entry.snapshot_id: entry.position for entry in repo.ops_log()}
+    return sorted(found.values(), key=lambda snapshot: -positions[snapshot.id])
+
+
+def _labels(repo: Repository) -> dict[str, list[Text]]:
+    labels: dict[str, list[Text]] = defaultdict(list)
+    for name in sorted(repo.list_branches()):
+        labels[repo.lookup_branch(name)].append(text(f"({name})", "green", bold=True))
+    for name in sorted(repo.list_tags()):
+        labels[repo.lookup_tag(name)].append(text(f"(tag: {name})", "magenta"))
+    return labels
+
+
+@command(example="txstore show weather main~1")
+@repository()
+@options.rev(default="main")
+@options.as_json
+def show(repo: Repository, rev: str, as_json: bool) -> None:
+    """Show a commit, and what it changed."""
+    snapshot = repo.lookup_snapshot(rev)
+    parent = repo.lookup_snapshot(f"{snapshot.id}~1") if snapshot.parent_ids else None
+    changes = repo.diff(parent.id, snapshot.id) if parent and not (parent.expired or snapshot.expired) else None
+    if as_json:
+        print_json({**vars(snapshot), "changes": None if changes is None else _describe(changes)})
+        return
+    fields = {
+        "Snapshot": joined(text(snapshot.id, "yellow"), *_labels(repo)[snapshot.id], separator=" "),
+        "Parents": " ".join(snapshot.parent_ids),
+        "Author": snapshot.author,
+        "Date": f"{snapshot.written_at.astimezone():%Y-%m-%d %H:%M:%S %z}",
+        "Metadata": json.dumps(snapshot.metadata, ensure_ascii=False) if snapshot.metadata else "",
+    }
+    table((f"{name}:", value) for name, value in fields.items() if value)
+    say()
+    for line in snapshot.message.splitlines():
+        say("   " if line else "", line)
+    if parent:
+        say()
+        if changes is None:
+            say(f"The changes cannot be shown, as {'this snapshot' if snapshot.expired else 'its parent'} has expired.")
+        else:
+            print_changes(changes)
+
+
+@command(example="txstore diff weather v1 main --chunks")
+@repository()
+@options.rev("old")
+@options.rev("new")
+@click.option("--chunks", is_flag=True, help="List the coordinates of the chunks that differ.")
+@options.as_json
+def diff(repo: Repository, old: str, new: str, chunks: bool, as_json: bool) -> None:
+    """Show what differs between two snapshots."""
+    changes = repo.diff(old, new)
+    coords = {path: changes.chunks(path).tolist() for path in changes.changed if chunks}
+    if as_json:
+        print_json(_describe(changes) | ({"chunks": coords} if chunks else {}))
+        return
+    print_changes(changes)
+    for path, found in coords.items():
+        for chunk in found:
+            say(text(f"{'chunk':8}", dim=True), f"/{path}", tuple(chunk))
+
+
+def print_changes(changes: Diff) -> None:
+    for verb, what in changes.lines():
+        say(text(f"{verb:8}", _COLOURS[verb]), what)
+    if not changes:
+        say("No changes")
+
+
+def _describe(changes: Diff) -> dict[str, Any]:
+    names = ("added", "removed", "moved", "changed", "keys_added", "keys_removed", "keys_changed")
+    return {name: getattr(changes, name) for name in names}
+
+
+@command(example="txstore reflog weather -n 10\ntxstore branch reset weather main 3f9c2e71ab   # undo a mistake")
+@repository()
+@_limit
+@options.as_json
+def reflog(repo: Repository, limit: int | None, as_json: bool) -> None:
+    """List every operation, with where each branch and tag was before it."""
+    entries = list(itertools.islice(repo.ops_log(), limit))
+    if as_json:
+        print_json(entries)
+        return
+    rows = (
+        (
+            entry.position,
+            local_time(entry.written_at),
+            entry.operation,
+            text(entry.name or "", "green"),
+            short_id(entry.previous_id),
+            "->" if entry.previous_id or entry.snapshot_id else "",
+            short_id(entry.snapshot_id),
+            subject(entry.message),
+        )
+        for entry in entries
+    )
+    table(rows, right=[0])

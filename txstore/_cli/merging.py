@@ -1,0 +1,66 @@
+"""merge, cherry-pick and revert."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from txstore._cli import options
+from txstore._cli.history import print_changes
+from txstore._cli.options import command, repository
+from txstore._cli.terminal import print_json, say, short_id, text
+
+if TYPE_CHECKING:
+    from txstore import Repository
+
+
+@command(example="txstore merge weather reprocess -b main")
+@repository()
+@options.rev("source")
+@options.branch("The branch to merge into.")
+@options.message
+@options.on_conflict
+@options.as_json
+def merge(repo: Repository, source: str, branch: str, as_json: bool, **settings: Any) -> None:
+    """Merge another branch, or any REV, into a branch."""
+    _advance(repo, branch, lambda: repo.merge_branch(source, into=branch, **settings), as_json)
+
+
+@command("cherry-pick", example="txstore cherry-pick weather reprocess~2 -b main")
+@repository()
+@options.rev()
+@options.branch()
+@options.message
+@options.on_conflict
+@options.as_json
+def cherry_pick(repo: Repository, rev: str, branch: str, as_json: bool, **settings: Any) -> None:
+    """Make one commit's change on a branch."""
+    _advance(repo, branch, lambda: repo.cherry_pick(rev, onto=branch, **settings), as_json)
+
+
+@command(example="txstore revert weather main~1")
+@repository()
+@options.rev()
+@options.branch()
+@options.message
+@options.on_conflict
+@options.as_json
+def revert(repo: Repository, rev: str, branch: str, as_json: bool, **settings: Any) -> None:
+    """Undo one commit's change with a new commit."""
+    _advance(repo, branch, lambda: repo.revert(rev, branch=branch, **settings), as_json)
+
+
+def _advance(repo: Repository, branch: str, act: Callable[[], str], as_json: bool) -> None:
+    previous = repo.lookup_branch(branch)
+    tip = act()
+    if as_json:
+        print_json({"branch": branch, "previous_id": previous, "snapshot_id": tip})
+    elif tip == previous:
+        say(text(branch, "green"), "already has these changes.")
+    else:
+        print_changes(repo.diff(previous, tip))
+        say_committed(branch, tip)
+
+
+def say_committed(branch: str, snapshot_id: str) -> None:
+    say(text(branch, "green"), "is now at", short_id(snapshot_id))

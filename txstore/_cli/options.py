@@ -1,0 +1,154 @@
+"""The arguments and options that several commands share."""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+import re
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import click
+
+import txstore
+
+Callback = Callable[..., Any]
+Decorator = Callable[[Callback], Callback]
+
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_DURATION = re.compile(r"0|([0-9]{1,5})([smhdw])")
+
+
+def command(name: str | None = None, *, example: str) -> Callable[[Callback], click.Command]:
+    return click.command(name, epilog=as_epilog(example))
+
+
+def as_epilog(example: str) -> str:
+    return "\b\nExample:\n" + "\n".join(f"  {line}" for line in example.splitlines())
+
+
+def settings_option(*flags: str, help: str) -> Decorator:
+    """A repeatable KEY=VALUE option, which arrives as a dictionary."""
+    return click.option(*flags, metavar="KEY=VALUE", multiple=True, callback=_parse_settings, help=help)
+
+
+def _parse_settings(context: click.Context, parameter: click.Parameter, pairs: Iterable[str]) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    for pair in pairs:
+        key, equals, text = pair.partition("=")
+        if not (key and equals):
+            raise click.BadParameter("each must have the form KEY=VALUE.")  # not repeated back, as it may be a secret
+        is_object = text.startswith("{") and parameter.name != "templates"
+        settings[key] = _json_object(text, key) if is_object else {"true": True, "false": False}.get(text, text)
+    return settings
+
+
+def _json_object(text: str, name: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except ValueError:
+        value = None
+    if not isinstance(value, dict):
+        raise click.UsageError(f"{name} must hold a JSON object.")
+    return value
+
+
+def with_environment(options: dict[str, Any]) -> dict[str, Any]:
+    return _json_object(os.environ.get("TXSTORE_STORAGE_OPTIONS") or "{}", "TXSTORE_STORAGE_OPTIONS") | options
+
+
+def _allowed_prefixes(prefixes: Iterable[str], options: dict[str, Any]) -> dict[str, Any]:
+    text = os.environ.get("TXSTORE_ALLOW_VIRTUAL", "").strip()
+    if text.startswith("{"):
+        allowed = _json_object(text, "TXSTORE_ALLOW_VIRTUAL")
+    else:
+        allowed = {prefix.strip(): options or None for prefix in re.split(r"[,\n]", text) if prefix.strip()}
+    return allowed | dict.fromkeys(prefixes, options or None)
+
+
+storage_options = settings_option(
+    "-o", "--option", "options", help="A storage option for REPO, such as region=us-west-2 or skip_signature=true."
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+dry_run = click.option("-n", "--dry-run", is_flag=True, help="Only report what would be done.")
+message = click.option("-m", "--message", help="The commit message.")
+on_conflict = click.option(
+    "--on-conflict",
+    type=click.Choice(["raise", "ours", "theirs"]),
+    default="raise",
+    help="Where both sides changed a chunk or attribute, stop, keep the branch's (ours) or take the other (theirs).",
+)
+_SOURCE_OPTIONS = (
+    click.option("--allow", metavar="PREFIX", multiple=True, help="Follow virtual references below a URL or folder."),
+    settings_option("--allow-option", "allow_options", help="A storage option for the allowed prefixes."),
+    click.option("--no-check-sources", is_flag=True, help="Neither stamp sources nor check that they are unchanged."),
+)
+
+
+def repository(*, sources: bool = False) -> Decorator:
+    """Adds REPO and the options for opening it. The command gets an open Repository in their place.
+
+    A command with a `create` flag has the repository made if there is none.
+    """
+
+    def decorate(callback: Callback) -> Callback:
+        @functools.wraps(callback)
+        def run(repo: str, options: dict[str, Any], **arguments: Any) -> Any:
+            settings: dict[str, Any] = {"storage_options": with_environment(options)}
+            if sources:
+                settings["allow_virtual"] = _allowed_prefixes(arguments.pop("allow"), arguments.pop("allow_options"))
+                settings["check_sources"] = not arguments.pop("no_check_sources")
+            connect = txstore.Repository.open_or_create if arguments.pop("create", False) else txstore.Repository.open
+            return callback(connect(repo, **settings), **arguments)
+
+        # Click shows parameters in the reverse of this list's order: REPO first, and the shared options last.
+        own, run.__click_params__ = getattr(callback, "__click_params__", []), []  # type: ignore[attr-defined]
+        for add in (storage_options, *(_SOURCE_OPTIONS[::-1] if sources else ())):
+            add(run)
+        run.__click_params__ += own  # type: ignore[attr-defined]
+        return click.argument("repo", type=click.Path(readable=False))(run)
+
+    return decorate
+
+
+def rev(name: str = "rev", **settings: Any) -> Decorator:
+    return click.argument(name, shell_complete=complete_refs, **settings)
+
+
+def branch(help: str = "The branch to commit to.") -> Decorator:
+    return click.option("-b", "--branch", default="main", show_default=True, shell_complete=complete_refs, help=help)
+
+
+def complete_refs(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
+    """Only of a repository on disk, as a key press should not wait for the network."""
+    path = context.params.get("repo") or next(iter(context.args), "")
+    try:
+        repo = txstore.Repository.open(path) if os.path.isdir(path) else None
+        names = repo.list_branches() | repo.list_tags() if repo else set()
+    except txstore.TxstoreError:
+        return []
+    return sorted(name for name in names if name.startswith(start) and name.isprintable())
+
+
+def duration(text: str | timedelta) -> timedelta:
+    if isinstance(text, timedelta):
+        return text
+    match = _DURATION.fullmatch(text)
+    if match is None:
+        raise ValueError(f"{text!r} is not a duration such as 0, 90s, 30m, 12h, 7d or 2w.")
+    return timedelta(**{_UNITS[match[2]]: int(match[1])}) if match[1] else timedelta(0)
+
+
+def moment(text: str) -> datetime:
+    """A date or time in ISO 8601, local unless it says otherwise, or a duration before now."""
+    try:
+        return datetime.now(UTC) - duration(text) if _DURATION.fullmatch(text) else _with_zone(text)
+    except (ValueError, OverflowError):
+        raise ValueError(f"{text!r} is not an age such as 30d, or a time such as 2026-01-31T12:00Z.") from None
+
+
+def _with_zone(text: str) -> datetime:
+    parsed = datetime.fromisoformat(text)
+    return parsed if parsed.tzinfo else parsed.astimezone()

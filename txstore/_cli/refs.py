@@ -1,0 +1,108 @@
+"""branch and tag."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import click
+
+from txstore._cli import options
+from txstore._cli.options import as_epilog, command, repository
+from txstore._cli.terminal import local_time, print_json, say, short_id, subject, table, text
+
+if TYPE_CHECKING:
+    from txstore import Repository
+
+
+@command("list", example="txstore branch list weather")
+@repository()
+@options.as_json
+def list_branches(repo: Repository, as_json: bool) -> None:
+    """List the branches."""
+    _list(repo, repo.list_branches(), as_json)
+
+
+@command("create", example="txstore branch create weather reprocess v1")
+@repository()
+@click.argument("name")
+@options.rev(default="main")
+def create_branch(repo: Repository, name: str, rev: str) -> None:
+    """Start a branch at REV, or at main."""
+    repo.create_branch(name, rev)
+    say("Created the branch", text(name, "green"), "at", short_id(repo.lookup_branch(name)))
+
+
+@command("delete", example="txstore branch delete weather reprocess")
+@repository()
+@options.rev("name")
+def delete_branch(repo: Repository, name: str) -> None:
+    """Delete a branch. Its snapshots stay for the collector's grace period."""
+    tip = repo.lookup_branch(name)
+    repo.delete_branch(name)
+    say("Deleted the branch", text(name, "green"), "which was at", short_id(tip))
+
+
+@command("reset", example="txstore branch reset weather main main~1")
+@repository()
+@options.rev("name")
+@options.rev()
+@click.option("--from", "expected", metavar="ID", help="Only if the branch is at this snapshot.")
+def reset_branch(repo: Repository, name: str, rev: str, expected: str | None) -> None:
+    """Point a branch at another snapshot."""
+    tip = repo.lookup_branch(name)
+    repo.reset_branch(name, rev, from_snapshot_id=expected)
+    say("Moved", text(name, "green"), "from", short_id(tip), "to", short_id(repo.lookup_branch(name)))
+
+
+@command("list", example="txstore tag list weather")
+@repository()
+@options.as_json
+def list_tags(repo: Repository, as_json: bool) -> None:
+    """List the tags."""
+    _list(repo, repo.list_tags(), as_json)
+
+
+@command("create", example="txstore tag create weather v1")
+@repository()
+@click.argument("name")
+@options.rev(default="main")
+def create_tag(repo: Repository, name: str, rev: str) -> None:
+    """Name REV, or the tip of main, for good."""
+    repo.create_tag(name, rev)
+    say("Created the tag", text(name, "green"), "at", short_id(repo.lookup_tag(name)))
+
+
+@command("delete", example="txstore tag delete weather v1")
+@repository()
+@options.rev("name")
+def delete_tag(repo: Repository, name: str) -> None:
+    """Delete a tag. Its name cannot be used again."""
+    target = repo.lookup_tag(name)
+    repo.delete_tag(name)
+    say("Deleted the tag", text(name, "green"), "which was at", short_id(target))
+
+
+def _list(repo: Repository, names: Iterable[str], as_json: bool) -> None:
+    found = {name: repo.lookup_snapshot(name) for name in sorted(names)}
+    if as_json:
+        print_json([{"name": name, **vars(snapshot)} for name, snapshot in found.items()])
+        return
+    table(
+        (text(name, "green"), short_id(snapshot.id), local_time(snapshot.written_at), subject(snapshot.message))
+        for name, snapshot in found.items()
+    )
+
+
+branch = click.Group(
+    "branch",
+    [list_branches, create_branch, delete_branch, reset_branch],
+    help="List, create, delete or reset branches.",
+    epilog=as_epilog("txstore branch create weather reprocess"),
+)
+tag = click.Group(
+    "tag",
+    [list_tags, create_tag, delete_tag],
+    help="List, create or delete tags.",
+    epilog=as_epilog("txstore tag create weather v1"),
+)

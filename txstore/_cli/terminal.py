@@ -1,0 +1,130 @@
+"""Printing. Whatever a repository holds is shown as text, so it cannot steer a terminal."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import json
+import math
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+from typing import Any
+
+import click
+
+from txstore._runtime import Progress, no_progress
+
+_SHORT_ID = 10
+_UNITS = ("B", "kB", "MB", "GB", "TB", "PB")
+
+
+class Text(str):
+    """What is safe to print as it is."""
+
+    width: int
+
+
+def text(value: object, colour: str | None = None, *, bold: bool = False, dim: bool = False) -> Text:
+    if isinstance(value, Text):
+        return value
+    plain = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(value))
+    styled = (colour or bold or dim) and plain and not os.environ.get("NO_COLOR")
+    result = Text(click.style(plain, fg=colour, bold=bold or None, dim=dim or None) if styled else plain)
+    result.width = len(plain)
+    return result
+
+
+def joined(*parts: object, separator: str = "") -> Text:
+    texts = [text(part) for part in parts if part != ""]
+    result = Text(separator.join(texts))
+    result.width = sum(each.width for each in texts) + len(separator) * max(len(texts) - 1, 0)
+    return result
+
+
+def say(*parts: object) -> None:
+    click.echo(joined(*parts, separator=" "))
+
+
+def complain(message: str) -> None:
+    first, *rest = message.split("\n")
+    click.echo("\n".join([joined(text("Error: ", "red", bold=True), first), *map(text, rest)]), err=True)
+
+
+def table(rows: Iterable[Sequence[object]], right: Sequence[int] = ()) -> None:
+    """Print rows in aligned columns. Those numbered in `right` are aligned on their right."""
+    cells = [[text(cell) for cell in row] for row in rows]
+    columns = range(max(map(len, cells), default=0))
+    widths = [max(row[column].width for row in cells if column < len(row)) for column in columns]
+    for row in cells:
+        gaps = (" " * (width - cell.width) for cell, width in zip(row, widths, strict=False))
+        padded = (gap + row[at] if at in right else row[at] + gap for at, gap in enumerate(gaps) if widths[at])
+        click.echo("  ".join(padded).rstrip())
+
+
+def heading(*titles: str) -> list[Text]:
+    return [text(title, dim=True) for title in titles]
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(_jsonable(value), indent=2))
+
+
+def _jsonable(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, dict):
+        return {key: _jsonable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_jsonable(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return json.dumps(value)  # strict JSON has no NaN, so it becomes "NaN", as Zarr's fill values do
+    return value.isoformat() if isinstance(value, datetime) else value
+
+
+def short_id(snapshot_id: str | None) -> Text:
+    return text((snapshot_id or "")[:_SHORT_ID], "yellow")
+
+
+def local_time(moment: datetime) -> Text:
+    return text(f"{moment.astimezone():%Y-%m-%d %H:%M}", dim=True)
+
+
+def subject(message: str) -> str:
+    return message.partition("\n")[0]
+
+
+def size(count: int) -> str:
+    power = min(len(str(count)) - 1, 3 * len(_UNITS) - 1) // 3
+    return f"{count / 1000**power:,.{1 if power else 0}f} {_UNITS[power]}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+@contextlib.contextmanager
+def showing_progress() -> Iterator[Progress]:
+    """Bars on standard error if that is a terminal, which go when the work ends."""
+    if not sys.stderr.isatty():
+        yield no_progress
+        return
+    from rich import console, progress
+
+    columns = (
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TextColumn("{task.fields[count]}", markup=False),
+        progress.TimeElapsedColumn(),
+    )
+    with progress.Progress(*columns, console=console.Console(stderr=True), transient=True) as bars:
+        tasks: dict[str, progress.TaskID] = {}
+
+        def report(stage: str, done: int, total: int | None) -> None:
+            if stage not in tasks:
+                tasks[stage] = bars.add_task(stage, total=total, count="")
+            count = f"{done:,}" if total is None else f"{done:,} of {total:,}"
+            bars.update(tasks[stage], completed=done, total=total, count=count)
+
+        yield report

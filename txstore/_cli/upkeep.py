@@ -1,0 +1,135 @@
+"""stats, verify, expire, gc and repack."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from txstore._cli import options
+from txstore._cli.listing import KINDS, chunk_cells
+from txstore._cli.merging import say_committed
+from txstore._cli.options import command, repository
+from txstore._cli.terminal import counted, heading, print_json, say, showing_progress, size, table, text
+
+if TYPE_CHECKING:
+    from datetime import datetime, timedelta
+
+    from txstore import Repository
+
+_NAMES_SHOWN = 5
+
+
+@command(example="txstore stats weather")
+@repository()
+@options.rev(default="main")
+@options.as_json
+def stats(repo: Repository, rev: str, as_json: bool) -> None:
+    """Count each array's chunks, and the space that could be reclaimed."""
+    with showing_progress() as progress:
+        found = repo.stats(rev, progress=progress)
+    if as_json:
+        print_json(found)
+        return
+    if found.arrays:
+        rows = ((f"/{path}", *chunk_cells(vars(chunks))) for path, chunks in found.arrays.items())
+        table([heading("array", *KINDS), *rows], right=[1, 2, 3])
+        say()
+    stored = f"in {counted(found.objects, 'object')}, for {counted(found.snapshots, 'live snapshot')}"
+    totals = [
+        ("Stored", size(found.stored_bytes), stored),
+        ("Unused", size(found.reclaimable_bytes), "which `txstore gc` deletes after the grace period"),
+        ("Dead in packs", size(found.repackable_bytes), "which `txstore repack` lets go of"),
+    ]
+    table(totals, right=[1])
+
+
+@command(example="txstore verify weather --sources --allow s3://archive/")
+@repository(sources=True)
+@click.option("--sources", is_flag=True, help="Also check that every source is there and unchanged.")
+@options.as_json
+def verify(repo: Repository, sources: bool, as_json: bool) -> None:
+    """Check the log and every checksum. Exits with 1 if anything is wrong."""
+    with showing_progress() as progress:
+        report = repo.verify(sources=sources, progress=progress)
+    if as_json:
+        print_json({"ok": report.ok, **vars(report)})
+    else:
+        for problem in report.problems:
+            say(text(problem.object, "red", bold=True))
+            say(" ", problem.message.partition(" Restore it from a backup;")[0])
+            _say_some("Arrays:", [f"/{path}" for path in problem.arrays])
+            _say_some("Snapshots:", problem.snapshots)
+        verdict = text("no problems", "green") if report.ok else text(counted(len(report.problems), "problem"), "red")
+        say(f"Checked {counted(report.snapshots, 'snapshot')} and {counted(report.chunks, 'native chunk')}:", verdict)
+    if not report.ok:
+        raise click.exceptions.Exit(1)
+
+
+def _say_some(title: str, names: Sequence[str]) -> None:
+    if names:
+        more = f"and {len(names) - _NAMES_SHOWN:,} more (--json lists all)" if len(names) > _NAMES_SHOWN else ""
+        say(" ", title, ", ".join(names[:_NAMES_SHOWN]), more)
+
+
+@command(example="txstore expire weather --older-than 90d --dry-run")
+@repository()
+@click.option("--older-than", type=options.moment, required=True, metavar="TIME", help="An age such as 30d, or a time.")
+@options.dry_run
+@options.as_json
+def expire(repo: Repository, older_than: datetime, dry_run: bool, as_json: bool) -> None:
+    """Give up old snapshots for good, except tips, tags and merge bases."""
+    expired = repo.expire_snapshots(older_than, dry_run=dry_run)
+    if as_json:
+        print_json({"snapshots_expired": expired})
+        return
+    advice = "`txstore gc` frees their space." if expired and not dry_run else ""
+    say(f"{'Would expire' if dry_run else 'Expired'} {counted(len(expired), 'snapshot')}.", advice)
+
+
+@command(example="txstore gc weather --dry-run")
+@repository()
+@click.option(
+    "--grace",
+    type=options.duration,
+    default="7d",
+    show_default=True,
+    metavar="AGE",
+    help="Spare what is younger. A session that has been writing for longer can no longer commit.",
+)
+@options.dry_run
+@options.as_json
+def gc(repo: Repository, grace: timedelta, dry_run: bool, as_json: bool) -> None:
+    """Delete what no live snapshot needs. Safe beside writers."""
+    with showing_progress() as progress:
+        report = repo.garbage_collect(grace=grace, dry_run=dry_run, progress=progress)
+    if as_json:
+        print_json(report)
+        return
+    deleted = f"{counted(report.objects_deleted, 'object')} ({size(report.bytes_deleted)})"
+    expired = counted(len(report.snapshots_expired), "abandoned snapshot")
+    say(f"Would delete {deleted} and expire {expired}." if dry_run else f"Deleted {deleted} and expired {expired}.")
+
+
+@command(example="txstore repack weather -b main")
+@repository()
+@options.branch("The branch to repack.")
+@options.message
+@options.dry_run
+@options.as_json
+def repack(repo: Repository, branch: str, message: str | None, dry_run: bool, as_json: bool) -> None:
+    """Copy the live chunks out of mostly dead packs, in a commit that changes no value."""
+    with showing_progress() as progress:
+        report = repo.repack(branch, message=message, dry_run=dry_run, progress=progress)
+    if as_json:
+        print_json(report)
+    elif not report.packs:
+        say("No pack is worth repacking.")
+    else:
+        say(
+            f"{'Would copy' if dry_run else 'Copied'} {size(report.bytes_copied)} out of {counted(report.packs, 'pack')}.",
+            f"That frees {size(report.bytes_freed)} once older snapshots have expired and been collected.",
+        )
+        if report.snapshot_id:
+            say_committed(branch, report.snapshot_id)
