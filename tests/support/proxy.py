@@ -76,6 +76,7 @@ class _Rule:
     method: str
     path: str
     remaining: float
+    after: Fault | None
 
 
 class Proxy(LoopbackServer):
@@ -103,9 +104,12 @@ class Proxy(LoopbackServer):
         finally:
             self.traffic = Traffic()
 
-    def inject(self, fault, *, method="PUT", path="", times=1):
-        """Breaks the next requests whose decoded path holds the pattern `path`. `times` may be `math.inf`."""
-        self._rules.append(_Rule(fault, method, path, times))
+    def inject(self, fault, *, method="PUT", path="", times=1, after=None):
+        """Breaks the next requests whose decoded path holds the pattern `path`.
+
+        `times` may be `math.inf`. With `after`, the rule waits until that other fault has happened.
+        """
+        self._rules.append(_Rule(fault, method, path, times, after))
 
     def heal(self):
         self._rules = []
@@ -131,7 +135,8 @@ class Proxy(LoopbackServer):
 
     def _take_fault(self, request):
         for rule in self._rules:
-            if rule.remaining and rule.method == request.method and re.search(rule.path, request.path):
+            is_active = rule.remaining and (rule.after is None or rule.after in self.traffic.faults)
+            if is_active and rule.method == request.method and re.search(rule.path, request.path):
                 rule.remaining -= 1
                 return rule.fault
         return None

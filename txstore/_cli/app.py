@@ -22,7 +22,6 @@ _FLAGS = {
     "zarr_format=2": "--zarr-format 2",
     "zarr_format=3": "--zarr-format 3",
     "virtual=True": "--virtual",
-    "embed=True": "--embed",
     "allow_duplicates=True": "--allow-duplicates",
     "open the repository with check_sources=False": "pass --no-check-sources",
     "set on_conflict to 'ours' or 'theirs'": "pass --on-conflict ours, or theirs",

@@ -127,8 +127,9 @@ def repack(repo: Repository, branch: str, message: str | None, dry_run: bool, as
     elif not report.packs:
         say("No pack is worth repacking.")
     else:
+        verb = "Would copy" if dry_run else "Copied"
         say(
-            f"{'Would copy' if dry_run else 'Copied'} {size(report.bytes_copied)} out of {counted(report.packs, 'pack')}.",
+            f"{verb} {size(report.bytes_copied)} out of {counted(report.packs, 'pack')}.",
             f"That frees {size(report.bytes_freed)} once older snapshots have expired and been collected.",
         )
         if report.snapshot_id:

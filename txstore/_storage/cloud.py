@@ -61,7 +61,8 @@ class CloudStorage(Storage):
         if not isinstance(self._access, Mapping):
             return self._access
         options = {"retry_config": _RETRIES, **self._access}
-        endpoints = [str(value) for key, value in options.items() if "endpoint" in key.lower()]
+        environment = {name: value for name, value in os.environ.items() if name.startswith(("AWS_", "AZURE_"))}
+        endpoints = [str(value) for key, value in (environment | options).items() if "endpoint" in key.lower()]
         client: dict[str, Any] = {key: value for key, value in _CLIENT_OPTIONS.items() if key not in options}
         if "allow_http" in options or any(place.startswith("http://") for place in [self.url, *endpoints]):
             client["allow_http"] = options.pop("allow_http", True)
@@ -163,7 +164,7 @@ class CloudStorage(Storage):
             advice = _CREDENTIAL_ADVICE.get(type(self._store).__name__, "")
             if isinstance(error, exceptions.PermissionDeniedError | exceptions.UnauthenticatedError):
                 raise AccessDeniedError(f"{message} {advice}") from None
-            if isinstance(error, FileNotFoundError):
+            if isinstance(error, FileNotFoundError) or "404 Not Found" in message:
                 message += " Check that the bucket exists."
             elif _CREDENTIAL_FAILURE.search(_summary(error)):
                 message += f" {advice}"

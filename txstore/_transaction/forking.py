@@ -41,21 +41,25 @@ class Fork(Transaction):
             draft = self.gathered()
             if draft.journal[-1]:
                 part_id = draft.writer.runtime.random_bytes(_ID_BYTES)
-                draft.parts = [*draft.parts, _close(draft, draft.journal[-1], {part_id})]
+                draft.parts = [*draft.parts, _close(draft, {part_id})]
             return draft.parts
 
     def take_in(self, arrivals: Sequence[tuple[Fork, Sequence[Part]]]) -> None:
-        """Merge siblings, and leave one part, so that a tree reduction does each piece of work once."""
+        """Merge related forks into one more part, so that a tree reduction does each piece of work once."""
         if any(fork.point != self.point for fork, _ in arrivals):
             raise TxstoreError("Only forks made from the same state of one session can merge each other.")
         with self.lock:
-            self.parts()
+            own = self.parts()
             with self.trial() as workspace:
                 draft = workspace.draft
-                draft.journal = []
+                known = set(draft.merged_parts)
                 for _, parts in arrivals:
-                    _merge_parts(draft, parts, [draft.changes])
-                draft.parts = [_close(draft, draft.changes, draft.merged_parts)]
+                    seen = {part_id for part in parts for part_id in part.ids}
+                    _merge_parts(
+                        draft, parts, [*(part.changes for part in own if not part.ids <= seen), *draft.journal]
+                    )
+                if draft.merged_parts != known:
+                    draft.parts = [*own, _close(draft, draft.merged_parts - known)]
 
     def discard(self) -> None:
         start = self.start
@@ -70,8 +74,8 @@ class Fork(Transaction):
         return workspace
 
 
-def _close(draft: Draft, changes: Changes, ids: set[bytes]) -> Part:
-    part = Part(frozenset(ids), changes.compacted(draft.writer), draft.writer.oldest_birth)
+def _close(draft: Draft, ids: set[bytes]) -> Part:
+    part = Part(frozenset(ids), draft.journal[-1].compacted(draft.writer), draft.writer.oldest_birth)
     draft.writer.flush()
     draft.merged_parts |= ids
     draft.journal = [Changes()]

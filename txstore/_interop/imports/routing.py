@@ -33,6 +33,7 @@ class Router:
     def __init__(self, nodes: Nodes, *, strict: bool) -> None:
         self._arrays = {node.path: node for node in arrays_of(nodes)}
         self._strict = strict
+        self._spellings: dict[str, Layout] = {}
         self._notes: dict[tuple[str, str], str] = {}
         by_layout: dict[Layout, list[Node]] = {}
         for node in self._arrays.values():
@@ -68,6 +69,11 @@ class Router:
             yield Keyed(keys, batch.rows.take(left))
 
     def _within_grid(self, array: Node, layout: Layout, coords: Integers, rows: Rows) -> Chunks:
+        if self._strict and self._spellings.setdefault(array.path, layout) != layout:
+            raise TxstoreError(
+                f"The chunk keys of the array {array.path!r} use both '.' and '/', so a chunk could be given more "
+                "than once. Keep the keys that have the right separator."
+            )
         outside = (coords >= np.array(array.grid, np.int64)).any(axis=1)
         if outside.any():
             name = layout.spell(tuple(coords[outside][0].tolist()))

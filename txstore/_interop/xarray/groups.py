@@ -41,10 +41,15 @@ def write_groups(
         outer_region = {} if path == root else plans[next(ancestors(path))].region
         plans[path] = Planner(session, path, existing, request).plan(dataset, encoding, outer_region)
 
-    with session.atomic():
+    # A Dask array may be reading what it is to replace, so the session stays as it is until all has been computed.
+    is_lazy = any(dataset.__dask_graph__() is not None for dataset, _ in groups.values())
+    target = session.fork() if is_lazy else session
+    with target.atomic():
         if mode == "w":
-            session.store.delete_dir_sync(root)
-        _write_values(session, [write for plan in plans.values() for write in _prepare(session, plan, request)])
+            target.store.delete_dir_sync(root)
+        _write_values(target, [write for plan in plans.values() for write in _prepare(target, plan, request)])
+    if is_lazy:
+        session.merge(target)
 
 
 def _open_group(session: Session, path: str) -> zarr.Group | None:

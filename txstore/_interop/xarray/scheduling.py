@@ -8,10 +8,8 @@ A task that runs twice makes two forks, of which one is merged; the other's pack
 from __future__ import annotations
 
 import pickle
-import threading
 import uuid
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -37,15 +35,8 @@ def write_dask_arrays(session: Session, writes: Sequence[ValueWrite]) -> None:
     """All in one computation, so that work they share is done once."""
     arrays = [write.target.open(session.store) for write in writes]
     if get_scheduler(collections=[write.data for write in writes]) in (dask.threaded.get, dask.local.get_sync):
-        gate = _Gate()
-        tasks = [
-            _map_batches(partial(_write_here, gate, array), write, array)
-            for write, array in zip(writes, arrays, strict=True)
-        ]
-        try:
-            dask.compute(*tasks)
-        finally:
-            gate.close()
+        pairs = zip(writes, arrays, strict=True)
+        dask.compute(*(_map_batches(partial(_write_here, array), write, array) for write, array in pairs))
         return
     # As bytes, so that each task gets a copy of its own even where the scheduler shares objects between tasks.
     fork = dask.delayed(pickle.dumps(session.fork()), name=f"txstore-fork-{uuid.uuid4().hex}")
@@ -83,10 +74,8 @@ class _Batch:
         return uuid.uuid4().hex
 
 
-def _write_here(gate: _Gate, array: zarr.Array[Any], target: Target, block: Any, corner: Sequence[int]) -> bytes:
-    with gate.passing() as is_open:
-        if is_open:
-            target.write(array, block, corner)
+def _write_here(array: zarr.Array[Any], target: Target, block: Any, corner: Sequence[int]) -> bytes:
+    target.write(array, block, corner)
     return b""
 
 
@@ -116,29 +105,3 @@ def _boxed(value: bytes, ndim: int) -> NDArray[np.object_]:
     box = np.empty((1,) * ndim, object)
     box[(0,) * ndim] = value
     return box
-
-
-class _Gate:
-    """When a task fails, Dask raises while others still run. None of them may write after the session is restored."""
-
-    def __init__(self) -> None:
-        self._changed = threading.Condition()
-        self._inside = 0
-        self._is_open = True
-
-    @contextmanager
-    def passing(self) -> Iterator[bool]:
-        with self._changed:
-            self._inside += 1
-            is_open = self._is_open
-        try:
-            yield is_open
-        finally:
-            with self._changed:
-                self._inside -= 1
-                self._changed.notify_all()
-
-    def close(self) -> None:
-        with self._changed:
-            self._is_open = False
-            self._changed.wait_for(lambda: not self._inside)

@@ -44,7 +44,7 @@ class Stored:
     def sizes(self) -> dict[str, int]:
         return {name: size for name, size in zip(dimension_names(self.document), self.array.shape, strict=True) if name}
 
-    def arranged(self, variable: xr.Variable) -> xr.Variable[Any]:
+    def arranged(self, variable: xr.Variable) -> xr.Variable:
         """The variable with its axes in the stored order."""
         if len(self.sizes) == variable.ndim and set(self.sizes) == set(variable.dims):
             variable = variable.transpose(*self.sizes)
