@@ -356,5 +356,5 @@ def _committing(session: Session, message: str, metadata: Mapping[str, Any] | No
         with contextlib.suppress(TxstoreError):
             session.discard_changes()
         raise
-    if session._transaction.gathered().changes:
+    if session._transaction.gathered().has_changes:
         session.commit(message, metadata)

@@ -65,7 +65,7 @@ class Session:
 
     @property
     def has_uncommitted_changes(self) -> bool:
-        return bool(self._transaction.contents().changes)
+        return self._transaction.contents().has_changes
 
     def commit(
         self,

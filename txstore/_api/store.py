@@ -14,7 +14,7 @@ from zarr.core.buffer import Buffer, BufferPrototype, default_buffer_prototype
 from txstore._errors import TxstoreError
 from txstore._format.keys import folder_prefix
 from txstore._runtime import WouldBlock, thread_pool, without_blocking
-from txstore._storage.base import Bytes
+from txstore._storage.base import Bytes, MissingObjectError
 from txstore._transaction import copies
 from txstore._transaction.transaction import READ_ONLY
 from txstore._tree.values import EVERYTHING
@@ -187,8 +187,12 @@ class Store(ZarrStore):
 
     def _get(self, key: str, prototype: BufferPrototype | None, byte_range: ByteRequest | None) -> Buffer | None:
         part = _as_slice(byte_range)
-        value = self._transaction.get(key)
-        return None if value is None else _as_buffer(self._values.read(value, part), prototype)
+        try:
+            value = self._transaction.get(key)
+            return None if value is None else _as_buffer(self._values.read(value, part), prototype)
+        except MissingObjectError:
+            self._transaction.require_not_collected()
+            raise
 
     def _set(self, key: str, value: Buffer, only_if_absent: bool) -> None:
         self._check_writable()

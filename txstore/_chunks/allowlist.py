@@ -12,7 +12,7 @@ from urllib.parse import unquote
 from txstore._cache import Cache
 from txstore._errors import TxstoreError, VirtualAccessError, VirtualSourceError
 from txstore._storage.base import Storage
-from txstore._storage.local import LocalStorage, file_path, file_url
+from txstore._storage.local import LocalStorage, file_path, file_url, real_path
 from txstore._storage.locations import cloud_storage, normalize_url, open_storage
 
 AllowVirtual = str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | Mapping[Any, Any] | None
@@ -117,7 +117,7 @@ def _readings(url: str) -> list[str]:
     """What a URL names once `..` and links are resolved. A web server may or may not decode it first."""
     if url.startswith("file://"):
         try:
-            return [file_url(os.path.realpath(file_path(url)))]
+            return [file_url(real_path(file_path(url)))]
         except (OSError, ValueError) as error:
             raise TxstoreError(f"Cannot resolve {url!r}: {error}.") from None
     root = origin(url)

@@ -13,7 +13,7 @@ from txstore._chunks.readahead import ReadAhead
 from txstore._format import envelope, names, page
 from txstore._format.entries import Ref
 from txstore._format.envelope import Kind
-from txstore._format.records import Link, Native, Roots, Snapshot
+from txstore._format.records import Link, Listed, Native, Pointer, Roots, Snapshot
 from txstore._format.rows import Rows
 from txstore._storage.base import Bytes, Storage
 
@@ -31,6 +31,7 @@ class Unsent:
 
     name: str
     data: bytes | bytearray
+    is_stored: bool = False
 
 
 class ObjectReader:
@@ -58,9 +59,9 @@ class ObjectReader:
     def record(self, link: Link, kind: Kind, record_type: Any) -> Any:
         return self._page(link, kind, partial(_decode_record, kind, record_type))
 
-    def is_slow_to_get(self, link: Link, kind: Kind) -> bool:
+    def is_slow_to_get(self, link: Link | Listed, kind: Kind) -> bool:
         """Whether a page would take a remote request, so that it pays to fetch it alongside others."""
-        return self.storage.remote and not isinstance(link, bytes) and self._pages.peek((kind, link)) is None
+        return self.storage.remote and isinstance(link, Pointer) and self._cached(link, kind) is None
 
     def published_roots(self, stage: str) -> Roots:
         name = names.stage_base(stage)
@@ -82,21 +83,24 @@ class ObjectReader:
         found: Snapshot = self._short_lived.get(ref.id, load)
         return found
 
-    def remember_snapshot(self, snapshot: Snapshot, data: bytes) -> None:
-        self._short_lived.put(snapshot.id, snapshot, envelope.decoded_size(data) * _MEMORY_PER_DECODED_BYTE)
+    def remember(self, key: str | tuple[Kind, Pointer], record: object, data: bytes) -> None:
+        """Keep a snapshot or page that has just been written, as the next commit will start from it."""
+        self._short_lived.put(key, record, envelope.decoded_size(data) * _MEMORY_PER_DECODED_BYTE)
 
-    def describe(self, link: Link) -> str:
+    def describe(self, link: Link | Listed) -> str:
         """Where a page is, for error messages."""
-        return f"A page within {self.storage.url}" if isinstance(link, bytes) else self.storage.url_of(link.object)
+        return self.storage.url_of(link.object) if isinstance(link, Pointer) else f"A page within {self.storage.url}"
+
+    def _cached(self, link: Link, kind: Kind) -> Any:
+        return self._pages.peek((kind, link)) or self._short_lived.peek((kind, link))
 
     def _page(self, link: Link, kind: Kind, decode: Callable[[Bytes, str], tuple[T, int]]) -> T:
-        cache = self._short_lived if isinstance(link, bytes) else self._pages
-        found: T | None = cache.peek((kind, link))
+        found: T | None = self._cached(link, kind)
         if found is not None:
             return found
         if isinstance(link, bytes):
             item, size = decode(link, self.describe(link))
-            cache.put((kind, link), item, size)
+            self._short_lived.put((kind, link), item, size)
             return item
 
         def load() -> tuple[T, int]:
@@ -107,7 +111,7 @@ class ObjectReader:
                 raise envelope.damaged(self.describe(link), f"the page at offset {link.offset} is not the one expected")
             return decode(data, self.describe(link))
 
-        loaded: T = cache.get((kind, link), load)
+        loaded: T = self._pages.get((kind, link), load)
         return loaded
 
     def _range(self, scans: ReadAhead | None, name: str, offset: int, length: int) -> Bytes:

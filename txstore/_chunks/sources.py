@@ -9,7 +9,7 @@ from functools import partial
 
 from txstore._chunks.allowlist import AllowList, origin
 from txstore._chunks.readahead import ReadAhead
-from txstore._errors import StorageError, TxstoreError, VirtualSourceError
+from txstore._errors import StorageError, TxstoreError, VirtualAccessError, VirtualSourceError
 from txstore._format.records import Source, Stamp
 from txstore._runtime import Runtime, about_to_block
 from txstore._storage.base import Bytes, MissingObjectError, ObjectInfo, Storage
@@ -60,12 +60,16 @@ class Sources:
         with _as_source_error(url):
             return storage.stat(name)
 
-    def may_stamp(self, url: str) -> bool:
-        return self.check and self.allowed.allows(url)
+    def stamp(self, url: str) -> Stamp | None:
+        """None for a source that is not ours to look at."""
+        try:
+            return stamp_of(self.stat(url)) if self.check else None
+        except VirtualAccessError:
+            return None
 
-    def stamps(self, urls: Sequence[str]) -> Iterator[Stamp]:
-        in_parallel = len(urls) > 1 and not all(url.startswith("file://") for url in urls)
-        return map(stamp_of, self._runtime.map(self.stat, urls) if in_parallel else map(self.stat, urls))
+    def stamps(self, urls: Sequence[str]) -> Iterator[Stamp | None]:
+        in_parallel = len(urls) > 1 and any(not url.startswith("file://") and self.allowed.allows(url) for url in urls)
+        return self._runtime.map(self.stamp, urls) if in_parallel else map(self.stamp, urls)
 
     def read(self, source: Source, offset: int, length: int) -> Bytes:
         if source.url.startswith("file://"):

@@ -43,6 +43,10 @@ class ObjectWriter:
         """Of every object written or adopted so far, or to be written from now on."""
         return self._log.known_state.position if self._oldest_birth is None else self._oldest_birth
 
+    @property
+    def has_written(self) -> bool:
+        return self._oldest_birth is not None
+
     def adopt(self, birth: int) -> None:
         """Answer for objects that others wrote, born at `birth` or later."""
         self._oldest_birth = birth if self._oldest_birth is None else min(birth, self._oldest_birth)
@@ -111,17 +115,21 @@ class ObjectWriter:
     def _put(self, unsent: Unsent) -> None:
         data = unsent.data
         self._log.storage.put(unsent.name, data if isinstance(data, bytes) else memoryview(data))
+        unsent.is_stored = True
         self.reader.unsent.pop(unsent.name, None)
 
     def _finish_oldest(self) -> None:
-        unsent, task = self._uploading[0]
         try:
-            task.result()
+            self._uploading[0][1].result()
         except BaseException:
-            if task.done():  # the upload itself failed, rather than our wait for it
-                self._uploading[0] = unsent, Task(partial(self._put, unsent))
+            # Others may have failed for the same cause, and must not be reported once that has been put right.
+            self._uploading = deque((unsent, Task(partial(self._put_again, unsent))) for unsent, _ in self._uploading)
             raise
         self._uploading.popleft()
+
+    def _put_again(self, unsent: Unsent) -> None:
+        if not unsent.is_stored:
+            self._put(unsent)
 
     def _claim(self) -> None:
         if self._pid != os.getpid():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Iterable
 from typing import Annotated, Generic, Literal, TypeVar
 
 import msgspec
@@ -29,7 +30,7 @@ class Record(msgspec.Struct, frozen=True, array_like=True, gc=False):
     pass
 
 
-class Pointer(Record, frozen=True):
+class Pointer(Record, frozen=True, tag=0):
     """Where a page is, and the checksum in its envelope."""
 
     object: ObjectName
@@ -85,6 +86,7 @@ class Virtual(Record, frozen=True, tag=2):
 
 
 Value = Inline | Native | Virtual
+_VALUE_KINDS = {Inline: 1, Native: 2, Virtual: 3}
 
 
 class Totals(Record, frozen=True):
@@ -108,19 +110,50 @@ class Totals(Record, frozen=True):
     def rows(self) -> int:
         return self.chunks + self.tombstones
 
+    @classmethod
+    def of(cls, values: Iterable[Value | None]) -> Totals:
+        fields = [0] * 8
+        for value in values:
+            kind = 0 if value is None else _VALUE_KINDS[type(value)]
+            fields[kind] += 1
+            if value is not None:
+                fields[7 if value.length < 0 else 3 + kind] += abs(value.length)
+        return cls(*fields)
+
     def __add__(self, other: Totals) -> Totals:
         pairs = zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)
         return Totals(*(min(left + right, 2**63 - 1) for left, right in pairs))
 
 
+class Listed(Record, frozen=True, tag=1):
+    """A few rows in place of a page. Columns do not pay for so few, and most commits write no more."""
+
+    coords: tuple[tuple[Coordinate, ...], ...]
+    values: tuple[Value | None, ...]
+
+    def __post_init__(self) -> None:
+        if len(self.coords) != len(self.values) or len(set(map(len, self.coords))) != 1:
+            raise ValueError("coordinates and values do not pair up")
+        if not all(map(operator.lt, self.coords, self.coords[1:])):
+            raise ValueError("rows are out of order")
+
+    def as_dict(self) -> dict[tuple[int, ...], Value | None]:
+        return dict(zip(self.coords, self.values, strict=True))
+
+
 class Span(Record, frozen=True):
-    """Part of a run: a page of rows if `height` is 0, or else a directory of lower spans."""
+    """Part of a run: rows if `height` is 0, or else a directory of lower spans."""
 
     first: tuple[Coordinate, ...]
     last: tuple[Coordinate, ...]
     totals: Totals
     height: Height
-    link: Link
+    link: Link | Listed
+
+    def __post_init__(self) -> None:
+        link = self.link
+        if isinstance(link, Listed) and (self.height, self.first, self.last) != (0, link.coords[0], link.coords[-1]):
+            raise ValueError("a span does not fit its rows")
 
 
 Run = tuple[Span, ...]

@@ -78,7 +78,12 @@ class Log:
         while True:
             state = self.refresh(careful=True)
             self.require_writable()
-            action = propose(state)
+            try:
+                action = propose(state)
+            except MissingObjectError:
+                if self.is_overtaken(state) and backoff.pause():
+                    continue
+                raise
             if action is None:
                 return state
             attempt = self.prepare(state, action)
@@ -95,6 +100,11 @@ class Log:
             sending(None)
             if not backoff.pause():
                 raise ConflictError(f"Gave up after losing to other writers of {self.storage.url} for ten minutes.")
+
+    def is_overtaken(self, state: State) -> bool:
+        """Whether expiry or collection has moved on since a state, which would explain a missing object."""
+        newest = self.refresh()
+        return (newest.floor, newest.expired) != (state.floor, state.expired)
 
     def require_writable(self) -> None:
         if not self.storage.writable:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from txstore._chunks.allowlist import AllowList
-from txstore._errors import AlreadyExistsError, CorruptionError, SessionExpiredError, TxstoreError
+from txstore._errors import AlreadyExistsError, SessionExpiredError, TxstoreError
 from txstore._format import names
 from txstore._format.entries import Action, Commit, Ref, Relocate, State, encode_marker
 from txstore._format.records import LENGTH_LIMIT, NodeWrite, WriteSet
@@ -20,7 +20,7 @@ from txstore._log.state import require_known_features
 from txstore._maintenance.marking import Marks
 from txstore._maintenance.walk import DigestSet, live_snapshots
 from txstore._runtime import Progress
-from txstore._storage.base import Storage
+from txstore._storage.base import MissingObjectError, Storage
 from txstore._transaction.commit import Description, default_author, store_snapshot
 from txstore._transaction.connection import Connection
 
@@ -49,8 +49,8 @@ def clone(source: Connection, target: Storage, only: Ref | None, progress: Progr
             _clone_history(copier, state)
         else:
             _clone_snapshot(copier, state, only)
-    except CorruptionError:
-        if source.log.refresh().expired == state.expired:
+    except MissingObjectError:
+        if not source.log.is_overtaken(state):
             raise
         raise SessionExpiredError("Snapshots expired while they were being cloned. Run the clone again.") from None
     return CloneReport(copier.objects, copier.bytes)

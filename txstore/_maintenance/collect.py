@@ -15,7 +15,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 
-from txstore._errors import TxstoreError
+from msgspec.structs import replace
+
+from txstore._errors import SessionExpiredError, TxstoreError
 from txstore._format import names
 from txstore._format.entries import Collect, Ref, State
 from txstore._log.state import require_known_features
@@ -23,7 +25,7 @@ from txstore._log.times import duration_ns
 from txstore._maintenance.expiry import plan_collection
 from txstore._maintenance.marking import Marks
 from txstore._runtime import Progress
-from txstore._storage.base import Storage
+from txstore._storage.base import MissingObjectError, Storage
 from txstore._transaction.connection import Connection
 
 _DELETES_AT_ONCE = 1000
@@ -43,8 +45,14 @@ def garbage_collect(connection: Connection, grace: timedelta, progress: Progress
         raise TxstoreError(f"The grace period must be a timedelta of zero or more, not {grace!r}.")
     connection = connection.without_caches()  # a cached page could hide that the stored one is lost
     state, expired = _announce(connection, grace, dry_run)
+    before = connection.log.state
     marks = Marks(connection)
-    marks.mark(state, progress)
+    try:
+        marks.mark(state, progress)
+    except MissingObjectError:
+        if not connection.log.is_overtaken(before if dry_run else state):
+            raise
+        raise SessionExpiredError("Another collector overtook this one, which deleted nothing. Run it again.") from None
 
     count = size = 0
     for batch in _batches(_garbage(connection.storage, marks, state)):
@@ -68,7 +76,8 @@ def _announce(connection: Connection, grace: timedelta, dry_run: bool) -> tuple[
         return log.append(propose), expired
     state = log.refresh()
     require_known_features(state.writer_features, "collect")
-    return log.prepare(state, propose(state)).state, expired
+    announced = log.prepare(state, propose(state)).state
+    return replace(announced, position=state.position), expired
 
 
 def _garbage(storage: Storage, marks: Marks, state: State) -> Iterator[tuple[str, int]]:

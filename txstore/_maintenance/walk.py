@@ -16,7 +16,7 @@ import xxhash
 from txstore._format import names
 from txstore._format.entries import Ref, Relocate, State
 from txstore._format.envelope import Kind
-from txstore._format.records import Link, Node, Pointer, Run, Span, TablePage, Value, WriteSet
+from txstore._format.records import Link, Listed, Node, Pointer, Run, Span, TablePage, Value, WriteSet
 from txstore._format.rows import Mask, Rows
 from txstore._log.history import History
 from txstore._log.state import committed_ref, is_live
@@ -162,6 +162,6 @@ class Walk:
             self._finished.add(span.link)
         return finished
 
-    def _link(self, link: Link) -> None:
+    def _link(self, link: Link | Listed) -> None:
         if isinstance(link, Pointer):
             self.on_object(link.object)

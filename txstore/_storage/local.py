@@ -28,7 +28,7 @@ class LocalStorage(Storage):
     """A folder. If it is `confined`, symbolic links inside it are never followed."""
 
     def __init__(self, root: str, *, confined: bool = False) -> None:
-        self._root = os.path.realpath(root) if confined else os.path.abspath(root)
+        self._root = real_path(root) if confined else os.path.abspath(root)
         self._confined = confined
         self._read_flags = _READ_FLAGS | (getattr(os, "O_NOFOLLOW", 0) if confined else 0)
         self._plain_folders: set[str] = set()
@@ -128,7 +128,7 @@ class LocalStorage(Storage):
 
     def _refuse_links(self, folder: str) -> None:
         if self._confined and folder not in self._plain_folders:
-            if os.path.realpath(folder) != os.path.normpath(folder):
+            if real_path(folder) != os.path.normpath(folder):
                 raise OSError(errno.ELOOP, f"{folder} leads through a symbolic link")
             _remember(self._plain_folders, folder)
 
@@ -184,6 +184,18 @@ class LocalStorage(Storage):
             raise StorageError(f"Cannot {action} {self.url_of(name)}: {error.strerror or error}.{advice}") from error
         except ValueError as error:  # a NUL in the path
             raise StorageError(f"Cannot {action} {self.url_of(name)!r}: {error}.") from error
+
+
+def real_path(path: str) -> str:
+    """As os.path.realpath. Linux can resolve a path that exists in a tenth of the time."""
+    try:
+        descriptor = os.open(path, os.O_PATH)
+        try:
+            return os.readlink(f"/proc/self/fd/{descriptor}")
+        finally:
+            os.close(descriptor)
+    except (AttributeError, OSError):
+        return os.path.realpath(path)
 
 
 def file_url(absolute_path: str) -> str:

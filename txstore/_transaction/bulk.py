@@ -14,7 +14,7 @@ from txstore._chunks.writer import INLINE_CHUNK_BYTES
 from txstore._errors import TxstoreError, VirtualSourceError
 from txstore._format.keys import COORDINATE_LIMIT
 from txstore._format.metadata import parse_metadata
-from txstore._format.records import LENGTH_LIMIT, OFFSET_LIMIT, TO_THE_END, Native, Source, Stamp, Value
+from txstore._format.records import LENGTH_LIMIT, OFFSET_LIMIT, TO_THE_END, Native, Source, Stamp, Value, Virtual
 from txstore._format.rows import NOWHERE, Ints, Place, Rows, is_ascending, sort_keys
 from txstore._transaction.connection import Connection
 from txstore._transaction.draft import Draft
@@ -35,22 +35,26 @@ class Stamper:
         self._remember_local = remember_local
         self._stamps: Cache[Stamp] = Cache(_STAMP_CACHE_BYTES)
 
-    def sources(self, locations: Sequence[str]) -> list[Source]:
+    def sources(self, locations: Sequence[str | os.PathLike[str]]) -> list[Source]:
         urls = [source_url(location) for location in locations]
-        allowed = [url for url in dict.fromkeys(urls) if self._connection.sources.may_stamp(url)]
-        stamps = {url: self._stamps.peek(url) for url in allowed}
-        new = [url for url in allowed if stamps[url] is None]
+        stamps = {url: self._stamps.peek(url) for url in urls}
+        new = [url for url, stamp in stamps.items() if stamp is None]
         for url, stamp in zip(new, self._connection.sources.stamps(new), strict=True):
             stamps[url] = stamp
-            if self._remember_local or not url.startswith("file://"):
+            if stamp and (self._remember_local or not url.startswith("file://")):
                 self._stamps.put(url, stamp, len(url))
         relocations = len(self._connection.log.known_state.relocations)
-        return [Source(url, stamps.get(url), relocations) for url in urls]
+        return [Source(url, stamps[url], relocations) for url in urls]
 
 
 def virtual_value(
     stamper: Stamper, key: str, url: str | os.PathLike[str], offset: int, length: int | None
 ) -> Value | None:
+    if type(offset) is type(length) is int and 0 <= offset < OFFSET_LIMIT and 0 < length < LENGTH_LIMIT:
+        [source] = stamper.sources([url])
+        if source.stamp is None or offset + length <= source.stamp.size:
+            return Virtual(source, offset, length)
+    # The columnar path knows the special cases and the errors, but takes several times as long over one row.
     lengths = [TO_THE_END if length is None else length]
     return _virtual_rows(stamper, key, 1, url, [offset], lengths)(np.zeros((0, 1), np.int64), slice(None)).value(0)
 

@@ -79,7 +79,7 @@ def store_snapshot(
     data = envelope.encode(Kind.SNAPSHOT, snapshot)
     writer.upload(names.snapshot(snapshot_id, birth), data)
     writer.flush()
-    writer.reader.remember_snapshot(snapshot, data)
+    writer.reader.remember(snapshot_id, snapshot, data)
     used = tuple(dict.fromkeys([tip, *borrowed]))
     return Commit(snapshot_id, birth, branch, tip, tuple(parents), used, writer.oldest_birth, *description)
 

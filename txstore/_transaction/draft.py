@@ -75,6 +75,12 @@ class Draft(Tree):
         self.parts: list[Part] = []
         """In a fork, the changes that came before the journal."""
 
+    @property
+    def has_changes(self) -> bool:
+        """Deleting an absent key is no change, though it is recorded so that it can conflict."""
+        values = self.changes.values.items()
+        return bool(self.changes.edits) or any(value or self.base.values.get(key) for key, value in values)
+
     def copy(self) -> Draft:
         copy = Draft(self.base, self.writer)
         copy.nodes, copy.values, copy.changes = self.nodes.copy(), self.values.copy(), self.changes.copy()
@@ -94,12 +100,8 @@ class Draft(Tree):
         self._record(path, Edit(node, after, False, (written,) if written else ()))
 
     def set_value(self, key: str, value: Value | None) -> None:
-        leaves_no_trace = value is None and self.base.values.get(key) is None
         self.values.set(key, value)
-        if leaves_no_trace:
-            self.changes.values.pop(key, None)
-        else:
-            self.changes.values[key] = value
+        self.changes.values[key] = value
         if self.journal:
             self.journal[-1].values[key] = value
 

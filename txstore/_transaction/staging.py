@@ -64,9 +64,7 @@ class Stage:
         latest = self._seen.peek(stem)
         while (newer := self._probe(stem, latest.generation + 1 if latest else 0)) is not None:
             latest = newer
-        # Collection deletes the base first, so while that is there, nothing we looked for had been deleted.
-        if self._storage.stat_if_present(names.stage_base(self.name)) is None:
-            raise SessionExpiredError("The session that this store was copied from has been garbage collected.")
+        self._require_uncollected()
         return latest
 
     def write(self, key: str, data: Bytes | None, only_if: Callable[[StagedWrite | None], bool] | None = None) -> None:
@@ -96,10 +94,21 @@ class Stage:
         for name, _ in self._storage.list(self.name):
             if staged := names.parse_staged(name):
                 last[staged[0]] = max(staged[1], last.get(staged[0], 0))
-        writes = list(self._storage.map(lambda item: self._read(*item), sorted(last.items())))
+        try:
+            writes = list(self._storage.map(lambda item: self._read(*item), sorted(last.items())))
+        finally:
+            self._require_uncollected()
         # Metadata first, so that chunks go straight to their index.
         for write in sorted(writes, key=lambda write: keys.split_document(write.key) is None):
             workspace.set(write.key, write.value)
+
+    def _require_uncollected(self) -> None:
+        """Collection deletes the base first, so while that is there, nothing that we looked for had been deleted."""
+        if self._storage.stat_if_present(names.stage_base(self.name)) is None:
+            raise SessionExpiredError(
+                "Garbage collection has removed what this session's workers wrote. Do the work again in a new "
+                "session, under `repository.lease(...)` if it takes long."
+            )
 
     def _probe(self, stem: str, generation: int) -> StagedWrite | None:
         try:

@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from txstore._errors import StorageError, TxstoreError
-from txstore._format import keys
+from txstore._format import keys, names
 from txstore._format.entries import Ref
 from txstore._format.records import Value
 from txstore._log.log import Attempt
-from txstore._log.state import committed_ref
+from txstore._log.state import committed_ref, require_born_since_floor, require_live
 from txstore._runtime import Lock, about_to_block
 from txstore._storage.base import Bytes
 from txstore._transaction import restructure
@@ -202,7 +202,7 @@ class Transaction:
         """Make the contents readable by other processes, staged writes apart."""
         with self.lock:
             draft = self.workspace.draft
-            if not draft.changes:
+            if not draft.has_changes:
                 return self.start
             if self._published is None or self._published[0] != self.version:
                 self._published = self.version, publish(draft)
@@ -222,9 +222,9 @@ class Transaction:
         with self._atomic_lock, self.exclusive() as workspace:
             self._require_outside_atomic("commit")
             landed_earlier, self._unreported = self._unreported, None
-            if landed_earlier and not workspace.draft.changes:
+            if landed_earlier and not workspace.draft.has_changes:
                 return landed_earlier
-            if not workspace.draft.changes and not allow_empty:
+            if not workspace.draft.has_changes and not allow_empty:
                 raise TxstoreError("There is nothing to commit. To commit all the same, pass allow_empty=True.")
             if self.branch is None:
                 raise TxstoreError("A fork cannot commit. Merge it into the session that it came from.")
@@ -246,6 +246,15 @@ class Transaction:
                 self.stage.close()
             self._unreported = None
             self._restart(self.start.base)
+
+    def require_not_collected(self) -> None:
+        """Raise if collection explains why an object is missing, so that it is not reported as damage."""
+        state = self.connection.log.refresh()
+        require_live(state, self.start.base)
+        if self.start.published and (birth := names.birth_of(names.stage_base(self.start.published))) is not None:
+            require_born_since_floor(state, birth)
+        if self._workspace is not None and self._workspace.writer.has_written:
+            require_born_since_floor(state, self._workspace.writer.oldest_birth)
 
     def _require_outside_atomic(self, verb: str) -> None:
         if self._atomic_depth:

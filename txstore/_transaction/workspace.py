@@ -9,12 +9,11 @@ from txstore._format import keys
 from txstore._format.keys import Coords, Layout
 from txstore._format.metadata import parse_metadata
 from txstore._format.records import Index, Inline, Node, Value
-from txstore._format.rows import Rows
 from txstore._runtime import about_to_block
 from txstore._storage.base import Bytes
 from txstore._transaction.draft import Draft
 from txstore._tree import index
-from txstore._tree.compaction import write_run
+from txstore._tree.compaction import write_values
 from txstore._tree.tree import ChunkHome, chunk_keys
 
 NODE_ID_BYTES = 8
@@ -90,7 +89,7 @@ class Workspace:
     def _spill(self, path: str) -> None:
         if path in self._buffered:
             about_to_block()
-            self._draft.edit_node(path, written=write_run(self.writer, [Rows.of_values(self._buffered[path])]))
+            self._draft.edit_node(path, written=write_values(self.writer, self._buffered[path]))
             self._buffered_count -= len(self._buffered.pop(path))
             self._drop_if_empty(path)
 

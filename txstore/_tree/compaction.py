@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import msgspec
 
 from txstore._chunks.writer import ObjectWriter
 from txstore._format import envelope, page
 from txstore._format.envelope import Kind
-from txstore._format.records import Directory, Run, Span, Totals
+from txstore._format.keys import Coords
+from txstore._format.records import Directory, Listed, Pointer, Run, Span, Totals, Value
 from txstore._format.rows import Rows, newest_of
 from txstore._tree.runs import leaves, row_count, rows_of, sweep
 
+_LISTED_ROWS = 16
+_LISTED_BYTES = 3072
 _SIZE_RATIO = 2
 _DEEPEST_STACK = 24
 _BUFFERED_ROWS = 4 * page.PAGE_ROWS
@@ -19,6 +24,16 @@ _FULL_ENOUGH_ROWS = page.PAGE_ROWS // 4
 _FULL_ENOUGH_BYTES = 32 << 10
 _SPANS_IN_PLACE = 8
 _SPANS_PER_DIRECTORY = 1024
+
+
+def write_values(writer: ObjectWriter, values: Mapping[Coords, Value | None]) -> Run:
+    """A run of some values, in which None is a tombstone."""
+    if 0 < len(values) <= _LISTED_ROWS:
+        coords = tuple(sorted(values))
+        listed = Listed(coords, tuple(map(values.__getitem__, coords)))
+        if len(msgspec.msgpack.encode(listed)) <= _LISTED_BYTES:
+            return (Span(coords[0], coords[-1], Totals.of(listed.values), 0, listed),)
+    return write_run(writer, [Rows.of_values(values)]) if values else ()
 
 
 def write_run(writer: ObjectWriter, batches: Iterable[Rows]) -> Run:
@@ -49,13 +64,24 @@ def _write_pages(writer: ObjectWriter, rows: Rows, *, alone: bool) -> Iterator[S
 
 def merge_runs(writer: ObjectWriter, runs: Sequence[Run], *, keep_tombstones: bool) -> Run:
     """One run from several, newest first. Pages that overlap no others are reused."""
+    if len(runs) == 1 and (keep_tombstones or not any(span.totals.tombstones for span in runs[0])):
+        return runs[0]
+    links = [span.link for run in reversed(runs) for span in run]
+    listed = [link.as_dict() for link in links if isinstance(link, Listed)]
+    if len(listed) < len(links):
+        return _merge_pages(writer, runs, keep_tombstones)
+    newest = {coords: value for values in listed for coords, value in values.items()}
+    return write_values(writer, {coords: value for coords, value in newest.items() if value or keep_tombstones})
+
+
+def _merge_pages(writer: ObjectWriter, runs: Sequence[Run], keep_tombstones: bool) -> Run:
     reader = writer.reader
 
     def is_usable(span: Span) -> bool:
         return keep_tombstones or not span.totals.tombstones
 
     def is_reused(piece: Span | Rows) -> bool:
-        if isinstance(piece, Rows) or isinstance(piece.link, bytes) or not is_usable(piece):
+        if isinstance(piece, Rows) or not isinstance(piece.link, Pointer) or not is_usable(piece):
             return False
         return piece.totals.rows >= _FULL_ENOUGH_ROWS or piece.link.length >= _FULL_ENOUGH_BYTES
 
@@ -67,8 +93,6 @@ def merge_runs(writer: ObjectWriter, runs: Sequence[Run], *, keep_tombstones: bo
         rows = rows_of(reader, piece) if isinstance(piece, Span) else piece
         return rows if keep_tombstones else rows[rows.present]
 
-    if len(runs) == 1 and all(map(is_usable, runs[0])):
-        return runs[0]
     spans: list[Span] = []
     for reused, group in itertools.groupby(pieces(), is_reused):
         if reused:

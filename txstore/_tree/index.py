@@ -8,7 +8,7 @@ import numpy as np
 
 from txstore._chunks.reader import ObjectReader
 from txstore._format.keys import Coords
-from txstore._format.records import Node, Run, Span, Totals, Value
+from txstore._format.records import Listed, Node, Run, Span, Totals, Value
 from txstore._format.rows import Ints, Rows, count_before, match, newest_of
 from txstore._tree.runs import find, kind_of, leaf_over, leaves, rows_of, span_over, sweep
 
@@ -22,7 +22,11 @@ def lookup(reader: ObjectReader, runs: Sequence[Run], coords: Coords) -> Value |
     for number, span in enumerate(spans):
         if len(spans) > 1 and reader.is_slow_to_get(span.link, kind_of(span)):
             _fetch_together(reader, spans[number:], coords)
-        if leaf := leaf_over(reader, span, coords):
+        leaf = leaf_over(reader, span, coords)
+        if leaf and isinstance(leaf.link, Listed):
+            if coords in leaf.link.coords:
+                return leaf.link.values[leaf.link.coords.index(coords)]
+        elif leaf:
             rows = rows_of(reader, leaf)
             row = count_before(rows.axes, coords)
             if rows.coords(row) == coords:
@@ -86,6 +90,8 @@ def totals(reader: ObjectReader, runs: Sequence[Run]) -> Totals:
 
 def overlap(reader: ObjectReader, left: Run, right: Run) -> Iterator[Ints]:
     """The coordinates at which both runs have a row."""
+    if left[-1].last < right[0].first or right[-1].last < left[0].first:
+        return
     for piece in sweep(reader, [left, right]):
         if not isinstance(piece, Span) and len(piece) == 2:
             numbers, _ = match(piece[0].axes, piece[1].axes)

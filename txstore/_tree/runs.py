@@ -11,7 +11,7 @@ from txstore._chunks.reader import ObjectReader
 from txstore._format import envelope
 from txstore._format.envelope import Kind
 from txstore._format.keys import Coords
-from txstore._format.records import Directory, Run, Span
+from txstore._format.records import Directory, Listed, Run, Span
 from txstore._format.rows import Ints, Rows, count_before, match
 
 _LAST = attrgetter("last")
@@ -26,6 +26,8 @@ def kind_of(span: Span) -> Kind:
 
 
 def rows_of(reader: ObjectReader, span: Span) -> Rows:
+    if isinstance(span.link, Listed):
+        return Rows.of_values(span.link.as_dict())
     rows = reader.rows(span.link)
     if (rows.coords(0), rows.coords(-1)) != (span.first, span.last):
         raise envelope.damaged(reader.describe(span.link), "a page of rows does not fit its pointer")
@@ -33,6 +35,7 @@ def rows_of(reader: ObjectReader, span: Span) -> Rows:
 
 
 def children_of(reader: ObjectReader, span: Span) -> Run:
+    assert not isinstance(span.link, Listed)
     children: Run = reader.record(span.link, Kind.DIRECTORY, Directory).spans
     if (children[0].first, children[-1].last) != (span.first, span.last) or children[0].height != span.height - 1:
         raise envelope.damaged(reader.describe(span.link), "a directory does not fit its pointer")

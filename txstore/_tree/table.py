@@ -40,11 +40,15 @@ class Table(Generic[V]):
         self._reader = reader
         self.kind = kind
         self.root: TablePage[V] = root or TablePage(0, [], [], [])
+        self._last_leaf = self.root
 
     def get(self, key: str) -> V | None:
-        page = self.root
+        page = self._last_leaf
+        if not (page.keys and page.keys[0] <= key <= page.keys[-1]):
+            page = self.root
         while (at := bisect.bisect_right(page.keys, key) - 1) >= 0:
             if not page.height:
+                self._last_leaf = page
                 return page.values[at] if page.keys[at] == key else None
             page = self.child(page, at)
         return None
@@ -125,7 +129,10 @@ class Table(Generic[V]):
         return _split(page.height, entries)
 
     def _store(self, page: TablePage[V], writer: ObjectWriter) -> tuple[str, Any]:
-        return page.keys[0], writer.add_page(envelope.encode(self.kind, page))
+        data = envelope.encode(self.kind, page)
+        pointer = writer.add_page(data)
+        self._reader.remember((self.kind, pointer), page, data)
+        return page.keys[0], pointer
 
 
 def _split(height: int, entries: Sequence[tuple[str, Any]]) -> list[TablePage[Any]]:

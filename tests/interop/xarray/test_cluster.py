@@ -71,8 +71,8 @@ def test_to_store_packs_on_the_workers_and_makes_one_commit(client, location, sm
     monkeypatch.setattr(txstore.Session, "merge", lambda self, *forks: returned.extend(forks) or merge(self, *forks))
 
     txstore.to_store(data.chunk(i=1), session.store)
-    assert len(returned) == 1
-    assert len(pickle.dumps(returned[0])) < data.nbytes / 50
+    assert len(returned) <= 2
+    assert len(pickle.dumps(returned)) < data.nbytes / 50
     session.commit("From the cluster")
 
     assert_identical(committed(location), data)

@@ -42,7 +42,7 @@ def create_arrays(
     return writes
 
 
-def _with_regular_chunks(variable: xr.Variable) -> xr.Variable[Any]:
+def _with_regular_chunks(variable: xr.Variable) -> xr.Variable:
     """xarray takes the chunk shape from Dask's blocks, and refuses them if they are uneven or empty."""
     if not is_dask_array(variable.data):
         return variable

@@ -42,7 +42,7 @@ def write_groups(
         plans[path] = Planner(session, path, existing, request).plan(dataset, encoding, outer_region)
 
     # A Dask array may be reading what it is to replace, so the session stays as it is until all has been computed.
-    is_lazy = any(dataset.__dask_graph__() is not None for dataset, _ in groups.values())
+    is_lazy = any(dataset.__dask_graph__() for dataset, _ in groups.values())  # type: ignore[no-untyped-call]
     target = session.fork() if is_lazy else session
     with target.atomic():
         if mode == "w":

@@ -1,0 +1,270 @@
+"""Several sessions and branches against a model of plain dicts, which predicts every conflict and every snapshot."""
+
+import json
+import uuid
+from dataclasses import dataclass, field
+
+import pytest
+from hypothesis import Phase, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
+
+import txstore
+from tests.support.keys import GROUP, array, contents, noise, put
+from txstore._transaction import rules
+
+# In the model, a tree maps each path to a dict of facts: "id", "size", ("attribute", name) and ("chunk", number).
+paths = st.sampled_from(["a", "b"])
+branches = st.sampled_from(["main", "side"])
+slots = st.integers(0, 2)
+values = st.sampled_from([b"one", b"two", noise(0), noise(1), None])
+
+
+class Clash(Exception):
+    pass
+
+
+def differing(old, new):
+    return {fact for fact in old.keys() | new.keys() if old.get(fact) != new.get(fact)}
+
+
+def taking(node, facts, source):
+    return {
+        fact: value for fact, value in (node | {fact: source.get(fact) for fact in facts}).items() if value is not None
+    }
+
+
+def check_edits(base, one, one_facts, other_facts):
+    shrank = "size" in one_facts and one["size"] < base["size"]
+    if one_facts & other_facts or (shrank and any(f[0] == "chunk" and f[1] >= one["size"] for f in other_facts)):
+        raise Clash
+
+
+def merge_trees(base, ours, theirs):
+    merged = {path: merge_nodes(base.get(path, {}), ours.get(path, {}), theirs.get(path, {})) for path in ours | theirs}
+    return {path: node for path, node in merged.items() if node}
+
+
+def merge_nodes(base, ours, theirs):
+    if differing(ours, theirs) <= {"id"} or theirs == base:
+        return ours
+    if ours == base:
+        return theirs
+    if not base.get("id") == ours.get("id") == theirs.get("id"):
+        raise Clash
+    our_facts, their_facts = (differing(base, side) & differing(ours, theirs) for side in (ours, theirs))
+    check_edits(base, ours, our_facts, their_facts)
+    check_edits(base, theirs, their_facts, our_facts)
+    return taking(ours, their_facts, theirs)
+
+
+@dataclass
+class Snapshot:
+    tree: dict
+    parents: tuple = ()
+    writes: dict = field(default_factory=dict)
+    """For each path that changed, the facts written. "id" is among them if the node came, went or was replaced."""
+
+
+def document(node):
+    attributes = {fact[1]: value for fact, value in node.items() if fact[0] == "attribute"}
+    return array([node["size"]], attributes=attributes)
+
+
+def as_keys(tree):
+    keys = {"zarr.json": GROUP}
+    for path, node in tree.items():
+        keys[f"{path}/zarr.json"] = document(node)
+        keys |= {f"{path}/c/{fact[1]}": value for fact, value in node.items() if fact[0] == "chunk"}
+    return keys
+
+
+def assert_holds(session, tree):
+    found, expected = (
+        {key: json.loads(value) if key.endswith(".json") else value for key, value in keys.items()}
+        for keys in (contents(session), as_keys(tree))
+    )
+    assert found == expected
+
+
+class Writer:
+    def __init__(self, session, tree):
+        self.session, self.tree, self.written = session, dict(tree), {}
+
+    def edit(self, path, facts):
+        self.tree[path] = taking(self.tree[path], facts, facts)
+        chunks = {fact for fact in facts if fact[0] == "chunk"}
+        self.written.setdefault(path, set()).update(chunks)
+        put(self.session, {f"{path}/c/{fact[1]}": facts[fact] for fact in chunks})
+        if facts.keys() - chunks:
+            put(self.session, {f"{path}/zarr.json": document(self.tree[path])})
+
+    def replace(self, path, node):
+        self.tree = {name: each for name, each in (self.tree | {path: node}).items() if each}
+        self.written.setdefault(path, set()).add("id")
+
+    def writes(self, base):
+        changed = {
+            path: facts | differing(base.get(path, {}), self.tree.get(path, {})) for path, facts in self.written.items()
+        }
+        return {path: facts for path, facts in changed.items() if facts and (path in base or path in self.tree)}
+
+
+class Versioning(RuleBasedStateMachine):
+    @initialize()
+    def begin(self):
+        self.url = f"memory://{uuid.uuid4().hex}"
+        self.repo = txstore.Repository.create(self.url)
+        tree = {"a": {"id": object(), "size": 3, ("chunk", 2): b"first"}}
+        first = put(self.repo.writable_session(), as_keys(tree)).commit("Start")
+        self.repo.create_branch("side")
+        self.snapshots, self.tips = {first: Snapshot(tree)}, {"main": first, "side": first}
+        self.writers = [Writer(self.repo.writable_session(branch), tree) for branch in ("main", "main", "side")]
+
+    @rule(slot=slots, branch=branches)
+    def reopen(self, slot, branch):
+        self.repo = txstore.Repository.open(self.url)
+        self.writers[slot] = Writer(self.repo.writable_session(branch), self.snapshots[self.tips[branch]].tree)
+
+    @rule(slot=slots, number=st.integers(0, 3), value=values, commit=st.booleans())
+    def write(self, slot, number, value, commit):
+        writer = self.writers[slot]
+        for path in sorted(writer.tree)[:1]:
+            writer.edit(path, {("chunk", number % writer.tree[path]["size"]): value})
+        if commit:
+            self.commit(slot)
+
+    @rule(slot=slots, path=paths, name=st.sampled_from("xy"), value=st.sampled_from([1, 2, None]), commit=st.booleans())
+    def set_attribute(self, slot, path, name, value, commit):
+        if path in self.writers[slot].tree:
+            self.writers[slot].edit(path, {("attribute", name): value})
+        if commit:
+            self.commit(slot)
+
+    @rule(slot=slots, path=paths, size=st.integers(1, 4), commit=st.booleans())
+    def resize(self, slot, path, size, commit):
+        if node := self.writers[slot].tree.get(path):
+            lost = {fact: None for fact in node if fact[0] == "chunk" and fact[1] >= size}
+            self.writers[slot].edit(path, {"size": size, **lost})
+        if commit:
+            self.commit(slot)
+
+    @rule(slot=slots, path=paths, action=st.sampled_from(["create", "create", "delete", "move"]))
+    def restructure(self, slot, path, action):
+        writer, other = self.writers[slot], "b" if path == "a" else "a"
+        if action != "move":
+            writer.session.store.delete_dir_sync(path)
+            writer.replace(path, {"id": object(), "size": 2} if action == "create" else None)
+            put(writer.session, {f"{path}/zarr.json": document(writer.tree[path])} if action == "create" else {})
+        elif path in writer.tree and other not in writer.tree:
+            writer.session.move(path, other)
+            writer.replace(other, writer.tree[path])
+            writer.replace(path, None)
+
+    @rule(slot=slots)
+    def commit(self, slot):
+        writer = self.writers[slot]
+        session, branch = writer.session, writer.session.branch
+        assert_holds(session, writer.tree)
+        writes = writer.writes(self.snapshots[session.snapshot_id].tree)
+        try:
+            expected = Snapshot(self.rebased(writer, writes), (self.tips[branch],), writes)
+        except Clash:
+            with pytest.raises(txstore.ConflictError):
+                session.commit("Write", allow_empty=True)
+            assert_holds(session, writer.tree)
+            self.reopen(slot, branch)
+        else:
+            self.record(branch, session.commit("Write", allow_empty=True), expected)
+            self.writers[slot] = Writer(session, expected.tree)
+
+    def rebased(self, writer, writes):
+        base, at = writer.session.snapshot_id, self.tips[writer.session.branch]
+        tree = dict(self.snapshots[at].tree)
+        while at != base:
+            theirs = self.snapshots[at]
+            if not theirs.parents:
+                raise Clash
+            at = theirs.parents[0]
+            for path in writes.keys() & theirs.writes.keys():
+                if "id" in writes[path] | theirs.writes[path]:
+                    raise Clash
+                check_edits(self.snapshots[base].tree.get(path), writer.tree[path], writes[path], theirs.writes[path])
+                check_edits(self.snapshots[at].tree[path], theirs.tree[path], theirs.writes[path], writes[path])
+        for path, facts in writes.items():
+            tree[path] = writer.tree.get(path) if "id" in facts else taking(tree[path], facts, writer.tree[path])
+        return {path: node for path, node in tree.items() if node}
+
+    @rule(branch=branches)
+    def merge(self, branch):
+        source = "side" if branch == "main" else "main"
+        ours, theirs = self.tips[branch], self.tips[source]
+        common = self.ancestors(ours) & self.ancestors(theirs)
+        [base] = common - {older for each in common for older in self.ancestors(each) - {each}}
+        if base in (ours, theirs):
+            self.tips[branch] = ours if base == theirs else theirs
+            assert self.repo.merge_branch(source, into=branch) == self.tips[branch]
+        else:
+            self.combine(branch, base, theirs, (ours, theirs), lambda: self.repo.merge_branch(source, into=branch))
+
+    @rule(branch=branches, age=st.integers(0, 5), undo=st.booleans())
+    def revert_or_cherry_pick(self, branch, age, undo):
+        chosen = list(self.snapshots)[-1 - age % len(self.snapshots)]
+        for parent in self.snapshots[chosen].parents[:1]:
+            if undo:
+                self.combine(
+                    branch, chosen, parent, (self.tips[branch],), lambda: self.repo.revert(chosen, branch=branch)
+                )
+            else:
+                self.combine(
+                    branch, parent, chosen, (self.tips[branch],), lambda: self.repo.cherry_pick(chosen, onto=branch)
+                )
+
+    def combine(self, branch, base, theirs, parents, act):
+        ours = self.snapshots[parents[0]].tree
+        try:
+            tree = merge_trees(self.snapshots[base].tree, ours, self.snapshots[theirs].tree)
+        except Clash:
+            with pytest.raises(txstore.ConflictError):
+                act()
+            return
+        if tree == ours and len(parents) == 1:
+            assert act() == parents[0]
+        else:
+            writes = {path: differing(ours.get(path, {}), tree.get(path, {})) for path in ours | tree}
+            self.record(
+                branch, act(), Snapshot(tree, parents, {path: facts for path, facts in writes.items() if facts})
+            )
+
+    def ancestors(self, snapshot_id):
+        found = {snapshot_id}
+        for each, snapshot in reversed(self.snapshots.items()):
+            found.update(snapshot.parents if each in found else ())
+        return found
+
+    def record(self, branch, snapshot_id, expected):
+        self.snapshots[snapshot_id], self.tips[branch] = expected, snapshot_id
+        assert self.repo.lookup_snapshot(snapshot_id).parent_ids == expected.parents
+        assert_holds(self.repo.readonly_session(branch), expected.tree)
+
+    @invariant()
+    def branches_are_where_the_model_has_them(self):
+        assert {branch: self.repo.lookup_branch(branch) for branch in self.tips} == self.tips
+
+    def teardown(self):
+        for snapshot_id, snapshot in getattr(self, "snapshots", {}).items():
+            assert_holds(txstore.Repository.open(self.url).readonly_session(snapshot_id=snapshot_id), snapshot.tree)
+
+
+def test_the_repository_does_what_the_model_does():
+    run_state_machine_as_test(Versioning, settings=settings(max_examples=100, stateful_step_count=40))
+
+
+@pytest.mark.parametrize("broken", [rules.same_chunks, rules.same_attributes, rules.both_resized])
+def test_the_model_catches_a_rule_that_is_broken_on_purpose(monkeypatch, broken):
+    monkeypatch.setattr(rules, "_SYMMETRIC_RULES", [rule for rule in rules._SYMMETRIC_RULES if rule is not broken])
+    until_caught = settings(
+        max_examples=500, stateful_step_count=40, phases=[Phase.generate], report_multiple_bugs=False
+    )
+    with pytest.raises(pytest.fail.Exception, match="DID NOT RAISE"):
+        run_state_machine_as_test(Versioning, settings=until_caught)

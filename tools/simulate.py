@@ -1,0 +1,60 @@
+"""Runs the simulation over many seeds: python -m tools.simulate 10000"""
+
+import argparse
+import os
+import sys
+import traceback
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+
+from tests.simulation.scenario import Scenario
+
+
+def run(seed):
+    scenario = Scenario(seed)
+    try:
+        scenario.run()
+    except Exception:
+        print(f"Seed {seed} failed:\n{traceback.format_exc()}", flush=True)
+        return Counter({"seeds failed": 1})
+    trace = scenario.world.trace
+    crashes, faults = sum(line.endswith("crashes") for line in trace), sum(line[0] == " " for line in trace)
+    return Counter(
+        {
+            "seeds passed": 1,
+            "requests": len(trace) - crashes - faults,
+            "failed requests": faults,
+            "crashes": crashes,
+            "deletions": sum(" delete " in line for line in trace),
+            "acknowledged commits and tags": sum(outcome is True for outcome in scenario.outcomes.values()),
+        }
+    )
+
+
+def replay(seed):
+    scenario = Scenario(seed)
+    try:
+        scenario.run()
+    finally:
+        print("\n".join(scenario.world.trace), flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("count", type=int, nargs="?", default=1000, help="how many seeds to run")
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--processes", type=int, default=os.cpu_count())
+    parser.add_argument("--replay", type=int, metavar="SEED", help="run one seed, and print every request")
+    arguments = parser.parse_args()
+    if arguments.replay is not None:
+        return replay(arguments.replay)
+    with ProcessPoolExecutor(arguments.processes) as pool:
+        seeds = range(arguments.first, arguments.first + arguments.count)
+        totals = sum(pool.map(run, seeds, chunksize=10), Counter())
+    for name, count in {"seeds failed": 0, **totals}.items():
+        print(f"{count:>12,} {name}")
+    return bool(totals["seeds failed"])
+
+
+if __name__ == "__main__":
+    sys.exit(main())
