@@ -13,7 +13,7 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from typing import Generic, TypeVar
 
@@ -24,6 +24,9 @@ Progress = Callable[[str, int, int | None], None]
 """Called with the name of a stage, the units done, and the units in all if that is known."""
 
 PARALLEL_REQUESTS = 32
+
+_PATIENCE_SECONDS = 600
+_LONGEST_PAUSE_SECONDS = 1
 
 
 def no_progress(stage: str, done: int, total: int | None) -> None:
@@ -41,28 +44,33 @@ class Task(Generic[T]):
     Whoever asks for the result of a task that has not begun runs it, so tasks can wait on tasks without deadlock.
     """
 
+    _value: T
+
     def __init__(self, work: Callable[[], T]) -> None:
         self._work: Callable[[], T] | None = work
-        self._claim = threading.Lock()
-        self._future: Future[T] = Future()
+        self._error: BaseException | None = None
+        self._running = threading.Lock()
 
     def run(self) -> None:
-        with self._claim:
-            work, self._work = self._work, None
-        if work is not None:
-            try:
-                self._future.set_result(work())
-            except BaseException as error:
-                self._future.set_exception(error)
+        """Do the work, or wait for whoever is doing it."""
+        with self._running:
+            if self._work is not None:
+                try:
+                    self._value = self._work()
+                except BaseException as error:
+                    self._error = error
+                self._work = None
 
     def done(self) -> bool:
-        return self._future.done()
+        return self._work is None
 
     def result(self) -> T:
-        if not self._future.done():
+        if self._work is not None:
             about_to_block()
             self.run()
-        return self._future.result()
+        if self._error is not None:
+            raise self._error
+        return self._value
 
 
 class Runtime:
@@ -97,11 +105,10 @@ class Runtime:
 class Backoff:
     """Jittered, growing pauses between attempts, within a time limit."""
 
-    def __init__(self, runtime: Runtime, *, limit_seconds: float = 600, longest_seconds: float = 2) -> None:
+    def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._attempt_began = runtime.elapsed_seconds()
-        self._deadline = self._attempt_began + limit_seconds
-        self._longest_seconds = longest_seconds
+        self._deadline = self._attempt_began + _PATIENCE_SECONDS
         self._attempts = 0
 
     def pause(self) -> bool:
@@ -112,7 +119,9 @@ class Backoff:
         # The failed attempt sets the scale: microseconds on a local disk, tenths of a second across an ocean.
         self._attempts += 1
         attempt_seconds = max(now - self._attempt_began, 0.001)
-        ceiling = min(attempt_seconds * 2 ** min(self._attempts, 6), max(self._longest_seconds, 4 * attempt_seconds))
+        ceiling = min(
+            attempt_seconds * 2 ** min(self._attempts + 1, 6), max(_LONGEST_PAUSE_SECONDS, 2 * attempt_seconds)
+        )
         self._runtime.sleep(random.Random(self._runtime.random_bytes(8)).uniform(0, ceiling))
         self._attempt_began = self._runtime.elapsed_seconds()
         return True

@@ -216,14 +216,14 @@ class Repository:
         rev: str | None = None,
     ) -> Iterator[SnapshotInfo]:
         """A snapshot and all its ancestors, through both parents of merges, newest first."""
-        state = self._log.refresh()
+        state = self._log.refresh_for_history()
         tip, _ = revisions.choose(self._log.history, state, branch, tag, snapshot_id, rev)
         found = graph.ancestry(self._log.history, [tip])
         return (info.snapshot_info(entry, entry.action, state) for entry in found if isinstance(entry.action, Commit))
 
     def ops_log(self) -> Iterator[LogEntry]:
         """Every operation on the repository, newest first."""
-        return map(info.log_entry, self._log.history.backwards(self._log.refresh().position))
+        return map(info.log_entry, self._log.history.backwards(self._log.refresh_for_history().position))
 
     def diff(self, from_rev: str, to_rev: str) -> Diff:
         old, new = (self._connection.tree(self._resolve(rev)) for rev in (from_rev, to_rev))

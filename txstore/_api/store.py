@@ -17,6 +17,7 @@ from txstore._runtime import WouldBlock, thread_pool, without_blocking
 from txstore._storage.base import Bytes, MissingObjectError
 from txstore._transaction import copies
 from txstore._transaction.transaction import READ_ONLY
+from txstore._tree.coordinates import prefetch_coordinates
 from txstore._tree.values import EVERYTHING
 
 if TYPE_CHECKING:
@@ -183,7 +184,11 @@ class Store(ZarrStore):
     def _children(self, folder: str) -> Sequence[str]:
         if self._transaction.reads is not None:
             self._transaction.reads.folders.add(folder)
-        return self._transaction.contents().children(folder)
+        tree = self._transaction.contents()
+        names = tree.children(folder)
+        if tree.reader.storage.remote:
+            prefetch_coordinates(tree, folder, names)
+        return names
 
     def _get(self, key: str, prototype: BufferPrototype | None, byte_range: ByteRequest | None) -> Buffer | None:
         part = _as_slice(byte_range)

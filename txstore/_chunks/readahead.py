@@ -6,21 +6,22 @@ import os
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from txstore._cache import Cache
 from txstore._errors import TxstoreError
 from txstore._runtime import Lock, Task, about_to_block
 from txstore._storage.base import Bytes
 
-_CACHE_BYTES = 96 << 20
+Name = TypeVar("Name", bound=Hashable)
+
+_CACHE_BYTES = 64 << 20
 _LARGEST_READ_BYTES = 512 << 10
-_LARGEST_WINDOW_BYTES = 8 << 20
+_LARGEST_WINDOW_BYTES = 9 << 20  # a whole pack
 _READS_BEFORE_WINDOW = 2
+_READS_OF_A_LONG_SCAN = 200
 _WINDOWS_KEPT = 3
 _OFFSETS_REMEMBERED = 1000
-
-Fetch = Callable[[int, int], Bytes]
 
 
 class _Window(NamedTuple):
@@ -29,41 +30,69 @@ class _Window(NamedTuple):
     data: Task[Bytes]
 
 
-@dataclass
+@dataclass(slots=True)
 class _Scan:
+    name: Hashable
     last_offset: int
     reads: int = 0
     windows: list[_Window] = field(default_factory=list)
     offsets: set[int] = field(default_factory=set)
 
+    def note(self, offset: int) -> None:
+        self.reads += 1
+        self.last_offset = offset
+        if len(self.offsets) < _OFFSETS_REMEMBERED:
+            self.offsets.add(offset)
 
-class ReadAhead:
-    def __init__(self, reach: int) -> None:
-        """Reads count as neighbours when they lie within `reach` times their length of each other."""
+
+class ReadAhead(Generic[Name]):
+    def __init__(self, fetch: Callable[[Name, int, int], Bytes], reach: int, growth: int = 16) -> None:
+        """Reads are neighbours when they lie within `reach` times their length of each other.
+
+        A window holds `growth` times as much as the scan has read so far.
+        """
+        self._growth = growth
+        self._fetch = fetch
         self._reach = reach
         self._scans: Cache[_Scan] = Cache(_CACHE_BYTES)
+        self._latest = _Scan(None, 0)
         self._lock = Lock()
 
-    def read(self, name: Hashable, fetch: Fetch, offset: int, length: int) -> Bytes:
-        if not 0 < length <= _LARGEST_READ_BYTES:
-            return fetch(offset, length)
-        window = self._window_for((os.getpid(), name), fetch, offset, length)
+    def read(self, name: Name, offset: int, length: int) -> Bytes:
+        window = self._ready_window(name, offset, length) or self._window_for(name, offset, length)
         if window is not None:
             try:
-                return memoryview(window.data.result())[offset - window.start :][:length]
+                start = offset - window.start
+                return memoryview(window.data.result())[start : start + length]
             except TxstoreError:
                 self.forget(name)
-        return fetch(offset, length)
+        return self._fetch(name, offset, length)
 
-    def forget(self, name: Hashable) -> None:
+    def forget(self, name: Name) -> None:
+        self._latest = _Scan(None, 0)
         self._scans.discard((os.getpid(), name))
 
-    def _window_for(self, key: Hashable, fetch: Fetch, offset: int, length: int) -> _Window | None:
+    def _ready_window(self, name: Name, offset: int, length: int) -> _Window | None:
+        """The usual case in a scan, which needs no lock."""
+        scan = self._latest
+        if scan.name == name and scan.windows and offset not in scan.offsets:
+            window = scan.windows[0]
+            if window.start <= offset <= window.stop - length and window.data.done():
+                scan.note(offset)
+                return window
+        return None
+
+    def _window_for(self, name: Name, offset: int, length: int) -> _Window | None:
+        if not 0 < length <= _LARGEST_READ_BYTES:
+            return None
+        key = (os.getpid(), name)
         with self._lock:
             scan = self._scans.peek(key)
-            # Reading a range again starts afresh, so that it notices a source that has changed since.
-            if scan is None or offset in scan.offsets:
-                scan = _Scan(offset)
+            if scan is None:
+                runs_on = self._latest.reads >= _READS_OF_A_LONG_SCAN and offset <= self._reach * length
+                scan = _Scan(name, offset, self._latest.reads if runs_on else 0)
+            elif offset in scan.offsets:  # starting afresh notices a source that has changed since
+                scan = _Scan(name, offset)
             window = next((each for each in scan.windows if each.start <= offset <= each.stop - length), None)
             if window is None or not window.data.done():
                 about_to_block()
@@ -71,18 +100,15 @@ class ReadAhead:
                 if abs(offset - scan.last_offset) > self._reach * length:
                     scan.reads = 0
                 if scan.reads >= _READS_BEFORE_WINDOW:
-                    window = self._open_window(scan, fetch, offset, length)
+                    window = self._open_window(name, scan.reads, offset, length)
+                    scan.windows = [window, *scan.windows[: _WINDOWS_KEPT - 1]]
                 self._scans.put(key, scan, sum(each.stop - each.start for each in scan.windows) + 1000)
-            scan.reads += 1
-            scan.last_offset = offset
-            if len(scan.offsets) < _OFFSETS_REMEMBERED:
-                scan.offsets.add(offset)
+            scan.note(offset)
+            self._latest = scan
             return window
 
-    def _open_window(self, scan: _Scan, fetch: Fetch, offset: int, length: int) -> _Window:
+    def _open_window(self, name: Name, reads: int, offset: int, length: int) -> _Window:
         # Concurrent reads arrive a little out of order, so the window also reaches back.
         start = max(0, offset - min(self._reach * length, _LARGEST_WINDOW_BYTES // 8))
-        stop = offset + min(8 * scan.reads * length, _LARGEST_WINDOW_BYTES)
-        window = _Window(start, stop, Task(partial(fetch, start, stop - start)))
-        scan.windows = [window, *scan.windows[: _WINDOWS_KEPT - 1]]
-        return window
+        stop = offset + min(self._growth * reads * length, _LARGEST_WINDOW_BYTES)
+        return _Window(start, stop, Task(partial(self._fetch, name, start, stop - start)))

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
 from txstore._cache import Cache
 from txstore._chunks.readahead import ReadAhead
+from txstore._errors import TxstoreError
 from txstore._format import envelope, names, page
 from txstore._format.entries import Ref
 from txstore._format.envelope import Kind
-from txstore._format.records import Link, Listed, Native, Pointer, Roots, Snapshot
+from txstore._format.records import Link, Listed, Native, Pointer, Roots, Snapshot, Span
 from txstore._format.rows import Rows
+from txstore._runtime import Task
 from txstore._storage.base import Bytes, Storage
 
 T = TypeVar("T")
@@ -41,20 +44,44 @@ class ObjectReader:
         self._pages: Cache[Any] = Cache(_PAGE_CACHE_BYTES)
         # Each commit makes new snapshots and pages held in place, which would crowd out the pages that last.
         self._short_lived: Cache[Any] = Cache(_SNAPSHOT_CACHE_BYTES)
-        self._chunk_scans = ReadAhead(reach=16)
-        self._page_scans = ReadAhead(reach=2) if storage.remote else None
+        self._latest_rows: tuple[Span, Rows] | None = None
+        self._expected: dict[Native, Task[Bytes]] = {}
+        self._chunk_scans = ReadAhead(storage.read, reach=16)
+        self._page_scans = ReadAhead(storage.read, reach=2, growth=64) if storage.remote else None
 
     def chunk(self, value: Native, start: int, stop: int) -> Bytes:
         """Part of a native value. A read of all of it is checked against its checksum."""
+        if self._expected and (fetching := self._expected.get(value)):
+            with contextlib.suppress(TxstoreError):
+                return self._checked(value, fetching.result())[start:stop]
         data = self._range(self._chunk_scans, value.object, value.offset + start, stop - start)
-        if stop - start == value.length and envelope.checksum(data) != value.checksum:
+        return self._checked(value, data)
+
+    def expect(self, values: Iterable[Native]) -> None:
+        """Begin to fetch a few small values, in place of any that were expected before."""
+        fetch = partial(self._range, None)
+        start = self.storage.runtime.start
+        self._expected = {each: start(partial(fetch, each.object, each.offset, each.length)) for each in values}
+
+    def _checked(self, value: Native, data: Bytes) -> Bytes:
+        if len(data) == value.length and envelope.checksum(data) != value.checksum:
             self._chunk_scans.forget(value.object)
             where = self.storage.url_of(value.object)
             raise envelope.damaged(where, f"the chunk at offset {value.offset} does not match its checksum")
         return data
 
-    def rows(self, link: Link) -> Rows:
-        return self._page(link, Kind.ROWS, _decode_rows)
+    def rows(self, span: Span) -> Rows:
+        """The rows of a span of height 0."""
+        latest = self._latest_rows
+        if latest and latest[0] is span:
+            return latest[1]
+        if isinstance(span.link, Listed):
+            return Rows.of_values(span.link.as_dict())
+        rows = self._page(span.link, Kind.ROWS, _decode_rows)
+        if (rows.coords(0), rows.coords(-1)) != (span.first, span.last):
+            raise envelope.damaged(self.describe(span.link), "a page of rows does not fit its pointer")
+        self._latest_rows = span, rows
+        return rows
 
     def record(self, link: Link, kind: Kind, record_type: Any) -> Any:
         return self._page(link, kind, partial(_decode_record, kind, record_type))
@@ -114,11 +141,10 @@ class ObjectReader:
         loaded: T = self._pages.get((kind, link), load)
         return loaded
 
-    def _range(self, scans: ReadAhead | None, name: str, offset: int, length: int) -> Bytes:
-        if (unsent := self.unsent.get(name)) is not None:
+    def _range(self, scans: ReadAhead[str] | None, name: str, offset: int, length: int) -> Bytes:
+        if self.unsent and (unsent := self.unsent.get(name)) is not None:
             return bytes(unsent.data[offset : offset + length])
-        fetch = partial(self.storage.read, name)
-        data = scans.read(name, fetch, offset, length) if scans else fetch(offset, length)
+        data = (scans or self.storage).read(name, offset, length)
         if len(data) != length:
             raise envelope.damaged(self.storage.url_of(name), f"it ends before byte {offset + length}")
         return data

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 from collections.abc import Iterator, Sequence
-from functools import partial
 
 from txstore._chunks.allowlist import AllowList, origin
 from txstore._chunks.readahead import ReadAhead
 from txstore._errors import StorageError, TxstoreError, VirtualAccessError, VirtualSourceError
 from txstore._format.records import Source, Stamp
 from txstore._runtime import Runtime, about_to_block
-from txstore._storage.base import Bytes, MissingObjectError, ObjectInfo, Storage
+from txstore._storage.base import Bytes, MissingObjectError, ObjectInfo
 from txstore._storage.locations import is_absolute, normalize_url
 
 _LONGEST_URL = 8192
@@ -52,13 +50,15 @@ class Sources:
         self.allowed = allowed
         self.check = check
         self._runtime = runtime
-        self._scans = ReadAhead(reach=16)
+        self._scans = ReadAhead(self._fetch, reach=16)
 
     def stat(self, url: str) -> ObjectInfo:
         about_to_block()
         storage, name = self.allowed.locate(url)
-        with _as_source_error(url):
+        try:
             return storage.stat(name)
+        except (MissingObjectError, StorageError) as error:
+            raise _source_error(url, error) from None
 
     def stamp(self, url: str) -> Stamp | None:
         """None for a source that is not ours to look at."""
@@ -72,11 +72,7 @@ class Sources:
         return self._runtime.map(self.stamp, urls) if in_parallel else map(self.stamp, urls)
 
     def read(self, source: Source, offset: int, length: int) -> Bytes:
-        if source.url.startswith("file://"):
-            about_to_block()
-        storage, name = self.allowed.locate(source.url)
-        fetch = partial(self._fetch, source, storage, name)
-        data = self._scans.read(source, fetch, offset, length) if storage.remote else fetch(offset, length)
+        data = (self._fetch if source.url.startswith("file://") else self._scans.read)(source, offset, length)
         if len(data) != length:
             raise VirtualSourceError(
                 f"The source {source.url} is too short: a chunk in it ends at byte {offset + length}. "
@@ -91,21 +87,21 @@ class Sources:
                 "If its bytes are the same, open the repository with check_sources=False."
             )
 
-    def _fetch(self, source: Source, storage: Storage, name: str, offset: int, length: int) -> Bytes:
-        with _as_source_error(source.url):
+    def _fetch(self, source: Source, offset: int, length: int) -> Bytes:
+        about_to_block()
+        storage, name = self.allowed.locate(source.url)
+        try:
             data, info = storage.fetch(name, offset, length)
+        except (MissingObjectError, StorageError) as error:
+            raise _source_error(source.url, error) from None
         self.require_unchanged(source, info)
         return data
 
 
-@contextlib.contextmanager
-def _as_source_error(url: str) -> Iterator[None]:
-    try:
-        yield
-    except MissingObjectError:
-        raise VirtualSourceError(
-            f"The source {url} is missing. Restore it; or if it has moved, rewrite its prefix when importing, "
-            "or use relocate_sources for references that are already stored."
-        ) from None
-    except StorageError as error:
-        raise VirtualSourceError(f"The source {url} cannot be read. {error}") from None
+def _source_error(url: str, error: TxstoreError) -> VirtualSourceError:
+    if isinstance(error, StorageError):
+        return VirtualSourceError(f"The source {url} cannot be read. {error}")
+    return VirtualSourceError(
+        f"The source {url} is missing. Restore it; or if it has moved, rewrite its prefix when importing, "
+        "or use relocate_sources for references that are already stored."
+    )

@@ -87,12 +87,9 @@ class ObjectWriter:
 
     def _add(self, area: Area, data: Bytes) -> tuple[str, int]:
         self._claim()
-        while self._uploading and (
-            self._uploading[0][1].done() or sum(len(each.data) for each, _ in self._uploading) > _UPLOADING_BYTES
-        ):
-            self._finish_oldest()
         if len(data) >= _LARGEST_PACKED_BYTES:
-            alone = self._new_object(area, bytes(data))
+            alone = self._new_object(area, b"")  # which may have to wait, so the copy comes after
+            alone.data = bytes(data)
             self._start(alone)
             return alone.name, 0
         if area not in self._filling:
@@ -105,6 +102,10 @@ class ObjectWriter:
         return pack.name, len(buffer) - len(data)
 
     def _new_object(self, area: Area, data: bytes | bytearray) -> Unsent:
+        while self._uploading and (
+            self._uploading[0][1].done() or sum(len(each.data) for each, _ in self._uploading) > _UPLOADING_BYTES
+        ):
+            self._finish_oldest()
         unsent = Unsent(names.pack(area, self.new_birth(), self.runtime.random_bytes(names.TOKEN_BYTES)), data)
         self.reader.unsent[unsent.name] = unsent
         return unsent

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from typing import Any, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 
@@ -107,8 +107,11 @@ class Require(Record, frozen=True, tag="require"):
 Action = Commit | SetBranch | CreateTag | DeleteTag | Collect | TakeLease | ReleaseLease | Relocate | Require
 
 
+Position = Annotated[int, msgspec.Meta(ge=0, lt=10**10)]
+
+
 class Entry(Record, frozen=True):
-    position: Count
+    position: Position
     transaction: bytes
     previous_checksum: Checksum
     time_ns: Count
@@ -139,7 +142,7 @@ class State(Record, frozen=True):
 
 
 class Hint(Record, frozen=True):
-    position: Count
+    position: Position
     state: State | None
 
 

@@ -174,8 +174,12 @@ class Rows:
 
 def count_before(axes: Ints, coords: Coords, *, inclusive: bool = False) -> int:
     """How many of some sorted coordinates come before `coords`, or also equal it."""
-    search = bisect.bisect_right if inclusive else bisect.bisect_left
-    return search(range(axes.shape[1]), list(coords), key=lambda row: axes[:, row].tolist())
+    start, stop = 0, axes.shape[1]
+    for axis, coordinate in enumerate(coords):
+        line = axes[axis].data
+        start = bisect.bisect_left(line, coordinate, start, stop)
+        stop = bisect.bisect_right(line, coordinate, start, stop)
+    return stop if inclusive else start
 
 
 def sort_keys(*all_axes: Ints) -> list[NDArray[Any]]:

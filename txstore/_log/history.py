@@ -7,6 +7,7 @@ shorter parts instead, down to the entries themselves.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 from txstore._cache import Cache
@@ -76,16 +77,20 @@ class History:
         return segment.entries, envelope.decoded_size(data)
 
     def _read(self, stretch: _Stretch) -> list[Entry]:
-        if (cached := self._cache.peek(stretch)) is not None:
-            return cached
-        if stretch.length == 1:
-            return [self.decode(stretch.start, self._storage.read(names.entry(stretch.start)))]
         try:
-            entries, size = self.read_segment(*stretch)
+            return self._cache.get(stretch, partial(self._load, stretch))
         except (CorruptionError, AccessDeniedError):
-            return self._read_parts(stretch)
-        self._cache.put(stretch, entries, size * _MEMORY_PER_DECODED_BYTE)
-        return entries
+            if stretch.length == 1:
+                raise
+        return self._read_parts(stretch)
+
+    def _load(self, stretch: _Stretch) -> tuple[list[Entry], int]:
+        if stretch.length == 1:
+            data = self._storage.read(names.entry(stretch.start))
+            entries, size = [self.decode(stretch.start, data)], envelope.decoded_size(data)
+        else:
+            entries, size = self.read_segment(*stretch)
+        return entries, size * _MEMORY_PER_DECODED_BYTE
 
     def _read_parts(self, stretch: _Stretch) -> list[Entry]:
         parts = _stretches(stretch.start, stretch.start + stretch.length, stretch.length - 1)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import posixpath
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from txstore._errors import CommitOutcomeUnknownError, ConflictError, CorruptionError, StorageError, TxstoreError
@@ -65,6 +66,16 @@ class Log:
             )
         require_known_features(state.reader_features, "read")
         return self._remember(state)
+
+    def refresh_for_history(self) -> State:
+        """As `refresh`, for a caller who will go on to read the entries before. That saves a round trip."""
+        if not self.storage.remote:
+            return self.refresh()
+        likely = self.likely_state.position
+        fetching = self.storage.runtime.start(lambda: next(self.history.backwards(likely), None))
+        state = self.refresh()
+        fetching.run()
+        return state
 
     def append(
         self, propose: Callable[[State], Action | None], sending: Callable[[Attempt | None], None] = lambda _: None
@@ -160,19 +171,21 @@ class Log:
         except TxstoreError as error:
             raise envelope.damaged(where, f"its conditions do not hold ({error})") from None
 
-    def write_hint(self, state: State) -> None:
+    def _write_hint(self, state: State) -> None:
         data = envelope.encode(Kind.HINT, Hint(state.position, state))
         if len(data) > _LARGEST_HINT_BYTES:
             data = envelope.encode(Kind.HINT, Hint(state.position, None))
-        self.storage.put(names.HINT, data, durable=False)
+        with contextlib.suppress(TxstoreError):
+            self.storage.put(names.HINT, data, durable=False)
 
     def _landed(self, attempt: Attempt) -> bool:
         state = attempt.state
         self.history.decode(state.position, attempt.data)
         # The entry is safe, and what follows only spares readers some work.
-        with contextlib.suppress(TxstoreError):
-            if self._remember(state) is state:
-                self.write_hint(state)
+        if self._remember(state) is state and self.storage.remote:
+            self.storage.runtime.start(partial(self._write_hint, state))
+        elif self.state is state:
+            self._write_hint(state)
         with contextlib.suppress(TxstoreError):
             if (state.position + 1) % CHECKPOINT_INTERVAL == 0:
                 self.storage.put(names.checkpoint(state.position), envelope.encode(Kind.CHECKPOINT, state))

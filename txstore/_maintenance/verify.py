@@ -19,7 +19,7 @@ from txstore._maintenance.walk import DigestSet
 from txstore._runtime import Progress
 from txstore._transaction.commit import write_set_of
 from txstore._transaction.connection import Connection
-from txstore._tree.runs import children_of, find, rows_of
+from txstore._tree.runs import children_of, find
 from txstore._tree.table import Table
 
 _READS_AT_ONCE = 8
@@ -139,7 +139,7 @@ class _Checker:
         return all(sound)
 
     def _leaf(self, path: str, span: Span, newer: Sequence[Run] | None) -> bool:
-        rows = rows_of(self._reader, span)
+        rows = self._reader.rows(span)
         if rows.totals() != span.totals:
             raise envelope.damaged(self._reader.describe(span.link), "a page's totals are not its pointer's")
         if newer is None:

@@ -21,7 +21,7 @@ from txstore._format.rows import Mask, Rows
 from txstore._log.history import History
 from txstore._log.state import committed_ref, is_live
 from txstore._transaction.connection import Connection
-from txstore._tree.runs import children_of, find, rows_of
+from txstore._tree.runs import children_of, find
 from txstore._tree.table import Table
 from txstore._tree.tree import StoredTree
 
@@ -151,7 +151,7 @@ class Walk:
         if span.height:
             finished = all([self._rows(child, newer) for child in children_of(self._reader, span)])  # noqa: C419
         else:
-            rows = rows_of(self._reader, span)
+            rows = self._reader.rows(span)
             rows = rows[self.outstanding(rows)]
             visible = np.ones(len(rows), bool)
             for numbers, _ in (found for run in newer for found in find(self._reader, run, rows.axes)):

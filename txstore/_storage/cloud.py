@@ -7,7 +7,6 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
-from functools import cached_property
 from typing import Any
 
 import obstore
@@ -15,7 +14,7 @@ from obstore import exceptions
 from obstore.store import HTTPStore, MemoryStore, from_url
 
 from txstore._errors import StorageError, TxstoreError
-from txstore._runtime import about_to_block
+from txstore._runtime import Lock, about_to_block
 from txstore._storage.base import AccessDeniedError, Bytes, MissingObjectError, ObjectInfo, Storage
 from txstore._storage.memory import reduce_in_process
 
@@ -52,12 +51,20 @@ class CloudStorage(Storage):
         self.process_local = isinstance(access, MemoryStore)
         self.writable = not url.startswith(("http://", "https://"))
         self._ignores_ranges = False
+        self._client: Any = None
+        self._lock = Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return reduce_in_process(self) if self.process_local else (CloudStorage, (self.url, self._access))
 
-    @cached_property
+    @property
     def _store(self) -> Any:
+        with self._lock:  # building a client takes milliseconds, and the first requests come together
+            if self._client is None:
+                self._client = self._connect()
+            return self._client
+
+    def _connect(self) -> Any:
         if not isinstance(self._access, Mapping):
             return self._access
         options = {"retry_config": _RETRIES, **self._access}

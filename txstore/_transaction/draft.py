@@ -142,4 +142,5 @@ class Draft(Tree):
         if self.journal:
             self.journal[-1].put(path, self.journal[-1].after(path, edit, self.writer))
         self.changes.put(path, overall)
+        self._busy_array = None
         self.nodes.set(path, overall.result)

@@ -99,10 +99,13 @@ class Transaction:
         return self._unstaged(key)
 
     def _unstaged(self, key: str) -> Value | None:
-        with contextlib.nullcontext() if self.refusal else self.lock:
-            if self.reads is not None:
-                self.reads.add_key(key)
+        if self.refusal:
             found = self.workspace.find(key)
+        else:
+            with self.lock:
+                if self.reads is not None:
+                    self.reads.add_key(key)
+                found = self.workspace.find(key)
         if isinstance(found, ChunkHome):
             return index.lookup(self.connection.reader, found.index.runs, found.coords)
         return found

@@ -53,8 +53,7 @@ class Workspace:
         home = self._draft.chunk_home(key)
         if home is None:
             return self._draft.get(key)
-        buffered = self._buffered.get(home.path, {})
-        return buffered.get(home.coords, home)
+        return self._buffered[home.path].get(home.coords, home) if home.path in self._buffered else home
 
     def set_bytes(self, key: str, data: Bytes) -> None:
         if keys.split_document(key):

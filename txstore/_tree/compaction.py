@@ -13,7 +13,7 @@ from txstore._format.envelope import Kind
 from txstore._format.keys import Coords
 from txstore._format.records import Directory, Listed, Pointer, Run, Span, Totals, Value
 from txstore._format.rows import Rows, newest_of
-from txstore._tree.runs import leaves, row_count, rows_of, sweep
+from txstore._tree.runs import leaves, row_count, sweep
 
 _LISTED_ROWS = 16
 _LISTED_BYTES = 3072
@@ -90,7 +90,7 @@ def _merge_pages(writer: ObjectWriter, runs: Sequence[Run], keep_tombstones: boo
             yield from leaves(reader, [piece]) if isinstance(piece, Span) else [newest_of(piece)]
 
     def wanted_rows(piece: Span | Rows) -> Rows:
-        rows = rows_of(reader, piece) if isinstance(piece, Span) else piece
+        rows = reader.rows(piece) if isinstance(piece, Span) else piece
         return rows if keep_tombstones else rows[rows.present]
 
     spans: list[Span] = []

@@ -10,7 +10,7 @@ from txstore._chunks.reader import ObjectReader
 from txstore._format.keys import Coords
 from txstore._format.records import Listed, Node, Run, Span, Totals, Value
 from txstore._format.rows import Ints, Rows, count_before, match, newest_of
-from txstore._tree.runs import find, kind_of, leaf_over, leaves, rows_of, span_over, sweep
+from txstore._tree.runs import find, kind_of, leaf_over, leaves, span_over, sweep
 
 
 def runs_of(node: Node | None) -> tuple[Run, ...]:
@@ -27,7 +27,7 @@ def lookup(reader: ObjectReader, runs: Sequence[Run], coords: Coords) -> Value |
             if coords in leaf.link.coords:
                 return leaf.link.values[leaf.link.coords.index(coords)]
         elif leaf:
-            rows = rows_of(reader, leaf)
+            rows = reader.rows(leaf)
             row = count_before(rows.axes, coords)
             if rows.coords(row) == coords:
                 return rows.value(row)
@@ -37,7 +37,7 @@ def lookup(reader: ObjectReader, runs: Sequence[Run], coords: Coords) -> Value |
 def _fetch_together(reader: ObjectReader, spans: Sequence[Span], coords: Coords) -> None:
     def fetch(span: Span) -> None:
         if leaf := leaf_over(reader, span, coords):
-            rows_of(reader, leaf)
+            reader.rows(leaf)
 
     list(reader.storage.map(fetch, spans))
 
@@ -58,7 +58,7 @@ def rows_in(reader: ObjectReader, runs: Sequence[Run]) -> Iterator[Rows]:
     """The newest row at each coordinate, tombstones included, in order."""
     for piece in sweep(reader, runs):
         if isinstance(piece, Span):
-            yield from (rows_of(reader, leaf) for leaf in leaves(reader, [piece]))
+            yield from (reader.rows(leaf) for leaf in leaves(reader, [piece]))
         else:
             yield newest_of(piece)
 

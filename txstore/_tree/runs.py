@@ -25,15 +25,6 @@ def kind_of(span: Span) -> Kind:
     return Kind.DIRECTORY if span.height else Kind.ROWS
 
 
-def rows_of(reader: ObjectReader, span: Span) -> Rows:
-    if isinstance(span.link, Listed):
-        return Rows.of_values(span.link.as_dict())
-    rows = reader.rows(span.link)
-    if (rows.coords(0), rows.coords(-1)) != (span.first, span.last):
-        raise envelope.damaged(reader.describe(span.link), "a page of rows does not fit its pointer")
-    return rows
-
-
 def children_of(reader: ObjectReader, span: Span) -> Run:
     assert not isinstance(span.link, Listed)
     children: Run = reader.record(span.link, Kind.DIRECTORY, Directory).spans
@@ -75,7 +66,7 @@ def find(reader: ObjectReader, run: Run, axes: Ints) -> Iterator[tuple[Ints, Row
             for numbers, rows in find(reader, children_of(reader, span), axes[:, start:stop]):
                 yield numbers + start, rows
         elif start < stop:
-            rows = rows_of(reader, span)
+            rows = reader.rows(span)
             numbers, found = match(axes[:, start:stop], rows.axes)
             yield numbers + start, rows[found]
         start = stop
@@ -116,7 +107,7 @@ class _Cursor:
         if span.height:
             self.spans.extendleft(reversed(children_of(reader, span)))
         else:
-            self.rows = rows_of(reader, span)
+            self.rows = reader.rows(span)
 
     def take(self, bound: Coords, inclusive: bool) -> Rows | None:
         if self.rows is None:

@@ -25,7 +25,8 @@ PAGE_TYPES: dict[Kind, Any] = {
 }
 
 _PAGE_BYTES = 64 << 10
-_PAGES_AHEAD = 8
+_PAGES_AHEAD = 32
+_FEW_PAGES = 4
 
 
 class SortedMapping(Protocol[V_co]):
@@ -50,6 +51,8 @@ class Table(Generic[V]):
             if not page.height:
                 self._last_leaf = page
                 return page.values[at] if page.keys[at] == key else None
+            if len(page.children) <= _FEW_PAGES:  # a listing tends to follow, and would cost another round trip
+                self._fetch_together(page, range(len(page.children)))
             page = self.child(page, at)
         return None
 
@@ -104,13 +107,15 @@ class Table(Generic[V]):
         if not page.height:
             yield from ((page.keys[at], page.values[at]) for at in range(first, stop) if page.keys[at] >= start)
             return
-        slow = [
-            at for at in range(first, stop)[:_PAGES_AHEAD] if self._reader.is_slow_to_get(page.children[at], self.kind)
-        ]
-        list(self._reader.storage.map(lambda at: self.child(page, at), slow))
+        self._fetch_together(page, range(first, stop)[:_PAGES_AHEAD])
         for at in range(first, stop):
             following = page.keys[at + 1] if at + 1 < len(page.keys) else limit
             yield from self._items(self.child(page, at), prefix, start, following)
+
+    def _fetch_together(self, page: TablePage[V], wanted: range) -> None:
+        if self._reader.storage.remote:
+            slow = [at for at in wanted if self._reader.is_slow_to_get(page.children[at], self.kind)]
+            list(self._reader.storage.map(lambda at: self.child(page, at), slow))
 
     def _update(
         self, page: TablePage[V], keys: list[str], changes: Mapping[str, V | None], writer: ObjectWriter

@@ -37,7 +37,7 @@ class ValueReader:
         """A slice of a value, clamped to it as Python's slices are."""
         if isinstance(value, Inline):
             return value.data[part]
-        start, stop, _ = part.indices(self.size(value))
+        start, stop, _ = part.indices(value.length if value.length >= 0 else self.size(value))
         if start >= stop:
             return b""
         if isinstance(value, Native):

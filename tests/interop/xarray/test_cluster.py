@@ -157,7 +157,9 @@ def test_a_group_can_be_rewritten_from_its_own_data(client, session):
 )
 def test_a_worker_killed_in_mid_write_loses_nothing(client, location, write, tmp_path, small_batches):
     data, marker = noise(40), tmp_path / "killed"
-    while len(client.nthreads()) < 2:  # wait_for_workers overlooks a worker that was restarted
+    if len(client.nthreads()) < 2:  # an earlier death has not been made good
+        client.cluster.scale(len(client.cluster.workers) + 1)
+    while len(client.nthreads()) < 2:
         time.sleep(0.1)
     client.run(die_once_while_writing, str(marker), 6)
     with location.create().transaction("main", message="Despite a death") as store:

@@ -1,6 +1,7 @@
 """txstore on its defaults."""
 
 import importlib
+import pwd  # noqa: F401 (getpass would import it on the clock)
 import sys
 from pathlib import Path
 
