@@ -6,6 +6,7 @@ that it needs is in memory, and otherwise runs it again in a thread.
 
 from __future__ import annotations
 
+import contextlib
 import os
 import random
 import threading
@@ -88,7 +89,8 @@ class Runtime:
 
     def start(self, work: Callable[[], T]) -> Task[T]:
         task = Task(work)
-        thread_pool("io").submit(task.run)
+        with contextlib.suppress(RuntimeError):  # Python is exiting, so it will run when it is waited for
+            thread_pool("io").submit(task.run)
         return task
 
     def map(self, work: Callable[[T], R], items: Iterable[T], ahead: int = PARALLEL_REQUESTS) -> Iterator[R]:

@@ -120,7 +120,7 @@ def test_collection_removes_what_an_abandoned_session_staged(repo, session):
     copy = put(sent(session.store).session, {"a/c/1": noise(1)})
     commit(repo, {"unrelated": b""})
     repo.garbage_collect(grace=timedelta(0))
-    assert not files(folder_of(repo), "staging")
+    assert not any((folder_of(repo) / "staging").iterdir())
     assert not files(folder_of(repo), "chunks")
     for attempt in (lambda: get(copy, "a/c/2"), lambda: session.commit("Too late")):
         with pytest.raises(txstore.SessionExpiredError):

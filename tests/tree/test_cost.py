@@ -5,6 +5,7 @@ import asyncio
 import numpy as np
 import pyarrow.compute as pc
 import pytest
+import zarr
 
 import txstore
 from tests.support.folders import files, folder_of
@@ -155,6 +156,12 @@ def test_small_chunks_share_a_pack_and_only_a_scan_reads_ahead(repo):
         assert usage.reads_in("chunks") == [4096]
         assert {key: get(session, key) for key in chunks} == chunks
     assert len(usage.reads_in("chunks")) < 12
+
+
+def test_each_large_chunk_is_uploaded_once_though_writers_wait_for_room(repo):
+    with metered(repo) as (fresh, usage), fresh.transaction("main", message="Write") as store:
+        zarr.create_array(store, data=np.ones((24, 1 << 19)), chunks=(1, 1 << 19), compressors=None)
+    assert len([name for name, _ in usage.writes if name.startswith("chunks")]) == 24
 
 
 def test_coordinates_and_offsets_need_not_fit_32_bits():

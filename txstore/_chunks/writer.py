@@ -120,11 +120,13 @@ class ObjectWriter:
         self.reader.unsent.pop(unsent.name, None)
 
     def _finish_oldest(self) -> None:
+        _, task = self._uploading[0]
         try:
-            self._uploading[0][1].result()
+            task.result()
         except BaseException:
-            # Others may have failed for the same cause, and must not be reported once that has been put right.
-            self._uploading = deque((unsent, Task(partial(self._put_again, unsent))) for unsent, _ in self._uploading)
+            if task.done():  # the upload itself failed, rather than our wait for it
+                # Others may fail for the same cause, and must not be reported once that has been put right.
+                self._uploading = deque((each, Task(partial(self._put_again, each))) for each, _ in self._uploading)
             raise
         self._uploading.popleft()
 

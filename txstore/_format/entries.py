@@ -39,7 +39,8 @@ class Commit(Record, frozen=True, tag="commit"):
     """Other snapshots whose objects the new one may use."""
     oldest_birth: Count
     """Of the objects that it brings in."""
-    operation: Operation
+    operation: str
+    """An Operation, or one that a later version has added."""
     message: str
     author: str
     metadata: bytes

@@ -60,6 +60,9 @@ def garbage_collect(connection: Connection, grace: timedelta, progress: Progress
             connection.storage.delete([name for name, _ in batch])
         count, size = count + len(batch), size + sum(each for _, each in batch)
         progress("Deleting objects", count, None)
+    for stage in connection.storage.children("staging") if not dry_run else ():
+        if (birth := names.birth_of(names.stage_base(f"staging/{stage}"))) is not None and birth < state.floor:
+            connection.storage.prune(f"staging/{stage}")
     return CollectionReport(count, size, tuple(ref.id for ref in expired))
 
 

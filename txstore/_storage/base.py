@@ -77,6 +77,9 @@ class Storage(ABC):
     def make_durable(self, name: str) -> None:  # noqa: B027
         """Make sure that an object which can be read will survive a power cut."""
 
+    def prune(self, folder: str) -> None:  # noqa: B027
+        """Remove the empty folders at and below one that will not be written to again."""
+
     def read(self, name: str, start: int = 0, length: int | None = None) -> Bytes:
         return self.fetch(name, start, length)[0]
 

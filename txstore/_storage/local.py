@@ -94,6 +94,13 @@ class LocalStorage(Storage):
             with self._translating("delete", name), contextlib.suppress(FileNotFoundError):
                 os.unlink(self._path(name))
 
+    def prune(self, folder: str) -> None:
+        with self._translating("delete", folder):
+            self._refuse_links(self._path(folder))
+            for path, _, _ in os.walk(self._path(folder), topdown=False):
+                with contextlib.suppress(OSError):
+                    os.rmdir(path)
+
     def list(self, prefix: str = "") -> Iterator[tuple[str, int]]:
         follow = not self._confined
         for entry in self._entries(prefix):

@@ -57,7 +57,8 @@ class Stage:
 
     def close(self) -> None:
         self._storage.delete([names.stage_open(self.name)])
-        self._storage.make_durable(names.stage_open(self.name))
+        if self._storage.stat_if_present(names.stage_base(self.name)):  # or else its folder has been collected
+            self._storage.make_durable(names.stage_open(self.name))
 
     def latest(self, key: str) -> StagedWrite | None:
         stem = names.staged_stem(self.name, key)
