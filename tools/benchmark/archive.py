@@ -74,6 +74,19 @@ class Archive:
                 pa.table(columns), self.record(first), compression="zstd", use_dictionary=["path"], store_schema=False
             )
 
+    def write_json(self):
+        """The same references as one kerchunk JSON file, whose path is returned."""
+        documents = json.loads((self.parquet / ".zmetadata").read_text())["metadata"]
+        path = self.folder / "references.json"
+        with path.open("w") as text:
+            text.write(json.dumps({"version": 1, "refs": documents}).removesuffix("}}"))
+            for file in range(self.files):
+                [url], [offsets], [lengths] = self.references([file])
+                ranges = enumerate(zip(offsets.tolist(), lengths.tolist(), strict=True))
+                text.write("".join(f', "{ARRAY}/{file}.{x}": ["{url}", {at}, {size}]' for x, (at, size) in ranges))
+            text.write("}}")
+        return path
+
     def _write_source(self, file, offset, length):
         path = Path(self.path(file))
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -208,6 +208,19 @@ SCENARIOS = [
     _delayed(2000, "commits:create_history", [("log", "Open, and list {size} commits", "commits:read_history")]),
     _grown(100_000_000, "import", _IMPORT, "references:import_parquet", {"memory": GB, **_LINEAR}, archive=True),
     Scenario(
+        10_000_000,
+        [
+            Row(
+                "growth-json",
+                "Import and commit {size} references from about 1 GB of JSON",
+                "references:import_json",
+                limits={"memory_per_byte": 3},
+            )
+        ],
+        archive=True,
+        growth=True,
+    ),
+    Scenario(
         100_000,
         [
             Row("growth-nodes-create", _CREATE_NODES, "nodes:create", limits=_LINEAR, base="nodes-create"),

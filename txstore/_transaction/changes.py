@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
 from txstore._chunks.writer import ObjectWriter
 from txstore._format import documents
@@ -31,7 +32,9 @@ class Edit(Record, frozen=True):
     def result(self) -> Node | None:
         if not (self.written and self.after and self.after.index):
             return self.after
-        return replace(self.after, index=replace(self.after.index, runs=self.written + self.after.index.runs))
+        index = copy.copy(self.after.index)  # a new Index would check every span again, on each write
+        force_setattr(index, "runs", self.written + index.runs)
+        return replace(self.after, index=index)
 
 
 @dataclass

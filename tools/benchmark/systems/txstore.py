@@ -43,6 +43,9 @@ class Txstore:
     def import_parquet(self, archive):
         txstore.import_kerchunk(archive.parquet, self._session.store)
 
+    def import_json(self, path):
+        txstore.import_kerchunk(path, self._session.store)
+
     def set_reference(self, key, url, offset, length):
         self._session.set_virtual_ref(key, url, offset, length)
 

@@ -35,6 +35,16 @@ def import_parquet(trial):
     check_archive(trial)
 
 
+def import_json(trial):
+    path, system = trial.archive.write_json(), trial.create()
+    with trial.timed():
+        system.writer()
+        system.import_json(path)
+        system.commit("Import")
+    trial.figures["memory_per_byte"] = trial.figures["memory"] / path.stat().st_size
+    check_archive(trial)
+
+
 def read_one_chunk(trial):
     file = trial.archive.files // 2
     with trial.timed():
