@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import re
 import sys
 from typing import Any
 
@@ -76,7 +77,7 @@ def _message(error: Exception) -> str:
     text = str(error)
     for argument, flag in _FLAGS.items():
         text = text.replace(argument, flag)
-    return text
+    return re.sub(r"open it with allow_virtual=.*, or on the command line ", "", text)
 
 
 @click.group(

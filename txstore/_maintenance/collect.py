@@ -54,15 +54,15 @@ def garbage_collect(connection: Connection, grace: timedelta, progress: Progress
             raise
         raise SessionExpiredError("Another collector overtook this one, which deleted nothing. Run it again.") from None
 
+    storage = connection.storage
     count = size = 0
-    for batch in _batches(_garbage(connection.storage, marks, state)):
+    for batch in _garbage(storage, marks, state):
         if not dry_run:
-            connection.storage.delete([name for name, _ in batch])
-        count, size = count + len(batch), size + sum(each for _, each in batch)
+            storage.delete(list(batch))
+        count, size = count + len(batch), size + sum(batch.values())
         progress("Deleting objects", count, None)
-    for stage in connection.storage.children("staging") if not dry_run else ():
-        if (birth := names.birth_of(names.stage_base(f"staging/{stage}"))) is not None and birth < state.floor:
-            connection.storage.prune(f"staging/{stage}")
+    for stage in () if dry_run else _old_stages(storage, state):
+        storage.prune(stage)
     return CollectionReport(count, size, tuple(ref.id for ref in expired))
 
 
@@ -83,7 +83,9 @@ def _announce(connection: Connection, grace: timedelta, dry_run: bool) -> tuple[
     return replace(announced, position=state.position), expired
 
 
-def _garbage(storage: Storage, marks: Marks, state: State) -> Iterator[tuple[str, int]]:
+def _garbage(storage: Storage, marks: Marks, state: State) -> Iterator[dict[str, int]]:
+    """Names and sizes, in batches that must be deleted one after another."""
+
     def is_garbage(name: str) -> bool:
         intended = names.without_temporary_suffix(name)
         if (birth := names.birth_of(intended)) is not None:
@@ -91,22 +93,25 @@ def _garbage(storage: Storage, marks: Marks, state: State) -> Iterator[tuple[str
         position = names.position_of(intended)
         return intended != name and position is not None and position < state.floor
 
-    # A stage's base goes before its writes, so that a reader who still finds the base has missed none of them.
-    for stage in storage.children("staging"):
-        for name in (names.stage_open(f"staging/{stage}"), names.stage_base(f"staging/{stage}")):
-            if is_garbage(name) and (info := storage.stat_if_present(name)):
-                yield name, info.size
-    for area in names.AREAS if not storage.remote else names.COLLECTED_AREAS:  # only disks have temporary files
-        for name, size in storage.list(area):
-            if is_garbage(name) and not name.endswith(("/open", "/base")):
-                yield name, size
-    for name in storage.children() if not storage.remote else ():
-        if name != names.without_temporary_suffix(name) in (names.HINT, names.MARKER):
-            yield name, 0
-
-
-def _batches(items: Iterator[tuple[str, int]]) -> Iterator[list[tuple[str, int]]]:
-    """Batches that are deleted one after another. Stages' bases and other objects never share one."""
-    for _, group in itertools.groupby(items, lambda item: item[0].endswith(("/open", "/base"))):
-        while batch := list(itertools.islice(group, _DELETES_AT_ONCE)):
+    for stage in _old_stages(storage, state):
+        found = {name: size for name, size in storage.list(stage) if is_garbage(name)}
+        # The base goes before the writes, so that a reader who still finds it has missed none of them.
+        for name in (names.stage_open(stage), names.stage_base(stage)):
+            found.pop(name, None)
+            if info := storage.stat_if_present(name):
+                yield {name: info.size}
+        yield found
+    for area in names.COLLECTED_AREAS if storage.remote else names.AREAS:  # only disks have temporary files
+        listed = (item for item in (storage.list(area) if area != "staging" else ()) if is_garbage(item[0]))
+        while batch := dict(itertools.islice(listed, _DELETES_AT_ONCE)):
             yield batch
+    for name in () if storage.remote else storage.children():
+        if name != names.without_temporary_suffix(name) in (names.HINT, names.MARKER):
+            yield {name: 0}
+
+
+def _old_stages(storage: Storage, state: State) -> list[str]:
+    stages = (f"staging/{name}" for name in storage.children("staging"))
+    return [
+        each for each in stages if (birth := names.birth_of(names.stage_base(each))) is not None and birth < state.floor
+    ]
