@@ -206,3 +206,13 @@ def test_a_read_only_store_refuses_writes_as_zarr_expects(repo):
         put(repo.readonly_session(), {"key": b"value"})
     with pytest.raises(txstore.TxstoreError, match="writable_session"):
         repo.readonly_session().commit("Nothing", allow_empty=True)
+
+
+def test_a_listing_is_whole_while_another_thread_creates_nodes(repo):
+    listed = {f"z/{number}/zarr.json": GROUP for number in range(100)}
+    session = put(repo.writable_session(), listed)
+    with ThreadPoolExecutor(1) as pool:
+        writing = pool.submit(put, session, {f"a{number}/zarr.json": GROUP for number in range(5000)})
+        while not writing.done():
+            assert sorted(session.list_keys("z/")) == sorted(listed)
+    assert len(list(writing.result().nodes())) == 5100

@@ -149,3 +149,12 @@ def test_materializing_is_all_or_nothing(committed, source):
     with pytest.raises(txstore.VirtualSourceError, match="other.nc is missing"):
         session.materialize("a")
     assert session.chunk_stats("a").virtual == 3
+
+
+def test_a_relocation_by_another_process_spares_what_an_open_session_refers_to_later(committed, source, tmp_path):
+    session = committed.writable_session()
+    shutil.copytree(source.parent, tmp_path / "copy")
+    reopened(committed).relocate_sources(source.parent, tmp_path / "copy")
+    session.set_virtual_ref("a/c/2", source)
+    session.commit("Refer to the old place again")
+    assert committed.readonly_session().references("a").read_all()["path"][-1].as_py() == f"file://{source}"

@@ -87,7 +87,7 @@ def test_a_clone_of_one_snapshot_keeps_relocations(repo, tmp_path):
 
 
 @pytest.mark.parametrize("rev", [None, "main"])
-@pytest.mark.parametrize("kind", ["changed clone", "other repository", "other files", "itself"])
+@pytest.mark.parametrize("kind", ["changed clone", "other clone", "other repository", "other files", "itself"])
 def test_a_place_with_anything_of_its_own_is_left_alone(repo, tmp_path, kind, rev):
     target = folder_of(repo) if kind == "itself" else tmp_path / "target"
     if kind == "changed clone":
@@ -95,6 +95,8 @@ def test_a_place_with_anything_of_its_own_is_left_alone(repo, tmp_path, kind, re
     if kind == "other files":
         target.mkdir()
         (target / "notes.txt").write_text("Mine")
+    elif kind == "other clone":
+        txstore.Repository.create(tmp_path / "other").clone(target, rev=rev)
     else:
         commit(txstore.Repository.open_or_create(target), {"key": b"its own"})
     commit(repo, {"key": noise("newer")})

@@ -180,3 +180,10 @@ def test_a_repack_conflicts_with_no_writer_whichever_lands_first(sparse):
     sparse.repack("main", progress=lambda *_: during.has_uncommitted_changes and during.commit("During"))
     after.commit("After")
     assert stored(sparse) == expected
+
+
+def test_a_session_that_wrote_nothing_before_a_collection_is_not_overtaken_by_it(repo):
+    session = repo.writable_session()
+    repo.garbage_collect(grace=timedelta(0))
+    put(session, {"key": noise(0)}).commit("After")
+    assert stored(reopened(repo)) == {"key": noise(0)}

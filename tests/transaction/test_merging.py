@@ -118,3 +118,12 @@ def test_only_the_tip_can_be_amended(repo):
     commit(repo, {"a/c/0": b"newer"})
     with pytest.raises(txstore.ConflictError, match="no longer the tip"):
         session.amend("Rewrite")
+
+
+def test_an_array_that_both_sides_created_can_then_change_on_one(repo):
+    for branch in ("main", "side"):
+        commit(repo, {"b/zarr.json": array([2])}, branch)
+    repo.merge_branch("side", into="main")
+    commit(repo, {"b/c/0": b"side"}, "side")
+    repo.merge_branch("side", into="main")
+    assert stored(repo)["b/c/0"] == b"side"

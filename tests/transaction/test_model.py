@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
 import txstore
-from tests.support.keys import GROUP, array, contents, noise, put
+from tests.support.keys import GROUP, array, contents, get, noise, put
 from txstore._transaction import rules
 
 # In the model, a tree maps each path to a dict of facts: "id", "size", ("attribute", name) and ("chunk", number).
@@ -41,15 +41,21 @@ def check_edits(base, one, one_facts, other_facts):
 
 
 def merge_trees(base, ours, theirs):
+    for path, node in base.items():
+        places = [
+            {at for at in side if side[at]["id"] == node["id"] != base.get(at, {}).get("id")} for side in (ours, theirs)
+        ]
+        if places[0] != places[1] and all(side.get(path, {}).get("id") != node["id"] for side in (ours, theirs)):
+            raise Clash
     merged = {path: merge_nodes(base.get(path, {}), ours.get(path, {}), theirs.get(path, {})) for path in ours | theirs}
     return {path: node for path, node in merged.items() if node}
 
 
 def merge_nodes(base, ours, theirs):
-    if differing(ours, theirs) <= {"id"} or theirs == base:
+    if differing(ours, theirs) <= {"id"} or differing(base, theirs) <= {"id"}:
         return ours
-    if ours == base:
-        return theirs
+    if differing(base, ours) <= {"id"}:
+        return theirs | {"id": ours["id"]} if base and theirs.get("id") == base["id"] else theirs
     if not base.get("id") == ours.get("id") == theirs.get("id"):
         raise Clash
     our_facts, their_facts = (differing(base, side) & differing(ours, theirs) for side in (ours, theirs))
@@ -90,6 +96,8 @@ def assert_holds(session, tree):
 class Writer:
     def __init__(self, session, tree):
         self.session, self.tree, self.written = session, dict(tree), {}
+        for path in "ab":
+            get(session, f"{path}/zarr.json")  # as opening the arrays again would
 
     def edit(self, path, facts):
         self.tree[path] = taking(self.tree[path], facts, facts)

@@ -144,3 +144,13 @@ def test_a_read_only_store_pickles_small_and_stays_pinned(repo, session):
     commit(repo, {"a/c/0": b"second"})
     assert len(pickled) < 1500
     assert get(pickle.loads(pickled).session, "a/c/0") == noise("first")
+
+
+def test_an_array_that_was_replaced_through_a_copy_conflicts_as_any_replaced_array_does(repo, session):
+    session.commit("Create")
+    copy = sent(session.store)
+    copy.delete_dir_sync("a")
+    put(copy.session, ARRAY)
+    commit(repo, {"a/c/3": b"meanwhile"})
+    with pytest.raises(txstore.ConflictError, match="replaced"):
+        session.commit("Replace")

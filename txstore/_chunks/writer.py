@@ -18,6 +18,7 @@ from txstore._storage.base import Bytes
 
 INLINE_CHUNK_BYTES = 512
 
+_IDLE_SECONDS = 60
 _INLINE_PAGE_BYTES = 1024
 _LARGEST_PACKED_BYTES = 1 << 20
 _PACK_BYTES = 8 << 20
@@ -52,7 +53,8 @@ class ObjectWriter:
         self._oldest_birth = birth if self._oldest_birth is None else min(birth, self._oldest_birth)
 
     def new_birth(self) -> int:
-        state = self._log.known_state
+        # A session may have been idle for days, and its first object should not be born as if back then.
+        state = self._log.known_state if self.has_written else self._log.state_within(_IDLE_SECONDS)
         self.adopt(state.position)
         require_born_since_floor(state, self.oldest_birth)  # no point in writing on if the commit must fail
         return state.position

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -151,7 +152,10 @@ def export(
 ) -> None:
     """Write a snapshot as plain Zarr (a folder, URL or .zip), as kerchunk references or as a table."""
     suffixes = {"json": "kerchunk-json", "parq": "kerchunk-parquet", "parquet": "manifest"}
-    kind = kind or suffixes.get(dest.rstrip("/").lower().rpartition(".")[2] if "." in dest else "", "zarr")
+    suffix = os.path.splitext(dest.rstrip("/"))[1][1:].lower()
+    if kind is None and suffix in ("nc", "nc4", "h5", "gz", "zst", "tar"):
+        raise click.UsageError(f"txstore does not write .{suffix} files. Choose another name, or give --format.")
+    kind = kind or suffixes.get(suffix, "zarr")
     session = repo.readonly_session(rev=rev, as_of=as_of)
     with showing_progress() as progress:
         settings["progress"] = progress

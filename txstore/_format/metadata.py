@@ -124,6 +124,12 @@ def parse_object(data: bytes | None) -> dict[str, Any] | None:
     return value if isinstance(value, dict) else None
 
 
+def declared_dimensions(document: Mapping[str, Any], attributes: Mapping[str, Any]) -> list[Any]:
+    """An array's dimension names, as Zarr v3 gives them or as xarray does in v2. Empty if it has none."""
+    names = document.get("dimension_names") or attributes.get("_ARRAY_DIMENSIONS")
+    return names if isinstance(names, list) else []
+
+
 def canonical(value: Any) -> str:
     """A form in which equal JSON values are equal: NaN equals NaN, and 1 differs from true."""
     return json.dumps(value, sort_keys=True)

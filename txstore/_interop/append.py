@@ -24,7 +24,7 @@ MEANING_ATTRIBUTES = ("scale_factor", "add_offset", "_FillValue", "missing_value
 # A decoder reads the settings of these compressors from the chunk itself, so they may differ from file to file.
 _SELF_DESCRIBING_CODECS = frozenset({"blosc", "bz2", "gzip", "lz4", "zlib", "zstd"})
 _ONE_BYTE_TYPES = ("bool", "int8", "uint8")
-_LOAD_INSTEAD = "Load this variable and write its values instead of references, or keep it in a group of its own."
+_LOAD_INSTEAD = "Load this variable in xarray and write its values with to_store, or keep it in a group of its own."
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,9 @@ from collections.abc import Iterable, Iterator
 from txstore._format.entries import Commit, Entry, Ref
 from txstore._log.history import History
 
+DEEPEST_CRISS_CROSS = 100
+"""How far a merge follows the merge bases of merge bases, and so how far expiry spares them."""
+
 _SINGLE_STEPS = 16
 _LEFT, _RIGHT, _BEHIND = 1, 2, 4
 

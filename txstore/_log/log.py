@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import posixpath
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 from txstore._errors import CommitOutcomeUnknownError, ConflictError, CorruptionError, StorageError, TxstoreError
@@ -38,6 +38,9 @@ class Log:
         self.expected_position = 0
         """How far the log is known to reach, perhaps from the process that sent us the repository."""
         self._hint = _decode_hint(hint)
+        self._refreshed_at = -math.inf
+        self._hinted: State | None = None
+        self._hint_lock = Lock()
         self._lock = Lock()
 
     @property
@@ -50,6 +53,11 @@ class Log:
         """A guess at the state that costs no request. Good only for fetching ahead."""
         hint = self._hint
         return hint.state if hint and hint.state and hint.position > self.state.position else self.state
+
+    def state_within(self, seconds: float) -> State:
+        """A state that was the newest no longer ago than that."""
+        is_recent = self.storage.runtime.elapsed_seconds() - self._refreshed_at < seconds
+        return self.known_state if is_recent else self.refresh()
 
     def refresh(self, *, careful: bool = False) -> State:
         """Catch up with the log.
@@ -65,6 +73,7 @@ class Log:
                 "If the repository was replaced, open it again; otherwise restore the entry from a backup."
             )
         require_known_features(state.reader_features, "read")
+        self._refreshed_at = self.storage.runtime.elapsed_seconds()
         return self._remember(state)
 
     def refresh_for_history(self) -> State:
@@ -171,21 +180,26 @@ class Log:
         except TxstoreError as error:
             raise envelope.damaged(where, f"its conditions do not hold ({error})") from None
 
-    def _write_hint(self, state: State) -> None:
-        data = envelope.encode(Kind.HINT, Hint(state.position, state))
-        if len(data) > _LARGEST_HINT_BYTES:
-            data = envelope.encode(Kind.HINT, Hint(state.position, None))
-        with contextlib.suppress(TxstoreError):
-            self.storage.put(names.HINT, data, durable=False)
+    def _write_hint(self) -> None:
+        """One at a time, and of the newest state, so that a slow write does not replace a later one."""
+        with self._hint_lock, contextlib.suppress(TxstoreError):
+            state = self.state
+            if state is not self._hinted:
+                data = envelope.encode(Kind.HINT, Hint(state.position, state))
+                if len(data) > _LARGEST_HINT_BYTES:
+                    data = envelope.encode(Kind.HINT, Hint(state.position, None))
+                self.storage.put(names.HINT, data, durable=False)
+                self._hinted = state
 
     def _landed(self, attempt: Attempt) -> bool:
         state = attempt.state
         self.history.decode(state.position, attempt.data)
         # The entry is safe, and what follows only spares readers some work.
-        if self._remember(state) is state and self.storage.remote:
-            self.storage.runtime.start(partial(self._write_hint, state))
-        elif self.state is state:
-            self._write_hint(state)
+        self._remember(state)
+        if self.storage.remote:
+            self.storage.runtime.start(self._write_hint)
+        else:
+            self._write_hint()
         with contextlib.suppress(TxstoreError):
             if (state.position + 1) % CHECKPOINT_INTERVAL == 0:
                 self.storage.put(names.checkpoint(state.position), envelope.encode(Kind.CHECKPOINT, state))

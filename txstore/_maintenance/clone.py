@@ -6,6 +6,7 @@ A target that has had anything else done to it is refused, so no collector can b
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass
 
 from txstore._chunks.allowlist import AllowList
@@ -120,11 +121,15 @@ def _clone_snapshot(copier: _Copier, state: State, ref: Ref) -> None:
     """Commit the snapshot's tree on the target's main branch, after the relocations that its references count on."""
     source, target = copier.connection, copier.target
     exists = target.stat_if_present(names.MARKER) is not None
+    origin = json.dumps({"snapshots_of": source.history.repository_id}).encode()
     if exists:
         log = bootstrap.open_log(target)
+        first = log.history.entry(0).action
+        if not isinstance(first, Commit) or first.metadata != origin:
+            raise _not_a_plain_copy(target)
         _require_only_clones(log, log.refresh(), state)
     elif not copier.dry_run:
-        log = bootstrap.create_log(target, default_author())
+        log = bootstrap.create_log(target, default_author(), origin)
     copier.mark(state, copier.progress, [])
     copier.tree(source.tree(ref))
     copier.flush()

@@ -43,9 +43,9 @@ class CollectionReport:
 def garbage_collect(connection: Connection, grace: timedelta, progress: Progress, *, dry_run: bool) -> CollectionReport:
     if not isinstance(grace, timedelta) or grace < timedelta(0):
         raise TxstoreError(f"The grace period must be a timedelta of zero or more, not {grace!r}.")
-    connection = connection.without_caches()  # a cached page could hide that the stored one is lost
     state, expired = _announce(connection, grace, dry_run)
     before = connection.log.state
+    connection = connection.without_caches()  # a cached page could hide that the stored one is lost
     marks = Marks(connection)
     try:
         marks.mark(state, progress)

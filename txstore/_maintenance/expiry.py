@@ -14,8 +14,6 @@ from txstore._log.history import History
 from txstore._log.log import Log
 from txstore._log.state import committed_ref, is_live
 
-_DEEPEST_CRISS_CROSS = 100
-
 
 class Plan(NamedTuple):
     action: Collect
@@ -109,7 +107,7 @@ def _merge_bases(history: History, tips: Sequence[Ref]) -> set[Ref]:
     while waiting:
         left, right, depth = waiting.pop()
         bases = graph.merge_bases(history, left, [right])
-        if depth < _DEEPEST_CRISS_CROSS:
+        if depth < graph.DEEPEST_CRISS_CROSS:
             waiting += [(bases[:count], other, depth + 1) for count, other in enumerate(bases) if count]
         found.update(bases)
     return found

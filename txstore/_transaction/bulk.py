@@ -33,6 +33,7 @@ class Stamper:
     def __init__(self, connection: Connection, *, remember_local: bool = False) -> None:
         self._connection = connection
         self._remember_local = remember_local
+        self._patience_seconds = 0
         self._stamps: Cache[Stamp] = Cache(_STAMP_CACHE_BYTES)
 
     def sources(self, locations: Sequence[str | os.PathLike[str]]) -> list[Source]:
@@ -43,7 +44,9 @@ class Stamper:
             stamps[url] = stamp
             if stamp and (self._remember_local or not url.startswith("file://")):
                 self._stamps.put(url, stamp, len(url))
-        relocations = len(self._connection.log.known_state.relocations)
+        # A relocation that we had not seen would be applied to these references, though it came before them.
+        relocations = len(self._connection.log.state_within(self._patience_seconds).relocations)
+        self._patience_seconds = 1
         return [Source(url, stamps[url], relocations) for url in urls]
 
 

@@ -13,7 +13,7 @@ from txstore._errors import Conflict, ConflictError, TxstoreError
 from txstore._format import envelope, names
 from txstore._format.entries import Action, Commit, Operation, Ref, State
 from txstore._format.envelope import Kind
-from txstore._format.records import Roots, Snapshot, WriteSet
+from txstore._format.records import NodeWrite, Roots, Snapshot, WriteSet
 from txstore._log import graph
 from txstore._log.state import require_born_since_floor, require_live
 from txstore._transaction.changes import Changes
@@ -44,7 +44,7 @@ class Description(NamedTuple):
             encoded = json.dumps(dict(metadata or {}), default=_plain).encode()
         except (TypeError, ValueError) as error:
             raise TxstoreError(f"A commit's metadata must be a mapping that JSON can hold: {error}.") from None
-        if len(message) + len(encoded) > _LARGEST_DESCRIPTION_BYTES:
+        if len(message) + len(encoded) + len(author or "") > _LARGEST_DESCRIPTION_BYTES:
             raise TxstoreError("A commit's message and metadata are over 1 MiB. Keep large data in the store itself.")
         return cls(operation, message, author or default_author(), encoded)
 
@@ -127,6 +127,7 @@ class Committer:
         self._changes = draft.changes.compacted(draft.writer)
         self._write_set = self._changes.write_set()
         self._judged: dict[Ref, list[Conflict]] = {}
+        self.rebased_over: list[NodeWrite] = []
         self.propose = once_per_tip(self._find_tip, self._propose_on)
 
     def _find_tip(self, state: State) -> Ref:
@@ -177,6 +178,7 @@ class Committer:
             new, connection.storage.map(lambda ref: write_set_of(connection, ref), new), strict=True
         ):
             self._judged[ref] = judge.conflicts(theirs)
+            self.rebased_over += theirs.nodes
         conflicts = [conflict for ref in line for conflict in self._judged[ref]]
         if self._reads is not None:
             conflicts += self._reads.conflicts(connection.comparer, connection.tree(self._base), connection.tree(tip))

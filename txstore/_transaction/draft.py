@@ -13,6 +13,7 @@ from txstore._chunks.writer import ObjectWriter
 from txstore._errors import ConflictError
 from txstore._format import documents
 from txstore._format.records import Node, Roots, Run, Value
+from txstore._runtime import Lock
 from txstore._transaction.changes import Changes, Edit, Part
 from txstore._tree.compaction import stack, with_directories
 from txstore._tree.table import Table
@@ -28,6 +29,7 @@ class _Overlay(Generic[V]):
         self._table = table
         self._entries: dict[str, V | None] = {}
         self._sorted_keys: list[str] = []
+        self._lock = Lock()
 
     def copy(self) -> _Overlay[V]:
         copy = _Overlay(self._table)
@@ -38,7 +40,8 @@ class _Overlay(Generic[V]):
         is_new = key not in self._entries
         self._entries[key] = value
         if is_new:
-            bisect.insort(self._sorted_keys, key)
+            with self._lock:
+                bisect.insort(self._sorted_keys, key)
 
     def get(self, key: str) -> V | None:
         return self._entries[key] if key in self._entries else self._table.get(key)
@@ -52,10 +55,15 @@ class _Overlay(Generic[V]):
             last = key
 
     def _own(self, prefix: str, start: str) -> Iterator[tuple[str, V | None]]:
-        at = bisect.bisect_left(self._sorted_keys, max(prefix, start))
-        while at < len(self._sorted_keys) and (key := self._sorted_keys[at]).startswith(prefix):
+        key = self._first_from(max(prefix, start))
+        while key is not None and key.startswith(prefix):
             yield key, None
-            at = bisect.bisect_right(self._sorted_keys, key)
+            key = self._first_from(f"{key}\0")
+
+    def _first_from(self, start: str) -> str | None:
+        with self._lock:
+            at = bisect.bisect_left(self._sorted_keys, start)
+            return self._sorted_keys[at] if at < len(self._sorted_keys) else None
 
 
 class Draft(Tree):

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from txstore._errors import ConflictError, TxstoreError
+from txstore._errors import Conflict, ConflictError, TxstoreError
 from txstore._format import documents
 from txstore._format.entries import Action, Ref, SetBranch, State
 from txstore._format.records import Node
@@ -27,8 +27,6 @@ from txstore._transaction.settle import OnConflict, check_choice, give_way, requ
 from txstore._tree import index
 from txstore._tree.compaction import write_run
 from txstore._tree.tree import StoredTree
-
-_DEEPEST_CRISS_CROSS = 100
 
 
 class Merger:
@@ -99,7 +97,7 @@ class Merger:
         way_out = "Cherry-pick the commits that you need instead."
         if expired := [ref.id for ref in bases if not is_live(state, ref.position)]:
             raise ConflictError(f"{refusal}: the merge base {expired[0]} has expired. {way_out}")
-        if depth > _DEEPEST_CRISS_CROSS:
+        if depth > graph.DEEPEST_CRISS_CROSS:
             raise ConflictError(f"{refusal}: the branches have merged each other crosswise too often. {way_out}")
         tree = self._tree(state, bases[0])
         for count, other in enumerate(bases[1:], start=1):
@@ -122,6 +120,7 @@ class Merger:
         incoming = self._changes(base, theirs, ours, None)
         ours_written = self._changes(base, ours, theirs, incoming).write_set()
         conflicts = Judge(self._connection.reader, ours_written).conflicts(incoming.write_set())
+        conflicts += _diverging_moves(base, ours, theirs)
         require_settled(
             conflicts,
             on_conflict,
@@ -140,7 +139,7 @@ class Merger:
         for path, before, after in base.nodes.differences(side.nodes):
             theirs = other.nodes.get(path)
             if before is None or after is None or not is_same_lineage(before, after):
-                if not self._same_state(after, theirs):
+                if not (self._same_state(after, theirs) or self._same_state(after, before)):
                     changes.put(path, Edit(before, after, True))
                 continue
             comparable = theirs if is_same_lineage(before, theirs) and theirs != before else None
@@ -170,6 +169,23 @@ class Merger:
         return not documents.changed_facts(left.documents, right.documents) and self._connection.comparer.same_chunks(
             left, right
         )
+
+
+def _diverging_moves(base: StoredTree, ours: StoredTree, theirs: StoredTree) -> list[Conflict]:
+    """A node that has left its path on both sides looks like agreement, though it may have gone different ways."""
+
+    def destinations(side: StoredTree) -> dict[str, str | None]:
+        changed = [
+            each
+            for each in base.nodes.differences(side.nodes)
+            if not (each[1] and each[2] and each[1].id == each[2].id)
+        ]
+        arrived = {new.id: path for path, _, new in changed if new}
+        return {path: arrived.get(old.id) for path, old, _ in changed if old}
+
+    one, other = destinations(ours), destinations(theirs)
+    reason = "one side moved this node, and the other deleted it or moved it elsewhere"
+    return [Conflict(path, "node", reason) for path in one if path in other and one[path] != other[path]]
 
 
 def _unshared_documents(before: Node, after: Node, other: Node | None) -> dict[str, bytes]:

@@ -97,11 +97,19 @@ class Stage:
                 last[staged[0]] = max(staged[1], last.get(staged[0], 0))
         try:
             writes = list(self._storage.map(lambda item: self._read(*item), sorted(last.items())))
+            replaced = [write.key for write in writes if keys.split_document(write.key) and self._was_deleted(write)]
         finally:
             self._require_uncollected()
+        for key in replaced:  # so that it conflicts as a new node would, and not as an edit
+            workspace.set(key, None)
         # Metadata first, so that chunks go straight to their index.
         for write in sorted(writes, key=lambda write: keys.split_document(write.key) is None):
             workspace.set(write.key, write.value)
+
+    def _was_deleted(self, last: StagedWrite) -> bool:
+        stem = names.staged_stem(self.name, last.key)
+        earlier = self._storage.map(lambda generation: self._read(stem, generation), range(last.generation))
+        return any(write.value is None for write in earlier)
 
     def _require_uncollected(self) -> None:
         """Collection deletes the base first, so while that is there, nothing that we looked for had been deleted."""
@@ -139,5 +147,6 @@ class Stage:
                     data = self._reader.chunk(value, 0, header.length)
                 value = Inline(bytes(data))
         write = StagedWrite(header.key, generation, value)
-        self._seen.put(stem, write, len(header.key) + (value.length if isinstance(value, Inline) else 0))
+        if known is None or known.generation < generation:
+            self._seen.put(stem, write, len(header.key) + (value.length if isinstance(value, Inline) else 0))
         return write

@@ -22,6 +22,7 @@ from txstore._transaction.bulk import Stamper
 from txstore._transaction.commit import Committer, Description
 from txstore._transaction.connection import Connection
 from txstore._transaction.draft import Draft
+from txstore._transaction.outdated import OutdatedMetadata
 from txstore._transaction.reads import ReadSet
 from txstore._transaction.settle import OnConflict, check_choice
 from txstore._transaction.staging import Stage, StageClosedError, StagedWrite, publish
@@ -70,6 +71,7 @@ class Transaction:
         self._unreported: Ref | None = None
         self.committed_parts: set[bytes] = set()
         """The parts of forks that went into the last commit."""
+        self._outdated = OutdatedMetadata()
         self._begin(start, reads)
 
     def _begin(self, start: Start, reads: ReadSet | None) -> None:
@@ -94,6 +96,8 @@ class Transaction:
         return self._workspace
 
     def get(self, key: str) -> Value | None:
+        if not self.refusal:
+            self._outdated.note_read(key)
         if (stage := self.stage) and (staged := stage.latest(key)):
             return staged.value
         return self._unstaged(key)
@@ -122,6 +126,8 @@ class Transaction:
         check_key(key)
         with self.lock:
             self._prepare_to_write()
+            if not only_if_absent:
+                self._outdated.check_write(key)
             stage = self.stage
             if stage is None:
                 if data is None:
@@ -145,6 +151,7 @@ class Transaction:
 
     def delete_folder(self, folder: str) -> None:
         about_to_block()
+        self._outdated.note_deleted(folder)
         if self.stage:  # other processes may be at work elsewhere, so leave the stage open if we can
             limit = _KEYS_DELETED_SINGLY if self.owns_stage else None
             doomed = list(itertools.islice(self.contents().keys(keys.folder_prefix(folder)), limit))
@@ -236,7 +243,11 @@ class Transaction:
                 self.connection, workspace.draft, base, self.branch, description, on_conflict, self.reads
             )
             workspace.writer.start_uploads("chunks")
-            state = self.connection.log.append(committer.propose, self._note_attempt)
+            try:
+                state = self.connection.log.append(committer.propose, self._note_attempt)
+            finally:
+                if self._attempt is not None:  # it has landed, or may have
+                    self._outdated.note_rebased_over(committer.rebased_over)
             self.committed_parts = workspace.draft.merged_parts
             self._restart(state.branches[self.branch])
             return self.start.base

@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable
 
 from txstore._format import keys
-from txstore._format.metadata import parse_metadata
+from txstore._format.metadata import declared_dimensions, parse_metadata
 from txstore._format.records import Native, Node, Totals
 from txstore._tree import index
 from txstore._tree.tree import Tree
@@ -35,5 +35,5 @@ def _is_small_coordinate(name: str, node: Node) -> bool:
         return False
     totals = sum((span.totals for run in node.index.runs for span in run), Totals())
     metadata = parse_metadata(node.documents)
-    dimensions = metadata.document.get("dimension_names") or metadata.attributes.get("_ARRAY_DIMENSIONS")
+    dimensions = declared_dimensions(metadata.document, metadata.attributes)
     return dimensions == [name] and totals.rows <= _MOST_CHUNKS and 0 < totals.native_bytes <= _MOST_BYTES

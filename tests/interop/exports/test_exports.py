@@ -249,3 +249,11 @@ def test_an_empty_folder_is_filled_and_an_export_is_replaced(tmp_path, session):
     export_kerchunk(session.store, tmp_path / "out")
     export_zarr(session.store, tmp_path / "out", overwrite=True)
     assert folder_contents(tmp_path / "out").keys() == set(session.list_keys())
+
+
+def test_a_scalar_that_has_no_chunk_reads_from_parquet(repo, tmp_path):
+    data = xr.Dataset({"a": ("x", [1.0, 2.0])}, {"spatial_ref": 0})
+    with repo.transaction("main", message="Write") as store:
+        data.to_zarr(store)
+    txstore.export_kerchunk(repo.readonly_session().store, tmp_path / "refs.parq")
+    xr.testing.assert_equal(xr.load_dataset(str(tmp_path / "refs.parq"), engine="kerchunk"), data)

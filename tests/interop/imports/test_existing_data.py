@@ -54,3 +54,14 @@ def test_progress_reaches_its_total(tmp_path, session):
     calls = []
     import_kerchunk(row_references(tmp_path), session.store, progress=lambda *call: calls.append(call))
     assert calls[-1] == ("Importing chunks", 6, 6)
+
+
+def test_the_report_tells_of_a_replaced_coordinate_and_of_data_that_zarr_will_not_list(tmp_path, session):
+    for name in ("a", "b"):
+        for array in (name, "x"):
+            zarr.create_array(tmp_path / name, name=array, data=np.ones(2), dimension_names=["x"])
+    assert txstore.import_zarr(tmp_path / "a", session.store).notes == ()
+    [note] = txstore.import_zarr(tmp_path / "b", session.store, overwrite=True).notes
+    assert "'/x' was replaced" in note and "'/a'" in note
+    [note] = import_kerchunk(row_references(tmp_path), session.store, group="old", zarr_format=2).notes
+    assert "will not list the v2 data" in note

@@ -194,7 +194,7 @@ def test_a_faulty_set_is_refused_by_name(tmp_path, session, entries, named):
         (b'{"a": "b",\n}', "line"),
         (b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
         (b"\x89HDF\r\n", "scan it"),
-        (gzip.compress(b'{"a": "b"}')[:-6], "ended"),
+        (gzip.compress(b'{"a": "b"}', mtime=0)[:-6], "ended"),
         (zstd(b'{"a": "b"}')[:-2], "cut short"),
         (b'{"a":' + b"[" * 500, "nested"),
         (b'{"version":1,"gen":[{"dimensions":{"i":{"stop":100000},"j":{"stop":100000}}}]}', "limit"),

@@ -2,8 +2,8 @@
 
 import multiprocessing
 import pickle
-import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 
 import dask
 import dask.array as da
@@ -23,14 +23,20 @@ on_disk_and_s3 = pytest.mark.parametrize("location", ["local", "s3"], indirect=T
 both_writers = pytest.mark.parametrize("write", [txstore.to_store, xr.Dataset.to_zarr])
 
 
-@pytest.fixture(scope="module")
-def cluster_client():
+@contextmanager
+def local_cluster():
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
     with (
         dask.config.set({"distributed.worker.profile.enabled": False, "distributed.admin.tick.limit": "1h"}),
         LocalCluster(n_workers=2, threads_per_worker=2, silence_logs=50, **loopback) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
+        yield client
+
+
+@pytest.fixture(scope="module")
+def cluster_client():
+    with local_cluster() as client:
         yield client
 
 
@@ -155,15 +161,12 @@ def test_a_group_can_be_rewritten_from_its_own_data(client, session):
 @pytest.mark.parametrize(
     ("location", "write"), [("s3", txstore.to_store), ("local", xr.Dataset.to_zarr)], indirect=["location"]
 )
-def test_a_worker_killed_in_mid_write_loses_nothing(client, location, write, tmp_path, small_batches):
+def test_a_worker_killed_in_mid_write_loses_nothing(location, write, tmp_path, small_batches):
     data, marker = noise(40), tmp_path / "killed"
-    if len(client.nthreads()) < 2:  # an earlier death has not been made good
-        client.cluster.scale(len(client.cluster.workers) + 1)
-    while len(client.nthreads()) < 2:
-        time.sleep(0.1)
-    client.run(die_once_while_writing, str(marker), 6)
-    with location.create().transaction("main", message="Despite a death") as store:
-        write(data.chunk(i=1), store)
+    with local_cluster() as client, dask.config.set(scheduler=client):
+        client.run(die_once_while_writing, str(marker), 6)
+        with location.create().transaction("main", message="Despite a death") as store:
+            write(data.chunk(i=1), store)
     assert marker.exists()
     assert_identical(committed(location), data)
 

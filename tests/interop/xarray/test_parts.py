@@ -251,3 +251,62 @@ def test_times_between_the_stored_units_are_refused(write, refused):
     write(weather(0))
     with refused("'time'.*whole days.*fall in between"):
         write(weather(4).assign_coords(time=pd.date_range("2021", periods=4, freq="h")), append_dim="time")
+
+
+def test_a_variable_is_widened_by_writing_it_again_with_an_encoding(write, session):
+    write(xr.Dataset({"a": ("i", [1, 2]), "other": ("i", [3, 4])}), encoding={"a": {"dtype": "i1"}})
+    write(xr.Dataset({"a": ("i", [1, 2000])}), mode="a", encoding={"a": {"dtype": "i4"}})
+    assert_equal(read(session), xr.Dataset({"a": ("i", [1, 2000]), "other": ("i", [3, 4])}))
+
+
+@pytest.mark.parametrize(
+    ("first", "encoding", "second", "why"),
+    [
+        (
+            pd.to_datetime(["2025-01-01"]),
+            {"dtype": "f4", "units": "hours since 1900-01-01"},
+            pd.to_datetime(["2025-01-01 00:10"]),
+            "too coarse",
+        ),
+        ([1.0], {"dtype": "f4"}, [1e40], "outside its range"),
+        (xr.date_range("2024-01-01", periods=1, calendar="noleap"), {}, pd.to_datetime(["2024-02-29"]), "calendar"),
+    ],
+)
+def test_values_that_the_stored_type_or_calendar_would_change_are_refused(write, refused, first, encoding, second, why):
+    write(xr.Dataset(coords={"t": first}), encoding={"t": encoding})
+    with refused(f"'t'.*{why}"):
+        write(xr.Dataset(coords={"t": second}), append_dim="t")
+
+
+def test_undecoded_values_with_another_missing_value_are_refused(write, refused):
+    write(xr.Dataset({"a": ("i", [1, -999], {"missing_value": -999})}))
+    with refused("missing_value"):
+        write(xr.Dataset({"a": ("i", [1, -9999], {"missing_value": -9999})}), append_dim="i")
+
+
+@pytest.mark.parametrize("value", [70_000, 1.5])
+def test_an_integer_encoding_that_came_with_the_first_file_spoils_no_later_value(write, refused, value):
+    data = xr.Dataset({"a": ("i", [1, value])})
+    data.a.encoding["dtype"] = "i2"
+    with refused("'a'"):
+        write(data)
+
+
+def test_a_dataset_that_was_read_from_zarr_v2_is_written(write, session, tmp_path):
+    weather().to_zarr(tmp_path / "old.zarr", zarr_format=2)
+    write(xr.open_zarr(tmp_path / "old.zarr"))
+    assert_equal(read(session), weather())
+
+
+def test_coordinates_that_a_group_inherits_are_checked_too(write, refused, session):
+    root = xr.Dataset({"top": ("y", [7, 8])}, {"y": [1, 2]})
+    child = xr.Dataset({"a": (("time", "y"), [[1, 2]])}, {"time": [0], "y": [1, 2]})
+    write(xr.DataTree.from_dict({"/": root.drop_vars("top"), "g": child}))
+    with refused("inherits"):
+        write(child.assign_coords(time=[1], y=[2, 1]), group="g", append_dim="time")
+    with refused("mislabel 'g/a'"):
+        write(root.assign_coords(y=[2, 1]), mode="a")
+    with refused("whole DataTree"):
+        write(xr.Dataset(coords={"y": [3]}), append_dim="y")
+    write(child.assign_coords(time=[1]), group="g", append_dim="time")
+    assert read(session, group="g").a.sel(y=1).values.tolist() == [1, 1]

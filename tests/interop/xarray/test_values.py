@@ -169,7 +169,7 @@ def test_a_group_can_be_rewritten_from_its_own_data(session, chunks):
         (weather(), {"group": "a/../b"}, "from the root"),
         (weather(), {"group": "air/below"}, "'air' is an array"),
         (weather(), {"group": "absent", "mode": "r+"}, "no group 'absent'"),
-        (weather(), {"mode": "a", "encoding": {"air": {"chunks": 1}}}, "'air'.*has one already"),
+        (weather(), {"mode": "r+", "encoding": {"air": {"chunks": 1}}}, "'air'.*has one already"),
         (weather(), {"mode": "w", "encoding": {"rain": {}}}, "'rain'"),
         (weather(), {"mode": "w", "encoding": {"air": {"zlib": True}}}, "'air'.*zlib"),
         (weather().rename(air="a/b"), {"mode": "w"}, "'a/b' cannot be the name"),

@@ -109,6 +109,11 @@ class _Export:
     def parquet_files(self) -> Iterator[tuple[str, bytes]]:
         for path, array in self._contents.arrays.items():
             count = math.prod(array.grid_shape or ())
+            if array.shape == () and not self._contents.count_chunks(path):  # fsspec needs a scalar's file regardless
+                yield (
+                    f"{path}/refs.0.parq",
+                    _record_file(pa.table([pa.nulls(1, each.type) for each in _RECORD], _RECORD.names)),
+                )
             for number, parts in groupby(self._split_by_file(path), key=lambda part: part[0]):
                 _, rows, batches = zip(*parts, strict=True)
                 # The last file is not padded: with recent pandas, fsspec stumbles on rows that hold nothing.

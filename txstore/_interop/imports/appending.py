@@ -174,6 +174,9 @@ class Append:
             with reading(f"the coordinate {path!r} in order to look for repeated labels"):
                 labels = self._open(self._session, path)[...]
         except VirtualAccessError:  # references may be appended by somebody who cannot read them
+            self._destination.notes.append(
+                f"'/{path}' was not checked for repeated labels: its sources are not allowed."
+            )
             return
         old, new = np.split(labels, self._old[path]["shape"][:1])
         if all(len(np.unique(part)) == len(part) for part in (old, new)) and (repeated := np.isin(new, old).sum()):

@@ -8,7 +8,7 @@ from zarr.core.buffer import default_buffer_prototype
 
 from txstore._errors import AlreadyExistsError, TxstoreError
 from txstore._format.keys import DOCUMENT_NAMES, ancestors, folder_prefix, join
-from txstore._format.metadata import Documents, Metadata, canonical, parse_metadata
+from txstore._format.metadata import Documents, Metadata, canonical, declared_dimensions, parse_metadata
 from txstore._interop.imports.nodes import Node, Nodes, check_key, empty_group
 from txstore._interop.imports.parsing import dump_json
 
@@ -49,6 +49,8 @@ class Destination:
         if self.group:
             check_key(self.group)
         self.overwrite = overwrite
+        self.notes: list[str] = []
+        """For the report."""
 
     def path(self, source_path: str) -> str:
         return join(self.group, source_path)
@@ -77,7 +79,13 @@ class Destination:
             raise AlreadyExistsError(f"{what}. Import into another group, or pass overwrite=True to replace it.")
 
     def _ensure_group(self, path: str, zarr_format: int | None) -> None:
-        kind = self.existing(path).kind
+        old = self.existing(path)
+        kind = old.kind
+        if kind == "group" and old.zarr_format != zarr_format:
+            self.notes.append(
+                f"'/{path}' is a Zarr v{old.zarr_format} group, so zarr and xarray will not list the v{zarr_format} "
+                "data below it. Open that by its path."
+            )
         if kind == "array":
             self.refuse_unless_overwriting(f"The import needs a group at '/{path}', but there is an array")
             self.session.store.delete_dir_sync(path)
@@ -100,9 +108,21 @@ class Destination:
             self.refuse_unless_overwriting(f"There is already a Zarr v{old.zarr_format} {old.kind} at '/{path}'")
         elif old.kind is None and new.kind == "array" and next(self.session.list_keys(folder_prefix(path)), None):
             self.refuse_unless_overwriting(f"There are already keys below '/{path}'")
+        if old.kind == "array" and declared_dimensions(old.document, old.attributes) == [path.rpartition("/")[2]]:
+            self._note_relabelled(path, incoming)
         if old.kind is not None or new.kind == "array":
             self.session.store.delete_dir_sync(path)
         set_documents(self.session, path, node.documents)
+
+    def _note_relabelled(self, path: str, incoming: set[str]) -> None:
+        group, _, name = path.rpartition("/")
+        for other in self.session.nodes(group):
+            if other.path not in incoming and name in declared_dimensions(other.metadata, other.attributes):
+                self.notes.append(
+                    f"The coordinate '/{path}' was replaced, and also labels arrays that were not, such as "
+                    f"'/{other.path}'. If its values have changed, they are now mislabelled."
+                )
+                return
 
     def _is_empty_group(self, path: str, old: Metadata) -> bool:
         own = {join(path, name) for name in DOCUMENT_NAMES}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import posixpath
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -133,7 +134,11 @@ def import_zarr(
     router = Router(nodes, strict=False)
     batches = listing.filled((part for batch in listing.listed for part in router.route(batch)), by_reference=virtual)
     load = partial(_load, destination, append_dim, allow_duplicates, progress or no_progress)
-    return replace(load(nodes, batches, UrlResolver(), "refused", listing.count), notes=tuple(router.notes))
+    report = load(nodes, batches, UrlResolver(), "refused", listing.count)
+    scheme = report.prefixes[0].partition("://")[0] if report.prefixes else ""
+    folders = [prefix.partition("://")[2] for prefix in report.prefixes]
+    shared = (f"{scheme}://{posixpath.commonpath(folders).removesuffix('/')}/",) if folders else ()
+    return replace(report, prefixes=shared, notes=(*report.notes, *router.notes))
 
 
 def _locate_set(source: Any, options: Mapping[str, Any] | None) -> File | Storage:

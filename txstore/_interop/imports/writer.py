@@ -72,7 +72,7 @@ class Writer:
             arrays.append(
                 ImportedArray(self._destination.path(path), node.source.shape or (), found, math.prod(node.grid))
             )
-        return ImportReport(tuple(arrays), self._urls.prefixes)
+        return ImportReport(tuple(arrays), self._urls.prefixes, tuple(self._destination.notes))
 
     def _write_chunks(self, node: Node, chunks: Chunks, target: Target) -> None:
         stored, referenced = chunks.rows.is_stored, chunks.rows.is_reference

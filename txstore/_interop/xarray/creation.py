@@ -15,6 +15,8 @@ from txstore._interop.xarray.blocks import Target, ValueWrite, is_dask_array
 from txstore._interop.xarray.documents import describe_stored, json_attributes
 from txstore._interop.xarray.values import Converter
 
+_PACKING = frozenset({"scale_factor", "add_offset"})
+
 
 def create_arrays(
     group: zarr.Group, variables: dict[str, xr.Variable], given_encodings: Collection[str]
@@ -26,6 +28,8 @@ def create_arrays(
         path = join(group.path, name)
         json_attributes(path, variable.attrs)
         variable = _with_regular_chunks(variable)
+        if group.metadata.zarr_format == 3 and name not in given_encodings:
+            variable = _without_v2_codecs(variable)
         created = _Created()
         try:
             encoded = backend.encode_variable(variable, name)  # type: ignore[no-untyped-call]
@@ -33,13 +37,31 @@ def create_arrays(
         except (TypeError, ValueError, NotImplementedError, OverflowError) as error:
             raise TxstoreError(f"Cannot create {path!r}: {error}") from error
         array, data, convert = created.array, created.data, None
-        if variable.dtype.kind == "f" and array.dtype.kind in "iu" and "scale_factor" in variable.encoding:
-            # The packing may be that of the first of several files, and xarray would wrap the values that overflow it.
-            data = variable.data
-            convert = Converter(path, array.dtype, describe_stored(array)["attributes"], may_round=True)
+        if _may_not_fit(variable, array):
+            data, may_round = variable.data, name in given_encodings or not _PACKING.isdisjoint(variable.encoding)
+            convert = Converter(path, array.dtype, describe_stored(array)["attributes"], may_round=may_round)
         keep_empty = bool(variable.encoding.get("write_empty_chunks"))
         writes.append(ValueWrite(Target(path, array.shape, (0,) * array.ndim, convert, keep_empty), data))
     return writes
+
+
+def _may_not_fit(variable: xr.Variable, array: zarr.Array[Any]) -> bool:
+    """The encoding may be that of the first of several files, and xarray would wrap the values that overflow it."""
+    if array.dtype.kind not in "iu" or not _PACKING.isdisjoint(variable.attrs):
+        return False
+    if variable.dtype.kind in "mM":
+        return is_dask_array(variable.data)
+    return variable.dtype.kind in "iuf" and variable.dtype != array.dtype
+
+
+def _without_v2_codecs(variable: xr.Variable) -> xr.Variable:
+    """A variable that was read from Zarr v2 remembers codecs which v3 does not take."""
+    chains = [variable.encoding.get(key) for key in ("compressors", "filters")]
+    if any(hasattr(codec, "codec_id") for chain in chains if isinstance(chain, tuple | list) for codec in chain):
+        variable = variable.copy(deep=False)
+        for key in ("compressor", "compressors", "filters", "serializer"):
+            variable.encoding.pop(key, None)
+    return variable
 
 
 def _with_regular_chunks(variable: xr.Variable) -> xr.Variable:

@@ -79,7 +79,7 @@ def with_inherited_units(document: Document, name: str, group: Mapping[str, Mapp
     Bounds are often references while their times are loaded and encoded anew, so the units have to be spelled out.
     """
     for owner in group.values():
-        if owner.get("bounds") == name and "since" in str(owner.get("units")):
+        if name in (owner.get("bounds"), owner.get("climatology")) and "since" in str(owner.get("units")):
             inherited = {key: owner[key] for key in ("units", "calendar") if key in owner}
             return document | {"attributes": inherited | document.get("attributes", {})}
     return document

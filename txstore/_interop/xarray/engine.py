@@ -70,6 +70,8 @@ def _snapshot(
     from txstore._api.session import Session
 
     access = {key: options.pop(key) for key in ("allow_virtual", "storage_options", "check_sources") if key in options}
+    if named := sorted(options.keys() & {"branch", "tag", "snapshot_id"}):
+        raise TxstoreError(f"This engine has no option {named[0]}. Name a branch, tag or snapshot with rev.")
     if isinstance(location, Session | ZarrStore):
         raise TxstoreError("This engine opens a repository. To read a session, use xarray.open_zarr(session.store).")
     if isinstance(location, Repository) and access:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import zarr
 
 from txstore._errors import AlreadyExistsError, NotFoundError, TxstoreError
-from txstore._format.keys import ancestors, folder_prefix
+from txstore._format.keys import ancestors, folder_prefix, join
 from txstore._format.metadata import canonical
 from txstore._interop.xarray.arguments import Groups
 from txstore._interop.xarray.blocks import ValueWrite, is_dask_array
@@ -31,7 +31,8 @@ def write_groups(
     # A group takes the Zarr format of those above it, or zarr would not list it.
     kept = [_open_group(session, path) for path in ([] if mode == "w" else [root]) + list(ancestors(root))]
     zarr_format = next((group.metadata.zarr_format for group in kept if group is not None), 3)
-    request = Request(mode, append_dim, region, allow_duplicates, zarr_format)
+    paths = frozenset(join(path, str(name)) for path, (dataset, _) in groups.items() for name in dataset.variables)
+    request = Request(mode, append_dim, region, allow_duplicates, zarr_format, paths)
 
     plans: dict[str, GroupPlan] = {}
     for path, (dataset, encoding) in groups.items():
@@ -68,6 +69,8 @@ def _prepare(session: Session, plan: GroupPlan, request: Request) -> list[ValueW
     stored = group.attrs.asdict()
     if request.mode != "r+" and canonical(stored | plan.attributes) != canonical(stored):
         group.update_attributes(plan.attributes)
+    for name in plan.given_encodings & plan.new_variables.keys():
+        session.store.delete_dir_sync(join(plan.path, name))
     created = create_arrays(group, plan.new_variables, plan.given_encodings) if plan.new_variables else []
     for references in plan.references:
         references.apply(session)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,8 @@ import zarr
 from xarray.conventions import encode_dataset_coordinates
 
 from txstore._errors import NotFoundError, TxstoreError
-from txstore._format.keys import DOCUMENT_NAMES, join
+from txstore._format.keys import DOCUMENT_NAMES, ancestors, join
+from txstore._format.metadata import declared_dimensions
 from txstore._interop.append import plan_append, plan_region
 from txstore._interop.xarray.blocks import ValueWrite
 from txstore._interop.xarray.documents import describe_stored, describe_virtual, json_attributes, with_inherited_units
@@ -33,6 +35,12 @@ class Request:
     region: Region | None
     allow_duplicates: bool
     zarr_format: int
+    paths: frozenset[str]
+    """Of all the variables that are written."""
+
+    @property
+    def replaces_arrays(self) -> bool:
+        return self.mode == "a" and self.append_dim is None and self.region is None
 
 
 @dataclass
@@ -50,7 +58,7 @@ class Planner:
     """`group` is what the store has at `path`, or None if there is nothing there to keep."""
 
     def __init__(self, session: Session, path: str, group: zarr.Group | None, request: Request) -> None:
-        self._request = request
+        self._session, self._request = session, request
         self._plan = GroupPlan(path)
         self._where = f"the group {path or '/'!r}"
         self._stored_attributes = {} if group is None else group.attrs.asdict()
@@ -74,9 +82,15 @@ class Planner:
                 f"Cannot append along {append_dim!r}: nothing in {self._where} has that dimension. "
                 "Write the first part without append_dim."
             )
+        if append_dim in dataset.dims and (heirs := self._heirs(str(append_dim))):
+            raise TxstoreError(
+                f"Cannot append along {append_dim!r}: {heirs[0]!r} takes that coordinate from {self._where}, and "
+                "would be left shorter. Append the whole DataTree."
+            )
         self._plan.region = {**outer_region, **self._resolve_region(dataset, incoming, outer_region)}
         for name, variable in incoming.items():
             if name not in self._stored:
+                self._check_inherited_labels(name, variable)
                 self._plan_new(name, variable)
             elif append_dim is None and self._request.region is None:
                 self._plan_overwrite(name, variable, incoming)
@@ -117,7 +131,7 @@ class Planner:
             variable = variable.copy(deep=False, data=variable.data)  # reads a lazy variable, once
         is_virtual = is_manifest_array(variable.data)
         if encoding is not None:
-            if is_virtual or name in self._stored:
+            if is_virtual or (name in self._stored and not self._request.replaces_arrays):
                 why = "its chunks stay as its files have them" if is_virtual else "the stored array has one already"
                 raise TxstoreError(f"Cannot apply an encoding to {path!r}: {why}. Leave it out of `encoding`.")
             variable.encoding = dict(encoding)
@@ -169,11 +183,13 @@ class Planner:
         stored = self._stored[name]
         if _is_index(name, incoming):
             kept = [other for other in self._stored if other not in everything and name in self._stored[other].sizes]
+            kept += self._heirs(name)
             comes_with_data = any(name in other.variable.dims for other in everything.values() if other is not incoming)
             if kept and comes_with_data:
                 stored.require_equal(incoming, f"and replacing it would mislabel {kept[0]!r}")
-                return
-        if incoming.document is not None and self._request.mode != "r+":
+                if name not in self._plan.given_encodings:
+                    return
+        if name in self._plan.given_encodings or (incoming.document is not None and self._request.mode != "r+"):
             self._plan_new(name, incoming)
         else:
             self._place(name, incoming)
@@ -210,6 +226,37 @@ class Planner:
             shape = list(sizes.values()) if append_dim in sizes else stored.document["shape"]
             placement = plan_region(incoming.path, stored.document | {"shape": shape}, incoming.document, region)
         self._plan.references.append(ReferenceWrite(incoming.path, incoming.variable.data.manifest, placement, False))
+
+    def _heirs(self, dimension: str) -> list[str]:
+        """The arrays in groups below that have this group's coordinate, and are not being written."""
+        if not (self._subgroups and dimension in self._stored):
+            return []
+        top, size = self._plan.path, self._stored_sizes.get(dimension, -1)
+        arrays = {node.path: node for node in self._session.nodes(top) if node.kind == "array"}
+
+        def is_heir(path: str) -> bool:
+            node, owners = arrays[path], [group for group in ancestors(path) if join(group, dimension) in arrays]
+            names = declared_dimensions(node.metadata, node.attributes)
+            is_below = next(ancestors(path)) != top and owners[0] == top
+            return is_below and (dimension, size) in zip(names, node.shape or (), strict=False)
+
+        return [path for path in arrays if path not in self._request.paths and is_heir(path)]
+
+    def _check_inherited_labels(self, name: str, incoming: Incoming) -> None:
+        """A coordinate that is new to the group would relabel the stored arrays, if they inherit one from above."""
+        relabelled = (each for each in self._stored.values() if name in each.sizes)
+        whole = self._request.append_dim is None and self._request.region is None
+        if not _is_index(name, incoming) or all(
+            whole and each.array.path in self._request.paths for each in relabelled
+        ):
+            return
+        for group in ancestors(self._plan.path):
+            with contextlib.suppress(FileNotFoundError, zarr.errors.NodeTypeValidationError):
+                array = zarr.open_array(self._session.store, path=join(group, name), mode="r")
+                inherited = Stored(self._session, array, describe_stored(array))
+                if inherited.sizes == {name: self._stored_sizes[name]}:
+                    inherited.require_equal(incoming, f"which {self._where} inherits from {group or '/'!r}")
+                return
 
     def _check_sizes_agree(self, dimensions: set[str]) -> None:
         """xarray cannot open a group in which a dimension has two lengths."""

@@ -38,7 +38,7 @@ class Converter:
     def of(cls, path: str, variable: xr.Variable, dtype: np.dtype[Any], stored: Mapping[str, Any]) -> Converter:
         """For writing `variable` into an array of this type with these attributes."""
         # xarray moves these to the encoding as it decodes, so in the attributes they mark values that are still raw.
-        is_raw = any(key in variable.attrs for key in (*_PACKING, "_Unsigned", "_FillValue"))
+        is_raw = any(key in variable.attrs for key in (*_PACKING, "_Unsigned", "_FillValue", "missing_value"))
         ignored = [key for key in _UNITS if key not in variable.attrs or key not in stored]
         if not is_raw:
             ignored += [key for key in MEANING_ATTRIBUTES if key not in _UNITS]
@@ -63,6 +63,8 @@ class Converter:
         missing = np.asarray(pd.isna(values))
         if values.dtype.kind in "mMO":
             values = self._count_time(values)
+            if self.dtype.kind == "f" and not np.allclose(values.astype(self.dtype), values, 1e-12, 1e-9, True):
+                self._refuse(f"it stores {self.dtype}, which is too coarse for the new times")
         if values.dtype.kind not in "biuf":
             self._refuse(f"it stores {self.dtype}, and the new values are {values.dtype}")
         return self._pack(values, missing)
@@ -72,6 +74,9 @@ class Converter:
         is_duration = values.dtype.kind == "m"
         if "units" not in units or ("since" in units["units"]) == is_duration:
             self._refuse(f"it stores {self.dtype} with units {units.get('units')!r}, not {values.dtype}")
+        calendar = next((each.calendar for each in values.flat[:1] if hasattr(each, "calendar")), "standard")
+        if not is_duration and _calendar_family(calendar) != _calendar_family(units.get("calendar", "standard")):
+            self._refuse(f"its calendar is {units.get('calendar', 'standard')}, and that of the new times {calendar}")
         counts_whole = self.dtype.kind != "f" and not any(key in self.attributes for key in _PACKING)
         coder = xr.coders.CFTimedeltaCoder() if is_duration else xr.coders.CFDatetimeCoder()
         variable = xr.Variable(
@@ -90,7 +95,10 @@ class Converter:
             scale, offset = self.attributes.get("scale_factor", 1), self.attributes.get("add_offset", 0)
             values = (values.astype(np.float64) - np.asarray(offset).item()) / np.asarray(scale).item()
         if self.dtype.kind == "f":
-            stored = np.array(values, self.dtype)
+            with np.errstate(over="ignore"):
+                stored = np.array(values, self.dtype)
+            if (np.isinf(stored) & np.isfinite(values)).any():
+                self._refuse(f"it stores {self._packing()}, and the new values are outside its range")
         else:
             stored = self._round(np.where(missing, np.zeros((), values.dtype), values), is_packed)
         mask = self._mask()
@@ -113,7 +121,11 @@ class Converter:
             self._refuse(f"it stores {self._packing()}, and the new values are outside its range")
         noise = _ROUNDING_NOISE if is_packed else 0
         if whole is not values and not self.may_round and (np.abs(whole - values) > noise).any():
-            self._refuse(f"it stores {self._packing()}, which would round the new values")
+            self._refuse(
+                f"it stores {self._packing()}, which would round the new values (to accept that, drop_encoding())"
+                if is_packed
+                else f"it stores {self.dtype}, which would round the new values"
+            )
         return whole.astype(meant.dtype).astype(self.dtype)
 
     def _mask(self) -> Any:
@@ -144,6 +156,11 @@ class Converter:
 
     def _refuse(self, cause: str) -> NoReturn:
         raise TxstoreError(
-            f"Cannot write to {self.path!r}: {cause}. Adjust the values, or write the whole variable with mode='w' "
+            f"Cannot write to {self.path!r}: {cause}. Adjust the values, or write the whole variable with mode='a' "
             "and an encoding that can hold them."
         )
+
+
+def _calendar_family(name: str) -> str:
+    same = {"gregorian": "standard", "proleptic_gregorian": "standard", "365_day": "noleap", "366_day": "all_leap"}
+    return same.get(name.lower(), name.lower())
