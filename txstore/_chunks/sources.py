@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from txstore._chunks.allowlist import AllowList, origin
 from txstore._chunks.readahead import ReadAhead
 from txstore._errors import StorageError, TxstoreError, VirtualAccessError, VirtualSourceError
+from txstore._format.keys import is_storable
 from txstore._format.records import Source, Stamp
 from txstore._runtime import Runtime, about_to_block
 from txstore._storage.base import Bytes, MissingObjectError, ObjectInfo
@@ -22,7 +23,7 @@ def source_url(location: str | os.PathLike[str]) -> str:
     if not isinstance(text, str) or not is_absolute(text):
         raise TxstoreError(f"The source {text!r} is not an absolute path or a URL. Give its full location.")
     url = normalize_url(text)
-    if len(url) > _LONGEST_URL or "\0" in url or not (url.isascii() or url.encode(errors="ignore").decode() == url):
+    if len(url) > _LONGEST_URL or "\0" in url or not is_storable(url):
         raise TxstoreError(f"The source {url[:200]!r} is over {_LONGEST_URL} characters long, or is not valid text.")
     if url.startswith("http") and "@" in origin(url):
         raise TxstoreError(

@@ -17,7 +17,7 @@ Coords = tuple[int, ...]
 Spelling = Literal["c/", "c.", ".", "/"]
 """`c/0/0`, `c.0.0`, `0.0` and `0/0`, in that order."""
 
-_NUMBER = "(?:0|[1-9][0-9]{0,17})"
+COORDINATE_PATTERN = "(?:0|[1-9][0-9]{0,17})"
 
 
 class Layout(msgspec.Struct, frozen=True, array_like=True):
@@ -54,8 +54,13 @@ class Layout(msgspec.Struct, frozen=True, array_like=True):
 
 @lru_cache(maxsize=4 * (MAX_RANK + 1))
 def _pattern(rank: int, spelling: Spelling) -> re.Pattern[str]:
-    numbers = [f"({_NUMBER})"] * rank
+    numbers = [f"({COORDINATE_PATTERN})"] * rank
     return re.compile(re.escape(spelling[-1]).join(["c", *numbers] if spelling[0] == "c" else numbers or ["0"]))
+
+
+def is_storable(text: str) -> bool:
+    """Whether text can be encoded as UTF-8, which a lone surrogate cannot."""
+    return text.isascii() or text.encode(errors="ignore").decode() == text
 
 
 def join(path: str, name: str) -> str:

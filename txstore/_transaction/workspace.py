@@ -24,12 +24,8 @@ _LONGEST_KEY = 4096
 
 
 def check_key(key: str) -> None:
-    if not isinstance(key, str) or len(key) > _LONGEST_KEY or not (key.isascii() or _is_unicode(key)):
+    if not isinstance(key, str) or len(key) > _LONGEST_KEY or not keys.is_storable(key):
         raise TxstoreError(f"The key {str(key)[:200]!r} is not valid text of at most {_LONGEST_KEY} characters.")
-
-
-def _is_unicode(text: str) -> bool:
-    return text.encode(errors="ignore").decode() == text
 
 
 class Workspace:

@@ -17,11 +17,12 @@ import pyarrow as pa
 
 from txstore._errors import TxstoreError
 from txstore._format.keys import DOCUMENT_NAMES, join
+from txstore._format.records import TO_THE_END
 from txstore._interop.imports import limits
 from txstore._interop.imports.files import can_list, read_ahead, shown
 from txstore._interop.imports.nodes import CONSOLIDATED, Node, Nodes, arrays_of
 from txstore._interop.imports.parsing import brief, dump_json, parse_document, reading, refuse_lfs_pointer
-from txstore._interop.imports.rows import TO_THE_END, Chunks, Rows, is_valid
+from txstore._interop.imports.rows import Chunks, Rows, is_valid
 from txstore._interop.imports.tables import ROW_COLUMNS, parquet_batches, rows_of
 from txstore._storage.base import Storage
 

@@ -14,12 +14,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from txstore._errors import TxstoreError
-from txstore._format.keys import Layout, ancestors
+from txstore._format.keys import COORDINATE_PATTERN, Layout, ancestors
 from txstore._interop.imports.nodes import Node, Nodes, arrays_of, check_key
 from txstore._interop.imports.parsing import brief
 from txstore._interop.imports.rows import Chunks, Integers, Keyed, Rows, is_valid, strings, to_arrow, to_numpy
 
-_NUMBER = "(?:0|[1-9][0-9]{0,17})"
 _CHUNK_NAME = re.compile(r"(c[./])?\d+([./]\d+)*")
 
 
@@ -109,7 +108,7 @@ def layouts(array: Node) -> list[Layout]:
 
 def _pattern(layout: Layout) -> str:
     separator = re.escape(layout.spelling[-1])
-    numbers = separator.join([_NUMBER] * layout.rank)
+    numbers = separator.join([COORDINATE_PATTERN] * layout.rank)
     if layout.spelling[0] == "c":
         name = f"c{separator}(?P<chunk>{numbers})" if layout.rank else "(?P<chunk>c)"
     else:

@@ -18,10 +18,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from txstore._format.records import TO_THE_END
+
 Integers = NDArray[np.int64]
 Mask = NDArray[np.bool_]
-
-TO_THE_END = -1
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,12 @@ import pyarrow as pa
 
 from txstore._errors import TxstoreError
 from txstore._format.keys import Coords
+from txstore._format.records import TO_THE_END
 from txstore._interop.imports.destination import Destination, set_key
 from txstore._interop.imports.nodes import Node, Nodes, no_v3_form
 from txstore._interop.imports.parsing import brief, reading
 from txstore._interop.imports.report import ImportedArray, ImportReport
-from txstore._interop.imports.rows import TO_THE_END, Chunks, Integers, Keyed, Rows, strings, to_arrow
+from txstore._interop.imports.rows import Chunks, Integers, Keyed, Rows, strings, to_arrow
 from txstore._interop.imports.urls import UrlResolver
 from txstore._runtime import Progress
 

@@ -13,9 +13,7 @@ from txstore._errors import TxstoreError
 from txstore._format.keys import join
 from txstore._interop.xarray.blocks import Target, ValueWrite, is_dask_array
 from txstore._interop.xarray.documents import describe_stored, json_attributes
-from txstore._interop.xarray.values import Converter
-
-_PACKING = frozenset({"scale_factor", "add_offset"})
+from txstore._interop.xarray.values import PACKING, Converter
 
 
 def create_arrays(
@@ -38,7 +36,7 @@ def create_arrays(
             raise TxstoreError(f"Cannot create {path!r}: {error}") from error
         array, data, convert = created.array, created.data, None
         if _may_not_fit(variable, array):
-            data, may_round = variable.data, name in given_encodings or not _PACKING.isdisjoint(variable.encoding)
+            data, may_round = variable.data, name in given_encodings or any(key in variable.encoding for key in PACKING)
             convert = Converter(path, array.dtype, describe_stored(array)["attributes"], may_round=may_round)
         keep_empty = bool(variable.encoding.get("write_empty_chunks"))
         writes.append(ValueWrite(Target(path, array.shape, (0,) * array.ndim, convert, keep_empty), data))
@@ -47,7 +45,7 @@ def create_arrays(
 
 def _may_not_fit(variable: xr.Variable, array: zarr.Array[Any]) -> bool:
     """The encoding may be that of the first of several files, and xarray would wrap the values that overflow it."""
-    if array.dtype.kind not in "iu" or not _PACKING.isdisjoint(variable.attrs):
+    if array.dtype.kind not in "iu" or any(key in variable.attrs for key in PACKING):
         return False
     if variable.dtype.kind in "mM":
         return is_dask_array(variable.data)

@@ -19,7 +19,7 @@ from txstore._errors import TxstoreError
 from txstore._interop.append import MEANING_ATTRIBUTES, check_same_meaning
 from txstore._interop.xarray.documents import parse_mask
 
-_PACKING = ("scale_factor", "add_offset")
+PACKING = ("scale_factor", "add_offset")
 _UNITS = ("units", "calendar")
 _NOT_A_TIME = np.iinfo(np.int64).min
 _ROUNDING_NOISE = 0.05  # in steps of a packed array: what decoding to float32 can add
@@ -38,7 +38,7 @@ class Converter:
     def of(cls, path: str, variable: xr.Variable, dtype: np.dtype[Any], stored: Mapping[str, Any]) -> Converter:
         """For writing `variable` into an array of this type with these attributes."""
         # xarray moves these to the encoding as it decodes, so in the attributes they mark values that are still raw.
-        is_raw = any(key in variable.attrs for key in (*_PACKING, "_Unsigned", "_FillValue", "missing_value"))
+        is_raw = any(key in variable.attrs for key in (*PACKING, "_Unsigned", "_FillValue", "missing_value"))
         ignored = [key for key in _UNITS if key not in variable.attrs or key not in stored]
         if not is_raw:
             ignored += [key for key in MEANING_ATTRIBUTES if key not in _UNITS]
@@ -52,8 +52,8 @@ class Converter:
         if is_raw:
             return cls(path, dtype, {})
         # Rounding is the point of a packed array, but values that were packed more finely must not lose by it.
-        is_packed = any(key in stored for key in _PACKING)
-        packed_alike = all(variable.encoding[key] == stored.get(key) for key in _PACKING if key in variable.encoding)
+        is_packed = any(key in stored for key in PACKING)
+        packed_alike = all(variable.encoding[key] == stored.get(key) for key in PACKING if key in variable.encoding)
         return cls(path, dtype, stored, may_round=is_packed and packed_alike)
 
     def __call__(self, block: Any) -> NDArray[Any]:
@@ -77,7 +77,7 @@ class Converter:
         calendar = next((each.calendar for each in values.flat[:1] if hasattr(each, "calendar")), "standard")
         if not is_duration and _calendar_family(calendar) != _calendar_family(units.get("calendar", "standard")):
             self._refuse(f"its calendar is {units.get('calendar', 'standard')}, and that of the new times {calendar}")
-        counts_whole = self.dtype.kind != "f" and not any(key in self.attributes for key in _PACKING)
+        counts_whole = self.dtype.kind != "f" and not any(key in self.attributes for key in PACKING)
         coder = xr.coders.CFTimedeltaCoder() if is_duration else xr.coders.CFDatetimeCoder()
         variable = xr.Variable(
             "x", values.reshape(-1), None, units | {"dtype": np.dtype("i8" if counts_whole else "f8")}
@@ -90,7 +90,7 @@ class Converter:
         return encoded.values.reshape(values.shape)
 
     def _pack(self, values: NDArray[Any], missing: NDArray[np.bool_]) -> NDArray[Any]:
-        is_packed = any(key in self.attributes for key in _PACKING)
+        is_packed = any(key in self.attributes for key in PACKING)
         if is_packed:
             scale, offset = self.attributes.get("scale_factor", 1), self.attributes.get("add_offset", 0)
             values = (values.astype(np.float64) - np.asarray(offset).item()) / np.asarray(scale).item()
@@ -151,7 +151,7 @@ class Converter:
         return stored
 
     def _packing(self) -> str:
-        settings = [f"{key} {self.attributes[key]}" for key in _PACKING if key in self.attributes]
+        settings = [f"{key} {self.attributes[key]}" for key in PACKING if key in self.attributes]
         return f"{self.dtype} with {' and '.join(settings)}" if settings else str(self.dtype)
 
     def _refuse(self, cause: str) -> NoReturn:
