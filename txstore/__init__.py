@@ -21,7 +21,6 @@ from txstore._errors import (
 from txstore._interop import accessor as _accessor
 
 if TYPE_CHECKING:
-    from txstore._api.diff import Diff, NodeDiff
     from txstore._api.info import LogEntry, NodeInfo, SnapshotInfo
     from txstore._api.repository import Repository
     from txstore._api.session import Session
@@ -29,6 +28,7 @@ if TYPE_CHECKING:
     from txstore._interop.exports import export_kerchunk, export_manifest, export_zarr
     from txstore._interop.imports import ImportReport, import_kerchunk, import_manifest, import_zarr
     from txstore._interop.xarray.writer import to_store
+    from txstore._tree.diff import Diff, NodeDiff
 
 __version__ = "1.0.0"
 
@@ -63,7 +63,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "_api.diff": ("Diff", "NodeDiff"),
+    "_tree.diff": ("Diff", "NodeDiff"),
     "_api.info": ("LogEntry", "NodeInfo", "SnapshotInfo"),
     "_api.repository": ("Repository",),
     "_api.session": ("Session",),

@@ -9,7 +9,7 @@ import txstore
 from tests.simulation.world import SECOND, Crash, World
 from tests.support.keys import array, commit, contents, noise, put
 from txstore._api.store import _store_of_copy
-from txstore._transaction import copies
+from txstore._session import copies
 
 BRANCHES = ["main", "main", "side", "spare"]
 KEYS = [*(f"a/c/{number}" for number in range(8)), "notes"]

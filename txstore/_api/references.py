@@ -12,8 +12,8 @@ from txstore._format import keys
 from txstore._format.keys import Layout
 from txstore._format.records import Index, Source
 from txstore._format.rows import INLINE, NATIVE, Place, Rows
-from txstore._transaction.connection import Connection
 from txstore._tree import index
+from txstore._tree.connection import Connection
 
 _KIND_NAMES = ["inline", "native", "virtual"]
 _SCHEMA = pa.schema(

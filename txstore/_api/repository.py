@@ -9,28 +9,27 @@ from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 from txstore._api import info
-from txstore._api.diff import Diff
-from txstore._api.display import html_table, without_secrets
 from txstore._api.info import LogEntry, SnapshotInfo
 from txstore._api.session import Session
-from txstore._chunks.allowlist import AllowList, AllowVirtual
+from txstore._commit.commit import Description, default_author
+from txstore._commit.merging import Merger
+from txstore._commit.reads import ReadSet
+from txstore._commit.resolving import OnConflict
+from txstore._display import html_table, without_secrets
 from txstore._errors import AlreadyExistsError, ConflictError, NotFoundError, TxstoreError
 from txstore._format.entries import Commit, Ref, State
-from txstore._log import bootstrap, graph, revisions
+from txstore._log import bootstrap, graph, refs, revisions
 from txstore._log.bootstrap import DEFAULT_BRANCH
 from txstore._log.log import Log
 from txstore._maintenance import clone, collect, expiry, relocate, repack, stats, verify
 from txstore._maintenance.lease import Lease
+from txstore._objects.allowlist import AllowList, AllowVirtual
 from txstore._runtime import Backoff, Progress, no_progress
+from txstore._session.transaction import READ_ONLY, Start, Transaction
 from txstore._storage.base import Storage
 from txstore._storage.locations import normalize_url, open_storage
-from txstore._transaction import refs
-from txstore._transaction.commit import Description, default_author
-from txstore._transaction.connection import Connection
-from txstore._transaction.merging import Merger
-from txstore._transaction.reads import ReadSet
-from txstore._transaction.settle import OnConflict
-from txstore._transaction.transaction import READ_ONLY, Start, Transaction
+from txstore._tree.connection import Connection
+from txstore._tree.diff import Diff
 
 if TYPE_CHECKING:
     from obstore.store import ObjectStore

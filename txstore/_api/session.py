@@ -8,20 +8,21 @@ from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from txstore._api.diff import Diff
-from txstore._api.display import html_table, without_secrets
 from txstore._api.info import NodeInfo, node_info
+from txstore._commit.commit import Description
+from txstore._commit.resolving import OnConflict
+from txstore._display import html_table, without_secrets
+from txstore._draft import bulk, restructure
+from txstore._draft.restructure import indexed_array, node_path
+from txstore._draft.workspace import check_key
 from txstore._errors import TxstoreError
 from txstore._format.metadata import parse_object
 from txstore._maintenance.stats import ChunkStats, chunk_stats
 from txstore._runtime import Progress, no_progress
-from txstore._transaction import bulk, copies, forking, restructure
-from txstore._transaction.commit import Description
-from txstore._transaction.materialize import materialize
-from txstore._transaction.restructure import indexed_array, node_path
-from txstore._transaction.settle import OnConflict
-from txstore._transaction.transaction import READ_ONLY, Transaction
-from txstore._transaction.workspace import check_key
+from txstore._session import copies, forking
+from txstore._session.materialize import materialize
+from txstore._session.transaction import READ_ONLY, Transaction
+from txstore._tree.diff import Diff
 
 if TYPE_CHECKING:
     import pyarrow

@@ -14,9 +14,9 @@ from zarr.core.buffer import Buffer, BufferPrototype, default_buffer_prototype
 from txstore._errors import TxstoreError
 from txstore._format.keys import folder_prefix
 from txstore._runtime import WouldBlock, thread_pool, without_blocking
+from txstore._session import copies
+from txstore._session.transaction import READ_ONLY
 from txstore._storage.base import Bytes, MissingObjectError
-from txstore._transaction import copies
-from txstore._transaction.transaction import READ_ONLY
 from txstore._tree.coordinates import prefetch_coordinates
 from txstore._tree.values import EVERYTHING
 

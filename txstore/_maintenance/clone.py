@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass
 
-from txstore._chunks.allowlist import AllowList
+from txstore._commit.commit import Description, default_author, store_snapshot
 from txstore._errors import AlreadyExistsError, SessionExpiredError, TxstoreError
 from txstore._format import names
 from txstore._format.entries import Action, Commit, Ref, Relocate, State, encode_marker
@@ -19,11 +19,11 @@ from txstore._log.bootstrap import DEFAULT_BRANCH
 from txstore._log.log import Attempt, Log
 from txstore._log.state import require_known_features
 from txstore._maintenance.marking import Marks
-from txstore._maintenance.walk import DigestSet, live_snapshots
+from txstore._objects.allowlist import AllowList
 from txstore._runtime import Progress
 from txstore._storage.base import MissingObjectError, Storage
-from txstore._transaction.commit import Description, default_author, store_snapshot
-from txstore._transaction.connection import Connection
+from txstore._tree.connection import Connection
+from txstore._tree.walk import DigestSet, live_snapshots
 
 _COPIES_AT_ONCE = 8
 _COPIES_QUEUED = 256

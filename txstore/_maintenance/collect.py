@@ -26,7 +26,7 @@ from txstore._maintenance.expiry import plan_collection
 from txstore._maintenance.marking import Marks
 from txstore._runtime import Progress
 from txstore._storage.base import MissingObjectError, Storage
-from txstore._transaction.connection import Connection
+from txstore._tree.connection import Connection
 
 _DELETES_AT_ONCE = 1000
 

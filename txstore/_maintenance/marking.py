@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from txstore._format.entries import Ref, State
 from txstore._format.records import Native, Span, Value
 from txstore._format.rows import Mask, Rows
-from txstore._maintenance.walk import DigestSet, Walk, live_snapshots
 from txstore._runtime import Progress
-from txstore._transaction.connection import Connection
+from txstore._tree.connection import Connection
+from txstore._tree.walk import DigestSet, Walk, live_snapshots
 
 
 class Marks(Walk):

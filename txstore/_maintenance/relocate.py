@@ -7,21 +7,21 @@ from collections import defaultdict
 
 import numpy as np
 
-from txstore._chunks.allowlist import below
-from txstore._chunks.sources import is_unchanged, source_url, stamp_of
 from txstore._errors import NotFoundError, TxstoreError, VirtualSourceError
 from txstore._format import envelope
 from txstore._format.entries import Relocate, State
 from txstore._format.envelope import Kind
 from txstore._format.records import Restamp, Source, Span, Stamp, Value, Virtual
 from txstore._format.rows import VIRTUAL, Mask, Rows
-from txstore._maintenance.walk import Walk, live_snapshots
+from txstore._objects.allowlist import below
+from txstore._objects.sources import is_unchanged, source_url, stamp_of
 from txstore._runtime import Progress
 from txstore._storage.base import ObjectInfo
 from txstore._storage.locations import normalize_url
-from txstore._transaction.connection import Connection
+from txstore._tree.connection import Connection
 from txstore._tree.table import Table
 from txstore._tree.values import relocated_url
+from txstore._tree.walk import Walk, live_snapshots
 
 
 class _Stamps(Walk):

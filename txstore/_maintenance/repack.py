@@ -9,17 +9,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from txstore._chunks.writer import ObjectWriter
+from txstore._commit.commit import Description, once_per_tip, store_snapshot
+from txstore._draft.draft import Draft
 from txstore._format.entries import Commit, Ref, State
 from txstore._format.records import Native, Run, Value, WriteSet
 from txstore._format.rows import NATIVE, Rows
 from txstore._log import revisions
+from txstore._objects.writer import ObjectWriter
 from txstore._runtime import Progress
-from txstore._transaction.commit import Description, once_per_tip, store_snapshot
-from txstore._transaction.connection import Connection
-from txstore._transaction.draft import Draft
 from txstore._tree import index
 from txstore._tree.compaction import write_run
+from txstore._tree.connection import Connection
 from txstore._tree.tree import Tree
 
 _LEAST_DEAD_BYTES = 4096

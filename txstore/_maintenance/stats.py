@@ -13,11 +13,11 @@ from txstore._format.entries import Ref
 from txstore._format.records import Source, Virtual
 from txstore._maintenance import repack
 from txstore._maintenance.marking import Marks
-from txstore._maintenance.walk import live_snapshots
 from txstore._runtime import Progress
-from txstore._transaction.connection import Connection
 from txstore._tree import index
+from txstore._tree.connection import Connection
 from txstore._tree.tree import Tree
+from txstore._tree.walk import live_snapshots
 
 
 @dataclass(frozen=True)

@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from txstore._commit.commit import write_set_of
 from txstore._errors import TxstoreError, VirtualSourceError
 from txstore._format import envelope, names
 from txstore._format.entries import Ref, State
 from txstore._format.records import Inline, Native, Node, Run, Source, Span, TablePage, Value, Virtual
 from txstore._format.rows import NATIVE, VIRTUAL, Rows
 from txstore._maintenance.verify_log import check_log
-from txstore._maintenance.walk import DigestSet
 from txstore._runtime import Progress
-from txstore._transaction.commit import write_set_of
-from txstore._transaction.connection import Connection
+from txstore._tree.connection import Connection
 from txstore._tree.runs import children_of, find
 from txstore._tree.table import Table
+from txstore._tree.walk import DigestSet
 
 _READS_AT_ONCE = 8
 

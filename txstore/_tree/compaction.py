@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import msgspec
 
-from txstore._chunks.writer import ObjectWriter
 from txstore._format import envelope, page
 from txstore._format.envelope import Kind
 from txstore._format.keys import Coords
 from txstore._format.records import Directory, Listed, Pointer, Run, Span, Totals, Value
 from txstore._format.rows import Rows, newest_of
+from txstore._objects.writer import ObjectWriter
 from txstore._tree.runs import leaves, row_count, sweep
 
 _LISTED_ROWS = 16

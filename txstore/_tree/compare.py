@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from txstore._chunks.reader import ObjectReader
 from txstore._format.records import Node, Run, Source, Span, Value
 from txstore._format.rows import INLINE, NATIVE, TOMBSTONE, VIRTUAL, Mask, Rows
+from txstore._objects.reader import ObjectReader
 from txstore._tree import index
 from txstore._tree.runs import leaves
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from txstore._chunks.reader import ObjectReader
 from txstore._format.keys import Coords
 from txstore._format.records import Listed, Node, Run, Span, Totals, Value
 from txstore._format.rows import Ints, Rows, count_before, match, newest_of
+from txstore._objects.reader import ObjectReader
 from txstore._tree.runs import find, kind_of, leaf_over, leaves, span_over, sweep
 
 

@@ -7,12 +7,12 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 
-from txstore._chunks.reader import ObjectReader
 from txstore._format import envelope
 from txstore._format.envelope import Kind
 from txstore._format.keys import Coords
 from txstore._format.records import Directory, Listed, Run, Span
 from txstore._format.rows import Ints, Rows, count_before, match
+from txstore._objects.reader import ObjectReader
 
 _LAST = attrgetter("last")
 

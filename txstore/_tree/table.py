@@ -9,11 +9,11 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import msgspec
 
-from txstore._chunks.reader import ObjectReader
-from txstore._chunks.writer import ObjectWriter
 from txstore._format import envelope
 from txstore._format.envelope import Kind
 from txstore._format.records import Node, Restamp, TablePage, Value
+from txstore._objects.reader import ObjectReader
+from txstore._objects.writer import ObjectWriter
 
 V = TypeVar("V")
 V_co = TypeVar("V_co", covariant=True)

@@ -11,12 +11,12 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from txstore._chunks.reader import ObjectReader
 from txstore._format import keys
 from txstore._format.envelope import Kind
 from txstore._format.keys import Coords
 from txstore._format.records import Index, Inline, Node, Roots, Value
 from txstore._format.rows import Rows
+from txstore._objects.reader import ObjectReader
 from txstore._tree import index
 from txstore._tree.table import SortedMapping, Table
 

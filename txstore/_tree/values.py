@@ -6,14 +6,14 @@ import bisect
 from collections.abc import Sequence
 from functools import partial
 
-from txstore._chunks.allowlist import below
-from txstore._chunks.reader import ObjectReader
-from txstore._chunks.sources import Sources
 from txstore._errors import VirtualSourceError
 from txstore._format.entries import Relocate
 from txstore._format.envelope import Kind
 from txstore._format.records import TO_THE_END, Inline, Native, Restamp, Source, Stamp, Value, Virtual
 from txstore._log.log import Log
+from txstore._objects.allowlist import below
+from txstore._objects.reader import ObjectReader
+from txstore._objects.sources import Sources
 from txstore._storage.base import Bytes
 from txstore._tree.table import PAGE_TYPES, Table
 

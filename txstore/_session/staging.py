@@ -11,16 +11,16 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from txstore._cache import Cache
-from txstore._chunks.reader import ObjectReader
-from txstore._chunks.writer import INLINE_CHUNK_BYTES
+from txstore._draft.draft import Draft
+from txstore._draft.workspace import Workspace
 from txstore._errors import SessionExpiredError, StorageError
 from txstore._format import envelope, keys, names
 from txstore._format.envelope import Kind
 from txstore._format.records import Inline, Native, StagedHeader, Value
+from txstore._objects.reader import ObjectReader
+from txstore._objects.writer import INLINE_CHUNK_BYTES
 from txstore._runtime import Backoff, about_to_block
 from txstore._storage.base import Bytes, MissingObjectError
-from txstore._transaction.draft import Draft
-from txstore._transaction.workspace import Workspace
 
 _FIRST_READ_BYTES = 2048
 _CACHE_BYTES = 64 << 20

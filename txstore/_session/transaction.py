@@ -9,6 +9,13 @@ import threading
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from txstore._commit.commit import Committer, Description
+from txstore._commit.reads import ReadSet
+from txstore._commit.resolving import OnConflict, check_choice
+from txstore._draft import restructure
+from txstore._draft.bulk import Stamper
+from txstore._draft.draft import Draft
+from txstore._draft.workspace import Workspace, check_key
 from txstore._errors import StorageError, TxstoreError
 from txstore._format import keys, names
 from txstore._format.entries import Ref
@@ -16,18 +23,11 @@ from txstore._format.records import Value
 from txstore._log.log import Attempt
 from txstore._log.state import committed_ref, require_born_since_floor, require_live
 from txstore._runtime import Lock, about_to_block
+from txstore._session.outdated import OutdatedMetadata
+from txstore._session.staging import Stage, StageClosedError, StagedWrite, publish
 from txstore._storage.base import Bytes
-from txstore._transaction import restructure
-from txstore._transaction.bulk import Stamper
-from txstore._transaction.commit import Committer, Description
-from txstore._transaction.connection import Connection
-from txstore._transaction.draft import Draft
-from txstore._transaction.outdated import OutdatedMetadata
-from txstore._transaction.reads import ReadSet
-from txstore._transaction.settle import OnConflict, check_choice
-from txstore._transaction.staging import Stage, StageClosedError, StagedWrite, publish
-from txstore._transaction.workspace import Workspace, check_key
 from txstore._tree import index
+from txstore._tree.connection import Connection
 from txstore._tree.tree import ChunkHome, StoredTree
 
 READ_ONLY = "This session is read-only. To write, use repository.writable_session(branch)."

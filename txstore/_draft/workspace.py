@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import xxhash
 
+from txstore._draft.draft import Draft
 from txstore._errors import TxstoreError
 from txstore._format import keys
 from txstore._format.keys import Coords, Layout
@@ -11,7 +12,6 @@ from txstore._format.metadata import parse_metadata
 from txstore._format.records import Index, Inline, Node, Value
 from txstore._runtime import about_to_block
 from txstore._storage.base import Bytes
-from txstore._transaction.draft import Draft
 from txstore._tree import index
 from txstore._tree.compaction import write_values
 from txstore._tree.tree import ChunkHome, chunk_keys

@@ -9,7 +9,7 @@ from txstore._format import keys
 from txstore._format.records import Value, Virtual
 from txstore._format.rows import VIRTUAL
 from txstore._runtime import Progress
-from txstore._transaction.transaction import Transaction
+from txstore._session.transaction import Transaction
 from txstore._tree import index
 from txstore._tree.tree import Tree, chunk_keys
 

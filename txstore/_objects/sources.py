@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 
-from txstore._chunks.allowlist import AllowList, origin
-from txstore._chunks.readahead import ReadAhead
 from txstore._errors import StorageError, TxstoreError, VirtualAccessError, VirtualSourceError
 from txstore._format.keys import is_storable
 from txstore._format.records import Source, Stamp
+from txstore._objects.allowlist import AllowList, origin
+from txstore._objects.readahead import ReadAhead
 from txstore._runtime import Runtime, about_to_block
 from txstore._storage.base import Bytes, MissingObjectError, ObjectInfo
 from txstore._storage.locations import is_absolute, normalize_url

@@ -9,12 +9,12 @@ from typing import Generic, TypeVar
 
 from msgspec.structs import replace
 
-from txstore._chunks.writer import ObjectWriter
+from txstore._draft.changes import Changes, Edit, Part
 from txstore._errors import ConflictError
 from txstore._format import documents
 from txstore._format.records import Node, Roots, Run, Value
+from txstore._objects.writer import ObjectWriter
 from txstore._runtime import Lock
-from txstore._transaction.changes import Changes, Edit, Part
 from txstore._tree.compaction import stack, with_directories
 from txstore._tree.table import Table
 from txstore._tree.tree import StoredTree, Tree

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from txstore._api.display import html_table
+from txstore._display import html_table
 from txstore._format import documents
 from txstore._format.records import Node, Run, Value
-from txstore._transaction.connection import Connection
 from txstore._tree import index
+from txstore._tree.connection import Connection
 
 
 @dataclass(frozen=True)

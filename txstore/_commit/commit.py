@@ -8,7 +8,11 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from txstore._chunks.writer import ObjectWriter
+from txstore._commit.reads import ReadSet
+from txstore._commit.resolving import OnConflict, give_way, require_settled
+from txstore._commit.rules import Judge
+from txstore._draft.changes import Changes
+from txstore._draft.draft import Draft
 from txstore._errors import Conflict, ConflictError, TxstoreError
 from txstore._format import envelope, names
 from txstore._format.entries import Action, Commit, Operation, Ref, State
@@ -16,12 +20,8 @@ from txstore._format.envelope import Kind
 from txstore._format.records import NodeWrite, Roots, Snapshot, WriteSet
 from txstore._log import graph
 from txstore._log.state import require_born_since_floor, require_live
-from txstore._transaction.changes import Changes
-from txstore._transaction.connection import Connection
-from txstore._transaction.draft import Draft
-from txstore._transaction.reads import ReadSet
-from txstore._transaction.rules import Judge
-from txstore._transaction.settle import OnConflict, give_way, require_settled
+from txstore._objects.writer import ObjectWriter
+from txstore._tree.connection import Connection
 
 _LARGEST_DESCRIPTION_BYTES = 1 << 20
 

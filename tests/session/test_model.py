@@ -11,7 +11,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 import txstore
 from tests.support.keys import GROUP, array, contents, get, noise, put
-from txstore._transaction import rules
+from txstore._commit import rules
 
 # In the model, a tree maps each path to a dict of facts: "id", "size", ("attribute", name) and ("chunk", number).
 paths = st.sampled_from(["a", "b"])

@@ -8,13 +8,13 @@ from typing import Literal, get_args
 import numpy as np
 from msgspec.structs import replace
 
-from txstore._chunks.writer import ObjectWriter
+from txstore._commit.rules import SETTLED_BY_CHOICE
+from txstore._draft.changes import Changes, Edit
 from txstore._errors import Conflict, ConflictError, TxstoreError
 from txstore._format import documents
 from txstore._format.records import NodeWrite, Run, WriteSet
 from txstore._format.rows import Rows
-from txstore._transaction.changes import Changes, Edit
-from txstore._transaction.rules import SETTLED_BY_CHOICE
+from txstore._objects.writer import ObjectWriter
 from txstore._tree import index
 from txstore._tree.compaction import write_run
 from txstore._tree.runs import find

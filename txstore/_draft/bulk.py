@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from txstore._cache import Cache
-from txstore._chunks.sources import source_url
-from txstore._chunks.writer import INLINE_CHUNK_BYTES
+from txstore._draft.draft import Draft
+from txstore._draft.restructure import writable_array
 from txstore._errors import TxstoreError, VirtualSourceError
 from txstore._format.keys import COORDINATE_LIMIT
 from txstore._format.metadata import parse_metadata
 from txstore._format.records import LENGTH_LIMIT, OFFSET_LIMIT, TO_THE_END, Native, Source, Stamp, Value, Virtual
 from txstore._format.rows import NOWHERE, Ints, Place, Rows, is_ascending, sort_keys
-from txstore._transaction.connection import Connection
-from txstore._transaction.draft import Draft
-from txstore._transaction.restructure import writable_array
+from txstore._objects.sources import source_url
+from txstore._objects.writer import INLINE_CHUNK_BYTES
 from txstore._tree.compaction import write_run
+from txstore._tree.connection import Connection
 
 _BATCH_ROWS = 1 << 18
 _STAMP_CACHE_BYTES = 32 << 20

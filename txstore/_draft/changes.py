@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from msgspec.structs import force_setattr, replace
 
-from txstore._chunks.writer import ObjectWriter
 from txstore._format import documents
 from txstore._format.metadata import VALUE_ATTRIBUTES, Metadata, parse_metadata
 from txstore._format.records import Effect, Node, NodeWrite, Record, Run, Value, WriteSet
+from txstore._objects.writer import ObjectWriter
 from txstore._tree.compaction import merge_runs, stack, with_directories
 
 

@@ -8,13 +8,13 @@ from collections.abc import Callable
 from typing import Any
 
 from txstore._cache import Cache
-from txstore._chunks.allowlist import AllowList
-from txstore._chunks.reader import ObjectReader
-from txstore._chunks.sources import Sources
-from txstore._chunks.writer import ObjectWriter
 from txstore._format.entries import Ref, State
 from txstore._log.log import Log
 from txstore._log.state import require_live
+from txstore._objects.allowlist import AllowList
+from txstore._objects.reader import ObjectReader
+from txstore._objects.sources import Sources
+from txstore._objects.writer import ObjectWriter
 from txstore._storage.base import Storage
 from txstore._tree.compare import Comparer
 from txstore._tree.tree import StoredTree

@@ -7,12 +7,12 @@ from collections import deque
 from functools import partial
 from typing import Literal
 
-from txstore._chunks.reader import ObjectReader, Unsent
 from txstore._errors import TxstoreError
 from txstore._format import envelope, names
 from txstore._format.records import Inline, Link, Native, Pointer
 from txstore._log.log import Log
 from txstore._log.state import require_born_since_floor
+from txstore._objects.reader import ObjectReader, Unsent
 from txstore._runtime import Task
 from txstore._storage.base import Bytes
 

@@ -11,6 +11,11 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from txstore._commit.commit import Description, Proposer, once_per_tip, store_snapshot
+from txstore._commit.resolving import OnConflict, check_choice, give_way, require_settled
+from txstore._commit.rules import Judge
+from txstore._draft.changes import Changes, Edit, is_same_lineage
+from txstore._draft.draft import Draft
 from txstore._errors import Conflict, ConflictError, TxstoreError
 from txstore._format import documents
 from txstore._format.entries import Action, Ref, SetBranch, State
@@ -18,14 +23,9 @@ from txstore._format.records import Node
 from txstore._format.rows import Rows
 from txstore._log import graph, revisions
 from txstore._log.state import is_live, require_live
-from txstore._transaction.changes import Changes, Edit, is_same_lineage
-from txstore._transaction.commit import Description, Proposer, once_per_tip, store_snapshot
-from txstore._transaction.connection import Connection
-from txstore._transaction.draft import Draft
-from txstore._transaction.rules import Judge
-from txstore._transaction.settle import OnConflict, check_choice, give_way, require_settled
 from txstore._tree import index
 from txstore._tree.compaction import write_run
+from txstore._tree.connection import Connection
 from txstore._tree.tree import StoredTree
 
 

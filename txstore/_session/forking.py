@@ -9,14 +9,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from txstore._commit.reads import ReadSet
+from txstore._commit.rules import Judge
+from txstore._draft.changes import Changes, Part
+from txstore._draft.draft import Draft
+from txstore._draft.workspace import Workspace
 from txstore._errors import ConflictError, TxstoreError
-from txstore._transaction.changes import Changes, Part
-from txstore._transaction.connection import Connection
-from txstore._transaction.draft import Draft
-from txstore._transaction.reads import ReadSet
-from txstore._transaction.rules import Judge
-from txstore._transaction.transaction import Start, Transaction
-from txstore._transaction.workspace import Workspace
+from txstore._session.transaction import Start, Transaction
+from txstore._tree.connection import Connection
 
 _ID_BYTES = 12
 

@@ -7,9 +7,9 @@ from types import FrameType
 from typing import NamedTuple, NoReturn
 
 from txstore._errors import TxstoreError
-from txstore._transaction.connection import Connection
-from txstore._transaction.staging import Stage
-from txstore._transaction.transaction import READ_ONLY, Start, Transaction
+from txstore._session.staging import Stage
+from txstore._session.transaction import READ_ONLY, Start, Transaction
+from txstore._tree.connection import Connection
 
 _USE_FORKS = "Send workers session.fork() instead, and merge what they return."
 

@@ -8,13 +8,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from msgspec.structs import replace
 
+from txstore._draft.draft import Draft
+from txstore._draft.workspace import NODE_ID_BYTES, Workspace, check_key
 from txstore._errors import AlreadyExistsError, NotFoundError, TxstoreError
 from txstore._format import keys
 from txstore._format.metadata import parse_metadata
 from txstore._format.records import Index, Node
 from txstore._format.rows import Rows
-from txstore._transaction.draft import Draft
-from txstore._transaction.workspace import NODE_ID_BYTES, Workspace, check_key
 from txstore._tree import index
 from txstore._tree.compaction import write_run
 from txstore._tree.tree import Tree

@@ -7,12 +7,12 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
-from txstore._chunks.reader import ObjectReader
 from txstore._errors import Conflict
 from txstore._format import keys
 from txstore._format.metadata import VALUE_ATTRIBUTES
 from txstore._format.records import NodeWrite, WriteSet
 from txstore._format.rows import Ints
+from txstore._objects.reader import ObjectReader
 from txstore._tree import index
 
 SETTLED_BY_CHOICE = frozenset({"chunks", "attributes", "key"})

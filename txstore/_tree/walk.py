@@ -20,7 +20,7 @@ from txstore._format.records import Link, Listed, Node, Pointer, Run, Span, Tabl
 from txstore._format.rows import Mask, Rows
 from txstore._log.history import History
 from txstore._log.state import committed_ref, is_live
-from txstore._transaction.connection import Connection
+from txstore._tree.connection import Connection
 from txstore._tree.runs import children_of, find
 from txstore._tree.table import Table
 from txstore._tree.tree import StoredTree

@@ -10,13 +10,13 @@ from functools import partial
 from typing import Any, TypeVar
 
 from txstore._cache import Cache
-from txstore._chunks.readahead import ReadAhead
 from txstore._errors import TxstoreError
 from txstore._format import envelope, names, page
 from txstore._format.entries import Ref
 from txstore._format.envelope import Kind
 from txstore._format.records import Link, Listed, Native, Pointer, Roots, Snapshot, Span
 from txstore._format.rows import Rows
+from txstore._objects.readahead import ReadAhead
 from txstore._runtime import Task
 from txstore._storage.base import Bytes, Storage
 

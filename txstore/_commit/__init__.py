@@ -1,0 +1,1 @@
+"""From changes to a log entry: conflict rules, rebases and merges."""

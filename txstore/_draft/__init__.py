@@ -1,0 +1,1 @@
+"""A tree with uncommitted changes on top, and the ways to change it."""

@@ -1,0 +1,1 @@
+"""Sessions: reading and writing one, and sharing it with other processes."""
