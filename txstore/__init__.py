@@ -18,15 +18,20 @@ from txstore._errors import (
     VirtualAccessError,
     VirtualSourceError,
 )
-from txstore._interop import accessor as _accessor
+from txstore._interop.xarray import accessor as _accessor
 
 if TYPE_CHECKING:
     from txstore._api.info import LogEntry, NodeInfo, SnapshotInfo
     from txstore._api.repository import Repository
     from txstore._api.session import Session
     from txstore._api.store import Store
-    from txstore._interop.exports import export_kerchunk, export_manifest, export_zarr
-    from txstore._interop.imports import ImportReport, import_kerchunk, import_manifest, import_zarr
+    from txstore._interop.formats.kerchunk.exporting import export_kerchunk
+    from txstore._interop.formats.kerchunk.importing import import_kerchunk
+    from txstore._interop.formats.table.exporting import export_manifest
+    from txstore._interop.formats.table.importing import import_manifest
+    from txstore._interop.formats.zarr.exporting import export_zarr
+    from txstore._interop.formats.zarr.importing import import_zarr
+    from txstore._interop.load.report import ImportReport
     from txstore._interop.xarray.writer import to_store
     from txstore._tree.diff import Diff, NodeDiff
 
@@ -68,8 +73,13 @@ _HOMES = {
     "_api.repository": ("Repository",),
     "_api.session": ("Session",),
     "_api.store": ("Store",),
-    "_interop.exports": ("export_kerchunk", "export_manifest", "export_zarr"),
-    "_interop.imports": ("ImportReport", "import_kerchunk", "import_manifest", "import_zarr"),
+    "_interop.formats.kerchunk.exporting": ("export_kerchunk",),
+    "_interop.formats.kerchunk.importing": ("import_kerchunk",),
+    "_interop.formats.table.exporting": ("export_manifest",),
+    "_interop.formats.table.importing": ("import_manifest",),
+    "_interop.formats.zarr.exporting": ("export_zarr",),
+    "_interop.formats.zarr.importing": ("import_zarr",),
+    "_interop.load.report": ("ImportReport",),
     "_interop.xarray.writer": ("to_store",),
 }
 

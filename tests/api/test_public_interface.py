@@ -12,7 +12,7 @@ import click
 import txstore
 from tests.cli.test_manners import command_lines
 from txstore._cli import main
-from txstore._interop.imports import ImportedArray
+from txstore._interop.load.report import ImportedArray
 from txstore._maintenance import clone, collect, lease, repack, stats, verify
 
 RECORD = Path(__file__).with_name("public_interface.txt")

@@ -6,7 +6,7 @@ import zarr
 from zarr.codecs import BytesCodec, GzipCodec
 
 from txstore._errors import TxstoreError
-from txstore._interop.append import plan_append, plan_region
+from txstore._interop.metadata.placement import plan_append, plan_region
 
 
 def metadata(**changes):

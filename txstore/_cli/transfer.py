@@ -58,7 +58,7 @@ def import_(repo: Repository, source: str, message: str | None, branch: str, as_
     The kind of SOURCE is told from its content. Sources under an allowed prefix are checked and stamped, so that a
     later change to one is noticed.
     """
-    from txstore._interop.imports import import_source
+    from txstore._interop.formats.recognise import import_source
 
     session = repo.writable_session(branch)
     settings["rewrite"] = dict(settings["rewrite"])
@@ -102,7 +102,7 @@ def _print_report(repo: Repository, report: ImportReport) -> None:
 @options.as_json
 def commit(repo: Repository, zarr_dir: str, message: str | None, branch: str, as_json: bool, **settings: Any) -> None:
     """Make a branch equal to a plain Zarr store, storing only what changed."""
-    from txstore._interop.imports import mirror_zarr
+    from txstore._interop.formats.zarr.mirror import mirror_zarr
 
     session = repo.writable_session(branch)
     with showing_progress() as progress:

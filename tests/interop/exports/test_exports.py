@@ -27,8 +27,9 @@ from tests.support.import_sources import (
     zarray,
 )
 from txstore import TxstoreError, export_kerchunk, export_manifest, export_zarr
-from txstore._interop.exports import kerchunk
-from txstore._interop.imports import import_source, mirror_zarr
+from txstore._interop.formats.kerchunk import exporting
+from txstore._interop.formats.recognise import import_source
+from txstore._interop.formats.zarr.mirror import mirror_zarr
 
 pytestmark = pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning", "ignore:.*does not have a Zarr V3")
 
@@ -84,7 +85,7 @@ def test_zarr_reads_an_exported_zip_file(tmp_path, session):
 @pytest.mark.parametrize("embed", [False, True])
 @pytest.mark.parametrize("format", ["json", "parquet"])
 def test_fsspec_reads_exported_references(tmp_path, session, monkeypatch, format, embed):
-    monkeypatch.setattr(kerchunk, "_RECORD_SIZE", 4)
+    monkeypatch.setattr(exporting, "_RECORD_SIZE", 4)
     session.set_virtual_ref("a/c/5/0", str(tmp_path / "data.bin"), 80)
     export_kerchunk(session.store, tmp_path / "out", format=format, embed=embed)
     if embed:

@@ -10,7 +10,7 @@ import zarr
 
 import txstore
 from tests.support.import_sources import VALUES, new_session, refused, row_references, save_json, save_parquet, values
-from txstore._interop.imports import import_source
+from txstore._interop.formats.recognise import import_source
 
 KINDS = ("json", "parquet", "zarr", "zip", "table")
 

@@ -20,8 +20,9 @@ from tests.support.import_sources import (
     zarray,
 )
 from txstore import import_kerchunk
-from txstore._interop.imports import json_stream, limits
-from txstore._interop.imports.files import locate
+from txstore._interop import limits
+from txstore._interop.exchange.files import locate
+from txstore._interop.formats.kerchunk import json_stream
 from txstore._runtime import no_progress
 
 

@@ -6,7 +6,7 @@ import zarr
 
 import txstore
 from tests.support.import_sources import folder_contents, refused
-from txstore._interop.imports import mirror_zarr
+from txstore._interop.formats.zarr.mirror import mirror_zarr
 
 NOISE = np.random.default_rng(0).random((4, 2000))
 

@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 import zarr
 
-from txstore._interop.append import region_bounds
+from txstore._interop.metadata.placement import region_bounds
 from txstore._interop.xarray.stored import Stored
 from txstore._interop.xarray.values import Converter
 

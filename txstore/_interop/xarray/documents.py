@@ -15,8 +15,8 @@ from zarr.buffer import default_buffer_prototype
 
 from txstore._errors import TxstoreError
 from txstore._format.metadata import Metadata
-from txstore._interop.append import MEANING_ATTRIBUTES
-from txstore._interop.imports.v2_types import mask_attribute, parse_number
+from txstore._interop.metadata.placement import MEANING_ATTRIBUTES
+from txstore._interop.metadata.v2_types import mask_attribute, parse_number
 
 Document = dict[str, Any]
 

@@ -14,7 +14,7 @@ from xarray.conventions import encode_dataset_coordinates
 from txstore._errors import NotFoundError, TxstoreError
 from txstore._format.keys import DOCUMENT_NAMES, ancestors, join
 from txstore._format.metadata import declared_dimensions
-from txstore._interop.append import plan_append, plan_region
+from txstore._interop.metadata.placement import plan_append, plan_region
 from txstore._interop.xarray.blocks import ValueWrite
 from txstore._interop.xarray.documents import describe_stored, describe_virtual, json_attributes, with_inherited_units
 from txstore._interop.xarray.manifests import is_manifest_array

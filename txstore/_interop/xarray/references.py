@@ -17,7 +17,7 @@ from zarr.buffer import default_buffer_prototype
 
 from txstore._errors import TxstoreError
 from txstore._format.keys import join
-from txstore._interop.append import Placement
+from txstore._interop.metadata.placement import Placement
 from txstore._interop.xarray.manifests import inline_chunks, manifest_rows
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ import zarr
 from numpy.typing import NDArray
 
 from txstore._errors import TxstoreError, VirtualAccessError
-from txstore._interop.append import Placement, check_dimensions, check_same_meaning, dimension_names
+from txstore._interop.metadata.placement import Placement, check_dimensions, check_same_meaning, dimension_names
 from txstore._interop.xarray.documents import Document
 from txstore._interop.xarray.references import ReferenceWrite
 from txstore._interop.xarray.values import Converter

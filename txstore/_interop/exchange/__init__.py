@@ -1,0 +1,1 @@
+"""What the importers and exporters share: outside files, their nodes and rows, and outputs."""

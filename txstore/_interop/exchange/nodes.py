@@ -1,0 +1,196 @@
+"""The groups and arrays of a source: its metadata documents, checked, and converted where that is asked for."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from zarr.registry import get_codec_class
+
+from txstore._errors import TxstoreError
+from txstore._format.keys import Coords, ancestors, join
+from txstore._format.metadata import Documents, Metadata, parse_metadata, parse_object
+from txstore._interop import limits
+from txstore._interop.metadata.v2_arrays import convert_array
+from txstore._interop.metadata.v2_codecs import Recoder, codec_chain
+from txstore._interop.metadata.v2_types import NoV3FormError
+from txstore._interop.parsing import brief, dump_json, parse_document, reading
+
+CONSOLIDATED = ".zmetadata"
+_NOT_IN_NAMES = re.compile("[\0\ud800-\udfff]")
+_CORE_TYPES = ("bool", "int", "uint", "float", "complex", "string")
+
+
+@dataclass(frozen=True)
+class Node:
+    """A group or an array. `source` is what the source says of it, and `documents` is what will be stored."""
+
+    path: str
+    source: Metadata
+    documents: Documents
+    recoder: Recoder | None = None
+
+    @cached_property
+    def grid(self) -> Coords:
+        return self.source.grid_shape or ()
+
+    @cached_property
+    def stored(self) -> Metadata:
+        return parse_metadata(self.documents)
+
+
+Nodes = Mapping[str, Node]
+
+
+def read_nodes(documents: Documents, source_name: str, *, prefer_format: int = 3) -> dict[str, Node]:
+    """The nodes that a source's documents describe, by path. Where a node has both formats, one is chosen."""
+    by_path: dict[str, dict[str, bytes]] = {}
+    for key, data in documents.items():
+        check_key(key)
+        path, _, name = key.rpartition("/")
+        by_path.setdefault(path, {})[name] = data
+    nodes = {path: _read_node(path, found, source_name, prefer_format) for path, found in sorted(by_path.items())}
+    for path in nodes:
+        for parent in ancestors(path):
+            if parent in nodes and nodes[parent].source.kind == "array":
+                raise TxstoreError(f"Cannot import {source_name}: the node {path!r} is inside the array {parent!r}.")
+    return nodes
+
+
+def convert_nodes(nodes: Nodes, zarr_format: int, mask_fill_value: bool | None) -> dict[str, Node]:
+    if zarr_format not in (2, 3):
+        raise TxstoreError(f"zarr_format must be 2 or 3, not {zarr_format!r}.")
+    if zarr_format == 2:
+        return dict(nodes)
+    return {path: _in_v3(node, mask_fill_value) for path, node in nodes.items()}
+
+
+def arrays_of(nodes: Nodes) -> list[Node]:
+    return [node for node in nodes.values() if node.source.kind == "array"]
+
+
+def empty_group(zarr_format: int | None) -> Documents:
+    if zarr_format == 2:
+        return {".zgroup": dump_json({"zarr_format": 2})}
+    return {"zarr.json": dump_json({"zarr_format": 3, "node_type": "group", "attributes": {}})}
+
+
+def check_key(key: str) -> None:
+    """Refuse a key that, used as a file's path, could mean some other place."""
+    parts = key.replace("\\", "/").split("/")
+    if {"", ".", ".."} & set(parts) or _NOT_IN_NAMES.search(key) or os.path.splitdrive(key)[0]:
+        raise TxstoreError(f"The key {brief(key)} is not a plain relative path, without empty, '.' or '..' parts.")
+    if len(parts) > limits.PATH_DEPTH:
+        raise TxstoreError(f"The key {brief(key)} is nested deeper than the limit of {limits.PATH_DEPTH} levels.")
+
+
+def refuse_pickle(path: str, metadata: Metadata) -> None:
+    if "pickle" in (name.removeprefix("numcodecs.") for name in _codec_names(path, metadata)):
+        raise TxstoreError(
+            f"The array {path!r} uses the pickle codec, and reading it could run any code, so it is never imported. "
+            "If you trust it, load it with zarr and write it with another codec, such as vlen-utf8."
+        )
+
+
+def _read_node(path: str, found: dict[str, bytes], source_name: str, prefer_format: int) -> Node:
+    in_v3 = "zarr.json" in found and (prefer_format == 3 or not found.keys() & {".zarray", ".zgroup"})
+    if in_v3:
+        main = "zarr.json"
+    elif ".zarray" in found:
+        main = ".zarray"
+    else:
+        main, found = ".zgroup", {**empty_group(2), **found}
+    documents = {name: found[name] for name in ([main] if in_v3 else [main, ".zattrs"]) if name in found}
+    for name, data in documents.items():
+        parsed = parse_document(data, f"{join(path, name)} in {source_name}")
+        # Consolidated metadata would go stale at the first change, and zarr reads JSON only as plain UTF-8.
+        stale = name != ".zattrs" and parsed.pop("consolidated_metadata", None) is not None
+        if stale or not data.lstrip().startswith(b"{") or b"\0" in data:
+            documents[name] = dump_json(parsed)
+    metadata, where = parse_metadata(documents), f"{join(path, main)} in {source_name}"
+    declared = (parse_object(documents[main]) or {}).get("zarr_format")
+    if declared != (3 if in_v3 else 2):
+        raise TxstoreError(
+            f"Cannot import {where}: its zarr_format is {brief(declared)}. Only the released formats 2 and 3 can be "
+            "imported, not drafts of them. Rewrite the data with the library that made it."
+        )
+    if metadata.kind is None:
+        raise TxstoreError(f"Cannot import {where}: its node_type is neither 'array' nor 'group'.")
+    if metadata.kind == "array":
+        _check_array(path, metadata, where)
+    return Node(path, metadata, documents)
+
+
+def _check_array(path: str, array: Metadata, where: str) -> None:
+    refuse_pickle(path, array)
+    document, grid = array.document, array.grid_shape
+    required = ("dtype",) if array.zarr_format == 2 else ("data_type", "fill_value", "codecs")
+    if missing := [field for field in required if field not in document]:
+        raise TxstoreError(f"Cannot import {where}: it has no {missing[0]}.")
+    if grid is None or array.layout is None:
+        raise TxstoreError(
+            f"Cannot import {where}: its shape {brief(document.get('shape'))}, chunks "
+            f"{brief(document.get('chunks', document.get('chunk_grid')))} and chunk key encoding do not make a grid."
+        )
+    if any(size and not chunk for size, chunk in zip(document["shape"], document.get("chunks") or (), strict=False)):
+        raise TxstoreError(f"Cannot import {where}: its chunks {document['chunks']} are empty, but the array is not.")
+    if math.prod(max(count, 1) for count in grid) > limits.GRID_CHUNKS:
+        raise TxstoreError(
+            f"Cannot import {where}: its grid {grid} is over the limit of {limits.GRID_CHUNKS:,} chunks."
+        )
+
+
+def _in_v3(node: Node, mask_fill_value: bool | None) -> Node:
+    if node.source.zarr_format == 3:
+        _check_v3_codecs(node)
+        return node
+    if node.source.kind == "group":
+        document = {"zarr_format": 3, "node_type": "group", "attributes": node.source.attributes}
+        return replace(node, documents={"zarr.json": dump_json(document)})
+    with reading(f"the metadata of the array {node.path!r}"):
+        try:
+            document, recoder = convert_array(node.source, mask_fill_value)
+        except NoV3FormError as reason:
+            raise no_v3_form(node.path, str(reason)) from None
+    return replace(node, documents={"zarr.json": dump_json(document)}, recoder=recoder)
+
+
+def no_v3_form(path: str, reason: str) -> TxstoreError:
+    return TxstoreError(
+        f"The array {path!r} has no faithful Zarr v3 form: {reason}. "
+        "Import with zarr_format=2 to keep its v2 metadata as it is."
+    )
+
+
+def _check_v3_codecs(node: Node) -> None:
+    """Fail now, not at the first read. An extension data type is left alone, since it may bring its own codecs."""
+    if not str(node.source.document.get("data_type")).startswith(_CORE_TYPES):
+        return
+    for name in _codec_names(node.path, node.source):
+        try:
+            get_codec_class(name)
+        except Exception as error:  # zarr's versions differ in what they raise, and so do plug-ins that fail to load
+            raise TxstoreError(
+                f"The array {node.path!r} uses the codec {name!r}, which zarr does not know. Install the package "
+                "that provides it. `txstore commit` stores a Zarr folder without looking at its codecs."
+            ) from error
+
+
+def _codec_names(path: str, metadata: Metadata) -> list[str]:
+    with reading(f"the codecs of the array {path!r}"):
+        if metadata.zarr_format == 2:
+            return [codec["id"] for codec in codec_chain(metadata.document)]
+        return list(_v3_codec_names(metadata.document.get("codecs", [])))
+
+
+def _v3_codec_names(codecs: Any) -> Iterator[str]:
+    for codec in codecs:
+        yield codec if isinstance(codec, str) else str(codec["name"])
+        if not isinstance(codec, str) and codec["name"] == "sharding_indexed":
+            for part in ("codecs", "index_codecs"):
+                yield from _v3_codec_names(codec["configuration"].get(part, []))

@@ -1,0 +1,136 @@
+"""Where an export goes. A local one appears whole or not at all, and nothing else is ever replaced by mistake."""
+
+from __future__ import annotations
+
+import contextlib
+import mmap
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
+
+import pyarrow.compute as pc
+
+from txstore._errors import AlreadyExistsError, StorageError, TxstoreError
+from txstore._interop.exchange.files import Options, in_batches, shown
+from txstore._interop.exchange.nodes import check_key
+from txstore._storage.base import MissingObjectError, Storage
+from txstore._storage.local import file_path
+from txstore._storage.locations import open_object, open_storage
+
+if TYPE_CHECKING:
+    from txstore._api.session import Session
+
+_MARKERS = ("zarr.json", ".zgroup", ".zarray", ".zmetadata")
+
+
+@contextlib.contextmanager
+def output_file(session: Session, url: Any, options: Options, overwrite: bool) -> Iterator[IO[bytes]]:
+    if not isinstance(url, str | os.PathLike):
+        raise TxstoreError(f"This export is one file, so it needs a path or a URL, not {type(url).__name__}.")
+    storage, name = open_object(url, options)
+    target = storage.url_of(name)
+    _check_place(session, storage, target)
+    if (path := _local_path(target)) and path.is_dir():
+        raise AlreadyExistsError(f"{path} is a folder, and this export is one file. Give the file's own name.")
+    with contextlib.suppress(MissingObjectError):
+        storage.stat(name)
+        _check_replaceable(session, target, overwrite)
+    with _staging(path, target) as folder, open(folder / "new", "w+b") as file:
+        yield file
+        file.flush()
+        if path:
+            os.replace(folder / "new", path)
+        else:
+            storage.put(name, memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)))
+
+
+def write_folder(
+    session: Session, url: Any, options: Options, overwrite: bool, files: Iterable[tuple[str, bytes]]
+) -> None:
+    """Write files in order. Put the root's metadata last, so that an unfinished upload cannot be opened."""
+    storage = open_storage(url, options)
+    _check_place(session, storage, storage.url)
+    if (path := _local_path(storage.url)) and path.is_file():
+        raise AlreadyExistsError(f"{path} is a file, and this export is a folder. Choose another name.")
+    if names := set(storage.children()):
+        _check_replaceable(session, storage.url, overwrite)
+        if names.isdisjoint(_MARKERS) or "txstore.json" in names:
+            raise AlreadyExistsError(
+                f"{shown(storage.url)} holds something other than a Zarr store or a reference set, so it is not "
+                "overwritten. Empty it yourself, or choose another place."
+            )
+    if path is None:
+        storage.delete([name for name in _MARKERS if name in names])
+        storage.delete([name for name, _ in storage.list()])
+        _put_all(storage, files)
+        return
+    with _staging(path, storage.url) as folder:
+        (folder / "new").mkdir()
+        _put_all(open_storage(folder / "new"), files)
+        if path.exists() and not names:  # it may be a mount point, or someone's working directory
+            for entry in (folder / "new").iterdir():
+                entry.rename(path / entry.name)
+            return
+        if names:
+            path.rename(folder / "old")
+        (folder / "new").rename(path)
+
+
+def _put_all(storage: Storage, files: Iterable[tuple[str, bytes]]) -> None:
+    names: list[str] = []
+
+    def values() -> Iterator[bytes]:
+        for name, data in files:
+            check_key(name)
+            names.append(name)
+            yield data
+
+    def put(batch: Sequence[tuple[str, bytes]]) -> None:
+        list(storage.map(lambda file: storage.put(*file, durable=False), batch))
+
+    for _, batch in in_batches(values()):
+        named = list(zip(names, batch, strict=True))
+        names.clear()
+        put([file for file in named if file[0] not in _MARKERS])
+        put([file for file in named if file[0] in _MARKERS])
+
+
+@contextlib.contextmanager
+def _staging(path: Path | None, url: str) -> Iterator[Path]:
+    """A temporary folder on the same file system as `path`."""
+    try:
+        beside = path and (path if path.is_dir() and not any(path.iterdir()) else path.parent)
+        if beside:
+            beside.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".txstore-export-", dir=beside) as folder:
+            yield Path(folder)
+    except OSError as error:
+        raise StorageError(f"Cannot write {shown(url)}: {error.strerror or error}.") from error
+
+
+def _check_place(session: Session, storage: Storage, url: str) -> None:
+    if not storage.writable:
+        raise TxstoreError(f"Cannot export to {shown(url)}: it is read-only. Use a path or a bucket's URL.")
+    repository = session.repository.url
+    if not repository.startswith("memory://") and (_holds(url, repository) or _holds(repository, url)):
+        raise TxstoreError(f"Cannot export to {shown(url)}: it overlaps the repository itself. Choose another place.")
+
+
+def _check_replaceable(session: Session, url: str, overwrite: bool) -> None:
+    if not overwrite:
+        raise AlreadyExistsError(f"{shown(url)} exists already. Choose another place, or pass overwrite=True.")
+    for node in session.nodes():
+        for batch in session.references(node.path) if node.kind == "array" else ():
+            if any(_holds(url, path) for path in pc.unique(batch["path"]).to_pylist() if path):
+                raise TxstoreError(f"Cannot overwrite {shown(url)}: the array {node.path!r} refers to data in it.")
+
+
+def _holds(outer: str, inner: str) -> bool:
+    outer, inner = (str(_local_path(url) or url).replace(os.sep, "/").rstrip("/") + "/" for url in (outer, inner))
+    return inner.startswith(outer)
+
+
+def _local_path(url: str) -> Path | None:
+    return Path(os.path.realpath(file_path(url))) if url.startswith("file://") else None

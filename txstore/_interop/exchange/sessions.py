@@ -1,0 +1,36 @@
+"""A session as keys and bytes."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from zarr.core.buffer import default_buffer_prototype
+
+from txstore._errors import TxstoreError
+from txstore._format.keys import join
+from txstore._format.metadata import Documents
+
+if TYPE_CHECKING:
+    from txstore._api.session import Session
+
+
+def session_of(store: Any) -> Session:
+    from txstore._api.store import Store
+
+    if not isinstance(store, Store):
+        raise TxstoreError(f"Expected the store of a txstore session (session.store), not {type(store).__name__}.")
+    return store.session
+
+
+def get_key(session: Session, key: str) -> bytes | None:
+    value = session.store.get_sync(key, prototype=default_buffer_prototype())
+    return None if value is None else value.to_bytes()
+
+
+def set_key(session: Session, key: str, data: bytes) -> None:
+    session.store.set_sync(key, default_buffer_prototype().buffer.from_bytes(data))
+
+
+def set_documents(session: Session, path: str, documents: Documents) -> None:
+    for name, data in documents.items():
+        set_key(session, join(path, name), data)

@@ -1,0 +1,107 @@
+"""From the paths that a source holds to the URLs that are stored."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+
+from txstore._errors import TxstoreError
+from txstore._interop.exchange.templates import Templates
+from txstore._interop.parsing import brief
+from txstore._storage.locations import is_absolute, normalize_url
+
+_CACHE_LAYERS = re.compile(r"^((simple|file|block)cache::)+")
+_LOCAL_SCHEME = re.compile(r"^file:(?!//)|^file://(?=\.\.?/)")
+_PREFIXES_REPORTED = 8
+
+
+class UrlResolver:
+    """Fills in templates, rewrites prefixes and makes relative paths absolute. It remembers where the URLs lead.
+
+    `base` is the folder that relative paths start from. Without one they are refused.
+    """
+
+    def __init__(
+        self,
+        base: str | None = None,
+        rewrite: Mapping[str, str] | None = None,
+        templates: Templates | None = None,
+    ) -> None:
+        self._base = base
+        pairs = [(os.fspath(old), os.fspath(new)) for old, new in (rewrite or {}).items()]
+        # A local prefix applies whether it, or the path, is spelled as a path or as a file:// URL.
+        pairs += [(old.removeprefix("file://"), new) for old, new in pairs if old.startswith("file:///")]
+        pairs += [(f"file://{old}", new) for old, new in pairs if old.startswith("/")]
+        self._rewrites = sorted(pairs, key=lambda pair: -len(pair[0]))
+        self._templates = templates
+        self._folders: set[str] = set()
+        self._depth: int | None = None
+        self.resolve = lru_cache(maxsize=1 << 16)(self._resolve)
+
+    @property
+    def prefixes(self) -> tuple[str, ...]:
+        """A few folders that between them hold every URL so far."""
+        folders = self._folders
+        return tuple(
+            sorted(one for one in folders if not any(one != other and one.startswith(other) for other in folders))
+        )
+
+    def _resolve(self, path: str) -> str:
+        text = self._templates.render(path) if self._templates else path
+        rewritten = self._rewritten(text)
+        url = self._absolute(text if rewritten is None else rewritten)
+        if rewritten is None and (rewritten := self._rewritten(url)) is not None:
+            url = self._absolute(rewritten)
+        self._remember(url)
+        return url
+
+    def _rewritten(self, text: str) -> str | None:
+        for old, new in self._rewrites:
+            if text.startswith(old):
+                # A path object cannot end in a slash, so one is supplied where the old prefix had it.
+                slash = "/" if old.endswith("/") and new and not new.endswith("/") else ""
+                return new + slash + text[len(old) :]
+        return None
+
+    def _absolute(self, text: str) -> str:
+        text = _LOCAL_SCHEME.sub("", _CACHE_LAYERS.sub("", text))
+        if not text or "\0" in text:
+            raise TxstoreError(f"A reference has the path {brief(text)}, which names no file.")
+        if "::" in text and re.search(r"::\w+://", text):
+            raise TxstoreError(
+                f"The reference {brief(text)} points inside an archive. Unpack it, and rewrite the paths."
+            )
+        if is_absolute(text) or text.startswith("~/"):
+            return normalize_url(text)
+        if self._base is None:
+            raise TxstoreError(
+                f"The reference {brief(text)} is a relative path, and the source has no location to start from. "
+                "Make it absolute with rewrite."
+            )
+        root, folder = _split(self._base)
+        return root + posixpath.normpath(posixpath.join(folder or "/", text))
+
+    def _remember(self, url: str) -> None:
+        self._folders.add(self._shortened(url.partition("?")[0] if url.startswith("http") else url))
+        while len(self._folders) > _PREFIXES_REPORTED and self._depth != 0:
+            self._depth = max(max(_split(folder)[1].count("/") for folder in self._folders) - 2, 0)
+            self._folders = {self._shortened(folder) for folder in self._folders}
+
+    def _shortened(self, url: str) -> str:
+        root, path = _split(url)
+        return "/".join([root, *path.split("/")[1:-1][: self._depth], ""])
+
+
+def folder_of(url: str) -> str:
+    root, path = _split(url.partition("?")[0] if url.startswith("http") else url)
+    return root + posixpath.dirname(path.rstrip("/"))
+
+
+def _split(url: str) -> tuple[str, str]:
+    """The scheme with the bucket or host, and the path."""
+    scheme, _, rest = url.partition("://")
+    host, slash, path = rest.partition("/")
+    return f"{scheme}://{host}", slash + path

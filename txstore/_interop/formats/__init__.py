@@ -1,0 +1,1 @@
+"""One folder for each outside format, which reads and writes it."""

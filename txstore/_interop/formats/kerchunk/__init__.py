@@ -1,0 +1,1 @@
+"""Kerchunk's reference sets, in JSON and Parquet."""

@@ -1,0 +1,78 @@
+"""Importing a kerchunk reference set."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from txstore._errors import TxstoreError
+from txstore._interop.exchange.files import PARQUET_MAGIC, File, locate, shown
+from txstore._interop.exchange.nodes import arrays_of
+from txstore._interop.exchange.routing import Router
+from txstore._interop.exchange.templates import Templates
+from txstore._interop.exchange.urls import UrlResolver, folder_of
+from txstore._interop.formats.kerchunk.json_sets import ReferenceSet
+from txstore._interop.formats.kerchunk.json_stream import pieces
+from txstore._interop.formats.kerchunk.parquet_sets import ParquetSet
+from txstore._interop.load.destination import Destination
+from txstore._interop.load.keyed import collect_documents, route_chunks
+from txstore._interop.load.loading import converted_nodes, load_input
+from txstore._interop.load.report import ImportReport
+from txstore._runtime import Progress, no_progress
+from txstore._storage.base import Storage
+
+
+def import_kerchunk(
+    source: Any,
+    store: Any,
+    *,
+    group: str = "",
+    rewrite: Mapping[str, str] | None = None,
+    templates: Mapping[str, str] | None = None,
+    zarr_format: int = 3,
+    append_dim: str | None = None,
+    allow_duplicates: bool = False,
+    mask_fill_value: bool | None = None,
+    overwrite: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+    progress: Progress | None = None,
+) -> ImportReport:
+    """Import a kerchunk reference set into a session's store. Nothing is committed, and no chunk is copied.
+
+    `source` is the path or URL of a Parquet set or a JSON file, or the dictionary that kerchunk returns. `rewrite`
+    maps old URL prefixes to new, and `templates` overrides the set's own. With `zarr_format=3`, v2 metadata is
+    converted; `mask_fill_value` then says whether xarray should go on masking each fill value, which by default it
+    does for arrays with dimension names. `append_dim` adds the set to existing arrays along that dimension,
+    and refuses labels that its coordinate has already unless `allow_duplicates` is set.
+    """
+    destination, progress = Destination(store, group, overwrite=overwrite), progress or no_progress
+    load = partial(load_input, destination, append_dim, allow_duplicates, progress)
+    place = None if isinstance(source, Mapping | list) else _locate_set(source, storage_options)
+    base = None if place is None else folder_of(place.url)
+    if isinstance(place, Storage):
+        parquet = ParquetSet(place)
+        nodes = converted_nodes(parquet.documents, parquet.name, zarr_format, mask_fill_value)
+        urls = UrlResolver(base, rewrite, Templates(templates or {}))
+        total = sum(math.prod(array.grid) for array in arrays_of(nodes))
+        return load(nodes, parquet.batches(nodes), urls, "impossible", total)
+    if isinstance(source, list):
+        raise TxstoreError("The source is a list of reference sets. Combine them first, or import them one by one.")
+    name = "the references" if place is None else str(place)
+    references = ReferenceSet([source] if place is None else pieces(place, progress), name, templates)
+    urls = UrlResolver(base, rewrite, references.templates)
+    documents, _ = collect_documents(references.listed, destination, urls, "last holds")
+    nodes = converted_nodes(documents, name, zarr_format, mask_fill_value)
+    batches = route_chunks(references.batches(), Router(nodes, strict=True))
+    return load(nodes, batches, urls, "last holds", references.count - len(documents))
+
+
+def _locate_set(source: Any, options: Mapping[str, Any] | None) -> File | Storage:
+    place = locate(source, options)
+    if isinstance(place, File) and place.start.startswith(PARQUET_MAGIC):
+        raise TxstoreError(
+            f"{shown(place.url)} is one Parquet file, but a kerchunk Parquet reference set is a directory that holds "
+            ".zmetadata. Name that directory. For a plain table of keys, paths, offsets and sizes, use import_manifest."
+        )
+    return place

@@ -1,0 +1,143 @@
+"""Kerchunk's Parquet reference sets: a folder of `.zmetadata` and `<array>/refs.<N>.parq`.
+
+There is no key column. Row `r` of file `N` is chunk number `N * record_size + r`, counted in C order over the grid.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from txstore._errors import TxstoreError
+from txstore._format.keys import DOCUMENT_NAMES, join
+from txstore._format.records import TO_THE_END
+from txstore._interop import limits
+from txstore._interop.exchange.files import can_list, read_ahead, shown
+from txstore._interop.exchange.nodes import CONSOLIDATED, Node, Nodes, arrays_of
+from txstore._interop.exchange.rows import Chunks, Rows, is_valid
+from txstore._interop.exchange.tables import ROW_COLUMNS, parquet_batches, rows_of
+from txstore._interop.parsing import brief, dump_json, parse_document, reading, refuse_lfs_pointer
+from txstore._storage.base import Storage
+
+RECORD_FILE = re.compile(r"(?:(.*)/)?refs\.(0|[1-9]\d{0,17})\.parq")
+
+
+class ParquetSet:
+    def __init__(self, folder: Storage) -> None:
+        self._folder, self.name = folder, shown(folder.url)
+        header = read_consolidated(folder)
+        if header is None:
+            raise TxstoreError(
+                f"{self.name} is not a kerchunk Parquet reference set: it has no .zmetadata. A copy made with * leaves "
+                "that file out. For a plain table of keys, paths, offsets and sizes, use import_manifest."
+            )
+        record_size = header.get("record_size")
+        if type(record_size) is not int or not 0 < record_size <= limits.GRID_CHUNKS:
+            raise TxstoreError(
+                f"The .zmetadata of {self.name} has no valid record_size (found {brief(record_size)}), so rows "
+                "cannot be matched to chunks. If this is a Zarr store and not a reference set, use import_zarr."
+            )
+        self._record_size = record_size
+        self.documents = consolidated_documents(header, self.name)
+
+    def batches(self, nodes: Nodes) -> Iterator[Chunks]:
+        arrays = {array.path: array for array in arrays_of(nodes)}
+        for path, numbers in self._record_numbers(arrays).items():
+            array = arrays[path]
+            used_in_part = cache(partial(self._paths_used_in_part, array, numbers))
+            for first, rows in self._rows(array, numbers):
+                whole = (rows.offset == 0) & (rows.size == 0) & is_valid(rows.path) & ~rows.is_stored
+                if whole.any():
+                    # The same two zeros mark the absent tiles of a sparse TIFF, whose other tiles are ranges of it.
+                    paths, which = rows.where(whole).distinct_paths()
+                    whole[whole] = np.array([path not in used_in_part() for path in paths])[which]
+                    rows = replace(rows, size=np.where(whole, TO_THE_END, rows.size))
+                present = rows.is_stored | rows.is_reference
+                if present.any():
+                    yield self._chunks(array, first + np.flatnonzero(present), rows.where(present))
+
+    def _chunks(self, array: Node, numbers: Any, rows: Rows) -> Chunks:
+        if numbers[-1] >= math.prod(array.grid):
+            raise TxstoreError(
+                f"{self._file(array, numbers[-1] // self._record_size)} in {self.name} holds more chunks than the grid "
+                f"{array.grid} of the array {array.path!r}. The references and the metadata do not belong together."
+            )
+        coords = np.empty((len(numbers), len(array.grid)), np.int64)
+        for axis in reversed(range(len(array.grid))):
+            numbers, coords[:, axis] = np.divmod(numbers, array.grid[axis])
+        return Chunks(array.path, coords, rows)
+
+    def _paths_used_in_part(self, array: Node, numbers: list[int]) -> set[str]:
+        return {
+            path for _, rows in self._rows(array, numbers) for path in rows.where(rows.is_reference).distinct_paths()[0]
+        }
+
+    def _rows(self, array: Node, numbers: list[int]) -> Iterator[tuple[int, Rows]]:
+        """Batches of an array's rows, each with the chunk number of its first row."""
+        names = [self._file(array, number) for number in numbers]
+        for number, name, data in zip(
+            numbers, names, read_ahead(self._read, names, parallel=self._folder.remote), strict=True
+        ):
+            if data is None:
+                continue
+            refuse_lfs_pointer(data, f"{name} in {self.name}")
+            first = position = number * self._record_size
+            with reading(f"{name} in {self.name}, which may be damaged or incomplete"):
+                for columns in parquet_batches(pa.BufferReader(data), ROW_COLUMNS):
+                    rows = rows_of(columns)
+                    if position + len(rows) > first + self._record_size:
+                        raise ValueError(f"it has more rows than the record_size of {self._record_size:,}")
+                    yield position, rows
+                    position += len(rows)
+                if position < first + self._record_size < math.prod(array.grid):
+                    raise ValueError(f"it has {position - first:,} rows, but the record_size is {self._record_size:,}")
+
+    def _read(self, name: str) -> bytes | None:
+        data = self._folder.read(name) if can_list(self._folder) else self._folder.read_if_present(name)
+        return None if data is None else bytes(data)
+
+    def _record_numbers(self, arrays: dict[str, Node]) -> dict[str, list[int]]:
+        """The files that each array has. Writers leave out a file that would hold no chunk."""
+        if not can_list(self._folder):
+            counts = {path: -(-math.prod(array.grid) // self._record_size) for path, array in arrays.items()}
+            if sum(counts.values()) > limits.BLIND_REQUESTS:
+                raise TxstoreError(
+                    f"{self.name} may have more files than the limit of {limits.BLIND_REQUESTS:,} for a server that "
+                    "cannot list them. Download it first."
+                )
+            return {path: list(range(count)) for path, count in counts.items()}
+        found: dict[str, list[int]] = {path: [] for path in arrays}
+        for name, _ in self._folder.list():
+            if match := RECORD_FILE.fullmatch(name):
+                path, number = match[1] or "", int(match[2])
+                if path not in arrays or number * self._record_size > limits.GRID_CHUNKS:
+                    raise TxstoreError(
+                        f"{name} in {self.name} belongs to no array: no .zarray in .zmetadata covers it."
+                    )
+                found[path].append(number)
+        return {path: sorted(numbers) for path, numbers in found.items()}
+
+    @staticmethod
+    def _file(array: Node, number: int) -> str:
+        return join(array.path, f"refs.{number}.parq")
+
+
+def read_consolidated(folder: Storage) -> dict[str, Any] | None:
+    data = folder.read_if_present(CONSOLIDATED)
+    return None if data is None else parse_document(bytes(data), f"{CONSOLIDATED} in {shown(folder.url)}")
+
+
+def consolidated_documents(header: dict[str, Any], name: str) -> dict[str, bytes]:
+    with reading(f"{CONSOLIDATED} in {name}"):
+        return {
+            key: value.encode() if isinstance(value, str) else dump_json(value)
+            for key, value in header["metadata"].items()
+            if key.rpartition("/")[2] in DOCUMENT_NAMES
+        }

@@ -1,0 +1,1 @@
+"""A plain table with a row for each key."""

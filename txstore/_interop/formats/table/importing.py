@@ -1,0 +1,52 @@
+"""Importing a table of references."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from txstore._errors import TxstoreError
+from txstore._interop.exchange.nodes import read_nodes
+from txstore._interop.exchange.routing import Router
+from txstore._interop.exchange.urls import UrlResolver
+from txstore._interop.formats.table.manifest import Manifest
+from txstore._interop.load.destination import Destination
+from txstore._interop.load.keyed import collect_documents, existing_arrays, route_chunks, sparing_chunks
+from txstore._interop.load.report import ImportReport
+from txstore._interop.load.writer import Writer
+from txstore._runtime import Progress, no_progress
+
+
+def import_manifest(
+    source: Any,
+    store: Any,
+    *,
+    group: str = "",
+    rewrite: Mapping[str, str] | None = None,
+    overwrite: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+    progress: Progress | None = None,
+) -> ImportReport:
+    """Import a table of `key, path, offset, size[, raw]` into a session's store.
+
+    `source` is the path or URL of a Parquet file or a folder of them, or a table from Arrow, pandas, Polars or DuckDB.
+    A row holds the bytes in `raw` if that is not null, and otherwise refers to `size` bytes at `offset` of `path`.
+    Metadata documents are rows too, and are stored as they are. Chunks may also belong to arrays that exist already.
+    """
+    destination = Destination(store, group, overwrite=overwrite)
+    manifest = Manifest(source, storage_options)
+    urls = UrlResolver(manifest.base, rewrite)
+    documents, total = collect_documents(manifest.batches(), destination, urls, "refused")
+    if not documents and not total:
+        raise TxstoreError(f"There is nothing to import: {manifest.name} has no rows.")
+    nodes = read_nodes(documents, manifest.name)
+    with destination.session.atomic():
+        destination.create(nodes)
+        existing = existing_arrays(destination, nodes)
+        writer = Writer(destination, nodes | existing, urls, "refused")
+        batches = route_chunks(manifest.batches(), Router(nodes | existing, strict=True))
+        writer.write(sparing_chunks(batches, existing, destination), progress or no_progress, total)
+        report = writer.report()
+    described = {destination.path(path) for path in nodes}
+    return replace(report, arrays=tuple(one for one in report.arrays if one.path in described or one.chunks_found))

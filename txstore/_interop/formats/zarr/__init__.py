@@ -1,0 +1,1 @@
+"""Plain Zarr stores."""

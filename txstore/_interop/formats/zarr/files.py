@@ -1,0 +1,199 @@
+"""The keys and values of a Zarr store, wherever it is kept."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import struct
+import zipfile
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import quote
+
+from zarr.abc.store import Store
+from zarr.core.buffer import default_buffer_prototype
+from zarr.core.sync import sync
+from zarr.storage import LocalStore, ObjectStore, ZipStore
+
+from txstore._errors import StorageError, TxstoreError
+from txstore._format.keys import join
+from txstore._interop import limits
+from txstore._interop.exchange.files import ZIP_MAGIC, File, Options, can_list, locate, shown
+from txstore._interop.exchange.nodes import Node, arrays_of, read_nodes
+from txstore._interop.exchange.routing import layouts
+from txstore._interop.formats.kerchunk.parquet_sets import consolidated_documents, read_consolidated
+from txstore._interop.parsing import dump_json, parse_document, reading
+from txstore._storage.base import MissingObjectError, Storage
+
+_ZIP_ENTRY_HEADER = struct.Struct("<26xHH")
+_ROOT_DOCUMENTS = ("zarr.json", ".zgroup", ".zarray", ".zattrs")
+
+
+class ZarrFiles(ABC):
+    name: str
+    parallel = False
+    """Reads are slow enough to be worth making several at once."""
+
+    @abstractmethod
+    def list(self) -> Iterator[tuple[str, int]]:
+        """Each key, with its size if the listing tells, and otherwise -1."""
+
+    @abstractmethod
+    def read(self, key: str) -> bytes: ...
+
+    @abstractmethod
+    def locate(self, key: str) -> tuple[str, int]:
+        """The URL of the file that holds a key's bytes, and their offset in it."""
+
+
+def open_zarr_files(source: Any, options: Options, *, by_reference: bool = False) -> ZarrFiles:
+    if isinstance(source, LocalStore):
+        source = source.root
+    elif isinstance(source, ObjectStore):
+        source = source.store
+    elif isinstance(source, ZipStore) and by_reference:
+        source = source.path
+    elif isinstance(source, Store):
+        return _StoreObject(source)
+    place = locate(source, options)
+    if isinstance(place, Storage):
+        return _Folder(place) if can_list(place) else _WebFolder(place)
+    if not place.start.startswith(ZIP_MAGIC):
+        raise TxstoreError(f"{place} is a file, but not a zip file. A Zarr store is a folder, or a zip file of one.")
+    return _Zip(place)
+
+
+class _Folder(ZarrFiles):
+    def __init__(self, storage: Storage) -> None:
+        self._storage, self.name, self.parallel = storage, shown(storage.url), storage.remote
+
+    def list(self) -> Iterator[tuple[str, int]]:
+        return self._storage.list()
+
+    def read(self, key: str) -> bytes:
+        try:
+            return bytes(self._storage.read(key))
+        except MissingObjectError:
+            raise _vanished(key, self) from None
+
+    def locate(self, key: str) -> tuple[str, int]:
+        return self._storage.url_of(key), 0
+
+
+class _WebFolder(_Folder):
+    """A web server cannot list. Its nodes are known from consolidated metadata, and each chunk is asked for by name."""
+
+    def __init__(self, storage: Storage) -> None:
+        super().__init__(storage)
+        found = {name: storage.read_if_present(name) for name in _ROOT_DOCUMENTS}
+        self._documents = {name: bytes(data) for name, data in found.items() if data is not None}
+        root = parse_document(self._documents.get("zarr.json", b"{}"), f"zarr.json in {self.name}")
+        if root.get("consolidated_metadata"):
+            with reading(f"the consolidated metadata of {self.name}"):
+                below = root["consolidated_metadata"]["metadata"].items()
+                self._documents |= {join(path, "zarr.json"): dump_json(document) for path, document in below}
+        elif (header := read_consolidated(storage)) is not None:
+            self._documents |= consolidated_documents(header, self.name)
+            self._documents[".zmetadata"] = dump_json(header)
+        elif root.get("node_type") == "group" or ".zgroup" in self._documents:
+            raise TxstoreError(
+                f"Cannot find the arrays in {self.name}: a web server cannot list files, and the store has no "
+                "consolidated metadata. Use the bucket's own URL, download the store, or import one array at a time."
+            )
+
+    def list(self) -> Iterator[tuple[str, int]]:
+        yield from ((key, len(data)) for key, data in self._documents.items())
+        documents = {key: data for key, data in self._documents.items() if key != ".zmetadata"}
+        arrays = arrays_of(read_nodes(documents, self.name))
+        if sum(math.prod(array.grid) for array in arrays) > limits.BLIND_REQUESTS:
+            raise TxstoreError(
+                f"{self.name} has more chunks than the limit of {limits.BLIND_REQUESTS:,} for a server that cannot "
+                "list them. Use the bucket's own URL, or download the store."
+            )
+        for array in arrays:
+            yield from self._chunks(array)
+
+    def _chunks(self, array: Node) -> Iterator[tuple[str, int]]:
+        for layout in layouts(array):
+            keys = [join(array.path, layout.spell(coords)) for coords in itertools.product(*map(range, array.grid))]
+            sizes = self._storage.map(self._size, keys)
+            if found := [(key, size) for key, size in zip(keys, sizes, strict=True) if size is not None]:
+                yield from found
+                return
+
+    def _size(self, key: str) -> int | None:
+        try:
+            return self._storage.stat(key).size
+        except MissingObjectError:
+            return None
+
+    def read(self, key: str) -> bytes:
+        return self._documents[key] if key in self._documents else super().read(key)
+
+    def locate(self, key: str) -> tuple[str, int]:
+        return self._storage.url_of(quote(key)), 0
+
+
+class _Zip(ZarrFiles):
+    def __init__(self, file: File) -> None:
+        self._file, self.name = file, str(file)
+        with reading(f"{file} as a zip file"):
+            self._archive = zipfile.ZipFile(file.open())
+        # zarr writes a key again by adding another member of that name, so the last one counts.
+        members = {info.filename: info for info in self._archive.infolist() if not info.is_dir()}
+        members = {name: info for name, info in members.items() if not name.startswith("__MACOSX/")}
+        folders = {name.partition("/")[0] + "/" for name in members}
+        folder = folders.pop() if len(folders) == 1 else ""  # the store's own folder, if it was zipped from outside
+        self._members = {name.removeprefix(folder): info for name, info in members.items()}
+
+    def list(self) -> Iterator[tuple[str, int]]:
+        return ((key, info.file_size) for key, info in self._members.items())
+
+    def read(self, key: str) -> bytes:
+        info = self._members[key]
+        with reading(f"{key} in {self.name}"):
+            if info.compress_type != zipfile.ZIP_STORED and info.file_size > limits.MEMBER_BYTES:
+                raise ValueError(f"it expands past the limit of {limits.MEMBER_BYTES:,} bytes")
+            with self._archive.open(info) as member:
+                return member.read(info.file_size + 1)
+
+    def locate(self, key: str) -> tuple[str, int]:
+        info = self._members[key]
+        if info.compress_type != zipfile.ZIP_STORED or info.flag_bits & 1:
+            raise TxstoreError(
+                f"{key} in {self.name} is compressed or encrypted by the zip file, so it cannot be referenced. "
+                "Import without virtual=True."
+            )
+        with reading(f"{key} in {self.name}"):
+            lengths = _ZIP_ENTRY_HEADER.unpack(self._file.read(info.header_offset, _ZIP_ENTRY_HEADER.size))
+        return self._file.url, info.header_offset + _ZIP_ENTRY_HEADER.size + sum(lengths)
+
+
+class _StoreObject(ZarrFiles):
+    parallel = True
+
+    def __init__(self, store: Store) -> None:
+        self._store, self.name = store, f"the {type(store).__name__}"
+
+    def list(self) -> Iterator[tuple[str, int]]:
+        async def keys() -> list[str]:
+            await self._store._ensure_open()
+            return [key async for key in self._store.list()]
+
+        with reading(f"the keys of {self.name}"):
+            return ((key, -1) for key in dict.fromkeys(sync(keys())) if not key.endswith("/"))
+
+    def read(self, key: str) -> bytes:
+        with reading(f"{key} in {self.name}"):
+            value = sync(self._store.get(key, default_buffer_prototype()))
+        if value is None:
+            raise _vanished(key, self)
+        return value.to_bytes()
+
+    def locate(self, key: str) -> tuple[str, int]:
+        raise TxstoreError(f"The chunks in {self.name} have no URL. Pass a path or a URL, or leave out virtual=True.")
+
+
+def _vanished(key: str, files: ZarrFiles) -> StorageError:
+    return StorageError(f"{key} was listed in {files.name}, but is gone. Try again when nothing is writing to it.")

@@ -1,0 +1,50 @@
+"""Importing a Zarr store."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from txstore._interop.exchange.routing import Router
+from txstore._interop.exchange.urls import UrlResolver
+from txstore._interop.formats.zarr.files import open_zarr_files
+from txstore._interop.formats.zarr.listing import ZarrSource
+from txstore._interop.load.destination import Destination
+from txstore._interop.load.loading import converted_nodes, load_input
+from txstore._interop.load.report import ImportReport
+from txstore._runtime import Progress, no_progress
+
+
+def import_zarr(
+    source: Any,
+    store: Any,
+    *,
+    group: str = "",
+    zarr_format: int = 3,
+    virtual: bool = False,
+    append_dim: str | None = None,
+    allow_duplicates: bool = False,
+    mask_fill_value: bool | None = None,
+    overwrite: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+    progress: Progress | None = None,
+) -> ImportReport:
+    """Import a Zarr v2 or v3 store into a session's store.
+
+    `source` is a folder, a URL, a zip file or any Zarr store object. Its chunks are copied, or with `virtual=True`
+    referenced where they are. The other options are as for `import_kerchunk`.
+    """
+    destination = Destination(store, group, overwrite=overwrite)
+    listing = ZarrSource(open_zarr_files(source, storage_options, by_reference=virtual))
+    nodes = converted_nodes(listing.documents, listing.files.name, zarr_format, mask_fill_value)
+    router = Router(nodes, strict=False)
+    batches = listing.filled((part for batch in listing.listed for part in router.route(batch)), by_reference=virtual)
+    load = partial(load_input, destination, append_dim, allow_duplicates, progress or no_progress)
+    report = load(nodes, batches, UrlResolver(), "refused", listing.count)
+    scheme = report.prefixes[0].partition("://")[0] if report.prefixes else ""
+    folders = [prefix.partition("://")[2] for prefix in report.prefixes]
+    shared = (f"{scheme}://{posixpath.commonpath(folders).removesuffix('/')}/",) if folders else ()
+    return replace(report, prefixes=shared, notes=(*report.notes, *router.notes))

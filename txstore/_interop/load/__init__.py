@@ -1,0 +1,1 @@
+"""Putting an input's nodes and chunks into a session."""

@@ -1,0 +1,122 @@
+"""Putting a source's nodes into a session, without harming what is there."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from txstore._errors import AlreadyExistsError, TxstoreError
+from txstore._format.keys import DOCUMENT_NAMES, ancestors, folder_prefix, join
+from txstore._format.metadata import Metadata, canonical, declared_dimensions, parse_metadata
+from txstore._interop.exchange.nodes import Node, Nodes, check_key, empty_group
+from txstore._interop.exchange.sessions import get_key, session_of, set_documents, set_key
+from txstore._interop.parsing import dump_json
+
+
+class Destination:
+    """A group of a session, and what may be done to the nodes that it already has."""
+
+    def __init__(self, store: Any, group: str, *, overwrite: bool) -> None:
+        self.session = session_of(store)
+        if store.read_only:
+            raise TxstoreError("Cannot import into a read-only store. Use a writable session or a transaction.")
+        self.group = (group or "").strip("/")
+        if self.group:
+            check_key(self.group)
+        self.overwrite = overwrite
+        self.notes: list[str] = []
+        """For the report."""
+
+    def path(self, source_path: str) -> str:
+        return join(self.group, source_path)
+
+    def documents(self, path: str) -> dict[str, bytes]:
+        found = {name: get_key(self.session, join(path, name)) for name in sorted(DOCUMENT_NAMES)}
+        return {name: data for name, data in found.items() if data is not None}
+
+    def existing(self, path: str) -> Metadata:
+        return parse_metadata(self.documents(path))
+
+    def create(self, nodes: Nodes) -> None:
+        """Write the nodes' documents, and those of any parents that neither side has."""
+        known: set[str] = set()
+        incoming = {self.path(path) for path in nodes}
+        for node in sorted(nodes.values(), key=lambda node: node.path):
+            path = self.path(node.path)
+            for parent in reversed([parent for parent in ancestors(path) if parent not in known]):
+                self._ensure_group(parent, node.stored.zarr_format)
+                known.add(parent)
+            self._create(path, node, incoming)
+            known.add(path)
+
+    def refuse_unless_overwriting(self, what: str) -> None:
+        if not self.overwrite:
+            raise AlreadyExistsError(f"{what}. Import into another group, or pass overwrite=True to replace it.")
+
+    def _ensure_group(self, path: str, zarr_format: int | None) -> None:
+        old = self.existing(path)
+        kind = old.kind
+        if kind == "group" and old.zarr_format != zarr_format:
+            self.notes.append(
+                f"'/{path}' is a Zarr v{old.zarr_format} group, so zarr and xarray will not list the v{zarr_format} "
+                "data below it. Open that by its path."
+            )
+        if kind == "array":
+            self.refuse_unless_overwriting(f"The import needs a group at '/{path}', but there is an array")
+            self.session.store.delete_dir_sync(path)
+        if kind != "group":
+            set_documents(self.session, path, empty_group(zarr_format))
+
+    def _create(self, path: str, node: Node, incoming: set[str]) -> None:
+        old, new = self.existing(path), node.stored
+        if old.kind == new.kind == "group" and old.zarr_format == new.zarr_format:
+            self._update_group(path, old, node)
+            return
+        if old.kind == new.kind == "group":
+            for info in self.session.nodes(path):
+                if info.kind == "array" and info.path not in incoming:
+                    raise AlreadyExistsError(
+                        f"The import is v{new.zarr_format}, but '/{path}' is a Zarr v{old.zarr_format} group with "
+                        f"other arrays, such as {info.path!r}. Import into a group of its own."
+                    )
+        if old.kind is not None and not self._is_empty_group(path, old):
+            self.refuse_unless_overwriting(f"There is already a Zarr v{old.zarr_format} {old.kind} at '/{path}'")
+        elif old.kind is None and new.kind == "array" and next(self.session.list_keys(folder_prefix(path)), None):
+            self.refuse_unless_overwriting(f"There are already keys below '/{path}'")
+        if old.kind == "array" and declared_dimensions(old.document, old.attributes) == [path.rpartition("/")[2]]:
+            self._note_relabelled(path, incoming)
+        if old.kind is not None or new.kind == "array":
+            self.session.store.delete_dir_sync(path)
+        set_documents(self.session, path, node.documents)
+
+    def _note_relabelled(self, path: str, incoming: set[str]) -> None:
+        group, _, name = path.rpartition("/")
+        for other in self.session.nodes(group):
+            if other.path not in incoming and name in declared_dimensions(other.metadata, other.attributes):
+                self.notes.append(
+                    f"The coordinate '/{path}' was replaced, and also labels arrays that were not, such as "
+                    f"'/{other.path}'. If its values have changed, they are now mislabelled."
+                )
+                return
+
+    def _is_empty_group(self, path: str, old: Metadata) -> bool:
+        own = {join(path, name) for name in DOCUMENT_NAMES}
+        keys = self.session.list_keys(folder_prefix(path), chunks=False)
+        return old.kind == "group" and not old.attributes and all(key in own for key in keys)
+
+    def _update_group(self, path: str, old: Metadata, node: Node) -> None:
+        """Two imports may share a group, as long as neither changes an attribute that the other set."""
+        attributes = node.stored.attributes
+        if self.overwrite and attributes:
+            set_documents(self.session, path, node.documents)
+            return
+        for name in attributes.keys() & old.attributes.keys():
+            if canonical(attributes[name]) != canonical(old.attributes[name]):
+                self.refuse_unless_overwriting(
+                    f"The group '/{path}' already has another value for the attribute {name!r}"
+                )
+        if attributes.keys() - old.attributes.keys():
+            merged = old.attributes | attributes
+            name, document = (
+                (".zattrs", merged) if old.zarr_format == 2 else ("zarr.json", old.document | {"attributes": merged})
+            )
+            set_key(self.session, join(path, name), dump_json(document))
