@@ -111,7 +111,7 @@ def test_a_merge_shows_in_the_graph(run, diverged):
     assert len(run("log repo -n 1 --json")[0]["parent_ids"]) == 2
 
 
-def test_a_conflict_names_the_chunk_and_the_flag_that_settles_it(run, diverged):
+def test_a_conflict_names_the_chunk_and_the_flag_that_resolves_it(run, diverged):
     commit(diverged, {"a/c/0": b"main"})
     shown = run("merge repo side", 1)
     assert "--on-conflict" in shown

@@ -194,14 +194,14 @@ def side(name, chunk):
     return lambda session: [change(session) for change in changes]
 
 
-def assert_settled(repo, winner):
+def assert_resolved(repo, winner):
     found = parsed(stored(repo))
     assert [found[key] for key in ("g/a/c/1", "notes", "g/a/c/2", "g/a/c/3")] == [winner, winner, b"ours", b"theirs"]
     assert found["g/a/zarr.json"]["attributes"]["title"] == str(winner)
 
 
 @pytest.mark.parametrize("choice", ["ours", "theirs"])
-def test_a_conflict_leaves_the_session_intact_and_a_choice_settles_it(repo, choice):
+def test_a_conflict_leaves_the_session_intact_and_a_choice_resolves_it(repo, choice):
     session = prepared(repo, side(b"ours", "g/a/c/2"))
     prepared(repo, side(b"theirs", "g/a/c/3")).commit("Theirs")
     with pytest.raises(txstore.ConflictError, match=r"/g/a: both sides wrote the chunks: \(1,\)") as raised:
@@ -213,7 +213,7 @@ def test_a_conflict_leaves_the_session_intact_and_a_choice_settles_it(repo, choi
         ("g/a", (), ((1,),)),
     }
     session.commit("Ours", on_conflict=choice)
-    assert_settled(repo, choice.encode())
+    assert_resolved(repo, choice.encode())
 
 
 @pytest.mark.parametrize("choice", ["ours", "theirs"])
@@ -221,12 +221,12 @@ def test_in_a_merge_ours_is_the_branch_merged_into(repo, choice):
     with pytest.raises(txstore.ConflictError):
         merge(repo, side(b"ours", "g/a/c/2"), side(b"theirs", "g/a/c/3"))
     repo.merge_branch("side", into="main", on_conflict=choice)
-    assert_settled(repo, choice.encode())
+    assert_resolved(repo, choice.encode())
 
 
 @pytest.mark.parametrize("choice", ["ours", "theirs"])
 @pytest.mark.parametrize("case", ["two shapes", "the data type and a chunk", "a deleted array and its chunk"])
-def test_no_choice_settles_a_conflict_of_structure(repo, case, choice):
+def test_no_choice_resolves_a_conflict_of_structure(repo, case, choice):
     first, second = (prepared(repo, change) for change in CONFLICTING[case])
     first.commit("First")
     with pytest.raises(txstore.ConflictError):

@@ -157,13 +157,13 @@ class Session:
     def move(self, old: str, new: str) -> None:
         """Move an array or group. No chunk is touched."""
         with self._transaction.trial() as workspace:
-            restructure.relocate(workspace, node_path(old), node_path(new), keep_original=False)
+            restructure.move_or_copy(workspace, node_path(old), node_path(new), keep_original=False)
 
     def copy(self, old: str, new: str) -> None:
         """Copy an array or group. The two share their chunks until either is written."""
         self._transaction.contents(reading=node_path(old))
         with self._transaction.trial() as workspace:
-            restructure.relocate(workspace, node_path(old), node_path(new), keep_original=True)
+            restructure.move_or_copy(workspace, node_path(old), node_path(new), keep_original=True)
 
     def shift_array(self, path: str, chunk_offset: Sequence[int]) -> None:
         """Add an offset to every chunk's coordinates, and drop the chunks that leave the grid."""

@@ -58,12 +58,12 @@ def import_(repo: Repository, source: str, message: str | None, branch: str, as_
     The kind of SOURCE is told from its content. Sources under an allowed prefix are checked and stamped, so that a
     later change to one is noticed.
     """
-    from txstore._interop.formats.recognise import import_source
+    from txstore._interop.formats.recognise import import_any
 
     session = repo.writable_session(branch)
     settings["rewrite"] = dict(settings["rewrite"])
     with showing_progress() as progress:
-        report = import_source(source, session.store, progress=progress, **settings)
+        report = import_any(source, session.store, progress=progress, **settings)
         snapshot_id = commit_if_changed(session, message, f"Import {_name_of(source)}")
     if as_json:
         totals = {"chunks_found": report.chunks_found, "chunks_expected": report.chunks_expected}

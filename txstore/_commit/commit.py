@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from txstore._commit.reads import ReadSet
-from txstore._commit.resolving import OnConflict, give_way, require_settled
+from txstore._commit.resolving import OnConflict, give_way, require_resolved
 from txstore._commit.rules import Judge
 from txstore._draft.changes import Changes
 from txstore._draft.draft import Draft
@@ -182,7 +182,7 @@ class Committer:
         conflicts = [conflict for ref in line for conflict in self._judged[ref]]
         if self._reads is not None:
             conflicts += self._reads.conflicts(connection.comparer, connection.tree(self._base), connection.tree(tip))
-        require_settled(
+        require_resolved(
             list(dict.fromkeys(conflicts)),
             self._on_conflict,
             f"Cannot commit: these changes conflict with newer commits on {self._branch!r}",

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from txstore._commit.commit import Description, Proposer, once_per_tip, store_snapshot
-from txstore._commit.resolving import OnConflict, check_choice, give_way, require_settled
+from txstore._commit.resolving import OnConflict, check_choice, give_way, require_resolved
 from txstore._commit.rules import Judge
 from txstore._draft.changes import Changes, Edit, is_same_lineage
 from txstore._draft.draft import Draft
@@ -121,7 +121,7 @@ class Merger:
         ours_written = self._changes(base, ours, theirs, incoming).write_set()
         conflicts = Judge(self._connection.reader, ours_written).conflicts(incoming.write_set())
         conflicts += _diverging_moves(base, ours, theirs)
-        require_settled(
+        require_resolved(
             conflicts,
             on_conflict,
             f"Cannot {self._description.operation}: the changes conflict with those on {self._branch!r}",

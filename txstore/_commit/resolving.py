@@ -1,4 +1,4 @@
-"""Settling conflicts in favour of one side."""
+"""Resolving conflicts in favour of one side."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Literal, get_args
 import numpy as np
 from msgspec.structs import replace
 
-from txstore._commit.rules import SETTLED_BY_CHOICE
+from txstore._commit.rules import RESOLVED_BY_CHOICE
 from txstore._draft.changes import Changes, Edit
 from txstore._errors import Conflict, ConflictError, TxstoreError
 from txstore._format import documents
@@ -27,9 +27,9 @@ def check_choice(on_conflict: str) -> None:
         raise TxstoreError(f"on_conflict must be 'raise', 'ours' or 'theirs', not {on_conflict!r}.")
 
 
-def require_settled(conflicts: Sequence[Conflict], on_conflict: OnConflict, failure: str, way_out: str) -> None:
-    """Raise unless `on_conflict` settles every conflict."""
-    lasting = [conflict for conflict in conflicts if conflict.kind not in SETTLED_BY_CHOICE]
+def require_resolved(conflicts: Sequence[Conflict], on_conflict: OnConflict, failure: str, way_out: str) -> None:
+    """Raise unless `on_conflict` resolves every conflict."""
+    lasting = [conflict for conflict in conflicts if conflict.kind not in RESOLVED_BY_CHOICE]
     if lasting:
         raise ConflictError(f"{failure}. {way_out}", conflicts if on_conflict == "raise" else lasting)
     if conflicts and on_conflict == "raise":

@@ -15,8 +15,8 @@ from txstore._format.rows import Ints
 from txstore._objects.reader import ObjectReader
 from txstore._tree import index
 
-SETTLED_BY_CHOICE = frozenset({"chunks", "attributes", "key"})
-"""The kinds of conflict that on_conflict="ours" or "theirs" can settle."""
+RESOLVED_BY_CHOICE = frozenset({"chunks", "attributes", "key"})
+"""The kinds of conflict that on_conflict="ours" or "theirs" can resolve."""
 
 _CHUNKS_LISTED = 1000
 _CLAIMS = {"remove": "deleted or moved", "replace": "replaced", "create": "created"}

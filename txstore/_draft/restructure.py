@@ -65,10 +65,10 @@ def delete_folder(draft: Draft, folder: str) -> None:
         draft.set_value(key, None)
 
 
-def relocate(workspace: Workspace, old: str, new: str, *, keep_original: bool) -> None:
+def move_or_copy(workspace: Workspace, old: str, new: str, *, keep_original: bool) -> None:
     """Move or copy a node and all below it, making any groups that the new place lacks above it."""
     draft = workspace.draft
-    nodes = _check_relocation(draft, old, new, "copy" if keep_original else "move")
+    nodes = _check_new_place(draft, old, new, "copy" if keep_original else "move")
     values = list(draft.values.items(keys.folder_prefix(old)))
     if not keep_original:
         delete_folder(draft, old)
@@ -83,7 +83,7 @@ def relocate(workspace: Workspace, old: str, new: str, *, keep_original: bool) -
             workspace.set_bytes(keys.join(path, name), empty_group)
 
 
-def _check_relocation(draft: Draft, old: str, new: str, verb: str) -> list[tuple[str, Node]]:
+def _check_new_place(draft: Draft, old: str, new: str, verb: str) -> list[tuple[str, Node]]:
     if draft.nodes.get(old) is None:
         raise NotFoundError(f"Cannot {verb} /{old}: there is no array or group there.")
     if keys.is_within(new, old):

@@ -119,7 +119,7 @@ class Entry(Record, frozen=True):
     action: Action
 
 
-class Lease(Record, frozen=True):
+class HeldLease(Record, frozen=True):
     hold: Count
     duration_ns: Count
     renewed_at: Count
@@ -136,7 +136,7 @@ class State(Record, frozen=True):
     deleted_tags: tuple[str, ...] = ()
     floor: Count = 0
     expired: tuple[PositionRange, ...] = ()
-    leases: dict[str, Lease] = {}  # noqa: RUF012
+    leases: dict[str, HeldLease] = {}  # noqa: RUF012
     relocations: tuple[Relocate, ...] = ()
     reader_features: tuple[str, ...] = ()
     writer_features: tuple[str, ...] = ()

@@ -19,7 +19,7 @@ from txstore._format.entries import (
     CreateTag,
     DeleteTag,
     Entry,
-    Lease,
+    HeldLease,
     PositionRange,
     Ref,
     ReleaseLease,
@@ -98,7 +98,7 @@ def _changes(state: State, action: Action) -> dict[str, Any]:
             if action.renewal and action.id not in state.leases:
                 raise SessionExpiredError("The lease lapsed before it was renewed. Take a longer one, and start again.")
             require_born_since_floor(state, action.hold)
-            lease = Lease(action.hold, action.duration_ns, state.position + 1)
+            lease = HeldLease(action.hold, action.duration_ns, state.position + 1)
             return {"leases": _with(state.leases, action.id, lease)}
         case ReleaseLease():
             return {"leases": _with(state.leases, action.id, None)}

@@ -28,7 +28,7 @@ from tests.support.import_sources import (
 )
 from txstore import TxstoreError, export_kerchunk, export_manifest, export_zarr
 from txstore._interop.formats.kerchunk import exporting
-from txstore._interop.formats.recognise import import_source
+from txstore._interop.formats.recognise import import_any
 from txstore._interop.formats.zarr.mirror import mirror_zarr
 
 pytestmark = pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning", "ignore:.*does not have a Zarr V3")
@@ -153,7 +153,7 @@ def test_export_then_import_is_the_identity(tmp_path_factory, kind, array):
     zarr.create_array(first.store, name="g/a", shape=data.shape, dtype=data.dtype, **options)[...] = data
     url = tmp_path_factory.mktemp("identity") / kind
     EXPORTS[kind](first.store, url)
-    import_source(url, second.store, **{} if kind == "table" else {"zarr_format": options.get("zarr_format", 3)})
+    import_any(url, second.store, **{} if kind == "table" else {"zarr_format": options.get("zarr_format", 3)})
     assert np.asarray(values(second, "g/a")).tobytes() == np.asarray(values(first, "g/a")).tobytes()
     if kind not in ("json", "parquet"):
         before, after = (
@@ -202,7 +202,7 @@ def test_an_export_to_a_bucket_replaces_an_earlier_one_only_on_request(tmp_path,
         EXPORTS[kind](session.store, url, **options)
     EXPORTS[kind](session.store, url, overwrite=True, **options)
     copy = new_session(tmp_path)
-    assert [array.path for array in import_source(url, copy.store, **options).arrays] == ["a", "g/native", "scalar"]
+    assert [array.path for array in import_any(url, copy.store, **options).arrays] == ["a", "g/native", "scalar"]
     assert_complete(copy.store)
 
 

@@ -10,7 +10,7 @@ import zarr
 
 import txstore
 from tests.support.import_sources import VALUES, new_session, refused, row_references, save_json, save_parquet, values
-from txstore._interop.formats.recognise import import_source
+from txstore._interop.formats.recognise import import_any
 
 KINDS = ("json", "parquet", "zarr", "zip", "table")
 
@@ -35,17 +35,17 @@ def make_source(folder, kind):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_source_is_recognised_by_its_content_here_or_on_the_web(tmp_path, session, http_server, kind):
-    import_source(make_source(tmp_path, kind), session.store, rewrite={}, virtual=False, zarr_format=3)
-    import_source(f"{http_server(tmp_path)}/source", session.store, group="web")
+    import_any(make_source(tmp_path, kind), session.store, rewrite={}, virtual=False, zarr_format=3)
+    import_any(f"{http_server(tmp_path)}/source", session.store, group="web")
     np.testing.assert_array_equal([values(session), values(session, "web/a")], [VALUES, VALUES])
 
 
 def test_an_option_that_would_be_ignored_is_refused(tmp_path, session):
-    refused(session, "virtual does not apply", import_source, make_source(tmp_path, "json"), virtual=True)
+    refused(session, "virtual does not apply", import_any, make_source(tmp_path, "json"), virtual=True)
 
 
 def test_a_repository_is_not_a_source(tmp_path, session):
-    refused(session, "is a txstore repository", import_source, new_session(tmp_path).repository.url)
+    refused(session, "is a txstore repository", import_any, new_session(tmp_path).repository.url)
 
 
 def import_or_refuse(importer, source, **options):
@@ -67,7 +67,7 @@ def test_damaged_bytes_raise_only_txstore_errors(tmp_path, kind):
         sound = path.read_bytes()
         at = chance.randrange(len(sound))
         path.write_bytes(sound[:at] + chance.choice([b"", chance.randbytes(1) + sound[at + 1 :]]))
-        outcomes.add(import_or_refuse(import_source, source))
+        outcomes.add(import_or_refuse(import_any, source))
         path.write_bytes(sound)
     assert False in outcomes
 

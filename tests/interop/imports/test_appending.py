@@ -109,9 +109,7 @@ def test_references_alone_are_appended_without_reading_any_source(tmp_path):
         "x/0": [str(tmp_path / "data.bin"), 0, 16],
     }
     import_kerchunk(references, session.store, group="g")
-    refused(
-        session, "no array in the source has that dimension", import_kerchunk, references, group="g", append_dim="t"
-    )
+    refused(session, "no array in the input has that dimension", import_kerchunk, references, group="g", append_dim="t")
     import_kerchunk(references, session.store, group="g", append_dim="time")
     session.commit("Two days")
     reader = txstore.Repository.open(session.repository.url, allow_virtual=[str(tmp_path)]).readonly_session()

@@ -1,4 +1,4 @@
-"""Reaching a source, which is one file or a folder, here or far away."""
+"""Reaching an input, which is one file or a folder, here or far away."""
 
 from __future__ import annotations
 

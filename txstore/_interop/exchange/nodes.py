@@ -1,4 +1,4 @@
-"""The groups and arrays of a source: its metadata documents, checked, and converted where that is asked for."""
+"""The groups and arrays of an input: its metadata documents, checked, and converted where that is asked for."""
 
 from __future__ import annotations
 
@@ -27,42 +27,42 @@ _CORE_TYPES = ("bool", "int", "uint", "float", "complex", "string")
 
 
 @dataclass(frozen=True)
-class Node:
-    """A group or an array. `source` is what the source says of it, and `documents` is what will be stored."""
+class InputNode:
+    """A group or an array. `given` is what the input says of it, and `documents` is what will be stored."""
 
     path: str
-    source: Metadata
+    given: Metadata
     documents: Documents
     recoder: Recoder | None = None
 
     @cached_property
     def grid(self) -> Coords:
-        return self.source.grid_shape or ()
+        return self.given.grid_shape or ()
 
     @cached_property
     def stored(self) -> Metadata:
         return parse_metadata(self.documents)
 
 
-Nodes = Mapping[str, Node]
+InputNodes = Mapping[str, InputNode]
 
 
-def read_nodes(documents: Documents, source_name: str, *, prefer_format: int = 3) -> dict[str, Node]:
-    """The nodes that a source's documents describe, by path. Where a node has both formats, one is chosen."""
+def read_nodes(documents: Documents, input_name: str, *, prefer_format: int = 3) -> dict[str, InputNode]:
+    """The nodes that an input's documents describe, by path. Where a node has both formats, one is chosen."""
     by_path: dict[str, dict[str, bytes]] = {}
     for key, data in documents.items():
         check_key(key)
         path, _, name = key.rpartition("/")
         by_path.setdefault(path, {})[name] = data
-    nodes = {path: _read_node(path, found, source_name, prefer_format) for path, found in sorted(by_path.items())}
+    nodes = {path: _read_node(path, found, input_name, prefer_format) for path, found in sorted(by_path.items())}
     for path in nodes:
         for parent in ancestors(path):
-            if parent in nodes and nodes[parent].source.kind == "array":
-                raise TxstoreError(f"Cannot import {source_name}: the node {path!r} is inside the array {parent!r}.")
+            if parent in nodes and nodes[parent].given.kind == "array":
+                raise TxstoreError(f"Cannot import {input_name}: the node {path!r} is inside the array {parent!r}.")
     return nodes
 
 
-def convert_nodes(nodes: Nodes, zarr_format: int, mask_fill_value: bool | None) -> dict[str, Node]:
+def convert_nodes(nodes: InputNodes, zarr_format: int, mask_fill_value: bool | None) -> dict[str, InputNode]:
     if zarr_format not in (2, 3):
         raise TxstoreError(f"zarr_format must be 2 or 3, not {zarr_format!r}.")
     if zarr_format == 2:
@@ -70,8 +70,8 @@ def convert_nodes(nodes: Nodes, zarr_format: int, mask_fill_value: bool | None) 
     return {path: _in_v3(node, mask_fill_value) for path, node in nodes.items()}
 
 
-def arrays_of(nodes: Nodes) -> list[Node]:
-    return [node for node in nodes.values() if node.source.kind == "array"]
+def arrays_of(nodes: InputNodes) -> list[InputNode]:
+    return [node for node in nodes.values() if node.given.kind == "array"]
 
 
 def empty_group(zarr_format: int | None) -> Documents:
@@ -97,7 +97,7 @@ def refuse_pickle(path: str, metadata: Metadata) -> None:
         )
 
 
-def _read_node(path: str, found: dict[str, bytes], source_name: str, prefer_format: int) -> Node:
+def _read_node(path: str, found: dict[str, bytes], input_name: str, prefer_format: int) -> InputNode:
     in_v3 = "zarr.json" in found and (prefer_format == 3 or not found.keys() & {".zarray", ".zgroup"})
     if in_v3:
         main = "zarr.json"
@@ -107,12 +107,12 @@ def _read_node(path: str, found: dict[str, bytes], source_name: str, prefer_form
         main, found = ".zgroup", {**empty_group(2), **found}
     documents = {name: found[name] for name in ([main] if in_v3 else [main, ".zattrs"]) if name in found}
     for name, data in documents.items():
-        parsed = parse_document(data, f"{join(path, name)} in {source_name}")
+        parsed = parse_document(data, f"{join(path, name)} in {input_name}")
         # Consolidated metadata would go stale at the first change, and zarr reads JSON only as plain UTF-8.
         stale = name != ".zattrs" and parsed.pop("consolidated_metadata", None) is not None
         if stale or not data.lstrip().startswith(b"{") or b"\0" in data:
             documents[name] = dump_json(parsed)
-    metadata, where = parse_metadata(documents), f"{join(path, main)} in {source_name}"
+    metadata, where = parse_metadata(documents), f"{join(path, main)} in {input_name}"
     declared = (parse_object(documents[main]) or {}).get("zarr_format")
     if declared != (3 if in_v3 else 2):
         raise TxstoreError(
@@ -123,7 +123,7 @@ def _read_node(path: str, found: dict[str, bytes], source_name: str, prefer_form
         raise TxstoreError(f"Cannot import {where}: its node_type is neither 'array' nor 'group'.")
     if metadata.kind == "array":
         _check_array(path, metadata, where)
-    return Node(path, metadata, documents)
+    return InputNode(path, metadata, documents)
 
 
 def _check_array(path: str, array: Metadata, where: str) -> None:
@@ -145,16 +145,16 @@ def _check_array(path: str, array: Metadata, where: str) -> None:
         )
 
 
-def _in_v3(node: Node, mask_fill_value: bool | None) -> Node:
-    if node.source.zarr_format == 3:
+def _in_v3(node: InputNode, mask_fill_value: bool | None) -> InputNode:
+    if node.given.zarr_format == 3:
         _check_v3_codecs(node)
         return node
-    if node.source.kind == "group":
-        document = {"zarr_format": 3, "node_type": "group", "attributes": node.source.attributes}
+    if node.given.kind == "group":
+        document = {"zarr_format": 3, "node_type": "group", "attributes": node.given.attributes}
         return replace(node, documents={"zarr.json": dump_json(document)})
     with reading(f"the metadata of the array {node.path!r}"):
         try:
-            document, recoder = convert_array(node.source, mask_fill_value)
+            document, recoder = convert_array(node.given, mask_fill_value)
         except NoV3FormError as reason:
             raise no_v3_form(node.path, str(reason)) from None
     return replace(node, documents={"zarr.json": dump_json(document)}, recoder=recoder)
@@ -167,11 +167,11 @@ def no_v3_form(path: str, reason: str) -> TxstoreError:
     )
 
 
-def _check_v3_codecs(node: Node) -> None:
+def _check_v3_codecs(node: InputNode) -> None:
     """Fail now, not at the first read. An extension data type is left alone, since it may bring its own codecs."""
-    if not str(node.source.document.get("data_type")).startswith(_CORE_TYPES):
+    if not str(node.given.document.get("data_type")).startswith(_CORE_TYPES):
         return
-    for name in _codec_names(node.path, node.source):
+    for name in _codec_names(node.path, node.given):
         try:
             get_codec_class(name)
         except Exception as error:  # zarr's versions differ in what they raise, and so do plug-ins that fail to load

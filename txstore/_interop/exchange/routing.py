@@ -15,8 +15,8 @@ import pyarrow.compute as pc
 
 from txstore._errors import TxstoreError
 from txstore._format.keys import COORDINATE_PATTERN, Layout, ancestors
-from txstore._interop.exchange.nodes import Node, Nodes, arrays_of, check_key
-from txstore._interop.exchange.rows import Chunks, Integers, Keyed, Rows, is_valid, strings, to_arrow, to_numpy
+from txstore._interop.exchange.nodes import InputNode, InputNodes, arrays_of, check_key
+from txstore._interop.exchange.rows import Chunks, InputRows, Integers, Keyed, is_valid, strings, to_arrow, to_numpy
 from txstore._interop.parsing import brief
 
 _CHUNK_NAME = re.compile(r"(c[./])?\d+([./]\d+)*")
@@ -29,12 +29,12 @@ class Router:
     store may hold leftovers that no reader looks at, and they are noted.
     """
 
-    def __init__(self, nodes: Nodes, *, strict: bool) -> None:
+    def __init__(self, nodes: InputNodes, *, strict: bool) -> None:
         self._arrays = {node.path: node for node in arrays_of(nodes)}
         self._strict = strict
         self._spellings: dict[str, Layout] = {}
         self._notes: dict[tuple[str, str], str] = {}
-        by_layout: dict[Layout, list[Node]] = {}
+        by_layout: dict[Layout, list[InputNode]] = {}
         for node in self._arrays.values():
             for layout in layouts(node):
                 by_layout.setdefault(layout, []).append(node)
@@ -67,7 +67,7 @@ class Router:
                 self._check_other_key(key)
             yield Keyed(keys, batch.rows.take(left))
 
-    def _within_grid(self, array: Node, layout: Layout, coords: Integers, rows: Rows) -> Chunks:
+    def _within_grid(self, array: InputNode, layout: Layout, coords: Integers, rows: InputRows) -> Chunks:
         if self._strict and self._spellings.setdefault(array.path, layout) != layout:
             raise TxstoreError(
                 f"The chunk keys of the array {array.path!r} use both '.' and '/', so a chunk could be given more "
@@ -99,10 +99,10 @@ class Router:
             self._notes.setdefault(("orphan", ""), f"{problem} Such keys were kept as plain files.")
 
 
-def layouts(array: Node) -> list[Layout]:
+def layouts(array: InputNode) -> list[Layout]:
     """The ways in which an array's chunk keys may be spelled. Old v2 writers nested them without saying so."""
-    declared = [array.source.layout] if array.source.layout else []
-    silent = array.source.zarr_format == 2 and not array.source.document.get("dimension_separator")
+    declared = [array.given.layout] if array.given.layout else []
+    silent = array.given.zarr_format == 2 and not array.given.document.get("dimension_separator")
     return [*declared, Layout(len(array.grid), "/")] if silent and len(array.grid) > 1 else declared
 
 

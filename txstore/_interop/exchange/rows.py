@@ -1,4 +1,4 @@
-"""What a source's keys hold, as columns.
+"""What an input's keys hold, as columns.
 
 A row is stored bytes if `raw` is not null, a reference if it has a `path` and a `size` other than zero, and otherwise
 nothing at all. A `size` of -1 reaches to the end of the object.
@@ -25,21 +25,21 @@ Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
-class Rows:
+class InputRows:
     path: pa.DictionaryArray
     offset: Integers
     size: Integers
     raw: pa.LargeBinaryArray
 
     @classmethod
-    def of(cls, count: int, *, path: Any = None, offset: Any = None, size: Any = None, raw: Any = None) -> Rows:
+    def of(cls, count: int, *, path: Any = None, offset: Any = None, size: Any = None, raw: Any = None) -> InputRows:
         """Rows from Arrow columns of any suitable type. An absent column is all null."""
         path, raw = typed(path, count, pa.large_string(), keep_dictionary=True), typed(raw, count, pa.large_binary())
         path = path if pa.types.is_dictionary(path.type) else path.dictionary_encode()
         return cls(path, _integers(offset, count, 0), _integers(size, count, TO_THE_END), raw)
 
     @classmethod
-    def stored(cls, values: Sequence[bytes]) -> Rows:
+    def stored(cls, values: Sequence[bytes]) -> InputRows:
         return cls.of(len(values), raw=binary(values))
 
     def __len__(self) -> int:
@@ -54,11 +54,11 @@ class Rows:
         result: Mask = is_valid(self.path) & (self.size != 0) & ~self.is_stored
         return result
 
-    def take(self, positions: Integers) -> Rows:
+    def take(self, positions: Integers) -> InputRows:
         indices = to_arrow(positions)
-        return Rows(self.path.take(indices), self.offset[positions], self.size[positions], self.raw.take(indices))
+        return InputRows(self.path.take(indices), self.offset[positions], self.size[positions], self.raw.take(indices))
 
-    def where(self, mask: Mask) -> Rows:
+    def where(self, mask: Mask) -> InputRows:
         return self if mask.all() else self.take(np.flatnonzero(mask))
 
     def distinct_paths(self) -> tuple[list[str], Integers]:
@@ -74,7 +74,7 @@ class Chunks:
 
     array: str
     coords: Integers
-    rows: Rows
+    rows: InputRows
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Keyed:
     """Rows with their store keys."""
 
     keys: pa.Array
-    rows: Rows
+    rows: InputRows
 
 
 def to_numpy(column: pa.Array) -> Integers:

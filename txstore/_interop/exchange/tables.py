@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from txstore._interop import limits
-from txstore._interop.exchange.rows import Rows
+from txstore._interop.exchange.rows import InputRows
 
 ROW_COLUMNS = ("path", "offset", "size", "raw")
 BATCH_ROWS = 1 << 18
@@ -57,6 +57,6 @@ def parquet_batches(source: Any, wanted: Sequence[str]) -> Iterator[Columns]:
             raise ValueError(f"a row group holds {read:,} of its {group.num_rows:,} rows")
 
 
-def rows_of(columns: Columns) -> Rows:
+def rows_of(columns: Columns) -> InputRows:
     count = len(next(iter(columns.values())))
-    return Rows.of(count, **{name: columns.get(name) for name in ROW_COLUMNS})
+    return InputRows.of(count, **{name: columns.get(name) for name in ROW_COLUMNS})

@@ -1,4 +1,4 @@
-"""From the paths that a source holds to the URLs that are stored."""
+"""From the paths that an input holds to the URLs that are stored."""
 
 from __future__ import annotations
 
@@ -78,7 +78,7 @@ class UrlResolver:
             return normalize_url(text)
         if self._base is None:
             raise TxstoreError(
-                f"The reference {brief(text)} is a relative path, and the source has no location to start from. "
+                f"The reference {brief(text)} is a relative path, and the input has no location to start from. "
                 "Make it absolute with rewrite."
             )
         root, folder = _split(self._base)

@@ -26,7 +26,7 @@ _KINDS: dict[Importer, str] = {
 _DEFAULTS = {name: part.default for kind in _KINDS for name, part in inspect.signature(kind).parameters.items()}
 
 
-def import_source(source: Any, store: Any, **options: Any) -> ImportReport:
+def import_any(source: Any, store: Any, **options: Any) -> ImportReport:
     """Import whatever is at a path or URL, with the importer that suits it.
 
     `options` are those of any importer. One that this importer lacks is refused, unless it is empty or at its default.

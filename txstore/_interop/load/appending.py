@@ -1,4 +1,4 @@
-"""Adding a source to existing arrays along one dimension.
+"""Adding an input to existing arrays along one dimension.
 
 Data goes in by reference, if it passes the checks in `metadata.placement`. Two kinds of array are first put in a
 scratch session, to be read: those without the dimension, which must equal the stored ones, and coordinates that cannot
@@ -19,10 +19,10 @@ from txstore._errors import TxstoreError, VirtualAccessError
 from txstore._format.keys import join
 from txstore._format.metadata import Metadata
 from txstore._interop.exchange.files import BATCH_BYTES
-from txstore._interop.exchange.nodes import Node, Nodes, arrays_of
+from txstore._interop.exchange.nodes import InputNode, InputNodes, arrays_of
 from txstore._interop.exchange.sessions import set_documents, set_key
 from txstore._interop.load.destination import Destination
-from txstore._interop.load.writer import Target
+from txstore._interop.load.writer import Landing
 from txstore._interop.metadata.placement import (
     append_axis,
     check_compatible,
@@ -42,11 +42,11 @@ View = dict[str, Any]
 
 
 class Append:
-    """Making one checks the metadata and grows the arrays. Write the chunks to `targets`, then call `finish`."""
+    """Making one checks the metadata and grows the arrays. Write the chunks to `landings`, then call `finish`."""
 
-    def __init__(self, destination: Destination, nodes: Nodes, dimension: str) -> None:
+    def __init__(self, destination: Destination, nodes: InputNodes, dimension: str) -> None:
         self._destination, self._session, self._dimension = destination, destination.session, dimension
-        self.targets: dict[str, Target] = {}
+        self.landings: dict[str, Landing] = {}
         self._to_compare: list[str] = []
         self._by_value: list[str] = []
         incoming = {destination.path(node.path): node for node in arrays_of(nodes)}
@@ -62,7 +62,7 @@ class Append:
         destination.create({node.path: node for path, node in incoming.items() if path not in self._stored})
         for path, node in incoming.items():
             if path in self._stored:
-                self.targets[node.path] = self._plan(path, node)
+                self.landings[node.path] = self._plan(path, node)
 
     def finish(self, *, allow_duplicates: bool) -> None:
         """Do what needs the new values."""
@@ -86,18 +86,18 @@ class Append:
             {path for path, view in views.items() if self._has_dimension(view)} for views in (self._old, self._new)
         )
         if not new:
-            raise TxstoreError(f"Cannot append along {self._dimension!r}: no array in the source has that dimension.")
+            raise TxstoreError(f"Cannot append along {self._dimension!r}: no array in the input has that dimension.")
         if absent := sorted(new - self._old.keys()):
             raise TxstoreError(
                 f"Cannot append to {absent[0]!r}: there is no such array. Import the first set without append_dim."
             )
         if left_out := sorted(old - self._new.keys()):
             raise TxstoreError(
-                f"Cannot append along {self._dimension!r}: the source has no {left_out[0]!r}, which would be left "
-                "shorter than the other arrays. Add it to the source, or move it to another group."
+                f"Cannot append along {self._dimension!r}: the input has no {left_out[0]!r}, which would be left "
+                "shorter than the other arrays. Add it to the input, or move it to another group."
             )
 
-    def _plan(self, path: str, node: Node) -> Target:
+    def _plan(self, path: str, node: InputNode) -> Landing:
         old, new = self._old[path], self._new[path]
         if (stored_format := self._stored[path].zarr_format) != node.stored.zarr_format:
             raise TxstoreError(
@@ -119,7 +119,7 @@ class Append:
             self._by_value.append(path)
             return self._in_scratch(path, node)
         self._resize(path, placement.metadata["shape"])
-        return Target(self._session, path, placement.chunk_offset)
+        return Landing(self._session, path, placement.chunk_offset)
 
     def _is_coordinate(self, path: str) -> bool:
         view = self._new[path]
@@ -127,10 +127,10 @@ class Append:
             path.rpartition("/")[2] == self._dimension or view["is_bounds"] or is_time(view["attributes"].get("units"))
         )
 
-    def _in_scratch(self, path: str, node: Node) -> Target:
+    def _in_scratch(self, path: str, node: InputNode) -> Landing:
         self._scratch.store.delete_dir_sync(path)
         set_documents(self._scratch, path, node.documents)
-        return Target(self._scratch, path)
+        return Landing(self._scratch, path)
 
     def _resize(self, path: str, shape: list[int]) -> None:
         stored = self._stored[path]
@@ -151,7 +151,7 @@ class Append:
                     return
         raise TxstoreError(
             f"Cannot append along {self._dimension!r}: {path!r} does not have that dimension, so it must be the same "
-            "in the new data as in the stored data, and it is not. Import this source into a group of its own."
+            "in the new data as in the stored data, and it is not. Import this input into a group of its own."
         )
 
     def _same_chunks(self, path: str) -> bool:
@@ -176,7 +176,7 @@ class Append:
             array[(slice(None),) * axis + (slice(length, None),)] = _converted(path, values, old, new, array.dtype)
 
     def _check_labels_are_new(self, path: str) -> None:
-        """Catch a source that is appended twice. A coordinate that repeats labels by nature is left alone."""
+        """Catch an input that is appended twice. A coordinate that repeats labels by nature is left alone."""
         try:
             with reading(f"the coordinate {path!r} in order to look for repeated labels"):
                 labels = self._open(self._session, path)[...]

@@ -1,4 +1,4 @@
-"""Putting a source's nodes into a session, without harming what is there."""
+"""Putting an input's nodes into a session, without harming what is there."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 from txstore._errors import AlreadyExistsError, TxstoreError
 from txstore._format.keys import DOCUMENT_NAMES, ancestors, folder_prefix, join
 from txstore._format.metadata import Metadata, canonical, declared_dimensions, parse_metadata
-from txstore._interop.exchange.nodes import Node, Nodes, check_key, empty_group
+from txstore._interop.exchange.nodes import InputNode, InputNodes, check_key, empty_group
 from txstore._interop.exchange.sessions import get_key, session_of, set_documents, set_key
 from txstore._interop.parsing import dump_json
 
@@ -26,8 +26,8 @@ class Destination:
         self.notes: list[str] = []
         """For the report."""
 
-    def path(self, source_path: str) -> str:
-        return join(self.group, source_path)
+    def path(self, input_path: str) -> str:
+        return join(self.group, input_path)
 
     def documents(self, path: str) -> dict[str, bytes]:
         found = {name: get_key(self.session, join(path, name)) for name in sorted(DOCUMENT_NAMES)}
@@ -36,7 +36,7 @@ class Destination:
     def existing(self, path: str) -> Metadata:
         return parse_metadata(self.documents(path))
 
-    def create(self, nodes: Nodes) -> None:
+    def create(self, nodes: InputNodes) -> None:
         """Write the nodes' documents, and those of any parents that neither side has."""
         known: set[str] = set()
         incoming = {self.path(path) for path in nodes}
@@ -66,7 +66,7 @@ class Destination:
         if kind != "group":
             set_documents(self.session, path, empty_group(zarr_format))
 
-    def _create(self, path: str, node: Node, incoming: set[str]) -> None:
+    def _create(self, path: str, node: InputNode, incoming: set[str]) -> None:
         old, new = self.existing(path), node.stored
         if old.kind == new.kind == "group" and old.zarr_format == new.zarr_format:
             self._update_group(path, old, node)
@@ -103,7 +103,7 @@ class Destination:
         keys = self.session.list_keys(folder_prefix(path), chunks=False)
         return old.kind == "group" and not old.attributes and all(key in own for key in keys)
 
-    def _update_group(self, path: str, old: Metadata, node: Node) -> None:
+    def _update_group(self, path: str, old: Metadata, node: InputNode) -> None:
         """Two imports may share a group, as long as neither changes an attribute that the other set."""
         attributes = node.stored.attributes
         if self.overwrite and attributes:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from txstore._errors import TxstoreError
 from txstore._format.keys import DOCUMENT_NAMES
 from txstore._format.metadata import Metadata
-from txstore._interop.exchange.nodes import CONSOLIDATED, Node, Nodes
+from txstore._interop.exchange.nodes import CONSOLIDATED, InputNode, InputNodes
 from txstore._interop.exchange.routing import Router
 from txstore._interop.exchange.rows import Chunks, Integers, Keyed, Mask, to_arrow, to_numpy
 from txstore._interop.exchange.sessions import get_key
@@ -52,19 +52,19 @@ def route_chunks(batches: Iterable[Keyed], router: Router) -> Iterator[Chunks | 
         yield from router.route(Keyed(batch.keys.take(to_arrow(np.flatnonzero(others))), batch.rows.where(others)))
 
 
-def existing_arrays(destination: Destination, nodes: Nodes) -> dict[str, Node]:
-    """The arrays already in the destination that the source does not describe. A manifest may add chunks to them."""
+def existing_arrays(destination: Destination, nodes: InputNodes) -> dict[str, InputNode]:
+    """The arrays already in the destination that the input does not describe. A manifest may add chunks to them."""
     found = {}
     for info in destination.session.nodes(destination.group):
         path = info.path.removeprefix(destination.group).strip("/")
         metadata = Metadata(info.kind, info.zarr_format, info.metadata, info.attributes)
         if path not in nodes and metadata.layout is not None and metadata.grid_shape is not None:
-            found[path] = Node(path, metadata, {})
+            found[path] = InputNode(path, metadata, {})
     return found
 
 
 def sparing_chunks(
-    batches: Iterable[Chunks | Keyed], arrays: Nodes, destination: Destination
+    batches: Iterable[Chunks | Keyed], arrays: InputNodes, destination: Destination
 ) -> Iterator[Chunks | Keyed]:
     """Pass the batches on, refusing any that would replace a chunk which one of `arrays` had before."""
     before: dict[str, Integers] = {}

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class ImportedArray:
-    """One array of the source, under its path in the repository. A sharded array counts shards."""
+    """One array of the input, under its path in the repository. A sharded array counts shards."""
 
     path: str
     shape: tuple[int, ...]

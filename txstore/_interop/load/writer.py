@@ -13,8 +13,8 @@ import pyarrow as pa
 from txstore._errors import TxstoreError
 from txstore._format.keys import Coords
 from txstore._format.records import TO_THE_END
-from txstore._interop.exchange.nodes import Node, Nodes, no_v3_form
-from txstore._interop.exchange.rows import Chunks, Integers, Keyed, Rows, strings, to_arrow
+from txstore._interop.exchange.nodes import InputNode, InputNodes, no_v3_form
+from txstore._interop.exchange.rows import Chunks, InputRows, Integers, Keyed, strings, to_arrow
 from txstore._interop.exchange.sessions import set_key
 from txstore._interop.exchange.urls import UrlResolver
 from txstore._interop.load.destination import Destination
@@ -26,22 +26,22 @@ if TYPE_CHECKING:
     from txstore._api.session import Session
 
 Repeats = Literal["impossible", "last holds", "refused"]
-"""What it means if a source gives one chunk twice."""
+"""What it means if an input gives one chunk twice."""
 
 
 @dataclass(frozen=True)
-class Target:
-    """Where the chunks of one of the source's arrays go."""
+class Landing:
+    """Where the chunks of one of the input's arrays go."""
 
     session: Session
     path: str
     chunk_offset: Coords | None = None
 
 
-class Writer:
-    def __init__(self, destination: Destination, nodes: Nodes, urls: UrlResolver, repeats: Repeats) -> None:
+class RowWriter:
+    def __init__(self, destination: Destination, nodes: InputNodes, urls: UrlResolver, repeats: Repeats) -> None:
         self._destination, self._nodes, self._urls, self._repeats = destination, nodes, urls, repeats
-        self._counts = {path: 0 for path, node in nodes.items() if node.source.kind == "array"}
+        self._counts = {path: 0 for path, node in nodes.items() if node.given.kind == "array"}
         self._chunk_numbers: dict[str, list[Integers]] = {}
         self._other_keys: set[str] | None = None
         self._written_keys: set[str] = set()
@@ -51,16 +51,16 @@ class Writer:
         batches: Iterable[Chunks | Keyed],
         progress: Progress,
         total: int | None,
-        targets: Mapping[str, Target] | None = None,
+        landings: Mapping[str, Landing] | None = None,
     ) -> None:
         done = 0
         progress("Importing chunks", done, total)
         for batch in batches:
             if isinstance(batch, Keyed):
-                self._write_other_keys(batch, keep_existing=targets is not None)
+                self._write_other_keys(batch, keep_existing=landings is not None)
             else:
-                default = Target(self._destination.session, self._destination.path(batch.array))
-                self._write_chunks(self._nodes[batch.array], batch, (targets or {}).get(batch.array, default))
+                default = Landing(self._destination.session, self._destination.path(batch.array))
+                self._write_chunks(self._nodes[batch.array], batch, (landings or {}).get(batch.array, default))
             done += len(batch.rows)
             progress("Importing chunks", done, total)
         if done != total:
@@ -72,11 +72,11 @@ class Writer:
             node = self._nodes[path]
             found = count - self._count_repeats(node)
             arrays.append(
-                ImportedArray(self._destination.path(path), node.source.shape or (), found, math.prod(node.grid))
+                ImportedArray(self._destination.path(path), node.given.shape or (), found, math.prod(node.grid))
             )
         return ImportReport(tuple(arrays), self._urls.prefixes, tuple(self._destination.notes))
 
-    def _write_chunks(self, node: Node, chunks: Chunks, target: Target) -> None:
+    def _write_chunks(self, node: InputNode, chunks: Chunks, landing: Landing) -> None:
         stored, referenced = chunks.rows.is_stored, chunks.rows.is_reference
         present = stored | referenced
         self._counts[node.path] += int(present.sum())
@@ -84,7 +84,7 @@ class Writer:
             numbers = chunk_numbers(chunks.coords[present], node.grid)
             self._chunk_numbers.setdefault(node.path, []).append(numbers)
             _refuse_repeats(node, numbers)
-        coords = chunks.coords + target.chunk_offset if target.chunk_offset else chunks.coords
+        coords = chunks.coords + landing.chunk_offset if landing.chunk_offset else chunks.coords
         if referenced.any():
             if node.recoder is not None:
                 reason = f"{node.recoder.reason}, and chunks that are only referenced cannot be rewritten"
@@ -94,8 +94,8 @@ class Writer:
             urls = pa.DictionaryArray.from_arrays(
                 to_arrow(which), strings([self._urls.resolve(path) for path in paths])
             )
-            target.session.set_virtual_refs(
-                target.path,
+            landing.session.set_virtual_refs(
+                landing.path,
                 coords=coords if referenced.all() else coords[referenced],
                 urls=urls,
                 offsets=rows.offset,
@@ -106,7 +106,7 @@ class Writer:
             if node.recoder is not None:
                 with reading(f"a chunk of the array {node.path!r} in order to convert it (zarr_format=2 would not)"):
                     values = [node.recoder(value) for value in values.to_pylist()]
-            target.session.set_chunks(target.path, coords=coords[stored], values=values)
+            landing.session.set_chunks(landing.path, coords=coords[stored], values=values)
 
     def _write_other_keys(self, batch: Keyed, *, keep_existing: bool) -> None:
         session, rows = self._destination.session, batch.rows
@@ -123,7 +123,7 @@ class Writer:
                 self._destination.refuse_unless_overwriting(f"There is already a value at {key!r}")
             write_row(session, key, rows, row, self._urls)
 
-    def _count_repeats(self, node: Node) -> int:
+    def _count_repeats(self, node: InputNode) -> int:
         batches = self._chunk_numbers.pop(node.path, [])
         if len(batches) < 2:
             return 0
@@ -133,7 +133,7 @@ class Writer:
         return len(_repeated(numbers))
 
 
-def write_row(session: Session, key: str, rows: Rows, row: int, urls: UrlResolver) -> None:
+def write_row(session: Session, key: str, rows: InputRows, row: int, urls: UrlResolver) -> None:
     if rows.raw[row].is_valid:
         set_key(session, key, rows.raw[row].as_py())
     else:
@@ -154,8 +154,8 @@ def _repeated(numbers: Integers) -> Integers:
     return repeated
 
 
-def _refuse_repeats(node: Node, numbers: Integers) -> None:
+def _refuse_repeats(node: InputNode, numbers: Integers) -> None:
     if len(repeated := _repeated(numbers)):
         coords = tuple(map(int, np.unravel_index(repeated[0], node.grid)))
-        name = node.source.layout.spell(coords) if node.source.layout else coords
+        name = node.given.layout.spell(coords) if node.given.layout else coords
         raise TxstoreError(f"The chunk {name} of the array {node.path!r} is given more than once. Keep one of them.")

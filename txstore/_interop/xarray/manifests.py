@@ -23,7 +23,7 @@ _INLINED = "__inlined__"
 
 
 @dataclass(frozen=True)
-class Rows:
+class Cells:
     """Some cells of a manifest, by their C-order position. A cell that refers to no file has length 0."""
 
     positions: NDArray[np.int64]
@@ -45,7 +45,7 @@ def inline_chunks(manifest: Any) -> dict[int, bytes]:
     return {int(np.ravel_multi_index(index, grid)) if index else 0: data for index, data in inlined.items()}
 
 
-def manifest_rows(name: str, manifest: Any) -> Iterator[Rows]:
+def manifest_cells(name: str, manifest: Any) -> Iterator[Cells]:
     """Every cell of the manifest, in order."""
     paths, offsets, lengths = (column.reshape(-1) for column in (manifest._paths, manifest._offsets, manifest._lengths))
     # These take priority over the paths, because `rename_paths` renames the marker as well.
@@ -61,7 +61,7 @@ def manifest_rows(name: str, manifest: Any) -> Iterator[Rows]:
             )
         # The offset and length of a missing chunk are uninitialised memory.
         unused = _has_path(encoded, _MISSING) | is_inline[batch]
-        yield Rows(
+        yield Cells(
             np.arange(start, start + len(encoded)),
             encoded,
             np.where(unused, 0, offsets[batch].astype(np.int64)),

@@ -100,7 +100,7 @@ class Planner:
         return self._plan
 
     def _gather(self, dataset: xr.Dataset, encoding: Mapping[str, Any]) -> dict[str, Incoming]:
-        """The variables with their encodings applied. Also settles the group's attributes."""
+        """The variables with their encodings applied. Also decides the group's attributes."""
         dataset = dataset.copy()
         coordinates = set(str(dataset.attrs.pop("coordinates", "")).split())
         variables, attributes = encode_dataset_coordinates(dataset)

@@ -18,7 +18,7 @@ from zarr.buffer import default_buffer_prototype
 from txstore._errors import TxstoreError
 from txstore._format.keys import join
 from txstore._interop.metadata.placement import Placement
-from txstore._interop.xarray.manifests import inline_chunks, manifest_rows
+from txstore._interop.xarray.manifests import inline_chunks, manifest_cells
 
 if TYPE_CHECKING:
     from txstore._api.repository import Repository
@@ -40,16 +40,16 @@ class ReferenceWrite:
         if self.new:
             session.store.delete_dir_sync(self.path)
         self._set_metadata(session)
-        for rows in manifest_rows(self.path, self.manifest):
+        for cells in manifest_cells(self.path, self.manifest):
             # In an existing array, a row of length 0 deletes the chunk that was there.
-            kept = rows.lengths != 0 if self.new else np.ones(len(rows.lengths), bool)
+            kept = cells.lengths != 0 if self.new else np.ones(len(cells.lengths), bool)
             if kept.any():
                 session.set_virtual_refs(
                     self.path,
-                    coords=self._coords(rows.positions[kept]),
-                    urls=_literal_urls(rows.paths.filter(kept), session.repository),
-                    offsets=rows.offsets[kept],
-                    lengths=rows.lengths[kept],
+                    coords=self._coords(cells.positions[kept]),
+                    urls=_literal_urls(cells.paths.filter(kept), session.repository),
+                    offsets=cells.offsets[kept],
+                    lengths=cells.lengths[kept],
                 )
         if inline := inline_chunks(self.manifest):
             session.set_chunks(self.path, coords=self._coords(np.array(list(inline))), values=list(inline.values()))

@@ -58,7 +58,7 @@ def import_kerchunk(
         total = sum(math.prod(array.grid) for array in arrays_of(nodes))
         return load(nodes, parquet.batches(nodes), urls, "impossible", total)
     if isinstance(source, list):
-        raise TxstoreError("The source is a list of reference sets. Combine them first, or import them one by one.")
+        raise TxstoreError("The input is a list of reference sets. Combine them first, or import them one by one.")
     name = "the references" if place is None else str(place)
     references = ReferenceSet([source] if place is None else pieces(place, progress), name, templates)
     urls = UrlResolver(base, rewrite, references.templates)

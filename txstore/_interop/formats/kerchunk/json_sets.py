@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from txstore._errors import TxstoreError
 from txstore._interop import limits
-from txstore._interop.exchange.rows import Keyed, Rows, strings, to_arrow
+from txstore._interop.exchange.rows import InputRows, Keyed, strings, to_arrow
 from txstore._interop.exchange.templates import Templates
 from txstore._interop.parsing import brief, dump_json, reading
 
@@ -71,7 +71,7 @@ class ReferenceSet:
         ranges = {}
         if "offset" in rule or "length" in rule:
             ranges = {"offset": _whole_numbers(column("offset")), "size": _whole_numbers(column("length"))}
-        keys, rows = column("key").tolist(), Rows.of(count, path=strings(column("url").tolist()), **ranges)
+        keys, rows = column("key").tolist(), InputRows.of(count, path=strings(column("url").tolist()), **ranges)
         last = {key: position for position, key in enumerate(keys)}
         return Keyed(strings(list(last)), rows.take(np.array(list(last.values()))))
 
@@ -115,7 +115,7 @@ def _columns(entries: Mapping[str, Any], name: str) -> Keyed:
                 f"{name} is not a valid kerchunk reference set: the entry {brief(key)} is {brief(value)}, "
                 "not text, [url] or [url, offset, length]."
             )
-    rows = Rows.of(
+    rows = InputRows.of(
         count,
         path=pa.array(paths, pa.large_string()),
         offset=pa.array(offsets, pa.int64()),

@@ -20,8 +20,8 @@ from txstore._format.keys import DOCUMENT_NAMES, join
 from txstore._format.records import TO_THE_END
 from txstore._interop import limits
 from txstore._interop.exchange.files import can_list, read_ahead, shown
-from txstore._interop.exchange.nodes import CONSOLIDATED, Node, Nodes, arrays_of
-from txstore._interop.exchange.rows import Chunks, Rows, is_valid
+from txstore._interop.exchange.nodes import CONSOLIDATED, InputNode, InputNodes, arrays_of
+from txstore._interop.exchange.rows import Chunks, InputRows, is_valid
 from txstore._interop.exchange.tables import ROW_COLUMNS, parquet_batches, rows_of
 from txstore._interop.parsing import brief, dump_json, parse_document, reading, refuse_lfs_pointer
 from txstore._storage.base import Storage
@@ -47,7 +47,7 @@ class ParquetSet:
         self._record_size = record_size
         self.documents = consolidated_documents(header, self.name)
 
-    def batches(self, nodes: Nodes) -> Iterator[Chunks]:
+    def batches(self, nodes: InputNodes) -> Iterator[Chunks]:
         arrays = {array.path: array for array in arrays_of(nodes)}
         for path, numbers in self._record_numbers(arrays).items():
             array = arrays[path]
@@ -63,7 +63,7 @@ class ParquetSet:
                 if present.any():
                     yield self._chunks(array, first + np.flatnonzero(present), rows.where(present))
 
-    def _chunks(self, array: Node, numbers: Any, rows: Rows) -> Chunks:
+    def _chunks(self, array: InputNode, numbers: Any, rows: InputRows) -> Chunks:
         if numbers[-1] >= math.prod(array.grid):
             raise TxstoreError(
                 f"{self._file(array, numbers[-1] // self._record_size)} in {self.name} holds more chunks than the grid "
@@ -74,12 +74,12 @@ class ParquetSet:
             numbers, coords[:, axis] = np.divmod(numbers, array.grid[axis])
         return Chunks(array.path, coords, rows)
 
-    def _paths_used_in_part(self, array: Node, numbers: list[int]) -> set[str]:
+    def _paths_used_in_part(self, array: InputNode, numbers: list[int]) -> set[str]:
         return {
             path for _, rows in self._rows(array, numbers) for path in rows.where(rows.is_reference).distinct_paths()[0]
         }
 
-    def _rows(self, array: Node, numbers: list[int]) -> Iterator[tuple[int, Rows]]:
+    def _rows(self, array: InputNode, numbers: list[int]) -> Iterator[tuple[int, InputRows]]:
         """Batches of an array's rows, each with the chunk number of its first row."""
         names = [self._file(array, number) for number in numbers]
         for number, name, data in zip(
@@ -103,7 +103,7 @@ class ParquetSet:
         data = self._folder.read(name) if can_list(self._folder) else self._folder.read_if_present(name)
         return None if data is None else bytes(data)
 
-    def _record_numbers(self, arrays: dict[str, Node]) -> dict[str, list[int]]:
+    def _record_numbers(self, arrays: dict[str, InputNode]) -> dict[str, list[int]]:
         """The files that each array has. Writers leave out a file that would hold no chunk."""
         if not can_list(self._folder):
             counts = {path: -(-math.prod(array.grid) // self._record_size) for path, array in arrays.items()}
@@ -125,7 +125,7 @@ class ParquetSet:
         return {path: sorted(numbers) for path, numbers in found.items()}
 
     @staticmethod
-    def _file(array: Node, number: int) -> str:
+    def _file(array: InputNode, number: int) -> str:
         return join(array.path, f"refs.{number}.parq")
 
 

@@ -14,7 +14,7 @@ from txstore._interop.formats.table.manifest import Manifest
 from txstore._interop.load.destination import Destination
 from txstore._interop.load.keyed import collect_documents, existing_arrays, route_chunks, sparing_chunks
 from txstore._interop.load.report import ImportReport
-from txstore._interop.load.writer import Writer
+from txstore._interop.load.writer import RowWriter
 from txstore._runtime import Progress, no_progress
 
 
@@ -44,7 +44,7 @@ def import_manifest(
     with destination.session.atomic():
         destination.create(nodes)
         existing = existing_arrays(destination, nodes)
-        writer = Writer(destination, nodes | existing, urls, "refused")
+        writer = RowWriter(destination, nodes | existing, urls, "refused")
         batches = route_chunks(manifest.batches(), Router(nodes | existing, strict=True))
         writer.write(sparing_chunks(batches, existing, destination), progress or no_progress, total)
         report = writer.report()

@@ -20,7 +20,7 @@ from txstore._errors import StorageError, TxstoreError
 from txstore._format.keys import join
 from txstore._interop import limits
 from txstore._interop.exchange.files import ZIP_MAGIC, File, Options, can_list, locate, shown
-from txstore._interop.exchange.nodes import Node, arrays_of, read_nodes
+from txstore._interop.exchange.nodes import InputNode, arrays_of, read_nodes
 from txstore._interop.exchange.routing import layouts
 from txstore._interop.formats.kerchunk.parquet_sets import consolidated_documents, read_consolidated
 from txstore._interop.parsing import dump_json, parse_document, reading
@@ -114,7 +114,7 @@ class _WebFolder(_Folder):
         for array in arrays:
             yield from self._chunks(array)
 
-    def _chunks(self, array: Node) -> Iterator[tuple[str, int]]:
+    def _chunks(self, array: InputNode) -> Iterator[tuple[str, int]]:
         for layout in layouts(array):
             keys = [join(array.path, layout.spell(coords)) for coords in itertools.product(*map(range, array.grid))]
             sizes = self._storage.map(self._size, keys)

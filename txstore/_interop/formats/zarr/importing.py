@@ -11,7 +11,7 @@ from typing import Any
 from txstore._interop.exchange.routing import Router
 from txstore._interop.exchange.urls import UrlResolver
 from txstore._interop.formats.zarr.files import open_zarr_files
-from txstore._interop.formats.zarr.listing import ZarrSource
+from txstore._interop.formats.zarr.listing import ZarrListing
 from txstore._interop.load.destination import Destination
 from txstore._interop.load.loading import converted_nodes, load_input
 from txstore._interop.load.report import ImportReport
@@ -38,7 +38,7 @@ def import_zarr(
     referenced where they are. The other options are as for `import_kerchunk`.
     """
     destination = Destination(store, group, overwrite=overwrite)
-    listing = ZarrSource(open_zarr_files(source, storage_options, by_reference=virtual))
+    listing = ZarrListing(open_zarr_files(source, storage_options, by_reference=virtual))
     nodes = converted_nodes(listing.documents, listing.files.name, zarr_format, mask_fill_value)
     router = Router(nodes, strict=False)
     batches = listing.filled((part for batch in listing.listed for part in router.route(batch)), by_reference=virtual)

@@ -1,4 +1,4 @@
-"""A Zarr store as a source: its documents, and its other keys in batches."""
+"""A Zarr store as an input: its documents, and its other keys in batches."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from txstore._format.keys import DOCUMENT_NAMES
 from txstore._interop import limits
 from txstore._interop.exchange.files import in_batches, read_ahead
 from txstore._interop.exchange.nodes import CONSOLIDATED
-from txstore._interop.exchange.rows import Chunks, Keyed, Rows, binary, strings
+from txstore._interop.exchange.rows import Chunks, InputRows, Keyed, binary, strings
 from txstore._interop.formats.kerchunk.parquet_sets import RECORD_FILE
 from txstore._interop.formats.zarr.files import ZarrFiles
 from txstore._interop.parsing import parse_document, reading
@@ -21,7 +21,7 @@ from txstore._interop.parsing import parse_document, reading
 _KEYS_AT_ONCE = 100_000
 
 
-class ZarrSource:
+class ZarrListing:
     """A store, listed. In each row of `listed`, `path` is the key and `size` is as the listing gave it."""
 
     def __init__(self, files: ZarrFiles) -> None:
@@ -46,9 +46,9 @@ class ZarrSource:
                     (self.consolidated if name == CONSOLIDATED else document_keys).append(key)
             with reading(f"the keys of {files.name}"):
                 column = strings(keys)
-            nothing = Rows.of(len(keys), path=column)
+            nothing = InputRows.of(len(keys), path=column)
             self.listed.append(
-                Keyed(column, Rows(nothing.path, nothing.offset, np.array(sizes, np.int64), nothing.raw))
+                Keyed(column, InputRows(nothing.path, nothing.offset, np.array(sizes, np.int64), nothing.raw))
             )
         self.count = sum(len(batch.rows) for batch in self.listed)
         self.documents = dict(zip(document_keys, self.read(document_keys), strict=True))
@@ -67,16 +67,16 @@ class ZarrSource:
                 continue
             for part, values in in_batches(self.read(keys)):
                 if isinstance(batch, Chunks):
-                    yield Chunks(batch.array, batch.coords[part], Rows.stored(values))
+                    yield Chunks(batch.array, batch.coords[part], InputRows.stored(values))
                 else:
-                    yield Keyed(batch.keys[part], Rows.stored(values))
+                    yield Keyed(batch.keys[part], InputRows.stored(values))
 
-    def _references(self, keys: list[str], listed: Rows) -> Rows:
+    def _references(self, keys: list[str], listed: InputRows) -> InputRows:
         places = [self.files.locate(key) for key in keys]
         # A reference of no bytes would be no chunk. An empty file is damage, and must not come to read as fill.
         raw = binary([b""]).take(pa.array(np.zeros(len(keys), np.int64), mask=listed.size != 0))
         urls = strings([url for url, _ in places]).dictionary_encode()
-        return Rows(urls, np.array([offset for _, offset in places], np.int64), listed.size, raw)
+        return InputRows(urls, np.array([offset for _, offset in places], np.int64), listed.size, raw)
 
     def _what_else(self, has_records: bool, has_n5_attributes: bool) -> str:
         if has_n5_attributes:

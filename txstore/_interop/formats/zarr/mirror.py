@@ -14,7 +14,7 @@ from txstore._format.metadata import parse_metadata
 from txstore._interop.exchange.nodes import check_key, refuse_pickle
 from txstore._interop.exchange.sessions import get_key, set_key
 from txstore._interop.formats.zarr.files import open_zarr_files
-from txstore._interop.formats.zarr.listing import ZarrSource
+from txstore._interop.formats.zarr.listing import ZarrListing
 from txstore._interop.load.destination import Destination
 from txstore._interop.parsing import parse_document
 from txstore._runtime import Progress, no_progress
@@ -43,7 +43,7 @@ def mirror_zarr(
 ) -> MirrorReport:
     """Make a session hold exactly the keys and bytes of a Zarr store, unconverted. Only what differs is stored."""
     session, progress = Destination(store, "", overwrite=True).session, progress or no_progress
-    listing = ZarrSource(open_zarr_files(source, storage_options))
+    listing = ZarrListing(open_zarr_files(source, storage_options))
     _check_documents(listing)
     # Documents go first, so that each chunk finds its array.
     keys = [
@@ -66,7 +66,7 @@ def mirror_zarr(
     return MirrorReport(written, len(gone), len(keys) - written, bytes_written)
 
 
-def _check_documents(listing: ZarrSource) -> None:
+def _check_documents(listing: ZarrListing) -> None:
     for key, data in listing.documents.items():
         parse_document(data, f"{key} in {listing.files.name}")
         path, _, name = key.rpartition("/")
