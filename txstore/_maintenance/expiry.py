@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import bisect
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from datetime import datetime
 from typing import NamedTuple
 
 from txstore._format.entries import Collect, Commit, DeleteTag, PositionRange, Ref, SetBranch, State
-from txstore._log import graph, times
+from txstore._log import times
 from txstore._log.history import History
 from txstore._log.log import Log
 from txstore._log.state import committed_ref, is_live
+from txstore._maintenance.bases import needed_as_bases
 
 
 class Plan(NamedTuple):
@@ -73,11 +74,13 @@ def expire_snapshots(log: Log, older_than: datetime, *, dry_run: bool) -> list[s
 
     def propose(state: State) -> Collect | None:
         past = _Past(log.history, state, log.storage.runtime.now_ns())
-        spared = past.in_use_since(past.hold) | _merge_bases(log.history, list(state.branches.values()))
+        spared = past.in_use_since(past.hold)
         # What a reset or a deletion left behind is not among these. It waits out the collector's grace period.
         in_history = past.with_ancestors(past.in_use_since(state.position))
         old = (ref for ref in past.parents if past.times[ref.position] < cutoff and ref.position <= past.hold)
-        plan = past.plan(state.floor, (ref for ref in old if ref in in_history and ref not in spared))
+        unused = [ref for ref in old if ref in in_history and ref not in spared and is_live(state, ref.position)]
+        bases = needed_as_bases(past.parents, set(state.branches.values()), among=set(unused))
+        plan = past.plan(state.floor, (ref for ref in unused if ref not in bases))
         expiring[:] = plan.expiring
         return plan.action if expiring else None
 
@@ -96,18 +99,3 @@ def plan_collection(history: History, state: State, now: int, grace_ns: int) -> 
     horizon = min(then, past.hold)
     reachable = past.with_ancestors(past.in_use_since(horizon))
     return past.plan(max(horizon, state.floor), (ref for ref in past.parents if ref not in reachable))
-
-
-def _merge_bases(history: History, tips: Sequence[Ref]) -> set[Ref]:
-    """The bases that merging any two of some snapshots would need, with those of the bases in turn."""
-    found: set[Ref] = set()
-    waiting = [
-        ([left], right, 0) for left, right in itertools.combinations(sorted(set(tips), key=lambda ref: ref.position), 2)
-    ]
-    while waiting:
-        left, right, depth = waiting.pop()
-        bases = graph.merge_bases(history, left, [right])
-        if depth < graph.DEEPEST_CRISS_CROSS:
-            waiting += [(bases[:count], other, depth + 1) for count, other in enumerate(bases) if count]
-        found.update(bases)
-    return found
