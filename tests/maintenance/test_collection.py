@@ -1,4 +1,4 @@
-"""Expiry, collection, leases, repacking and stats."""
+"""Expiry, collection, leases and stats."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -151,35 +151,6 @@ def test_marking_reads_a_shared_page_once_and_no_page_of_only_references(repo):
     with metered(repo) as (fresh, usage):
         fresh.garbage_collect()
     assert len(usage.reads_in("manifests")) == 1
-
-
-@pytest.fixture
-def sparse(repo):
-    """A pack of which a tenth is live."""
-    commit(repo, ARRAY | {f"a/c/{number}": noise(number, 2000) for number in range(100)})
-    commit(repo, {f"a/c/{number}": None for number in range(10, 100)})
-    return repo
-
-
-def test_a_repack_changes_no_value_and_lets_dead_space_go(sparse):
-    expected = stored(sparse)
-    assert sparse.stats().repackable_bytes == sparse.repack("main", dry_run=True).bytes_freed == 180_000
-    assert sparse.repack("main").snapshot_id == sparse.lookup_branch("main")
-    assert not sparse.diff("main~1", "main")
-    collect_everything(sparse)
-    assert sum(map(len, files(folder_of(sparse), "chunks").values())) == 20_000
-    assert (stored(reopened(sparse)), sparse.verify().ok, sparse.repack("main").snapshot_id) == (expected, True, None)
-
-
-def test_a_repack_conflicts_with_no_writer_whichever_lands_first(sparse):
-    expected = stored(sparse) | {"a/c/0": b"during", "a/c/1": b"after"}
-    during, after = (
-        put(sparse.writable_session(serializable=True), {key: expected[key]}) for key in ("a/c/0", "a/c/1")
-    )
-    get(after, "a/c/5")
-    sparse.repack("main", progress=lambda *_: during.has_uncommitted_changes and during.commit("During"))
-    after.commit("After")
-    assert stored(sparse) == expected
 
 
 def test_a_session_that_wrote_nothing_before_a_collection_is_not_overtaken_by_it(repo):

@@ -119,18 +119,19 @@ def gc(repo: Repository, grace: timedelta, dry_run: bool, as_json: bool) -> None
 @options.dry_run
 @options.as_json
 def repack(repo: Repository, branch: str, message: str | None, dry_run: bool, as_json: bool) -> None:
-    """Copy the live chunks out of mostly dead packs, in a commit that changes no value."""
+    """Copy live chunks out of small or mostly dead objects, in a commit that changes no value."""
     with showing_progress() as progress:
         report = repo.repack(branch, message=message, dry_run=dry_run, progress=progress)
     if as_json:
         print_json(report)
     elif not report.packs:
-        say("No pack is worth repacking.")
+        say("Nothing is worth repacking.")
     else:
         verb = "Would copy" if dry_run else "Copied"
+        freed = f", which frees {size(report.bytes_freed)}" if report.bytes_freed else ""
         say(
-            f"{verb} {size(report.bytes_copied)} out of {counted(report.packs, 'pack')}.",
-            f"That frees {size(report.bytes_freed)} once older snapshots have expired and been collected.",
+            f"{verb} {size(report.bytes_copied)} out of {counted(report.packs, 'object')}.",
+            f"The originals go once older snapshots have expired and been collected{freed}.",
         )
         if report.snapshot_id:
             say_committed(branch, report.snapshot_id)

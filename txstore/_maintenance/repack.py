@@ -1,33 +1,51 @@
-"""Copying the few live chunks out of mostly dead packs."""
+"""Copying live chunks into full packs, out of objects that are mostly dead or are small.
+
+1. Choose the objects, and find the chunks that the branch uses in each.
+2. Copy those chunks, with one read for each object.
+3. Commit rows that point at the copies. If the branch has moved, only this step is done again.
+
+Bytes pass through a bounded buffer. What stays in memory is five numbers for each chunk.
+"""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+import bisect
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from txstore._commit.commit import Description, once_per_tip, store_snapshot
 from txstore._draft.draft import Draft
+from txstore._format import envelope
 from txstore._format.entries import Commit, Ref, State
-from txstore._format.records import Native, Run, Value, WriteSet
+from txstore._format.keys import Coords
+from txstore._format.records import Inline, Native, Run, Value, WriteSet
 from txstore._format.rows import NATIVE, Rows
 from txstore._log import revisions
-from txstore._objects.writer import ObjectWriter
-from txstore._runtime import Progress
+from txstore._runtime import PARALLEL_REQUESTS, Progress
+from txstore._storage.base import Bytes
 from txstore._tree import index
 from txstore._tree.compaction import write_run
 from txstore._tree.connection import Connection
-from txstore._tree.tree import Tree
+from txstore._tree.tree import StoredTree, Tree
 
 _LEAST_DEAD_BYTES = 4096
+_SMALL_OBJECT_BYTES = 1 << 20
+"""No more than the size from which the writer stores a chunk alone, or such chunks would be copied on every run."""
+_READING_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
 class RepackReport:
-    """`bytes_freed` returns once older snapshots expire. `snapshot_id` is None if nothing was committed."""
+    """`packs` counts the objects that chunks were copied out of, and `bytes_freed` is the dead space in them.
+
+    That space returns once older snapshots expire. `snapshot_id` is None if nothing was committed.
+    """
 
     snapshot_id: str | None
     packs: int
@@ -35,86 +53,168 @@ class RepackReport:
     bytes_freed: int
 
 
-class Pack(NamedTuple):
+class Usage(NamedTuple):
+    """What a tree uses of one object."""
+
     size: int
-    live: int
+    chunks: NDArray[np.uint64]
+    """The offset, length and checksum of each chunk, once each and in order."""
+
+    @property
+    def live(self) -> int:
+        return int(self.chunks[:, 1].sum())
+
+    @property
+    def dead(self) -> int:
+        return max(self.size - self.live, 0)
 
 
-def sparse_packs(connection: Connection, tree: Tree) -> dict[str, Pack]:
-    """The packs of which a tree uses less than half."""
-    live: Counter[str] = Counter()
-    for rows in (rows for _, node in tree.nodes.items() for rows in _native_rows(tree, index.runs_of(node))):
-        live.update(
-            dict(zip(map(str, rows.places), np.bincount(rows.place, rows.length).astype(int).tolist(), strict=True))
-        )
-    for _, value in tree.values.items():
-        if isinstance(value, Native):
-            live[value.object] += value.length
-    packs = {name: Pack(size, live[name]) for name, size in connection.storage.list("chunks") if name in live}
-    return {name: pack for name, pack in packs.items() if pack.size - pack.live > max(pack.live, _LEAST_DEAD_BYTES)}
+def worth_repacking(connection: Connection, tree: Tree) -> dict[str, Usage]:
+    """The objects of which a tree uses less than half, and the small ones, in the order in which it uses them."""
+    live = _live_bytes(tree)
+    areas = sorted({name.partition("/")[0] for name in live})
+    sizes = {name: size for area in areas for name, size in connection.storage.list(area) if name in live}
+    sparse = {name for name, size in sizes.items() if size - live[name] > max(live[name], _LEAST_DEAD_BYTES)}
+    small = {name for name, size in sizes.items() if size < _SMALL_OBJECT_BYTES}
+    # One small object has nothing to join. Nor has the last pack of a repack, so a second run does nothing.
+    if not sparse and len(small) < 2:
+        return {}
+
+    chunks: dict[str, array[int]] = defaultdict(lambda: array("Q"))
+    for value in _values_in(tree, sparse | small):
+        chunks[value.object].extend((value.offset, value.length, value.checksum))
+    # Several keys may share a chunk, as after an array is copied.
+    return {name: Usage(sizes[name], np.unique(np.reshape(each, (-1, 3)), axis=0)) for name, each in chunks.items()}
 
 
 def repack(
     connection: Connection, branch: str, description: Description, progress: Progress, *, dry_run: bool
 ) -> RepackReport:
-    start = connection.choose(lambda state: revisions.branch_tip(state, branch))
-    packs = sparse_packs(connection, connection.tree(start))
-    copied = sum(pack.live for pack in packs.values())
-    mover = _Mover(connection, connection.new_writer(), packs, lambda done: progress("Copying chunks", done, copied))
-    commits: list[Commit | None] = [None]
+    def find_tip(state: State) -> Ref:
+        return revisions.branch_tip(state, branch)
 
-    # On a new tip it looks again for whatever still points into those packs, and so never conflicts with a writer.
+    start = connection.choose(find_tip)
+    chosen = worth_repacking(connection, connection.tree(start))
+    mover: _Mover | None = None
+    commit: Commit | None = None
+
+    # On a new tip it looks again for whatever still points at the originals, and so never conflicts with a writer.
     def propose(state: State, tip: Ref) -> Commit | None:
-        draft = mover.repacked(tip)
-        commits[0] = None
+        nonlocal chosen, mover, commit
+        tree = connection.tree(tip)
+        if mover is None:
+            if tip != start:  # what only the old tip used may have been collected
+                chosen = worth_repacking(connection, tree)
+            mover = _Mover(connection, chosen).copy_chunks(progress)
+        draft = mover.repacked(tree)
+        commit = None
         if draft.changes:
             roots = draft.build()
-            commits[0] = store_snapshot(
-                draft.writer, roots, WriteSet(), description, branch=branch, tip=tip, parents=[tip]
-            )
-        return commits[0]
+            commit = store_snapshot(draft.writer, roots, WriteSet(), description, branch=branch, tip=tip, parents=[tip])
+        return commit
 
-    if packs and not dry_run:
-        connection.log.append(once_per_tip(lambda state: revisions.branch_tip(state, branch), propose))
-    freed = sum(pack.size - pack.live for pack in packs.values())
-    return RepackReport(commits[0].id if commits[0] else None, len(packs), copied, freed)
+    if chosen and not dry_run:
+        connection.log.append(once_per_tip(find_tip, propose))
+    copied = sum(usage.live for usage in chosen.values())
+    freed = sum(usage.dead for usage in chosen.values())
+    return RepackReport(commit.id if commit else None, len(chosen), copied, freed)
 
 
 class _Mover:
-    def __init__(
-        self, connection: Connection, writer: ObjectWriter, packs: Mapping[str, Pack], report: Callable[[int], None]
-    ) -> None:
+    def __init__(self, connection: Connection, chosen: Mapping[str, Usage]) -> None:
         self._connection = connection
-        self._writer = writer
-        self._packs = packs
-        self._report = report
-        self._copies: dict[Native, Value] = {}
-        self._copied_bytes = 0
+        self._writer = connection.new_writer()
+        self._chosen = chosen
+        self._places: list[str | Inline] = []
+        """Each new object's name, or a copy that was small enough to go inline."""
+        self._copies: dict[str, NDArray[np.int64]] = {}
+        """For each chunk of each chosen object, the number of its copy's place and the offset there."""
 
-    def repacked(self, tip: Ref) -> Draft:
-        tree = self._connection.tree(tip)
+    def copy_chunks(self, progress: Progress) -> _Mover:
+        names = list(self._chosen)
+        largest = max((usage.size for usage in self._chosen.values()), default=0)
+        at_once = min(1 + _READING_BYTES // (largest + 1), PARALLEL_REQUESTS)
+        done, total = 0, sum(usage.live for usage in self._chosen.values())
+        for name, chunks in zip(names, self._connection.storage.map(self._read, names, at_once), strict=True):
+            self._copies[name] = np.array([self._write(data) for data in chunks], np.int64)
+            done += self._chosen[name].live
+            progress("Copying chunks", done, total)
+        return self
+
+    def repacked(self, tree: StoredTree) -> Draft:
         draft = Draft(tree, self._writer)
         for path, node in tree.nodes.items():
             if run := write_run(self._writer, self._moved_rows(tree, index.runs_of(node))):
                 draft.edit_node(path, written=run)
         for key, value in tree.values.items():
-            if isinstance(value, Native) and value.object in self._packs:
-                draft.set_value(key, self._copy(value))
+            if isinstance(value, Native) and (copy := self._copy_of(value)):
+                draft.set_value(key, copy)
         return draft
+
+    def _read(self, name: str) -> list[Bytes]:
+        """An object's live chunks, from one request."""
+        values = [Native(name, *chunk) for chunk in self._chosen[name].chunks.tolist()]
+        start, stop = values[0].offset, max(value.offset + value.length for value in values)
+        data = memoryview(self._connection.storage.read(name, start, stop - start))
+
+        def cut_out(value: Native) -> Bytes:
+            chunk = data[value.offset - start :][: value.length]
+            is_sound = envelope.checksum(chunk) == value.checksum
+            return chunk if is_sound else self._connection.values.read(value)  # which reports the damage
+
+        return [cut_out(value) for value in values]
+
+    def _write(self, data: Bytes) -> tuple[int, int]:
+        copy = self._writer.add_value(data)
+        place, offset = (copy.object, copy.offset) if isinstance(copy, Native) else (copy, 0)
+        if not self._places or self._places[-1] != place:
+            self._places.append(place)
+        return len(self._places) - 1, offset
+
+    def _copy_of(self, value: Native) -> Value | None:
+        """None for a chunk that was not copied, such as a dead one that a revert has since brought back."""
+        if value.object not in self._copies:
+            return None
+        chunks = self._chosen[value.object].chunks
+        at = bisect.bisect_left(chunks[:, 0].data, value.offset)
+        if at == len(chunks) or chunks[at].tolist() != [value.offset, value.length, value.checksum]:
+            return None
+        number, offset = self._copies[value.object][at].tolist()
+        place = self._places[number]
+        return Native(place, offset, value.length, value.checksum) if isinstance(place, str) else place
 
     def _moved_rows(self, tree: Tree, runs: tuple[Run, ...]) -> Iterator[Rows]:
         for rows in _native_rows(tree, runs):
-            moving = np.flatnonzero(rows.per_place(lambda name: name in self._packs)).tolist()
-            values = ((rows.coords(row), rows.value(row)) for row in moving)
-            if moved := {coords: self._copy(value) for coords, value in values if isinstance(value, Native)}:
+            copies = {coords: self._copy_of(value) for coords, value in _rows_in(rows, self._copies)}
+            if moved := {coords: copy for coords, copy in copies.items() if copy}:
                 yield Rows.of_values(moved)
 
-    def _copy(self, value: Native) -> Value:
-        if value not in self._copies:
-            self._copies[value] = self._writer.add_value(self._connection.values.read(value))
-            self._copied_bytes += value.length
-            self._report(self._copied_bytes)
-        return self._copies[value]
+
+def _live_bytes(tree: Tree) -> Counter[str]:
+    """By object. A chunk that several keys share counts for each, which keeps this to one number for each object."""
+    live: Counter[str] = Counter()
+    for _, node in tree.nodes.items():
+        for rows in _native_rows(tree, index.runs_of(node)):
+            bytes_per_place = np.bincount(rows.place, rows.length).astype(int).tolist()
+            for name, size in zip(rows.places, bytes_per_place, strict=True):
+                live[str(name)] += size
+    for _, value in tree.values.items():
+        if isinstance(value, Native):
+            live[value.object] += value.length
+    return live
+
+
+def _values_in(tree: Tree, objects: Container[str]) -> Iterator[Native]:
+    for _, node in tree.nodes.items():
+        for rows in _native_rows(tree, index.runs_of(node)):
+            yield from (value for _, value in _rows_in(rows, objects))
+    yield from (value for _, value in tree.values.items() if isinstance(value, Native) and value.object in objects)
+
+
+def _rows_in(rows: Rows, objects: Container[str]) -> Iterator[tuple[Coords, Native]]:
+    for row in np.flatnonzero(rows.per_place(lambda name: name in objects)).tolist():
+        if isinstance(value := rows.value(row), Native):
+            yield rows.coords(row), value
 
 
 def _native_rows(tree: Tree, runs: tuple[Run, ...]) -> Iterator[Rows]:

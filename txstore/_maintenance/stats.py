@@ -37,7 +37,7 @@ class Stats:
     """`arrays` is of one snapshot, and the rest of the whole repository.
 
     `reclaimable_bytes` is in objects that no live snapshot needs, which collection deletes once they are old enough.
-    `repackable_bytes` is dead space in the packs that `repack` would replace in that snapshot.
+    `repackable_bytes` is dead space in the objects, sparse or small, that `repack` would replace in that snapshot.
     """
 
     arrays: dict[str, ChunkStats]
@@ -80,7 +80,7 @@ def stats(connection: Connection, ref: Ref, progress: Progress) -> Stats:
         objects, stored = objects + 1, stored + size
         if names.birth_of(names.without_temporary_suffix(name)) is not None and name not in marks:
             reclaimable += size
-    dead = sum(pack.size - pack.live for pack in repack.sparse_packs(connection, tree).values())
+    dead = sum(usage.dead for usage in repack.worth_repacking(connection, tree).values())
     return Stats(arrays, len(live), objects, stored, reclaimable, dead)
 
 
