@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import html
-import re
 from collections.abc import Iterable
+
+from txstore._storage.urls import Url
 
 _ROWS_SHOWN = 100
 
 
 def without_secrets(url: str) -> str:
-    return re.sub(r"(?<=://)[^/]*@", "", url).partition("?")[0] if url.startswith("http") else url
+    return Url(url).without_secrets
 
 
 def html_table(title: str, rows: Iterable[tuple[str, object]]) -> str:

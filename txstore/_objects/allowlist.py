@@ -12,8 +12,9 @@ from urllib.parse import unquote
 from txstore._cache import Cache
 from txstore._errors import TxstoreError, VirtualAccessError, VirtualSourceError
 from txstore._storage.base import Storage
-from txstore._storage.local import LocalStorage, file_path, file_url, real_path
+from txstore._storage.local import LocalStorage, real_path
 from txstore._storage.locations import cloud_storage, normalize_url, open_storage
+from txstore._storage.urls import Url, file_url, parse_url
 
 AllowVirtual = str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | Mapping[Any, Any] | None
 
@@ -36,11 +37,6 @@ def below(url: str, prefix: str) -> str | None:
     return url[len(stem) + 1 :] if url == stem or url.startswith(f"{stem}/") else None
 
 
-def origin(url: str) -> str:
-    """The scheme, and the bucket or host."""
-    return "/".join(url.split("/", 3)[:3])
-
-
 class AllowList:
     def __init__(self, allowed: AllowVirtual, home: tuple[str, Mapping[str, Any] | None] = ("", None)) -> None:
         """`home` is the repository's URL and options, which also serve for sources in the same bucket."""
@@ -49,54 +45,60 @@ class AllowList:
         pairs = allowed.items() if isinstance(allowed, Mapping) else ((prefix, None) for prefix in allowed or ())
         rules = (_Rule(normalize_url(prefix), access) for prefix, access in pairs)
         self._rules = sorted(rules, key=lambda rule: -len(rule.prefix))
-        self._schemes = tuple({rule.prefix.partition("/")[0] for rule in self._rules})
+        self._schemes = {Url(rule.prefix).scheme for rule in self._rules}
         self._home = home
         self._disk = LocalStorage("/")
-        self._real_prefixes: dict[str, str] = {}
+        self._prefix_readings: dict[str, list[str]] = {}
         self._clients: Cache[Storage] = Cache(_CLIENTS_KEPT * _CLIENT_BYTES)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return AllowList, (dict(self._rules), self._home)
 
     def allows(self, url: str) -> bool:
-        return self._match(url) is not None
+        return self._match(parse_url(url)) is not None
 
-    def locate(self, url: str) -> tuple[Storage, str]:
+    def allows_any_remote(self, urls: Iterable[str]) -> bool:
+        has_remote_rules = bool(self._schemes - {"file"})  # without any, a million local URLs need no look
+        return has_remote_rules and any(not parse_url(url).is_local and self.allows(url) for url in urls)
+
+    def locate(self, location: str) -> tuple[Storage, str]:
         """The storage that holds a source, and its name there."""
+        url = parse_url(location)
         found = self._match(url)
         if found is None:
-            readings = _readings(url) if "\0" not in url else [url]
+            readings = _readings(url) if "\0" not in location else [location]
             folder = readings[0].rpartition("/")[0] + "/"
             raise VirtualAccessError(
-                f"A chunk is in {url}, which is outside the allowed prefixes. If you trust this repository, "
+                f"A chunk is in {location}, which is outside the allowed prefixes. If you trust this repository, "
                 f"open it with allow_virtual=[{folder!r}], or on the command line pass --allow {folder}"
             )
         rule, resolved = found
-        is_http = url.startswith("http")
         if rule.access is not None and not isinstance(rule.access, Mapping):
             storage = self._client(rule, "")
             name = below(resolved, storage.url) if storage.url != "memory://" else None
-            name = name or below(resolved, self._real_prefixes.get(rule.prefix, rule.prefix)) or ""
-            return storage, unquote(name) if is_http else name
-        if url.startswith("file://"):
-            return self._disk, file_path(resolved).lstrip("/")
-        name = (url if is_http else resolved)[len(origin(url)) + 1 :]
-        if is_http and not (_PLAIN_HTTP_PATH.fullmatch(name) and url == resolved):
-            return self._client(rule, url), ""  # as a name, obstore would encode it again
-        if not is_http and "" in url[len(origin(url)) + 1 :].split("/"):
-            raise VirtualSourceError(f"Cannot read {url}: an object's name may not have an empty part.")
-        return self._client(rule, origin(url)), name
+            name = name or below(resolved, self._prefix_readings[rule.prefix][0]) or ""
+            return storage, unquote(name) if url.is_web else name
+        is_direct = resolved == location
+        if url.is_local:
+            return self._disk, (url if is_direct else Url(resolved)).file_path.lstrip("/")
+        name = url.path[1:]
+        if url.is_web:
+            if not (is_direct and _PLAIN_HTTP_PATH.fullmatch(name)):
+                return self._client(rule, location), ""  # as a name, obstore would encode it again
+        elif "" in name.split("/"):
+            raise VirtualSourceError(f"Cannot read {location}: an object's name may not have an empty part.")
+        return self._client(rule, url.origin), name if is_direct else Url(resolved).path[1:]
 
-    def _match(self, url: str) -> tuple[_Rule, str] | None:
-        if not url.startswith(self._schemes) or "\0" in url:
+    def _match(self, url: Url) -> tuple[_Rule, str] | None:
+        """The rule that allows a URL however it is read, and its first reading."""
+        if url.scheme not in self._schemes or "\0" in url.text:
             return None
         readings = _readings(url)
         for afresh in (False, True):  # a local prefix may have become a link since it was last resolved
             for rule in self._rules:
-                if afresh or rule.prefix not in self._real_prefixes:
-                    self._real_prefixes[rule.prefix] = _readings(rule.prefix)[0]
-                prefixes = _readings(rule.prefix) if len(readings) > 1 else [self._real_prefixes[rule.prefix]]
-                if all(below(reading, prefix) is not None for reading, prefix in zip(readings, prefixes, strict=False)):
+                if afresh or rule.prefix not in self._prefix_readings:
+                    self._prefix_readings[rule.prefix] = _readings(parse_url(rule.prefix))
+                if None not in map(below, readings, self._prefix_readings[rule.prefix]):
                     return rule, readings[0]
         return None
 
@@ -105,26 +107,27 @@ class AllowList:
             if not root:
                 return open_storage(rule.access), _CLIENT_BYTES
             home_url, home_options = self._home
-            options = home_options if rule.access is None and origin(root) == origin(home_url) else rule.access
-            if root.startswith("http"):
+            url = Url(root)
+            options = home_options if rule.access is None and url.origin == Url(home_url).origin else rule.access
+            if url.is_web:
                 return cloud_storage(root, options), _CLIENT_BYTES
             return open_storage(root, options), _CLIENT_BYTES
 
         return self._clients.peek((rule.prefix, root)) or self._clients.get((rule.prefix, root), connect)
 
 
-def _readings(url: str) -> list[str]:
+def _readings(url: Url) -> list[str]:
     """What a URL names once `..` and links are resolved. A web server may or may not decode it first."""
-    if url.startswith("file://"):
+    if url.is_local:
         try:
-            return [file_url(real_path(file_path(url)))]
+            real = real_path(url.file_path)
         except (OSError, ValueError) as error:
-            raise TxstoreError(f"Cannot resolve {url!r}: {error}.") from None
-    root = origin(url)
-    if url.endswith("://"):
-        return [url] * 3
-    paths = [url[len(root) :]]
-    if url.startswith("http"):
-        path = re.sub(r"[\t\r\n]", "", re.split(r"[?#]", paths[0])[0]).replace("\\", "/")
+            raise TxstoreError(f"Cannot resolve {url.text!r}: {error}.") from None
+        return [url.text if real == url.path and not url.host else file_url(real)]
+    if url.text.endswith("://"):
+        return [url.text] * 3
+    root, paths = url.origin, [url.path]
+    if url.is_web:
+        path = re.sub(r"[\t\r\n]", "", re.split(r"[?#]", url.path)[0]).replace("\\", "/")
         paths = [path, re.sub("%2e", ".", path, flags=re.IGNORECASE), unquote(path).replace("\\", "/")]
     return [root + posixpath.normpath("/" + path.lstrip("/")) for path in paths]

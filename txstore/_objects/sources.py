@@ -8,11 +8,12 @@ from collections.abc import Iterator, Sequence
 from txstore._errors import StorageError, TxstoreError, VirtualAccessError, VirtualSourceError
 from txstore._format.keys import is_storable
 from txstore._format.records import Source, Stamp
-from txstore._objects.allowlist import AllowList, origin
+from txstore._objects.allowlist import AllowList
 from txstore._objects.readahead import ReadAhead
 from txstore._runtime import Runtime, about_to_block
 from txstore._storage.base import Bytes, MissingObjectError, ObjectInfo
 from txstore._storage.locations import is_absolute, normalize_url
+from txstore._storage.urls import Url, parse_url
 
 _LONGEST_URL = 8192
 
@@ -25,9 +26,9 @@ def source_url(location: str | os.PathLike[str]) -> str:
     url = normalize_url(text)
     if len(url) > _LONGEST_URL or "\0" in url or not is_storable(url):
         raise TxstoreError(f"The source {url[:200]!r} is over {_LONGEST_URL} characters long, or is not valid text.")
-    if url.startswith("http") and "@" in origin(url):
+    if "@" in url and (parts := Url(url)).is_web and "@" in parts.host:
         raise TxstoreError(
-            f"A source URL on {origin(url).rpartition('@')[2]} holds credentials, which a repository never stores. "
+            f"A source URL on {parts.host.rpartition('@')[2]} holds credentials, which a repository never stores. "
             "Leave them out, and pass them as options in allow_virtual."
         )
     return url
@@ -69,11 +70,11 @@ class Sources:
             return None
 
     def stamps(self, urls: Sequence[str]) -> Iterator[Stamp | None]:
-        in_parallel = len(urls) > 1 and any(not url.startswith("file://") and self.allowed.allows(url) for url in urls)
+        in_parallel = len(urls) > 1 and self.allowed.allows_any_remote(urls)
         return self._runtime.map(self.stamp, urls) if in_parallel else map(self.stamp, urls)
 
     def read(self, source: Source, offset: int, length: int) -> Bytes:
-        data = (self._fetch if source.url.startswith("file://") else self._scans.read)(source, offset, length)
+        data = (self._fetch if parse_url(source.url).is_local else self._scans.read)(source, offset, length)
         if len(data) != length:
             raise VirtualSourceError(
                 f"The source {source.url} is too short: a chunk in it ends at byte {offset + length}. "

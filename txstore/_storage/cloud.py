@@ -17,6 +17,7 @@ from txstore._errors import StorageError, TxstoreError
 from txstore._runtime import Lock, about_to_block
 from txstore._storage.base import AccessDeniedError, Bytes, MissingObjectError, ObjectInfo, Storage
 from txstore._storage.memory import reduce_in_process
+from txstore._storage.urls import Url
 
 # obstore's timeout covers a whole request, so large objects move in parts that each fit within it.
 _PART_BYTES = 8 << 20
@@ -49,7 +50,7 @@ class CloudStorage(Storage):
         self.url = url
         self._access = {} if access is None else access
         self.process_local = isinstance(access, MemoryStore)
-        self.writable = not url.startswith(("http://", "https://"))
+        self.writable = not Url(url).is_web
         self._ignores_ranges = False
         self._client: Any = None
         self._lock = Lock()
@@ -71,7 +72,7 @@ class CloudStorage(Storage):
         environment = {name: value for name, value in os.environ.items() if name.startswith(("AWS_", "AZURE_"))}
         endpoints = [str(value) for key, value in (environment | options).items() if "endpoint" in key.lower()]
         client: dict[str, Any] = {key: value for key, value in _CLIENT_OPTIONS.items() if key not in options}
-        if "allow_http" in options or any(place.startswith("http://") for place in [self.url, *endpoints]):
+        if "allow_http" in options or any(Url(place).scheme == "http" for place in [self.url, *endpoints]):
             client["allow_http"] = options.pop("allow_http", True)
         options["client_options"] = {**client, **(options.get("client_options") or {})}
         try:

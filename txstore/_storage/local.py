@@ -12,6 +12,7 @@ from typing import Any
 from txstore._errors import StorageError
 from txstore._runtime import about_to_block
 from txstore._storage.base import Bytes, MissingObjectError, ObjectInfo, Storage
+from txstore._storage.urls import Url, file_url
 
 _FOLDERS_REMEMBERED = 10_000
 _BINARY = getattr(os, "O_BINARY", 0)
@@ -36,7 +37,7 @@ class LocalStorage(Storage):
         self.url = file_url(os.path.abspath(root))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (file_path(self.url), self._confined)
+        return _reopen, (Url(self.url).file_path, self._confined)
 
     def fetch(self, name: str, start: int = 0, length: int | None = None) -> tuple[Bytes, ObjectInfo]:
         with self._translating("read", name, absent_is_missing=True):
@@ -130,7 +131,8 @@ class LocalStorage(Storage):
         if not name:
             return self._root
         path = os.path.join(self._root, name)
-        self._refuse_links(os.path.dirname(path))
+        if self._confined:  # sources are not, and come here for every chunk
+            self._refuse_links(os.path.dirname(path))
         return path
 
     def _refuse_links(self, folder: str) -> None:
@@ -203,15 +205,6 @@ def real_path(path: str) -> str:
             os.close(descriptor)
     except (AttributeError, OSError):
         return os.path.realpath(path)
-
-
-def file_url(absolute_path: str) -> str:
-    return "file:///" + absolute_path.replace(os.sep, "/").lstrip("/")
-
-
-def file_path(url: str) -> str:
-    path = url.removeprefix("file://")
-    return path.lstrip("/") if os.name == "nt" else path
 
 
 def _reopen(root: str, confined: bool) -> LocalStorage:

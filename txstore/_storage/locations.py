@@ -12,8 +12,9 @@ from typing import Any
 
 from txstore._errors import TxstoreError
 from txstore._storage.base import Storage
-from txstore._storage.local import LocalStorage, file_path, file_url
+from txstore._storage.local import LocalStorage
 from txstore._storage.memory import MemoryStorage
+from txstore._storage.urls import Url, file_url
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
 _SCHEME_ALIASES = {"s3a": "s3", "gcs": "gs", "azure": "az", "local": "file"}
@@ -53,20 +54,19 @@ def open_storage(location: Any, options: Mapping[str, Any] | None = None, *, con
         return location
     if not isinstance(location, str | os.PathLike):
         return _wrap_obstore(location, confined)
-    url = normalize_url(location)
-    if url.startswith("file://"):
-        return LocalStorage(file_path(url), confined=confined)
-    if url == "memory://":
-        return MemoryStorage(url)
-    if url.startswith("memory://"):
-        return _named_memory.setdefault(url.rstrip("/"), MemoryStorage(url.rstrip("/")))
-    return cloud_storage(url.rstrip("/"), options)
+    url = Url(normalize_url(location))
+    if url.is_local:
+        return LocalStorage(url.file_path, confined=confined)
+    if url.is_memory and url.is_bare_scheme:
+        return MemoryStorage(url.text)
+    root = url.text.rstrip("/")
+    return _named_memory.setdefault(root, MemoryStorage(root)) if url.is_memory else cloud_storage(root, options)
 
 
 def open_object(location: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> tuple[Storage, str]:
     """A storage, and the name in it of the one object at a path or URL."""
     url = normalize_url(location)
-    if url.startswith(("http://", "https://")):
+    if Url(url).is_web:
         return cloud_storage(url, options), ""
     folder, _, name = url.rstrip("/").rpartition("/")
     return (open_storage(url, options), "") if folder.endswith(":/") else (open_storage(f"{folder}/", options), name)

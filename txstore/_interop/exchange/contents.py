@@ -17,6 +17,7 @@ from txstore._interop.exchange.nodes import CONSOLIDATED, check_key
 from txstore._interop.exchange.sessions import get_key
 from txstore._interop.metadata.v3_to_v2 import without_summary
 from txstore._interop.parsing import dump_json
+from txstore._storage.urls import Url
 
 if TYPE_CHECKING:
     from txstore._api.session import Session
@@ -50,7 +51,7 @@ class Contents:
 
     def references(self, path: str, embed: bool) -> Iterator[pa.RecordBatch]:
         """An array's `key, coords, path, offset, size, raw`. Native chunks refer to the repository, or are embedded."""
-        embed = embed or self.session.repository.url.startswith("memory://")
+        embed = embed or Url(self.session.repository.url).is_memory
         for batch in self.session.references(path):
             columns = {name: batch[name] for name in ("key", "coords", "path", "offset", "size", "raw")}
             columns |= {"path": batch["path"].cast(pa.string()), "raw": batch["raw"].cast(pa.large_binary())}

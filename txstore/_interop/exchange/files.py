@@ -13,8 +13,8 @@ from txstore._interop.limits import MiB
 from txstore._interop.parsing import refuse_lfs_pointer
 from txstore._runtime import PARALLEL_REQUESTS, Runtime
 from txstore._storage.base import MissingObjectError, Storage
-from txstore._storage.local import file_path
 from txstore._storage.locations import normalize_url, open_object, open_storage
+from txstore._storage.urls import Url
 
 T = TypeVar("T")
 Data = TypeVar("Data", bound=bytes | None)
@@ -86,17 +86,18 @@ def locate(source: Any, options: Options) -> File | Storage:
     if not isinstance(source, str | os.PathLike):
         return open_storage(source, options)
     url = normalize_url(source).removesuffix("/.zmetadata")  # that file stands for its folder
-    if url.startswith("file://"):
-        if not os.path.exists(file_path(url)):
+    parts = Url(url)
+    if parts.is_local:
+        if not os.path.exists(parts.file_path):
             raise NotFoundError(f"There is nothing at {shown(url)}. Check the path.")
-        return open_storage(url) if os.path.isdir(file_path(url)) else File(*open_object(url))
-    if not url.endswith("/") and url.count("/") > 2:
+        return open_storage(url) if os.path.isdir(parts.file_path) else File(*open_object(url))
+    if parts.path and not parts.path.endswith("/"):
         try:
             file = File(*open_object(url, options))
         except MissingObjectError:
             pass
         except StorageError:
-            if not url.startswith("http"):  # web servers answer for a folder in all sorts of ways
+            if not parts.is_web:  # web servers answer for a folder in all sorts of ways
                 raise
         else:
             if file.size and not file.start.lstrip().startswith(b"<"):  # neither a folder marker nor an index page
@@ -105,12 +106,13 @@ def locate(source: Any, options: Options) -> File | Storage:
 
 
 def can_list(folder: Storage) -> bool:
-    return not folder.url.startswith(("http://", "https://"))
+    return not Url(folder.url).is_web
 
 
 def shown(url: str) -> str:
     """A location for a message: a plain path if it is local, and without a query, which may hold a token."""
-    return url.partition("?")[0] if url.startswith("http") else url.removeprefix("file://")
+    parts = Url(url)
+    return parts.without_scheme if parts.is_local else parts.without_query
 
 
 def read_ahead(read: Callable[[T], Data], items: Iterable[T], *, parallel: bool = True) -> Iterator[Data]:

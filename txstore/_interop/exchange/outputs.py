@@ -16,8 +16,8 @@ from txstore._errors import AlreadyExistsError, StorageError, TxstoreError
 from txstore._interop.exchange.files import Options, in_batches, shown
 from txstore._interop.exchange.nodes import check_key
 from txstore._storage.base import MissingObjectError, Storage
-from txstore._storage.local import file_path
 from txstore._storage.locations import open_object, open_storage
+from txstore._storage.urls import Url
 
 if TYPE_CHECKING:
     from txstore._api.session import Session
@@ -114,7 +114,7 @@ def _check_place(session: Session, storage: Storage, url: str) -> None:
     if not storage.writable:
         raise TxstoreError(f"Cannot export to {shown(url)}: it is read-only. Use a path or a bucket's URL.")
     repository = session.repository.url
-    if not repository.startswith("memory://") and (_holds(url, repository) or _holds(repository, url)):
+    if not Url(repository).is_memory and (_holds(url, repository) or _holds(repository, url)):
         raise TxstoreError(f"Cannot export to {shown(url)}: it overlaps the repository itself. Choose another place.")
 
 
@@ -133,4 +133,5 @@ def _holds(outer: str, inner: str) -> bool:
 
 
 def _local_path(url: str) -> Path | None:
-    return Path(os.path.realpath(file_path(url))) if url.startswith("file://") else None
+    parts = Url(url)
+    return Path(os.path.realpath(parts.file_path)) if parts.is_local else None

@@ -12,6 +12,7 @@ from txstore._errors import TxstoreError
 from txstore._interop.exchange.templates import Templates
 from txstore._interop.parsing import brief
 from txstore._storage.locations import is_absolute, normalize_url
+from txstore._storage.urls import Url
 
 _CACHE_LAYERS = re.compile(r"^((simple|file|block)cache::)+")
 _LOCAL_SCHEME = re.compile(r"^file:(?!//)|^file://(?=\.\.?/)")
@@ -30,10 +31,10 @@ class UrlResolver:
         rewrite: Mapping[str, str] | None = None,
         templates: Templates | None = None,
     ) -> None:
-        self._base = base
+        self._base = None if base is None else Url(base)
         pairs = [(os.fspath(old), os.fspath(new)) for old, new in (rewrite or {}).items()]
         # A local prefix applies whether it, or the path, is spelled as a path or as a file:// URL.
-        pairs += [(old.removeprefix("file://"), new) for old, new in pairs if old.startswith("file:///")]
+        pairs += [(url.path, new) for old, new in pairs if (url := Url(old)).is_local and url.path and not url.host]
         pairs += [(f"file://{old}", new) for old, new in pairs if old.startswith("/")]
         self._rewrites = sorted(pairs, key=lambda pair: -len(pair[0]))
         self._templates = templates
@@ -81,27 +82,19 @@ class UrlResolver:
                 f"The reference {brief(text)} is a relative path, and the input has no location to start from. "
                 "Make it absolute with rewrite."
             )
-        root, folder = _split(self._base)
-        return root + posixpath.normpath(posixpath.join(folder or "/", text))
+        return self._base.origin + posixpath.normpath(posixpath.join(self._base.path or "/", text))
 
     def _remember(self, url: str) -> None:
-        self._folders.add(self._shortened(url.partition("?")[0] if url.startswith("http") else url))
+        self._folders.add(self._shortened(Url(url).without_query))
         while len(self._folders) > _PREFIXES_REPORTED and self._depth != 0:
-            self._depth = max(max(_split(folder)[1].count("/") for folder in self._folders) - 2, 0)
+            self._depth = max(max(Url(folder).path.count("/") for folder in self._folders) - 2, 0)
             self._folders = {self._shortened(folder) for folder in self._folders}
 
     def _shortened(self, url: str) -> str:
-        root, path = _split(url)
-        return "/".join([root, *path.split("/")[1:-1][: self._depth], ""])
+        parts = Url(url)
+        return "/".join([parts.origin, *parts.path.split("/")[1:-1][: self._depth], ""])
 
 
 def folder_of(url: str) -> str:
-    root, path = _split(url.partition("?")[0] if url.startswith("http") else url)
-    return root + posixpath.dirname(path.rstrip("/"))
-
-
-def _split(url: str) -> tuple[str, str]:
-    """The scheme with the bucket or host, and the path."""
-    scheme, _, rest = url.partition("://")
-    host, slash, path = rest.partition("/")
-    return f"{scheme}://{host}", slash + path
+    parts = Url(Url(url).without_query)
+    return parts.origin + posixpath.dirname(parts.path.rstrip("/"))

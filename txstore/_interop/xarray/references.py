@@ -19,6 +19,7 @@ from txstore._errors import TxstoreError
 from txstore._format.keys import join
 from txstore._interop.metadata.placement import Placement
 from txstore._interop.xarray.manifests import inline_chunks, manifest_cells
+from txstore._storage.urls import Url
 
 if TYPE_CHECKING:
     from txstore._api.repository import Repository
@@ -83,12 +84,13 @@ def _literal_urls(paths: pa.DictionaryArray, repository: Repository) -> pa.Dicti
 
 def _literal_url(url: str, repository: Repository) -> str:
     """VirtualiZarr percent-encodes a bare path but keeps a file:// URL as it was given, so `%20` can mean either."""
-    decoded = _FILE + unquote(url.removeprefix(_FILE))
-    if _FILE + quote(decoded.removeprefix(_FILE)) != url:
+    path = Url(url).without_scheme
+    decoded = _FILE + unquote(path)
+    if quote(unquote(path)) != path:
         return url
 
     def exists(candidate: str) -> bool:
-        return repository.allows(candidate) and os.path.exists(candidate.removeprefix(_FILE))
+        return repository.allows(candidate) and os.path.exists(Url(candidate).file_path)
 
     if not exists(url):
         return decoded

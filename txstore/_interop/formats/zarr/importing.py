@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,6 +16,7 @@ from txstore._interop.load.destination import Destination
 from txstore._interop.load.loading import converted_nodes, load_input
 from txstore._interop.load.report import ImportReport
 from txstore._runtime import Progress, no_progress
+from txstore._storage.urls import Url
 
 
 def import_zarr(
@@ -44,7 +45,13 @@ def import_zarr(
     batches = listing.filled((part for batch in listing.listed for part in router.route(batch)), by_reference=virtual)
     load = partial(load_input, destination, append_dim, allow_duplicates, progress or no_progress)
     report = load(nodes, batches, UrlResolver(), "refused", listing.count)
-    scheme = report.prefixes[0].partition("://")[0] if report.prefixes else ""
-    folders = [prefix.partition("://")[2] for prefix in report.prefixes]
-    shared = (f"{scheme}://{posixpath.commonpath(folders).removesuffix('/')}/",) if folders else ()
-    return replace(report, prefixes=shared, notes=(*report.notes, *router.notes))
+    return replace(report, prefixes=_shared_folder(report.prefixes), notes=(*report.notes, *router.notes))
+
+
+def _shared_folder(prefixes: Sequence[str]) -> tuple[str, ...]:
+    """The one folder that holds them all, if there are any."""
+    if not prefixes:
+        return ()
+    urls = [Url(prefix) for prefix in prefixes]
+    folder = posixpath.commonpath([url.without_scheme for url in urls]).removesuffix("/")
+    return (f"{urls[0].scheme}://{folder}/",)

@@ -1,0 +1,65 @@
+"""A URL taken apart. Nothing is checked or decoded here, so the parts always add up to the text."""
+
+from __future__ import annotations
+
+import os
+import re
+from functools import lru_cache
+
+_USER = re.compile(r"(?<=://)[^/]*@")
+
+
+class Url:
+    """Never changed once made. Text without a scheme, such as a local path, is all `path`."""
+
+    __slots__ = ("host", "is_local", "is_web", "path", "scheme", "text", "without_scheme")
+
+    def __init__(self, text: str) -> None:
+        scheme, separator, rest = text.partition("://")
+        host, slash, below = rest.partition("/")
+        self.text = text
+        self.scheme = scheme if separator else ""
+        self.host = host
+        """Or the bucket, with any user and port."""
+        self.path = slash + below if separator else text
+        """From the slash after the host, with any query."""
+        self.without_scheme = rest if separator else text
+        self.is_local = self.scheme == "file"
+        self.is_web = self.scheme in ("http", "https")
+
+    @property
+    def is_memory(self) -> bool:
+        return self.scheme == "memory"
+
+    @property
+    def is_bare_scheme(self) -> bool:
+        """Such as `s3://`, which as a prefix stands for every bucket."""
+        return not (self.host or self.path)
+
+    @property
+    def origin(self) -> str:
+        """The scheme, and the bucket or host."""
+        return f"{self.scheme}://{self.host}" if self.scheme else ""
+
+    @property
+    def without_query(self) -> str:
+        """Only the web has queries, which may hold tokens. Elsewhere `?` is part of a name."""
+        return self.text.partition("?")[0] if self.is_web else self.text
+
+    @property
+    def without_secrets(self) -> str:
+        """With neither a query nor a user and password."""
+        return Url(_USER.sub("", self.text)).without_query if self.is_web else self.text
+
+    @property
+    def file_path(self) -> str:
+        """Where a local URL is on disk."""
+        return self.without_scheme.lstrip("/") if os.name == "nt" else self.without_scheme
+
+
+parse_url = lru_cache(maxsize=4096)(Url)
+"""As `Url`, for the paths that meet the same few URLs again for every chunk."""
+
+
+def file_url(absolute_path: str) -> str:
+    return "file:///" + absolute_path.replace(os.sep, "/").lstrip("/")
