@@ -7,18 +7,20 @@ zstandard long stretches of equal bytes.
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator
 from typing import Annotated
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from txstore._format import envelope
 from txstore._format.envelope import Kind
 from txstore._format.keys import COORDINATE_LIMIT, MAX_RANK
 from txstore._format.names import ObjectName
 from txstore._format.records import LENGTH_LIMIT, OFFSET_LIMIT, TO_THE_END, Record, Source
-from txstore._format.rows import FIELDS, NOWHERE, Ints, Place, Rows, is_ascending
+from txstore._format.rows import FIELDS, LENGTH, NOWHERE, OFFSET, PLACE, Ints, Place, Rows, is_ascending
 
 PAGE_ROWS = 16_384
 
@@ -26,6 +28,10 @@ _MOST_ROWS = 65_536
 _PAGE_WEIGHT = 1 << 20
 _ROW_WEIGHT = _PAGE_WEIGHT // PAGE_ROWS
 _INLINE_BYTE_WEIGHT = 4
+_SOURCE_WEIGHT = 32  # besides its URL
+_ROWS_NEVER_CUT = 64
+_INLINE_PLACE = 0
+"""A stored page's places are its inline bytes, then its objects, then its sources."""
 
 
 class _Page(Record, frozen=True):
@@ -39,15 +45,15 @@ class _Page(Record, frozen=True):
 
 def cut_into_pages(rows: Rows) -> Iterator[Rows]:
     """Slices of about equal size, each bounded in both rows and bytes."""
-    if len(rows) <= 64:
+    if len(rows) <= _ROWS_NEVER_CUT:
         yield rows
         return
-    weights = rows.per_place(lambda place: len(place.url) + 32 if isinstance(place, Source) else 0)
-    weights[1:] *= rows.place[1:] != rows.place[:-1]
+    weights = rows.per_place(lambda place: len(place.url) + _SOURCE_WEIGHT if isinstance(place, Source) else 0)
+    weights[1:] *= rows.place[1:] != rows.place[:-1]  # neighbours share their source
     if bytes in map(type, rows.places):
         weights += rows.length * rows.per_place(lambda place: _INLINE_BYTE_WEIGHT * isinstance(place, bytes))
     ends = np.maximum(weights, _ROW_WEIGHT).cumsum()
-    count = -(-int(ends[-1]) // _PAGE_WEIGHT)
+    count = math.ceil(ends[-1] / _PAGE_WEIGHT)
     cuts = ends.searchsorted(np.arange(count + 1) * ends[-1] // count, "right")
     yield from (rows[start:stop] for start, stop in itertools.pairwise(cuts.tolist()) if stop > start)
 
@@ -59,45 +65,30 @@ def encode(rows: Rows) -> bytes:
     numbers = {place: number for number, place in enumerate(stored, start=1)}
 
     table = np.array(rows.table, order="C")
-    place, offset, length = table[-4:-1]
-    place[:] = rows.per_place(lambda place: 0 if isinstance(place, bytes) else numbers[place], NOWHERE)
-    inline_rows = np.flatnonzero(place == 0)
-    if len(inline_rows):
-        offset[inline_rows] = length[inline_rows].cumsum() - length[inline_rows]
+    table[PLACE] = rows.per_place(lambda place: _INLINE_PLACE if isinstance(place, bytes) else numbers[place], NOWHERE)
+    inline = b""
+    inline_rows = np.flatnonzero(table[PLACE] == _INLINE_PLACE)
+    if len(inline_rows):  # their bytes are laid end to end
+        inline = b"".join(rows.inline_values(inline_rows))
+        lengths = table[LENGTH, inline_rows]
+        table[OFFSET, inline_rows] = lengths.cumsum() - lengths
 
-    offset[1:] -= offset[:-1] + length[:-1]
-    table[:-3, 1:] -= table[:-3, :-1].copy()
-    table[:-2] = (table[:-2] << 1) ^ (table[:-2] >> 63)
-    length -= TO_THE_END
-    columns = table.view(np.uint64).astype("<u8", copy=False)
-    widths = [(largest.bit_length() + 7) // 8 for largest in columns.max(axis=1).tolist()]
-    planes = columns.view(np.uint8).reshape(len(table), -1, 8).transpose(0, 2, 1)
-    page = _Page(
-        len(rows),
-        bytes(widths),
-        b"".join([planes[column, :width].tobytes() for column, width in enumerate(widths) if width]),
-        b"".join(rows.inline_values(inline_rows)) if len(inline_rows) else b"",
-        objects,
-        sources,
-    )
-    return envelope.encode(Kind.ROWS, page)
+    _delta(table)
+    _zigzag(table[:LENGTH])  # all that is now a difference
+    table[LENGTH] -= TO_THE_END  # the only negative length becomes 0
+    widths, planes = _to_planes(table)
+    return envelope.encode(Kind.ROWS, _Page(len(rows), widths, planes, inline, objects, sources))
 
 
 def decode(data: bytes | memoryview, where: str) -> Rows:
     page: _Page = envelope.decode(Kind.ROWS, _Page, data, where)
     if max(page.widths) > 8 or len(page.planes) != sum(page.widths) * page.rows:
         raise envelope.damaged(where, "its columns have the wrong size")
-    spread = np.zeros((len(page.widths), page.rows, 8), np.uint8)
-    column_of = [column for column, width in enumerate(page.widths) for _ in range(width)]
-    byte_of = [byte for width in page.widths for byte in range(width)]
-    spread[column_of, :, byte_of] = np.frombuffer(page.planes, np.uint8).reshape(-1, page.rows)
 
-    columns = spread.view("<u8")[:, :, 0].astype(np.uint64, copy=False)
-    columns[:-2] = (columns[:-2] >> 1) ^ -(columns[:-2] & 1)
-    table: Ints = columns.view(np.int64)
-    table[-2] += TO_THE_END
-    table[-3, 1:] += table[-2, :-1]
-    table[:-2] = table[:-2].cumsum(axis=1)
+    table = _from_planes(page.widths, page.planes, page.rows)
+    table[LENGTH] += TO_THE_END
+    _unzigzag(table[:LENGTH])
+    _undelta(table)
 
     rows = Rows(table, [page.inline, *page.objects, *page.sources])
     if not _is_sound(rows, page):
@@ -105,16 +96,65 @@ def decode(data: bytes | memoryview, where: str) -> Rows:
     return rows
 
 
+def _delta(table: Ints) -> None:
+    """Make coordinates and places the step from the row before, and offsets the gap after that row's chunk."""
+    table[OFFSET, 1:] -= table[OFFSET, :-1] + table[LENGTH, :-1]
+    coords_and_place = table[:OFFSET]
+    coords_and_place[:, 1:] -= coords_and_place[:, :-1].copy()
+
+
+def _undelta(table: Ints) -> None:
+    table[OFFSET, 1:] += table[LENGTH, :-1]  # a gap becomes a step, like the lines above it
+    steps = table[:LENGTH]
+    steps[:] = steps.cumsum(axis=1)
+
+
+def _zigzag(numbers: Ints) -> None:
+    """Turn 0, -1, 1, -2, ... into 0, 1, 2, 3, ..., so that a small negative number takes few bytes too."""
+    all_ones_if_negative = numbers >> 63
+    numbers <<= 1
+    numbers ^= all_ones_if_negative
+
+
+def _unzigzag(numbers: Ints) -> None:
+    unsigned: NDArray[np.uint64] = numbers.view(np.uint64)  # so that the shift brings in a zero
+    all_ones_if_negative = -(unsigned & 1)
+    unsigned >>= 1
+    unsigned ^= all_ones_if_negative
+
+
+def _to_planes(table: Ints) -> tuple[bytes, bytes]:
+    """How many bytes each column needs. Then, for each column, every row's lowest byte, its next, and so on."""
+    columns = table.view(np.uint64).astype("<u8", copy=False)
+    widths = [(largest.bit_length() + 7) // 8 for largest in columns.max(axis=1).tolist()]
+    planes = columns.view(np.uint8).reshape(len(table), -1, 8).transpose(0, 2, 1)  # by column, byte and row
+    return bytes(widths), b"".join([planes[column, :width].tobytes() for column, width in enumerate(widths) if width])
+
+
+def _from_planes(widths: bytes, planes: bytes, rows: int) -> Ints:
+    spread = np.zeros((len(widths), rows, 8), np.uint8)  # by column, row and byte
+    column_of_plane = [column for column, width in enumerate(widths) for _ in range(width)]
+    byte_of_plane = [byte for width in widths for byte in range(width)]
+    spread[column_of_plane, :, byte_of_plane] = np.frombuffer(planes, np.uint8).reshape(-1, rows)
+    return spread.view("<i8")[:, :, 0].astype(np.int64, copy=False)
+
+
 def _is_sound(rows: Rows, page: _Page) -> bool:
     *lowest_coords, lowest_place, lowest_offset, lowest_length, _ = rows.table.min(axis=1).tolist()
     *highest_coords, highest_place, highest_offset, highest_length, _ = rows.table.max(axis=1).tolist()
-    return bool(
+    is_in_range = (
         min([*lowest_coords, lowest_offset]) >= 0
         and max(highest_coords, default=0) < COORDINATE_LIMIT
         and NOWHERE <= lowest_place <= highest_place < len(rows.places)
         and highest_offset < OFFSET_LIMIT
         and TO_THE_END <= lowest_length <= highest_length < LENGTH_LIMIT
-        and (lowest_length >= 0 or rows.place[rows.length < 0].min() > len(page.objects))
-        and (lowest_place > 0 or (rows.offset + rows.length).max(initial=0, where=rows.place == 0) <= len(page.inline))
-        and is_ascending(rows.axes)
     )
+    if not is_in_range:
+        return False
+    if lowest_length == TO_THE_END and rows.place[rows.length == TO_THE_END].min() <= len(page.objects):
+        return False  # only a source may be read to its end
+    if lowest_place <= _INLINE_PLACE:
+        inline_end = (rows.offset + rows.length).max(initial=0, where=rows.place == _INLINE_PLACE)
+        if inline_end > len(page.inline):
+            return False
+    return is_ascending(rows.axes)

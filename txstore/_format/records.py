@@ -17,8 +17,9 @@ TO_THE_END = -1
 """The length of a virtual reference that runs to the end of a source of unknown size."""
 OFFSET_LIMIT = 2**62
 LENGTH_LIMIT = 2**40
+_LARGEST_COUNT = 2**63 - 1
 
-Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+Count = Annotated[int, msgspec.Meta(ge=0, le=_LARGEST_COUNT)]
 Offset = Annotated[int, msgspec.Meta(ge=0, lt=OFFSET_LIMIT)]
 Length = Annotated[int, msgspec.Meta(ge=0, lt=LENGTH_LIMIT)]
 Checksum = Annotated[int, msgspec.Meta(ge=0)]
@@ -86,7 +87,6 @@ class Virtual(Record, frozen=True, tag=2):
 
 
 Value = Inline | Native | Virtual
-_VALUE_KINDS = {Inline: 1, Native: 2, Virtual: 3}
 
 
 class Totals(Record, frozen=True):
@@ -112,17 +112,27 @@ class Totals(Record, frozen=True):
 
     @classmethod
     def of(cls, values: Iterable[Value | None]) -> Totals:
-        fields = [0] * 8
+        tombstones = inline = native = virtual = inline_bytes = native_bytes = virtual_bytes = unsized = 0
         for value in values:
-            kind = 0 if value is None else _VALUE_KINDS[type(value)]
-            fields[kind] += 1
-            if value is not None:
-                fields[7 if value.length < 0 else 3 + kind] += abs(value.length)
-        return cls(*fields)
+            if value is None:
+                tombstones += 1
+            elif type(value) is Inline:
+                inline += 1
+                inline_bytes += value.length
+            elif type(value) is Native:
+                native += 1
+                native_bytes += value.length
+            else:
+                virtual += 1
+                if value.length == TO_THE_END:
+                    unsized += 1
+                else:
+                    virtual_bytes += value.length
+        return cls(tombstones, inline, native, virtual, inline_bytes, native_bytes, virtual_bytes, unsized)
 
     def __add__(self, other: Totals) -> Totals:
         pairs = zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)
-        return Totals(*(min(left + right, 2**63 - 1) for left, right in pairs))
+        return Totals(*(min(left + right, _LARGEST_COUNT) for left, right in pairs))
 
 
 class Listed(Record, frozen=True, tag=1):

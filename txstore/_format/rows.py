@@ -26,7 +26,8 @@ NOWHERE = -1
 """The place of a tombstone."""
 
 FIELDS = 4
-_PLACE, _OFFSET, _LENGTH, _CHECKSUM = range(-FIELDS, 0)
+PLACE, OFFSET, LENGTH, CHECKSUM = range(-FIELDS, 0)
+"""The lines of a table that follow its axes, counted from the end."""
 _KINDS = {bytes: INLINE, str: NATIVE, Source: VIRTUAL}
 
 
@@ -43,7 +44,7 @@ class Rows:
     @classmethod
     def tombstones(cls, axes: Ints) -> Rows:
         table = np.zeros((len(axes) + FIELDS, axes.shape[1]), np.int64)
-        table[:_PLACE], table[_PLACE] = axes, NOWHERE
+        table[:PLACE], table[PLACE] = axes, NOWHERE
         return cls(table, ())
 
     @classmethod
@@ -51,8 +52,8 @@ class Rows:
         cls, axes: Ints, places: Sequence[Place], place: Any, offset: Any, length: Any, checksums: Any = 0
     ) -> Rows:
         table = np.empty((len(axes) + FIELDS, axes.shape[1]), np.int64)
-        table[:_PLACE], table[_PLACE], table[_OFFSET], table[_LENGTH] = axes, place, offset, length
-        table[_CHECKSUM] = np.asarray(checksums, np.uint64).view(np.int64)
+        table[:PLACE], table[PLACE], table[OFFSET], table[LENGTH] = axes, place, offset, length
+        table[CHECKSUM] = np.asarray(checksums, np.uint64).view(np.int64)
         return cls(table, places)
 
     @classmethod
@@ -68,7 +69,7 @@ class Rows:
                 lines.append((*coords, 0, len(inline), len(value.data), 0))
                 inline += value.data
             elif isinstance(value, Native):
-                signed = value.checksum - (value.checksum >> 63 << 64)
+                signed = value.checksum - 2**64 if value.checksum >= 2**63 else value.checksum  # the table is int64
                 lines.append(
                     (*coords, numbers.setdefault(value.object, len(numbers)), value.offset, value.length, signed)
                 )
@@ -84,7 +85,7 @@ class Rows:
         places: list[Place] = []
         start = 0
         for part in parts:
-            numbers = table[_PLACE, start : start + len(part)]
+            numbers = table[PLACE, start : start + len(part)]
             np.add(numbers, len(places), out=numbers, where=numbers != NOWHERE)
             places += part.places
             start += len(part)
@@ -99,23 +100,23 @@ class Rows:
     @property
     def axes(self) -> Ints:
         """The coordinates, shaped (rank, rows)."""
-        return self.table[:_PLACE]
+        return self.table[:PLACE]
 
     @property
     def place(self) -> Ints:
-        return self.table[_PLACE, :]
+        return self.table[PLACE, :]
 
     @property
     def offset(self) -> Ints:
-        return self.table[_OFFSET, :]
+        return self.table[OFFSET, :]
 
     @property
     def length(self) -> Ints:
-        return self.table[_LENGTH, :]
+        return self.table[LENGTH, :]
 
     @property
     def checksum(self) -> NDArray[np.uint64]:
-        return self.table[_CHECKSUM, :].view(np.uint64)
+        return self.table[CHECKSUM, :].view(np.uint64)
 
     @property
     def present(self) -> Mask:
@@ -133,13 +134,14 @@ class Rows:
         counts = np.bincount(kinds, minlength=4).tolist()
         lengths = np.maximum(self.length, 0)
         sizes = (int(lengths.sum(where=kinds == kind)) if counts[kind] else 0 for kind in (INLINE, NATIVE, VIRTUAL))
-        return Totals(*[*counts, *sizes, int(np.count_nonzero(self.length < 0))])
+        unsized = int(np.count_nonzero(self.length < 0))
+        return Totals(*[*counts, *sizes, unsized])
 
     def coords(self, row: int) -> Coords:
-        return tuple(self.table[:_PLACE, row].tolist())
+        return tuple(self.table[:PLACE, row].tolist())
 
     def value(self, row: int) -> Value | None:
-        number, offset, length, signed = self.table[_PLACE:, row].tolist()
+        number, offset, length, signed = self.table[PLACE:, row].tolist()
         if number == NOWHERE:
             return None
         place = self.places[number]
@@ -149,7 +151,7 @@ class Rows:
 
     def inline_values(self, rows: Ints) -> list[bytes]:
         blobs: Any = self.places
-        return [blobs[place][at : at + size] for place, at, size in self.table[_PLACE:_CHECKSUM, rows].T.tolist()]
+        return [blobs[place][at : at + size] for place, at, size in self.table[PLACE:CHECKSUM, rows].T.tolist()]
 
     def content_checksums(self, rows: Ints) -> NDArray[np.uint64]:
         """The checksums of inline or native rows. Inline ones have none stored, as their page's covers them."""
@@ -160,7 +162,7 @@ class Rows:
 
     def with_used_places(self) -> Rows:
         """The same rows, without the places that none of them uses."""
-        used = np.zeros(len(self.places) + 1, bool)
+        used = np.zeros(len(self.places) + 1, bool)  # NOWHERE indexes the spare last element
         used[self.place] = True
         numbers = np.flatnonzero(used[:-1])
         if len(numbers) == len(self.places):
@@ -168,7 +170,7 @@ class Rows:
         renumbered = np.full(len(used), NOWHERE)
         renumbered[numbers] = np.arange(len(numbers))
         table = self.table.copy()
-        table[_PLACE] = renumbered[self.place]
+        table[PLACE] = renumbered[self.place]
         return Rows(table, [self.places[number] for number in numbers.tolist()])
 
 
@@ -189,9 +191,10 @@ def sort_keys(*all_axes: Ints) -> list[NDArray[Any]]:
         return [axes[0] for axes in all_axes]
     maxima = (axes.max(axis=1, initial=0).tolist() for axes in all_axes)
     sizes = [max(values) + 1 for values in zip(*maxima, strict=True)]
-    if math.prod(sizes) < 2**63:
+    if math.prod(sizes) < 2**63:  # a chunk's number in the grid fits an int64
         strides = np.array([math.prod(sizes[axis + 1 :]) for axis in range(rank)], np.int64)
         return [np.einsum("a,an->n", strides, axes) for axes in all_axes]
+    # Big-endian bytes sort as the numbers do.
     return [np.ascontiguousarray(axes.T, ">u8").view(f"S{8 * rank}")[:, 0] for axes in all_axes]
 
 
