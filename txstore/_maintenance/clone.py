@@ -41,7 +41,8 @@ def clone(source: Connection, target: Storage, only: Ref | None, progress: Progr
     source = source.without_caches()
     state = source.log.refresh()
     require_known_features(state.writer_features, "clone")
-    if target.url == source.storage.url != "memory://":
+    is_unnamed = target.url == "memory://"  # each of those is a place of its own
+    if target.url == source.storage.url and not is_unnamed:
         raise TxstoreError(f"Cannot clone {target.url} onto itself. Choose another place.")
     bootstrap.require_vacant(target)
     copier = _Copier(source, target, progress, dry_run)

@@ -61,8 +61,9 @@ def garbage_collect(connection: Connection, grace: timedelta, progress: Progress
             storage.delete(list(batch))
         count, size = count + len(batch), size + sum(batch.values())
         progress("Deleting objects", count, None)
-    for stage in () if dry_run else _old_stages(storage, state):
-        storage.prune(stage)
+    if not dry_run:
+        for stage in _old_stages(storage, state):
+            storage.prune(stage)
     return CollectionReport(count, size, tuple(ref.id for ref in expired))
 
 
@@ -86,32 +87,47 @@ def _announce(connection: Connection, grace: timedelta, dry_run: bool) -> tuple[
 def _garbage(storage: Storage, marks: Marks, state: State) -> Iterator[dict[str, int]]:
     """Names and sizes, in batches that must be deleted one after another."""
 
-    def is_garbage(name: str) -> bool:
-        intended = names.without_temporary_suffix(name)
-        if (birth := names.birth_of(intended)) is not None:
-            return birth < state.floor and name not in marks
-        position = names.position_of(intended)
-        return intended != name and position is not None and position < state.floor
+    def garbage_in(folder: str) -> Iterator[tuple[str, int]]:
+        return ((name, size) for name, size in storage.list(folder) if _is_garbage(name, marks, state.floor))
 
     for stage in _old_stages(storage, state):
-        found = {name: size for name, size in storage.list(stage) if is_garbage(name)}
+        found = dict(garbage_in(stage))
         # The base goes before the writes, so that a reader who still finds it has missed none of them.
         for name in (names.stage_open(stage), names.stage_base(stage)):
             found.pop(name, None)
             if info := storage.stat_if_present(name):
                 yield {name: info.size}
         yield found
-    for area in names.COLLECTED_AREAS if storage.remote else names.AREAS:  # only disks have temporary files
-        listed = (item for item in (storage.list(area) if area != "staging" else ()) if is_garbage(item[0]))
-        while batch := dict(itertools.islice(listed, _DELETES_AT_ONCE)):
-            yield batch
-    for name in () if storage.remote else storage.children():
-        if name != names.without_temporary_suffix(name) in (names.HINT, names.MARKER):
-            yield {name: 0}
+
+    has_temporary_files = not storage.remote
+    for area in names.AREAS if has_temporary_files else names.COLLECTED_AREAS:
+        if area != "staging":
+            listed = garbage_in(area)
+            while batch := dict(itertools.islice(listed, _DELETES_AT_ONCE)):
+                yield batch
+    if has_temporary_files:
+        for name in storage.children():
+            intended = names.without_temporary_suffix(name)
+            is_temporary = name != intended
+            if is_temporary and intended in (names.HINT, names.MARKER):
+                yield {name: 0}
+
+
+def _is_garbage(name: str, marks: Marks, floor: int) -> bool:
+    intended = names.without_temporary_suffix(name)
+    if (birth := names.birth_of(intended)) is not None:
+        return birth < floor and name not in marks
+    # Entries and checkpoints are permanent. Only the temporary files that their writers left can go.
+    is_temporary = name != intended
+    position = names.position_of(intended)
+    return is_temporary and position is not None and position < floor
 
 
 def _old_stages(storage: Storage, state: State) -> list[str]:
-    stages = (f"staging/{name}" for name in storage.children("staging"))
-    return [
-        each for each in stages if (birth := names.birth_of(names.stage_base(each))) is not None and birth < state.floor
-    ]
+    old = []
+    for name in storage.children("staging"):
+        stage = f"staging/{name}"
+        birth = names.birth_of(names.stage_base(stage))
+        if birth is not None and birth < state.floor:
+            old.append(stage)
+    return old

@@ -63,13 +63,14 @@ class _Past:
         positions = sorted(ref.position for ref in expiring)
         ranges: list[PositionRange] = []
         for after, before in itertools.pairwise([-1, *sorted(kept), self.state.position + 1]):
-            if bisect.bisect(positions, after) < bisect.bisect(positions, before):
+            any_expires_between = bisect.bisect(positions, after) < bisect.bisect(positions, before)
+            if any_expires_between:
                 ranges.append((after + 1, before))
         return Plan(Collect(floor, tuple(ranges), self.lapsed), expiring)
 
 
 def expire_snapshots(log: Log, older_than: datetime, *, dry_run: bool) -> list[str]:
-    cutoff = times.to_ns(older_than) - 999
+    cutoff = times.to_ns(older_than) - 999  # the first nanosecond of that moment, where to_ns gives the last
     expiring: list[Ref] = []
 
     def propose(state: State) -> Collect | None:

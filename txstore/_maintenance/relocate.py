@@ -102,11 +102,13 @@ def _restamp(connection: Connection, url: str, moved: str, stamps: list[Stamp]) 
             f"Cannot relocate: {moved} has {found.size} bytes, and {url} had {stamps[-1].size} when it was referenced. "
             "Copy the file again, or check the prefixes."
         )
-    same = [stamp for stamp in fitting if stamp == stamp_of(found)]
-    original = None if same or moved == url else _stat(connection, url)
-    # A copy is of what the original is now. If that is no version that we know, the references stay stale.
-    copied = [stamp for stamp in fitting if original is None or is_unchanged(stamp, original)]
-    return Restamp((same or copied)[-1], stamp_of(found)) if same or copied else Restamp(fitting[-1], fitting[-1])
+    if same := [stamp for stamp in fitting if stamp == stamp_of(found)]:
+        return Restamp(same[-1], stamp_of(found))
+    # A copy is of what the original is now.
+    original = None if moved == url else _stat(connection, url)
+    if copied := [stamp for stamp in fitting if original is None or is_unchanged(stamp, original)]:
+        return Restamp(copied[-1], stamp_of(found))
+    return Restamp(fitting[-1], fitting[-1])  # that is no version that we know, so the references stay stale
 
 
 def _stat(connection: Connection, url: str) -> ObjectInfo | None:

@@ -27,7 +27,9 @@ def check_log(log: Log, progress: Progress) -> tuple[State, list[Ref], dict[str,
     state, snapshots = State(), []
     for position, data in enumerate(log.storage.map(check.read, range(last + 1))):
         state = check.step(state, position, data)
-        snapshots += [ref for entry in check.recent[-1:] if entry and (ref := committed_ref(entry))]
+        entry = check.recent[-1]  # None if it could not be read
+        if entry and (ref := committed_ref(entry)):
+            snapshots.append(ref)
         if (position + 1) % CHECKPOINT_INTERVAL == 0:
             check.copies(state)
         progress("Checking the log", position + 1, last + 1)
@@ -63,7 +65,9 @@ class _LogCheck:
         return None
 
     def step(self, state: State, position: int, data: Bytes | None) -> State:
-        self.recent = self.recent[-SEGMENT_LENGTHS[0] :] if position % SEGMENT_LENGTHS[0] == 0 else self.recent
+        longest_segment = SEGMENT_LENGTHS[0]
+        if position % longest_segment == 0:  # older entries will not be compared with a segment again
+            del self.recent[:-longest_segment]
         self.recent.append(None)
         if data is not None:
             with self._noting(names.entry(position)):
