@@ -7,7 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
-from txstore._runtime import Lock, Task
+from txstore._runtime import Task, new_lock
 
 T = TypeVar("T")
 
@@ -20,7 +20,7 @@ class Cache(Generic[T]):
         self._used_bytes = 0
         self._items: OrderedDict[Hashable, tuple[T, int]] = OrderedDict()
         self._loading: dict[Hashable, Task[tuple[T, int]]] = {}
-        self._lock = Lock()
+        self._lock = new_lock()
 
     def peek(self, key: Hashable) -> T | None:
         with self._lock:

@@ -5,13 +5,7 @@ from __future__ import annotations
 import html
 from collections.abc import Iterable
 
-from txstore._storage.urls import Url
-
 _ROWS_SHOWN = 100
-
-
-def without_secrets(url: str) -> str:
-    return Url(url).without_secrets
 
 
 def html_table(title: str, rows: Iterable[tuple[str, object]]) -> str:

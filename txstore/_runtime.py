@@ -1,12 +1,13 @@
 """The clock, randomness and threads, behind one object so that a simulation can replace them.
 
-The engine is synchronous. The async store first runs an operation under `without_blocking`, which succeeds when all
-that it needs is in memory, and otherwise runs it again in a thread.
+The engine is synchronous. The async store first tries a read with `from_memory`, which gives up if it would have to
+wait, and then runs it again in a thread. Only work that changes nothing is tried that way.
 """
 
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import os
 import random
 import threading
@@ -16,7 +17,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -49,16 +50,16 @@ class Task(Generic[T]):
 
     def __init__(self, work: Callable[[], T]) -> None:
         self._work: Callable[[], T] | None = work
-        self._error: BaseException | None = None
+        self._error: Exception | None = None
         self._running = threading.Lock()
 
     def run(self) -> None:
-        """Do the work, or wait for whoever is doing it."""
+        """Do the work, or wait for whoever is doing it. After an interrupt, the work is still to do."""
         with self._running:
             if self._work is not None:
                 try:
                     self._value = self._work()
-                except BaseException as error:
+                except Exception as error:
                     self._error = error
                 self._work = None
 
@@ -129,8 +130,23 @@ class Backoff:
         return True
 
 
+def in_context(work: Callable[..., T]) -> Callable[..., T]:
+    """The work, with the caller's context variables in whichever thread it runs."""
+    context = contextvars.copy_context()
+    return lambda *arguments: context.copy().run(work, *arguments)
+
+
+def finish(step: Callable[[], object]) -> None:
+    """Take a short step that is safe to repeat, and see it through even if Ctrl-C comes in the middle."""
+    try:
+        step()
+    except KeyboardInterrupt:
+        step()
+        raise
+
+
 class WouldBlock(BaseException):
-    """Raised in place of waiting, under `without_blocking`. Not an Exception, so that no handler takes it for one."""
+    """Raised in place of waiting, under `from_memory`. Not an Exception, so that no handler takes it for one."""
 
 
 class _Thread(threading.local):
@@ -141,44 +157,50 @@ _thread = _Thread()
 
 
 def about_to_block() -> None:
-    """Call before any I/O or wait, and before changing anything that a second run would change again."""
+    """Called by the storage before I/O, and by tasks before a wait. Leaving it out costs time, and nothing else."""
     if not _thread.may_block:
         raise WouldBlock
 
 
-def without_blocking(work: Callable[..., T], *arguments: object) -> T:
-    _thread.may_block = False
+def from_memory(read: Callable[..., T], *arguments: object) -> T:
+    """The result of a read that changes nothing, or WouldBlock if it needs more than is in memory."""
     try:
-        return work(*arguments)
+        _thread.may_block = False
+        return read(*arguments)
     finally:
         _thread.may_block = True
 
 
-class Lock:
-    """A re-entrant lock that honours `without_blocking`, and is free in a forked child."""
+def new_lock() -> threading.RLock:
+    """A re-entrant lock that is free in a forked child.
 
-    def __init__(self, *, held_during_io: bool = False) -> None:
-        self._lock = threading.RLock()
-        self._held_during_io = held_during_io
-        _locks.add(self)
-
-    def __enter__(self) -> None:
-        if not self._lock.acquire(blocking=False):
-            if self._held_during_io:
-                about_to_block()
-            self._lock.acquire()
-
-    def __exit__(self, *exception: object) -> None:
-        self._lock.release()
+    It is not wrapped, because Ctrl-C can come between any Python `__enter__` and its `__exit__`, and leave it held.
+    """
+    lock = threading.RLock()
+    _locks.add(lock)
+    return lock
 
 
-_locks: weakref.WeakSet[Lock] = weakref.WeakSet()
+def holding(lock: threading.RLock, wait: bool | None, work: Callable[..., T], *arguments: object) -> T:
+    """Do work under a lock, or raise WouldBlock if it is taken and we may not wait. None leaves that to the thread."""
+    try:
+        if not lock.acquire(_thread.may_block if wait is None else wait):
+            raise WouldBlock
+        return work(*arguments)
+    finally:
+        try:  # noqa: SIM105 (contextlib.suppress could be interrupted before the release)
+            lock.release()
+        except RuntimeError:  # we never got it
+            pass
+
+
+_locks: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def _reset_after_fork() -> None:
     thread_pool.cache_clear()
     for lock in _locks:
-        lock._lock = threading.RLock()
+        lock._at_fork_reinit()
 
 
 if hasattr(os, "register_at_fork"):

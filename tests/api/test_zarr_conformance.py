@@ -17,11 +17,11 @@ class TestStore(StoreTests[txstore.Store, cpu.Buffer]):
     buffer_cls = cpu.Buffer
 
     async def set(self, store, key, value):
-        store.session._transaction.set(key, value.to_bytes())
+        store.session._writer.set(key, value.to_bytes(), store._handles)
 
     async def get(self, store, key):
-        transaction = store.session._transaction
-        return cpu.Buffer.from_bytes(transaction.connection.values.read(transaction.get(key)))
+        reader = store.session._reader
+        return cpu.Buffer.from_bytes(reader.fetch(reader.locate(key), slice(None)))
 
     @pytest.fixture
     def store_kwargs(self, repo):

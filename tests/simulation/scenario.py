@@ -8,8 +8,6 @@ from datetime import UTC, datetime, timedelta
 import txstore
 from tests.simulation.world import SECOND, Crash, World
 from tests.support.keys import array, commit, contents, noise, put
-from txstore._api.store import _store_of_copy
-from txstore._session import copies
 
 BRANCHES = ["main", "main", "side", "spare"]
 KEYS = [*(f"a/c/{number}" for number in range(8)), "notes"]
@@ -109,8 +107,8 @@ class Scenario:
 
     def write_through_copies(self, repo, token):
         session = repo.writable_session()
-        copy = _store_of_copy(txstore.Session, copies.ticket_for(session._transaction, read_only=False), False)
-        put(copy.session, self.new_values(token))
+        rebuild, arguments = session.__reduce__()  # a simulated storage cannot be pickled
+        put(rebuild(*arguments), self.new_values(token))
         self.commit(session, token)
 
     def any_snapshot(self, repo):

@@ -8,10 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from txstore._draft.restructure import indexed_array
 from txstore._format import keys
 from txstore._format.keys import Layout
-from txstore._format.records import Index, Source
+from txstore._format.records import Source
 from txstore._format.rows import INLINE, NATIVE, Place, Rows
+from txstore._session.reader import Reader
 from txstore._tree import index
 from txstore._tree.connection import Connection
 
@@ -30,9 +32,11 @@ _SCHEMA = pa.schema(
 )
 
 
-def reference_batches(connection: Connection, path: str, found: Index) -> pa.RecordBatchReader:
+def reference_batches(reader: Reader, path: str) -> pa.RecordBatchReader:
+    connection = reader.view.connection
+    _, found = reader.scan(path, lambda tree: indexed_array(tree, path))
     batches = (_batch(connection, path, found.layout, rows) for rows in index.scan(connection.reader, found.runs))
-    return pa.RecordBatchReader.from_batches(_SCHEMA, batches)
+    return pa.RecordBatchReader.from_batches(_SCHEMA, reader.lazily(batches))
 
 
 def _batch(connection: Connection, path: str, layout: Layout, rows: Rows) -> pa.RecordBatch:

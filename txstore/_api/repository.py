@@ -15,7 +15,7 @@ from txstore._commit.commit import Description, default_author
 from txstore._commit.merging import Merger
 from txstore._commit.reads import ReadSet
 from txstore._commit.resolving import OnConflict
-from txstore._display import html_table, without_secrets
+from txstore._display import html_table
 from txstore._errors import AlreadyExistsError, ConflictError, NotFoundError, TxstoreError
 from txstore._format.entries import Commit, Ref, State
 from txstore._log import bootstrap, graph, refs, revisions
@@ -25,11 +25,14 @@ from txstore._maintenance import clone, collect, expiry, relocate, repack, stats
 from txstore._maintenance.lease import Lease
 from txstore._objects.allowlist import AllowList, AllowVirtual
 from txstore._runtime import Backoff, Progress, no_progress
-from txstore._session.transaction import READ_ONLY, Start, Transaction
+from txstore._session.states import Start
+from txstore._session.views import View, no_chunks
+from txstore._session.writer import Writer
 from txstore._storage.base import Storage
 from txstore._storage.locations import normalize_url, open_storage
+from txstore._storage.urls import Url
 from txstore._tree.connection import Connection
-from txstore._tree.diff import Diff
+from txstore._tree.diff import Diff, diff_snapshots
 
 if TYPE_CHECKING:
     from obstore.store import ObjectStore
@@ -117,9 +120,7 @@ class Repository:
         """A session at a branch's tip. A serializable one also conflicts if anything that it read has changed."""
         base = self._connection.choose(lambda state: revisions.branch_tip(state, branch), branch)
         self._log.require_writable()
-        return self._session(
-            Transaction(self._connection, Start(base), branch, reads=ReadSet() if serializable else None)
-        )
+        return self._session(Writer(self._connection, Start(base), branch, ReadSet() if serializable else None))
 
     def readonly_session(
         self,
@@ -138,12 +139,12 @@ class Repository:
             return ref if as_of is None else revisions.as_of(self._log.history, state, ref, on_branch, as_of, now)
 
         base = self._connection.choose(pick, branch or tag or snapshot_id or rev or DEFAULT_BRANCH)
-        return self._session(Transaction(self._connection, Start(base), None, refusal=READ_ONLY))
+        return self._session(View(self._connection, Start(base), base.id.encode()))
 
-    @staticmethod
-    def _session(transaction: Transaction) -> Session:
-        transaction.contents()  # so that a damaged snapshot is reported here
-        return Session(transaction)
+    def _session(self, view: View) -> Session:
+        with self._connection.explaining(view.base):
+            view.tree(no_chunks)  # so that a damaged snapshot is reported here
+        return Session(view)
 
     @contextlib.contextmanager
     def transaction(
@@ -225,8 +226,7 @@ class Repository:
         return map(info.log_entry, self._log.history.backwards(self._log.refresh_for_history().position))
 
     def diff(self, from_rev: str, to_rev: str) -> Diff:
-        old, new = (self._connection.tree(self._resolve(rev)) for rev in (from_rev, to_rev))
-        return Diff(self._connection, old.nodes.differences(new.nodes), old.values.differences(new.values))
+        return diff_snapshots(self._connection, self._resolve(from_rev), self._resolve(to_rev))
 
     def merge_branch(
         self, source: str, *, into: str, message: str | None = None, on_conflict: OnConflict = "raise"
@@ -261,7 +261,8 @@ class Repository:
 
     def list_sources(self, rev: str = DEFAULT_BRANCH) -> list[stats.SourceInfo]:
         """The files that a snapshot's virtual references point into. None of them is touched."""
-        return stats.list_sources(self._connection, self._resolve(rev))
+        with self._connection.explaining(ref := self._resolve(rev)):
+            return stats.list_sources(self._connection, ref)
 
     def relocate_sources(
         self,
@@ -291,7 +292,7 @@ class Repository:
         dry_run: bool = False,
         progress: Progress | None = None,
     ) -> repack.RepackReport:
-        """Commit a copy of the live chunks of mostly dead packs, so that those can go once older snapshots expire."""
+        """Commit a copy of the chunks in mostly dead or small objects, which can go once older snapshots expire."""
         description = Description.of("repack", "Repack" if message is None else message)
         return repack.repack(self._connection, branch, description, progress or no_progress, dry_run=dry_run)
 
@@ -305,7 +306,8 @@ class Repository:
 
     def stats(self, rev: str = DEFAULT_BRANCH, *, progress: Progress | None = None) -> stats.Stats:
         """The chunks of each array in one snapshot, and the space that the whole repository takes and could free."""
-        return stats.stats(self._connection, self._resolve(rev), progress or no_progress)
+        with self._connection.explaining(ref := self._resolve(rev)):
+            return stats.stats(self._connection, ref, progress or no_progress)
 
     def clone(
         self,
@@ -319,16 +321,17 @@ class Repository:
         """Copy all history, or with `rev` one snapshot, elsewhere. Run again, it copies only what is new."""
         target = open_storage(url, storage_options, confined=True)
         only = None if rev is None else self._resolve(rev)
-        return clone.clone(self._connection, target, only, progress or no_progress, dry_run=dry_run)
+        with self._connection.explaining(*([only] if only else [])):
+            return clone.clone(self._connection, target, only, progress or no_progress, dry_run=dry_run)
 
     def __repr__(self) -> str:
-        return f"<txstore.Repository {without_secrets(self.url)}>"
+        return f"<txstore.Repository {Url(self.url).without_secrets}>"
 
     def _repr_html_(self) -> str:
         state = self._log.refresh()
         named = [("branch", state.branches), ("tag", state.tags)]
         rows = [(f"{kind} {name}", found[name].id) for kind, found in named for name in sorted(found)]
-        return html_table("txstore.Repository", [("url", without_secrets(self.url)), *rows])
+        return html_table("txstore.Repository", [("url", Url(self.url).without_secrets), *rows])
 
     def _resolve(self, rev: str) -> Ref:
         return self._connection.choose(lambda state: revisions.resolve(self._log.history, state, rev))
@@ -355,5 +358,5 @@ def _committing(session: Session, message: str, metadata: Mapping[str, Any] | No
         with contextlib.suppress(TxstoreError):
             session.discard_changes()
         raise
-    if session._transaction.gathered().has_changes:
+    if session._reader.explained(lambda: session._writer.gathered().draft.has_changes):
         session.commit(message, metadata)

@@ -3,25 +3,30 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from txstore._api.info import NodeInfo, node_info
 from txstore._commit.commit import Description
 from txstore._commit.resolving import OnConflict
-from txstore._display import html_table, without_secrets
+from txstore._display import html_table
 from txstore._draft import bulk, restructure
-from txstore._draft.restructure import indexed_array, node_path
-from txstore._draft.workspace import check_key
+from txstore._draft.draft import Draft
+from txstore._draft.restructure import node_path
 from txstore._errors import TxstoreError
 from txstore._format.metadata import parse_object
 from txstore._maintenance.stats import ChunkStats, chunk_stats
 from txstore._runtime import Progress, no_progress
 from txstore._session import copies, forking
+from txstore._session.fence import ensure_marked
 from txstore._session.materialize import materialize
-from txstore._session.transaction import READ_ONLY, Transaction
+from txstore._session.reader import Reader
+from txstore._session.stale import Handles
+from txstore._session.views import View
+from txstore._session.writer import Writer
+from txstore._storage.urls import Url
 from txstore._tree.diff import Diff
 
 if TYPE_CHECKING:
@@ -30,43 +35,53 @@ if TYPE_CHECKING:
     from txstore._api.repository import Repository
     from txstore._api.store import Store
 
+T = TypeVar("T")
+
+READ_ONLY = "This session is read-only. To write, use repository.writable_session(branch)."
+
 
 class Session:
     """Get one from `Repository.writable_session` or `Repository.readonly_session`."""
 
-    def __init__(self, transaction: Transaction) -> None:
-        self._transaction = transaction
+    def __init__(self, view: View, *, read_only: bool = False) -> None:
+        self._view = view
+        self._reader = Reader(view)
+        self._writable = view if isinstance(view, Writer) and not read_only else None
+        self._store: Store | None = None
 
-    @cached_property
+    @property
     def store(self) -> Store:
-        """The session as a Zarr store."""
+        """The session as a Zarr store. Ask for it again after a commit, which may have brought in others' metadata."""
         from txstore._api.store import Store  # zarr is slow to import, and history and refs do without it
 
-        return Store(self)
+        ensure_marked()
+        if self._store is None or self._store._handles is not self._handles:
+            self._store = Store(self)
+        return self._store
 
     @property
     def repository(self) -> Repository:
         from txstore._api.repository import Repository
 
-        return Repository(self._transaction.connection)
+        return Repository(self._view.connection)
 
     @property
     def snapshot_id(self) -> str:
         """The snapshot that the session began from, or last committed."""
-        return self._transaction.start.base.id
+        return self._view.base.id
 
     @property
     def branch(self) -> str | None:
         """The branch that it commits to. None for a read-only session or a fork."""
-        return self._transaction.branch
+        return self._view.branch if isinstance(self._view, Writer) else None
 
     @property
     def read_only(self) -> bool:
-        return self._transaction.refusal == READ_ONLY
+        return self._writable is None
 
     @property
     def has_uncommitted_changes(self) -> bool:
-        return self._transaction.contents().has_changes
+        return self._reader.has_changes()
 
     def commit(
         self,
@@ -83,133 +98,149 @@ class Session:
         `"theirs"` keeps the branch's.
         """
         description = Description.of("commit", message, metadata, author)
-        return self._transaction.commit(description, allow_empty=allow_empty, on_conflict=on_conflict).id
+        commit = partial(self._writer.commit, description, allow_empty=allow_empty, on_conflict=on_conflict)
+        return self._reader.explained(commit).id
 
     def amend(self, message: str | None = None) -> str:
         """Replace the branch's tip, which must be this session's snapshot, with one that has these changes too."""
-        last = self._transaction.connection.history.commit(self._transaction.start.base)
+        last = self._view.connection.history.commit(self._reader.explained(self._writer.gathered).base)
         message = last.message if message is None else message
         description = Description.of("amend", message, parse_object(last.metadata), last.author)
-        return self._transaction.commit(description, allow_empty=True, on_conflict="raise").id
+        return self._reader.explained(
+            partial(self._writer.commit, description, allow_empty=True, on_conflict="raise")
+        ).id
 
     def status(self) -> Diff:
         """How the session differs from its snapshot."""
-        draft = self._transaction.contents()
-        changes = draft.changes.copy()
-        nodes = ((path, edit.before, edit.result) for path, edit in changes.edits.items())
-        values = ((key, draft.base.values.get(key), changes.values[key]) for key in sorted(changes.values))
-        return Diff(self._transaction.connection, nodes, values)
+        return self._reader.status()
 
     def discard_changes(self) -> None:
-        self._transaction.discard()
+        """Drop every uncommitted change. Writes that Zarr or Dask still have under way land nowhere."""
+        self._reader.explained(self._writer.discard)
 
     def atomic(self) -> AbstractContextManager[None]:
         """A block that, if it raises, leaves the session as it was. That undoes other threads' writes meanwhile too."""
-        return self._transaction.atomic()
+        self._reader.explained(self._writer.gathered)
+        return self._writer.atomic()
 
     def set_virtual_ref(
         self, key: str, url: str | os.PathLike[str], offset: int = 0, length: int | None = None
     ) -> None:
         """Make a key's value a range of another file: with no length, all from `offset` on."""
-        check_key(key)
-        with self._transaction.exclusive() as workspace:
-            workspace.set(key, bulk.virtual_value(self._transaction.stamper, key, url, offset, length))
+        writer = self._writer
+        self._reader.explained(
+            writer.set_value, key, lambda: bulk.virtual_value(writer.stamper, key, url, offset, length)
+        )
 
     def set_virtual_refs(self, array_path: str, *, coords: Any, urls: Any, offsets: Any, lengths: Any) -> None:
         """Make many chunks virtual. Each argument is a column, `coords` being (n, ndim); `urls` may be one string.
 
         A length of -1 runs to the end of the file, and a length of 0 means that there is no chunk.
         """
-        with self._transaction.exclusive() as workspace:
-            stamper = self._transaction.stamper
-            bulk.set_virtual_refs(workspace.draft, stamper, node_path(array_path), coords, urls, offsets, lengths)
+        path = node_path(array_path)
+        self._edit(
+            lambda draft: bulk.set_virtual_refs(draft, self._writer.stamper, path, coords, urls, offsets, lengths)
+        )
 
     def set_chunks(self, array_path: str, *, coords: Any, values: Any) -> None:
         """Store many encoded chunks. `values` is a list of bytes or an Arrow binary column."""
-        with self._transaction.exclusive() as workspace:
-            bulk.set_chunks(workspace.draft, node_path(array_path), coords, values)
+        self._edit(lambda draft: bulk.set_chunks(draft, node_path(array_path), coords, values))
 
     def references(self, array_path: str) -> pyarrow.RecordBatchReader:
         """Where each chunk is: `key`, `coords`, `kind`, `path`, `offset`, `size`, `raw` and `checksum`."""
         from txstore._api.references import reference_batches
 
-        path = node_path(array_path)
-        _, found = indexed_array(self._transaction.contents(reading=path), path)
-        return reference_batches(self._transaction.connection, path, found)
+        return reference_batches(self._reader, node_path(array_path))
 
     def nodes(self, path: str = "") -> Iterator[NodeInfo]:
         """The arrays and groups at and below a path, in order of path."""
-        top = node_path(path)
-        found = self._transaction.contents(reading=top).subtree(top)
-        return (info for below, node in found if (info := node_info(below, node)))
+        return (info for below, node in self._reader.nodes(node_path(path)) if (info := node_info(below, node)))
 
     def list_keys(self, prefix: str = "", *, chunks: bool = True) -> Iterator[str]:
         """The keys that begin with a prefix, with or without those of arrays' chunks."""
-        if self._transaction.reads is not None:
-            self._transaction.reads.prefixes.add(prefix)
-        return self._transaction.contents().keys(prefix, chunks=chunks)
+        return self._reader.list_keys(prefix, chunks=chunks)
 
     def chunk_stats(self, array_path: str) -> ChunkStats:
         """How many of an array's chunks, and bytes, are inline, native and virtual."""
         path = node_path(array_path)
-        return chunk_stats(self._transaction.contents(reading=path), path)
+        return self._reader.scan(path, lambda tree: chunk_stats(tree, path))
 
     def move(self, old: str, new: str) -> None:
         """Move an array or group. No chunk is touched."""
-        with self._transaction.trial() as workspace:
-            restructure.move_or_copy(workspace, node_path(old), node_path(new), keep_original=False)
+        self._edit_at_once(
+            partial(restructure.move_or_copy, old=node_path(old), new=node_path(new), keep_original=False)
+        )
 
     def copy(self, old: str, new: str) -> None:
         """Copy an array or group. The two share their chunks until either is written."""
-        self._transaction.contents(reading=node_path(old))
-        with self._transaction.trial() as workspace:
-            restructure.move_or_copy(workspace, node_path(old), node_path(new), keep_original=True)
+        self._reader.depend_on(node_path(old))
+        self._edit_at_once(
+            partial(restructure.move_or_copy, old=node_path(old), new=node_path(new), keep_original=True)
+        )
 
     def shift_array(self, path: str, chunk_offset: Sequence[int]) -> None:
         """Add an offset to every chunk's coordinates, and drop the chunks that leave the grid."""
-        with self._transaction.exclusive() as workspace:
-            restructure.shift(workspace.draft, node_path(path), chunk_offset)
+        self._edit(lambda draft: restructure.shift(draft, node_path(path), chunk_offset))
 
     def materialize(self, path: str = "", *, progress: Progress | None = None) -> int:
         """Copy the virtual chunks at and below a path into the repository, and return how many there were."""
-        return materialize(self._transaction, node_path(path), progress or no_progress)
+        top, values = node_path(path), self._view.connection.values
+        self._reader.depend_on(top)
+        return self._edit_at_once(lambda draft: materialize(draft, values, top, progress or no_progress))
 
     def fork(self) -> Session:
         """A session to send to a worker. What the worker writes counts once it is returned and merged."""
-        return Session(forking.fork(self._transaction))
+        return Session(self._reader.explained(forking.fork, self._writer))
 
     def merge(self, *forks: Session) -> None:
         """Take in the changes of forks: all of them, or with a ConflictError none."""
-        forking.merge(self._transaction, [_transaction_of(fork) for fork in forks])
+        self._reader.explained(forking.merge, self._writer, [_view_of(fork) for fork in forks])
 
     def __reduce__(self) -> tuple[Any, ...]:
         if copies.is_for_a_dask_token():
-            return tuple, ((self._transaction.identity, self._transaction.version),)
-        if isinstance(self._transaction, forking.Fork):
-            return Session, (self._transaction,)
-        return _session_of_copy, (copies.ticket_for(self._transaction, read_only=False),)
+            return tuple, ((self._view.identity, self._view.token()),)
+        if isinstance(self._view, forking.Fork):
+            return Session, (self._view,)
+        return session_of_copy, (copies.ticket_for(self._reader), Handles(), self.read_only)
 
     def __repr__(self) -> str:
         return f"<txstore.Session of {self._describe()}>"
 
     def _repr_html_(self) -> str:
-        url = without_secrets(self._transaction.connection.storage.url)
+        url = Url(self._view.connection.storage.url).without_secrets
         return html_table(
             "txstore.Session", [("repository", url), ("mode", self._mode()), ("snapshot", self.snapshot_id)]
         )
 
+    @property
+    def _writer(self) -> Writer:
+        if self._writable is None:
+            raise TxstoreError(READ_ONLY)
+        return self._writable
+
+    @property
+    def _handles(self) -> Handles:
+        return self._view.generations.current
+
+    def _edit(self, change: Callable[[Draft], T]) -> T:
+        with self._reader.explaining():
+            return self._writer.edit(change)
+
+    def _edit_at_once(self, change: Callable[[Draft], T]) -> T:
+        return self._edit(lambda draft: draft.at_once(change))
+
     def _describe(self) -> str:
-        return f"{without_secrets(self._transaction.connection.storage.url)} at {self.snapshot_id}, {self._mode()}"
+        return f"{Url(self._view.connection.storage.url).without_secrets} at {self.snapshot_id}, {self._mode()}"
 
     def _mode(self) -> str:
         return "read-only" if self.read_only else "a fork" if self.branch is None else f"writing to {self.branch!r}"
 
 
-def _session_of_copy(ticket: copies.Ticket) -> Session:
-    return Session(copies.Copy(ticket))
+def session_of_copy(ticket: copies.Ticket, handles: Handles, read_only: bool) -> Session:
+    return Session(copies.view_of(ticket, handles), read_only=read_only)
 
 
-def _transaction_of(fork: Session) -> Transaction:
+def _view_of(fork: Session) -> View:
     if not isinstance(fork, Session):
         raise TxstoreError(f"Only forks can be merged, not a {type(fork).__name__}. Have each worker return its fork.")
-    return fork._transaction
+    return fork._view

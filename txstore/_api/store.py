@@ -5,23 +5,22 @@ from __future__ import annotations
 import asyncio
 import itertools
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, SuffixByteRequest
 from zarr.abc.store import Store as ZarrStore
 from zarr.core.buffer import Buffer, BufferPrototype, default_buffer_prototype
 
+from txstore._api.session import READ_ONLY, Session, session_of_copy
 from txstore._errors import TxstoreError
 from txstore._format.keys import folder_prefix
-from txstore._runtime import WouldBlock, thread_pool, without_blocking
+from txstore._format.records import Value
+from txstore._runtime import WouldBlock, from_memory, in_context, thread_pool
 from txstore._session import copies
-from txstore._session.transaction import READ_ONLY
-from txstore._storage.base import Bytes, MissingObjectError
-from txstore._tree.coordinates import prefetch_coordinates
+from txstore._session.stale import Handles
+from txstore._storage.base import Bytes
 from txstore._tree.values import EVERYTHING
-
-if TYPE_CHECKING:
-    from txstore._api.session import Session
 
 T = TypeVar("T")
 
@@ -43,13 +42,15 @@ class Store(ZarrStore):
     def __init__(self, session: Session, *, read_only: bool = False) -> None:
         super().__init__(read_only=read_only or session.read_only)
         self.session = session
-        self._transaction = session._transaction
-        self._values = session._transaction.connection.values
+        self._reader = session._reader
+        self._handles = session._handles
 
     def with_read_only(self, read_only: bool = False) -> Store:
         if self.session.read_only and not read_only:
             raise _ReadOnlyError(READ_ONLY)
-        return Store(self.session, read_only=read_only)
+        twin = Store(self.session, read_only=read_only)
+        twin._handles = self._handles
+        return twin
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Store) and self._identity() == other._identity()
@@ -61,22 +62,21 @@ class Store(ZarrStore):
         return f"<txstore.Store{' (read-only)' if self.read_only else ''} of {self.session._describe()}>"
 
     def __dask_tokenize__(self) -> tuple[object, ...]:
-        return (*self._identity(), self._transaction.version)
+        return (*self._identity(), self._reader.view.token())
 
     def __reduce__(self) -> tuple[Any, ...]:
         if copies.is_for_a_dask_token():
             return tuple, (self.__dask_tokenize__(),)
-        ticket = copies.ticket_for(self._transaction, read_only=self.read_only)
-        return _store_of_copy, (type(self.session), ticket, self.read_only)
+        return _store_of_copy, (copies.ticket_for(self._reader), self._handles.for_a_copy(), self.read_only)
 
     def __copy__(self) -> Store:
-        return Store(self.session, read_only=self.read_only)
+        return self.with_read_only(self.read_only)
 
     def __deepcopy__(self, memo: dict[int, object]) -> Store:
         return self.__copy__()
 
     def _identity(self) -> tuple[object, ...]:
-        return self._transaction.identity, self.read_only
+        return self._reader.view.identity, self.read_only
 
     def _check_writable(self) -> None:
         if self.read_only:
@@ -88,16 +88,18 @@ class Store(ZarrStore):
         return self._get(key, prototype, byte_range)
 
     def set_sync(self, key: str, value: Buffer) -> None:
-        self._set(key, value, False)
+        self._set(key, self._bytes_to_set(key, value))
 
     def delete_sync(self, key: str) -> None:
         self._check_writable()
-        self._transaction.set(key, None)
+        self._set(key, None)
 
     def delete_dir_sync(self, prefix: str) -> None:
         self._check_writable()
         if prefix != "/":
-            self._transaction.delete_folder(prefix.removesuffix("/"))
+            folder = prefix.removesuffix("/")
+            list_keys = partial(self._reader.list_keys, folder_prefix(folder))
+            self._reader.explained(self.session._writer.delete_folder, folder, list_keys, self._handles)
 
     def get_ranges_sync(
         self,
@@ -108,17 +110,17 @@ class Store(ZarrStore):
         max_gap_bytes: int = 1 << 20,
         max_coalesced_bytes: int = 16 << 20,
     ) -> Sequence[tuple[int, Buffer | None]]:
-        value = self._transaction.get(key)
+        value = self._locate(key)
         if value is None:
             # Zarr's sign for an absent shard. Failures take neither this form nor that of a group.
             raise BaseExceptionGroup(f"{key} is absent", [FileNotFoundError(key)])
-        parts = self._values.read_many(value, [*map(_as_slice, byte_ranges)], max_gap_bytes, max_coalesced_bytes)
+        parts = self._reader.fetch_parts(value, [*map(_as_slice, byte_ranges)], max_gap_bytes, max_coalesced_bytes)
         return [(number, _as_buffer(part, prototype)) for number, part in enumerate(parts)]
 
     async def get(
         self, key: str, prototype: BufferPrototype | None = None, byte_range: ByteRequest | None = None
     ) -> Buffer | None:
-        return await _soon(self._get, key, prototype, byte_range)
+        return await _read(self._get, key, prototype, byte_range)
 
     async def get_partial_values(
         self, prototype: BufferPrototype, key_ranges: Iterable[tuple[str, ByteRequest | None]]
@@ -138,28 +140,31 @@ class Store(ZarrStore):
             yield await _in_thread(lambda: self.get_ranges_sync(key, byte_ranges, prototype=prototype, **limits))
 
     async def exists(self, key: str) -> bool:
-        return await _soon(self._transaction.get, key) is not None
+        return await _read(self._reader.locate, key) is not None
 
     async def getsize(self, key: str) -> int:
-        value = await _soon(self._transaction.get, key)
+        value = await _read(self._reader.locate, key)
         if value is None:
             raise FileNotFoundError(key)
-        return await _soon(self._values.size, value)
+        return await _read(self._reader.size, value)
 
     async def getsize_prefix(self, prefix: str) -> int:
         folder = prefix.removesuffix("/")
         if prefix == "/":
             return 0
-        return await _in_thread(lambda: self._transaction.contents(reading=folder).size(folder, self._values.size))
+        return await _in_thread(lambda: self._reader.scan(folder, lambda tree: tree.size(folder, self._reader.size)))
 
     async def set(self, key: str, value: Buffer) -> None:
-        await _soon(self._set, key, value, False)
+        await self._buffer_or_set(key, self._bytes_to_set(key, value))
 
     async def set_if_not_exists(self, key: str, value: Buffer) -> None:
-        await _soon(self._set, key, value, True)
+        data = self._bytes_to_set(key, value)
+        if await _read(self._locate, key) is None:
+            await _in_thread(self._set, key, data, True)
 
     async def delete(self, key: str) -> None:
-        await _soon(self.delete_sync, key)
+        self._check_writable()
+        await self._buffer_or_set(key, None)
 
     async def delete_dir(self, prefix: str) -> None:
         await _in_thread(self.delete_dir_sync, prefix)
@@ -172,42 +177,46 @@ class Store(ZarrStore):
         return self.list_prefix("")
 
     async def list_prefix(self, prefix: str) -> AsyncIterator[str]:
-        found: Iterator[str] = await _in_thread(self.session.list_keys, prefix)
+        found: Iterator[str] = await _in_thread(self._keys, prefix)
         while step := await _in_thread(lambda: [*itertools.islice(found, _KEYS_PER_STEP)]):
             for key in step:
                 yield key
 
     async def list_dir(self, prefix: str) -> AsyncIterator[str]:
-        for name in await _in_thread(self._children, prefix.rstrip("/")):
+        for name in await _in_thread(self._reader.children, prefix.rstrip("/")):
             yield name
 
-    def _children(self, folder: str) -> Sequence[str]:
-        if self._transaction.reads is not None:
-            self._transaction.reads.folders.add(folder)
-        tree = self._transaction.contents()
-        names = tree.children(folder)
-        if tree.reader.storage.remote:
-            prefetch_coordinates(tree, folder, names)
-        return names
+    def _keys(self, prefix: str) -> Iterator[str]:
+        # Zarr asks for an array's keys by its bare path, and `time` must not bring those of `time_bnds`.
+        is_array = bool(prefix) and not prefix.endswith("/") and self._reader.is_array(prefix)
+        return self._reader.list_keys(folder_prefix(prefix) if is_array else prefix)
+
+    def _locate(self, key: str) -> Value | None:
+        value = self._reader.locate(key)
+        self._handles.check_read(key)  # afterwards, since a commit notes its hazards before it changes the contents
+        return value
 
     def _get(self, key: str, prototype: BufferPrototype | None, byte_range: ByteRequest | None) -> Buffer | None:
         part = _as_slice(byte_range)
-        try:
-            value = self._transaction.get(key)
-            return None if value is None else _as_buffer(self._values.read(value, part), prototype)
-        except MissingObjectError:
-            self._transaction.require_not_collected()
-            raise
+        value = self._locate(key)
+        return None if value is None else _as_buffer(self._reader.fetch(value, part), prototype)
 
-    def _set(self, key: str, value: Buffer, only_if_absent: bool) -> None:
+    def _bytes_to_set(self, key: str, value: Buffer) -> Bytes:
         self._check_writable()
         if not isinstance(value, Buffer):
             raise TypeError(f"The value for {key} must be a zarr Buffer, not {type(value).__name__}.")
-        self._transaction.set(key, _as_bytes(value), only_if_absent=only_if_absent)
+        return _as_bytes(value)
+
+    def _set(self, key: str, data: Bytes | None, only_if_absent: bool = False) -> None:
+        self._reader.explained(self.session._writer.set, key, data, self._handles, only_if_absent)
+
+    async def _buffer_or_set(self, key: str, data: Bytes | None) -> None:
+        if not self.session._writer.try_to_buffer(key, data, self._handles):
+            await _in_thread(self._set, key, data)
 
 
-def _store_of_copy(session_type: type[Session], ticket: copies.Ticket, read_only: bool) -> Store:
-    return Store(session_type(copies.Copy(ticket)), read_only=read_only)
+def _store_of_copy(ticket: copies.Ticket, handles: Handles, read_only: bool) -> Store:
+    return session_of_copy(ticket, handles, read_only).store
 
 
 def _as_slice(byte_range: ByteRequest | None) -> slice:
@@ -237,14 +246,14 @@ def _as_bytes(value: Buffer) -> Bytes:
     return owner if type(owner) is bytes and len(owner) == array.nbytes else array.data.cast("B")
 
 
-async def _soon(work: Callable[..., T], *arguments: object) -> T:
-    """Do the work here if it needs no waiting, as handing it to a thread would take longer than the work."""
+async def _read(read: Callable[..., T], *arguments: object) -> T:
+    """Read here if that needs no waiting, as handing it to a thread would take longer than the read."""
     try:
-        return without_blocking(work, *arguments)
+        return from_memory(read, *arguments)
     except WouldBlock:
         pass
-    return await _in_thread(work, *arguments)
+    return await _in_thread(read, *arguments)
 
 
 async def _in_thread(work: Callable[..., T], *arguments: object) -> T:
-    return await asyncio.get_running_loop().run_in_executor(thread_pool("store"), work, *arguments)
+    return await asyncio.get_running_loop().run_in_executor(thread_pool("store"), in_context(work), *arguments)

@@ -12,6 +12,7 @@ from txstore._cli import options
 from txstore._cli.merging import say_committed
 from txstore._cli.options import command, repository, settings_option
 from txstore._cli.terminal import counted, heading, print_json, say, showing_progress, size, table, text
+from txstore._storage.locations import normalize_url
 from txstore._storage.urls import Url
 
 if TYPE_CHECKING:
@@ -130,7 +131,12 @@ def say_outcome(branch: str, snapshot_id: str | None) -> None:
 
 def _name_of(source: str) -> str:
     """Without its folder, and without a URL's query or user, either of which may be a secret."""
-    return Url(source).without_query.rstrip("/").rpartition("/")[2].rpartition("@")[2]
+    return (
+        Url(normalize_url(source) if Url(source).scheme else source)
+        .without_query.rstrip("/")
+        .rpartition("/")[2]
+        .rpartition("@")[2]
+    )
 
 
 @command(example="txstore export weather copy.zarr --rev v1 --allow s3://archive/\ntxstore export weather refs.json")

@@ -1,22 +1,25 @@
 """Three-way merges of snapshots: branch merge, cherry-pick and revert.
 
 Each side's difference from the base, less what the two agree on, is turned into changes, and those meet the same
-rules as a rebase. No chunk's bytes are read or copied.
+rules as a rebase. No chunk is copied, and none is read but a coordinate's.
 """
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from txstore._commit.commit import Description, Proposer, once_per_tip, store_snapshot
+from txstore._commit.commit import Description, once_per_tip
+from txstore._commit.datasets import DatasetRules, Side
+from txstore._commit.pending import PendingCommit
 from txstore._commit.resolving import OnConflict, check_choice, give_way, require_resolved
 from txstore._commit.rules import Judge
 from txstore._draft.changes import Changes, Edit, is_same_lineage
 from txstore._draft.draft import Draft
-from txstore._errors import Conflict, ConflictError, TxstoreError
+from txstore._errors import Conflict, ConflictError, SessionExpiredError, TxstoreError
 from txstore._format import documents
 from txstore._format.entries import Action, Ref, SetBranch, State
 from txstore._format.records import Node
@@ -40,6 +43,7 @@ class Merger:
         self._on_conflict = on_conflict
         self._writer = connection.new_writer()
         self._borrowed: list[Ref] = []
+        self._pending: PendingCommit | None = None
 
     def merge(self, source: Ref) -> Ref:
         def propose(state: State, tip: Ref) -> Action | None:
@@ -48,11 +52,11 @@ class Merger:
                 return None
             if bases == [tip]:
                 return SetBranch(self._branch, tip, source, fast_forward=True)
-            self._borrowed = []
             base = self._base_tree(state, bases, 0)
-            return self._commit(self._combine(base, self._tree(state, tip), self._tree(state, source)), [tip, source])
+            draft = self._combine(base, self._tree(state, tip), self._tree(state, source))
+            return self._commit(state, draft, tip, [source])
 
-        return self._append(once_per_tip(self._find_tip, propose))
+        return self._land(propose)
 
     def replay(self, ref: Ref, *, backwards: bool) -> Ref:
         """Make on the branch the change that a snapshot made to its first parent, or its opposite."""
@@ -63,33 +67,43 @@ class Merger:
 
         def propose(state: State, tip: Ref) -> Action | None:
             draft = self._combine(self._tree(state, before), self._tree(state, tip), self._tree(state, after))
-            return self._commit(draft, [tip]) if draft.changes else None
+            return self._commit(state, draft, tip, []) if draft.changes else None
 
-        return self._append(once_per_tip(self._find_tip, propose))
+        return self._land(propose)
 
     def _find_tip(self, state: State) -> Ref:
         return revisions.branch_tip(state, self._branch)
 
-    def _append(self, propose: Proposer) -> Ref:
-        return self._find_tip(self._connection.log.append(propose))
+    def _land(self, propose_afresh: Callable[[State, Ref], Action | None]) -> Ref:
+        """After a lost slot, the merge is rebased as a session's changes would be. Failing that, it is made again."""
+
+        def propose(state: State, tip: Ref) -> Action | None:
+            if self._pending and self._only_plain_commits(self._pending.tip, tip):
+                with contextlib.suppress(ConflictError, SessionExpiredError):
+                    return self._pending.propose_on(state, tip)
+            self._pending, self._borrowed = None, []
+            return propose_afresh(state, tip)
+
+        return self._find_tip(self._connection.log.append(once_per_tip(self._find_tip, propose)))
+
+    def _only_plain_commits(self, before: Ref, tip: Ref) -> bool:
+        """Whether no merge lies between two tips, so that their merge bases with anything else are the same."""
+        history = self._connection.history
+        line = graph.commits_since(history, before, tip)
+        return line is not None and all(len(history.commit(ref).parents) == 1 for ref in line)
 
     def _tree(self, state: State, ref: Ref) -> StoredTree:
         require_live(state, ref)
         self._borrowed.append(ref)
         return self._connection.tree(ref)
 
-    def _commit(self, draft: Draft, parents: Sequence[Ref]) -> Action:
-        draft.changes = draft.changes.compacted(self._writer)
-        return store_snapshot(
-            self._writer,
-            draft.build(),
-            draft.changes.write_set(),
-            self._description,
-            branch=self._branch,
-            tip=parents[0],
-            parents=parents,
-            borrowed=self._borrowed,
+    def _commit(self, state: State, draft: Draft, tip: Ref, merged: Sequence[Ref]) -> Action:
+        pending = PendingCommit(
+            self._connection, draft, tip, self._branch, self._description, merged=merged, borrowed=self._borrowed
         )
+        action = pending.propose_on(state, tip)
+        self._pending = pending
+        return action
 
     def _base_tree(self, state: State, bases: Sequence[Ref], depth: int) -> StoredTree:
         """The one merge base, or else the merge of them all."""
@@ -119,18 +133,21 @@ class Merger:
         on_conflict = on_conflict or self._on_conflict
         incoming = self._changes(base, theirs, ours, None)
         ours_written = self._changes(base, ours, theirs, incoming).write_set()
-        conflicts = Judge(self._connection.reader, ours_written).conflicts(incoming.write_set())
+        theirs_written = incoming.write_set()
+        failure = f"Cannot {self._description.operation}: the changes conflict with those on {self._branch!r}"
+        way_out = "Undo one side's change, or make the same change on both, and try again."
+
+        conflicts = Judge(self._connection.reader, ours_written).conflicts(theirs_written)
         conflicts += _diverging_moves(base, ours, theirs)
-        require_resolved(
-            conflicts,
-            on_conflict,
-            f"Cannot {self._description.operation}: the changes conflict with those on {self._branch!r}",
-            "Undo one side's change, or make the same change on both, and try again.",
-        )
+        require_resolved(conflicts, on_conflict, failure, way_out)
+        if conflicts and on_conflict == "ours":
+            incoming = give_way(incoming, ours_written, self._writer)
         draft = Draft(ours, self._writer)
-        draft.absorb(
-            give_way(incoming, ours_written, self._writer) if conflicts and on_conflict == "ours" else incoming
-        )
+        draft.absorb(incoming)
+
+        rules = DatasetRules(self._connection, Side(theirs.nodes, theirs_written.nodes))
+        conflicts = rules.conflicts(base.nodes, Side(ours.nodes, ours_written.nodes), draft.nodes)
+        require_resolved(conflicts, on_conflict, failure, way_out)
         return draft
 
     def _changes(self, base: StoredTree, side: StoredTree, other: StoredTree, versus: Changes | None) -> Changes:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import bisect
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from txstore._errors import Conflict
 from txstore._format import keys
 from txstore._format.records import Node
-from txstore._tree.compare import Comparer
-from txstore._tree.tree import StoredTree
+from txstore._tree import index
+from txstore._tree.compare import Comparer, same_layout
+from txstore._tree.tree import StoredTree, chunk_keys
 
 _KEYS_REMEMBERED = 500_000
+_FEW_KEYS = 100
 
 
 @dataclass
@@ -31,6 +34,12 @@ class ReadSet:
         else:
             self.subtrees.add(key.partition("/")[0] if "/" in key else "")
 
+    def add_chunks(self, path: str, count: int, spell: Callable[[], list[str]]) -> None:
+        if len(self.keys) + count <= _KEYS_REMEMBERED:
+            self.keys.update(spell())
+        else:
+            self.subtrees.add(path)
+
     def update(self, other: ReadSet) -> None:
         for key in other.keys:
             self.add_key(key)
@@ -38,26 +47,68 @@ class ReadSet:
         self.prefixes |= other.prefixes
         self.subtrees |= other.subtrees
 
-    def conflicts(self, comparer: Comparer, then: StoredTree, now: StoredTree) -> Iterator[Conflict]:
-        for key in sorted(self.keys):
-            if not comparer.same_value(then.get(key), now.get(key)):
+    def clear(self) -> None:
+        self.keys, self.folders, self.prefixes, self.subtrees = set(), set(), set(), set()
+
+
+class Validator:
+    """Starts from what differs between two trees, so that its cost follows that and not the size of the reads."""
+
+    def __init__(self, reads: ReadSet, comparer: Comparer) -> None:
+        self._reads = reads
+        self._comparer = comparer
+        self._sorted_keys = sorted(reads.keys)
+
+    def conflicts(self, then: StoredTree, now: StoredTree) -> Iterator[Conflict]:
+        nodes = {path: (old, new) for path, old, new in then.nodes.differences(now.nodes) if self._differ(old, new)}
+        same = self._comparer.same_value
+        values = [key for key, old, new in then.values.differences(now.values) if not same(old, new)]
+
+        suspects = {*values, *(key for path in nodes for key in self._suspects(path, *nodes[path]))}
+        for key in sorted(suspects & self._reads.keys):
+            if not same(then.get(key), now.get(key)):
                 yield Conflict(key, "read", "this session read it, and it has changed")
-        for folder in sorted(self.folders):
-            if then.children(folder) != now.children(folder):
+
+        # A listing can only have changed if a key came or went.
+        came_or_went = {key for key in values if (then.values.get(key) is None) != (now.values.get(key) is None)}
+        has_listed = self._reads.folders or self._reads.prefixes
+        reshaped = [path for path in nodes if has_listed and self._keys_differ(*nodes[path])]
+
+        def is_touched(prefix: str) -> bool:
+            return any(key.startswith(prefix) for key in came_or_went) or any(
+                path.startswith(prefix) or keys.is_within(prefix, path) for path in reshaped
+            )
+
+        for folder in sorted(self._reads.folders):
+            if is_touched(keys.folder_prefix(folder)) and then.children(folder) != now.children(folder):
                 yield Conflict(folder, "read", "this session listed it, and what is in it has changed")
-        if not (self.prefixes or self.subtrees):
-            return
-        changed = [path for path, old, new in then.nodes.differences(now.nodes) if _differ(comparer, old, new)]
-        changed += [key for key, old, new in then.values.differences(now.values) if not comparer.same_value(old, new)]
-        for prefix in sorted(self.prefixes):
-            touched = any(path.startswith(prefix) or keys.is_within(prefix, path) for path in changed)
-            if touched and set(then.keys(prefix)) != set(now.keys(prefix)):
+        for prefix in sorted(self._reads.prefixes):
+            if is_touched(prefix) and set(then.keys(prefix)) != set(now.keys(prefix)):
                 yield Conflict(prefix, "read", "this session listed the keys here, and they have changed")
-        for top in sorted(self.subtrees):
-            inside_array = any(path in changed for tree in (then, now) for path, _, _ in tree.enclosing_indexes(top))
-            if inside_array or any(keys.is_within(path, top) for path in changed):
+        for top in sorted(self._reads.subtrees):
+            inside_array = any(path in nodes for tree in (then, now) for path, _, _ in tree.enclosing_indexes(top))
+            if inside_array or any(keys.is_within(path, top) for path in [*nodes, *values]):
                 yield Conflict(top, "read", "this session read all that is here, and some of it has changed")
 
+    def _suspects(self, path: str, old: Node | None, new: Node | None) -> Iterable[str]:
+        """Keys that include all those of a node which were read and have changed."""
+        yield from (keys.join(path, name) for name in keys.DOCUMENT_NAMES)
+        if not (old and old.index) and not (new and new.index):
+            return
+        prefix = keys.folder_prefix(path)
+        start = bisect.bisect_left(self._sorted_keys, prefix)
+        stop = bisect.bisect_right(self._sorted_keys, prefix, start, key=lambda key: key[: len(prefix)])
+        if stop - start > _FEW_KEYS and old and old.index and new and new.index and same_layout(old, new):
+            for _, rows in self._comparer.changed_rows(old.index.runs, new.index.runs):
+                yield from chunk_keys(path, new.index, rows)
+        else:
+            yield from self._sorted_keys[start:stop]
 
-def _differ(comparer: Comparer, old: Node | None, new: Node | None) -> bool:
-    return old is None or new is None or old.documents != new.documents or not comparer.same_chunks(old, new)
+    def _differ(self, old: Node | None, new: Node | None) -> bool:
+        return old is None or new is None or old.documents != new.documents or not self._comparer.same_chunks(old, new)
+
+    def _keys_differ(self, old: Node | None, new: Node | None) -> bool:
+        if old is None or new is None or old.documents.keys() != new.documents.keys() or not same_layout(old, new):
+            return True
+        changed = self._comparer.changed_rows(index.runs_of(old), index.runs_of(new))
+        return any((before.present != after.present).any() for before, after in changed)

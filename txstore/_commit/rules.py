@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from txstore._errors import Conflict
 from txstore._format import keys
-from txstore._format.metadata import VALUE_ATTRIBUTES
+from txstore._format.metadata import meaning_attributes
 from txstore._format.records import NodeWrite, WriteSet
 from txstore._format.rows import Ints
 from txstore._objects.reader import ObjectReader
@@ -47,7 +47,7 @@ def reinterpreted(reader: ObjectReader, one: NodeWrite, other: NodeWrite) -> Con
 
 
 def values_rescaled(reader: ObjectReader, one: NodeWrite, other: NodeWrite) -> Conflict | None:
-    ours, theirs = (VALUE_ATTRIBUTES.intersection(write.attributes) for write in (one, other))
+    ours, theirs = (meaning_attributes(write.attributes) for write in (one, other))
     if ours and (other.chunks or theirs - ours):
         reason = "one side changed what the stored numbers mean, while the other relied on the old meaning"
         return Conflict(one.path, "meaning", reason, tuple(sorted(ours)))
@@ -119,17 +119,25 @@ class _Side:
         for write in write_set.nodes:
             self.writes[write.path].append(write)
         self._sorted_paths, self._sorted_keys = sorted(self.writes), sorted(self.keys)
-        self._claims = [write for write in write_set.nodes if write.effect != "edit" and write.group_digest is None]
+        self._claims = [write for write in write_set.nodes if _is_claim(write)]
 
     def claims_broken_by(self, other: _Side) -> Iterator[Conflict]:
         """Whoever deletes, replaces or moves a node, or creates an array, needs everything below it left alone."""
-        for claim in self._claims:
+        claims = self._claims
+        if len(claims) > len(other.writes) + len(other.keys):  # so that the cost follows the smaller side
+            above = {path for name in [*other.writes, *other.keys] for path in keys.ancestors(name)} | {""}
+            claims = [write for path in sorted(above) for write in self.writes.get(path, ()) if _is_claim(write)]
+        for claim in claims:
             changed = _first_below(other._sorted_keys, claim.path)
             if claim.effect != "reinterpret" and changed is None:
                 changed = _first_below(other._sorted_paths, claim.path)
             if changed is not None:
                 verb = _CLAIMS.get(claim.effect, "changed the meaning of")
                 yield Conflict(claim.path, "node", f"one side {verb} this node, and the other changed /{changed} in it")
+
+
+def _is_claim(write: NodeWrite) -> bool:
+    return write.effect != "edit" and write.group_digest is None
 
 
 def _first_below(names: list[str], path: str) -> str | None:

@@ -18,6 +18,7 @@ from txstore._format.records import LENGTH_LIMIT, OFFSET_LIMIT, TO_THE_END, Nati
 from txstore._format.rows import NOWHERE, Ints, Place, Rows, is_ascending, sort_keys
 from txstore._objects.sources import source_url
 from txstore._objects.writer import INLINE_CHUNK_BYTES
+from txstore._storage.urls import parse_url
 from txstore._tree.compaction import write_run
 from txstore._tree.connection import Connection
 
@@ -42,7 +43,7 @@ class Stamper:
         new = [url for url, stamp in stamps.items() if stamp is None]
         for url, stamp in zip(new, self._connection.sources.stamps(new), strict=True):
             stamps[url] = stamp
-            if stamp and (self._remember_local or not url.startswith("file://")):
+            if stamp and (self._remember_local or not parse_url(url).is_local):
                 self._stamps.put(url, stamp, len(url))
         # A relocation that we had not seen would be applied to these references, though it came before them.
         relocations = len(self._connection.log.state_within(self._patience_seconds).relocations)

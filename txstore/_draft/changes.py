@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from msgspec.structs import force_setattr, replace
 
 from txstore._format import documents
-from txstore._format.metadata import VALUE_ATTRIBUTES, Metadata, parse_metadata
-from txstore._format.records import Effect, Node, NodeWrite, Record, Run, Value, WriteSet
+from txstore._format.metadata import Metadata, meaning_attributes, parse_metadata
+from txstore._format.records import Node, NodeWrite, Record, Run, Value, WriteSet
 from txstore._objects.writer import ObjectWriter
 from txstore._tree.compaction import merge_runs, stack, with_directories
 
@@ -47,6 +47,11 @@ class Changes:
 
     def copy(self) -> Changes:
         return Changes(dict(self.edits), dict(self.values))
+
+    def only(self, paths: Iterable[str], keys: Iterable[str]) -> Changes:
+        """The changes to some nodes, and to some keys of the table of values."""
+        edits = {path: self.edits[path] for path in paths if path in self.edits}
+        return Changes(edits, {key: self.values[key] for key in keys if key in self.values})
 
     def after(self, path: str, edit: Edit, writer: ObjectWriter) -> Edit:
         """All that has been done at a path, once a further edit is added."""
@@ -108,30 +113,37 @@ def _describe(path: str, edit: Edit) -> Iterator[NodeWrite]:
         shifted = before.id == after.id and after.index is not None and not is_same_lineage(before, after)
         yield NodeWrite(path, "reinterpret" if shifted else "replace")
     else:
-        write = NodeWrite(path, "edit") if before.documents == after.documents else _describe_edit(path, before, after)
+        is_same = before.documents == after.documents
+        write = NodeWrite(path, "edit") if is_same else describe_documents(path, before, after)
         yield replace(write, chunks=edit.written[0]) if edit.written else write
         yield from (NodeWrite(path, "edit", chunks=run) for run in edit.written[1:])
 
 
-def _describe_edit(path: str, before: Node, after: Node) -> NodeWrite:
+def describe_documents(path: str, before: Node, after: Node) -> NodeWrite:
+    """What a change of metadata alone does to a node."""
     facts = documents.changed_facts(before.documents, after.documents)
     attributes = tuple(sorted({fact.name for fact in facts if fact.kind == "attribute"}))
     fields = {fact.name for fact in facts if fact.kind != "attribute"}
-    if not fields and (after.index or VALUE_ATTRIBUTES.isdisjoint(attributes)):
+    if not fields and (after.index or not meaning_attributes(attributes)):
         return NodeWrite(path, "edit", attributes=attributes)
 
     old, new = parse_metadata(before.documents), parse_metadata(after.documents)
-    effect: Effect = "edit"
-    if fields - {"shape", "chunk_grid"} or ("chunk_grid" in fields and not _grids_agree(old, new)):
-        effect = "reinterpret"
-    if after.index is None and (fields or new.kind == "array"):
-        effect = "reinterpret"  # with chunk keys that we cannot read, we cannot tell which chunks this touches
-    cut: tuple[int | None, ...] = ()
-    if effect == "edit" and old.shape and new.shape and len(old.shape) == len(new.shape):
-        sizes = enumerate(zip(old.shape, new.shape, strict=True))
-        cut = tuple(old.chunk_at(axis, now) or 0 if now < was else None for axis, (was, now) in sizes)
-    shrank = any(first is not None for first in cut)
-    return NodeWrite(path, effect, None, attributes, bool(fields & {"shape", "chunk_grid"}), cut if shrank else ())
+    resized = bool(fields & {"shape", "chunk_grid"})
+    only_resized = fields <= {"shape", "chunk_grid"} and ("chunk_grid" not in fields or _grids_agree(old, new))
+    # With chunk keys that we cannot read, we cannot tell which chunks a change touches.
+    has_unknown_chunks = after.index is None and (bool(fields) or new.kind == "array")
+    if has_unknown_chunks or not only_resized:
+        return NodeWrite(path, "reinterpret", attributes=attributes, resized=resized)
+    return NodeWrite(path, "edit", attributes=attributes, resized=resized, cut=first_chunks_lost(old, new))
+
+
+def first_chunks_lost(old: Metadata, new: Metadata) -> tuple[int | None, ...]:
+    """For each axis that is shorter now, the first chunk that lost elements. Empty if no axis is."""
+    if not (old.shape and new.shape and len(old.shape) == len(new.shape)):
+        return ()
+    sizes = enumerate(zip(old.shape, new.shape, strict=True))
+    cut = tuple((old.chunk_at(axis, now) or 0) if now < was else None for axis, (was, now) in sizes)
+    return cut if any(first is not None for first in cut) else ()
 
 
 def _grids_agree(old: Metadata, new: Metadata) -> bool:

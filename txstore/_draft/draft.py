@@ -1,87 +1,51 @@
-"""A stored tree with uncommitted changes on top."""
+"""A stored tree with uncommitted changes on top.
+
+Each method that changes a draft does so whole or not at all, even under Ctrl-C. `at_once` makes one such step of many.
+"""
 
 from __future__ import annotations
 
-import bisect
-import heapq
-from collections.abc import Iterator
-from typing import Generic, TypeVar
+from collections.abc import Callable
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from txstore._draft.changes import Changes, Edit, Part
+from txstore._draft.overlay import Overlay
 from txstore._errors import ConflictError
 from txstore._format import documents
+from txstore._format.keys import Coords
+from txstore._format.metadata import parse_metadata
 from txstore._format.records import Node, Roots, Run, Value
 from txstore._objects.writer import ObjectWriter
-from txstore._runtime import Lock
-from txstore._tree.compaction import stack, with_directories
-from txstore._tree.table import Table
-from txstore._tree.tree import StoredTree, Tree
+from txstore._runtime import finish
+from txstore._tree import index
+from txstore._tree.compaction import stack, with_directories, write_values
+from txstore._tree.tree import ChunkHome, StoredTree, Tree
 
-V = TypeVar("V")
+T = TypeVar("T")
 
-
-class _Overlay(Generic[V]):
-    """A table with some keys set or removed. It may be changed while it is being iterated."""
-
-    def __init__(self, table: Table[V]) -> None:
-        self._table = table
-        self._entries: dict[str, V | None] = {}
-        self._sorted_keys: list[str] = []
-        self._lock = Lock()
-
-    def copy(self) -> _Overlay[V]:
-        copy = _Overlay(self._table)
-        copy._entries, copy._sorted_keys = dict(self._entries), list(self._sorted_keys)
-        return copy
-
-    def set(self, key: str, value: V | None) -> None:
-        is_new = key not in self._entries
-        self._entries[key] = value
-        if is_new:
-            with self._lock:
-                bisect.insort(self._sorted_keys, key)
-
-    def get(self, key: str) -> V | None:
-        return self._entries[key] if key in self._entries else self._table.get(key)
-
-    def items(self, prefix: str = "", start: str = "") -> Iterator[tuple[str, V]]:
-        last = None
-        both = heapq.merge(self._table.items(prefix, start), self._own(prefix, start), key=lambda item: item[0])
-        for key, stored in both:
-            if key != last and (value := self._entries.get(key, stored)) is not None:
-                yield key, value
-            last = key
-
-    def _own(self, prefix: str, start: str) -> Iterator[tuple[str, V | None]]:
-        key = self._first_from(max(prefix, start))
-        while key is not None and key.startswith(prefix):
-            yield key, None
-            key = self._first_from(f"{key}\0")
-
-    def _first_from(self, start: str) -> str | None:
-        with self._lock:
-            at = bisect.bisect_left(self._sorted_keys, start)
-            return self._sorted_keys[at] if at < len(self._sorted_keys) else None
+_BUFFERED_CHUNKS = 50_000
 
 
 class Draft(Tree):
-    nodes: _Overlay[Node]
-    values: _Overlay[Value]
+    """Chunks that are set one by one wait in a buffer, which only `find` and `get` look in. `spill` empties it."""
+
+    nodes: Overlay[Node]
+    values: Overlay[Value]
 
     def __init__(self, base: StoredTree, writer: ObjectWriter) -> None:
-        super().__init__(base.reader, _Overlay(base.nodes), _Overlay(base.values))
+        super().__init__(base.reader, Overlay(base.nodes), Overlay(base.values))
         self.base = base
         self.writer = writer
         self.changes = Changes()
-        self.journal: list[Changes] = []
-        """If not empty, its last item is given each change too, so that it tells what has happened since some point."""
-        self.fork_points: dict[bytes, int] = {}
-        """Where in the journal each fork began."""
-        self.merged_parts: set[bytes] = set()
-        self.parts: list[Part] = []
+        self.journal: dict[bytes, Changes] = {}
+        """For each point at which forks were made, the changes from there to the next."""
+        self.merged_parts: frozenset[bytes] = frozenset()
+        self.parts: tuple[Part, ...] = ()
         """In a fork, the changes that came before the journal."""
+        self._buffer: dict[str, dict[Coords, Value | None]] = {}
+        self._buffered = 0
 
     @property
     def has_changes(self) -> bool:
@@ -89,51 +53,112 @@ class Draft(Tree):
         values = self.changes.values.items()
         return bool(self.changes.edits) or any(value or self.base.values.get(key) for key, value in values)
 
+    @property
+    def latest_changes(self) -> Changes | None:
+        """Those since forks were last made. None if none have been."""
+        return next(reversed(self.journal.values()), None)
+
+    @property
+    def is_buffer_full(self) -> bool:
+        return self._buffered >= _BUFFERED_CHUNKS
+
     def copy(self) -> Draft:
+        self.spill()
         copy = Draft(self.base, self.writer)
         copy.nodes, copy.values, copy.changes = self.nodes.copy(), self.values.copy(), self.changes.copy()
-        copy.journal = [*self.journal[:-1], *(last.copy() for last in self.journal[-1:])]
-        copy.fork_points, copy.merged_parts = dict(self.fork_points), set(self.merged_parts)
-        copy.parts = self.parts
+        copy.journal = self.journal | {point: self.journal[point].copy() for point in list(self.journal)[-1:]}
+        copy.merged_parts, copy.parts = self.merged_parts, self.parts
         return copy
+
+    def at_once(self, change: Callable[[Draft], T]) -> T:
+        """Make several changes to a copy, and become that copy if they all succeed."""
+        trial = self.copy()
+        result = change(trial)
+        vars(self).update(vars(trial))
+        return result
+
+    def find(self, key: str) -> Value | ChunkHome | None:
+        """A key's value, or else where to look it up, which is safe to do while others write."""
+        home = self.chunk_home(key)
+        if home is None:
+            return super().get(key)
+        return self._buffer[home.path].get(home.coords, home) if home.path in self._buffer else home
+
+    def get(self, key: str) -> Value | None:
+        found = self.find(key)
+        return found.look_up(self.reader) if isinstance(found, ChunkHome) else found
+
+    def set_chunk(self, home: ChunkHome, value: Value | None) -> None:
+        self._buffered += 1
+        self._buffer.setdefault(home.path, {})[home.coords] = value
+
+    def set_value(self, key: str, value: Value | None) -> None:
+        latest = self.latest_changes
+
+        def record() -> None:
+            self.values.set(key, value)
+            self.changes.values[key] = value
+            if latest is not None:
+                latest.values[key] = value
+
+        finish(record)
 
     def replace_node(self, path: str, node: Node | None, written: Run = ()) -> None:
         self._record(path, Edit(self.nodes.get(path), node, True, (written,) if written else ()))
 
     def edit_node(self, path: str, new_documents: dict[str, bytes] | None = None, written: Run = ()) -> None:
-        node = self.nodes.get(path)
-        if node is None:
-            raise ConflictError(f"/{path} no longer exists.")
+        node = self._existing(path)
         after = node if new_documents is None else replace(node, documents=new_documents)
         self._record(path, Edit(node, after, False, (written,) if written else ()))
 
-    def set_value(self, key: str, value: Value | None) -> None:
-        self.values.set(key, value)
-        self.changes.values[key] = value
-        if self.journal:
-            self.journal[-1].values[key] = value
-
     def absorb(self, changes: Changes) -> None:
-        """Make here the changes that were made to another tree. The conflict rules must have passed them."""
+        """Make here, a step at a time, the changes that were made to another tree. They must have passed the rules."""
         for path, edit in sorted(changes.edits.items()):
             node = self.nodes.get(path)
             if edit.whole and edit.before is None and node is not None:
                 continue  # both sides created the same group
             if not edit.whole and edit.before and edit.after:
-                if node is None:
-                    raise ConflictError(f"/{path} no longer exists.")
+                node = self._existing(path)
                 merged = documents.carry_over(edit.before.documents, edit.after.documents, node.documents)
                 edit = replace(edit, after=replace(node, documents=merged))
             self._record(path, replace(edit, before=node))
         for key, value in sorted(changes.values.items()):
             self.set_value(key, value)
 
+    def spill(self, path: str | None = None) -> None:
+        """Write the buffered chunks of one array, or of all, as runs."""
+        for each in list(self._buffer) if path is None else self._buffer.keys() & {path}:
+            self.edit_node(each, written=write_values(self.writer, self._buffer[each]))
+            self._buffered -= len(self._buffer.pop(each))
+            self.drop_unused_index(each)
+
+    def make_room(self) -> None:
+        while self.is_buffer_full:
+            self._buffered = sum(map(len, self._buffer.values()))  # chunks that were set twice counted twice
+            if self._buffered > _BUFFERED_CHUNKS // 2:
+                self.spill(max(self._buffer, key=lambda path: len(self._buffer[path])))
+
+    def drop_unused_index(self, path: str) -> None:
+        """An index outlives its array's metadata only for as long as it has chunks."""
+        node = self.nodes.get(path)
+        if node is None or node.index is None or index.has_chunks(self.reader, node.index.runs):
+            return
+        if parse_metadata(node.documents).layout is None:
+            self.replace_node(path, replace(node, index=None) if node.documents else None)
+
     def build(self, *, quickly: bool = False) -> Roots:
         """Write the pages of a stored tree that reads as this one does."""
+        self.spill()
         nodes = {path: self._stored(edit, quickly) for path, edit in self.changes.edits.items()}
         return Roots(
             self.base.nodes.updated(nodes, self.writer), self.base.values.updated(self.changes.values, self.writer)
         )
+
+    def _existing(self, path: str) -> Node:
+        node = self.nodes.get(path)
+        if node is None:
+            raise ConflictError(f"/{path} no longer exists.")
+        return node
 
     def _stored(self, edit: Edit, quickly: bool) -> Node | None:
         if edit.after is None or edit.after.index is None:
@@ -146,9 +171,15 @@ class Draft(Tree):
 
     def _record(self, path: str, edit: Edit) -> None:
         # Everything that can fail comes first, so that a failure changes nothing.
+        latest = self.latest_changes
         overall = self.changes.after(path, edit, self.writer)
-        if self.journal:
-            self.journal[-1].put(path, self.journal[-1].after(path, edit, self.writer))
-        self.changes.put(path, overall)
-        self._busy_array = None
-        self.nodes.set(path, overall.result)
+        recent = edit if latest is None else latest.after(path, edit, self.writer)
+
+        def record() -> None:
+            self._busy_array = None
+            self.nodes.set(path, overall.result)
+            self.changes.put(path, overall)
+            if latest is not None:
+                latest.put(path, recent)
+
+        finish(record)

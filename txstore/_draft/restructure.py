@@ -1,4 +1,7 @@
-"""Changes to whole nodes and folders. None of them reads or writes a chunk's bytes."""
+"""Changes to whole nodes and folders. None of them reads or writes a chunk's bytes.
+
+`delete_folder` and `move_or_copy` take several steps, so call them through `Draft.at_once`.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from txstore._draft.draft import Draft
-from txstore._draft.workspace import NODE_ID_BYTES, Workspace, check_key
+from txstore._draft.setting import NODE_ID_BYTES, check_key, set_bytes
 from txstore._errors import AlreadyExistsError, NotFoundError, TxstoreError
 from txstore._format import keys
 from txstore._format.metadata import parse_metadata
@@ -59,15 +62,15 @@ def delete_folder(draft: Draft, folder: str) -> None:
     for path, found, leading in list(draft.enclosing_indexes(folder)):
         doomed = (Rows.tombstones(rows.axes) for rows in index.scan(draft.reader, found.runs, leading))
         draft.edit_node(path, written=write_run(draft.writer, doomed))
+        draft.drop_unused_index(path)
     for path, _ in list(draft.subtree(folder)):
         draft.replace_node(path, None)
     for key, _ in list(draft.values.items(keys.folder_prefix(folder))):
         draft.set_value(key, None)
 
 
-def move_or_copy(workspace: Workspace, old: str, new: str, *, keep_original: bool) -> None:
+def move_or_copy(draft: Draft, old: str, new: str, *, keep_original: bool) -> None:
     """Move or copy a node and all below it, making any groups that the new place lacks above it."""
-    draft = workspace.draft
     nodes = _check_new_place(draft, old, new, "copy" if keep_original else "move")
     values = list(draft.values.items(keys.folder_prefix(old)))
     if not keep_original:
@@ -79,8 +82,8 @@ def move_or_copy(workspace: Workspace, old: str, new: str, *, keep_original: boo
         draft.set_value(new + key[len(old) :], value)
     name, empty_group = _EMPTY_GROUPS[parse_metadata(nodes[0][1].documents).zarr_format or 3]
     for path in keys.ancestors(new):
-        if workspace.draft.nodes.get(path) is None:
-            workspace.set_bytes(keys.join(path, name), empty_group)
+        if draft.nodes.get(path) is None:
+            set_bytes(draft, keys.join(path, name), empty_group)
 
 
 def _check_new_place(draft: Draft, old: str, new: str, verb: str) -> list[tuple[str, Node]]:

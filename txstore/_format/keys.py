@@ -18,6 +18,7 @@ Spelling = Literal["c/", "c.", ".", "/"]
 """`c/0/0`, `c.0.0`, `0.0` and `0/0`, in that order."""
 
 COORDINATE_PATTERN = "(?:0|[1-9][0-9]{0,17})"
+_CHUNK_ENDING = re.compile(r"(?:\A|/)(?:c|[0-9]+)(?:(?:/[0-9]+){0,64}|(?:\.[0-9]+){1,64})\Z")
 
 
 class Layout(msgspec.Struct, frozen=True, array_like=True):
@@ -92,6 +93,12 @@ def split_document(key: str) -> tuple[str, str] | None:
     """The node path and document name, if the key is that of a metadata document."""
     path, _, name = key.rpartition("/")
     return (path, name) if name in DOCUMENT_NAMES and is_node_path(path) and key[0] != "/" else None
+
+
+def chunk_folder(key: str) -> str | None:
+    """If a key could be a chunk's, the shortest path of an array whose chunk it could be."""
+    match = _CHUNK_ENDING.search(key)
+    return None if match is None else key[: match.start()]
 
 
 def chunk_splits(key: str) -> Iterator[tuple[str, str]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import itertools
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -16,7 +16,7 @@ from txstore._format.keys import MAX_RANK, Coords, Layout, Spelling
 Documents = Mapping[str, bytes]
 """A node's metadata documents, verbatim, by name."""
 
-VALUE_ATTRIBUTES = frozenset({"scale_factor", "add_offset", "units", "calendar", "_FillValue", "missing_value"})
+MEANING_ATTRIBUTES = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned", "units", "calendar")
 """Attributes that change what an array's stored numbers mean."""
 
 _SPELLINGS: dict[tuple[str, str], Spelling] = {
@@ -39,6 +39,12 @@ class Metadata:
     @property
     def shape(self) -> Coords | None:
         return _integers(self.document.get("shape"), 0) if self.kind == "array" else None
+
+    @property
+    def dimensions(self) -> list[tuple[str, int]]:
+        """The name and length of each dimension that has a name."""
+        named = zip(declared_dimensions(self.document, self.attributes), self.shape or (), strict=False)
+        return [(name, length) for name, length in named if name and isinstance(name, str)]
 
     @property
     def layout(self) -> Layout | None:
@@ -128,6 +134,10 @@ def declared_dimensions(document: Mapping[str, Any], attributes: Mapping[str, An
     """An array's dimension names, as Zarr v3 gives them or as xarray does in v2. Empty if it has none."""
     names = document.get("dimension_names") or attributes.get("_ARRAY_DIMENSIONS")
     return names if isinstance(names, list) else []
+
+
+def meaning_attributes(names: Iterable[str]) -> set[str]:
+    return set(names).intersection(MEANING_ATTRIBUTES)
 
 
 def canonical(value: Any) -> str:

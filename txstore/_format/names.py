@@ -8,6 +8,8 @@ from typing import Annotated, Literal
 import msgspec
 import xxhash
 
+from txstore._format.keys import chunk_folder
+
 MARKER = "txstore.json"
 HINT = "latest"
 COLLECTED_AREAS = ("snapshots", "manifests", "chunks", "staging")
@@ -61,9 +63,24 @@ def stage_open(stage: str) -> str:
     return f"{stage}/open"
 
 
+def stage_documents(stage: str) -> str:
+    """The folder for the writes of all keys that cannot be chunks."""
+    return f"{stage}/00"
+
+
+def stage_markers(stage: str) -> str:
+    return f"{stage}/01"
+
+
+def stage_marker(stage: str, folder: str) -> str:
+    """Named as a staged write is, so that every release collects it."""
+    return staged(f"{stage_markers(stage)}/{xxhash.xxh3_128_hexdigest(folder.encode())}", 0)
+
+
 def staged_stem(stage: str, key: str) -> str:
     digest = xxhash.xxh3_128_hexdigest(key.encode())
-    return f"{stage}/{digest[:2]}/{digest}"
+    folder = stage_documents(stage) if chunk_folder(key) is None else f"{stage}/{max(digest[:2], '02')}"
+    return f"{folder}/{digest}"
 
 
 def staged(stem: str, generation: int) -> str:

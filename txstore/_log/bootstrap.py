@@ -39,7 +39,7 @@ def create_log(storage: Storage, author: str, metadata: bytes = b"{}") -> Log:
     snapshot_id = storage.runtime.random_bytes(names.TOKEN_BYTES).hex()
     _store_empty_snapshot(storage, snapshot_id)
     first = Commit(snapshot_id, 0, DEFAULT_BRANCH, None, (), (), 0, "init", "Repository created", author, metadata)
-    won = log.send(log.prepare(State(), first), first_time=True)
+    won = log.send(log.prepare(State(), first))
     log.history.repository_id = log.history.entry(0).transaction.hex()
     storage.put(names.MARKER, encode_marker(log.history.repository_id))
     if not won:

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from txstore._errors import CommitOutcomeUnknownError, ConflictError, CorruptionError, StorageError, TxstoreError
 from txstore._format import envelope, names
-from txstore._format.entries import Action, Entry, Hint, State
+from txstore._format.entries import Action, Entry, Hint, ReleaseLease, State
 from txstore._format.envelope import Kind
 from txstore._log.history import CHECKPOINT_INTERVAL, History
 from txstore._log.state import advance, require_known_features
-from txstore._runtime import Backoff, Lock
+from txstore._runtime import Backoff, new_lock
 from txstore._storage.base import AccessDeniedError, Bytes, MissingObjectError, Storage
 
 _SENDS = 5
@@ -22,8 +22,9 @@ _LARGEST_HINT_BYTES = 8 << 10
 
 
 class Attempt(NamedTuple):
-    """An entry on its way to its slot, and the state that it would bring about."""
+    """An entry on its way to its slot, with the state that it follows and the state that it would bring about."""
 
+    before: State
     entry: Entry
     data: bytes
     state: State
@@ -40,8 +41,8 @@ class Log:
         self._hint = _decode_hint(hint)
         self._refreshed_at = -math.inf
         self._hinted: State | None = None
-        self._hint_lock = Lock()
-        self._lock = Lock()
+        self._hint_lock = new_lock()
+        self._lock = new_lock()
 
     @property
     def known_state(self) -> State:
@@ -112,7 +113,7 @@ class Log:
                 self.storage.make_durable(last)
             sending(attempt)
             try:
-                if self.send(attempt, first_time=True):
+                if self.send(attempt):
                     return attempt.state
             except StorageError:
                 sending(None)
@@ -135,9 +136,9 @@ class Log:
         runtime = self.storage.runtime
         entry = Entry(state.position + 1, runtime.random_bytes(16), state.checksum, max(runtime.now_ns(), 0), action)
         data = envelope.encode(Kind.ENTRY, entry)
-        return Attempt(entry, data, advance(state, entry, envelope.checksum_of(data)))
+        return Attempt(state, entry, data, advance(state, entry, envelope.checksum_of(data)))
 
-    def send(self, attempt: Attempt, *, first_time: bool = False) -> bool:
+    def send(self, attempt: Attempt) -> bool:
         """Whether the attempt holds its slot. A failed request proves nothing, so the slot is read back."""
         name = names.entry(attempt.entry.position)
         backoff = Backoff(self.storage.runtime)
@@ -159,11 +160,32 @@ class Log:
                 if found is not None:
                     return False
                 # A remote request may yet arrive, unless it was turned away.
-                refused = first_time and number == 0 and isinstance(failure, AccessDeniedError)
+                refused = number == 0 and isinstance(failure, AccessDeniedError)
                 if failure and (refused or not self.storage.remote):
                     raise failure
             backoff.pause()
-        raise CommitOutcomeUnknownError(
+        raise self._outcome_unknown(name, failure)
+
+    def settle(self, attempt: Attempt) -> bool:
+        """Whether an attempt of unknown outcome has landed. It is not sent again, and if it has not, it never will."""
+        name = names.entry(attempt.entry.position)
+        try:
+            found = self.storage.read_if_present(name)
+            if found is None and self.storage.remote:
+                # A request may yet arrive, so take its slot with an entry that does nothing.
+                no_such_lease = self.storage.runtime.random_bytes(8).hex()
+                if self.send(self.prepare(attempt.before, ReleaseLease(no_such_lease))):
+                    return False
+                found = self.storage.read(name)
+            if found != attempt.data:
+                return False
+            self.storage.make_durable(name)
+        except StorageError as error:
+            raise self._outcome_unknown(name, error) from None
+        return self._landed(attempt)
+
+    def _outcome_unknown(self, name: str, failure: StorageError | None) -> CommitOutcomeUnknownError:
+        return CommitOutcomeUnknownError(
             f"Cannot tell whether {self.storage.url_of(name)} was written. {failure or 'The storage is busy.'} "
             "For a commit, call commit() again on the same session, which cannot land it twice. "
             "For anything else, look at `txstore reflog` first."
@@ -222,26 +244,33 @@ class Log:
 
     def _follow(self, state: State, *, careful: bool) -> State | None:
         """Apply the entries after a state. None if a careful look shows that the state is not of this log."""
-        width = 2 if careful else 1
+        # The end of the log is one missing entry, or for a careful look two in a row.
+        missing_at_end = 2 if careful else 1
+        width = missing_at_end
         check_anchor = careful and state.position >= 0
         while True:
-            first = state.position + 1
-            found = list(self.storage.map(self._probe, range(first - check_anchor, first + width)))
+            # Ask for the next few entries together, and the first time for the state's own as well.
+            following = range(state.position + 1, state.position + 1 + width)
+            found = list(self.storage.map(self._probe, [state.position, *following] if check_anchor else following))
             if check_anchor and not self._is_anchor(state, found.pop(0)):
                 return None
             check_anchor = False
-            for number, data in enumerate(found):
-                if data is None and not any(later is not None for later in found[number:]):
-                    if number + 1 < width or not careful:
-                        return state
-                    width = 2
-                    break
-                # With a later entry there, this one was written while we looked, or else it is lost.
-                state = self.apply(state, self.storage.read(names.entry(first + number)) if data is None else data)
-            else:
-                if width == CHECKPOINT_INTERVAL:
-                    state = self._skip_ahead(state)
-                width = min(2 * width, CHECKPOINT_INTERVAL)
+
+            # Apply them up to the last that is there. One missing before that came while we looked, or is lost.
+            while found and found[-1] is None:
+                found.pop()
+            for position, data in zip(following, found, strict=False):
+                state = self.apply(state, self.storage.read(names.entry(position)) if data is None else data)
+
+            missing = width - len(found)
+            if missing >= missing_at_end:
+                return state
+            if missing:
+                width = missing_at_end
+            elif width < CHECKPOINT_INTERVAL:
+                width *= 2
+            else:  # we are far behind
+                state = self._skip_ahead(state)
 
     def _is_anchor(self, state: State, data: Bytes | None) -> bool:
         if data is not None:

@@ -107,9 +107,9 @@ def _clone_history(copier: _Copier, state: State) -> None:
 
     entry_names = [names.entry(position) for position in range(copied.position + 1, state.position + 1)]
     for data in source.storage.map(source.storage.read, entry_names):
-        copied = source.log.apply(copied, data)
+        before, copied = copied, source.log.apply(copied, data)
         if not copier.dry_run:
-            if not log.send(Attempt(source.history.entry(copied.position), bytes(data), copied), first_time=True):
+            if not log.send(Attempt(before, source.history.entry(copied.position), bytes(data), copied)):
                 raise _not_a_plain_copy(target)
             if copied.position == 0:
                 bootstrap.require_create_if_absent(target, names.entry(0), data)

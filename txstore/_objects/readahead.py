@@ -10,7 +10,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from txstore._cache import Cache
 from txstore._errors import TxstoreError
-from txstore._runtime import Lock, Task, about_to_block
+from txstore._runtime import Task, about_to_block, new_lock
 from txstore._storage.base import Bytes
 
 Name = TypeVar("Name", bound=Hashable)
@@ -56,7 +56,7 @@ class ReadAhead(Generic[Name]):
         self._reach = reach
         self._scans: Cache[_Scan] = Cache(_CACHE_BYTES)
         self._latest = _Scan(None, 0)
-        self._lock = Lock()
+        self._lock = new_lock()
 
     def read(self, name: Name, offset: int, length: int) -> Bytes:
         window = self._ready_window(name, offset, length) or self._window_for(name, offset, length)

@@ -57,6 +57,14 @@ class ObjectReader:
         data = self._range(self._chunk_scans, value.object, value.offset + start, stop - start)
         return self._checked(value, data)
 
+    def range(self, name: str, start: int, stop: int) -> Bytes:
+        """Just these bytes of an object, unchecked."""
+        return self._range(None, name, start, stop - start)
+
+    def damaged_chunk(self, name: str, offset: int) -> TxstoreError:
+        self._chunk_scans.forget(name)
+        return envelope.damaged(self.storage.url_of(name), f"the chunk at offset {offset} does not match its checksum")
+
     def expect(self, values: Iterable[Native]) -> None:
         """Begin to fetch a few small values, in place of any that were expected before."""
         fetch = partial(self._range, None)
@@ -65,9 +73,7 @@ class ObjectReader:
 
     def _checked(self, value: Native, data: Bytes) -> Bytes:
         if len(data) == value.length and envelope.checksum(data) != value.checksum:
-            self._chunk_scans.forget(value.object)
-            where = self.storage.url_of(value.object)
-            raise envelope.damaged(where, f"the chunk at offset {value.offset} does not match its checksum")
+            raise self.damaged_chunk(value.object, value.offset)
         return data
 
     def rows(self, span: Span) -> Rows:

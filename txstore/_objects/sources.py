@@ -73,8 +73,9 @@ class Sources:
         in_parallel = len(urls) > 1 and self.allowed.allows_any_remote(urls)
         return self._runtime.map(self.stamp, urls) if in_parallel else map(self.stamp, urls)
 
-    def read(self, source: Source, offset: int, length: int) -> Bytes:
-        data = (self._fetch if parse_url(source.url).is_local else self._scans.read)(source, offset, length)
+    def read(self, source: Source, offset: int, length: int, *, read_ahead: bool = True) -> Bytes:
+        may_be_a_scan = read_ahead and not parse_url(source.url).is_local
+        data = (self._scans.read if may_be_a_scan else self._fetch)(source, offset, length)
         if len(data) != length:
             raise VirtualSourceError(
                 f"The source {source.url} is too short: a chunk in it ends at byte {offset + length}. "

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections import deque
 from functools import partial
 from typing import Literal
 
@@ -28,7 +27,10 @@ Area = Literal["chunks", "manifests"]
 
 
 class ObjectWriter:
-    """What it is given can be read back at once, and is durable after `flush`. For one thread at a time."""
+    """What it is given can be read back at once, and is durable after `flush`. For one thread at a time.
+
+    An object is in `_owed` from before anything points into it until it is stored, so no interrupt can lose one.
+    """
 
     def __init__(self, log: Log, reader: ObjectReader) -> None:
         self.reader = reader
@@ -36,7 +38,8 @@ class ObjectWriter:
         self._log = log
         self._oldest_birth: int | None = None
         self._filling: dict[Area, tuple[Unsent, bytearray]] = {}
-        self._uploading: deque[tuple[Unsent, Task[None]]] = deque()
+        self._owed: dict[Unsent, Task[None] | None] = {}
+        """Oldest first, each with its upload if that has begun."""
         self._pid = os.getpid()
 
     @property
@@ -58,6 +61,11 @@ class ObjectWriter:
         self.adopt(state.position)
         require_born_since_floor(state, self.oldest_birth)  # no point in writing on if the commit must fail
         return state.position
+
+    def has_room_for(self, length: int) -> bool:
+        """Whether a value of this length would be added in memory, with no request and no wait."""
+        fits_a_pack = length < _LARGEST_PACKED_BYTES and "chunks" in self._filling
+        return length <= INLINE_CHUNK_BYTES or fits_a_pack
 
     def add_value(self, data: Bytes) -> Inline | Native:
         if len(data) <= INLINE_CHUNK_BYTES:
@@ -84,17 +92,20 @@ class ObjectWriter:
     def flush(self) -> None:
         """Wait for every upload. One that fails raises, and is tried again by the next flush."""
         self.start_uploads("chunks", "manifests")
-        while self._uploading:
-            self._finish_oldest()
+        for unsent in [unsent for unsent, upload in self._owed.items() if upload is None]:
+            self._start(unsent)
+        for unsent in list(self._owed):
+            self._wait_for(unsent)
 
     def _add(self, area: Area, data: Bytes) -> tuple[str, int]:
         self._claim()
         if len(data) >= _LARGEST_PACKED_BYTES:
-            alone = self._new_object(area, b"")  # which may have to wait, so the copy comes after
-            alone.data = bytes(data)
+            self._wait_for_room()
+            alone = self._new_object(area, bytes(data))
             self._start(alone)
             return alone.name, 0
         if area not in self._filling:
+            self._wait_for_room()
             buffer = bytearray()
             self._filling[area] = self._new_object(area, buffer), buffer
         pack, buffer = self._filling[area]
@@ -104,40 +115,44 @@ class ObjectWriter:
         return pack.name, len(buffer) - len(data)
 
     def _new_object(self, area: Area, data: bytes | bytearray) -> Unsent:
-        while self._uploading and (
-            self._uploading[0][1].done() or sum(len(each.data) for each, _ in self._uploading) > _UPLOADING_BYTES
-        ):
-            self._finish_oldest()
         unsent = Unsent(names.pack(area, self.new_birth(), self.runtime.random_bytes(names.TOKEN_BYTES)), data)
+        self._owed[unsent] = None
         self.reader.unsent[unsent.name] = unsent
         return unsent
 
+    def _wait_for_room(self) -> None:
+        """Bound the bytes that wait to be uploaded, and report an upload that has failed."""
+        filling = [pack for pack, _ in self._filling.values()]
+        closed = [(unsent, upload) for unsent, upload in self._owed.items() if unsent not in filling]
+        waiting_bytes = sum(len(unsent.data) for unsent, _ in closed)
+        for unsent, upload in closed:
+            if waiting_bytes <= _UPLOADING_BYTES and upload and not upload.done():
+                return
+            self._wait_for(unsent)
+            waiting_bytes -= len(unsent.data)
+
     def _start(self, unsent: Unsent) -> None:
-        self._uploading.append((unsent, self.runtime.start(partial(self._put, unsent))))
+        self._owed[unsent] = self.runtime.start(partial(self._put, unsent))
 
     def _put(self, unsent: Unsent) -> None:
-        data = unsent.data
-        self._log.storage.put(unsent.name, data if isinstance(data, bytes) else memoryview(data))
-        unsent.is_stored = True
+        if not unsent.is_stored:
+            data = unsent.data
+            self._log.storage.put(unsent.name, data if isinstance(data, bytes) else memoryview(data))
+            unsent.is_stored = True
         self.reader.unsent.pop(unsent.name, None)
 
-    def _finish_oldest(self) -> None:
-        _, task = self._uploading[0]
+    def _wait_for(self, unsent: Unsent) -> None:
+        upload = self._owed[unsent] or Task(partial(self._put, unsent))
         try:
-            task.result()
-        except BaseException:
-            if task.done():  # the upload itself failed, rather than our wait for it
-                # Others may fail for the same cause, and must not be reported once that has been put right.
-                self._uploading = deque((each, Task(partial(self._put_again, each))) for each, _ in self._uploading)
+            upload.result()
+        except Exception:
+            # Others may fail for the same cause, and must not be reported once that has been put right.
+            self._owed = dict.fromkeys(self._owed)
             raise
-        self._uploading.popleft()
-
-    def _put_again(self, unsent: Unsent) -> None:
-        if not unsent.is_stored:
-            self._put(unsent)
+        del self._owed[unsent]
 
     def _claim(self) -> None:
         if self._pid != os.getpid():
-            if self._filling or self._uploading:
+            if self._owed:
                 raise TxstoreError("This session had unsent chunks when the process forked. Open a new session here.")
             self._pid = os.getpid()

@@ -2,64 +2,95 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from types import FrameType
 from typing import NamedTuple, NoReturn
 
+from txstore._draft.draft import Draft
 from txstore._errors import TxstoreError
+from txstore._session.reader import Reader
 from txstore._session.staging import Stage
-from txstore._session.transaction import READ_ONLY, Start, Transaction
+from txstore._session.stale import Generations, Handles
+from txstore._session.states import Staged, Start
+from txstore._session.views import View, start_tree
+from txstore._session.writer import Writer
 from txstore._tree.connection import Connection
 
 _USE_FORKS = "Send workers session.fork() instead, and merge what they return."
 
 
 class Ticket(NamedTuple):
-    """All that another process needs to make a copy of a transaction."""
+    """All that another process needs to make a copy of a session."""
 
     connection: Connection
     start: Start
-    branch: str | None
+    """With the name of the stage, unless the session is pinned to a snapshot."""
     identity: bytes
-    staged: bool
-    refusal: str | None
+    branch: str | None = None
+    refusal: str | None = None
+    """Why the copy cannot be written to."""
 
 
-class Copy(Transaction):
+class Copy(Writer):
     """Reads and writes single keys through the original's stage. Everything else is for the original to do."""
 
     owns_stage = False
 
-    def __init__(self, ticket: Ticket) -> None:
-        super().__init__(ticket.connection, ticket.start, ticket.branch, refusal=ticket.refusal)
+    def __init__(self, ticket: Ticket, handles: Handles) -> None:
+        assert ticket.start.published is not None
+        super().__init__(ticket.connection, ticket.start, ticket.branch)
         self.identity = ticket.identity
-        self._pid = None
-        if ticket.staged and ticket.start.published:
-            self.stage = Stage(ticket.connection.reader, ticket.start.published)
+        self.generations = Generations(handles)
+        self.refusal = ticket.refusal
+        self._stage = Stage(ticket.connection.reader, ticket.start.published)
+
+    def token(self) -> object:
+        return os.urandom(16)
+
+    def stage(self) -> Stage:
+        return self._stage
+
+    def open_stage(self) -> Start:
+        return self.start
 
     def discard(self) -> NoReturn:
-        self._gather_stage()
+        self._gathered()
 
-    def _gather_stage(self) -> NoReturn:
+    def _first_state(self) -> Staged:
+        draft = Draft(start_tree(self.connection, self.start), self.connection.new_writer())
+        return Staged(self.start.base, draft, self._stage)
+
+    def _require_writable(self) -> None:
+        if self.refusal:
+            raise TxstoreError(self.refusal)
+
+    def _gathered(self) -> NoReturn:
+        self._require_writable()
         raise TxstoreError(
             "This is a copy of a session in another process, and can only read, set and delete keys. "
             f"Commit in the original. For anything else: {_USE_FORKS}"
         )
 
 
-def ticket_for(transaction: Transaction, *, read_only: bool) -> Ticket:
-    refusal = transaction.refusal or (READ_ONLY if read_only else None)
-    if transaction.reads is not None:
-        transaction.reads.subtrees.add("")  # we cannot know what the copy will read
-        refusal = refusal or f"A copy of a serializable session cannot write. {_USE_FORKS}"
-    if transaction.connection.storage.process_local:
-        refusal = refusal or "A copy of a session in memory cannot write. Use threads, or a repository on disk."
-    stage = transaction.stage if refusal else transaction.open_stage()
-    if stage is not None:
-        start = Start(transaction.start.base, stage.name)
-    else:
-        start = transaction.start if transaction.refusal else transaction.publish()
-    return Ticket(transaction.connection, start, transaction.branch, transaction.identity, stage is not None, refusal)
+def ticket_for(reader: Reader) -> Ticket:
+    """Even a copy that only reads needs a stage, or it would miss what the session writes afterwards."""
+    view = reader.view
+    if not isinstance(view, Writer):
+        return Ticket(view.connection, view.start, view.identity)
+    refusal = view.refusal if isinstance(view, Copy) else None
+    if view.reads is not None:
+        reader.depend_on("")  # we cannot know what the copy will read
+        refusal = f"A copy of a serializable session cannot write. {_USE_FORKS}"
+    elif view.connection.storage.process_local:
+        refusal = "A copy of a session in memory cannot write. Use threads, or a repository on disk."
+    return Ticket(view.connection, reader.explained(view.open_stage), view.identity, view.branch, refusal)
+
+
+def view_of(ticket: Ticket, handles: Handles) -> View:
+    if ticket.start.published is None:
+        return View(ticket.connection, ticket.start, ticket.identity)
+    return Copy(ticket, handles)
 
 
 def is_for_a_dask_token() -> bool:

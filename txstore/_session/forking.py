@@ -9,132 +9,157 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from txstore._commit.datasets import DatasetRules, Side
 from txstore._commit.reads import ReadSet
 from txstore._commit.rules import Judge
 from txstore._draft.changes import Changes, Part
 from txstore._draft.draft import Draft
-from txstore._draft.workspace import Workspace
-from txstore._errors import ConflictError, TxstoreError
-from txstore._session.transaction import Start, Transaction
+from txstore._draft.overlay import Overlay
+from txstore._errors import Conflict, ConflictError, TxstoreError
+from txstore._format.records import Node
+from txstore._session.states import Start, State
+from txstore._session.views import View
+from txstore._session.writer import Writer
 from txstore._tree.connection import Connection
 
 _ID_BYTES = 12
 
 
-class Fork(Transaction):
+class Fork(Writer):
     def __init__(
         self, connection: Connection, start: Start, point: bytes, parts: Sequence[Part], reads: ReadSet | None
     ) -> None:
-        super().__init__(connection, start, None, reads=reads)
+        super().__init__(connection, start, None, reads)
         self.point = point
-        self._inherited = list(parts)
+        self._inherited = tuple(parts)
         self._pid = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Fork, (self.connection, self.start, self.point, self.parts(), self.reads)
 
-    def parts(self) -> list[Part]:
+    def parts(self) -> tuple[Part, ...]:
         """All its changes, with their chunks and pages durable."""
         with self.lock:
-            if self._workspace is None:
+            if self._state is None:
                 return self._inherited
-            draft = self.gathered()
-            if draft.journal[-1]:
-                part_id = draft.writer.runtime.random_bytes(_ID_BYTES)
-                draft.parts = [*draft.parts, _close(draft, {part_id})]
+            draft = self.gathered().draft
+            if draft.latest_changes:
+                draft.at_once(lambda trial: self._close_part(trial, {trial.writer.runtime.random_bytes(_ID_BYTES)}))
             return draft.parts
 
     def take_in(self, arrivals: Sequence[tuple[Fork, Sequence[Part]]]) -> None:
         """Merge related forks into one more part, so that a tree reduction does each piece of work once."""
         if any(fork.point != self.point for fork, _ in arrivals):
             raise TxstoreError("Only forks made from the same state of one session can merge each other.")
+
+        def merge_all(draft: Draft) -> None:
+            known = draft.merged_parts
+            for _, parts in arrivals:
+                seen = {part_id for part in parts for part_id in part.ids}
+                unseen = [part.changes for part in draft.parts if not part.ids <= seen]
+                _merge_parts(self.connection, draft, parts, [*unseen, *draft.journal.values()])
+            if draft.merged_parts != known:
+                self._close_part(draft, set(draft.merged_parts - known))
+
         with self.lock:
-            own = self.parts()
-            with self.trial() as workspace:
-                draft = workspace.draft
-                known = set(draft.merged_parts)
-                for _, parts in arrivals:
-                    seen = {part_id for part in parts for part_id in part.ids}
-                    _merge_parts(
-                        draft, parts, [*(part.changes for part in own if not part.ids <= seen), *draft.journal]
-                    )
-                if draft.merged_parts != known:
-                    draft.parts = [*own, _close(draft, draft.merged_parts - known)]
+            self.parts()
+            self.edit(lambda draft: draft.at_once(merge_all))
 
-    def discard(self) -> None:
-        start = self.start
-        super().discard()
-        self.start, self._inherited = start, []
+    def _close_part(self, draft: Draft, ids: set[bytes]) -> None:
+        changes = draft.journal[self.point].compacted(draft.writer)
+        draft.writer.flush()
+        draft.parts += (Part(frozenset(ids), changes, draft.writer.oldest_birth),)
+        draft.merged_parts |= ids
+        draft.journal = {self.point: Changes()}
 
-    def _new_workspace(self) -> Workspace:
-        workspace = super()._new_workspace()
-        draft = workspace.draft
-        _merge_parts(draft, self._inherited, [])
-        draft.parts, draft.journal = self._inherited, [Changes()]
-        return workspace
+    def _empty_draft(self, draft: Draft) -> Draft:
+        empty = super()._empty_draft(draft)
+        empty.journal = {self.point: Changes()}
+        return empty
+
+    def _first_state(self) -> State:
+        state = super()._first_state()
+        _merge_parts(self.connection, state.draft, self._inherited, [])
+        state.draft.parts, state.draft.journal = self._inherited, {self.point: Changes()}
+        return state
 
 
-def _close(draft: Draft, ids: set[bytes]) -> Part:
-    part = Part(frozenset(ids), draft.journal[-1].compacted(draft.writer), draft.writer.oldest_birth)
-    draft.writer.flush()
-    draft.merged_parts |= ids
-    draft.journal = [Changes()]
-    return part
+def fork(writer: Writer) -> Fork:
+    reads = None if writer.reads is None else ReadSet()
+    if isinstance(writer, Fork):
+        return Fork(writer.connection, writer.start, writer.point, writer.parts(), reads)
+    with writer.lock:
+        draft = writer.gathered().draft
+        if not draft.journal or draft.latest_changes:
+            draft.journal[draft.writer.runtime.random_bytes(_ID_BYTES)] = Changes()
+        return Fork(writer.connection, writer.publish(), next(reversed(draft.journal)), (), reads)
 
 
-def fork(transaction: Transaction) -> Fork:
-    reads = None if transaction.reads is None else ReadSet()
-    if isinstance(transaction, Fork):
-        return Fork(transaction.connection, transaction.start, transaction.point, transaction.parts(), reads)
-    with transaction.lock:
-        draft = transaction.gathered()
-        if not draft.journal or draft.journal[-1]:
-            point = draft.writer.runtime.random_bytes(_ID_BYTES)
-            draft.fork_points[point] = len(draft.journal)
-            draft.journal.append(Changes())
-        return Fork(transaction.connection, transaction.publish(), next(reversed(draft.fork_points)), [], reads)
-
-
-def merge(transaction: Transaction, others: Sequence[Transaction]) -> None:
-    forks = [other for other in others if isinstance(other, Fork) and other is not transaction]
+def merge(writer: Writer, others: Sequence[View]) -> None:
+    forks = [other for other in others if isinstance(other, Fork) and other is not writer]
     # A copy of the session itself has already written to its stage, so there is nothing to take from it.
-    if any(not isinstance(other, Fork) and other.identity != transaction.identity for other in others):
+    if any(not isinstance(other, Fork) and other.identity != writer.identity for other in others):
         raise TxstoreError(
             "Only forks can be merged. Send workers session.fork() itself, rather than its store, and return it."
         )
     arrivals = [(fork, fork.parts()) for fork in forks]
-    if isinstance(transaction, Fork):
-        transaction.take_in(arrivals)
+    for arrival in forks:  # first, so that no interrupt leaves their writes in the session without their reads
+        if writer.reads is not None and arrival.reads is not None:
+            writer.reads.update(arrival.reads)
+
+    def merge_all(draft: Draft) -> None:
+        for arrival, parts in arrivals:
+            if arrival.point in draft.journal:
+                since = list(draft.journal.values())[list(draft.journal).index(arrival.point) :]
+                _merge_parts(writer.connection, draft, parts, since)
+            elif not all(part.ids <= writer.committed_parts for part in parts):
+                raise TxstoreError(
+                    "This fork belongs to another session, or was made before the last commit or discard. Merge forks "
+                    "into the session that made them, before it commits."
+                )
+
+    if isinstance(writer, Fork):
+        writer.take_in(arrivals)
     else:
-        with transaction.trial() as workspace:
-            for arrival, parts in arrivals:
-                _merge_into_origin(transaction, workspace.draft, arrival, parts)
-    for arrival in forks:
-        if transaction.reads is not None and arrival.reads is not None:
-            transaction.reads.update(arrival.reads)
+        writer.edit(lambda draft: draft.at_once(merge_all))
 
 
-def _merge_into_origin(transaction: Transaction, draft: Draft, arrival: Fork, parts: Sequence[Part]) -> None:
-    if arrival.point in draft.fork_points:
-        _merge_parts(draft, parts, draft.journal[draft.fork_points[arrival.point] :])
-    elif not all(part.ids <= transaction.committed_parts for part in parts):
-        raise TxstoreError(
-            "This fork belongs to another session, or was made before the last commit or discard. Merge forks into "
-            "the session that made them, before it commits."
-        )
-
-
-def _merge_parts(draft: Draft, parts: Sequence[Part], since: Sequence[Changes]) -> None:
+def _merge_parts(connection: Connection, draft: Draft, parts: Sequence[Part], since: Sequence[Changes]) -> None:
+    """Make a fork's changes in a draft, which has had other changes `since` the two parted."""
     new = [part for part in parts if not part.ids <= draft.merged_parts]
-    write_sets = [changes.write_set() for changes in since if changes and new]
-    judges = [Judge(draft.reader, part.changes.write_set()) for part in new if write_sets]
-    if conflicts := [conflict for judge in judges for theirs in write_sets for conflict in judge.conflicts(theirs)]:
+    ours = [changes.write_set() for changes in since if changes and new]
+    theirs = [part.changes.write_set() for part in new if ours]
+    for write_set in theirs:
+        judge = Judge(draft.reader, write_set)
+        _refuse([conflict for other in ours for conflict in judge.conflicts(other)])
+
+    before = {path: draft.nodes.get(path) for part in new if ours for path in part.changes.edits}
+    for part in new:
+        draft.writer.adopt(part.oldest_birth)
+        draft.absorb(part.changes)
+        draft.merged_parts |= part.ids
+    if not ours:
+        return
+
+    # Each side's nodes are those of the result, without what the other side did.
+    our_nodes = _patched(draft.nodes, before)
+    base = _patched(our_nodes, {path: edit.before for each in reversed(since) for path, edit in each.edits.items()})
+    their_nodes = _patched(base, {path: edit.result for part in new for path, edit in part.changes.edits.items()})
+    rules = DatasetRules(connection, Side(their_nodes, [write for each in theirs for write in each.nodes]))
+    _refuse(rules.conflicts(base, Side(our_nodes, [write for each in ours for write in each.nodes]), draft.nodes))
+
+
+def _patched(nodes: Overlay[Node], changed: dict[str, Node | None]) -> Overlay[Node]:
+    patched = Overlay(nodes)
+    for path in sorted(changed):
+        patched.set(path, changed[path])
+    return patched
+
+
+def _refuse(conflicts: Sequence[Conflict]) -> None:
+    if conflicts:
         raise ConflictError(
             "Cannot merge: a fork overlaps another fork, or what the session has written since it was made. "
-            "Give each fork whole chunks of its own.",
+            "Give each fork whole chunks of its own, and change labels and shapes before forking.",
             conflicts,
         )
-    for part in new:
-        draft.absorb(part.changes)
-        draft.writer.adopt(part.oldest_birth)
-        draft.merged_parts |= part.ids

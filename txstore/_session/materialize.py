@@ -2,44 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
+from txstore._draft.draft import Draft
+from txstore._draft.setting import set_bytes
 from txstore._errors import NotFoundError
 from txstore._format import keys
-from txstore._format.records import Value, Virtual
+from txstore._format.records import Virtual
 from txstore._format.rows import VIRTUAL
 from txstore._runtime import Progress
-from txstore._session.transaction import Transaction
+from txstore._storage.base import Bytes
 from txstore._tree import index
-from txstore._tree.tree import Tree, chunk_keys
+from txstore._tree.tree import chunk_keys
+from txstore._tree.values import ValueReader
 
-_READS_AT_ONCE = 8
 
-
-def materialize(transaction: Transaction, path: str, progress: Progress) -> int:
-    connection = transaction.connection
-    before = transaction.contents(reading=path)
-    if path and before.nodes.get(path) is None:
-        raise NotFoundError(f"Cannot materialize /{path}: there is no array or group there.")
+def materialize(draft: Draft, values: ValueReader, top: str, progress: Progress) -> int:
+    """It takes many steps, so call it through `Draft.at_once`."""
+    if top and draft.nodes.get(top) is None:
+        raise NotFoundError(f"Cannot materialize /{top}: there is no array or group there.")
+    arrays = [(path, node.index) for path, node in draft.subtree(top) if node.index]
+    others = [item for item in draft.values.items(keys.folder_prefix(top)) if isinstance(item[1], Virtual)]
+    total = len(others) + sum(index.totals(draft.reader, found.runs).virtual for _, found in arrays)
     done = 0
-    with transaction.trial() as workspace:
-        tree = workspace.draft.copy()
-        total = sum(index.totals(tree.reader, index.runs_of(node)).virtual for _, node in tree.subtree(path))
-        total += sum(isinstance(value, Virtual) for _, value in tree.values.items(keys.folder_prefix(path)))
-        for key, data in connection.runtime.map(
-            lambda item: (item[0], connection.values.read(item[1])), _virtual_values(tree, path), _READS_AT_ONCE
-        ):
-            workspace.set_bytes(key, data)
-            done += 1
-            progress("Copying chunks", done, total)
+
+    def store(key: str, data: Bytes) -> None:
+        nonlocal done
+        set_bytes(draft, key, data)
+        done += 1
+        progress("Copying chunks", done, total)
+
+    for path, found in arrays:
+        for rows in index.scan(draft.reader, found.runs):
+            virtual = rows[rows.kinds() == VIRTUAL]
+            names = chunk_keys(path, found, virtual)
+            for row, data in values.fetch(virtual):
+                store(names[row], data)
+    for key, value in others:
+        store(key, values.read(value))
     return done
-
-
-def _virtual_values(tree: Tree, top: str) -> Iterator[tuple[str, Value]]:
-    for path, node in tree.subtree(top):
-        for rows in index.scan(tree.reader, index.runs_of(node)):
-            rows = rows[rows.kinds() == VIRTUAL]
-            for row, key in enumerate(chunk_keys(path, node.index, rows) if node.index else ()):
-                if value := rows.value(row):
-                    yield key, value
-    yield from (item for item in tree.values.items(keys.folder_prefix(top)) if isinstance(item[1], Virtual))

@@ -1,29 +1,41 @@
 """A stage: where copies of a session in other processes write, when nothing is sent back.
 
-Each write of a key is a new object, durable before it returns, numbered one above the last. The stage is open while
-its `open` object exists. A writer looks for that after writing, and the session deletes it before listing the stage,
-so a write either is in the listing or raises.
+Each write of a key is a new object, durable before it returns, numbered one above the last. Two objects say what
+the stage is still good for, and a copy looks for them *after* it has written or read:
+
+- `open`: the session deletes it before listing the stage, so a write either is in the listing or raises.
+- `base`: the session deletes it before its contents move on, and a collector before it deletes any write. So a read
+  either is current or raises.
+
+Chunks are kept apart from other keys, with one marker for each folder that has some. So a group can be listed without
+reading what every other task has written.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from txstore._cache import Cache
 from txstore._draft.draft import Draft
-from txstore._draft.workspace import Workspace
+from txstore._draft.setting import set_bytes, set_value
 from txstore._errors import SessionExpiredError, StorageError
 from txstore._format import envelope, keys, names
 from txstore._format.envelope import Kind
 from txstore._format.records import Inline, Native, StagedHeader, Value
 from txstore._objects.reader import ObjectReader
 from txstore._objects.writer import INLINE_CHUNK_BYTES
-from txstore._runtime import Backoff, about_to_block
+from txstore._runtime import Backoff
 from txstore._storage.base import Bytes, MissingObjectError
 
 _FIRST_READ_BYTES = 2048
+_LARGEST_REPACKED_BYTES = 256 << 10
 _CACHE_BYTES = 64 << 20
+
+# Each task unpickles a stage of its own, and need not make again a marker that an earlier task has made.
+_marked: Cache[str] = Cache(4 << 20)
 
 
 class StageClosedError(SessionExpiredError):
@@ -34,6 +46,14 @@ class StagedWrite(NamedTuple):
     key: str
     generation: int
     value: Value | None
+
+
+class _Listed(NamedTuple):
+    """The last write of a key."""
+
+    stem: str
+    generation: int
+    size: int
 
 
 def publish(draft: Draft) -> str:
@@ -48,6 +68,8 @@ def publish(draft: Draft) -> str:
 class Stage:
     def __init__(self, reader: ObjectReader, name: str) -> None:
         self.name = name
+        self.may_be_closed = False
+        """Whether this process has begun to close it."""
         self._reader = reader
         self._storage = reader.storage
         self._seen: Cache[StagedWrite] = Cache(_CACHE_BYTES)
@@ -56,31 +78,56 @@ class Stage:
         self._storage.put(names.stage_open(self.name), b"")
 
     def close(self) -> None:
+        """From now on, writes raise."""
+        self.may_be_closed = True
         self._storage.delete([names.stage_open(self.name)])
         if self._storage.stat_if_present(names.stage_base(self.name)):  # or else its folder has been collected
             self._storage.make_durable(names.stage_open(self.name))
 
-    def latest(self, key: str) -> StagedWrite | None:
-        stem = names.staged_stem(self.name, key)
-        latest = self._seen.peek(stem)
-        while (newer := self._probe(stem, latest.generation + 1 if latest else 0)) is not None:
-            latest = newer
-        self._require_uncollected()
-        return latest
+    def retire(self) -> None:
+        """From now on, reads raise too."""
+        self._storage.delete([names.stage_open(self.name), names.stage_base(self.name)])
 
-    def write(self, key: str, data: Bytes | None, only_if: Callable[[StagedWrite | None], bool] | None = None) -> None:
-        """Set a key, or with None delete it. `only_if` is asked about the write that this one would follow."""
-        about_to_block()
+    def require_readable(self) -> None:
+        if self._storage.stat_if_present(names.stage_base(self.name)) is None:
+            raise SessionExpiredError(
+                "What this session shares with its workers is gone. Either the session has since moved on: send them "
+                "`session.store` again. Or garbage collection has removed it: do the work again in a new session, "
+                "under `repository.lease(...)` if it takes long."
+            )
+
+    def latest(self, wanted: Sequence[str]) -> list[StagedWrite | None]:
+        """The last write of each key."""
+        found = list(self._storage.map(self._latest, wanted))
+        self.require_readable()
+        return found
+
+    def write(
+        self,
+        key: str,
+        data: Bytes | None,
+        array: str | None,
+        only_if: Callable[[StagedWrite | None], bool] | None = None,
+    ) -> None:
+        """Set a key, or with None delete it.
+
+        `array` is the key's home in the base, if it has one. `only_if` is asked about the write that this would follow.
+        """
+        if (folder := keys.chunk_folder(key)) is not None:
+            self._mark(folder if array is None else array)
         header = StagedHeader(key, None if data is None else len(data), envelope.checksum(data or b""))
         encoded = envelope.encode(Kind.STAGED, header)
         content = b"".join([len(encoded).to_bytes(4, "little"), encoded, data or b""])
         stem = names.staged_stem(self.name, key)
-        latest = self.latest(key) if only_if else self._seen.peek(stem)
+
+        # Every task may write the same document again, and each generation makes the next slower to find.
+        document = Inline(bytes(data)) if data is not None and keys.split_document(key) else None
+        latest = self.latest([key])[0] if only_if or document else self._seen.peek(stem)
         backoff = Backoff(self._storage.runtime)
-        while only_if is None or only_if(latest):
+        while (only_if is None or only_if(latest)) and not (document and latest and latest.value == document):
             if self._storage.create(names.staged(stem, latest.generation + 1 if latest else 0), content):
                 break
-            previous, latest = latest, self.latest(key)
+            previous, latest = latest, self._latest(key)
             if latest == previous and not backoff.pause():
                 raise StorageError(f"Cannot write {key}: {self._storage.url} keeps refusing it.")
         if self._storage.stat_if_present(names.stage_open(self.name)) is None:
@@ -89,64 +136,106 @@ class Stage:
                 "gathered its changes. Wait for all writers before that, and send them `session.store` again after."
             )
 
-    def apply_to(self, workspace: Workspace) -> None:
-        """Make each key's last write in a workspace. Chunks stay in the objects that they were staged in."""
-        last: dict[str, int] = {}
-        for name, _ in self._storage.list(self.name):
-            if staged := names.parse_staged(name):
-                last[staged[0]] = max(staged[1], last.get(staged[0], 0))
+    def chunk_folders(self) -> list[str]:
+        """The arrays, or other folders, in which keys that look like chunks have been written."""
+        markers = [name for name, _ in self._storage.list(names.stage_markers(self.name)) if names.parse_staged(name)]
+        with self._reading():
+            return list(self._storage.map(self._read_marker, markers))
+
+    def apply_to(self, draft: Draft, *, chunks: bool) -> None:
+        """Show in a draft each key's last write, with or without those that look like chunks."""
+        with self._reading():
+            for write, _ in self._last_writes(chunks, 0):
+                set_value(draft, write.key, write.value)
+        draft.spill()
+
+    def gather_into(self, draft: Draft) -> None:
+        """Take in all the writes of a closed stage. Small values go into packs, and large ones stay where they are."""
+        with self._reading():
+            for write, data in self._last_writes(True, _LARGEST_REPACKED_BYTES):
+                if keys.split_document(write.key) and self._was_deleted(write):
+                    set_value(draft, write.key, None)  # so that it conflicts as a new node would, and not as an edit
+                if data is None:
+                    set_value(draft, write.key, write.value)
+                else:
+                    set_bytes(draft, write.key, data)
+        draft.spill()
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[None]:
         try:
-            writes = list(self._storage.map(lambda item: self._read(*item), sorted(last.items())))
-            replaced = [write.key for write in writes if keys.split_document(write.key) and self._was_deleted(write)]
-        finally:
-            self._require_uncollected()
-        for key in replaced:  # so that it conflicts as a new node would, and not as an edit
-            workspace.set(key, None)
-        # Metadata first, so that chunks go straight to their index.
-        for write in sorted(writes, key=lambda write: keys.split_document(write.key) is None):
-            workspace.set(write.key, write.value)
+            yield
+        except MissingObjectError:
+            self.require_readable()
+            raise
+        self.require_readable()
+
+    def _last_writes(self, chunks: bool, whole_up_to: int) -> Iterator[tuple[StagedWrite, Bytes | None]]:
+        """Documents come before chunks, so that those go straight to their index. Small values come with bytes."""
+        found: defaultdict[str, list[_Listed]] = defaultdict(list)
+        for name, size in self._storage.list(self.name if chunks else names.stage_documents(self.name)):
+            if (staged := names.parse_staged(name)) and not name.startswith(names.stage_markers(self.name)):
+                found[staged[0]].append(_Listed(*staged, size))
+
+        def read(last: _Listed) -> tuple[StagedWrite, Bytes | None]:
+            if last.size <= whole_up_to:
+                return self._fetch(last.stem, last.generation, last.size)
+            return self._read(last.stem, last.generation), None
+
+        return self._storage.map(read, [max(found[stem]) for stem in sorted(found)])
+
+    def _mark(self, folder: str) -> None:
+        name = names.stage_marker(self.name, folder)
+        if _marked.peek(name) is None:
+            self._storage.put(name, folder.encode())
+            _marked.put(name, folder, len(name))
+
+    def _read_marker(self, name: str) -> str:
+        return _marked.get(name, lambda: (bytes(self._storage.read(name)).decode(), len(name)))
 
     def _was_deleted(self, last: StagedWrite) -> bool:
         stem = names.staged_stem(self.name, last.key)
         earlier = self._storage.map(lambda generation: self._read(stem, generation), range(last.generation))
         return any(write.value is None for write in earlier)
 
-    def _require_uncollected(self) -> None:
-        """Collection deletes the base first, so while that is there, nothing that we looked for had been deleted."""
-        if self._storage.stat_if_present(names.stage_base(self.name)) is None:
-            raise SessionExpiredError(
-                "Garbage collection has removed what this session's workers wrote. Do the work again in a new "
-                "session, under `repository.lease(...)` if it takes long."
-            )
-
-    def _probe(self, stem: str, generation: int) -> StagedWrite | None:
-        try:
-            return self._read(stem, generation)
-        except MissingObjectError:
-            return None
+    def _latest(self, key: str) -> StagedWrite | None:
+        stem = names.staged_stem(self.name, key)
+        latest = self._seen.peek(stem)
+        with contextlib.suppress(MissingObjectError):
+            while True:
+                latest = self._read(stem, latest.generation + 1 if latest else 0)
+        return latest
 
     def _read(self, stem: str, generation: int) -> StagedWrite:
         known = self._seen.peek(stem)
         if known and known.generation == generation:
             return known
+        write, _ = self._fetch(stem, generation, _FIRST_READ_BYTES)
+        if known is None or known.generation < generation:
+            self._seen.put(stem, write, len(write.key) + (write.value.length if isinstance(write.value, Inline) else 0))
+        return write
+
+    def _fetch(self, stem: str, generation: int, length: int) -> tuple[StagedWrite, Bytes | None]:
+        """A write, and its value's bytes if they lie within the first `length` of the object."""
         name = names.staged(stem, generation)
         where = self._storage.url_of(name)
-        beginning = self._storage.read(name, 0, _FIRST_READ_BYTES)
+        beginning = self._storage.read(name, 0, length)
         start = 4 + int.from_bytes(beginning[:4], "little")
         if start > len(beginning):
             beginning = self._storage.read(name, 0, min(start, envelope.MAX_DECODED_BYTES))
         header: StagedHeader = envelope.decode(Kind.STAGED, StagedHeader, beginning[4:start], where)
         if names.staged_stem(self.name, header.key) != stem:
             raise envelope.damaged(where, "it holds another key")
-        value: Value | None = None
-        if header.length is not None:
-            value = Native(name, start, header.length, header.checksum)
-            if header.length <= INLINE_CHUNK_BYTES or keys.split_document(header.key):
-                data = beginning[start:]
-                if envelope.checksum(data) != header.checksum:
-                    data = self._reader.chunk(value, 0, header.length)
-                value = Inline(bytes(data))
-        write = StagedWrite(header.key, generation, value)
-        if known is None or known.generation < generation:
-            self._seen.put(stem, write, len(header.key) + (value.length if isinstance(value, Inline) else 0))
-        return write
+        if header.length is None:
+            return StagedWrite(header.key, generation, None), None
+
+        native = Native(name, start, header.length, header.checksum)
+        data: Bytes | None = beginning[start:]
+        if len(beginning) != start + header.length:
+            data = None
+        elif envelope.checksum(beginning[start:]) != header.checksum:
+            raise self._reader.damaged_chunk(name, start)
+        if header.length > INLINE_CHUNK_BYTES and not keys.split_document(header.key):
+            return StagedWrite(header.key, generation, native), data
+        data = self._reader.chunk(native, 0, header.length) if data is None else data
+        return StagedWrite(header.key, generation, Inline(bytes(data))), data

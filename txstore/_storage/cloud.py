@@ -14,7 +14,7 @@ from obstore import exceptions
 from obstore.store import HTTPStore, MemoryStore, from_url
 
 from txstore._errors import StorageError, TxstoreError
-from txstore._runtime import Lock, about_to_block
+from txstore._runtime import about_to_block, new_lock
 from txstore._storage.base import AccessDeniedError, Bytes, MissingObjectError, ObjectInfo, Storage
 from txstore._storage.memory import reduce_in_process
 from txstore._storage.urls import Url
@@ -53,7 +53,7 @@ class CloudStorage(Storage):
         self.writable = not Url(url).is_web
         self._ignores_ranges = False
         self._client: Any = None
-        self._lock = Lock()
+        self._lock = new_lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return reduce_in_process(self) if self.process_local else (CloudStorage, (self.url, self._access))

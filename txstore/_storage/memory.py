@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from txstore._errors import TxstoreError
-from txstore._runtime import Lock
+from txstore._runtime import new_lock
 from txstore._storage.base import Bytes, MissingObjectError, ObjectInfo, Storage
 
 _pickled: weakref.WeakValueDictionary[tuple[int, int], Storage] = weakref.WeakValueDictionary()
@@ -20,7 +20,7 @@ class MemoryStorage(Storage):
     def __init__(self, url: str) -> None:
         self.url = url
         self._objects: dict[str, bytes] = {}
-        self._lock = Lock()
+        self._lock = new_lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return reduce_in_process(self)

@@ -30,7 +30,7 @@ class Comparer:
                 yield before[changed], after[changed]
 
     def same_chunks(self, left: Node, right: Node) -> bool:
-        if (left.index and left.index.layout) != (right.index and right.index.layout):
+        if not same_layout(left, right):
             return False
         return next(self.changed_rows(index.runs_of(left), index.runs_of(right)), None) is None
 
@@ -71,6 +71,10 @@ class Comparer:
         if any(above[1] > under[1] for above, under in itertools.pairwise(sorted(depths))):
             return [*old, *new]
         return [*sides[0], *sides[1]]
+
+
+def same_layout(left: Node, right: Node) -> bool:
+    return (left.index and left.index.layout) == (right.index and right.index.layout)
 
 
 def _depth_of_spans(runs: Sequence[Run]) -> dict[Span, int]:

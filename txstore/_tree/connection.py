@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from txstore._cache import Cache
@@ -15,7 +16,7 @@ from txstore._objects.allowlist import AllowList
 from txstore._objects.reader import ObjectReader
 from txstore._objects.sources import Sources
 from txstore._objects.writer import ObjectWriter
-from txstore._storage.base import Storage
+from txstore._storage.base import MissingObjectError, Storage
 from txstore._tree.compare import Comparer
 from txstore._tree.tree import StoredTree
 from txstore._tree.values import ValueReader
@@ -55,6 +56,15 @@ class Connection:
 
     def tree(self, ref: Ref) -> StoredTree:
         return StoredTree(self.reader, self.reader.snapshot(ref).roots)
+
+    @contextlib.contextmanager
+    def explaining(self, *refs: Ref) -> Iterator[None]:
+        """A block that reads some snapshots. If one is collected meanwhile, it says so, and does not report damage."""
+        try:
+            yield
+        except MissingObjectError:
+            require_live(self.log.refresh(), *refs)
+            raise
 
     def choose(self, pick: Callable[[State], Ref], name: str | None = None) -> Ref:
         """The live snapshot that `pick` makes of the newest state. `name` is the branch or tag that it may pick."""

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from txstore._display import html_table
 from txstore._format import documents
+from txstore._format.entries import Ref
 from txstore._format.records import Node, Run, Value
 from txstore._tree import index
 from txstore._tree.connection import Connection
@@ -49,7 +52,9 @@ class Diff:
         connection: Connection,
         nodes: Iterable[tuple[str, Node | None, Node | None]],
         values: Iterable[tuple[str, Value | None, Value | None]],
+        explaining: Callable[[], AbstractContextManager[None]],
     ) -> None:
+        self._explaining = explaining
         self._connection = connection
         pairs = {path: (old, new) for path, old, new in nodes}
         self.moved = _find_moves(pairs)
@@ -72,7 +77,9 @@ class Diff:
         old, new = self._pairs.get(path.strip("/"), (None, None))
         latest = next((node.index for node in (new, old) if node and node.index), None)
         old_runs = index.runs_of(old) if old and old.index and latest and old.index.layout == latest.layout else ()
-        batches = [rows.axes.T for _, rows in self._connection.comparer.changed_rows(old_runs, index.runs_of(new))]
+        with self._explaining():
+            changed = self._connection.comparer.changed_rows(old_runs, index.runs_of(new))
+            batches = [rows.axes.T for _, rows in changed]
         return np.concatenate([np.empty((0, latest.layout.rank if latest else 0), np.int64), *batches])
 
     def __bool__(self) -> bool:
@@ -121,6 +128,13 @@ class Diff:
 
     def _total(self, runs: tuple[Run, ...]) -> int:
         return index.totals(self._connection.reader, runs).chunks
+
+
+def diff_snapshots(connection: Connection, old_ref: Ref, new_ref: Ref) -> Diff:
+    explaining = partial(connection.explaining, old_ref, new_ref)
+    with explaining():
+        old, new = connection.tree(old_ref), connection.tree(new_ref)
+        return Diff(connection, old.nodes.differences(new.nodes), old.values.differences(new.values), explaining)
 
 
 def _find_moves(pairs: dict[str, tuple[Node | None, Node | None]]) -> dict[str, str]:

@@ -28,6 +28,9 @@ class ChunkHome(NamedTuple):
     index: Index  # type: ignore[assignment]
     coords: Coords
 
+    def look_up(self, reader: ObjectReader) -> Value | None:
+        return index.lookup(reader, self.index.runs, self.coords)
+
 
 class Tree:
     def __init__(self, reader: ObjectReader, nodes: SortedMapping[Node], values: SortedMapping[Value]) -> None:
@@ -54,7 +57,7 @@ class Tree:
 
     def get(self, key: str) -> Value | None:
         if home := self.chunk_home(key):
-            return index.lookup(self.reader, home.index.runs, home.coords)
+            return home.look_up(self.reader)
         if document := keys.split_document(key):
             node = self.nodes.get(document[0])
             data = node.documents.get(document[1]) if node else None

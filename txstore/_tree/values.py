@@ -3,21 +3,32 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import TypeVar
+
+import numpy as np
 
 from txstore._errors import VirtualSourceError
 from txstore._format.entries import Relocate
-from txstore._format.envelope import Kind
+from txstore._format.envelope import Kind, checksum
 from txstore._format.records import TO_THE_END, Inline, Native, Restamp, Source, Stamp, Value, Virtual
+from txstore._format.rows import Ints, Place, Rows
 from txstore._log.log import Log
 from txstore._objects.allowlist import below
 from txstore._objects.reader import ObjectReader
 from txstore._objects.sources import Sources
+from txstore._runtime import PARALLEL_REQUESTS
 from txstore._storage.base import Bytes
+from txstore._storage.urls import parse_url
+from txstore._tree.ranges import Range, merge_ranges
 from txstore._tree.table import PAGE_TYPES, Table
 
+T = TypeVar("T")
+
 EVERYTHING = slice(None)
+
+_FETCHING_BYTES = 128 << 20
 
 
 def relocated_url(url: str, old_prefix: str, new_prefix: str) -> str | None:
@@ -60,6 +71,60 @@ class ValueReader:
             at = bisect.bisect_left(groups, max(start, stop), key=lambda group: group.stop)
             found.append(data[at][start - groups[at].start : stop - groups[at].start] if start < stop else b"")
         return found
+
+    def fetch(self, rows: Rows) -> Iterator[tuple[int, Bytes]]:
+        """The number and the bytes of each row that is not a tombstone, in no particular order."""
+        for numbers, values in self.fetch_into(rows, lambda numbers, values: (numbers, values)):
+            yield from zip(numbers.tolist(), values, strict=True)
+
+    def fetch_into(self, rows: Rows, use: Callable[[Ints, list[Bytes]], T], *, whole: bool = True) -> Iterator[T]:
+        """Read many rows with few requests, and call `use` with the numbers and bytes of those that came together.
+
+        That happens in several threads at once. Checksums are of whole values, so are checked only if `whole`.
+        """
+        rows = self.sized(rows)
+        ranges = merge_ranges(rows, self._is_remote)
+
+        def load(wanted: Range) -> T:
+            return use(wanted.rows, self._load(wanted, rows[wanted.rows], whole))
+
+        if len(ranges) < 2:
+            return map(load, ranges)
+        largest = max(each.stop - each.start for each in ranges)
+        return self._objects.storage.runtime.map(
+            load, ranges, max(2, min(PARALLEL_REQUESTS, _FETCHING_BYTES // (largest + 1)))
+        )
+
+    def sized(self, rows: Rows) -> Rows:
+        """The rows, with a length for those that run to the end of their source."""
+        unsized = np.flatnonzero(rows.length == TO_THE_END).tolist()
+        if not unsized:
+            return rows
+        values = [value for row in unsized if (value := rows.value(row))]
+        sized = Rows(rows.table.copy(), rows.places)
+        sized.length[unsized] = list(self._objects.storage.runtime.map(self.size, values))
+        return sized
+
+    def _is_remote(self, place: Place) -> bool:
+        if isinstance(place, Source):
+            return not parse_url(self.current(place).url).is_local
+        return isinstance(place, str) and self._objects.storage.remote
+
+    def _load(self, wanted: Range, rows: Rows, whole: bool) -> list[Bytes]:
+        place, start, stop, _ = wanted
+        if isinstance(place, bytes) or start == stop:
+            data = memoryview(place if isinstance(place, bytes) else b"")[start:stop]
+        elif isinstance(place, str):
+            data = memoryview(self._objects.range(place, start, stop))
+        else:
+            data = memoryview(self._sources.read(self.current(place), start, stop - start, read_ahead=False))
+        begins = rows.offset - start
+        values: list[Bytes] = [data[a:b] for a, b in zip(begins.tolist(), (begins + rows.length).tolist(), strict=True)]
+        if whole and isinstance(place, str):
+            wrong = np.fromiter(map(checksum, values), np.uint64, len(values)) != rows.checksum
+            if wrong.any():
+                raise self._objects.damaged_chunk(place, int(rows.offset[wrong.argmax()]))
+        return values
 
     def size(self, value: Value) -> int:
         if not isinstance(value, Virtual) or value.length != TO_THE_END:

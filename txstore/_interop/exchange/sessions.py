@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 from zarr.core.buffer import default_buffer_prototype
@@ -34,3 +35,9 @@ def set_key(session: Session, key: str, data: bytes) -> None:
 def set_documents(session: Session, path: str, documents: Documents) -> None:
     for name, data in documents.items():
         set_key(session, join(path, name), data)
+
+
+def all_or_nothing(session: Session) -> AbstractContextManager[None]:
+    """As `Session.atomic`, for work that opens arrays of its own. The caller's stay good if it fails."""
+    session._reader.explained(session._writer.gathered)
+    return session._writer.atomic(keeps_handles=False)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from txstore._errors import TxstoreError
 from txstore._interop.exchange.nodes import InputNodes, convert_nodes, read_nodes
 from txstore._interop.exchange.rows import Chunks, Keyed
+from txstore._interop.exchange.sessions import all_or_nothing
 from txstore._interop.exchange.urls import UrlResolver
 from txstore._interop.load.appending import Append
 from txstore._interop.load.destination import Destination
@@ -39,7 +40,7 @@ def load_input(
     if append_dim is not None and destination.overwrite:
         raise TxstoreError("append_dim and overwrite cannot be used together. Choose one.")
     writer = RowWriter(destination, nodes, urls, repeats)
-    with destination.session.atomic():
+    with all_or_nothing(destination.session):
         if append_dim is None:
             destination.create(nodes)
             writer.write(batches, progress, total)

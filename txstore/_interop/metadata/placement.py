@@ -15,11 +15,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from txstore._errors import TxstoreError
+from txstore._format.metadata import MEANING_ATTRIBUTES
 
 Metadata = Mapping[str, Any]
-
-# Attributes that change which value a stored number stands for.
-MEANING_ATTRIBUTES = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned", "units", "calendar")
 
 # A decoder reads the settings of these compressors from the chunk itself, so they may differ from file to file.
 _SELF_DESCRIBING_CODECS = frozenset({"blosc", "bz2", "gzip", "lz4", "zlib", "zstd"})

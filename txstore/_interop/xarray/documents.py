@@ -14,8 +14,7 @@ from xarray.backends.zarr import encode_zarr_attr_value
 from zarr.buffer import default_buffer_prototype
 
 from txstore._errors import TxstoreError
-from txstore._format.metadata import Metadata
-from txstore._interop.metadata.placement import MEANING_ATTRIBUTES
+from txstore._format.metadata import MEANING_ATTRIBUTES, Metadata
 from txstore._interop.metadata.v2_types import mask_attribute, parse_number
 
 Document = dict[str, Any]

@@ -9,6 +9,7 @@ import zarr
 from txstore._errors import AlreadyExistsError, NotFoundError, TxstoreError
 from txstore._format.keys import ancestors, folder_prefix, join
 from txstore._format.metadata import canonical
+from txstore._interop.exchange.sessions import all_or_nothing
 from txstore._interop.xarray.arguments import Groups
 from txstore._interop.xarray.blocks import ValueWrite, is_dask_array
 from txstore._interop.xarray.creation import create_arrays
@@ -45,7 +46,7 @@ def write_groups(
     # A Dask array may be reading what it is to replace, so the session stays as it is until all has been computed.
     is_lazy = any(dataset.__dask_graph__() for dataset, _ in groups.values())  # type: ignore[no-untyped-call]
     target = session.fork() if is_lazy else session
-    with target.atomic():
+    with all_or_nothing(target):
         if mode == "w":
             target.store.delete_dir_sync(root)
         _write_values(target, [write for plan in plans.values() for write in _prepare(target, plan, request)])

@@ -16,7 +16,8 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from txstore._errors import TxstoreError
-from txstore._interop.metadata.placement import MEANING_ATTRIBUTES, check_same_meaning
+from txstore._format.metadata import MEANING_ATTRIBUTES
+from txstore._interop.metadata.placement import check_same_meaning
 from txstore._interop.xarray.documents import parse_mask
 
 PACKING = ("scale_factor", "add_offset")

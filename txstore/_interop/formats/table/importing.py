@@ -9,6 +9,7 @@ from typing import Any
 from txstore._errors import TxstoreError
 from txstore._interop.exchange.nodes import read_nodes
 from txstore._interop.exchange.routing import Router
+from txstore._interop.exchange.sessions import all_or_nothing
 from txstore._interop.exchange.urls import UrlResolver
 from txstore._interop.formats.table.manifest import Manifest
 from txstore._interop.load.destination import Destination
@@ -41,7 +42,7 @@ def import_manifest(
     if not documents and not total:
         raise TxstoreError(f"There is nothing to import: {manifest.name} has no rows.")
     nodes = read_nodes(documents, manifest.name)
-    with destination.session.atomic():
+    with all_or_nothing(destination.session):
         destination.create(nodes)
         existing = existing_arrays(destination, nodes)
         writer = RowWriter(destination, nodes | existing, urls, "refused")

@@ -12,7 +12,7 @@ from txstore._errors import VirtualAccessError, VirtualSourceError
 from txstore._format.keys import split_document
 from txstore._format.metadata import parse_metadata
 from txstore._interop.exchange.nodes import check_key, refuse_pickle
-from txstore._interop.exchange.sessions import get_key, set_key
+from txstore._interop.exchange.sessions import all_or_nothing, get_key, set_key
 from txstore._interop.formats.zarr.files import open_zarr_files
 from txstore._interop.formats.zarr.listing import ZarrListing
 from txstore._interop.load.destination import Destination
@@ -52,7 +52,7 @@ def mirror_zarr(
         *(key for part in listing.listed for key in part.keys.to_pylist()),
     ]
     written = bytes_written = 0
-    with session.atomic():
+    with all_or_nothing(session):
         stored = dict(_fingerprints(session))
         gone = stored.keys() - set(keys)
         for key in sorted(gone, key=lambda key: (split_document(key) is not None, key)):

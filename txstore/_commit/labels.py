@@ -1,0 +1,107 @@
+"""Whether two versions of a coordinate have the same labels, as far as both reach.
+
+Metadata and checksums nearly always tell. They cannot when an append has rewritten a partly filled chunk, or when equal
+values are stored in another way. Only then are the chunks in doubt decoded, by zarr.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from txstore._draft.changes import describe_documents
+from txstore._errors import CorruptionError, StorageError
+from txstore._format.metadata import meaning_attributes, parse_metadata
+from txstore._format.records import Node
+from txstore._format.rows import Rows
+from txstore._tree import index
+from txstore._tree.compare import same_layout
+from txstore._tree.connection import Connection
+from txstore._tree.tree import chunk_keys
+
+_MOST_LABELS = 20_000_000
+_MASKS = {"_FillValue", "missing_value"}
+
+
+class Labels:
+    def __init__(self, connection: Connection, old: Node, new: Node) -> None:
+        self._connection = connection
+        self._old, self._new = old, new
+        self._metadata = [parse_metadata(node.documents) for node in (old, new)]
+        self._length = min((metadata.shape or (0,))[0] for metadata in self._metadata)
+        self._write = describe_documents("", old, new)
+
+    def are_plainly_kept(self) -> bool:
+        return not self._rescaled() and self._differing_chunks == []
+
+    def change(self, base: Node | None) -> str | None:
+        """What was done to the labels, in words. None if they are kept. `base` is the version that both come from."""
+        if rescaled := self._rescaled():
+            return f"changed the {' and '.join(sorted(rescaled))} of these labels"
+        try:
+            changed = self._changed_positions()
+            if changed.any() and base is not None:
+                changed &= ~self._unwritten(base)
+        except (StorageError, CorruptionError):
+            raise
+        except Exception as error:  # a source that is not allowed, or any failure of a codec
+            return f"rewrote these labels, which cannot be compared ({str(error).rstrip('.')})"
+        return f"changed {int(changed.sum()):,} of these labels" if changed.any() else None
+
+    def _rescaled(self) -> set[str]:
+        """The attributes whose change makes other labels of the same numbers."""
+        names = meaning_attributes(self._write.attributes) - _MASKS
+        is_time = any(" since " in str(metadata.attributes.get("units")) for metadata in self._metadata)
+        return names if is_time else names - {"units"}
+
+    @cached_property
+    def _differing_chunks(self) -> list[tuple[Rows, Rows]] | None:
+        """Those that hold labels of both versions. None if the versions are not stored alike."""
+        if self._write.effect != "edit" or not same_layout(self._old, self._new):
+            return None
+        last = self._metadata[0].chunk_at(0, self._length - 1) if self._length else -1
+        if last is None:
+            return None
+        changed = self._connection.comparer.changed_rows(index.runs_of(self._old), index.runs_of(self._new))
+        return [(old[shared], new[shared]) for old, new in changed if (shared := old.axes[0] <= last).any()]
+
+    def _changed_positions(self) -> NDArray[np.bool_]:
+        differing = self._differing_chunks
+        old, _ = self._decode(self._old, None if differing is None else [rows for rows, _ in differing])
+        new, _ = self._decode(self._new, None if differing is None else [rows for _, rows in differing])
+        changed: NDArray[np.bool_] = ~_equal(old, new)
+        return changed
+
+    def _unwritten(self, base: Node) -> NDArray[np.bool_]:
+        """Where a coordinate that was created empty was still to be filled in. One fill value alone may be a label."""
+        values, fill_value = self._decode(base, None)
+        unwritten = np.zeros(self._length, bool)
+        unwritten[: len(values)] = _equal(values, np.asarray(fill_value or np.zeros((), values.dtype)))
+        return unwritten & (unwritten.sum() > 1)
+
+    def _decode(self, node: Node, batches: Iterable[Rows] | None) -> tuple[NDArray[Any], Any]:
+        """The shared labels of a version that had only some of its chunks, or with None all; and its fill value."""
+        import zarr
+
+        assert node.index is not None
+        if self._length > _MOST_LABELS or any(b'"pickle"' in data for data in node.documents.values()):
+            raise ValueError("they are too many, or pickled")
+        files: dict[str, Any] = dict(node.documents)
+        for rows in index.scan(self._connection.reader, node.index.runs) if batches is None else batches:
+            names = chunk_keys("", node.index, rows)
+            files |= {names[row]: data for row, data in self._connection.values.fetch(rows)}
+        buffer = zarr.core.buffer.default_buffer_prototype().buffer
+        store = zarr.storage.MemoryStore({key: buffer.from_bytes(bytes(data)) for key, data in files.items()})
+        with warnings.catch_warnings(action="ignore"):  # zarr's, about codecs outside its specification
+            array = zarr.open_array(store, mode="r")
+            return np.asarray(array[: self._length]), array.fill_value
+
+
+def _equal(left: NDArray[Any], right: NDArray[Any]) -> NDArray[np.bool_]:
+    """NaN and NaT equal themselves."""
+    return np.asarray((left == right) | ((left != left) & (right != right)))

@@ -1,0 +1,184 @@
+"""The half of a session that reads it. It alone records reads, and it alone explains a missing object.
+
+A read has two steps: *locate* finds where values are, and *fetch* gets their bytes. Each takes one key, or a batch of
+one array's chunks.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from txstore._draft.draft import Draft
+from txstore._draft.restructure import indexed_array
+from txstore._format import keys
+from txstore._format.entries import Ref
+from txstore._format.records import Node, Value
+from txstore._format.rows import Ints, Rows, newest_of
+from txstore._log.state import require_born_since_floor, require_live
+from txstore._session.staging import Stage
+from txstore._session.views import View, all_chunks, no_chunks
+from txstore._storage.base import Bytes, MissingObjectError
+from txstore._tree import index
+from txstore._tree.coordinates import prefetch_coordinates
+from txstore._tree.diff import Diff
+from txstore._tree.tree import Tree, chunk_keys
+
+T = TypeVar("T")
+
+
+class Reader:
+    def __init__(self, view: View) -> None:
+        self.view = view
+        self._reads = view.reads
+        self._values = view.connection.values
+
+    # Single keys
+
+    def locate(self, key: str) -> Value | None:
+        if self._reads is not None:
+            self._reads.add_key(key)
+        return self.explained(self.view.get, key)
+
+    def fetch(self, value: Value, part: slice) -> Bytes:
+        return self.explained(self._values.read, value, part)
+
+    def fetch_parts(self, value: Value, parts: Sequence[slice], largest_gap: int, largest_read: int) -> list[Bytes]:
+        return self.explained(self._values.read_many, value, parts, largest_gap, largest_read)
+
+    def size(self, value: Value) -> int:
+        return self.explained(self._values.size, value)
+
+    # Batches
+
+    def locate_chunks(self, path: str, axes: Ints) -> Rows:
+        """A row for each of some sorted coordinates: a tombstone where the array has no chunk."""
+
+        def locate(stage: Stage | None) -> Rows:
+            _, found = indexed_array(self.view.tree(no_chunks), path)
+            rows = index.take(self.view.connection.reader, found.runs, axes)
+            if self._reads is not None:
+                self._reads.add_chunks(path, len(rows), lambda: chunk_keys(path, found, rows))
+            if stage is None:
+                return rows
+            writes = stage.latest(chunk_keys(path, found, rows))
+            staged = {rows.coords(row): write.value for row, write in enumerate(writes) if write}
+            return newest_of([Rows.of_values(staged), rows]) if staged else rows
+
+        with self.explaining():
+            return self.view.with_stage(locate)
+
+    def fetch_chunks(self, rows: Rows, use: Callable[[Ints, list[Bytes]], T], *, whole: bool = True) -> Iterator[T]:
+        """As `ValueReader.fetch_into`."""
+        return self.lazily(self.explained(lambda: self._values.fetch_into(rows, use, whole=whole)))
+
+    # Listings and scans
+
+    def list_keys(self, prefix: str, *, chunks: bool = True) -> Iterator[str]:
+        if self._reads is not None:
+            self._reads.prefixes.add(prefix)
+
+        def matters(tree: Tree, folder: str) -> bool:
+            node = tree.nodes.get(folder)
+            is_in_reach = folder.startswith(prefix) or keys.is_within(prefix, folder)
+            return is_in_reach and (chunks or not (node and node.index))
+
+        return self.lazily(self.explained(self.view.tree, matters).keys(prefix, chunks=chunks))
+
+    def children(self, folder: str) -> list[str]:
+        if self._reads is not None:
+            self._reads.folders.add(folder)
+
+        def matters(tree: Tree, other: str) -> bool:
+            node = tree.nodes.get(other)
+            is_listed_anyway = node is not None and bool(node.documents)
+            return keys.is_within(folder, other) or (keys.is_within(other, folder) and not is_listed_anyway)
+
+        with self.explaining():
+            tree = self.view.tree(matters)
+            names = tree.children(folder)
+            if tree.reader.storage.remote:
+                prefetch_coordinates(tree, folder, names)
+            return names
+
+    def nodes(self, top: str) -> Iterator[tuple[str, Node]]:
+        """The nodes at and below a path, for their documents."""
+        self.depend_on(top)
+        return self.lazily(self.explained(self.view.tree, no_chunks).subtree(top))
+
+    def is_array(self, path: str) -> bool:
+        node = self.explained(lambda: self.view.tree(no_chunks).nodes.get(path))
+        return bool(node and node.index and node.documents)
+
+    def scan(self, top: str, look: Callable[[Tree], T]) -> T:
+        """Whatever `look` finds, which may depend on everything at and below a path."""
+        self.depend_on(top)
+        with self.explaining():
+            return look(self.view.tree(lambda tree, folder: keys.is_within(folder, top) or keys.is_within(top, folder)))
+
+    def depend_on(self, top: str) -> None:
+        if self._reads is not None:
+            self._reads.subtrees.add(top)
+
+    # Uncommitted changes
+
+    def has_changes(self) -> bool:
+        with self.explaining():
+            tree = self.view.tree(all_chunks)
+            return isinstance(tree, Draft) and tree.has_changes
+
+    def status(self) -> Diff:
+        connection, explaining = self.view.connection, self._explaining_now()
+        with explaining():
+            draft = self.view.tree(all_chunks)
+            if not isinstance(draft, Draft):
+                return Diff(connection, (), (), explaining)
+            changes = draft.changes.copy()
+            nodes = ((path, edit.before, edit.result) for path, edit in changes.edits.items())
+            values = ((key, draft.base.values.get(key), changes.values[key]) for key in sorted(changes.values))
+            return Diff(connection, nodes, values, explaining)
+
+    # Missing objects
+
+    def explained(self, read: Callable[..., T], *arguments: object) -> T:
+        try:
+            return read(*arguments)
+        except MissingObjectError:
+            self._require_not_collected(self.view.base)
+            raise
+
+    def explaining(self) -> contextlib.AbstractContextManager[None]:
+        """A block in which an object that collection has removed is reported as that, and not as damage."""
+        return self._explaining_now()()
+
+    def lazily(self, items: Iterable[T]) -> Iterator[T]:
+        """The same for an iterator, which may outlive the session's present snapshot."""
+        explaining = self._explaining_now()
+
+        def iterate() -> Iterator[T]:
+            with explaining():
+                yield from items
+
+        return iterate()
+
+    def _explaining_now(self) -> Callable[[], contextlib.AbstractContextManager[None]]:
+        base = self.view.base
+
+        @contextlib.contextmanager
+        def explaining() -> Iterator[None]:
+            try:
+                yield
+            except MissingObjectError:
+                self._require_not_collected(base)
+                raise
+
+        return explaining
+
+    def _require_not_collected(self, base: Ref) -> None:
+        if stage := self.view.stage():
+            stage.require_readable()
+        state = self.view.connection.log.refresh()
+        require_live(state, base)
+        if (birth := self.view.oldest_birth) is not None:
+            require_born_since_floor(state, birth)
