@@ -216,3 +216,10 @@ def test_a_listing_is_whole_while_another_thread_creates_nodes(repo):
         while not writing.done():
             assert sorted(session.list_keys("z/")) == sorted(listed)
     assert len(list(writing.result().nodes())) == 5100
+
+
+def test_an_arrays_chunks_are_counted_without_those_of_an_array_with_a_longer_name(repo):
+    group = zarr.group(repo.writable_session().store)
+    for name, length in (("time", 4), ("time_bnds", 8)):
+        group.create_array(name, data=np.arange(1, length + 1), chunks=(2,))
+    assert (group["time"].nchunks_initialized, group["time_bnds"].nchunks_initialized) == (2, 4)

@@ -263,3 +263,13 @@ def test_a_session_whose_base_has_left_the_branch_cannot_commit(repo, rewrite):
     rewrite(repo)
     with pytest.raises(txstore.ConflictError, match="new session"):
         session.commit("Late")
+
+
+@pytest.mark.parametrize("name", ["scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned", "units"])
+def test_each_attribute_that_changes_meaning_conflicts_with_a_chunk(tmp_path, name):
+    repo = txstore.Repository.create(tmp_path / "other")
+    commit(repo, {"a/zarr.json": array([2])})
+    session = put(repo.writable_session(), {"a/c/0": b"1"})
+    commit(repo, {"a/zarr.json": array([2], attributes={name: 1})})
+    with pytest.raises(txstore.ConflictError, match=name):
+        session.commit("Write")

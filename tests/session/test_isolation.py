@@ -3,7 +3,6 @@
 import asyncio
 
 import pytest
-import zarr
 
 import txstore
 from tests.support.keys import GROUP, array, commit, get, put, stored
@@ -26,6 +25,7 @@ READS = {
     "metadata": (lambda session: get(session, "a/zarr.json"), {"a/zarr.json": array([5])}, {"a/c/1": b"2"}),
     "a folder": (lambda session: asyncio.run(children(session, "")), {"b/zarr.json": GROUP}, {"a/c/3": b"2"}),
     "a listing": (lambda session: list(session.list_keys("a/c/")), {"a/c/1": None}, {"a/c/1": b"2"}),
+    "a cleared folder": (lambda session: session.store.delete_dir_sync("out"), {"out/new": b""}, {"outside": b""}),
     "references": (lambda session: session.references("a").read_all(), {"a/c/1": b"2"}, {"other": b""}),
 }
 
@@ -93,23 +93,3 @@ def test_an_error_in_the_work_is_not_retried_and_commits_nothing(repo, error):
     with pytest.raises(type(error)), repo.transaction("main", message="Fail") as store:
         work(store)
     assert stored(repo) == before
-
-
-@pytest.mark.parametrize(
-    ("theirs", "ours"),
-    [
-        (lambda other: other.append([5]), lambda own: own.append([6])),
-        (lambda other: other.attrs.update(title="Theirs"), lambda own: own.attrs.update(note="Ours")),
-        (lambda other: other.attrs.update(scale_factor=2), lambda own: own.set_basic_selection(3, 7)),
-    ],
-)
-def test_an_array_that_was_opened_before_a_rebase_cannot_undo_or_misread_what_others_did(repo, theirs, ours):
-    session = repo.writable_session()
-    own = zarr.open_array(session.store, path="a")
-    with repo.transaction("main", message="Theirs") as store:
-        theirs(zarr.open_array(store, path="a"))
-    put(session, {"key": b""}).commit("Rebased")
-    with pytest.raises(txstore.ConflictError, match="Open it again"):
-        ours(own)
-    ours(zarr.open_array(session.store, path="a"))
-    assert session.has_uncommitted_changes

@@ -1,23 +1,72 @@
-"""Several sessions and branches against a model of plain dicts, which predicts every conflict and every snapshot."""
+"""Several sessions and branches against a model of plain dicts, which predicts every conflict and every snapshot.
+
+Writes go through the async store, of the session itself, of a copy or of a fork. Its quick path gives up at random.
+"""
 
 import json
-import uuid
+import pickle
+import random
 from dataclasses import dataclass, field
 
 import pytest
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
+from zarr.core.buffer.cpu import Buffer
+from zarr.core.sync import sync
 
 import txstore
-from tests.support.keys import GROUP, array, contents, get, noise, put
+from tests.support.keys import GROUP, array, contents, noise, put
 from txstore._commit import rules
+from txstore._draft.draft import Draft
+from txstore._runtime import about_to_block
+from txstore._session import writer as session_writer
+from txstore._storage.memory import MemoryStorage
+from txstore._tree.tree import Tree
 
 # In the model, a tree maps each path to a dict of facts: "id", "size", ("attribute", name) and ("chunk", number).
 paths = st.sampled_from(["a", "b"])
 branches = st.sampled_from(["main", "side"])
 slots = st.integers(0, 2)
 values = st.sampled_from([b"one", b"two", noise(0), noise(1), None])
+numbers = st.sampled_from([1, 2, None])
+routes = st.sampled_from(["session", "session", "copy", "fork"])
+
+
+class SharedMemory(MemoryStorage):
+    process_local = False  # so that copies may write
+
+
+@pytest.fixture(autouse=True)
+def meddling(monkeypatch):
+    """Makes looking for a key's home seem slow at random, and counts the chunks that are set."""
+    chunk_home, set_chunk = Tree.chunk_home, Draft.set_chunk
+
+    def sometimes_slow(tree, key):
+        if Meddling.chance.random() < 0.3:
+            about_to_block()
+        return chunk_home(tree, key)
+
+    def counted(*arguments):
+        Meddling.chunks_set += 1
+        set_chunk(*arguments)
+
+    monkeypatch.setattr(Tree, "chunk_home", sometimes_slow)
+    monkeypatch.setattr(Draft, "set_chunk", counted)
+
+
+class Meddling:
+    chance = random.Random(0)
+    chunks_set = 0
+
+
+def write(store, values):
+    for key, value in values.items():
+        before = Meddling.chunks_set
+        sync(store.delete(key) if value is None else store.set(key, Buffer.from_bytes(value)))
+        assert Meddling.chunks_set - before <= 1, "a change was repeated"
+        found = sync(store.get(key))
+        assert value == (found if found is None else found.to_bytes())
 
 
 class Clash(Exception):
@@ -96,16 +145,39 @@ def assert_holds(session, tree):
 class Writer:
     def __init__(self, session, tree):
         self.session, self.tree, self.written = session, dict(tree), {}
-        for path in "ab":
-            get(session, f"{path}/zarr.json")  # as opening the arrays again would
 
-    def edit(self, path, facts):
+    def edit(self, path, facts, route="session"):
+        """`route` may also be a store."""
         self.tree[path] = taking(self.tree[path], facts, facts)
         chunks = {fact for fact in facts if fact[0] == "chunk"}
         self.written.setdefault(path, set()).update(chunks)
-        put(self.session, {f"{path}/c/{fact[1]}": facts[fact] for fact in chunks})
+        values = {f"{path}/c/{fact[1]}": facts[fact] for fact in chunks}
         if facts.keys() - chunks:
-            put(self.session, {f"{path}/zarr.json": document(self.tree[path])})
+            values[f"{path}/zarr.json"] = document(self.tree[path])
+        if route == "fork":
+            fork = pickle.loads(pickle.dumps(self.session.fork()))
+            write(fork.store, values)
+            self.session.merge(pickle.loads(pickle.dumps(fork)))
+        elif route == "copy":
+            write(pickle.loads(pickle.dumps(self.session.store)), values)
+        else:
+            write(self.session.store if route == "session" else route, values)
+
+    def use_old_store(self, store, old_tree, number):
+        """Write as an array would that was opened before the last commit."""
+        for path, old in old_tree.items():
+            new = self.tree.get(path, {})
+            chunk = ("chunk", number % old["size"])
+            if new and (old["size"] == new["size"] or chunk[1] < min(old["size"], new["size"])):
+                self.edit(path, {chunk: b"stale"}, store)
+            else:
+                with pytest.raises(txstore.ConflictError):
+                    write(store, {f"{path}/c/{chunk[1]}": b"stale"})
+            if new and json.loads(document(old)) == json.loads(document(new)):
+                self.edit(path, {("attribute", "x"): 1}, store)
+            else:
+                with pytest.raises(txstore.ConflictError):
+                    write(store, {f"{path}/zarr.json": document(old)})
 
     def replace(self, path, node):
         self.tree = {name: each for name, each in (self.tree | {path: node}).items() if each}
@@ -121,7 +193,8 @@ class Writer:
 class Versioning(RuleBasedStateMachine):
     @initialize()
     def begin(self):
-        self.url = f"memory://{uuid.uuid4().hex}"
+        Meddling.chance.seed(0)
+        self.url = SharedMemory("memory://")
         self.repo = txstore.Repository.create(self.url)
         tree = {"a": {"id": object(), "size": 3, ("chunk", 2): b"first"}}
         first = put(self.repo.writable_session(), as_keys(tree)).commit("Start")
@@ -134,26 +207,33 @@ class Versioning(RuleBasedStateMachine):
         self.repo = txstore.Repository.open(self.url)
         self.writers[slot] = Writer(self.repo.writable_session(branch), self.snapshots[self.tips[branch]].tree)
 
-    @rule(slot=slots, number=st.integers(0, 3), value=values, commit=st.booleans())
-    def write(self, slot, number, value, commit):
+    @rule(slot=slots, number=st.integers(0, 3), value=values, route=routes, commit=st.booleans())
+    def write(self, slot, number, value, route, commit):
         writer = self.writers[slot]
         for path in sorted(writer.tree)[:1]:
-            writer.edit(path, {("chunk", number % writer.tree[path]["size"]): value})
+            writer.edit(path, {("chunk", number % writer.tree[path]["size"]): value}, route)
         if commit:
             self.commit(slot)
 
-    @rule(slot=slots, path=paths, name=st.sampled_from("xy"), value=st.sampled_from([1, 2, None]), commit=st.booleans())
-    def set_attribute(self, slot, path, name, value, commit):
+    @rule(
+        slot=slots,
+        path=paths,
+        name=st.sampled_from("xy"),
+        value=st.sampled_from([1, 2, None]),
+        route=routes,
+        commit=st.booleans(),
+    )
+    def set_attribute(self, slot, path, name, value, route, commit):
         if path in self.writers[slot].tree:
-            self.writers[slot].edit(path, {("attribute", name): value})
+            self.writers[slot].edit(path, {("attribute", name): value}, route)
         if commit:
             self.commit(slot)
 
-    @rule(slot=slots, path=paths, size=st.integers(1, 4), commit=st.booleans())
-    def resize(self, slot, path, size, commit):
+    @rule(slot=slots, path=paths, size=st.integers(1, 4), route=routes, commit=st.booleans())
+    def resize(self, slot, path, size, route, commit):
         if node := self.writers[slot].tree.get(path):
             lost = {fact: None for fact in node if fact[0] == "chunk" and fact[1] >= size}
-            self.writers[slot].edit(path, {"size": size, **lost})
+            self.writers[slot].edit(path, {"size": size, **lost}, route)
         if commit:
             self.commit(slot)
 
@@ -169,8 +249,8 @@ class Versioning(RuleBasedStateMachine):
             writer.replace(other, writer.tree[path])
             writer.replace(path, None)
 
-    @rule(slot=slots)
-    def commit(self, slot):
+    @rule(slot=slots, stale_chunk=st.none() | st.integers(0, 3))
+    def commit(self, slot, stale_chunk=None):
         writer = self.writers[slot]
         session, branch = writer.session, writer.session.branch
         assert_holds(session, writer.tree)
@@ -183,8 +263,11 @@ class Versioning(RuleBasedStateMachine):
             assert_holds(session, writer.tree)
             self.reopen(slot, branch)
         else:
+            old_store = session.store
             self.record(branch, session.commit("Write", allow_empty=True), expected)
             self.writers[slot] = Writer(session, expected.tree)
+            if stale_chunk is not None:
+                self.writers[slot].use_old_store(old_store, writer.tree, stale_chunk)
 
     def rebased(self, writer, writes):
         base, at = writer.session.snapshot_id, self.tips[writer.session.branch]
@@ -264,6 +347,9 @@ class Versioning(RuleBasedStateMachine):
             assert_holds(txstore.Repository.open(self.url).readonly_session(snapshot_id=snapshot_id), snapshot.tree)
 
 
+UNTIL_CAUGHT = settings(max_examples=500, stateful_step_count=40, phases=[Phase.generate], report_multiple_bugs=False)
+
+
 def test_the_repository_does_what_the_model_does():
     run_state_machine_as_test(Versioning, settings=settings(max_examples=100, stateful_step_count=40))
 
@@ -271,8 +357,18 @@ def test_the_repository_does_what_the_model_does():
 @pytest.mark.parametrize("broken", [rules.same_chunks, rules.same_attributes, rules.both_resized])
 def test_the_model_catches_a_rule_that_is_broken_on_purpose(monkeypatch, broken):
     monkeypatch.setattr(rules, "_SYMMETRIC_RULES", [rule for rule in rules._SYMMETRIC_RULES if rule is not broken])
-    until_caught = settings(
-        max_examples=500, stateful_step_count=40, phases=[Phase.generate], report_multiple_bugs=False
-    )
     with pytest.raises(pytest.fail.Exception, match="DID NOT RAISE"):
-        run_state_machine_as_test(Versioning, settings=until_caught)
+        run_state_machine_as_test(Versioning, settings=UNTIL_CAUGHT)
+
+
+def test_the_model_catches_a_quick_path_that_repeats_a_change(monkeypatch):
+    attempt = session_writer.Writer.try_to_buffer
+    monkeypatch.setattr(session_writer.Writer, "try_to_buffer", lambda *arguments: attempt(*arguments) and False)
+    with pytest.raises(AssertionError, match="a change was repeated"):
+        run_state_machine_as_test(Versioning, settings=UNTIL_CAUGHT)
+
+
+def test_the_model_catches_a_store_that_is_not_wary(monkeypatch):
+    monkeypatch.setattr(session_writer, "find_hazards", lambda changed: {})
+    with pytest.raises(pytest.fail.Exception, match="DID NOT RAISE"):
+        run_state_machine_as_test(Versioning, settings=UNTIL_CAUGHT)

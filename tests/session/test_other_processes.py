@@ -3,11 +3,15 @@
 import pickle
 from datetime import timedelta
 
+import numpy as np
 import pytest
+import xarray as xr
+from dask.base import tokenize
 
 import txstore
 from tests.support.folders import files, folder_of, reopened
-from tests.support.keys import array, commit, contents, get, noise, put, stored
+from tests.support.keys import GROUP, array, commit, contents, get, noise, put, stored
+from txstore._storage.local import LocalStorage
 
 ARRAY = {"a/zarr.json": array([8])}
 
@@ -154,3 +158,56 @@ def test_an_array_that_was_replaced_through_a_copy_conflicts_as_any_replaced_arr
     commit(repo, {"a/c/3": b"meanwhile"})
     with pytest.raises(txstore.ConflictError, match="replaced"):
         session.commit("Replace")
+
+
+def test_the_requests_of_a_task_do_not_grow_with_what_other_tasks_have_staged(repo, monkeypatch):
+    dataset = xr.Dataset({"u": (("t", "x"), np.random.default_rng(0).random((30, 800)))}, attrs={"title": "Same"})
+    session = repo.writable_session()
+    dataset.chunk(t=1, x=200).to_zarr(sent(session.store), compute=False, consolidated=False)
+    requests = []
+    for verb in ("fetch", "stat", "create", "put", "list"):
+
+        def counted(*arguments, real=getattr(LocalStorage, verb), **options):  # noqa: B008
+            requests[-1] += 1
+            return real(*arguments, **options)
+
+        monkeypatch.setattr(LocalStorage, verb, counted)
+    for row in range(30):
+        requests.append(0)
+        region = {"t": slice(row, row + 1)}
+        dataset.isel(region).to_zarr(sent(session.store), region=region, mode="a", consolidated=False)
+    assert requests[-1] == requests[1] > 0
+    session.commit("From tasks")
+    assert xr.open_zarr(repo.readonly_session().store, consolidated=False).identical(dataset)
+
+
+def test_small_staged_chunks_end_up_in_a_pack_and_large_ones_are_not_copied(repo):
+    values = {f"a/c/{number}": noise(number, 5000 if number else 300_000) for number in range(8)}
+    session = repo.writable_session()
+    put(sent(session), ARRAY | values)
+    session.commit("From a copy")
+    repo.garbage_collect(grace=timedelta(0))
+    assert [len(files(folder_of(repo), area)) for area in ("chunks", "staging")] == [1, 1]
+    assert stored(reopened(repo)) == ARRAY | values
+
+
+async def test_a_listing_shows_staged_keys_that_only_look_like_chunks(session):
+    put(sent(session), {"results/1": b"", "a/c/3": b"", "2.5": b""})
+    for folder, names in {"": ["2.5", "a", "results"], "a/c": ["0", "3"], "results": ["1"]}.items():
+        assert [name async for name in sent(session.store).list_dir(folder)] == names
+
+
+def test_dasks_token_changes_when_a_worker_writes(session):
+    assert tokenize(session.store) == tokenize(session.store)
+    copy = sent(session)
+    before = tokenize(session.store)
+    put(copy, {"a/c/1": b"new"})
+    assert tokenize(session.store) != before
+
+
+@pytest.mark.parametrize("staged", [False, True])
+def test_an_array_that_is_replaced_by_a_group_key_by_key_leaves_no_index(session, staged):
+    writer = sent(session) if staged else session
+    put(writer, {"a/zarr.json": GROUP, "a/c/0": None, "a/x/zarr.json": array([1])})
+    session.move("a/x", "a/y")
+    assert [node.path for node in session.nodes("a")] == ["a", "a/y"]

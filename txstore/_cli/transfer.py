@@ -131,12 +131,8 @@ def say_outcome(branch: str, snapshot_id: str | None) -> None:
 
 def _name_of(source: str) -> str:
     """Without its folder, and without a URL's query or user, either of which may be a secret."""
-    return (
-        Url(normalize_url(source) if Url(source).scheme else source)
-        .without_query.rstrip("/")
-        .rpartition("/")[2]
-        .rpartition("@")[2]
-    )
+    url = Url(normalize_url(source) if Url(source).scheme else source)
+    return url.without_query.rstrip("/").rpartition("/")[2].rpartition("@")[2]
 
 
 @command(example="txstore export weather copy.zarr --rev v1 --allow s3://archive/\ntxstore export weather refs.json")

@@ -46,7 +46,7 @@ class Labels:
         try:
             changed = self._changed_positions()
             if changed.any() and base is not None:
-                changed &= ~self._unwritten(base)
+                changed = changed & ~self._unwritten(base)
         except (StorageError, CorruptionError):
             raise
         except Exception as error:  # a source that is not allowed, or any failure of a codec
@@ -72,20 +72,19 @@ class Labels:
 
     def _changed_positions(self) -> NDArray[np.bool_]:
         differing = self._differing_chunks
-        old, _ = self._decode(self._old, None if differing is None else [rows for rows, _ in differing])
-        new, _ = self._decode(self._new, None if differing is None else [rows for _, rows in differing])
-        changed: NDArray[np.bool_] = ~_equal(old, new)
-        return changed
+        old = self._decode(self._old, None if differing is None else [rows for rows, _ in differing])
+        new = self._decode(self._new, None if differing is None else [rows for _, rows in differing])
+        return _differ(old, new)
 
     def _unwritten(self, base: Node) -> NDArray[np.bool_]:
         """Where a coordinate that was created empty was still to be filled in. One fill value alone may be a label."""
-        values, fill_value = self._decode(base, None)
+        values = self._decode(base, None)
         unwritten = np.zeros(self._length, bool)
-        unwritten[: len(values)] = _equal(values, np.asarray(fill_value or np.zeros((), values.dtype)))
-        return unwritten & (unwritten.sum() > 1)
+        unwritten[: len(values)] = ~_differ(values, self._decode(base, []))
+        return unwritten if unwritten.sum() > 1 else np.zeros_like(unwritten)
 
-    def _decode(self, node: Node, batches: Iterable[Rows] | None) -> tuple[NDArray[Any], Any]:
-        """The shared labels of a version that had only some of its chunks, or with None all; and its fill value."""
+    def _decode(self, node: Node, batches: Iterable[Rows] | None) -> NDArray[Any]:
+        """The shared labels of a version that had only some of its chunks, or with None all."""
         import zarr
 
         assert node.index is not None
@@ -98,10 +97,9 @@ class Labels:
         buffer = zarr.core.buffer.default_buffer_prototype().buffer
         store = zarr.storage.MemoryStore({key: buffer.from_bytes(bytes(data)) for key, data in files.items()})
         with warnings.catch_warnings(action="ignore"):  # zarr's, about codecs outside its specification
-            array = zarr.open_array(store, mode="r")
-            return np.asarray(array[: self._length]), array.fill_value
+            return np.asarray(zarr.open_array(store, mode="r")[: self._length])
 
 
-def _equal(left: NDArray[Any], right: NDArray[Any]) -> NDArray[np.bool_]:
+def _differ(left: NDArray[Any], right: NDArray[Any]) -> NDArray[np.bool_]:
     """NaN and NaT equal themselves."""
-    return np.asarray((left == right) | ((left != left) & (right != right)))
+    return np.asarray((left != right) & ((left == left) | (right == right)))

@@ -206,8 +206,9 @@ def _diverging_moves(base: StoredTree, ours: StoredTree, theirs: StoredTree) -> 
 
 
 def _unshared_documents(before: Node, after: Node, other: Node | None) -> dict[str, bytes]:
-    if other is None or before.documents == after.documents:
-        return after.documents
-    differing = documents.changed_facts(other.documents, after.documents)
-    kept = documents.without_changes(before.documents, after.documents, lambda fact: fact not in differing)
+    """`after`'s documents, without what the other side has too. A change of spacing alone is no change."""
+    kept = after.documents
+    if other is not None and before.documents != kept:
+        differing = documents.changed_facts(other.documents, kept)
+        kept = documents.without_changes(before.documents, kept, lambda fact: fact not in differing)
     return kept if documents.changed_facts(before.documents, kept) else before.documents

@@ -1,0 +1,167 @@
+"""When a write of many chunks fails, the others are still under way. After a rollback they must land nowhere."""
+
+import asyncio
+import contextlib
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import dask.array as da
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+from dask.threaded import ContextAwareThreadPoolExecutor
+from zarr.core.sync import _get_loop
+
+import txstore
+from tests.support.keys import put
+
+SHAPE, CHUNKS = (40, 2000), (1, 2000)
+PIPELINES = [name for name in ("BatchedCodecPipeline", "FusedCodecPipeline") if hasattr(zarr.core.codec_pipeline, name)]
+
+
+@pytest.fixture
+def session(repo):
+    session = repo.writable_session()
+    txstore.to_store(xr.Dataset({"u": (("t", "x"), np.ones(SHAPE))}), session.store, encoding={"u": {"chunks": CHUNKS}})
+    session.commit("Ones")
+    return session
+
+
+@pytest.fixture
+def third_chunk_fails(monkeypatch):
+    """Once, while the chunks after it dawdle."""
+    real_set, real_set_sync, failures = txstore.Store.set, txstore.Store.set_sync, [txstore.StorageError("Full")]
+
+    def delay(key):
+        if key == "u/c/2/0" and failures:
+            raise failures.pop()
+        return 0.03 if key.startswith("u/c/") and int(key.split("/")[2]) > 2 else 0
+
+    async def set(self, key, value):
+        await asyncio.sleep(delay(key))
+        await real_set(self, key, value)
+
+    def set_sync(self, key, value):
+        time.sleep(delay(key))
+        real_set_sync(self, key, value)
+
+    monkeypatch.setattr(txstore.Store, "set", set)
+    monkeypatch.setattr(txstore.Store, "set_sync", set_sync)
+
+
+def wait_for_zarr():
+    while asyncio.all_tasks(_get_loop()):
+        time.sleep(0.01)
+    time.sleep(0.1)
+
+
+def in_a_block(session, write):
+    with session.atomic():
+        write()
+
+
+def then_discarded(session, write):
+    try:
+        write()
+    finally:
+        session.discard_changes()
+
+
+@pytest.mark.parametrize("thread", ["this", "another"])
+@pytest.mark.parametrize("pipeline", PIPELINES)
+@pytest.mark.parametrize("undone", [in_a_block, then_discarded])
+def test_zarrs_other_chunks_land_nowhere_and_the_array_goes_on_working(
+    session, third_chunk_fails, undone, pipeline, thread
+):
+    with zarr.config.set({"codec_pipeline.path": f"zarr.core.codec_pipeline.{pipeline}"}):
+        array = zarr.open_array(session.store, path="u")
+
+    def fail_and_go_on():
+        with pytest.raises(txstore.StorageError):
+            undone(session, lambda: array.set_basic_selection(..., 2))
+        array[0] = 3
+
+    with ThreadPoolExecutor(1) as pool:
+        fail_and_go_on() if thread == "this" else pool.submit(fail_and_go_on).result()
+    wait_for_zarr()
+    assert array[:, 0].tolist() == [3] + [1] * 39
+
+
+@pytest.mark.parametrize("undone", [in_a_block, then_discarded])
+def test_a_dask_task_that_outlives_the_rollback_lands_nowhere(session, undone):
+    began, rolled_back = threading.Event(), threading.Event()
+
+    def compute(block, block_id):
+        if block_id[0] == 0:
+            began.wait(10)
+            raise ZeroDivisionError
+        began.set()
+        rolled_back.wait(10)
+        return block
+
+    array = zarr.open_array(session.store, path="u")
+    lazy = da.full((2, 2000), 2.0, chunks=CHUNKS).map_blocks(compute, meta=np.empty((0, 0)))
+    with ContextAwareThreadPoolExecutor(2) as pool:
+        with pytest.raises(ZeroDivisionError):
+            undone(session, lambda: da.store(lazy, array, regions=(slice(0, 2),), lock=False, pool=pool))
+        rolled_back.set()
+    assert not session.has_uncommitted_changes
+
+
+async def test_tasks_on_the_callers_own_event_loop_land_nowhere(session, third_chunk_fails):
+    array = await zarr.api.asynchronous.open_array(store=session.store, path="u")
+    with pytest.raises(txstore.StorageError), session.atomic():
+        await array.setitem(..., 2)
+    await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()}, return_exceptions=True)
+    assert not session.has_uncommitted_changes
+
+
+def test_an_import_that_fails_leaves_nothing(session):
+    source = zarr.storage.MemoryStore()
+    zarr.create_array(source, name="v", data=np.arange(10), chunks=(1,))
+
+    def interrupt(stage, done, total):
+        if done:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        txstore.import_zarr(source, session.store, progress=interrupt)
+    assert not session.has_uncommitted_changes
+
+
+def test_an_inner_block_that_fails_spares_the_outer_one_and_its_writers(session):
+    array = zarr.open_array(session.store, path="u")
+    with session.atomic():
+        array[0] = 2
+        with contextlib.suppress(ZeroDivisionError), session.atomic():
+            array[1] = 3
+            raise ZeroDivisionError
+        array[2] = 4
+    assert array[:4, 0].tolist() == [2, 1, 4, 1]
+
+
+@pytest.mark.parametrize("undone", [in_a_block, then_discarded])
+def test_an_array_whose_append_was_undone_does_not_append_after_a_gap(session, undone):
+    store = session.store
+    array = zarr.open_array(store, path="u")
+
+    def append_and_fail():
+        array.append(np.full(CHUNKS, 2))
+        raise ZeroDivisionError
+
+    with pytest.raises(ZeroDivisionError):
+        undone(session, append_and_fail)
+    with pytest.raises(txstore.ConflictError, match="undone"):
+        array.append(np.full(CHUNKS, 2))
+    assert zarr.open_array(store, path="u").append(np.full(CHUNKS, 2)) == (41, 2000)
+
+
+def test_a_block_that_was_left_half_open_does_not_undo_later_work(session):
+    block = session.atomic()
+    block.__enter__()  # as when Ctrl-C comes between this and the block's first line
+    put(session, {"later": b"work"})
+    del block
+    session.commit("Later")
+    assert "later" in session.list_keys()
