@@ -1,4 +1,4 @@
-"""Races txstore against Icechunk and plain Zarr, and writes the results into the docs."""
+"""Races txstore against Icechunk, TensorStore and plain Zarr, and writes the results into the docs."""
 
 import argparse
 import fnmatch
@@ -73,9 +73,6 @@ def measure(arguments, results):
     arguments.folder.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         stack.enter_context(no_cloud())
-        # Hundreds of processes start, and none should compile its imports again, whatever the environment says.
-        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-        os.environ.setdefault("PYTHONPYCACHEPREFIX", str(ROOT / "build" / "bytecode"))
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=arguments.folder))).resolve()
         needs_s3 = any(scenario.storage == "s3" for scenario, _ in work)
         s3_server = stack.enter_context(servers.minio(find_minio(), folder / "minio")) if needs_s3 else None
@@ -88,8 +85,18 @@ def measure(arguments, results):
     return worked
 
 
+def keep_bytecode():
+    """Hundreds of processes start, and none should compile its imports again, whatever the environment says."""
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    os.environ.setdefault("PYTHONPYCACHEPREFIX", str(ROOT / "build" / "bytecode"))
+    if sys.flags.dont_write_bytecode:
+        # multiprocessing would hand the flag on to each of them.
+        os.execv(sys.executable, [sys.executable, "-m", __package__, *sys.argv[1:]])
+
+
 def main():
     arguments = parse_arguments()
+    keep_bytecode()
     default = PUBLISHED if arguments.scale == 1 else ROOT / "build" / f"benchmark-{arguments.scale:g}.json"
     results = Results(arguments.results or default, arguments.scale)
     worked = arguments.report or measure(arguments, results)

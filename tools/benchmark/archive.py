@@ -19,6 +19,7 @@ CHUNK_LENGTH = 16_384
 FILES_PER_RECORD = 100
 DTYPE = "<i4"
 DIMENSIONS = ["time", "x"]
+NETCDF_FILE = "field.nc"
 
 
 def create_array(store, path, rows, columns=CHUNKS_PER_FILE):

@@ -3,33 +3,45 @@
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator
 
-from tools.benchmark.rows import DELAY_SECONDS
-from tools.benchmark.tables import format_ratio, format_seconds
+from tools.benchmark.rows import OTHERS
+from tools.benchmark.tables import format_ratio, title_with_delay
 
-FASTER, SLOWER = "#1b6ca8", "#c8553d"
+LABELS = {"icechunk": "Icechunk at its best", **OTHERS}
+COLOURS = dict(zip(LABELS, ["#1b6ca8", "#e08e0b", "#8a8a8a", "#2e9c7c", "#9467bd"], strict=True))
+SLOWER = "#c0301c"
+GAP = 0.7
+
+
+def _races(results):
+    """The title of each row that has rivals, and the speedup against each."""
+    for scenario, row in results.rows():
+        speedups = {rival: value for rival in ("icechunk", *row.others) if (value := results.speedup(row, rival))}
+        if speedups:
+            yield title_with_delay(results, scenario, row).replace("`", ""), speedups
 
 
 def draw_chart(results, path):
-    delay = f" ({format_seconds(DELAY_SECONDS)} a request)"
-    speedups = {
-        results.title(row).replace("`", "") + (delay if scenario.delayed else ""): speedup
-        for scenario, row in results.rows()
-        if (speedup := results.speedup(row))
-    }
-    if not speedups:
+    bars, ticks, top = [], {}, 0
+    for title, speedups in _races(results):
+        bars += [(top + number, *race) for number, race in enumerate(speedups.items())]
+        ticks[top + (len(speedups) - 1) / 2] = title
+        top += len(speedups) + GAP
+    if not bars:
         return
-    values = list(speedups.values())
-    figure = Figure(figsize=(10, 1.1 + 0.3 * len(values)), layout="constrained")
-    figure.suptitle("How many times faster txstore is than Icechunk at its best", fontweight="bold")
-    axes = figure.subplots()
-    colours = [FASTER if value >= 1 else SLOWER for value in values]
-    bars = axes.barh(list(speedups), [value - 1 for value in values], left=1, color=colours, height=0.65)
-    axes.bar_label(bars, [format_ratio(value) for value in values], padding=3)
+    figure = Figure(figsize=(12, 1.4 + 0.16 * top), layout="constrained")
+    figure.suptitle("How many times faster txstore is (left of 1x, it is slower)", fontweight="bold")
+    axes, legend = figure.subplots(), {}
+    for place, rival, value in bars:
+        legend[LABELS[rival]] = bar = axes.barh(place, value - 1, left=1, color=COLOURS[rival], height=0.9)
+        axes.bar_label(bar, [format_ratio(value)], padding=3, fontsize=9, color="black" if value >= 1 else SLOWER)
+    figure.legend(legend.values(), legend, loc="outside lower center", ncols=len(legend), frameon=False)
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set(xscale="log", xlim=(min(*values, 1) / 1.7, max(*values, 1) * 1.7), ylim=(len(values) - 0.4, -0.6))
-    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    values = [1, *(value for *_, value in bars)]
+    axes.set(xscale="log", xlim=(min(values) / 2, max(values) * 2), ylim=(top - GAP, -1))
+    axes.set_yticks(list(ticks), ticks.values())
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
     axes.xaxis.set_minor_locator(NullLocator())
     axes.xaxis.set_major_formatter(lambda value, _: format_ratio(value))
     axes.spines[["left", "top", "right"]].set_visible(False)
     axes.tick_params(left=False)
-    figure.savefig(path, dpi=130)
+    figure.savefig(path, dpi=110)

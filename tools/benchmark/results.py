@@ -10,11 +10,11 @@ from pathlib import Path
 
 from tools.benchmark.rows import ICECHUNK, ROWS
 
-_PACKAGES = ["txstore", "icechunk", "zarr", "obstore", "virtualizarr", "xarray"]
+_PACKAGES = ["txstore", "icechunk", "tensorstore", "zarr", "obstore", "virtualizarr", "xarray", "netCDF4"]
 
 
 class Results:
-    """New measurements replace those of the same row and system, and leave the others."""
+    """New measurements replace those of the same row and system, and leave the others. Unknown rows are dropped."""
 
     def __init__(self, path, scale):
         self.path = path
@@ -24,7 +24,7 @@ class Results:
         if kept["scale"] != scale:
             raise SystemExit(f"{path} holds results at scale {kept['scale']}. Name another file with --results.")
         self.setting = kept["setting"]
-        self._rows = kept["rows"]
+        self._rows = {name: cells for name, cells in kept["rows"].items() if name in ROWS}
 
     def record(self, name, runs_by_system):
         cells = {system: {"started": self._started, "runs": runs} for system, runs in runs_by_system.items()}
@@ -52,6 +52,8 @@ class Results:
         """The median of a figure, or None where it was not measured."""
         if name == "bytes_each":
             return _ratio(self.figure(row, "bytes", system), self._size(row))
+        if name == "overfetch":
+            return _ratio(self.figure(row, "received", system), self.figure(row, "needed", system))
         if name in ("time_ratio", "memory_ratio"):
             measured = "seconds" if name == "time_ratio" else "memory"
             return row.base and _ratio(self.figure(row, measured), self.figure(ROWS[row.base][1], measured))
@@ -65,9 +67,10 @@ class Results:
             return None
         return min(systems, key=lambda system: self.figure(row, "seconds", system))
 
-    def speedup(self, row, rival=None):
-        """How many times faster txstore is than a rival, by default the better Icechunk."""
-        return _ratio(self.figure(row, "seconds", rival or self.better_icechunk(row)), self.figure(row, "seconds"))
+    def speedup(self, row, rival="icechunk"):
+        """How many times faster txstore is than a rival. "icechunk" stands for the better configuration."""
+        system = self.better_icechunk(row) if rival == "icechunk" else rival
+        return _ratio(self.figure(row, "seconds", system), self.figure(row, "seconds"))
 
     def _size(self, row):
         return ROWS[row.name][0].size_at(self.scale)
@@ -79,7 +82,7 @@ def _ratio(above, below):
 
 def _describe_setting():
     installed = {package.name.lower(): package.version for package in metadata.distributions()}
-    versions = ", ".join(f"{name} {installed[name]}" for name in _PACKAGES if name in installed)
+    versions = ", ".join(f"{name} {installed[name.lower()]}" for name in _PACKAGES if name.lower() in installed)
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     hardware = f"{platform.system()}, {cores} cores ({_processor()}), {memory:.0f} GiB of memory"

@@ -7,8 +7,13 @@ NOISE = 1.2
 DELAY_SECONDS = 0.030
 
 ICECHUNK = ("icechunk", "icechunk-split")
-FLOORS = ("memory", "txstore-fused", "memory-fused")
-SYSTEMS = ("txstore", *ICECHUNK, "zarr", *FLOORS, "disk")
+OTHERS = {
+    "tensorstore": "TensorStore",
+    "zarr": "plain Zarr",
+    "netcdf": "the netCDF4 file",
+    "txstore-default": "zarr's default pipeline",
+}
+SYSTEMS = ("txstore", *ICECHUNK, *OTHERS)
 
 
 @dataclass(frozen=True)
@@ -19,9 +24,11 @@ class Row:
     title: str
     work: str
     writes: bool = True
-    extra_systems: tuple[str, ...] = ()
+    icechunk: bool = True
     speedup: float | None = None
-    """The target against the better Icechunk, or against the bare disk where that is measured and slower."""
+    """The target against the better Icechunk."""
+    others: dict[str, float | None] = field(default_factory=dict)
+    """The other rivals, each with the target against it, if there is one."""
     limits: dict[str, float] = field(default_factory=dict)
     """The most that each of these figures of txstore may be."""
     base: str | None = None
@@ -40,46 +47,64 @@ class Scenario:
     delayed: bool = False
     archive: bool = False
     """The size is the number of references in an archive, which is written first."""
+    remote_sources: bool = False
     split: int | None = None
-    """Chunks along the first axis to a manifest, for Icechunk's second run. None where arrays are small."""
+    """Chunks along the first axis to a manifest, for Icechunk's second run. None where splits cannot help."""
     smallest: int = 1
+    step: int = 1
+    """The size is a multiple of this."""
     growth: bool = False
 
     def size_at(self, scale):
-        size = max(round(self.size * scale), self.smallest)
+        size = max(round(self.size * scale / self.step) * self.step, self.step, self.smallest)
         return max(round(size, -3), 1000) if self.archive else size
 
     def systems(self, row):
-        rivals = () if self.growth else ICECHUNK if self.split else ICECHUNK[:1]
-        return ("txstore", *rivals, *row.extra_systems)
+        rivals = () if self.growth or not row.icechunk else ICECHUNK if self.split else ICECHUNK[:1]
+        return ("txstore", *rivals, *row.others)
 
 
-def _small_chunks(storage, place, write_speedup, read_speedup, extra_systems):
-    name, title = f"small-{storage}", f"{{size}} chunks of 4 KiB, {place}"
-    shared = {"extra_systems": extra_systems, "headline": storage == "s3"}
-    write = Row(
-        f"{name}-write",
-        f"{title}: write and commit",
-        "chunks:write_small",
-        speedup=write_speedup,
-        limits={"files": 50},
-        **shared,
-    )
-    read = Row(f"{name}-read", f"{title}: read", "chunks:read_small", writes=False, speedup=read_speedup, **shared)
-    return Scenario(20_000, [write, read], storage=storage, split=1000)
+_PLACES = {"local": "local", "s3": "MinIO"}
+_FIELDS = {"small": (20_000, 100, "4 KiB"), "large": (1024, 4, "1 MiB")}
+_WAYS = {
+    "xarray": ("`to_store` and commit", "read through xarray"),
+    "pipeline": ("write with `txstore.Pipeline`, commit", "read with `txstore.Pipeline`"),
+    "zarr": ("write with zarr's defaults, commit", "read with zarr's defaults"),
+}
 
 
-def _large_chunks(storage, place, write_speedup, writers):
-    name, title = f"large-{storage}", f"{{size}} chunks of 4 MiB, {place}"
-    write = Row(
-        f"{name}-write",
-        f"{title}: write and commit",
-        "chunks:write_large",
-        speedup=write_speedup,
-        extra_systems=writers,
-    )
-    read = Row(f"{name}-read", f"{title}: read", "chunks:read_large", writes=False, speedup=1, extra_systems=("zarr",))
-    return Scenario(256, [write, read], storage=storage)
+def _chunks(kind, storage, way, speedups=(None, None), **options):
+    """A write and a read. `speedups` are their targets against Icechunk."""
+    size, step, chunk = _FIELDS[kind]
+    rows = [
+        Row(
+            f"{kind}-{storage}-{way}-{verb}",
+            f"{{size}} chunks of {chunk}, {_PLACES[storage]}: {words}",
+            f"chunks:{verb}_{kind}_{way}",
+            writes=verb == "write",
+            speedup=speedup,
+            limits={"files": 50} if (kind, verb) == ("small", "write") else {},
+            **options,
+        )
+        for verb, words, speedup in zip(("write", "read"), _WAYS[way], speedups, strict=True)
+    ]
+    return Scenario(size, rows, storage=storage, step=step)
+
+
+def _samples():
+    rows = [
+        Row(
+            f"sample-{name}-{way}",
+            f"{title} of {{size}} chunks, {words}",
+            f"samples:{name}_{way}",
+            writes=False,
+            others={"zarr": 1},
+            limits={"overfetch": 1.2},
+        )
+        for name, title in [("crops", "60 random crops"), ("shuffled", "A shuffled 100")]
+        for way, words in [("zarr", "with zarr's defaults"), ("xarray", "through xarray")]
+    ]
+    return Scenario(4096, rows, "samples:create", storage="s3", delayed=True, step=64, smallest=128)
 
 
 def _delayed(size, setup, rows, **options):
@@ -156,10 +181,29 @@ SCENARIOS = [
         archive=True,
         split=20,
     ),
-    _small_chunks("local", "local", 2.5, 2.5, ("zarr", *FLOORS)),
-    _small_chunks("s3", "MinIO", 6, 3, ("zarr",)),
-    _large_chunks("local", "local", 1 / 1.2, ("zarr", "disk")),
-    _large_chunks("s3", "MinIO", 1, ("zarr",)),
+    _chunks("small", "local", "xarray", (8, 15), others={"tensorstore": 1}, headline=True),
+    _chunks("small", "local", "pipeline", icechunk=False, others={"tensorstore": None, "txstore-default": 6}),
+    _chunks("small", "local", "zarr", (2.5, 2.5), others={"tensorstore": None, "zarr": None}),
+    _chunks("small", "s3", "xarray", others={"tensorstore": None}, headline=True),
+    _chunks("small", "s3", "pipeline", icechunk=False, others={"tensorstore": None, "txstore-default": None}),
+    _chunks("small", "s3", "zarr", (6, 3), others={"tensorstore": None, "zarr": None}),
+    _chunks("large", "local", "xarray", others={"tensorstore": 0.9}, headline=True),
+    _chunks("large", "s3", "xarray", others={"tensorstore": 0.9}, headline=True),
+    Scenario(
+        6400,
+        [
+            Row(
+                "netcdf-read",
+                "A netCDF4 file of {size} chunks of 16 KB: read by reference",
+                "sources:read_netcdf",
+                writes=False,
+                others={"netcdf": 1},
+                headline=True,
+            )
+        ],
+        setup="sources:refer_to_netcdf",
+        step=80,
+    ),
     Scenario(
         2000,
         [Row("commits", _COMMITS, "commits:commit_in_turn", speedup=1.5, limits={"bytes": 10 * MB, **_STEADY})],
@@ -194,6 +238,11 @@ SCENARIOS = [
         [
             ("read-one", _READ_ONE, "references:read_one_chunk"),
             ("series", "{size} references: open, read one point of every file", "references:read_time_series"),
+            (
+                "series-xarray",
+                "{size} references: one point of every file, through xarray",
+                "sources:read_archive_series",
+            ),
             ("write-one", _WRITE_ONE, "references:write_one_chunk"),
         ],
         archive=True,
@@ -206,6 +255,24 @@ SCENARIOS = [
         smallest=100,
     ),
     _delayed(2000, "commits:create_history", [("log", "Open, and list {size} commits", "commits:read_history")]),
+    Scenario(
+        1000,
+        [
+            Row(
+                "remote-series",
+                "One point of each of {size} remote files, through xarray",
+                "sources:read_remote_series",
+                writes=False,
+                speedup=4,
+                headline=True,
+            )
+        ],
+        setup="sources:refer_to_remote_files",
+        storage="s3",
+        delayed=True,
+        remote_sources=True,
+    ),
+    _samples(),
     _grown(100_000_000, "import", _IMPORT, "references:import_parquet", {"memory": GB, **_LINEAR}, archive=True),
     Scenario(
         10_000_000,
@@ -230,12 +297,29 @@ SCENARIOS = [
         growth=True,
     ),
     _grown(20_000, "commits", _COMMITS, "commits:commit_in_turn", _STEADY, smallest=100),
+    Scenario(
+        200_000,
+        [
+            Row(
+                "growth-small-local-xarray-read",
+                "{size} chunks of 4 KiB, local: read through xarray",
+                "chunks:read_small_xarray",
+                writes=False,
+                limits=_LINEAR,
+                base="small-local-xarray-read",
+            )
+        ],
+        setup="chunks:write_small_xarray",
+        step=100,
+        growth=True,
+    ),
     _grown(
-        2560,
-        "large-local-write",
-        "{size} chunks of 4 MiB, local: write and commit",
-        "chunks:write_large",
+        10_240,
+        "large-local-xarray-write",
+        "{size} chunks of 1 MiB, local: `to_store` ten times and commit",
+        "chunks:write_large_in_tenths",
         {"memory_ratio": NOISE, **_LINEAR},
+        step=40,
     ),
     *(
         Scenario(size, [row], setup="references:create_wide_array", archive=True, growth=True)

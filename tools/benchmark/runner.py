@@ -10,8 +10,8 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 
 from tests.support.locations import Location, unique_name
-from tests.support.proxy import Proxy
 from tools.benchmark.archive import CHUNKS_PER_FILE, Archive
+from tools.benchmark.relay import Relay
 from tools.benchmark.rows import DELAY_SECONDS
 from tools.benchmark.trial import Trial
 
@@ -59,7 +59,7 @@ class ScenarioRun:
                     runs[system], wanted[system] = [], 0
                     self._discard(system)
                     continue
-                print(f"  {row.name:<26}{system:<16}{figures['seconds']:9.4f} s", file=sys.stderr)
+                print(f"  {row.name:<34}{system:<16}{figures['seconds']:9.4f} s", file=sys.stderr)
                 if not runs[system]:
                     wanted[system] = repeats or default_repeats(lifetime)
                 runs[system].append(figures)
@@ -101,17 +101,18 @@ class ScenarioRun:
     def _run(self, work, system, repeat, endpoint=None):
         location = self._locations[system]
         split = self._scenario.split if system == "icechunk-split" else None
-        trial = Trial(system, location, location, self._size, self._archive, split, repeat)
+        trial = Trial(
+            system, location, location, self._size, self._archive, split, repeat, self._scenario.remote_sources
+        )
         if endpoint:
             trial = replace(trial, location=location.with_options(endpoint=endpoint))
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             return process.submit(trial.run, work).result()
 
     def _run_delayed(self, work, system, repeat):
-        with Proxy(self._s3_server.url, delay=DELAY_SECONDS) as proxy:
-            figures = self._run(work, system, repeat, proxy.url)
-        traffic = proxy.traffic
-        return figures | {"requests": len(traffic), "round_trips": traffic.round_trips, "received": traffic.received}
+        with Relay(self._s3_server.url, DELAY_SECONDS) as relay:
+            figures = self._run(work, system, repeat, relay.url)
+        return figures | {"requests": relay.requests, "round_trips": relay.round_trips, "received": relay.received}
 
 
 def _inventory(location):

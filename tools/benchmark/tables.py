@@ -2,7 +2,7 @@
 
 import re
 
-from tools.benchmark.rows import DELAY_SECONDS, FLOORS, ICECHUNK
+from tools.benchmark.rows import DELAY_SECONDS, ICECHUNK, OTHERS
 
 
 def _number(value):
@@ -36,7 +36,12 @@ _FIGURES = {
     "requests": (_number, "requests"),
     "round_trips": (_number, "round trips"),
     "received": (_bytes, "read"),
+    "overfetch": (format_ratio, "the bytes needed"),
 }
+
+
+def title_with_delay(results, scenario, row):
+    return results.title(row) + (f" ({format_seconds(DELAY_SECONDS)} a request)" if scenario.delayed else "")
 
 
 def _shown(value, write):
@@ -53,7 +58,17 @@ def _time(results, row, system):
 def _race(results, row):
     title = results.title(row) + ("" if results.is_from_one_run(row) else " (from separate runs)")
     rivals = " / ".join(_time(results, row, system) for system in ICECHUNK).removesuffix(" / -")
-    return [title, _time(results, row, "txstore"), rivals, _shown(results.speedup(row), format_ratio)]
+    speedup = _shown(results.speedup(row), format_ratio)
+    return [title, _time(results, row, "txstore"), rivals, speedup, _others(results, row)]
+
+
+def _others(results, row):
+    """Each other rival's time, and how many times faster txstore is."""
+    lines = [
+        f"{OTHERS[rival]}: {_time(results, row, rival)}, {_shown(results.speedup(row, rival), format_ratio)}"
+        for rival in row.others
+    ]
+    return "<br>".join(lines) or "-"
 
 
 def _costs(results, row, names):
@@ -72,29 +87,15 @@ def _verdict(target, is_met):
 
 def _targets(results, row):
     verdicts = []
-    if row.speedup:
-        speedup, target = results.speedup(row), format_ratio(row.speedup)
-        if "disk" in row.extra_systems:
-            against_disk = results.speedup(row, "disk")
-            speedup = speedup and against_disk and max(speedup, against_disk)
-            disk = _time(results, row, "disk")
-            target = f"within {format_ratio(1 / row.speedup)} of the slower of Icechunk and bare files, {disk}"
-        verdicts.append(_verdict(target, speedup and speedup >= row.speedup))
+    for rival, target in {"icechunk": row.speedup, **row.others}.items():
+        if target:
+            speedup, name = results.speedup(row, rival), OTHERS.get(rival, "Icechunk")
+            verdicts.append(_verdict(f"{format_ratio(target)} {name}", speedup and speedup >= target))
     for name, limit in row.limits.items():
         value, (write, words) = results.figure(row, name), _FIGURES[name]
         target = f"{_shown(value, write)} {words}, limit {write(limit)}"
         verdicts.append(_verdict(target, None if value is None else value <= limit))
     return "<br>".join(verdicts) or "-"
-
-
-def _floor(results, row):
-    cells = [results.title(row)]
-    for variant in ("", "-fused"):
-        ours, floor = (results.figure(row, "seconds", f"{name}{variant}") for name in ("txstore", "memory"))
-        distance = ours / floor if ours and floor else None
-        cells += [_time(results, row, f"txstore{variant}"), _time(results, row, f"memory{variant}")]
-        cells.append(_shown(distance, format_ratio))
-    return cells
 
 
 def _table(header, lines):
@@ -104,23 +105,19 @@ def _table(header, lines):
 def full_report(results):
     rows = results.rows()
     races = [row for scenario, row in rows if not (scenario.growth or scenario.delayed)]
-    race_header = ["Workload", "txstore", "Icechunk: default / split", "Faster by"]
+    race_header = ["Workload", "txstore", "Icechunk: default / split", "Faster by", "Others, and faster by"]
     costs, traffic = ["memory", "bytes", "files"], ["round_trips", "requests", "received"]
     sections = {
         "Time": (
-            [*race_header, "Plain Zarr", "Targets"],
-            [[*_race(results, row), _time(results, row, "zarr"), _targets(results, row)] for row in races],
+            [*race_header, "Targets"],
+            [[*_race(results, row), _targets(results, row)] for row in races],
         ),
         "Memory and storage (txstore / Icechunk)": (
             ["Workload", "Peak memory", "Bytes written", "Files written"],
             [[results.title(row), *_costs(results, row, costs)] for row in races],
         ),
-        "Distance to zarr's MemoryStore": (
-            ["Workload", "txstore", "MemoryStore", "Ratio", "txstore, fused", "MemoryStore, fused", "Ratio"],
-            [_floor(results, row) for row in races if FLOORS[0] in row.extra_systems],
-        ),
         f"With {format_seconds(DELAY_SECONDS)} of delay on each request (txstore / Icechunk)": (
-            [*race_header, "Round trips", "Requests", "Bytes read", "Target"],
+            [*race_header, "Round trips", "Requests", "Bytes read", "Targets"],
             [
                 [*_race(results, row), *_costs(results, row, traffic), _targets(results, row)]
                 for scenario, row in rows
@@ -140,13 +137,23 @@ def full_report(results):
     return "\n\n".join([f"Measured on {results.setting}. The number of runs is in brackets.", *tables])
 
 
+def _headline_rival(results, row, system):
+    """Its time, and how many times faster txstore is. The column's heading names Icechunk and TensorStore."""
+    seconds = results.figure(row, "seconds", system)
+    if seconds is None:
+        return ["-", "-"]
+    name = "" if system in (*ICECHUNK, "tensorstore") else f" ({OTHERS[system]})"
+    return [format_seconds(seconds) + name, format_ratio(seconds / results.figure(row, "seconds"))]
+
+
 def headline_table(results):
     lines = []
-    for _, row in results.rows():
-        if row.headline and (speedup := results.speedup(row)):
-            times = [results.figure(row, "seconds", system) for system in ("txstore", results.better_icechunk(row))]
-            lines.append([results.title(row), *map(format_seconds, times), format_ratio(speedup)])
-    return _table(["Workload", "txstore", "Icechunk at its best", "Faster by"], lines)
+    for scenario, row in results.rows():
+        if row.headline and (seconds := results.figure(row, "seconds")):
+            icechunk = _headline_rival(results, row, results.better_icechunk(row))
+            other = _headline_rival(results, row, next(iter(row.others), None))
+            lines.append([title_with_delay(results, scenario, row), format_seconds(seconds), *icechunk, *other])
+    return _table(["Workload", "txstore", "Icechunk at its best", "Faster by", "TensorStore", "Faster by"], lines)
 
 
 def fill_in(page, text):

@@ -6,7 +6,7 @@ import resource
 import sys
 import time
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tests.support.locations import Location
@@ -16,7 +16,7 @@ from tools.benchmark.systems import load_system
 
 @dataclass
 class Trial:
-    """`location` may lead through the delaying proxy. `direct` is the same place without it, for checking values."""
+    """`location` may lead through the delaying relay. `direct` is the same place without it, for checking values."""
 
     system: str
     location: Location
@@ -25,6 +25,7 @@ class Trial:
     archive: Archive
     split: int | None
     repeat: int
+    remote_sources: bool
     figures: dict = field(default_factory=dict)
     late_imports: set = field(default_factory=set)
 
@@ -42,15 +43,21 @@ class Trial:
         # Otherwise the garbage of the imports is collected during some measurements and not others.
         gc.collect()
 
+    def sources(self, location):
+        """Where the source files are. Remote ones lie beside the repository, and are reached in the same way."""
+        if self.remote_sources:
+            return replace(location, url=f"{location.url}-sources")
+        return Location("local", str(self.archive.folder))
+
     def create(self):
-        return self._connect(self.location, self.archive.folder, create=True, split=self.split)
+        return self._connect(self.location, self.sources(self.location), create=True, split=self.split)
 
     def open(self):
-        return self._connect(self.location, self.archive.folder)
+        return self._connect(self.location, self.sources(self.location))
 
     def reopen(self):
         """A new connection, which shares no cache with the one that was measured."""
-        return self._connect(self.direct, self.archive.folder)
+        return self._connect(self.direct, self.sources(self.direct))
 
     @contextmanager
     def timed(self):

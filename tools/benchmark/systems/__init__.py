@@ -1,24 +1,39 @@
-"""The contenders, behind the same few calls. A process imports only the one that it measures."""
+"""The contenders, behind the same few calls. A process imports only the one that it measures.
 
+xarray is imported only by the workloads that use it, so that it does not count in the memory of the others.
+"""
+
+import gc
 import pkgutil
 
 import zarr
 
-_FUSED_PIPELINE = {"codec_pipeline.path": "zarr.core.codec_pipeline.FusedCodecPipeline"}
 _CLASSES = {
     "txstore": "txstore:Txstore",
     "icechunk": "icechunk:Icechunk",
+    "tensorstore": "tensorstore:TensorStore",
     "zarr": "plain:PlainZarr",
-    "memory": "plain:Memory",
-    "disk": "plain:PlainZarr",
+    "netcdf": "netcdf:Netcdf",
 }
 
 
 def load_system(name):
-    """The class for a name such as "icechunk-split", with zarr configured and its own first-use costs paid."""
-    family, _, variant = name.partition("-")
-    if variant == "fused":
-        zarr.config.set(_FUSED_PIPELINE)
-    warm_up = zarr.create_array({}, shape=(2,), chunks=(1,), dtype="u1")
-    warm_up[:] = warm_up[:] + 1
-    return pkgutil.resolve_name(f"{__name__}.{_CLASSES[family]}")
+    """The class for a name such as "icechunk-split", with zarr's first-use costs paid."""
+    warm_up_zarr()
+    return pkgutil.resolve_name(f"{__name__}.{_CLASSES[name.partition('-')[0]]}")
+
+
+def warm_up_zarr():
+    array = zarr.create_array({}, shape=(2,), chunks=(1,), dtype="u1")
+    array[:] = array[:] + 1
+
+
+def warm_up_xarray():
+    """xarray loads its engines and Dask on first use."""
+    import xarray as xr
+
+    store = {}
+    xr.Dataset({"values": ("x", [0.5, 1.5])}).to_zarr(store, consolidated=False)
+    xr.open_zarr(store, consolidated=False)["values"][:1].load()
+    xr.backends.list_engines()
+    gc.collect()

@@ -1,11 +1,16 @@
 """Icechunk through its bulk calls, by default or with manifests split by hand."""
 
+import sys
+
 import icechunk
 import numpy as np
 import pyarrow.parquet as pq
 import zarr
 
 from tools.benchmark.archive import ARRAY, CHUNKS_PER_FILE, FILES_PER_RECORD, create_array
+
+if "xarray" in sys.modules:
+    import icechunk.xarray
 
 # It warns on every use of a local disk.
 icechunk.set_logs_filter("error")
@@ -26,9 +31,20 @@ def _storage(location):
     )
 
 
-def _config(prefix, sources, split):
+def _source_access(sources):
+    """The prefix of the source files' URLs, their store, and the credentials for it."""
+    if sources.kind == "local":
+        store = icechunk.local_filesystem_store(sources.url)
+        return f"file://{sources.url}/", store, icechunk.credentials.LocalFileSystemAccess
+    options = sources.options
+    store = icechunk.s3_store(options["region"], options["endpoint"], allow_http=True, force_path_style=True)
+    keys = icechunk.s3_credentials(**{name: options[name] for name in ("access_key_id", "secret_access_key")})
+    return f"{sources.url}/", store, icechunk.Credentials.S3(keys)
+
+
+def _config(prefix, store, split):
     config = icechunk.RepositoryConfig.default()
-    config.set_virtual_chunk_container(icechunk.VirtualChunkContainer(prefix, icechunk.local_filesystem_store(sources)))
+    config.set_virtual_chunk_container(icechunk.VirtualChunkContainer(prefix, store))
     if split:
         sizes = {icechunk.ManifestSplitCondition.AnyArray(): {icechunk.ManifestSplitDimCondition.Axis(0): split}}
         config.manifest = icechunk.ManifestConfig(splitting=icechunk.ManifestSplittingConfig.from_dict(sizes))
@@ -38,11 +54,12 @@ def _config(prefix, sources, split):
 class Icechunk:
     def __init__(self, location, sources, *, create=False, split=None):
         """`split` is the number of chunks along the first axis that share a manifest."""
-        prefix = f"file://{sources}/"
+        prefix, store, credentials = _source_access(sources)
         self._repo = (icechunk.Repository.create if create else icechunk.Repository.open)(
             _storage(location),
-            config=_config(prefix, str(sources), split) if create else None,
-            authorize_virtual_chunk_access={prefix: icechunk.credentials.LocalFileSystemAccess},
+            # The endpoint of remote sources is in the configuration, and differs from run to run.
+            config=_config(prefix, store, split) if create or sources.kind != "local" else None,
+            authorize_virtual_chunk_access={prefix: credentials},
         )
 
     def reader(self):
@@ -54,6 +71,15 @@ class Icechunk:
 
     def commit(self, message):
         self._session.commit(message, rebase_with=icechunk.ConflictDetector())
+
+    def dataset(self):
+        import xarray as xr
+
+        # By default there would be a Dask task for each chunk, which is much slower.
+        return xr.open_zarr(self.reader(), consolidated=False, chunks=None)
+
+    def write_dataset(self, dataset, **options):
+        icechunk.xarray.to_icechunk(dataset, self._session, **options)
 
     def messages(self):
         return [snapshot.message for snapshot in self._repo.ancestry(branch="main")]

@@ -1,15 +1,17 @@
 """Zarr's own stores, which have no transactions."""
 
+import warnings
+
 import obstore.store  # noqa: F401 (it would be imported on the clock)
-from zarr.storage import LocalStore, MemoryStore, ObjectStore
+from zarr.storage import LocalStore, ObjectStore
+
+# xarray consolidates by default, which makes opening quicker.
+warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
 
 
 class PlainZarr:
     def __init__(self, location, sources, *, create=False, split=None):
-        self._store = self._open(location)
-
-    def _open(self, location):
-        return LocalStore(location.url) if location.kind == "local" else ObjectStore(location.objects())
+        self._store = LocalStore(location.url) if location.kind == "local" else ObjectStore(location.objects())
 
     def reader(self):
         return self._store
@@ -19,11 +21,10 @@ class PlainZarr:
     def commit(self, message):
         """Every write is final already."""
 
+    def dataset(self):
+        import xarray as xr
 
-class Memory(PlainZarr):
-    """The floor for any store. What it holds lasts as long as the process."""
+        return xr.open_zarr(self._store, chunks=None)
 
-    _shared = MemoryStore()
-
-    def _open(self, location):
-        return self._shared
+    def write_dataset(self, dataset, **options):
+        dataset.to_zarr(self._store, **options)

@@ -25,7 +25,8 @@ _load_lazy_modules()
 
 class Txstore:
     def __init__(self, location, sources, *, create=False, split=None):
-        self._repo = (location.create if create else location.open)(allow_virtual=[sources])
+        allowed = [sources.url] if sources.kind == "local" else {f"{sources.url}/": sources.options}
+        self._repo = (location.create if create else location.open)(allow_virtual=allowed)
 
     def reader(self):
         return self._repo.readonly_session("main").store
@@ -36,6 +37,14 @@ class Txstore:
 
     def commit(self, message):
         self._session.commit(message)
+
+    def dataset(self):
+        import xarray as xr
+
+        return xr.open_dataset(self._repo, engine="txstore")
+
+    def write_dataset(self, dataset, **options):
+        txstore.to_store(dataset, self._session.store, **options)
 
     def messages(self):
         return [snapshot.message for snapshot in self._repo.ancestry(branch="main")]

@@ -1,75 +1,92 @@
-"""Chunks of random bytes through zarr. They are not compressed, so that the time is the store's."""
+"""A whole field with zarr's default compression, written and read in each of the ways that users have."""
 
-import os
 from functools import partial
-from pathlib import Path
 
 import numpy as np
+import xarray as xr
 import zarr
 
-SMALL = 4 * 2**10
-LARGE = 4 * 2**20
-SLAB_BYTES = 256 * 2**20
+from tools.benchmark.archive import ARRAY
+from tools.benchmark.field import AXES, LARGE, SMALL
+from tools.benchmark.systems import warm_up_xarray, warm_up_zarr
+from tools.benchmark.workloads.references import read_array
+
+PIPELINE = {"codec_pipeline.path": "txstore.Pipeline"}
+APPENDS = 10
 
 
-def _slabs(chunks, chunk_bytes):
-    """The array's rows, a chunk each, in slabs that reuse one buffer. Each chunk starts with its own number."""
-    step = min(chunks, SLAB_BYTES // chunk_bytes)
-    buffer = np.random.default_rng(0).integers(2**63, size=(step, chunk_bytes // 8))
-    for start in range(0, chunks, step):
-        slab = buffer[: chunks - start]
-        slab[:, 0] = np.arange(start, start + len(slab))
-        yield slice(start, start + len(slab)), slab
+def _prepare(way, trial):
+    """The way that this system takes: TensorStore has only its own, and "txstore-default" keeps zarr's pipeline."""
+    if trial.system == "tensorstore":
+        return "tensorstore"
+    if way == "xarray":
+        warm_up_xarray()
+    elif way == "pipeline" and trial.system == "txstore":
+        zarr.config.set(PIPELINE)
+        warm_up_zarr()
+    return way
 
 
-def _write(chunk_bytes, trial):
-    system, width = trial.create(), chunk_bytes // 8
+def _check_sample(field, trial):
+    system, steps = trial.reopen(), field.steps(trial.size)
+    array = system.array() if trial.system == "tensorstore" else read_array(system)
+    assert tuple(array.shape) == (steps, *field.plane)
+    field.check(array, sorted({0, steps // 2, steps - 1}))
+
+
+def write(field, way, trial):
+    way, values = _prepare(way, trial), field.values(field.steps(trial.size))
+    dataset = xr.Dataset({ARRAY: (AXES, values)})
+    layout = {"shape": values.shape, "chunks": field.chunks, "dtype": values.dtype, "dimension_names": AXES}
+    metadata = zarr.create_array({}, **layout).metadata.to_dict()
     with trial.timed():
-        array = zarr.create_array(
-            system.writer(), name="data", shape=(trial.size, width), chunks=(1, width), dtype="i8", compressors=None
-        )
-    for rows, slab in _slabs(trial.size, chunk_bytes):
-        with trial.timed():
-            array[rows] = slab
+        system = trial.create()
+        store = system.writer()
+        if way == "tensorstore":
+            system.write_array(values, metadata)
+        elif way == "xarray":
+            system.write_dataset(dataset, encoding={ARRAY: {"chunks": field.chunks}})
+        else:
+            zarr.create_array(store, name=ARRAY, **layout)[:] = values
+        system.commit("Write the field")
+    _check_sample(field, trial)
+
+
+def read(field, way, trial):
+    way = _prepare(way, trial)
     with trial.timed():
-        system.commit("Write the chunks")
-    sample = slice(None, None, max(trial.size // 8, 1))
-    stored = zarr.open_array(trial.reopen().reader(), path="data", mode="r")[sample, 0]
-    assert np.array_equal(stored, np.arange(trial.size)[sample])
+        system = trial.open()
+        if way == "tensorstore":
+            values = system.array().read().result()
+        elif way == "xarray":
+            values = system.dataset().load()[ARRAY].values
+        else:
+            values = read_array(system)[:]
+    field.check(values, range(field.steps(trial.size)))
 
 
-def _read(chunk_bytes, trial):
-    if trial.system.startswith("memory"):
-        _write(chunk_bytes, trial)
-        trial.figures.clear()
+def write_large_in_tenths(trial):
+    """Ten writes from one buffer and one commit, so that the caller holds no more than in the smaller run."""
+    warm_up_xarray()
+    steps = LARGE.steps(trial.size) // APPENDS
+    values = LARGE.values(steps)
+    dataset = xr.Dataset({ARRAY: (AXES, values)})
     with trial.timed():
-        array = zarr.open_array(trial.open().reader(), path="data", mode="r")
-    for rows, slab in _slabs(trial.size, chunk_bytes):
+        system = trial.create()
+        system.writer()
+        system.write_dataset(dataset, encoding={ARRAY: {"chunks": LARGE.chunks}})
+    for _ in range(APPENDS - 1):
+        values += 1
         with trial.timed():
-            values = array[rows]
-        assert np.array_equal(values, slab)
-        del values
+            system.write_dataset(dataset, append_dim=AXES[0])
+    with trial.timed():
+        system.commit("Write the field")
+    array = read_array(trial.reopen())
+    LARGE.check(array, [0])
+    assert np.array_equal(array[APPENDS * steps - 1], values[-1])
 
 
-def _write_bare_files(trial):
-    folder = Path(trial.location.url)
-    folder.mkdir()
-    for rows, slab in _slabs(trial.size, LARGE):
-        with trial.timed():
-            for number, chunk in enumerate(slab, rows.start):
-                with (folder / str(number)).open("wb") as file:
-                    file.write(chunk)
-                    file.flush()
-                    os.fsync(file.fileno())
-
-
-def write_large(trial):
-    if trial.system == "disk":
-        _write_bare_files(trial)
-    else:
-        _write(LARGE, trial)
-
-
-write_small = partial(_write, SMALL)
-read_small = partial(_read, SMALL)
-read_large = partial(_read, LARGE)
+write_small_xarray, read_small_xarray = partial(write, SMALL, "xarray"), partial(read, SMALL, "xarray")
+write_small_pipeline, read_small_pipeline = partial(write, SMALL, "pipeline"), partial(read, SMALL, "pipeline")
+write_small_zarr, read_small_zarr = partial(write, SMALL, "zarr"), partial(read, SMALL, "zarr")
+write_large_xarray, read_large_xarray = partial(write, LARGE, "xarray"), partial(read, LARGE, "xarray")

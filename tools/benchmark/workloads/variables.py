@@ -3,6 +3,8 @@
 import numpy as np
 import xarray as xr
 
+from tools.benchmark.systems import warm_up_xarray
+
 AXES = {"time": 730, "level": 37, "lat": 181, "lon": 360}
 
 
@@ -22,10 +24,7 @@ def create(trial):
 
 
 def open_in_xarray(trial):
-    # xarray loads its engines and Dask on first use.
-    warm_up = {}
-    _dataset(1).to_zarr(warm_up, consolidated=False)
-    xr.open_zarr(warm_up, consolidated=False)
+    warm_up_xarray()
     with trial.timed():
         opened = xr.open_zarr(trial.open().reader(), consolidated=False)
     expected = _dataset(trial.size)
