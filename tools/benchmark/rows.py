@@ -101,7 +101,7 @@ def _samples():
             others={"zarr": 1},
             limits={"overfetch": 1.2},
         )
-        for name, title in [("crops", "60 random crops"), ("shuffled", "A shuffled 100")]
+        for name, title in [("crops", "60 random crops out"), ("shuffled", "A shuffled 100")]
         for way, words in [("zarr", "with zarr's defaults"), ("xarray", "through xarray")]
     ]
     return Scenario(4096, rows, "samples:create", storage="s3", delayed=True, step=64, smallest=128)
@@ -185,8 +185,8 @@ SCENARIOS = [
     _chunks("small", "local", "pipeline", icechunk=False, others={"tensorstore": None, "txstore-default": 6}),
     _chunks("small", "local", "zarr", (2.5, 2.5), others={"tensorstore": None, "zarr": None}),
     _chunks("small", "s3", "xarray", others={"tensorstore": None}, headline=True),
-    _chunks("small", "s3", "pipeline", icechunk=False, others={"tensorstore": None, "txstore-default": None}),
-    _chunks("small", "s3", "zarr", (6, 3), others={"tensorstore": None, "zarr": None}),
+    _chunks("small", "s3", "pipeline", icechunk=False, others={"txstore-default": None}),
+    _chunks("small", "s3", "zarr", (6, 3), others={"zarr": None}),
     _chunks("large", "local", "xarray", others={"tensorstore": 0.9}, headline=True),
     _chunks("large", "s3", "xarray", others={"tensorstore": 0.9}, headline=True),
     Scenario(
