@@ -26,7 +26,7 @@ class TensorStore:
         return ts.open(self._spec, read=True).result()
 
     def writer(self):
-        self._transaction = ts.Transaction(atomic=True)
+        self._transaction = ts.Transaction()
 
     def write_array(self, values, metadata):
         """`metadata` is the document that zarr would write, with its chunks and codecs."""
