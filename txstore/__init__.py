@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from txstore._api.repository import Repository
     from txstore._api.session import Session
     from txstore._api.store import Store
+    from txstore._arrays.pipeline import Pipeline
     from txstore._interop.formats.kerchunk.exporting import export_kerchunk
     from txstore._interop.formats.kerchunk.importing import import_kerchunk
     from txstore._interop.formats.table.exporting import export_manifest
@@ -49,6 +50,7 @@ __all__ = [
     "NodeDiff",
     "NodeInfo",
     "NotFoundError",
+    "Pipeline",
     "Repository",
     "Session",
     "SessionExpiredError",
@@ -73,6 +75,7 @@ _HOMES = {
     "_api.repository": ("Repository",),
     "_api.session": ("Session",),
     "_api.store": ("Store",),
+    "_arrays.pipeline": ("Pipeline",),
     "_interop.formats.kerchunk.exporting": ("export_kerchunk",),
     "_interop.formats.kerchunk.importing": ("import_kerchunk",),
     "_interop.formats.table.exporting": ("export_manifest",),

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
-from typing import Generic, TypeVar
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Generic, TypeVar
 
 from txstore._runtime import Task, new_lock
 
@@ -16,7 +16,7 @@ _OVERHEAD_BYTES = 300
 
 class Cache(Generic[T]):
     def __init__(self, capacity_bytes: int) -> None:
-        self._capacity_bytes = capacity_bytes
+        self.capacity_bytes = capacity_bytes
         self._used_bytes = 0
         self._items: OrderedDict[Hashable, tuple[T, int]] = OrderedDict()
         self._loading: dict[Hashable, Task[tuple[T, int]]] = {}
@@ -52,10 +52,17 @@ class Cache(Generic[T]):
             self.discard(key)
             self._items[key] = (item, size_bytes + _OVERHEAD_BYTES)
             self._used_bytes += size_bytes + _OVERHEAD_BYTES
-            while self._used_bytes > self._capacity_bytes and len(self._items) > 1:
+            while self._used_bytes > self.capacity_bytes and len(self._items) > 1:
                 self._used_bytes -= self._items.popitem(last=False)[1][1]
 
     def discard(self, key: Hashable) -> None:
         with self._lock:
             if key in self._items:
                 self._used_bytes -= self._items.pop(key)[1]
+
+
+def share_out(total_bytes: int, caches: Sequence[Cache[Any]]) -> None:
+    """Shrink new caches in proportion, if together they could hold more than that."""
+    share = min(1, total_bytes / sum(cache.capacity_bytes for cache in caches))
+    for cache in caches:
+        cache.capacity_bytes = int(cache.capacity_bytes * share)

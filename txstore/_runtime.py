@@ -26,6 +26,9 @@ Progress = Callable[[str, int, int | None], None]
 """Called with the name of a stage, the units done, and the units in all if that is known."""
 
 PARALLEL_REQUESTS = 32
+PLANNED_REQUESTS = 128
+"""For reads that are all known beforehand."""
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 _PATIENCE_SECONDS = 600
 _LONGEST_PAUSE_SECONDS = 1
@@ -37,7 +40,7 @@ def no_progress(stage: str, done: int, total: int | None) -> None:
 
 @cache
 def thread_pool(purpose: str) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(2 * PARALLEL_REQUESTS, thread_name_prefix=f"txstore-{purpose}")
+    return ThreadPoolExecutor(PLANNED_REQUESTS + PARALLEL_REQUESTS, thread_name_prefix=f"txstore-{purpose}")
 
 
 class Task(Generic[T]):
@@ -134,6 +137,13 @@ def in_context(work: Callable[..., T]) -> Callable[..., T]:
     """The work, with the caller's context variables in whichever thread it runs."""
     context = contextvars.copy_context()
     return lambda *arguments: context.copy().run(work, *arguments)
+
+
+async def in_thread(work: Callable[..., T], *arguments: object) -> T:
+    """Wait for blocking work without holding up the event loop."""
+    import asyncio  # slow to import, and the command line does without it
+
+    return await asyncio.get_running_loop().run_in_executor(thread_pool("store"), in_context(work), *arguments)
 
 
 def finish(step: Callable[[], object]) -> None:

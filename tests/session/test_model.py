@@ -40,7 +40,7 @@ class SharedMemory(MemoryStorage):
 @pytest.fixture(autouse=True)
 def meddling(monkeypatch):
     """Makes looking for a key's home seem slow at random, and counts the chunks that are set."""
-    chunk_home, set_chunk = Tree.chunk_home, Draft.set_chunk
+    chunk_home, set_chunks = Tree.chunk_home, Draft.set_chunks
 
     def sometimes_slow(tree, key):
         if Meddling.chance.random() < 0.3:
@@ -49,10 +49,10 @@ def meddling(monkeypatch):
 
     def counted(*arguments):
         Meddling.chunks_set += 1
-        set_chunk(*arguments)
+        set_chunks(*arguments)
 
     monkeypatch.setattr(Tree, "chunk_home", sometimes_slow)
-    monkeypatch.setattr(Draft, "set_chunk", counted)
+    monkeypatch.setattr(Draft, "set_chunks", counted)
 
 
 class Meddling:

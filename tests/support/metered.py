@@ -42,7 +42,7 @@ class _Metered(LocalStorage):
 
 
 @contextmanager
-def metered(repo):
+def metered(repo, **options):
     """Yields the same repository opened afresh, and its Usage."""
     usage = Usage()
-    yield txstore.Repository.open(_Metered(repo.url.removeprefix("file://"), usage)), usage
+    yield txstore.Repository.open(_Metered(repo.url.removeprefix("file://"), usage), **options), usage

@@ -1,5 +1,6 @@
 """What tests run in other processes. It imports little, because each process must import it."""
 
+import contextlib
 import os
 import signal
 
@@ -11,24 +12,28 @@ import txstore
 
 def die_once_while_writing(marker, after_chunks):
     """Makes this process kill itself after storing some chunks, unless another has made the marker file first."""
-    from txstore._api.store import Store
+    from txstore._objects.writer import ObjectWriter
+    from txstore._session.staging import Stage
 
-    store_value = Store.set
     stored = 0
 
-    async def set_and_die(self, key, *arguments):
-        nonlocal stored
-        await store_value(self, key, *arguments)
-        stored += "/c/" in key
-        if stored == after_chunks:
-            Store.set = store_value
-            try:
-                os.close(os.open(marker, os.O_CREAT | os.O_EXCL))
-            except FileExistsError:
-                return
-            os.kill(os.getpid(), signal.SIGKILL)
+    def die_after(owner, name):
+        store = getattr(owner, name)
 
-    Store.set = set_and_die
+        def store_and_die(*arguments):
+            nonlocal stored
+            result = store(*arguments)
+            stored += 1
+            if stored == after_chunks:
+                with contextlib.suppress(FileExistsError):
+                    os.close(os.open(marker, os.O_CREAT | os.O_EXCL))
+                    os.kill(os.getpid(), signal.SIGKILL)
+            return result
+
+        setattr(owner, name, store_and_die)
+
+    die_after(ObjectWriter, "add_value")  # through a fork
+    die_after(Stage, "write")  # through a copy
 
 
 def fill_row(writer, row):

@@ -6,6 +6,7 @@ import contextlib
 import os
 from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime, timedelta
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 from txstore._api import info
@@ -29,6 +30,7 @@ from txstore._session.states import Start
 from txstore._session.views import View, no_chunks
 from txstore._session.writer import Writer
 from txstore._storage.base import Storage
+from txstore._storage.gate import Gate
 from txstore._storage.locations import normalize_url, open_storage
 from txstore._storage.urls import Url
 from txstore._tree.connection import Connection
@@ -64,9 +66,11 @@ class Repository:
         storage_options: Options = None,
         allow_virtual: AllowVirtual = None,
         check_sources: bool = True,
+        max_requests: int | None = None,
+        cache_bytes: int | None = None,
     ) -> Repository:
         """Make a repository in a new or empty place, with a branch `main` that holds nothing."""
-        return cls._connect(_create_log, url, storage_options, allow_virtual, check_sources)
+        return cls._connect(_create_log, url, storage_options, allow_virtual, check_sources, max_requests, cache_bytes)
 
     @classmethod
     def open(
@@ -76,9 +80,17 @@ class Repository:
         storage_options: Options = None,
         allow_virtual: AllowVirtual = None,
         check_sources: bool = True,
+        max_requests: int | None = None,
+        cache_bytes: int | None = None,
     ) -> Repository:
-        """Open a repository. Virtual references are followed only under the prefixes in `allow_virtual`."""
-        return cls._connect(bootstrap.open_log, url, storage_options, allow_virtual, check_sources)
+        """Open a repository. Virtual references are followed only under the prefixes in `allow_virtual`.
+
+        `max_requests` caps the remote requests that are under way at once, and `cache_bytes` what is kept in memory
+        between reads. They are for a small server, or many workers on one machine. Neither is needed for speed.
+        """
+        return cls._connect(
+            bootstrap.open_log, url, storage_options, allow_virtual, check_sources, max_requests, cache_bytes
+        )
 
     @classmethod
     def open_or_create(
@@ -88,9 +100,13 @@ class Repository:
         storage_options: Options = None,
         allow_virtual: AllowVirtual = None,
         check_sources: bool = True,
+        max_requests: int | None = None,
+        cache_bytes: int | None = None,
     ) -> Repository:
         """Safe to call from many processes at once."""
-        return cls._connect(_open_or_create_log, url, storage_options, allow_virtual, check_sources)
+        return cls._connect(
+            _open_or_create_log, url, storage_options, allow_virtual, check_sources, max_requests, cache_bytes
+        )
 
     @staticmethod
     def exists(url: Location, *, storage_options: Options = None) -> bool:
@@ -102,11 +118,22 @@ class Repository:
 
     @classmethod
     def _connect(
-        cls, get_log: Callable[[Storage], Log], url: Location, options: Options, allowed: AllowVirtual, check: bool
+        cls,
+        get_log: Callable[[Storage], Log],
+        url: Location,
+        options: Options,
+        allowed: AllowVirtual,
+        check: bool,
+        max_requests: int | None,
+        cache_bytes: int | None,
     ) -> Repository:
+        for name, cap, least in (("max_requests", max_requests, 1), ("cache_bytes", cache_bytes, 0)):
+            if cap is not None and not (isinstance(cap, Integral) and cap >= least):
+                raise TxstoreError(f"{name} is {cap!r}. Give a whole number of at least {least}, or None.")
         storage = open_storage(url, options, confined=True)
+        storage.gate = Gate(max_requests)
         allow_list = AllowList(allowed, (storage.url, options))
-        return cls(Connection(get_log(storage), allow_list, check))
+        return cls(Connection(get_log(storage), allow_list, check, cache_bytes))
 
     @property
     def url(self) -> str:

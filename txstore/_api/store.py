@@ -13,12 +13,15 @@ from zarr.abc.store import Store as ZarrStore
 from zarr.core.buffer import Buffer, BufferPrototype, default_buffer_prototype
 
 from txstore._api.session import READ_ONLY, Session, session_of_copy
+from txstore._arrays import pipeline  # noqa: F401 (it registers itself with Zarr)
 from txstore._errors import TxstoreError
-from txstore._format.keys import folder_prefix
+from txstore._format.keys import Layout, folder_prefix
 from txstore._format.records import Value
-from txstore._runtime import WouldBlock, from_memory, in_context, thread_pool
+from txstore._runtime import WouldBlock, from_memory, in_thread
 from txstore._session import copies
+from txstore._session.chunks import ArrayChunks
 from txstore._session.stale import Handles
+from txstore._session.writer import Writer
 from txstore._storage.base import Bytes
 from txstore._tree.values import EVERYTHING
 
@@ -137,7 +140,7 @@ class Store(ZarrStore):
         **limits: Any,
     ) -> AsyncIterator[Sequence[tuple[int, Buffer | None]]]:
         if byte_ranges:
-            yield await _in_thread(lambda: self.get_ranges_sync(key, byte_ranges, prototype=prototype, **limits))
+            yield await in_thread(lambda: self.get_ranges_sync(key, byte_ranges, prototype=prototype, **limits))
 
     async def exists(self, key: str) -> bool:
         return await _read(self._reader.locate, key) is not None
@@ -152,7 +155,7 @@ class Store(ZarrStore):
         folder = prefix.removesuffix("/")
         if prefix == "/":
             return 0
-        return await _in_thread(lambda: self._reader.scan(folder, lambda tree: tree.size(folder, self._reader.size)))
+        return await in_thread(lambda: self._reader.scan(folder, lambda tree: tree.size(folder, self._reader.size)))
 
     async def set(self, key: str, value: Buffer) -> None:
         await self._buffer_or_set(key, self._bytes_to_set(key, value))
@@ -160,31 +163,45 @@ class Store(ZarrStore):
     async def set_if_not_exists(self, key: str, value: Buffer) -> None:
         data = self._bytes_to_set(key, value)
         if await _read(self._locate, key) is None:
-            await _in_thread(self._set, key, data, True)
+            await in_thread(self._set, key, data, True)
 
     async def delete(self, key: str) -> None:
         self._check_writable()
         await self._buffer_or_set(key, None)
 
     async def delete_dir(self, prefix: str) -> None:
-        await _in_thread(self.delete_dir_sync, prefix)
+        await in_thread(self.delete_dir_sync, prefix)
 
     async def is_empty(self, prefix: str) -> bool:
         below = prefix if prefix.endswith("/") else folder_prefix(prefix)
-        return await _in_thread(lambda: next(self.session.list_keys(below), None) is None)
+        return await in_thread(lambda: next(self.session.list_keys(below), None) is None)
 
     def list(self) -> AsyncIterator[str]:
         return self.list_prefix("")
 
     async def list_prefix(self, prefix: str) -> AsyncIterator[str]:
-        found: Iterator[str] = await _in_thread(self._keys, prefix)
-        while step := await _in_thread(lambda: [*itertools.islice(found, _KEYS_PER_STEP)]):
+        found: Iterator[str] = await in_thread(self._keys, prefix)
+        while step := await in_thread(lambda: [*itertools.islice(found, _KEYS_PER_STEP)]):
             for key in step:
                 yield key
 
     async def list_dir(self, prefix: str) -> AsyncIterator[str]:
-        for name in await _in_thread(self._reader.children, prefix.rstrip("/")):
+        for name in await in_thread(self._reader.children, prefix.rstrip("/")):
             yield name
+
+    def _chunks(self, path: str, layout: Layout) -> ArrayChunks:
+        """For planned reads and writes."""
+
+        def writer() -> Writer:
+            self._check_writable()
+            return self.session._writer
+
+        return ArrayChunks(self._reader, writer, self._handles, path, layout)
+
+    def _chunks_around(self, key: str) -> ArrayChunks | None:
+        """Those of the array that a key is a chunk of."""
+        home = self._reader.home_of(key)
+        return home and self._chunks(home.path, home.index.layout)
 
     def _keys(self, prefix: str) -> Iterator[str]:
         # Zarr asks for an array's keys by its bare path, and `time` must not bring those of `time_bnds`.
@@ -212,7 +229,7 @@ class Store(ZarrStore):
 
     async def _buffer_or_set(self, key: str, data: Bytes | None) -> None:
         if not self.session._writer.try_to_buffer(key, data, self._handles):
-            await _in_thread(self._set, key, data)
+            await in_thread(self._set, key, data)
 
 
 def _store_of_copy(ticket: copies.Ticket, handles: Handles, read_only: bool) -> Store:
@@ -252,8 +269,4 @@ async def _read(read: Callable[..., T], *arguments: object) -> T:
         return from_memory(read, *arguments)
     except WouldBlock:
         pass
-    return await _in_thread(read, *arguments)
-
-
-async def _in_thread(work: Callable[..., T], *arguments: object) -> T:
-    return await asyncio.get_running_loop().run_in_executor(thread_pool("store"), in_context(work), *arguments)
+    return await in_thread(read, *arguments)

@@ -88,9 +88,9 @@ class Draft(Tree):
         found = self.find(key)
         return found.look_up(self.reader) if isinstance(found, ChunkHome) else found
 
-    def set_chunk(self, home: ChunkHome, value: Value | None) -> None:
-        self._buffered += 1
-        self._buffer.setdefault(home.path, {})[home.coords] = value
+    def set_chunks(self, path: str, values: dict[Coords, Value | None]) -> None:
+        self._buffered += len(values)
+        self._buffer.setdefault(path, {}).update(values)
 
     def set_value(self, key: str, value: Value | None) -> None:
         latest = self.latest_changes

@@ -15,6 +15,7 @@ from txstore._draft.draft import Draft
 from txstore._draft.setting import NODE_ID_BYTES, check_key, set_bytes
 from txstore._errors import AlreadyExistsError, NotFoundError, TxstoreError
 from txstore._format import keys
+from txstore._format.keys import Layout
 from txstore._format.metadata import parse_metadata
 from txstore._format.records import Index, Node
 from txstore._format.rows import Rows
@@ -56,6 +57,14 @@ def writable_array(tree: Tree, path: str) -> tuple[Node, Index]:
         if inner != path and nested.index and found.layout.parse_folder(inner[len(prefix) :]) is not None:
             raise TxstoreError(f"The array /{inner} lies among the chunks of /{path}. Delete one of them first.")
     return node, found
+
+
+def array_as_opened(tree: Tree, path: str, layout: Layout) -> Index:
+    """The index of an array that had this layout when it was opened."""
+    _, found = writable_array(tree, path)
+    if found.layout != layout:
+        raise TxstoreError(f"The array /{path} has been replaced since it was opened. Open it again.")
+    return found
 
 
 def delete_folder(draft: Draft, folder: str) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import xxhash
@@ -13,6 +13,7 @@ from txstore._format import keys
 from txstore._format.keys import Coords, Layout
 from txstore._format.metadata import parse_metadata
 from txstore._format.records import Index, Inline, Node, Value
+from txstore._format.rows import Ints
 from txstore._storage.base import Bytes
 from txstore._tree import index
 from txstore._tree.tree import ChunkHome, chunk_keys
@@ -49,6 +50,13 @@ def set_value(draft: Draft, key: str, value: Value | None) -> None:
         raise TxstoreError(f"{key} is a metadata document, which cannot be a virtual reference. Set its bytes.")
 
 
+def set_chunks(draft: Draft, path: str, axes: Ints, data: Sequence[Bytes | None]) -> None:
+    """Set chunks of an array that the draft has, or with None delete them."""
+    draft.make_room()
+    values = [None if each is None else draft.writer.add_value(each) for each in data]
+    draft.set_chunks(path, dict(zip(map(tuple, axes.T.tolist()), values, strict=True)))
+
+
 def plan_in_memory(draft: Draft, key: str, data: Bytes | None) -> Step | None:
     """A step that does what `set_bytes` would and makes no request, if there is one. Planning it changes nothing."""
     if document := keys.split_document(key):
@@ -64,7 +72,7 @@ def _put(draft: Draft, key: str, home: ChunkHome | None, value: Value | None) ->
     if home is None:
         draft.set_value(key, value)
     else:
-        draft.set_chunk(home, value)
+        draft.set_chunks(home.path, {home.coords: value})
 
 
 def _documents_with(draft: Draft, path: str, name: str, data: bytes | None) -> dict[str, bytes]:

@@ -160,6 +160,10 @@ class Rows:
         checksums[inline] = np.fromiter(map(checksum, self.inline_values(rows[inline])), np.uint64)
         return checksums
 
+    def narrowed(self, start: Any, length: Any) -> Rows:
+        """Rows for a part of each value, to which its checksum does not apply."""
+        return Rows.of_columns(self.axes, self.places, self.place, self.offset + start, length)
+
     def with_used_places(self) -> Rows:
         """The same rows, without the places that none of them uses."""
         used = np.zeros(len(self.places) + 1, bool)  # NOWHERE indexes the spare last element

@@ -33,7 +33,7 @@ class History:
     def __init__(self, storage: Storage, repository_id: str) -> None:
         self._storage = storage
         self.repository_id = repository_id
-        self._cache: Cache[list[Entry]] = Cache(_CACHE_BYTES)
+        self.cache: Cache[list[Entry]] = Cache(_CACHE_BYTES)
 
     def decode(self, position: int, data: Bytes) -> Entry:
         """Decode the entry stored at a position, and keep it at hand."""
@@ -41,7 +41,7 @@ class History:
         entry = decode_entry(data, where)
         if entry.position != position:
             raise envelope.damaged(where, f"it is a copy of entry {entry.position}")
-        self._cache.put(_Stretch(position, 1), [entry], envelope.decoded_size(data) * _MEMORY_PER_DECODED_BYTE)
+        self.cache.put(_Stretch(position, 1), [entry], envelope.decoded_size(data) * _MEMORY_PER_DECODED_BYTE)
         return entry
 
     def entry(self, position: int) -> Entry:
@@ -78,7 +78,7 @@ class History:
 
     def _read(self, stretch: _Stretch) -> list[Entry]:
         try:
-            return self._cache.get(stretch, partial(self._load, stretch))
+            return self.cache.get(stretch, partial(self._load, stretch))
         except (CorruptionError, AccessDeniedError):
             if stretch.length == 1:
                 raise

@@ -12,6 +12,7 @@ from urllib.parse import unquote
 from txstore._cache import Cache
 from txstore._errors import TxstoreError, VirtualAccessError, VirtualSourceError
 from txstore._storage.base import Storage
+from txstore._storage.gate import Gate
 from txstore._storage.local import LocalStorage, real_path
 from txstore._storage.locations import cloud_storage, normalize_url, open_storage
 from txstore._storage.urls import Url, file_url, parse_url
@@ -47,6 +48,7 @@ class AllowList:
         self._rules = sorted(rules, key=lambda rule: -len(rule.prefix))
         self._schemes = {Url(rule.prefix).scheme for rule in self._rules}
         self._home = home
+        self.gate = Gate()
         self._disk = LocalStorage("/")
         self._prefix_readings: dict[str, list[str]] = {}
         self._clients: Cache[Storage] = Cache(_CLIENTS_KEPT * _CLIENT_BYTES)
@@ -104,14 +106,15 @@ class AllowList:
 
     def _client(self, rule: _Rule, root: str) -> Storage:
         def connect() -> tuple[Storage, int]:
-            if not root:
-                return open_storage(rule.access), _CLIENT_BYTES
             home_url, home_options = self._home
             url = Url(root)
             options = home_options if rule.access is None and url.origin == Url(home_url).origin else rule.access
-            if url.is_web:
-                return cloud_storage(root, options), _CLIENT_BYTES
-            return open_storage(root, options), _CLIENT_BYTES
+            if not root:
+                storage = open_storage(rule.access)
+            else:
+                storage = cloud_storage(root, options) if url.is_web else open_storage(root, options)
+            storage.gate = self.gate
+            return storage, _CLIENT_BYTES
 
         return self._clients.peek((rule.prefix, root)) or self._clients.get((rule.prefix, root), connect)
 

@@ -1,4 +1,8 @@
-"""Turns many small reads of neighbouring ranges into a few large ones. Isolated reads fetch only what they ask for."""
+"""Turns a scan of many small, neighbouring reads into a few large ones, called windows.
+
+Only reads that come one at a time need this guess. It goes wrong when a scan stops short, so windows are paid for from
+a budget: each read earns a little, and a window costs what was never used of it.
+"""
 
 from __future__ import annotations
 
@@ -18,10 +22,14 @@ Name = TypeVar("Name", bound=Hashable)
 _CACHE_BYTES = 64 << 20
 _LARGEST_READ_BYTES = 512 << 10
 _LARGEST_WINDOW_BYTES = 9 << 20  # a whole pack
-_READS_BEFORE_WINDOW = 2
 _READS_OF_A_LONG_SCAN = 200
 _WINDOWS_KEPT = 3
 _OFFSETS_REMEMBERED = 1000
+_REACH = 16
+"""Concurrent reads arrive out of order by up to this many times their length."""
+_LEAST_DENSITY = 0.75
+_WASTE_ALLOWED = 0.1
+_LARGEST_BUDGET_BYTES = 16 << 20
 
 
 class _Window(NamedTuple):
@@ -32,34 +40,48 @@ class _Window(NamedTuple):
 
 @dataclass(slots=True)
 class _Scan:
+    """The reads of one object. A streak is those since the last that was far from the others."""
+
     name: Hashable
-    last_offset: int
+    low: int
+    high: int
     reads: int = 0
+    bytes: int = 0
     windows: list[_Window] = field(default_factory=list)
     offsets: set[int] = field(default_factory=set)
 
-    def note(self, offset: int) -> None:
+    def note(self, offset: int, length: int) -> None:
         self.reads += 1
-        self.last_offset = offset
+        self.bytes += length
+        self.low, self.high = min(self.low, offset), max(self.high, offset + length)
         if len(self.offsets) < _OFFSETS_REMEMBERED:
             self.offsets.add(offset)
 
+    def follow(self, offset: int, length: int) -> None:
+        """Begin a new streak, unless a read goes on with this one."""
+        if abs(offset - self.high) > _REACH * length:
+            self.low, self.high, self.reads, self.bytes = offset, offset, 0, 0
+
+    @property
+    def is_dense(self) -> bool:
+        return self.bytes >= _LEAST_DENSITY * (self.high - self.low)
+
 
 class ReadAhead(Generic[Name]):
-    def __init__(self, fetch: Callable[[Name, int, int], Bytes], reach: int, growth: int = 16) -> None:
-        """Reads are neighbours when they lie within `reach` times their length of each other.
-
-        A window holds `growth` times as much as the scan has read so far.
-        """
-        self._growth = growth
+    def __init__(self, fetch: Callable[[Name, int, int], Bytes], *, least_reads: int = 8, growth: int = 8) -> None:
+        """A streak of `least_reads` is a scan, and its next window holds `growth` times as much as it has read."""
+        self.cache: Cache[_Scan] = Cache(_CACHE_BYTES)
         self._fetch = fetch
-        self._reach = reach
-        self._scans: Cache[_Scan] = Cache(_CACHE_BYTES)
-        self._latest = _Scan(None, 0)
+        self._least_reads = least_reads
+        self._growth = growth
+        self._budget_bytes = 0.0
+        self._latest = _Scan(None, 0, 0)
         self._lock = new_lock()
 
     def read(self, name: Name, offset: int, length: int) -> Bytes:
         window = self._ready_window(name, offset, length) or self._window_for(name, offset, length)
+        earned = length * (_WASTE_ALLOWED + (window is not None))
+        self._budget_bytes = min(self._budget_bytes + earned, _LARGEST_BUDGET_BYTES)
         if window is not None:
             try:
                 start = offset - window.start
@@ -69,8 +91,8 @@ class ReadAhead(Generic[Name]):
         return self._fetch(name, offset, length)
 
     def forget(self, name: Name) -> None:
-        self._latest = _Scan(None, 0)
-        self._scans.discard((os.getpid(), name))
+        self._latest = _Scan(None, 0, 0)
+        self.cache.discard((os.getpid(), name))
 
     def _ready_window(self, name: Name, offset: int, length: int) -> _Window | None:
         """The usual case in a scan, which needs no lock."""
@@ -78,37 +100,49 @@ class ReadAhead(Generic[Name]):
         if scan.name == name and scan.windows and offset not in scan.offsets:
             window = scan.windows[0]
             if window.start <= offset <= window.stop - length and window.data.done():
-                scan.note(offset)
+                scan.note(offset, length)
                 return window
         return None
 
     def _window_for(self, name: Name, offset: int, length: int) -> _Window | None:
         if not 0 < length <= _LARGEST_READ_BYTES:
+            about_to_block()
             return None
         key = (os.getpid(), name)
         with self._lock:
-            scan = self._scans.peek(key)
-            if scan is None:
-                runs_on = self._latest.reads >= _READS_OF_A_LONG_SCAN and offset <= self._reach * length
-                scan = _Scan(name, offset, self._latest.reads if runs_on else 0)
-            elif offset in scan.offsets:  # starting afresh notices a source that has changed since
-                scan = _Scan(name, offset)
+            scan = self.cache.peek(key)
+            if scan is None or offset in scan.offsets:  # starting afresh notices a source that has changed since
+                scan = self._new_scan(name, offset, length)
             window = next((each for each in scan.windows if each.start <= offset <= each.stop - length), None)
             if window is None or not window.data.done():
                 about_to_block()
             if window is None:
-                if abs(offset - scan.last_offset) > self._reach * length:
-                    scan.reads = 0
-                if scan.reads >= _READS_BEFORE_WINDOW:
-                    window = self._open_window(name, scan.reads, offset, length)
+                scan.follow(offset, length)
+                if window := self._open_window(name, scan, offset, length):
                     scan.windows = [window, *scan.windows[: _WINDOWS_KEPT - 1]]
-                self._scans.put(key, scan, sum(each.stop - each.start for each in scan.windows) + 1000)
-            scan.note(offset)
+                self.cache.put(key, scan, sum(each.stop - each.start for each in scan.windows) + 1000)
+            scan.note(offset, length)
             self._latest = scan
             return window
 
-    def _open_window(self, name: Name, reads: int, offset: int, length: int) -> _Window:
-        # Concurrent reads arrive a little out of order, so the window also reaches back.
-        start = max(0, offset - min(self._reach * length, _LARGEST_WINDOW_BYTES // 8))
-        stop = offset + min(self._growth * reads * length, _LARGEST_WINDOW_BYTES)
-        return _Window(start, stop, Task(partial(self._fetch, name, start, stop - start)))
+    def _new_scan(self, name: Name, offset: int, length: int) -> _Scan:
+        latest = self._latest
+        runs_on = latest.name != name and latest.reads >= _READS_OF_A_LONG_SCAN and offset <= _REACH * length
+        return _Scan(name, 0, 0, latest.reads, latest.bytes) if runs_on else _Scan(name, offset, offset)
+
+    def _open_window(self, name: Name, scan: _Scan, offset: int, length: int) -> _Window | None:
+        if scan.reads < self._least_reads or not scan.is_dense or offset + length <= scan.high:
+            return None
+        # In debt, a window is no larger than what its streak has earned.
+        is_solvent = self._budget_bytes > -_REACH * length
+        size = int(scan.bytes * (self._growth if is_solvent else _WASTE_ALLOWED))
+        size = min(size, _LARGEST_WINDOW_BYTES, self.cache.capacity_bytes // _WINDOWS_KEPT)
+        if size < 2 * length:
+            return None
+        start = min(offset, scan.high)
+        return _Window(start, offset + size, Task(partial(self._fetch_window, name, start, offset + size - start)))
+
+    def _fetch_window(self, name: Name, start: int, length: int) -> Bytes:
+        data = self._fetch(name, start, length)
+        self._budget_bytes = max(self._budget_bytes - len(data), -_LARGEST_BUDGET_BYTES)
+        return data

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
@@ -24,6 +25,7 @@ T = TypeVar("T")
 
 _PAGE_CACHE_BYTES = 96 << 20
 _SNAPSHOT_CACHE_BYTES = 4 << 20
+_PAGES_AT_ONCE = 128
 _MEMORY_PER_DECODED_BYTE = 4
 _MEMORY_PER_PLACE = 300
 
@@ -46,8 +48,8 @@ class ObjectReader:
         self._short_lived: Cache[Any] = Cache(_SNAPSHOT_CACHE_BYTES)
         self._latest_rows: tuple[Span, Rows] | None = None
         self._expected: dict[Native, Task[Bytes]] = {}
-        self._chunk_scans = ReadAhead(storage.read, reach=16)
-        self._page_scans = ReadAhead(storage.read, reach=2, growth=64) if storage.remote else None
+        self._chunk_scans = ReadAhead(storage.read)
+        self._page_scans = ReadAhead(storage.read, least_reads=1, growth=128) if storage.remote else None
 
     def chunk(self, value: Native, start: int, stop: int) -> Bytes:
         """Part of a native value. A read of all of it is checked against its checksum."""
@@ -76,14 +78,33 @@ class ObjectReader:
             raise self.damaged_chunk(value.object, value.offset)
         return data
 
-    def rows(self, span: Span) -> Rows:
+    @property
+    def caches(self) -> list[Cache[Any]]:
+        scans = [each.cache for each in (self._chunk_scans, self._page_scans) if each]
+        return [self._pages, self._short_lived, *scans]
+
+    def rows_of(self, spans: Sequence[Span]) -> Iterator[Rows]:
+        """The rows of each span. Remote pages are fetched together, with one request for those that adjoin."""
+        for start in range(0, len(spans), _PAGES_AT_ONCE):
+            batch = spans[start : start + _PAGES_AT_ONCE]
+            links = [span.link for span in batch if self.is_slow_to_get(span.link, Kind.ROWS)]
+            groups = _adjoining([link for link in links if isinstance(link, Pointer)])
+            fetched = dict(itertools.chain.from_iterable(self.storage.map(self._fetch_pages, groups)))
+            yield from (self.rows(span, fetched) for span in batch)
+
+    def _fetch_pages(self, pages: Sequence[Pointer]) -> list[tuple[Pointer, Bytes]]:
+        start = pages[0].offset
+        data = self.range(pages[0].object, start, pages[-1].offset + pages[-1].length)
+        return [(each, data[each.offset - start :][: each.length]) for each in pages]
+
+    def rows(self, span: Span, fetched: Mapping[Pointer, Bytes] | None = None) -> Rows:
         """The rows of a span of height 0."""
         latest = self._latest_rows
         if latest and latest[0] is span:
             return latest[1]
         if isinstance(span.link, Listed):
             return Rows.of_values(span.link.as_dict())
-        rows = self._page(span.link, Kind.ROWS, _decode_rows)
+        rows = self._page(span.link, Kind.ROWS, _decode_rows, fetched)
         if (rows.coords(0), rows.coords(-1)) != (span.first, span.last):
             raise envelope.damaged(self.describe(span.link), "a page of rows does not fit its pointer")
         self._latest_rows = span, rows
@@ -127,7 +148,13 @@ class ObjectReader:
     def _cached(self, link: Link, kind: Kind) -> Any:
         return self._pages.peek((kind, link)) or self._short_lived.peek((kind, link))
 
-    def _page(self, link: Link, kind: Kind, decode: Callable[[Bytes, str], tuple[T, int]]) -> T:
+    def _page(
+        self,
+        link: Link,
+        kind: Kind,
+        decode: Callable[[Bytes, str], tuple[T, int]],
+        fetched: Mapping[Pointer, Bytes] | None = None,
+    ) -> T:
         found: T | None = self._cached(link, kind)
         if found is not None:
             return found
@@ -139,7 +166,9 @@ class ObjectReader:
         def load() -> tuple[T, int]:
             if link.length > 2 * envelope.MAX_DECODED_BYTES:
                 raise envelope.damaged(self.describe(link), "a pointer into it is too long")
-            data = self._range(self._page_scans, link.object, link.offset, link.length)
+            data = (fetched and fetched.get(link)) or self._range(
+                self._page_scans, link.object, link.offset, link.length
+            )
             if envelope.checksum_of(data) != link.checksum:
                 raise envelope.damaged(self.describe(link), f"the page at offset {link.offset} is not the one expected")
             return decode(data, self.describe(link))
@@ -154,6 +183,17 @@ class ObjectReader:
         if len(data) != length:
             raise envelope.damaged(self.storage.url_of(name), f"it ends before byte {offset + length}")
         return data
+
+
+def _adjoining(pages: Iterable[Pointer]) -> list[list[Pointer]]:
+    groups: list[list[Pointer]] = []
+    for each in pages:
+        last = groups[-1][-1] if groups else None
+        if last and (last.object, last.offset + last.length) == (each.object, each.offset):
+            groups[-1].append(each)
+        else:
+            groups.append([each])
+    return groups
 
 
 def _decode_rows(data: Bytes, where: str) -> tuple[Rows, int]:

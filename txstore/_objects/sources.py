@@ -52,7 +52,8 @@ class Sources:
         self.allowed = allowed
         self.check = check
         self._runtime = runtime
-        self._scans = ReadAhead(self._fetch, reach=16)
+        self._scans = ReadAhead(self._fetch)
+        self.cache = self._scans.cache
 
     def stat(self, url: str) -> ObjectInfo:
         about_to_block()

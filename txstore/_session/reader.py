@@ -7,15 +7,19 @@ one array's chunks.
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
+import numpy as np
+
 from txstore._draft.draft import Draft
-from txstore._draft.restructure import indexed_array
+from txstore._draft.restructure import array_as_opened
 from txstore._format import keys
 from txstore._format.entries import Ref
+from txstore._format.keys import Layout
 from txstore._format.records import Node, Value
-from txstore._format.rows import Ints, Rows, newest_of
+from txstore._format.rows import Ints, Rows, is_ascending, newest_of, sort_keys
 from txstore._log.state import require_born_since_floor, require_live
 from txstore._session.staging import Stage
 from txstore._session.views import View, all_chunks, no_chunks
@@ -23,9 +27,12 @@ from txstore._storage.base import Bytes, MissingObjectError
 from txstore._tree import index
 from txstore._tree.coordinates import prefetch_coordinates
 from txstore._tree.diff import Diff
-from txstore._tree.tree import Tree, chunk_keys
+from txstore._tree.tree import ChunkHome, Tree, chunk_keys
+from txstore._tree.values import EVERYTHING
 
 T = TypeVar("T")
+
+_KEYS_AT_ONCE = 1 << 14
 
 
 class Reader:
@@ -52,22 +59,41 @@ class Reader:
 
     # Batches
 
-    def locate_chunks(self, path: str, axes: Ints) -> Rows:
-        """A row for each of some sorted coordinates: a tombstone where the array has no chunk."""
+    def home_of(self, key: str) -> ChunkHome | None:
+        return self.explained(lambda: self.view.tree(no_chunks).chunk_home(key))
+
+    def locate_chunks(self, path: str, layout: Layout, axes: Ints) -> Rows:
+        """A row for each of some distinct coordinates: a tombstone where the array has no chunk."""
+        if not is_ascending(axes):
+            order = np.argsort(sort_keys(axes)[0])
+            return self.locate_chunks(path, layout, axes[:, order])[np.argsort(order)]
 
         def locate(stage: Stage | None) -> Rows:
-            _, found = indexed_array(self.view.tree(no_chunks), path)
+            found = array_as_opened(self.view.tree(no_chunks), path, layout)
             rows = index.take(self.view.connection.reader, found.runs, axes)
             if self._reads is not None:
                 self._reads.add_chunks(path, len(rows), lambda: chunk_keys(path, found, rows))
-            if stage is None:
-                return rows
-            writes = stage.latest(chunk_keys(path, found, rows))
+            writes = stage.latest(chunk_keys(path, found, rows)) if stage else ()
             staged = {rows.coords(row): write.value for row, write in enumerate(writes) if write}
             return newest_of([Rows.of_values(staged), rows]) if staged else rows
 
         with self.explaining():
             return self.view.with_stage(locate)
+
+    def read_keys(self, wanted: Iterable[str]) -> Iterator[Bytes | None]:
+        """The value of each of some distinct keys, in order. Chunks that follow each other are read as batches."""
+        tree, remaining = self.explained(self.view.tree, no_chunks), iter(wanted)
+        while batch := list(itertools.islice(remaining, _KEYS_AT_ONCE)):
+            homes = self.explained(lambda: [(key, tree.chunk_home(key)) for key in batch])
+            for _, group in itertools.groupby(homes, lambda item: item[1] and item[1].path):
+                names, chunks = zip(*group, strict=True)
+                if chunks[0] is None:
+                    values = map(self.locate, names)
+                    yield from (None if value is None else self.fetch(value, EVERYTHING) for value in values)
+                else:
+                    layout = chunks[0].index.layout
+                    axes = np.array([chunk.coords for chunk in chunks], np.int64).reshape(len(chunks), layout.rank).T
+                    yield from self.lazily(self._values.in_order(self.locate_chunks(chunks[0].path, layout, axes)))
 
     def fetch_chunks(self, rows: Rows, use: Callable[[Ints, list[Bytes]], T], *, whole: bool = True) -> Iterator[T]:
         """As `ValueReader.fetch_into`."""

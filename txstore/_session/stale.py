@@ -22,6 +22,7 @@ from txstore._format.documents import Fact
 from txstore._format.keys import Layout
 from txstore._format.metadata import meaning_attributes, parse_metadata
 from txstore._format.records import Inline, Node, Value
+from txstore._format.rows import Ints
 from txstore._storage.base import Bytes
 
 Edge = tuple[int | None, ...]
@@ -110,6 +111,11 @@ class Handles:
                 before = {name: stored.data} if isinstance(stored, Inline) else {}
                 if not hazard.facts.isdisjoint(documents.changed_facts(before, {name: bytes(data)})):
                     _refuse("write", key, path, cause)
+
+    def check_chunks(self, path: str, layout: Layout, axes: Ints, *, writing: bool) -> None:
+        if path in self.rebased or path in self.undone:
+            for coords in axes.T.tolist():
+                self._check_chunk(keys.join(path, layout.spell(coords)), writing=writing)
 
     def note_cleared(self, folder: str) -> None:
         """Nothing is left there for a handle to spoil, and Zarr may be about to make a new one without reading."""

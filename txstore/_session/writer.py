@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -22,8 +22,11 @@ from txstore._draft import restructure, setting
 from txstore._draft.bulk import Stamper
 from txstore._draft.draft import Draft
 from txstore._errors import StorageError, TxstoreError
+from txstore._format import keys
 from txstore._format.entries import Commit, Ref
+from txstore._format.keys import Layout
 from txstore._format.records import Node, Value
+from txstore._format.rows import Ints
 from txstore._log.log import Attempt
 from txstore._log.state import committed_ref
 from txstore._runtime import WouldBlock, about_to_block, finish, from_memory, holding, in_context, new_lock
@@ -138,6 +141,19 @@ class Writer(View):
                 if self._state is state:
                     self._ready()
             self.set(key, data, handles, only_if_absent)
+
+    def set_chunks(self, path: str, layout: Layout, axes: Ints, data: Sequence[Bytes | None], handles: Handles) -> None:
+        """As `set`, for many chunks of one array."""
+        with self.lock:
+            state = self._staged_or_ready()
+            handles.check_chunks(path, layout, axes, writing=True)
+            if isinstance(state, Open):
+                restructure.array_as_opened(state.draft, path, layout)
+                setting.set_chunks(state.draft, path, axes, data)
+                return
+        names = [keys.join(path, layout.spell(coords)) for coords in axes.T.tolist()]
+        stage_one = in_context(lambda number: self.set(names[number], data[number], handles))
+        list(self.connection.storage.map(stage_one, range(len(names))))
 
     def try_to_buffer(self, key: str, data: Bytes | None, handles: Handles) -> bool:
         """Do what `set` would if that needs no request and no wait. Otherwise change nothing, and return False."""

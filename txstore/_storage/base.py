@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from txstore._errors import CorruptionError, StorageError
 from txstore._runtime import PARALLEL_REQUESTS, Runtime, about_to_block
+from txstore._storage.gate import Gate
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -41,6 +42,8 @@ class Storage(ABC):
 
     url: str
     runtime = Runtime()
+    gate = Gate()
+    """Remote requests pass through it. A repository shares its own with its sources."""
     remote = False
     """Requests take long enough to be worth making in parallel, or ahead of need."""
     writable = True

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import obstore
@@ -16,6 +17,7 @@ from obstore.store import HTTPStore, MemoryStore, from_url
 from txstore._errors import StorageError, TxstoreError
 from txstore._runtime import about_to_block, new_lock
 from txstore._storage.base import AccessDeniedError, Bytes, MissingObjectError, ObjectInfo, Storage
+from txstore._storage.gate import Gate
 from txstore._storage.memory import reduce_in_process
 from txstore._storage.urls import Url
 
@@ -28,6 +30,7 @@ _DELETES_AT_ONCE = 1000
 _LARGEST_UNRANGED_BYTES = 1 << 30
 
 _CREDENTIAL_FAILURE = re.compile(r"token|credential|metadata|\b40[13] ", re.IGNORECASE)
+_OVERLOAD = re.compile(r"429 Too Many Requests|503 Service Unavailable")
 _PUBLIC_BUCKET = " To read a public bucket, pass the storage option skip_signature=True."
 _CREDENTIAL_ADVICE = {
     "S3Store": "Set AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_REGION, or the storage options access_key_id, "
@@ -51,6 +54,7 @@ class CloudStorage(Storage):
         self._access = {} if access is None else access
         self.process_local = isinstance(access, MemoryStore)
         self.writable = not Url(url).is_web
+        self.gate = Gate()
         self._ignores_ranges = False
         self._client: Any = None
         self._lock = new_lock()
@@ -100,58 +104,69 @@ class CloudStorage(Storage):
 
     def _get(self, name: str, start: int, length: int | None) -> tuple[Bytes, ObjectInfo]:
         with self._translating("read", name):
-            if (start or length is not None) and not self._ignores_ranges:
-                wanted: Any = {"offset": start} if length is None else (start, start + length)
-                try:
-                    result = obstore.get(self._store, name, options={"range": wanted})
-                    info = _info(result.meta)
-                    return memoryview(result.bytes()), info
-                except exceptions.NotSupportedError:
-                    self._ignores_ranges = True
-            result = obstore.get(self._store, name)
-            info = _info(result.meta)
-            if length is not None and info.size > _LARGEST_UNRANGED_BYTES:
-                raise StorageError(f"The server of {self.url_of(name)} ignores Range requests. Use one that does not.")
-            return memoryview(result.bytes())[start : None if length is None else start + length], info
+            return self.gate.send(lambda: self._download(name, start, length), _is_overload)
+
+    def _download(self, name: str, start: int, length: int | None) -> tuple[Bytes, ObjectInfo]:
+        if (start or length is not None) and not self._ignores_ranges:
+            wanted: Any = {"offset": start} if length is None else (start, start + length)
+            try:
+                result = obstore.get(self._store, name, options={"range": wanted})
+                info = _info(result.meta)
+                return memoryview(result.bytes()), info
+            except exceptions.NotSupportedError:
+                self._ignores_ranges = True
+        result = obstore.get(self._store, name)
+        info = _info(result.meta)
+        if length is not None and info.size > _LARGEST_UNRANGED_BYTES:
+            raise StorageError(f"The server of {self.url_of(name)} ignores Range requests. Use one that does not.")
+        return memoryview(result.bytes())[start : None if length is None else start + length], info
 
     def stat(self, name: str) -> ObjectInfo:
         with self._translating("read", name):
-            return _info(obstore.head(self._store, name))
+            return _info(self.gate.send(lambda: obstore.head(self._store, name), _is_overload))
 
     def create(self, name: str, data: Bytes) -> bool:
         with self._translating("write", name):
             try:
-                obstore.put(self._store, name, data, mode="create")
+                self.gate.send(lambda: obstore.put(self._store, name, data, mode="create"))
             except exceptions.AlreadyExistsError:
                 return False
         return True
 
     def put(self, name: str, data: Bytes, *, durable: bool = True) -> None:
         with self._translating("write", name):
-            in_parts = len(data) > 2 * _PART_BYTES
-            obstore.put(
-                self._store, name, data, use_multipart=in_parts, chunk_size=_PART_BYTES, max_concurrency=_PARTS_AT_ONCE
+            in_parts, at_once = len(data) > 2 * _PART_BYTES, 1 if self.gate.cap else _PARTS_AT_ONCE
+            upload = partial(
+                obstore.put,
+                self._store,
+                name,
+                data,
+                use_multipart=in_parts,
+                chunk_size=_PART_BYTES,
+                max_concurrency=at_once,
             )
+            self.gate.send(upload, _is_overload)
 
     def delete(self, names: Sequence[str]) -> None:
         for start in range(0, len(names), _DELETES_AT_ONCE):
             batch = list(names[start : start + _DELETES_AT_ONCE])
             with self._translating("delete", batch[0]):
                 try:
-                    obstore.delete(self._store, batch)
+                    self.gate.send(partial(obstore.delete, self._store, batch))
                 except FileNotFoundError:  # Azure gives up on the whole batch
                     for name in batch:
                         with contextlib.suppress(FileNotFoundError):
-                            obstore.delete(self._store, name)
+                            self.gate.send(partial(obstore.delete, self._store, name))
 
     def list(self, prefix: str = "") -> Iterator[tuple[str, int]]:
         with self._translating("list", prefix):
-            for batch in obstore.list(self._store, prefix or None, chunk_size=1000):
+            batches = obstore.list(self._store, prefix or None, chunk_size=1000)
+            while batch := self.gate.send(lambda: next(batches, None)):
                 yield from ((item["path"], item["size"]) for item in batch)
 
     def children(self, prefix: str = "") -> Iterator[str]:
         with self._translating("list", prefix):
-            found = obstore.list_with_delimiter(self._store, prefix or None)
+            found = self.gate.send(lambda: obstore.list_with_delimiter(self._store, prefix or None))
         paths = [*found["common_prefixes"], *(item["path"] for item in found["objects"])]
         return (path.rpartition("/")[2] for path in paths)
 
@@ -177,6 +192,10 @@ class CloudStorage(Storage):
             elif _CREDENTIAL_FAILURE.search(_summary(error)):
                 message += f" {advice}"
             raise StorageError(message) from None
+
+
+def _is_overload(error: Exception) -> bool:
+    return _OVERLOAD.search(str(error)) is not None
 
 
 def _refuse_forked_child(url: str) -> None:

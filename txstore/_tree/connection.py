@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from txstore._cache import Cache
+from txstore._cache import Cache, share_out
 from txstore._format.entries import Ref, State
 from txstore._log.log import Log
 from txstore._log.state import require_live
@@ -17,6 +17,7 @@ from txstore._objects.reader import ObjectReader
 from txstore._objects.sources import Sources
 from txstore._objects.writer import ObjectWriter
 from txstore._storage.base import MissingObjectError, Storage
+from txstore._storage.gate import Gate
 from txstore._tree.compare import Comparer
 from txstore._tree.tree import StoredTree
 from txstore._tree.values import ValueReader
@@ -30,7 +31,15 @@ _unpickled: Cache[Connection] = Cache(_CONNECTIONS_KEPT * _CONNECTION_BYTES)
 
 
 class Connection:
-    def __init__(self, log: Log, allowed: AllowList, check_sources: bool, identity: bytes | None = None) -> None:
+    def __init__(
+        self,
+        log: Log,
+        allowed: AllowList,
+        check_sources: bool,
+        cache_bytes: int | None = None,
+        identity: bytes | None = None,
+    ) -> None:
+        allowed.gate = log.storage.gate
         self.log = log
         self.history = log.history
         self.storage = log.storage
@@ -39,17 +48,21 @@ class Connection:
         self.sources = Sources(allowed, self.runtime, check=check_sources)
         self.values = ValueReader(log, self.reader, self.sources)
         self.comparer = Comparer(self.reader, self.values.current)
+        self._cache_bytes = cache_bytes
+        if cache_bytes is not None:
+            share_out(cache_bytes, [*self.reader.caches, self.sources.cache, self.history.cache])
         self._identity = identity or os.urandom(16)
         _open[self._identity] = self
 
     def __reduce__(self) -> tuple[Any, ...]:
         position = max(self.log.state.position, self.log.expected_position)
         settings = (self.storage, self.history.repository_id, self.sources.allowed, self.sources.check)
-        return _reconnect, (self._identity, position, *settings)
+        return _reconnect, (self._identity, position, *settings, self.storage.gate.cap, self._cache_bytes)
 
     def without_caches(self) -> Connection:
         """A connection that reads everything from storage again."""
-        return Connection(Log(self.storage, self.history.repository_id), self.sources.allowed, self.sources.check)
+        log = Log(self.storage, self.history.repository_id)
+        return Connection(log, self.sources.allowed, self.sources.check, self._cache_bytes)
 
     def new_writer(self) -> ObjectWriter:
         return ObjectWriter(self.log, self.reader)
@@ -78,11 +91,19 @@ class Connection:
 
 
 def _reconnect(
-    identity: bytes, position: int, storage: Storage, repository_id: str, allowed: AllowList, check_sources: bool
+    identity: bytes,
+    position: int,
+    storage: Storage,
+    repository_id: str,
+    allowed: AllowList,
+    check_sources: bool,
+    max_requests: int | None,
+    cache_bytes: int | None,
 ) -> Connection:
     connection = _open.get(identity)
     if connection is None:
-        connection = Connection(Log(storage, repository_id), allowed, check_sources, identity)
+        storage.gate = Gate(max_requests)
+        connection = Connection(Log(storage, repository_id), allowed, check_sources, cache_bytes, identity)
         _unpickled.put(identity, connection, _CONNECTION_BYTES)
     connection.log.expected_position = max(connection.log.expected_position, position)
     return connection

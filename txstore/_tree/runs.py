@@ -55,6 +55,14 @@ def leaf_over(reader: ObjectReader, span: Span | None, coords: Coords) -> Span |
 
 def find(reader: ObjectReader, run: Run, axes: Ints) -> Iterator[tuple[Ints, Rows]]:
     """The rows that a run has at some sorted coordinates, with their numbers among those coordinates."""
+    hits = list(_leaves_with(reader, run, axes, 0))
+    for (_, start, stop), rows in zip(hits, reader.rows_of([leaf for leaf, _, _ in hits]), strict=True):
+        numbers, found = match(axes[:, start:stop], rows.axes)
+        yield numbers + start, rows[found]
+
+
+def _leaves_with(reader: ObjectReader, run: Run, axes: Ints, skipped: int) -> Iterator[tuple[Span, int, int]]:
+    """Each leaf whose bounds include some of the coordinates, and from which of them up to which."""
     start = 0
     while start < axes.shape[1]:
         at = bisect.bisect_left(run, tuple(axes[:, start].tolist()), key=_LAST)
@@ -63,12 +71,9 @@ def find(reader: ObjectReader, run: Run, axes: Ints) -> Iterator[tuple[Ints, Row
         span = run[at]
         start, stop = count_before(axes, span.first), count_before(axes, span.last, inclusive=True)
         if start < stop and span.height:
-            for numbers, rows in find(reader, children_of(reader, span), axes[:, start:stop]):
-                yield numbers + start, rows
+            yield from _leaves_with(reader, children_of(reader, span), axes[:, start:stop], skipped + start)
         elif start < stop:
-            rows = reader.rows(span)
-            numbers, found = match(axes[:, start:stop], rows.axes)
-            yield numbers + start, rows[found]
+            yield span, skipped + start, skipped + stop
         start = stop
 
 

@@ -18,7 +18,7 @@ from txstore._log.log import Log
 from txstore._objects.allowlist import below
 from txstore._objects.reader import ObjectReader
 from txstore._objects.sources import Sources
-from txstore._runtime import PARALLEL_REQUESTS
+from txstore._runtime import CORES, PLANNED_REQUESTS
 from txstore._storage.base import Bytes
 from txstore._storage.urls import parse_url
 from txstore._tree.ranges import Range, merge_ranges
@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 EVERYTHING = slice(None)
 
-_FETCHING_BYTES = 128 << 20
+_FETCHING_BYTES = 64 << 20
 
 
 def relocated_url(url: str, old_prefix: str, new_prefix: str) -> str | None:
@@ -90,10 +90,19 @@ class ValueReader:
 
         if len(ranges) < 2:
             return map(load, ranges)
-        largest = max(each.stop - each.start for each in ranges)
-        return self._objects.storage.runtime.map(
-            load, ranges, max(2, min(PARALLEL_REQUESTS, _FETCHING_BYTES // (largest + 1)))
-        )
+        # A disk needs only enough to keep the cores busy, and more threads would fight over the interpreter.
+        storage = self._objects.storage
+        useful = PLANNED_REQUESTS if any(map(self._is_remote, {each.place for each in ranges})) else CORES + 1
+        affordable = max(2, _FETCHING_BYTES // (max(each.stop - each.start for each in ranges) + 1))
+        return storage.runtime.map(load, ranges, min(useful, affordable, storage.gate.cap or useful))
+
+    def in_order(self, rows: Rows) -> Iterator[Bytes | None]:
+        """The bytes of each row, or None for a tombstone, with a bounded amount in memory."""
+        rows = self.sized(rows)
+        while len(rows):
+            count = max(1, int(rows.length.cumsum().searchsorted(_FETCHING_BYTES // 2)))
+            yield from map(dict(self.fetch(rows[:count])).get, range(count))
+            rows = rows[count:]
 
     def sized(self, rows: Rows) -> Rows:
         """The rows, with a length for those that run to the end of their source."""

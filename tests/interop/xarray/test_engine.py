@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 import pytest
 import xarray as xr
+import zarr
 from xarray.testing import assert_identical
 
 import txstore
@@ -123,7 +124,9 @@ def test_what_cannot_be_opened_is_named(repo, tmp_path):
     with pytest.raises(txstore.NotFoundError):
         xr.open_dataset(tmp_path / "absent", engine="txstore")
     with pytest.raises(txstore.TxstoreError, match="open_zarr"):
-        xr.open_dataset(repo.readonly_session().store, engine="txstore")
+        xr.open_dataset(zarr.storage.MemoryStore(), engine="txstore")
+    with pytest.raises(txstore.TxstoreError, match="snapshot already"):
+        xr.open_dataset(repo.readonly_session(), engine="txstore", rev="main")
     with pytest.raises(txstore.TxstoreError, match="allow_virtual to Repository.open"):
         xr.open_dataset(repo, engine="txstore", allow_virtual=["/data"])
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -12,9 +11,9 @@ import pyarrow.compute as pc
 from txstore._errors import TxstoreError
 from txstore._format.keys import folder_prefix, split_document
 from txstore._format.metadata import Metadata, canonical, parse_object
-from txstore._interop.exchange.files import in_batches, read_ahead
+from txstore._interop.exchange.files import in_batches
 from txstore._interop.exchange.nodes import CONSOLIDATED, check_key
-from txstore._interop.exchange.sessions import get_key
+from txstore._interop.exchange.sessions import get_keys
 from txstore._interop.metadata.v3_to_v2 import without_summary
 from txstore._interop.parsing import dump_json
 from txstore._storage.urls import Url
@@ -37,13 +36,13 @@ class Contents:
             check_key(key)
         is_metadata = {key: split_document(key) is not None or key.endswith(CONSOLIDATED) for key in keys}
         self.other_keys = [key for key in keys if not is_metadata[key]]
-        self.documents = _without_stale_summaries({key: self.read(key) for key in keys if is_metadata[key]})
+        self.documents = _without_stale_summaries(dict(self.read(key for key in keys if is_metadata[key])))
 
-    def read(self, key: str) -> bytes:
-        data = get_key(self.session, key)
-        if data is None:
-            raise TxstoreError(f"The key {key!r} was deleted during the export. Export from a read-only session.")
-        return data
+    def read(self, keys: Iterable[str]) -> Iterator[tuple[str, bytes]]:
+        for key, data in get_keys(self.session, keys):
+            if data is None:
+                raise TxstoreError(f"The key {key!r} was deleted during the export. Export from a read-only session.")
+            yield key, data
 
     def count_chunks(self, path: str) -> int:
         stats = self.session.chunk_stats(path)
@@ -63,17 +62,13 @@ class Contents:
                 yield plain
 
     def _embedding(self, batch: pa.RecordBatch, native: pa.Array) -> Iterator[pa.RecordBatch]:
-        rows = zip(batch["key"].to_pylist(), native.to_pylist(), strict=True)
-        for part, values in in_batches(read_ahead(partial(_read_if_native, self), rows)):
+        stored = self.read(batch["key"].filter(native).to_pylist())
+        for part, values in in_batches(next(stored)[1] if is_native else b"" for is_native in native.to_pylist()):
             columns = {name: batch[name][part] for name in batch.schema.names}
             columns["raw"] = pc.if_else(native[part], pa.array(values, pa.large_binary()), columns["raw"])
             for name in ("path", "offset", "size"):
                 columns[name] = pc.if_else(native[part], pa.scalar(None, columns[name].type), columns[name])
             yield pa.record_batch(columns)
-
-
-def _read_if_native(contents: Contents, row: tuple[str, bool]) -> bytes:
-    return contents.read(row[0]) if row[1] else b""
 
 
 def _without_stale_summaries(documents: dict[str, bytes]) -> dict[str, bytes]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +28,13 @@ def session_of(store: Any) -> Session:
 def get_key(session: Session, key: str) -> bytes | None:
     value = session.store.get_sync(key, prototype=default_buffer_prototype())
     return None if value is None else value.to_bytes()
+
+
+def get_keys(session: Session, keys: Iterable[str]) -> Iterator[tuple[str, bytes | None]]:
+    """Many keys in order, with few requests and bounded memory."""
+    keys, ahead = itertools.tee(keys)
+    for key, data in zip(keys, session._reader.read_keys(ahead), strict=True):
+        yield key, None if data is None else bytes(data)
 
 
 def set_key(session: Session, key: str, data: bytes) -> None:

@@ -11,6 +11,8 @@ import numpy as np
 import xarray as xr
 import zarr
 
+from txstore._arrays.pieces import Outer
+from txstore._arrays.planned import PlannedArray
 from txstore._interop.metadata.placement import region_bounds
 from txstore._interop.xarray.stored import Stored
 from txstore._interop.xarray.values import Converter
@@ -42,8 +44,11 @@ class Target:
         """Write the block whose first element is at `corner` of the incoming data."""
         values = np.asarray(block) if self.convert is None else self.convert(block)
         axes = zip(self.start, corner, values.shape, strict=True)
-        if values.size:
-            array[tuple(slice(start + at, start + at + length) for start, at, length in axes) or ...] = values
+        region = tuple(slice(start + at, start + at + length) for start, at, length in axes)
+        if planned := PlannedArray.of(array):
+            planned.write(Outer(region, array.shape), values)
+        elif values.size:
+            array[region or ...] = values
 
 
 @dataclass(frozen=True)

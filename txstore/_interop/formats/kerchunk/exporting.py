@@ -96,7 +96,7 @@ class _Export:
             yield {key: data.decode() for key, data in contents.documents.items() if not key.endswith(CONSOLIDATED)}
         else:
             yield {key: json.dumps(document) for key, document in self._in_v2.items()}
-        yield from ({key: _inline(contents.read(key))} for key in contents.other_keys)
+        yield from ({key: _inline(data)} for key, data in contents.read(contents.other_keys))
         for path in contents.arrays:
             for coords, batch in self._chunks(path):
                 keys = batch["key"].to_pylist()
@@ -142,7 +142,7 @@ class _Export:
                 coords, batch = coords[inside], batch.filter(inside)
             open_ended = pc.and_(batch["size"].is_null(), pc.greater(batch["offset"], 0)).fill_null(False)
             if open_ended.true_count:
-                sizes = [len(self._contents.read(key)) for key in batch["key"].filter(open_ended).to_pylist()]
+                sizes = [len(data) for _, data in self._contents.read(batch["key"].filter(open_ended).to_pylist())]
                 size = pc.replace_with_mask(batch["size"], open_ended, pa.array(sizes, batch["size"].type))
                 batch = batch.set_column(batch.schema.get_field_index("size"), "size", size)
             yield coords, batch

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
@@ -35,7 +36,7 @@ def export_manifest(
     contents, progress = Contents(session_of(store)), progress or no_progress
     done, total = 0, sum(map(contents.count_chunks, contents.arrays))
     keys = [*contents.documents, *contents.other_keys]
-    values = (contents.documents[key] if key in contents.documents else contents.read(key) for key in keys)
+    values = chain(contents.documents.values(), (data for _, data in contents.read(contents.other_keys)))
     with (
         output_file(contents.session, url, storage_options, overwrite) as file,
         pq.ParquetWriter(file, _SCHEMA, compression="zstd", use_dictionary=["path"], write_page_checksum=True) as table,

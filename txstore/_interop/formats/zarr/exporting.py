@@ -5,11 +5,9 @@ from __future__ import annotations
 import os
 import zipfile
 from collections.abc import Iterator, Mapping
-from itertools import tee
 from typing import Any
 
 from txstore._interop.exchange.contents import Contents
-from txstore._interop.exchange.files import read_ahead
 from txstore._interop.exchange.nodes import CONSOLIDATED, check_key
 from txstore._interop.exchange.outputs import output_file, write_folder
 from txstore._interop.exchange.sessions import session_of
@@ -42,8 +40,8 @@ def export_zarr(
 def _files(contents: Contents, progress: Progress) -> Iterator[tuple[str, bytes]]:
     total = len(contents.other_keys) + sum(map(contents.count_chunks, contents.arrays))
     listed = contents.session.list_keys()
-    keys, ahead = tee(key for key in listed if key not in contents.documents and not key.endswith(CONSOLIDATED))
-    for done, file in enumerate(zip(keys, read_ahead(contents.read, ahead), strict=True), 1):
+    keys = (key for key in listed if key not in contents.documents and not key.endswith(CONSOLIDATED))
+    for done, file in enumerate(contents.read(keys), 1):
         yield file
         progress("Exporting chunks", done, total)
     yield from sorted(contents.documents.items(), key=lambda file: -file[0].count("/"))

@@ -7,7 +7,7 @@ import math
 import struct
 import zipfile
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 from urllib.parse import quote
 
@@ -16,12 +16,14 @@ from zarr.core.buffer import default_buffer_prototype
 from zarr.core.sync import sync
 from zarr.storage import LocalStore, ObjectStore, ZipStore
 
+from txstore._api.store import Store as TxstoreStore
 from txstore._errors import StorageError, TxstoreError
 from txstore._format.keys import join
 from txstore._interop import limits
-from txstore._interop.exchange.files import ZIP_MAGIC, File, Options, can_list, locate, shown
+from txstore._interop.exchange.files import ZIP_MAGIC, File, Options, can_list, locate, read_ahead, shown
 from txstore._interop.exchange.nodes import InputNode, arrays_of, read_nodes
 from txstore._interop.exchange.routing import layouts
+from txstore._interop.exchange.sessions import get_keys
 from txstore._interop.formats.kerchunk.parquet_sets import consolidated_documents, read_consolidated
 from txstore._interop.parsing import dump_json, parse_document, reading
 from txstore._storage.base import MissingObjectError, Storage
@@ -42,6 +44,9 @@ class ZarrFiles(ABC):
     @abstractmethod
     def read(self, key: str) -> bytes: ...
 
+    def read_many(self, keys: Iterable[str]) -> Iterator[bytes]:
+        return read_ahead(self.read, keys, parallel=self.parallel)
+
     @abstractmethod
     def locate(self, key: str) -> tuple[str, int]:
         """The URL of the file that holds a key's bytes, and their offset in it."""
@@ -55,7 +60,7 @@ def open_zarr_files(source: Any, options: Options, *, by_reference: bool = False
     elif isinstance(source, ZipStore) and by_reference:
         source = source.path
     elif isinstance(source, Store):
-        return _StoreObject(source)
+        return _SessionStore(source) if isinstance(source, TxstoreStore) else _StoreObject(source)
     place = locate(source, options)
     if isinstance(place, Storage):
         return _Folder(place) if can_list(place) else _WebFolder(place)
@@ -193,6 +198,18 @@ class _StoreObject(ZarrFiles):
 
     def locate(self, key: str) -> tuple[str, int]:
         raise TxstoreError(f"The chunks in {self.name} have no URL. Pass a path or a URL, or leave out virtual=True.")
+
+
+class _SessionStore(_StoreObject):
+    def __init__(self, store: TxstoreStore) -> None:
+        super().__init__(store)
+        self._session = store.session
+
+    def read_many(self, keys: Iterable[str]) -> Iterator[bytes]:
+        for key, data in get_keys(self._session, keys):
+            if data is None:
+                raise _vanished(key, self)
+            yield data
 
 
 def _vanished(key: str, files: ZarrFiles) -> StorageError:

@@ -11,7 +11,7 @@ import pyarrow as pa
 from txstore._errors import TxstoreError
 from txstore._format.keys import DOCUMENT_NAMES
 from txstore._interop import limits
-from txstore._interop.exchange.files import in_batches, read_ahead
+from txstore._interop.exchange.files import in_batches
 from txstore._interop.exchange.nodes import CONSOLIDATED
 from txstore._interop.exchange.rows import Chunks, InputRows, Keyed, binary, strings
 from txstore._interop.formats.kerchunk.parquet_sets import RECORD_FILE
@@ -51,12 +51,9 @@ class ZarrListing:
                 Keyed(column, InputRows(nothing.path, nothing.offset, np.array(sizes, np.int64), nothing.raw))
             )
         self.count = sum(len(batch.rows) for batch in self.listed)
-        self.documents = dict(zip(document_keys, self.read(document_keys), strict=True))
+        self.documents = dict(zip(document_keys, self.files.read_many(document_keys), strict=True))
         if not any(not key.endswith(".zattrs") for key in self.documents):
             raise TxstoreError(f"{files.name} is not a Zarr store: {self._what_else(has_records, has_n5_attributes)}")
-
-    def read(self, keys: Iterable[str]) -> Iterator[bytes]:
-        return read_ahead(self.files.read, keys, parallel=self.files.parallel)
 
     def filled(self, batches: Iterable[Chunks | Keyed], *, by_reference: bool) -> Iterator[Chunks | Keyed]:
         """Routed batches of the listing, with the bytes, or the locations, of their keys in place of the keys."""
@@ -65,7 +62,7 @@ class ZarrListing:
             if isinstance(batch, Chunks) and by_reference:
                 yield Chunks(batch.array, batch.coords, self._references(keys, batch.rows))
                 continue
-            for part, values in in_batches(self.read(keys)):
+            for part, values in in_batches(self.files.read_many(keys)):
                 if isinstance(batch, Chunks):
                     yield Chunks(batch.array, batch.coords[part], InputRows.stored(values))
                 else:

@@ -57,7 +57,7 @@ def mirror_zarr(
         gone = stored.keys() - set(keys)
         for key in sorted(gone, key=lambda key: (split_document(key) is not None, key)):
             session.store.delete_sync(key)
-        for done, (key, data) in enumerate(zip(keys, listing.read(keys), strict=True), 1):
+        for done, (key, data) in enumerate(zip(keys, listing.files.read_many(keys), strict=True), 1):
             if key not in stored or not _holds(session, key, stored[key], data):
                 check_key(key)
                 set_key(session, key, data)

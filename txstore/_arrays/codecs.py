@@ -1,0 +1,132 @@
+"""Between the bytes of chunks and their values, many at a time."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numcodecs.compat import ensure_bytes
+from numpy.typing import NDArray
+from zarr.core.array_spec import ArraySpec
+from zarr.core.codec_pipeline import BatchedCodecPipeline
+from zarr.core.sync import sync
+
+from txstore._arrays.compressors import Step, direct_step
+from txstore._storage.base import Bytes
+
+Values = NDArray[Any]
+
+_BATCH_BYTES = 1 << 20
+_BATCH_CHUNKS = 256
+
+
+class ChunkCodec:
+    """A chain of Zarr's codecs, for chunks of one shape. Zarr runs whatever is not usual, and judges bad bytes."""
+
+    def __init__(self, codecs: Iterable[Any], spec: ArraySpec) -> None:
+        self.codecs = tuple(codecs)
+        self.spec = spec
+        self.shape = spec.shape
+        self.dtype: np.dtype[Any] = spec.dtype.to_native_dtype()
+        self.fill_value = spec.dtype.default_scalar() if spec.fill_value is None else spec.fill_value
+        self.chunk_bytes = math.prod(self.shape) * self.dtype.itemsize
+        self.batch_size = max(1, min(_BATCH_CHUNKS, _BATCH_BYTES // max(self.chunk_bytes, 1)))
+        """How many chunks make a task that is worth a thread, and small enough to stay in the processor's cache."""
+        self._direct = _direct_chain(self.codecs, self) if self.dtype.kind in "biufcmMSU" else None
+
+    def decode(self, chunks: Iterable[Bytes]) -> Iterator[Values]:
+        """Lazily, so that chunks which compress well need not all be in memory. The values may be read-only."""
+        if self._direct is None:
+            remaining = iter(chunks)
+            while batch := list(itertools.islice(remaining, self.batch_size)):
+                yield from self._decode_with_zarr(batch)
+            return
+        decode = self._direct.decode
+        for data in chunks:
+            try:
+                values = decode(data)
+            except Exception:  # such as several zstd frames, or damage in a source
+                [values] = self._decode_with_zarr([data])
+            yield values
+
+    def encode(self, chunks: Values) -> list[bytes | None]:
+        """`chunks` has one more axis than a chunk. None stands for a chunk that need not be stored."""
+        kept = np.ones(len(chunks), bool) if self.spec.config.write_empty_chunks else ~self._are_empty(chunks)
+        wanted = [chunks[number, ...] for number in np.flatnonzero(kept).tolist()]
+        encoded = iter(self._encode_with_zarr(wanted) if self._direct is None else map(self._direct.encode, wanted))
+        return [next(encoded) if is_kept else None for is_kept in kept.tolist()]
+
+    def _are_empty(self, chunks: Values) -> NDArray[np.bool_]:
+        """Whether each holds only the fill value, bit for bit: -0.0 is not 0.0."""
+        fill = np.empty(1, self.dtype)
+        fill[0] = self.fill_value
+        elements = chunks.reshape(len(chunks), -1)
+        if self.dtype.kind not in "OT":
+            size = self.dtype.itemsize
+            bits = np.dtype(f"u{size}" if size in (1, 2, 4, 8) else f"V{size}")
+            elements, fill = elements.view(bits), fill.view(bits)
+        empty = np.asarray(elements[:, 0] == fill)
+        for number in np.flatnonzero(empty).tolist():
+            empty[number] = (elements[number] == fill).all()
+        return empty
+
+    def _decode_with_zarr(self, chunks: Sequence[Bytes]) -> Iterator[Values]:
+        buffers = [(self.spec.prototype.buffer.from_bytes(bytes(data)), self.spec) for data in chunks]
+        for decoded in sync(self._pipeline().decode_batch(buffers)):
+            yield np.full(self.shape, self.fill_value, self.dtype) if decoded is None else decoded.as_numpy_array()
+
+    def _encode_with_zarr(self, chunks: Sequence[Values]) -> list[bytes | None]:
+        arrays = [(self.spec.prototype.nd_buffer.from_numpy_array(values), self.spec) for values in chunks]
+        encoded = sync(self._pipeline().encode_batch(arrays)) if arrays else ()
+        return [None if buffer is None else buffer.to_bytes() for buffer in encoded]
+
+    def _pipeline(self) -> BatchedCodecPipeline:
+        return BatchedCodecPipeline.from_codecs(self.codecs)
+
+
+class _Direct:
+    """An order of axes, a byte order, and then steps from bytes to bytes."""
+
+    def __init__(self, shape: Sequence[int], order: Sequence[int], dtype: np.dtype[Any], steps: Sequence[Step]) -> None:
+        self._order = None if list(order) == sorted(order) else tuple(order)
+        self._inverse = tuple(np.argsort(order).tolist())
+        self._stored_shape = tuple(shape[axis] for axis in order)
+        self._dtype = dtype
+        self._encoders = [step.encode for step in steps]
+        self._decoders = [step.decode for step in reversed(steps)]
+
+    def decode(self, data: Any) -> Values:
+        for decode in self._decoders:
+            data = decode(data)
+        values = np.frombuffer(data, self._dtype).reshape(self._stored_shape)
+        return values if self._order is None else values.transpose(self._inverse)
+
+    def encode(self, values: Values) -> bytes:
+        data: Any = np.ascontiguousarray(values if self._order is None else values.transpose(self._order), self._dtype)
+        data = data.reshape(-1)  # it keeps its type, from which Blosc takes the size of an element
+        if self._dtype.kind not in "biufc":  # Python's buffers do not know these
+            data = data.view("u8" if self._dtype.kind in "mM" else "u1")
+        for encode in self._encoders:
+            data = encode(data)
+        return data if type(data) is bytes else bytes(ensure_bytes(data))
+
+
+def _direct_chain(codecs: Sequence[Any], chunk: ChunkCodec) -> _Direct | None:
+    order, dtype = list(range(len(chunk.shape))), chunk.dtype
+    if hasattr(codecs[0], "compressor"):  # Zarr v2's filters and compressor, as one codec
+        chain = [*(codecs[0].filters or ()), *([codecs[0].compressor] if codecs[0].compressor else [])]
+        described = [(codec.codec_id, codec.get_config()) for codec in chain]
+        order = order[::-1] if chunk.spec.order == "F" else order
+    else:
+        described = [(each["name"], each.get("configuration", {})) for each in (c.to_dict() for c in codecs)]
+        if described[0][0] == "transpose":
+            order = list(described.pop(0)[1]["order"])
+        name, settings = described.pop(0)
+        if name != "bytes":
+            return None
+        dtype = dtype.newbyteorder(settings.get("endian") or "|")
+    steps = [direct_step(name, settings, chunk.chunk_bytes) for name, settings in described]
+    return None if None in steps else _Direct(chunk.shape, order, dtype, [step for step in steps if step])

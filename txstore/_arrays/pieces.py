@@ -1,0 +1,154 @@
+"""Cutting a selection into one piece for each chunk that it touches."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from txstore._format.keys import Coords
+from txstore._format.rows import Ints, Mask, sort_keys
+
+Selector = tuple[Any, ...]
+"""A NumPy index."""
+Along = slice | Ints
+"""What is selected along one axis: a slice with a positive step, or positions in any order."""
+
+_PIECES_AT_ONCE = 1 << 15
+
+
+class Pieces(NamedTuple):
+    """Piece `n` is `chunk[inner[n]]` of the chunk at `axes[:, n]`, and `values[outer[n]]` of the selection."""
+
+    axes: Ints
+    inner: Sequence[Selector]
+    outer: Sequence[Selector]
+    complete: Mask
+    """Whether it is all of the chunk that lies within the array."""
+    dropped_axes: tuple[int, ...] = ()
+    """Axes of length one that `chunk[inner[n]]` has and `values[outer[n]]` has not."""
+
+    def take(self, numbers: Ints) -> Pieces:
+        picked = numbers.tolist()
+        inner, outer = [self.inner[n] for n in picked], [self.outer[n] for n in picked]
+        return Pieces(self.axes[:, numbers], inner, outer, self.complete[numbers], self.dropped_axes)
+
+
+class _Cut(NamedTuple):
+    """The pieces along one axis."""
+
+    chunks: Ints
+    inner: list[Along]
+    outer: list[Along]
+    complete: Mask
+
+
+class Outer:
+    """Every combination of what is selected along each axis."""
+
+    def __init__(self, selection: Sequence[Along], shape: Coords) -> None:
+        self._selection = [
+            range(*along.indices(length)) if isinstance(along, slice) else _positions(along, length)
+            for along, length in zip(selection, shape, strict=True)
+        ]
+        self._array_shape = shape
+        self.shape = tuple(map(len, self._selection))
+
+    def pieces(self, chunk_shape: Coords) -> Iterator[Pieces]:
+        """In order of their chunks, a bounded number at a time."""
+        if 0 in self.shape:
+            return
+        cuts = [_cut(*axis) for axis in zip(self._selection, self._array_shape, chunk_shape, strict=True)]
+        # NumPy pairs up two or more arrays of positions, unless each has an axis of its own.
+        needs_mesh = sum(not isinstance(along, range) for along in self._selection) > 1
+        inner, outer = itertools.product(*(c.inner for c in cuts)), itertools.product(*(c.outer for c in cuts))
+        counts = [len(cut.chunks) for cut in cuts]
+        total = math.prod(counts)
+        for start in range(0, total, _PIECES_AT_ONCE):
+            count = min(_PIECES_AT_ONCE, total - start)
+            axes, complete = np.empty((len(cuts), count), np.int64), np.ones(count, bool)
+            for axis, cut in enumerate(cuts):
+                numbers = np.arange(start, start + count) // math.prod(counts[axis + 1 :]) % counts[axis]
+                axes[axis] = cut.chunks[numbers]
+                complete &= cut.complete[numbers]
+            selectors = (itertools.islice(each, count) for each in (inner, outer))
+            inners, outers = (list(map(_mesh, each) if needs_mesh else each) for each in selectors)
+            yield Pieces(axes, inners, outers, complete)
+
+
+class Points:
+    """Single elements, whose positions along each axis are given side by side. The values are in one flat row."""
+
+    def __init__(self, positions: Sequence[NDArray[Any]], shape: Coords) -> None:
+        self._positions = np.stack([_positions(*axis) for axis in zip(positions, shape, strict=True)])
+        self.shape = (self._positions.shape[1],)
+
+    def pieces(self, chunk_shape: Coords) -> Iterator[Pieces]:
+        if 0 in self.shape:
+            return
+        chunks, within = np.divmod(self._positions, np.array(chunk_shape)[:, None])
+        groups = _group(sort_keys(chunks)[0])
+        while batch := list(itertools.islice(groups, _PIECES_AT_ONCE)):
+            axes = chunks[:, [points[0] for points in batch]]
+            inner, outer = [tuple(within[:, points]) for points in batch], [(points,) for points in batch]
+            yield Pieces(axes, inner, outer, np.zeros(len(batch), bool))
+
+
+Selection = Outer | Points
+
+
+def selection_of(selector: Selector, shape: Coords) -> Selection:
+    """What a piece's inner selector picks, as a selection in its own right. An integer keeps its axis."""
+    if len(selector) > 1 and all(np.ndim(along) == 1 for along in selector):
+        return Points(selector, shape)
+    return Outer(
+        [along if isinstance(along, slice) else np.ravel(along) for along in _without_integers(selector)], shape
+    )
+
+
+def _without_integers(selector: Selector) -> Iterator[Any]:
+    return (slice(along, along + 1) if isinstance(along, int | np.integer) else along for along in selector)
+
+
+def _positions(given: NDArray[Any], length: int) -> Ints:
+    positions = np.flatnonzero(given) if given.dtype == bool else given.astype(np.int64).ravel()
+    if len(positions) and not -length <= positions.min() <= positions.max() < length:
+        raise IndexError(f"index out of bounds for dimension with length {length}")
+    return np.where(positions < 0, positions + length, positions)
+
+
+def _cut(selected: range | Ints, length: int, chunk: int) -> _Cut:
+    if not isinstance(selected, range):
+        groups = list(_group(selected // chunk))
+        chunks = selected[[group[0] for group in groups]] // chunk
+        return _Cut(chunks, [selected[group] % chunk for group in groups], list(groups), np.zeros(len(groups), bool))
+
+    start, step, count = selected.start, selected.step, len(selected)
+    if step >= chunk:
+        chunks = (start + step * np.arange(count)) // chunk
+    else:
+        chunks = np.arange(start // chunk, selected[-1] // chunk + 1)
+    # How many selected elements come before each chunk, and so which lie in it.
+    firsts = np.maximum(-((start - chunks * chunk) // step), 0)
+    stops = np.append(firsts[1:], count)
+    lows = start + firsts * step - chunks * chunk
+    highs = lows + (stops - firsts - 1) * step + 1
+    inner: list[Along] = [slice(low, high, step) for low, high in zip(lows.tolist(), highs.tolist(), strict=True)]
+    outer: list[Along] = list(map(slice, firsts.tolist(), stops.tolist()))
+    return _Cut(chunks, inner, outer, stops - firsts == np.minimum(chunk, length - chunks * chunk))
+
+
+def _group(keys: NDArray[Any]) -> Iterator[Ints]:
+    """For each distinct key in order, where it occurs."""
+    order = np.argsort(keys, kind="stable")
+    ordered = keys[order]
+    bounds = [0, *(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1).tolist(), len(keys)]
+    return (order[start:stop] for start, stop in itertools.pairwise(bounds))
+
+
+def _mesh(selector: Selector) -> Selector:
+    return np.ix_(*(np.arange(s.start, s.stop, s.step) if isinstance(s, slice) else s for s in selector))

@@ -1,0 +1,75 @@
+"""Planned reads and writes for plain Zarr code. Zarr imports this for every program, so the rest is imported on use."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from zarr.core.codec_pipeline import BatchedCodecPipeline
+from zarr.registry import register_pipeline
+
+from txstore._runtime import in_thread
+
+if TYPE_CHECKING:
+    from txstore._arrays.pieces import Pieces
+    from txstore._arrays.planned import PlannedArray
+
+
+class Pipeline(BatchedCodecPipeline):
+    """A codec pipeline that reads and writes all the chunks of a selection together, if they are in txstore.
+
+    Turn it on before opening arrays, with `zarr.config.set({"codec_pipeline.path": "txstore.Pipeline"})`.
+    On other stores it is Zarr's default pipeline.
+    """
+
+    __module__ = "txstore"  # Zarr knows a pipeline by its module and name
+
+    async def read(self, batch_info: Iterable[Any], out: Any, drop_axes: tuple[int, ...] = ()) -> Any:
+        batch = list(batch_info)
+
+        def read() -> list[bool] | None:
+            plan = _plan(self, batch, drop_axes)
+            return None if plan is None else list(plan[0].read_pieces(plan[1], out.as_ndarray_like()).tolist())
+
+        present = await in_thread(read) if _is_ours(batch, out) else None
+        if present is None:
+            return await super().read(batch, out, drop_axes)
+        results = {"status": "missing"}, {"status": "present"}
+        return tuple(results[exists] for exists in present)
+
+    async def write(self, batch_info: Iterable[Any], value: Any, drop_axes: tuple[int, ...] = ()) -> None:
+        batch = list(batch_info)
+
+        def write() -> bool:
+            if plan := _plan(self, batch, drop_axes):
+                plan[0].write_pieces(plan[1], value.as_ndarray_like())
+            return plan is not None
+
+        if not (_is_ours(batch, value) and await in_thread(write)):
+            await super().write(batch, value, drop_axes)
+
+
+def _is_ours(batch: Sequence[Any], buffer: Any) -> bool:
+    """Whether the chunks are in a txstore store, and the values in main memory."""
+    store = getattr(batch[0][0], "store", None) if batch else None
+    return hasattr(type(store), "_chunks_around") and isinstance(buffer.as_ndarray_like(), np.ndarray)
+
+
+def _plan(pipeline: Pipeline, batch: Sequence[Any], drop_axes: tuple[int, ...]) -> tuple[PlannedArray, Pieces] | None:
+    """None if the chunks differ in shape, or their keys are not those of an array that the session has."""
+    from txstore._arrays.codecs import ChunkCodec
+    from txstore._arrays.pieces import Pieces
+    from txstore._arrays.planned import PlannedArray
+
+    places, specs, inner, outer, complete = zip(*batch, strict=True)
+    stored = places[0].store._chunks_around(places[0].path)
+    axes = stored and stored.parse([place.path for place in places])
+    if axes is None or any(spec.shape != specs[0].shape for spec in specs):
+        return None
+    outer = tuple(selector if isinstance(selector, tuple) else (selector,) for selector in outer)
+    pieces = Pieces(axes, inner, outer, np.array(complete, bool), drop_axes)
+    return PlannedArray(stored, ChunkCodec(pipeline, specs[0])), pieces
+
+
+register_pipeline(Pipeline)

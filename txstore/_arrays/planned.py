@@ -1,0 +1,68 @@
+"""A Zarr array on a txstore store, read and written by plan."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import zarr
+from zarr.core.array_spec import ArraySpec
+from zarr.core.buffer.cpu import buffer_prototype
+
+from txstore._arrays.codecs import ChunkCodec, Values
+from txstore._arrays.pieces import Pieces, Selection
+from txstore._arrays.reading import read_pieces
+from txstore._arrays.shards import Shards
+from txstore._arrays.writing import write_pieces
+from txstore._format.metadata import Metadata
+from txstore._format.rows import Mask
+from txstore._session.chunks import ArrayChunks
+
+
+class PlannedArray:
+    def __init__(self, stored: ArrayChunks, codec: ChunkCodec) -> None:
+        self._stored = stored
+        self._codec = codec
+        self._shards = Shards.of(codec)
+
+    @classmethod
+    def of(cls, array: zarr.Array[Any]) -> PlannedArray | None:
+        """None for what is left to zarr: an irregular grid, unknown keys, or missing chunks that are to raise."""
+        metadata: Any = array.metadata
+        described = Metadata("array", metadata.zarr_format, _as_json(metadata.to_dict()))
+        config = array.async_array.config
+        if (
+            described.layout is None
+            or described.chunk_shape is None
+            or not getattr(config, "read_missing_chunks", True)
+        ):
+            return None
+        if metadata.zarr_format == 2:
+            config = replace(config, order=metadata.order)
+        spec = ArraySpec(described.chunk_shape, metadata.dtype, metadata.fill_value, config, buffer_prototype)
+        store: Any = array.store
+        return cls(store._chunks(array.path, described.layout), ChunkCodec(array.async_array.codec_pipeline, spec))  # type: ignore[arg-type]
+
+    def read(self, selection: Selection) -> Values:
+        out = np.empty(selection.shape, self._codec.dtype, self._codec.spec.order)
+        for pieces in selection.pieces(self._codec.shape):
+            self.read_pieces(pieces, out)
+        return out
+
+    def write(self, selection: Selection, values: Values) -> None:
+        for pieces in selection.pieces(self._codec.shape):
+            self.write_pieces(pieces, values)
+
+    def read_pieces(self, pieces: Pieces, out: Values) -> Mask:
+        return read_pieces(self._stored, self._codec, self._shards, pieces, out)
+
+    def write_pieces(self, pieces: Pieces, values: Values) -> None:
+        write_pieces(self._stored, self._codec, self._shards, pieces, values)
+
+
+def _as_json(value: Any) -> Any:
+    """Zarr's metadata has tuples where a document has lists."""
+    if isinstance(value, dict):
+        return {key: _as_json(item) for key, item in value.items() if key != "attributes"}
+    return [_as_json(item) for item in value] if isinstance(value, list | tuple) else value

@@ -1,0 +1,101 @@
+"""Shards: stored chunks that hold a grid of smaller, *inner* chunks, and an index of where those are."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from zarr.core.array_spec import ArrayConfig
+from zarr.dtype import UInt64
+
+from txstore._arrays import chunks
+from txstore._arrays.codecs import ChunkCodec, Values
+from txstore._arrays.pieces import Pieces, selection_of
+from txstore._errors import CorruptionError
+from txstore._format.rows import Ints
+from txstore._storage.base import Bytes
+
+ABSENT = -1
+"""The offset and length of an inner chunk that is not there, read as signed numbers."""
+
+
+class Shards:
+    def __init__(self, whole: ChunkCodec) -> None:
+        sharding: Any = whole.codecs[0]
+        self.shape = whole.shape
+        self.inner = ChunkCodec(sharding.codecs, replace(whole.spec, shape=tuple(sharding.chunk_shape)))
+        self.grid = tuple(length // inner for length, inner in zip(whole.shape, self.inner.shape, strict=True))
+        config = ArrayConfig.from_dict({"order": "C", "write_empty_chunks": True})
+        spec = replace(whole.spec, shape=(*self.grid, 2), dtype=UInt64(), fill_value=2**64 - 1, config=config)
+        self._index_codec = ChunkCodec(sharding.index_codecs, spec)
+        self.index_bytes = self._index_codec.chunk_bytes
+        for codec in sharding.index_codecs:
+            self.index_bytes = codec.compute_encoded_size(self.index_bytes, spec)
+        self.index_comes_first = sharding.to_dict()["configuration"]["index_location"] == "start"
+
+    @classmethod
+    def of(cls, codec: ChunkCodec) -> Shards | None:
+        """None unless sharding is the only codec. With others around it, a shard can only be treated as one chunk."""
+        return cls(codec) if len(codec.codecs) == 1 and hasattr(codec.codecs[0], "index_codecs") else None
+
+    def index_of(self, shard: Bytes) -> Bytes:
+        return shard[: self.index_bytes] if self.index_comes_first else shard[-self.index_bytes :]
+
+    def decode_index(self, data: Bytes, shard_bytes: int, path: str) -> Ints:
+        """The offset and length of each inner chunk, in C order."""
+        [decoded] = self._index_codec.decode([data])
+        index = decoded.astype(np.uint64).view(np.int64).reshape(-1, 2)
+        offset, length = index[(index != ABSENT).any(axis=1)].T
+        if ((offset < 0) | (length < 0) | (offset > shard_bytes - length)).any():
+            raise CorruptionError(f"A shard of /{path} is damaged: its index points outside it. Write it again.")
+        return index
+
+    def split(self, shard: Bytes, path: str) -> list[Bytes | None]:
+        """The bytes of each inner chunk, in C order."""
+        index, view = self.decode_index(self.index_of(shard), len(shard), path), memoryview(shard)
+        return [None if offset == ABSENT else view[offset : offset + length] for offset, length in index.tolist()]
+
+    def join(self, inner: Sequence[Bytes | None]) -> bytes | None:
+        present = [data for data in inner if data is not None]
+        if not present:
+            return None
+        lengths = np.array([len(data) for data in present])
+        offsets = lengths.cumsum() - lengths + (self.index_bytes if self.index_comes_first else 0)
+        index = np.full((len(inner), 2), ABSENT, np.int64)
+        index[[data is not None for data in inner]] = np.stack([offsets, lengths], axis=1)
+        [encoded] = self._index_codec.encode(index.view(np.uint64).reshape(1, *self.grid, 2))
+        assert encoded is not None
+        return b"".join([encoded, *present] if self.index_comes_first else [*present, encoded])
+
+    def encode_from(self, values: Values, pieces: Pieces, number: int, old: Bytes | None, path: str) -> bytes | None:
+        """The new bytes of one piece's shard. Inner chunks that it does not touch keep theirs."""
+        inner: list[Bytes | None] = [None] * math.prod(self.grid) if old is None else self.split(old, path)
+        part = ShardPart(self, pieces, number)
+        piece = chunks.piece_of(values, pieces, number)
+        piece = piece.reshape(part.shape) if piece.ndim else piece
+        for start in range(0, len(part.slots), self.inner.batch_size):
+            batch = range(start, min(start + self.inner.batch_size, len(part.slots)))
+            kept = [None if part.pieces.complete[at] else inner[part.slots[at]] for at in batch]
+            for at, data in zip(batch, chunks.encode_from(piece, self.inner, part.pieces, batch, kept), strict=True):
+                inner[part.slots[at]] = data
+        return self.join(inner)
+
+
+class ShardPart:
+    """One piece of a shard, cut again into pieces of its inner chunks. `slots` are their places in the index."""
+
+    def __init__(self, shards: Shards, pieces: Pieces, number: int) -> None:
+        selection = selection_of(pieces.inner[number], shards.shape)
+        batches = list(selection.pieces(shards.inner.shape))
+        self.shape = selection.shape
+        self.pieces = Pieces(
+            np.concatenate([batch.axes for batch in batches], axis=1),
+            [selector for batch in batches for selector in batch.inner],
+            [selector for batch in batches for selector in batch.outer],
+            np.concatenate([batch.complete for batch in batches]),
+        )
+        strides = [math.prod(shards.grid[axis + 1 :]) for axis in range(len(shards.grid))]
+        self.slots: list[int] = (np.array(strides, np.int64) @ self.pieces.axes).tolist()

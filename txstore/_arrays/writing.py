@@ -1,0 +1,60 @@
+"""Writing values into pieces of an array."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from txstore._arrays import chunks
+from txstore._arrays.codecs import ChunkCodec, Values
+from txstore._arrays.pieces import Pieces
+from txstore._arrays.shards import Shards
+from txstore._format.rows import Ints, Rows
+from txstore._runtime import CORES
+from txstore._session.chunks import ArrayChunks
+from txstore._storage.base import Bytes
+
+_ENCODING_BYTES = 64 << 20
+_OLD_BYTES = 64 << 20
+
+
+def write_pieces(stored: ArrayChunks, codec: ChunkCodec, shards: Shards | None, pieces: Pieces, values: Values) -> None:
+    """Threads encode, and the caller's stores. So nothing is stored once this has returned or raised."""
+
+    def encode(task: tuple[list[int], list[Bytes | None]]) -> tuple[Ints, list[bytes | None]]:
+        numbers, old = task
+        if shards is None:
+            return pieces.axes[:, numbers], chunks.encode_from(values, codec, pieces, numbers, old)
+        pairs = zip(numbers, old, strict=True)
+        return pieces.axes[:, numbers], [shards.encode_from(values, pieces, n, data, stored.path) for n, data in pairs]
+
+    tasks = _tasks(stored, pieces, codec.batch_size)
+    if len(pieces.complete) <= codec.batch_size:
+        encoded = map(encode, tasks)
+    else:
+        at_once = max(2, min(CORES + 1, _ENCODING_BYTES // (codec.chunk_bytes + 1)))
+        encoded = stored.runtime.map(encode, tasks, at_once)  # type: ignore[assignment]
+    for axes, data in encoded:
+        stored.store(axes, data)
+
+
+def _tasks(stored: ArrayChunks, pieces: Pieces, size: int) -> Iterator[tuple[list[int], list[Bytes | None]]]:
+    """A few pieces at a time, in order, with the present bytes of the chunks that are only partly written."""
+    partial = np.flatnonzero(~pieces.complete)
+    rows = stored.sized(stored.locate(pieces.axes[:, partial])) if len(partial) else None
+    old: dict[int, Bytes] = {}
+    fetched = 0
+    for start in range(0, len(pieces.complete), size):
+        numbers = list(range(start, min(start + size, len(pieces.complete))))
+        while rows is not None and fetched < len(partial) and partial[fetched] <= numbers[-1]:
+            count = max(1, int(rows.length[fetched:].cumsum().searchsorted(_OLD_BYTES)))
+            old |= _fetch(stored, rows[fetched : fetched + count], partial[fetched : fetched + count])
+            fetched += count
+        yield numbers, [old.pop(number, None) for number in numbers]
+
+
+def _fetch(stored: ArrayChunks, rows: Rows, numbers: Ints) -> dict[int, Bytes]:
+    found: dict[int, Bytes] = {}
+    stored.fetch(rows, lambda at, data: found.update(zip(numbers[at].tolist(), data, strict=True)))
+    return found

@@ -1,0 +1,81 @@
+"""xarray's Zarr backend, with arrays that read each selection by plan."""
+
+from __future__ import annotations
+
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+import zarr
+from xarray.backends import BackendArray, ZarrStore
+from xarray.core import indexing
+
+from txstore._arrays.codecs import Values
+from txstore._arrays.pieces import Outer, Points
+from txstore._arrays.planned import PlannedArray
+from txstore._runtime import in_thread
+
+
+class PlannedStore(ZarrStore):
+    __slots__ = ()
+
+    def open_store_variable(self, name: str) -> xr.Variable:
+        variable: xr.Variable = super().open_store_variable(name)  # type: ignore[no-untyped-call]
+        lazy = _LazyArray(self.members[name], variable._data.array)  # type: ignore[union-attr, arg-type]
+        return xr.Variable(variable.dims, indexing.LazilyIndexedArray(lazy), variable.attrs, variable.encoding)
+
+
+class _LazyArray(BackendArray):
+    """`unplanned` is xarray's own wrapper of the array, which reads what cannot be planned."""
+
+    def __init__(self, array: zarr.Array[Any], unplanned: Any) -> None:
+        self._array = array
+        self._unplanned = unplanned
+        self.shape = unplanned.shape
+        self.dtype = unplanned.dtype
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _LazyArray, (self._array, self._unplanned)
+
+    @cached_property
+    def _planned(self) -> PlannedArray | None:
+        return PlannedArray.of(self._array)
+
+    def get_array(self) -> zarr.Array[Any]:
+        return self._array
+
+    def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
+        if self._planned is None:
+            return self._unplanned[key]
+        read = _read_points if isinstance(key, indexing.VectorizedIndexer) else _read_outer
+        # The adapter takes slices that run backwards off our hands.
+        support = indexing.IndexingSupport.VECTORIZED
+        return indexing.explicit_indexing_adapter(key, self.shape, support, partial(read, self._planned, self.shape))
+
+    async def async_getitem(self, key: indexing.ExplicitIndexer) -> Any:
+        return await in_thread(self.__getitem__, key)
+
+
+def _read_outer(array: PlannedArray, shape: tuple[int, ...], key: tuple[Any, ...]) -> Values:
+    values = array.read(Outer(list(map(_keeping_its_axis, key, shape)), shape))
+    return values.squeeze(tuple(axis for axis, along in enumerate(key) if isinstance(along, int | np.integer)))
+
+
+def _keeping_its_axis(along: Any, length: int) -> Any:
+    if not isinstance(along, int | np.integer):
+        return along
+    position = range(length)[along]
+    return slice(position, position + 1)
+
+
+def _read_points(array: PlannedArray, shape: tuple[int, ...], key: tuple[Any, ...]) -> Values:
+    """As xarray means it: the arrays' axes come first, and then one for each slice."""
+    sliced = [axis for axis, along in enumerate(key) if isinstance(along, slice)]
+    positions = []
+    for axis, along in enumerate(key):
+        later_slices = sum(other > axis for other in sliced) if axis in sliced else len(sliced)
+        selected = np.arange(*along.indices(shape[axis])) if axis in sliced else along
+        positions.append(selected.reshape(selected.shape + (1,) * later_slices))
+    positions = list(np.broadcast_arrays(*positions))
+    return array.read(Points(positions, shape)).reshape(positions[0].shape)

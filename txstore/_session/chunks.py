@@ -1,0 +1,54 @@
+"""One array's chunks in a session, a batch at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from txstore._format import keys
+from txstore._format.keys import Layout
+from txstore._format.rows import Ints, Rows
+from txstore._session.reader import Reader
+from txstore._session.stale import Handles
+from txstore._session.writer import Writer
+from txstore._storage.base import Bytes
+
+
+class ArrayChunks:
+    """As a handle sees them, which believes that the array's keys have this layout."""
+
+    def __init__(
+        self, reader: Reader, writer: Callable[[], Writer], handles: Handles, path: str, layout: Layout
+    ) -> None:
+        self.path = path
+        self.runtime = reader.view.connection.runtime
+        self._reader = reader
+        self._writer = writer
+        self._handles = handles
+        self._layout = layout
+
+    def parse(self, chunk_keys: Sequence[str]) -> Ints | None:
+        """The coordinates in some of the array's keys. None unless they are all its chunks."""
+        skipped = len(keys.folder_prefix(self.path))
+        coords = [self._layout.parse(key[skipped:]) for key in chunk_keys]
+        return None if None in coords else np.array(coords, np.int64).reshape(len(coords), self._layout.rank).T
+
+    def locate(self, axes: Ints) -> Rows:
+        """A row for each of some distinct coordinates: a tombstone where there is no chunk."""
+        try:
+            return self._reader.locate_chunks(self.path, self._layout, axes)
+        finally:  # afterwards, as for a single key, and in place of a less helpful error
+            self._handles.check_chunks(self.path, self._layout, axes, writing=False)
+
+    def sized(self, rows: Rows) -> Rows:
+        return self._reader.explained(self._reader.view.connection.values.sized, rows)
+
+    def fetch(self, rows: Rows, use: Callable[[Ints, list[Bytes]], None], *, whole: bool = True) -> None:
+        """Call `use`, in several threads at once, with the numbers and bytes of the rows that came together."""
+        for _ in self._reader.fetch_chunks(rows, use, whole=whole):
+            pass
+
+    def store(self, axes: Ints, data: Sequence[Bytes | None]) -> None:
+        """Set chunks, or with None delete them."""
+        self._reader.explained(self._writer().set_chunks, self.path, self._layout, axes, data, self._handles)

@@ -1,0 +1,52 @@
+"""How many requests are under way at once: no more than the user allows, and fewer while a server is overloaded."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Callable
+from typing import TypeVar
+
+from txstore._runtime import new_lock
+
+T = TypeVar("T")
+
+_GAIN_PER_SUCCESS = 0.05
+_ATTEMPTS = 10
+
+
+class Gate:
+    def __init__(self, cap: int | None = None) -> None:
+        self.cap = cap
+        self._limit = float(cap or math.inf)
+        self._inside: set[object] = set()
+        self._lock = new_lock()
+        self._room = threading.Condition(self._lock)
+
+    def send(self, request: Callable[[], T], is_overload: Callable[[Exception], bool] | None = None) -> T:
+        """Make a request when there is room for it.
+
+        One that is refused for overload is made again, with half as many beside it. One that went alone raises.
+        """
+        attempt = 0
+        while True:
+            attempt, ticket = attempt + 1, object()
+            try:
+                with self._lock:
+                    self._room.wait_for(lambda: len(self._inside) + 1 <= self._limit)
+                    self._inside.add(ticket)
+                    crowd = len(self._inside)
+                result = request()
+            except Exception as error:
+                with self._lock:
+                    crowd = max(crowd, len(self._inside))
+                    if is_overload is None or crowd == 1 or attempt == _ATTEMPTS or not is_overload(error):
+                        raise
+                    self._limit = max(1, min(self._limit, crowd / 2))
+            else:
+                self._limit = min(self._limit + _GAIN_PER_SUCCESS, self.cap or math.inf)
+                return result
+            finally:
+                with self._lock:
+                    self._inside.discard(ticket)
+                    self._room.notify(2)
