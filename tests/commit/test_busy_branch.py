@@ -90,6 +90,17 @@ def test_a_merge_that_is_overtaken_by_the_same_key_is_judged_afresh(storage, rep
         assert len(repo.lookup_snapshot(repo.merge_branch("side", into="main")).parent_ids) == 2
 
 
+def test_writers_that_fill_in_an_empty_coordinate_land_though_one_loses_its_slot(storage, repo):
+    layout = array([3], dimension_names=["step"])
+    commit(repo, {"step/zarr.json": layout, "result/zarr.json": layout})
+    fills = [{f"{name}/c/{step}": bytes([step + 1]) for name in ("step", "result")} for step in range(3)]
+    session = put(repo.writable_session(), fills[0])
+    commit(repo, fills[1])
+    against(storage, repo, fills[2])
+    session.commit("Last")
+    assert stored(repo).items() >= (fills[0] | fills[1] | fills[2]).items()
+
+
 def test_a_commit_starts_over_if_the_tip_that_it_tried_is_taken_back(storage, repo):
     session = put(repo.writable_session(), NODES)
     expected = stored(repo) | NODES

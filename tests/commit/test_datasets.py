@@ -179,3 +179,14 @@ def test_no_choice_of_side_lets_values_go_under_other_labels(repo, choice):
         flip(store)
     with pytest.raises(txstore.ConflictError, match="labels"):
         session.commit("Append", on_conflict=choice)
+
+
+def test_renaming_dimensions_in_zarr_v2_conflicts_with_a_chunk_as_in_v3(repo):
+    with repo.transaction(message="Create") as store:
+        zarr.create_array(store, name="a", shape=(2, 2), dtype="i4", zarr_format=2)
+
+    def rename(store):
+        zarr.open_array(store, path="a").attrs["_ARRAY_DIMENSIONS"] = ["x", "y"]
+
+    with pytest.raises(txstore.ConflictError, match="mean"):
+        by_rebase(repo, rename, relabel("a", 0, 1))

@@ -1,11 +1,13 @@
 """Serializable sessions, and run_transaction."""
 
 import asyncio
+from unittest.mock import Mock
 
 import pytest
 
 import txstore
 from tests.support.keys import GROUP, array, commit, get, put, stored
+from txstore._log.log import Log
 
 
 @pytest.fixture
@@ -93,3 +95,14 @@ def test_an_error_in_the_work_is_not_retried_and_commits_nothing(repo, error):
     with pytest.raises(type(error)), repo.transaction("main", message="Fail") as store:
         work(store)
     assert stored(repo) == before
+
+
+def test_the_first_read_after_an_interrupted_commit_that_had_landed_counts(repo, monkeypatch):
+    session = put(repo.writable_session(serializable=True), {"first": b""})
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Log, "_landed", Mock(side_effect=KeyboardInterrupt))
+        session.commit("Lands")
+    put(session, {"derived": get(session, "a/c/0")})
+    commit(repo, {"a/c/0": b"2"})
+    with pytest.raises(txstore.ConflictError, match="a/c/0"):
+        session.commit("Derive")

@@ -347,11 +347,12 @@ class Versioning(RuleBasedStateMachine):
             assert_holds(txstore.Repository.open(self.url).readonly_session(snapshot_id=snapshot_id), snapshot.tree)
 
 
+# Shrinking a failure of this machine takes many minutes.
 UNTIL_CAUGHT = settings(max_examples=500, stateful_step_count=40, phases=[Phase.generate], report_multiple_bugs=False)
 
 
 def test_the_repository_does_what_the_model_does():
-    run_state_machine_as_test(Versioning, settings=settings(max_examples=100, stateful_step_count=40))
+    run_state_machine_as_test(Versioning, settings=settings(UNTIL_CAUGHT, max_examples=100))
 
 
 @pytest.mark.parametrize("broken", [rules.same_chunks, rules.same_attributes, rules.both_resized])

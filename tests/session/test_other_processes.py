@@ -6,6 +6,7 @@ from datetime import timedelta
 import numpy as np
 import pytest
 import xarray as xr
+import zarr
 from dask.base import tokenize
 
 import txstore
@@ -211,3 +212,14 @@ def test_an_array_that_is_replaced_by_a_group_key_by_key_leaves_no_index(session
     put(writer, {"a/zarr.json": GROUP, "a/c/0": None, "a/x/zarr.json": array([1])})
     session.move("a/x", "a/y")
     assert [node.path for node in session.nodes("a")] == ["a", "a/y"]
+
+
+def test_a_zarr_v2_array_that_was_replaced_through_a_copy_conflicts_too(repo):
+    layout = {"name": "a", "shape": (4,), "chunks": (1,), "dtype": "i4", "zarr_format": 2, "attributes": {"x": 1}}
+    with repo.transaction(message="Create") as store:
+        zarr.create_array(store, **layout)
+    session = repo.writable_session()
+    zarr.create_array(sent(session.store), overwrite=True, **layout)
+    commit(repo, {"a/3": b"meanwhile"})
+    with pytest.raises(txstore.ConflictError, match="replaced"):
+        session.commit("Replace")

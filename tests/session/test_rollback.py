@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import contextvars
+import pickle
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -89,8 +91,9 @@ def test_zarrs_other_chunks_land_nowhere_and_the_array_goes_on_working(
     assert array[:, 0].tolist() == [3] + [1] * 39
 
 
+@pytest.mark.parametrize("threads", [ContextAwareThreadPoolExecutor, ThreadPoolExecutor])
 @pytest.mark.parametrize("undone", [in_a_block, then_discarded])
-def test_a_dask_task_that_outlives_the_rollback_lands_nowhere(session, undone):
+def test_a_dask_task_that_outlives_the_rollback_lands_nowhere(session, undone, threads):
     began, rolled_back = threading.Event(), threading.Event()
 
     def compute(block, block_id):
@@ -103,17 +106,20 @@ def test_a_dask_task_that_outlives_the_rollback_lands_nowhere(session, undone):
 
     array = zarr.open_array(session.store, path="u")
     lazy = da.full((2, 2000), 2.0, chunks=CHUNKS).map_blocks(compute, meta=np.empty((0, 0)))
-    with ContextAwareThreadPoolExecutor(2) as pool:
+    with threads(2) as pool:
         with pytest.raises(ZeroDivisionError):
             undone(session, lambda: da.store(lazy, array, regions=(slice(0, 2),), lock=False, pool=pool))
         rolled_back.set()
     assert not session.has_uncommitted_changes
 
 
-async def test_tasks_on_the_callers_own_event_loop_land_nowhere(session, third_chunk_fails):
+@pytest.mark.parametrize("discarding", [False, True])
+async def test_tasks_on_the_callers_own_event_loop_land_nowhere(session, third_chunk_fails, discarding):
     array = await zarr.api.asynchronous.open_array(store=session.store, path="u")
-    with pytest.raises(txstore.StorageError), session.atomic():
+    with pytest.raises(txstore.StorageError), contextlib.nullcontext() if discarding else session.atomic():
         await array.setitem(..., 2)
+    if discarding:
+        session.discard_changes()
     await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()}, return_exceptions=True)
     assert not session.has_uncommitted_changes
 
@@ -142,12 +148,22 @@ def test_an_inner_block_that_fails_spares_the_outer_one_and_its_writers(session)
     assert array[:4, 0].tolist() == [2, 1, 4, 1]
 
 
+def test_a_discard_from_another_context_does_not_stop_new_work(session):
+    array = zarr.open_array(session.store, path="u")
+    contextvars.copy_context().run(session.discard_changes)
+    array[0] = 2
+    assert session.has_uncommitted_changes
+
+
+@pytest.mark.parametrize("staged", [False, True])
 @pytest.mark.parametrize("undone", [in_a_block, then_discarded])
-def test_an_array_whose_append_was_undone_does_not_append_after_a_gap(session, undone):
+def test_an_array_whose_append_was_undone_does_not_append_after_a_gap(session, undone, staged):
     store = session.store
     array = zarr.open_array(store, path="u")
 
     def append_and_fail():
+        if staged:
+            pickle.dumps(store)
         array.append(np.full(CHUNKS, 2))
         raise ZeroDivisionError
 

@@ -96,6 +96,15 @@ def test_the_old_store_works_for_other_nodes_and_can_replace_the_changed_one(rep
         assert made[:].tolist() == [*FIVE, 6]
 
 
+def test_the_old_store_is_wary_again_if_its_replacement_is_undone(repo):
+    session, array = rebased_over(repo, to_floats)
+    zarr.create_array(array.store, name="a", data=np.array(FIVE), overwrite=True)
+    session.discard_changes()
+    zarr.open_array(array.store, path="a")
+    with pytest.raises(txstore.ConflictError):
+        array[0] = 9
+
+
 def test_a_rebase_over_chunks_alone_leaves_every_array_good(repo):
     session, array = rebased_over(repo, lambda store: zarr.open_array(store, path="a").set_basic_selection(0, 7))
     array.append(np.array([6]))

@@ -173,10 +173,8 @@ class Session:
 
     def copy(self, old: str, new: str) -> None:
         """Copy an array or group. The two share their chunks until either is written."""
-        self._reader.depend_on(node_path(old))
-        self._edit_at_once(
-            partial(restructure.move_or_copy, old=node_path(old), new=node_path(new), keep_original=True)
-        )
+        change = partial(restructure.move_or_copy, old=node_path(old), new=node_path(new), keep_original=True)
+        self._edit_at_once(change, reading=node_path(old))
 
     def shift_array(self, path: str, chunk_offset: Sequence[int]) -> None:
         """Add an offset to every chunk's coordinates, and drop the chunks that leave the grid."""
@@ -185,8 +183,7 @@ class Session:
     def materialize(self, path: str = "", *, progress: Progress | None = None) -> int:
         """Copy the virtual chunks at and below a path into the repository, and return how many there were."""
         top, values = node_path(path), self._view.connection.values
-        self._reader.depend_on(top)
-        return self._edit_at_once(lambda draft: materialize(draft, values, top, progress or no_progress))
+        return self._edit_at_once(lambda draft: materialize(draft, values, top, progress or no_progress), reading=top)
 
     def fork(self) -> Session:
         """A session to send to a worker. What the worker writes counts once it is returned and merged."""
@@ -226,8 +223,13 @@ class Session:
         with self._reader.explaining():
             return self._writer.edit(change)
 
-    def _edit_at_once(self, change: Callable[[Draft], T]) -> T:
-        return self._edit(lambda draft: draft.at_once(change))
+    def _edit_at_once(self, change: Callable[[Draft], T], *, reading: str | None = None) -> T:
+        def edit(draft: Draft) -> T:
+            if reading is not None:
+                self._reader.depend_on(reading)
+            return draft.at_once(change)
+
+        return self._edit(edit)
 
     def _describe(self) -> str:
         return f"{Url(self._view.connection.storage.url).without_secrets} at {self.snapshot_id}, {self._mode()}"

@@ -49,9 +49,9 @@ class Side:
         return {write.path for write in self._writes}
 
     @cached_property
-    def coordinates(self) -> list[str]:
+    def coordinates(self) -> set[str]:
         """Those that it touched."""
-        return [path for path in sorted(self.paths) if _is_coordinate(path, self.nodes.get(path))]
+        return {path for path in self.paths if _is_coordinate(path, self.nodes.get(path))}
 
     @cached_property
     def written(self) -> dict[str, str]:
@@ -86,26 +86,25 @@ class DatasetRules:
         if not theirs.paths:
             return []
         ours = self._ours
-        suspects = [(path, ours) for path in sorted(theirs.paths & ours.written.keys())]
-        suspects += [(path, theirs) for path in ours.coordinates]
+        suspects = [(path, ours) for path in sorted(theirs.paths) if path in ours.written]
+        if ours.coordinates:
+            suspects += [(path, theirs) for path in theirs.written if path in ours.coordinates]
         found = [self._mislabelled(path, side, base, result) for path, side in suspects]
-        found += [self._two_lengths(home, theirs, result) for home in ours.lengths]
+        if ours.lengths:
+            found += [self._two_lengths(home, theirs, result) for home in theirs.lengths if home in ours.lengths]
         return [conflict for conflict in found if conflict]
 
     def _mislabelled(self, path: str, side: Side, base: Nodes, result: Nodes) -> Conflict | None:
         seen, final = side.nodes.get(path), result.get(path)
         if seen is None or final is None or not (_is_coordinate(path, seen) and _is_coordinate(path, final)):
             return None
-        labels = Labels(self._connection, seen, final)
-        if labels.are_plainly_kept() or path not in side.written:
-            return None
-        change = labels.change(base.get(path))
+        change = Labels(self._connection, seen, final).change(base.get(path))
         if change is None:
             return None
         return Conflict(path, "labels", f"one side {change}, and the other wrote /{side.written[path]} by the old ones")
 
     def _two_lengths(self, home: str, theirs: Side, result: Nodes) -> Conflict | None:
-        if home not in theirs.lengths or theirs.lengths[home] == self._ours.lengths[home]:
+        if theirs.lengths[home] == self._ours.lengths[home]:
             return None
         lengths = _all_lengths(result, home)
         if len(lengths) < 2 or any(len(_all_lengths(side.nodes, home)) > 1 for side in (self._ours, theirs)):

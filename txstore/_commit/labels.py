@@ -36,13 +36,12 @@ class Labels:
         self._length = min((metadata.shape or (0,))[0] for metadata in self._metadata)
         self._write = describe_documents("", old, new)
 
-    def are_plainly_kept(self) -> bool:
-        return not self._rescaled() and self._differing_chunks == []
-
     def change(self, base: Node | None) -> str | None:
         """What was done to the labels, in words. None if they are kept. `base` is the version that both come from."""
         if rescaled := self._rescaled():
             return f"changed the {' and '.join(sorted(rescaled))} of these labels"
+        if self._differing_chunks == []:
+            return None
         try:
             changed = self._changed_positions()
             if changed.any() and base is not None:

@@ -159,6 +159,8 @@ class Merger:
                 if not (self._same_state(after, theirs) or self._same_state(after, before)):
                     changes.put(path, Edit(before, after, True))
                 continue
+            if not is_same_lineage(before, theirs) and self._same_state(after, theirs):
+                continue  # the other side has come to the same by replacing the node
             comparable = theirs if is_same_lineage(before, theirs) and theirs != before else None
             batches = self._changed_rows(before, after, comparable)
             if versus is not None and path not in versus.edits:

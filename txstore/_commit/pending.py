@@ -90,7 +90,8 @@ class PendingCommit:
             draft.absorb(self._changes)
         if theirs:
             writes = [write for write_set in theirs for write in write_set.nodes]
-            self._require_resolved(self._dataset_rules.conflicts(before.nodes, Side(now.nodes, writes), draft.nodes))
+            base = self._draft.base.nodes
+            self._require_resolved(self._dataset_rules.conflicts(base, Side(now.nodes, writes), draft.nodes))
             self._redescribed.update(
                 write.path
                 for write in writes

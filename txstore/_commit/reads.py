@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from txstore._errors import Conflict
@@ -80,7 +80,7 @@ class Validator:
             )
 
         for folder in sorted(self._reads.folders):
-            if is_touched(keys.folder_prefix(folder)) and then.children(folder) != now.children(folder):
+            if _children_differ(then, now, folder, reshaped, came_or_went):
                 yield Conflict(folder, "read", "this session listed it, and what is in it has changed")
         for prefix in sorted(self._reads.prefixes):
             if is_touched(prefix) and set(then.keys(prefix)) != set(now.keys(prefix)):
@@ -112,3 +112,16 @@ class Validator:
             return True
         changed = self._comparer.changed_rows(index.runs_of(old), index.runs_of(new))
         return any((before.present != after.present).any() for before, after in changed)
+
+
+def _children_differ(then: StoredTree, now: StoredTree, folder: str, nodes: Sequence[str], others: set[str]) -> bool:
+    """Whether a folder's listing differs, given the nodes and other keys that gained or lost keys."""
+    if any(keys.is_within(folder, path) for path in nodes):
+        return then.children(folder) != now.children(folder)
+    prefix = keys.folder_prefix(folder)
+    touched = {prefix + path[len(prefix) :].partition("/")[0] for path in [*nodes, *others] if path.startswith(prefix)}
+
+    def exists(tree: StoredTree, child: str) -> bool:
+        return tree.get(child) is not None or next(tree.keys(f"{child}/"), None) is not None
+
+    return any(exists(then, child) != exists(now, child) for child in touched)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import force_setattr, replace
 
 from txstore._format import documents
-from txstore._format.metadata import Metadata, meaning_attributes, parse_metadata
+from txstore._format.metadata import DIMENSIONS_ATTRIBUTE, Metadata, meaning_attributes, parse_metadata
 from txstore._format.records import Node, NodeWrite, Record, Run, Value, WriteSet
 from txstore._objects.writer import ObjectWriter
 from txstore._tree.compaction import merge_runs, stack, with_directories
@@ -124,6 +124,8 @@ def describe_documents(path: str, before: Node, after: Node) -> NodeWrite:
     facts = documents.changed_facts(before.documents, after.documents)
     attributes = tuple(sorted({fact.name for fact in facts if fact.kind == "attribute"}))
     fields = {fact.name for fact in facts if fact.kind != "attribute"}
+    if after.index and DIMENSIONS_ATTRIBUTE in attributes:  # a field in all but name
+        return NodeWrite(path, "reinterpret", attributes=attributes)
     if not fields and (after.index or not meaning_attributes(attributes)):
         return NodeWrite(path, "edit", attributes=attributes)
 

@@ -19,6 +19,9 @@ Documents = Mapping[str, bytes]
 MEANING_ATTRIBUTES = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned", "units", "calendar")
 """Attributes that change what an array's stored numbers mean."""
 
+DIMENSIONS_ATTRIBUTE = "_ARRAY_DIMENSIONS"
+"""Where xarray names an array's dimensions in Zarr v2."""
+
 _SPELLINGS: dict[tuple[str, str], Spelling] = {
     ("default", "/"): "c/",
     ("default", "."): "c.",
@@ -132,7 +135,7 @@ def parse_object(data: bytes | None) -> dict[str, Any] | None:
 
 def declared_dimensions(document: Mapping[str, Any], attributes: Mapping[str, Any]) -> list[Any]:
     """An array's dimension names, as Zarr v3 gives them or as xarray does in v2. Empty if it has none."""
-    names = document.get("dimension_names") or attributes.get("_ARRAY_DIMENSIONS")
+    names = document.get("dimension_names") or attributes.get(DIMENSIONS_ATTRIBUTE)
     return names if isinstance(names, list) else []
 
 

@@ -68,8 +68,19 @@ class _Scan:
 
 
 class ReadAhead(Generic[Name]):
-    def __init__(self, fetch: Callable[[Name, int, int], Bytes], *, least_reads: int = 8, growth: int = 8) -> None:
-        """A streak of `least_reads` is a scan, and its next window holds `growth` times as much as it has read."""
+    def __init__(
+        self,
+        fetch: Callable[[Name, int, int], Bytes],
+        *,
+        least_reads: int = 8,
+        growth: int = 8,
+        may_change: bool = False,
+    ) -> None:
+        """A streak of `least_reads` is a scan, and its next window holds `growth` times as much as it has read.
+
+        If objects `may_change`, reading a place for the second time starts afresh, so that a change is noticed.
+        """
+        self._may_change = may_change
         self.cache: Cache[_Scan] = Cache(_CACHE_BYTES)
         self._fetch = fetch
         self._least_reads = least_reads
@@ -97,7 +108,7 @@ class ReadAhead(Generic[Name]):
     def _ready_window(self, name: Name, offset: int, length: int) -> _Window | None:
         """The usual case in a scan, which needs no lock."""
         scan = self._latest
-        if scan.name == name and scan.windows and offset not in scan.offsets:
+        if scan.name == name and scan.windows and not self._is_repeat(scan, offset):
             window = scan.windows[0]
             if window.start <= offset <= window.stop - length and window.data.done():
                 scan.note(offset, length)
@@ -111,7 +122,7 @@ class ReadAhead(Generic[Name]):
         key = (os.getpid(), name)
         with self._lock:
             scan = self.cache.peek(key)
-            if scan is None or offset in scan.offsets:  # starting afresh notices a source that has changed since
+            if scan is None or self._is_repeat(scan, offset):
                 scan = self._new_scan(name, offset, length)
             window = next((each for each in scan.windows if each.start <= offset <= each.stop - length), None)
             if window is None or not window.data.done():
@@ -124,6 +135,9 @@ class ReadAhead(Generic[Name]):
             scan.note(offset, length)
             self._latest = scan
             return window
+
+    def _is_repeat(self, scan: _Scan, offset: int) -> bool:
+        return self._may_change and offset in scan.offsets
 
     def _new_scan(self, name: Name, offset: int, length: int) -> _Scan:
         latest = self._latest

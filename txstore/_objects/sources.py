@@ -52,7 +52,7 @@ class Sources:
         self.allowed = allowed
         self.check = check
         self._runtime = runtime
-        self._scans = ReadAhead(self._fetch)
+        self._scans = ReadAhead(self._fetch, may_change=True)
         self.cache = self._scans.cache
 
     def stat(self, url: str) -> ObjectInfo:

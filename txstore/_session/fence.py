@@ -1,11 +1,13 @@
 """Keeps out the writes that were under way when a session was rolled back.
 
 When one chunk of a Zarr or Dask write fails, or Ctrl-C comes, the caller gets the error while the other chunks are
-still being written, through the very store that the caller will go on to use. Two things tell those from new writes:
+still being written, through the very store that the caller will go on to use.
 
-- Zarr's and Dask's tasks inherit the context variables of their caller. So each thread or task that uses a session
-  carries a numbered *mark*. A rollback bans the caller's marks so far, and gives it a new one.
-- A write with no mark, or another caller's, is refused for as long as Zarr is still at the work that it had in hand.
+Zarr's and Dask's tasks inherit the context variables of their caller. So each thread or task that uses a session
+carries a numbered *mark*, and whoever rolls back gets a new one, which lets its new work in at once. Then:
+
+- A write with a mark that was given within a failed block is refused for good.
+- A write with an older mark, or none, is refused until Zarr and Dask have ended the tasks that they had in hand.
 """
 
 from __future__ import annotations
@@ -16,6 +18,8 @@ import sys
 import threading
 import time
 from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -23,6 +27,8 @@ from txstore._errors import TxstoreError
 
 _BANS_KEPT = 256
 _LONGEST_WAIT_SECONDS = 10
+
+HasEnded = Callable[[], bool]
 
 
 class Mark(NamedTuple):
@@ -36,8 +42,7 @@ _numbers = itertools.count(1)
 
 
 def new_mark() -> Mark:
-    asyncio = sys.modules.get("asyncio")
-    task = asyncio.current_task() if asyncio and asyncio._get_running_loop() else None
+    task = sys.modules["asyncio"].current_task() if _running_loop() else None
     mark = Mark((threading.get_ident(), id(task)), next(_numbers))
     _mark.set(mark)
     return mark
@@ -49,74 +54,108 @@ def ensure_marked() -> None:
 
 
 class Fence:
-    """`check` and `raise_against` need the session's lock, so that no write is between its check and its change."""
+    """`check` and `put_up` need the session's lock, so that no write is between its check and its change."""
 
     def __init__(self) -> None:
         self._bans: deque[tuple[Mark, Mark]] = deque(maxlen=_BANS_KEPT)
-        self._raised_at = 0
-        self._owners_seen: set[tuple[int, int] | None] = set()
-        self._unfinished: list[Any] = []
+        self._put_up_at = 0
+        self._unfinished: list[HasEnded] = []
+        self._has_refused = False
+        self._has_seen_unmarked = False
         self._is_waiting = False
 
     def check(self) -> None:
         mark = _mark.get()
-        if len(self._owners_seen) < 2:
-            self._owners_seen.add(mark and mark.owner)
-        if self._raised_at and (mark is None or mark.number < self._raised_at) and self._keeps_out(mark):
+        self._has_seen_unmarked |= mark is None
+        if not self._put_up_at or (mark and mark.number >= self._put_up_at):
+            return
+        if self._is_waiting or self._has_unfinished() or (mark and self._is_banned(mark)):
+            if not self._has_refused:  # this ends a task early, and it may have started others since we looked
+                self._has_refused = True
+                self._unfinished += _zarr_tasks()
             raise TxstoreError(
                 "This write belongs to work that began before the session's changes were rolled back or discarded, "
                 "so it was not made. Start that work again."
             )
 
-    def raise_against(self, first: Mark | None) -> None:
-        """Ban the caller's marks from `first` on, or with None all of them."""
+    def put_up(self, first: Mark | None) -> None:
+        """`first` is the mark that a failed block began with."""
         current = new_mark()
-        self._bans.append((first or Mark(current.owner, 0), current))
-        self._raised_at = current.number
-        self._unfinished = _zarr_tasks()
+        if first is not None:
+            self._bans.append((first, current))
+        self._put_up_at, self._has_refused = current.number, False
+        _let_zarr_catch_up()
+        self._unfinished = [*_zarr_tasks(), *_dask_tasks()]
 
-    def wait_for_strangers(self) -> None:
-        """Let writes that bear no mark of the caller run into the fence, so that new ones need not be refused."""
-        mark = _mark.get()
-        if self._owners_seen <= {mark and mark.owner}:
-            return
+    def wait_for_unmarked(self) -> None:
+        """Zarr's fused pipeline writes from threads that inherit no context, and that outlive a task which has failed.
+
+        Its new writes cannot be told from its old ones, so the old ones must have run into the fence first.
+        """
         deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
         try:
-            self._is_waiting = True
-            while (self._has_unfinished() or _zarr_threads_are_busy()) and time.monotonic() < deadline:
+            self._is_waiting = self._has_seen_unmarked
+            while self._is_waiting and time.monotonic() < deadline:
+                if not (_fused_pipeline_is_writing() or (self._has_refused and self._has_unfinished())):
+                    return
                 time.sleep(0.005)
         finally:
             self._is_waiting = False
 
-    def _keeps_out(self, mark: Mark | None) -> bool:
-        if mark and any(
-            mark.owner == first.owner and first.number <= mark.number < end.number for first, end in self._bans
-        ):
-            return True
-        return self._is_waiting or self._has_unfinished()
+    def _is_banned(self, mark: Mark) -> bool:
+        return any(mark.owner == first.owner and first.number <= mark.number < end.number for first, end in self._bans)
 
     def _has_unfinished(self) -> bool:
-        self._unfinished = [task for task in self._unfinished if not task.done()]
+        self._unfinished = [has_ended for has_ended in self._unfinished if not has_ended()]
         return bool(self._unfinished)
 
 
-def _zarr_tasks() -> list[Any]:
-    """What Zarr's synchronous calls have left running on its event loop."""
-    loop = getattr(sys.modules.get("zarr.core.sync"), "loop", [None])[0]
-    tasks = () if loop is None else sys.modules["asyncio"].all_tasks(loop)
-    return [task for task in tasks if _module_of(getattr(task.get_coro(), "cr_frame", None)).startswith("zarr.")]
+def _running_loop() -> Any:
+    asyncio = sys.modules.get("asyncio")  # slow to import, and without it there are no tasks
+    return asyncio and asyncio._get_running_loop()
 
 
-def _zarr_threads_are_busy() -> bool:
-    """Zarr's fused pipeline writes from threads that inherit no context, and that outlive a task which has failed."""
+def _zarr_loop() -> Any:
+    """Where Zarr's synchronous calls do their work."""
+    return getattr(sys.modules.get("zarr.core.sync"), "loop", [None])[0]
+
+
+def _let_zarr_catch_up() -> None:
+    """Wait until what has been handed to Zarr's loop so far has become tasks, and those that were ending have ended."""
+    loop = _zarr_loop()
+    if loop and loop.is_running() and loop is not _running_loop():
+        turned = threading.Event()
+        loop.call_soon_threadsafe(loop.call_soon, loop.call_soon, turned.set)
+        turned.wait(1)
+
+
+def _zarr_tasks() -> list[HasEnded]:
+    tasks = (
+        task for loop in {_zarr_loop(), _running_loop()} if loop for task in sys.modules["asyncio"].all_tasks(loop)
+    )
+    return [task.done for task in tasks if _name_of(getattr(task.get_coro(), "cr_frame", None)).startswith("zarr.")]
+
+
+def _dask_tasks() -> list[HasEnded]:
+    def has_ended(task: FrameType) -> bool:
+        return all(frame is not task for frame in _frames(sys._current_frames().values()))
+
+    others = (top for thread, top in sys._current_frames().items() if thread != threading.get_ident())
+    return [partial(has_ended, frame) for frame in _frames(others) if _name_of(frame) == "dask.local.execute_task"]
+
+
+def _fused_pipeline_is_writing() -> bool:
+    names = map(_name_of, _frames(sys._current_frames().values()))
+    return any(name.startswith("zarr.core.codec_pipeline.") and "write" in name for name in names)
+
+
+def _frames(tops: Iterable[FrameType]) -> Iterator[FrameType]:
     frame: FrameType | None
-    for frame in sys._current_frames().values():
+    for frame in tops:
         while frame is not None:
-            if _module_of(frame) == "zarr.core.codec_pipeline":
-                return True
+            yield frame
             frame = frame.f_back
-    return False
 
 
-def _module_of(frame: FrameType | None) -> str:
-    return "" if frame is None else str(frame.f_globals.get("__name__"))
+def _name_of(frame: FrameType | None) -> str:
+    return "" if frame is None else f"{frame.f_globals.get('__name__')}.{frame.f_code.co_name}"

@@ -1,7 +1,7 @@
 """The half of a session that reads it. It alone records reads, and it alone explains a missing object.
 
 A read has two steps: *locate* finds where values are, and *fetch* gets their bytes. Each takes one key, or a batch of
-one array's chunks.
+one array's chunks. A read is recorded once it has been made, since a commit that it waited for clears the record.
 """
 
 from __future__ import annotations
@@ -44,9 +44,10 @@ class Reader:
     # Single keys
 
     def locate(self, key: str) -> Value | None:
+        value = self.explained(self.view.get, key)
         if self._reads is not None:
             self._reads.add_key(key)
-        return self.explained(self.view.get, key)
+        return value
 
     def fetch(self, value: Value, part: slice) -> Bytes:
         return self.explained(self._values.read, value, part)
@@ -102,20 +103,17 @@ class Reader:
     # Listings and scans
 
     def list_keys(self, prefix: str, *, chunks: bool = True) -> Iterator[str]:
-        if self._reads is not None:
-            self._reads.prefixes.add(prefix)
-
         def matters(tree: Tree, folder: str) -> bool:
             node = tree.nodes.get(folder)
             is_in_reach = folder.startswith(prefix) or keys.is_within(prefix, folder)
             return is_in_reach and (chunks or not (node and node.index))
 
-        return self.lazily(self.explained(self.view.tree, matters).keys(prefix, chunks=chunks))
+        tree = self.explained(self.view.tree, matters)
+        if self._reads is not None:
+            self._reads.prefixes.add(prefix)
+        return self.lazily(tree.keys(prefix, chunks=chunks))
 
     def children(self, folder: str) -> list[str]:
-        if self._reads is not None:
-            self._reads.folders.add(folder)
-
         def matters(tree: Tree, other: str) -> bool:
             node = tree.nodes.get(other)
             is_listed_anyway = node is not None and bool(node.documents)
@@ -123,6 +121,8 @@ class Reader:
 
         with self.explaining():
             tree = self.view.tree(matters)
+            if self._reads is not None:
+                self._reads.folders.add(folder)
             names = tree.children(folder)
             if tree.reader.storage.remote:
                 prefetch_coordinates(tree, folder, names)
@@ -130,8 +130,9 @@ class Reader:
 
     def nodes(self, top: str) -> Iterator[tuple[str, Node]]:
         """The nodes at and below a path, for their documents."""
+        tree = self.explained(self.view.tree, no_chunks)
         self.depend_on(top)
-        return self.lazily(self.explained(self.view.tree, no_chunks).subtree(top))
+        return self.lazily(tree.subtree(top))
 
     def is_array(self, path: str) -> bool:
         node = self.explained(lambda: self.view.tree(no_chunks).nodes.get(path))
@@ -139,9 +140,10 @@ class Reader:
 
     def scan(self, top: str, look: Callable[[Tree], T]) -> T:
         """Whatever `look` finds, which may depend on everything at and below a path."""
-        self.depend_on(top)
         with self.explaining():
-            return look(self.view.tree(lambda tree, folder: keys.is_within(folder, top) or keys.is_within(top, folder)))
+            tree = self.view.tree(lambda _, folder: keys.is_within(folder, top) or keys.is_within(top, folder))
+            self.depend_on(top)
+            return look(tree)
 
     def depend_on(self, top: str) -> None:
         if self._reads is not None:

@@ -152,9 +152,11 @@ class Stage:
     def gather_into(self, draft: Draft) -> None:
         """Take in all the writes of a closed stage. Small values go into packs, and large ones stay where they are."""
         with self._reading():
+            # A node that was deleted and made again must vanish first, to conflict as a new node and not as an edit.
+            for write, _ in self._last_writes(False, 0):
+                if keys.split_document(write.key) and (write.value is None or self._was_deleted(write)):
+                    set_value(draft, write.key, None)
             for write, data in self._last_writes(True, _LARGEST_REPACKED_BYTES):
-                if keys.split_document(write.key) and self._was_deleted(write):
-                    set_value(draft, write.key, None)  # so that it conflicts as a new node would, and not as an edit
                 if data is None:
                     set_value(draft, write.key, write.value)
                 else:

@@ -84,6 +84,8 @@ class Handles:
         self.rebased: dict[str, Hazard] = {}
         self.undone: dict[str, Hazard] = {}
         self.opened: set[str] = set()
+        self.lifted: dict[str, Hazard] = {}
+        """Those of `rebased` whose node was cleared away. They hold again if that is undone."""
 
     def for_a_copy(self) -> Handles:
         copy = Handles()
@@ -120,6 +122,7 @@ class Handles:
     def note_cleared(self, folder: str) -> None:
         """Nothing is left there for a handle to spoil, and Zarr may be about to make a new one without reading."""
         self.opened.add(folder)
+        self.lifted |= {path: hazard for path, hazard in self.rebased.items() if keys.is_within(path, folder)}
         self.rebased, self.undone = (
             {path: hazard for path, hazard in hazards.items() if not keys.is_within(path, folder)}
             for hazards in (self.rebased, self.undone)
@@ -145,18 +148,20 @@ class Generations:
         self.current = current
         self._all = weakref.WeakSet([current])
 
-    def note_rebase(self, hazards: dict[str, Hazard]) -> None:
+    def note_commit(self, hazards: dict[str, Hazard]) -> None:
+        for handles in list(self._all):
+            handles.rebased, handles.lifted = _combined(handles.rebased, hazards), {}
         if hazards:
-            for handles in list(self._all):
-                handles.rebased = _combined(handles.rebased, hazards)
             fresh = Handles()
             self._all.add(fresh)
             self.current = fresh
 
     def note_undoing(self, changed: Iterable[tuple[str, Node | None, Node | None]]) -> None:
-        everyone = list(self._all)
+        everyone, changed = list(self._all), list(changed)
         hazards = find_hazards(item for item in changed if any(item[0] in handles.opened for handles in everyone))
         for handles in everyone:
+            restored = {path: handles.lifted[path] for path, _, _ in changed if path in handles.lifted}
+            handles.rebased = _combined(handles.rebased, restored)
             handles.undone = _combined(
                 handles.undone, {path: hazards[path] for path in handles.opened & hazards.keys()}
             )

@@ -34,7 +34,7 @@ from txstore._session.fence import Fence, Mark, new_mark
 from txstore._session.staging import Stage, StageClosedError, StagedWrite, publish
 from txstore._session.stale import Handles, find_hazards
 from txstore._session.states import Open, Staged, Start, State, Unknown
-from txstore._session.views import Matters, View, start_tree
+from txstore._session.views import Matters, View, no_chunks, start_tree
 from txstore._storage.base import Bytes
 from txstore._tree.connection import Connection
 from txstore._tree.tree import ChunkHome
@@ -166,13 +166,13 @@ class Writer(View):
     def delete_folder(self, folder: str, list_keys: Callable[[], Iterator[str]], handles: Handles) -> None:
         with self.lock:
             is_staged = isinstance(self._staged_or_ready(), Staged)
-        handles.note_cleared(folder)
         limit = 1 if not is_staged else _KEYS_DELETED_SINGLY if self.owns_stage else None
         doomed = list(itertools.islice(list_keys(), limit))
         if len(doomed) == limit:
             self.edit(lambda draft: draft.at_once(partial(restructure.delete_folder, folder=folder)))
         else:  # other processes may be at work elsewhere, so the stage stays open
-            list(self.connection.storage.map(in_context(lambda key: self.set(key, None, handles)), doomed))
+            list(self.connection.storage.map(in_context(lambda key: self.set(key, None, Handles())), doomed))
+        handles.note_cleared(folder)
 
     @contextlib.contextmanager
     def atomic(self, *, keeps_handles: bool = True) -> Iterator[None]:
@@ -370,7 +370,7 @@ class Writer(View):
     def _landed(self, sent: Unknown) -> None:
         ref, action = committed_ref(sent.attempt.entry), sent.attempt.entry.action
         assert ref is not None and isinstance(action, Commit)
-        self.generations.note_rebase(sent.hazards)
+        self.generations.note_commit(sent.hazards)
         self.committed_parts = sent.draft.merged_parts
         self._unreported = ref, action.operation
         self._begin_afresh()
@@ -387,11 +387,11 @@ class Writer(View):
 
         def go_back() -> None:
             with self.lock:
-                self._fence.raise_against(first)
+                self._fence.put_up(first)
                 state = self._current()
                 assert not isinstance(state, Unknown)
                 if keeps_handles:
-                    self.generations.note_undoing(_differences(state.draft, target.draft))
+                    self.generations.note_undoing(_differences(self._documents_now(), target.draft))
                 if first is None:
                     self._begin_afresh()
                 self._version += 1
@@ -399,8 +399,16 @@ class Writer(View):
                 self._state = Open(target.base, target.draft, stage)
 
         finish(go_back)
-        finish(self._fence.wait_for_strangers)
+        finish(self._fence.wait_for_unmarked)
         finish(self._retire_stage)
+
+    def _documents_now(self) -> Draft:
+        """A draft with every node's documents, those in an open stage too if they can be read."""
+        state = self._current()
+        if isinstance(state, Staged):
+            with contextlib.suppress(TxstoreError):
+                return self.tree(no_chunks)
+        return state.draft
 
     def _retire_stage(self) -> None:
         with self.lock:
@@ -412,7 +420,8 @@ def _differences(now: Draft, earlier: Draft) -> Iterator[tuple[str, Node | None,
     """The nodes that differ from an earlier state of a draft. No page is read."""
     for path, edit in now.changes.edits.items():
         before = earlier.changes.edits.get(path)
-        yield path, edit.after, before.after if before else edit.before
+        if edit is not before:
+            yield path, edit.after, before.after if before else edit.before
     for path in earlier.changes.edits.keys() - now.changes.edits.keys():
         yield path, earlier.changes.edits[path].before, earlier.changes.edits[path].after
 

@@ -7,7 +7,7 @@ import contextlib
 import struct
 from typing import Any
 
-from txstore._format.metadata import Metadata
+from txstore._format.metadata import DIMENSIONS_ATTRIBUTE, Metadata
 from txstore._interop.metadata.v2_codecs import Recoder, codec_chain, translate_codecs
 from txstore._interop.metadata.v2_types import (
     DType,
@@ -18,8 +18,6 @@ from txstore._interop.metadata.v2_types import (
     parse_dtype,
     parse_number,
 )
-
-DIMENSIONS = "_ARRAY_DIMENSIONS"
 
 
 def convert_array(array: Metadata, mask_fill_value: bool | None) -> tuple[dict[str, Any], Recoder | None]:
@@ -52,17 +50,17 @@ def convert_array(array: Metadata, mask_fill_value: bool | None) -> tuple[dict[s
         "codecs": codecs,
         "attributes": attributes,
     }
-    if mask_fill_value or DIMENSIONS in attributes:
+    if mask_fill_value or DIMENSIONS_ATTRIBUTE in attributes:
         _set_mask(attributes, None if mask_fill_value is False else fill, dtype)
     if (names := v2_dimension_names(array)) is not None:
         converted["dimension_names"] = names
-        del attributes[DIMENSIONS]
+        del attributes[DIMENSIONS_ATTRIBUTE]
     return converted, recoder
 
 
 def v2_dimension_names(array: Metadata) -> list[str] | None:
     """The names of the axes, unless they are absent or do not fit, which would make a v3 array unreadable."""
-    names = array.attributes.get(DIMENSIONS)
+    names = array.attributes.get(DIMENSIONS_ATTRIBUTE)
     fits = isinstance(names, list) and len(names) == len(array.shape or ()) and all(isinstance(n, str) for n in names)
     return names if fits else None
 

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from txstore._format.metadata import Metadata, canonical
-from txstore._interop.metadata.v2_arrays import DIMENSIONS
+from txstore._format.metadata import DIMENSIONS_ATTRIBUTE, Metadata, canonical
 from txstore._interop.metadata.v2_codecs import ARRAY_FILTERS, BLOSC_SHUFFLES, BYTE_CODECS
 from txstore._interop.metadata.v2_types import DType, fill_value, is_big_endian, parse_number
 
@@ -32,7 +31,7 @@ def v2_documents(node: Metadata, *, has_every_chunk: bool) -> dict[str, Any]:
     dtype, order, chain = _chain(document["codecs"], _dtype(document["data_type"]), len(node.chunk_shape))
     names = document.get("dimension_names") or []
     if len(names) == len(node.chunk_shape) and None not in names:
-        attributes[DIMENSIONS] = names
+        attributes[DIMENSIONS_ATTRIBUTE] = names
     compressor = chain.pop() if chain and chain[-1]["id"] in BYTE_CODECS else None
     array = {
         "zarr_format": 2,
@@ -118,7 +117,7 @@ def _fill(fill: Any, dtype: DType, attributes: dict[str, Any], has_every_chunk: 
     if isinstance(fill, str) and fill.startswith("0x"):
         fill = np.frombuffer(bytes.fromhex(fill[2:]), dtype.newbyteorder(">")).item()
     fill, zero = fill_value(fill, dtype), fill_value(None, dtype)
-    if DIMENSIONS not in attributes:
+    if DIMENSIONS_ATTRIBUTE not in attributes:
         return fill
     number = parse_number(attributes.pop("_FillValue", None), dtype)
     mask = None if number is None else fill_value([number.real, number.imag] if dtype.kind == "c" else number, dtype)
