@@ -32,7 +32,7 @@ def die_once_while_writing(marker, after_chunks):
 
         setattr(owner, name, store_and_die)
 
-    die_after(ObjectWriter, "add_value")  # through a fork
+    die_after(ObjectWriter, "_add")  # through a fork
     die_after(Stage, "write")  # through a copy
 
 

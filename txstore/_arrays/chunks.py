@@ -5,20 +5,30 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from txstore._arrays.codecs import ChunkCodec, Values
 from txstore._arrays.pieces import Pieces
+from txstore._format.rows import Ints, Mask
 from txstore._storage.base import Bytes
+
+_FEW_CHUNKS = 8
 
 
 def decode_into(
-    out: Values, codec: ChunkCodec, pieces: Pieces, numbers: Iterable[int], chunks: Iterable[Bytes]
+    out: Values, codec: ChunkCodec, pieces: Pieces, numbers: Sequence[int], chunks: Sequence[Bytes]
 ) -> None:
     """Put some of the pieces in their places, given their chunks' bytes."""
     inner, outer, dropped = pieces.inner, pieces.outer, pieces.dropped_axes
-    for number, chunk in zip(numbers, codec.decode(chunks), strict=True):
-        piece = chunk[(*inner[number], ...)]
-        out[(*outer[number], ...)] = piece.squeeze(dropped) if dropped else piece
+    for start in range(0, len(numbers), codec.batch_size):
+        batch = numbers[start : start + codec.batch_size]
+        decoded = codec.decode(chunks[start : start + codec.batch_size])
+        whole, corners, others = _whole_chunks(out, pieces, batch)
+        if corners:
+            sliding_window_view(out, codec.shape, writeable=True)[corners] = decoded[whole] if others else decoded
+        for row in others:
+            piece = decoded[(row, ...)][(*inner[batch[row]], ...)]
+            out[(*outer[batch[row]], ...)] = piece.squeeze(dropped) if dropped else piece
 
 
 def fill(out: Values, codec: ChunkCodec, pieces: Pieces, numbers: Iterable[int]) -> None:
@@ -30,16 +40,32 @@ def encode_from(
     values: Values, codec: ChunkCodec, pieces: Pieces, numbers: Sequence[int], old: Sequence[Bytes | None]
 ) -> list[bytes | None]:
     """The new bytes of some pieces' chunks. `old` has those of each chunk that is there and is only partly written."""
+    whole, corners, others = _whole_chunks(values, pieces, numbers)
+    if not others:
+        return codec.encode(np.asarray(sliding_window_view(values, codec.shape)[corners], codec.dtype, order="C"))
     chunks = np.empty((len(numbers), *codec.shape), codec.dtype)
-    decoded = codec.decode(data for data in old if data is not None)
-    for row, (number, data) in enumerate(zip(numbers, old, strict=True)):
-        piece = piece_of(values, pieces, number)
-        if data is not None:
+    if corners:
+        chunks[whole] = sliding_window_view(values, codec.shape)[corners]
+    decoded = iter(codec.decode([data for row in others if (data := old[row]) is not None]))
+    for row in others:
+        number, piece = numbers[row], piece_of(values, pieces, numbers[row])
+        if old[row] is not None:
             chunks[row, ...] = next(decoded)
         elif piece.shape != codec.shape or not pieces.complete[number]:
             chunks[row, ...] = codec.fill_value
         chunks[row, ...][(*pieces.inner[number], ...)] = piece
     return codec.encode(chunks)
+
+
+def _whole_chunks(
+    values: Values, pieces: Pieces, numbers: Sequence[int]
+) -> tuple[Mask | None, tuple[Ints, ...], Sequence[int]]:
+    """Which of some pieces are whole chunks, where those begin, and the others. NumPy copies the former in one call."""
+    if pieces.corners is None or len(numbers) < _FEW_CHUNKS or not values.ndim or values.dtype.hasobject:
+        return None, (), range(len(numbers))
+    corners = pieces.corners[:, numbers]
+    whole = (corners >= 0).all(axis=0)
+    return whole, tuple(corners[:, whole]) if whole.any() else (), np.flatnonzero(~whole).tolist()
 
 
 def piece_of(values: Values, pieces: Pieces, number: int) -> Values:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
+import contextlib
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from zarr.core.array_spec import ArraySpec
 from zarr.core.codec_pipeline import BatchedCodecPipeline
 from zarr.core.sync import sync
 
-from txstore._arrays.compressors import Step, direct_step
+from txstore._arrays.compressors import Step, as_rows, direct_step
 from txstore._storage.base import Bytes
 
 Values = NDArray[Any]
@@ -37,26 +37,24 @@ class ChunkCodec:
         """How many chunks make a task that is worth a thread, and small enough to stay in the processor's cache."""
         self._direct = _direct_chain(self.codecs, self) if self.dtype.kind in "biufcmMSU" else None
 
-    def decode(self, chunks: Iterable[Bytes]) -> Iterator[Values]:
-        """Lazily, so that chunks which compress well need not all be in memory. The values may be read-only."""
-        if self._direct is None:
-            remaining = iter(chunks)
-            while batch := list(itertools.islice(remaining, self.batch_size)):
-                yield from self._decode_with_zarr(batch)
-            return
-        decode = self._direct.decode
-        for data in chunks:
-            try:
-                values = decode(data)
-            except Exception:  # such as several zstd frames, or damage in a source
-                [values] = self._decode_with_zarr([data])
-            yield values
+    def decode(self, chunks: Sequence[Bytes]) -> Values:
+        """The values have one more axis than a chunk, and may be read-only. Take `batch_size` chunks at a time."""
+        if self._direct is not None and chunks:
+            with contextlib.suppress(Exception):  # such as several zstd frames, or damage in a source
+                return self._direct.decode(chunks)
+        values = np.empty((len(chunks), *self.shape), self.dtype)
+        buffers = [(self.spec.prototype.buffer.from_bytes(bytes(data)), self.spec) for data in chunks]
+        for number, decoded in enumerate(sync(self._pipeline().decode_batch(buffers)) if buffers else ()):
+            values[number, ...] = self.fill_value if decoded is None else decoded.as_numpy_array()
+        return values
 
     def encode(self, chunks: Values) -> list[bytes | None]:
         """`chunks` has one more axis than a chunk. None stands for a chunk that need not be stored."""
         kept = np.ones(len(chunks), bool) if self.spec.config.write_empty_chunks else ~self._are_empty(chunks)
-        wanted = [chunks[number, ...] for number in np.flatnonzero(kept).tolist()]
-        encoded = iter(self._encode_with_zarr(wanted) if self._direct is None else map(self._direct.encode, wanted))
+        if not kept.any():
+            return [None] * len(chunks)
+        wanted = chunks if kept.all() else chunks[kept]
+        encoded = iter(self._encode_with_zarr(wanted) if self._direct is None else self._direct.encode(wanted))
         return [next(encoded) if is_kept else None for is_kept in kept.tolist()]
 
     def _are_empty(self, chunks: Values) -> NDArray[np.bool_]:
@@ -73,15 +71,10 @@ class ChunkCodec:
             empty[number] = (elements[number] == fill).all()
         return empty
 
-    def _decode_with_zarr(self, chunks: Sequence[Bytes]) -> Iterator[Values]:
-        buffers = [(self.spec.prototype.buffer.from_bytes(bytes(data)), self.spec) for data in chunks]
-        for decoded in sync(self._pipeline().decode_batch(buffers)):
-            yield np.full(self.shape, self.fill_value, self.dtype) if decoded is None else decoded.as_numpy_array()
-
-    def _encode_with_zarr(self, chunks: Sequence[Values]) -> list[bytes | None]:
-        arrays = [(self.spec.prototype.nd_buffer.from_numpy_array(values), self.spec) for values in chunks]
-        encoded = sync(self._pipeline().encode_batch(arrays)) if arrays else ()
-        return [None if buffer is None else buffer.to_bytes() for buffer in encoded]
+    def _encode_with_zarr(self, chunks: Values) -> list[bytes | None]:
+        as_buffer = self.spec.prototype.nd_buffer.from_numpy_array
+        arrays = [(as_buffer(chunks[number, ...]), self.spec) for number in range(len(chunks))]
+        return [None if data is None else data.to_bytes() for data in sync(self._pipeline().encode_batch(arrays))]
 
     def _pipeline(self) -> BatchedCodecPipeline:
         return BatchedCodecPipeline.from_codecs(self.codecs)
@@ -91,27 +84,26 @@ class _Direct:
     """An order of axes, a byte order, and then steps from bytes to bytes."""
 
     def __init__(self, shape: Sequence[int], order: Sequence[int], dtype: np.dtype[Any], steps: Sequence[Step]) -> None:
-        self._order = None if list(order) == sorted(order) else tuple(order)
-        self._inverse = tuple(np.argsort(order).tolist())
+        self._order = (0, *(axis + 1 for axis in order))
+        self._inverse = tuple(np.argsort(self._order).tolist())
         self._stored_shape = tuple(shape[axis] for axis in order)
         self._dtype = dtype
-        self._encoders = [step.encode for step in steps]
-        self._decoders = [step.decode for step in reversed(steps)]
+        self._steps = steps
 
-    def decode(self, data: Any) -> Values:
-        for decode in self._decoders:
-            data = decode(data)
-        values = np.frombuffer(data, self._dtype).reshape(self._stored_shape)
-        return values if self._order is None else values.transpose(self._inverse)
+    def decode(self, batch: Sequence[Any]) -> Values:
+        for step in reversed(self._steps):
+            batch = step.decode(batch)
+        return as_rows(batch).view(self._dtype).reshape(len(batch), *self._stored_shape).transpose(self._inverse)
 
-    def encode(self, values: Values) -> bytes:
-        data: Any = np.ascontiguousarray(values if self._order is None else values.transpose(self._order), self._dtype)
-        data = data.reshape(-1)  # it keeps its type, from which Blosc takes the size of an element
+    def encode(self, chunks: Values) -> list[bytes]:
+        # The rows keep their type, from which Blosc takes the size of an element.
+        rows = np.ascontiguousarray(chunks.transpose(self._order), self._dtype).reshape(len(chunks), -1)
         if self._dtype.kind not in "biufc":  # Python's buffers do not know these
-            data = data.view("u8" if self._dtype.kind in "mM" else "u1")
-        for encode in self._encoders:
-            data = encode(data)
-        return data if type(data) is bytes else bytes(ensure_bytes(data))
+            rows = rows.view("u8" if self._dtype.kind in "mM" else "u1")
+        batch: Sequence[Any] = list(rows)
+        for step in self._steps:
+            batch = step.encode(batch)
+        return [data if type(data) is bytes else bytes(ensure_bytes(data)) for data in batch]
 
 
 def _direct_chain(codecs: Sequence[Any], chunk: ChunkCodec) -> _Direct | None:

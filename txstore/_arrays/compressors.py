@@ -4,21 +4,30 @@ from __future__ import annotations
 
 import threading
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numcodecs
 import numpy as np
 import zstandard
+from numpy.typing import NDArray
 
 _FROM_NUMCODECS = frozenset({"blosc", "bz2", "fletcher32", "gzip", "lz4", "lzma"})
 _BLOSC_SHUFFLES = {"noshuffle": 0, "shuffle": 1, "bitshuffle": 2}
 
+Batch = Sequence[Any]
+
 
 class Step(NamedTuple):
-    encode: Callable[[Any], Any]
-    decode: Callable[[Any], Any]
+    """Each takes a batch of chunks."""
+
+    encode: Callable[[Batch], Batch]
+    decode: Callable[[Batch], Batch]
+
+    @classmethod
+    def one_by_one(cls, encode: Callable[[Any], Any], decode: Callable[[Any], Any]) -> Step:
+        return cls(lambda batch: list(map(encode, batch)), lambda batch: list(map(decode, batch)))
 
 
 def direct_step(name: str, settings: Mapping[str, Any], chunk_bytes: int) -> Step | None:
@@ -30,15 +39,17 @@ def direct_step(name: str, settings: Mapping[str, Any], chunk_bytes: int) -> Ste
         return Step(partial(_zstd_encode, level, checksum), partial(_zstd_decode, chunk_bytes))
     if name == "zlib":
         level = settings.get("level", 1)
-        return Step(lambda data: zlib.compress(data, level), lambda data: zlib.decompress(data, bufsize=chunk_bytes))
+        return Step.one_by_one(
+            lambda data: zlib.compress(data, level), lambda data: zlib.decompress(data, bufsize=chunk_bytes)
+        )
     if name == "shuffle" and (width := settings.get("elementsize", 4)) > 1:
-        return Step(numcodecs.Shuffle(width).encode, partial(_unshuffle, width))
+        return Step(partial(_shuffle, width), partial(_unshuffle, width))
     if name not in _FROM_NUMCODECS:
         return None
     if name == "blosc" and "shuffle" in settings:
         settings["shuffle"] = _BLOSC_SHUFFLES.get(settings["shuffle"], settings["shuffle"])
     codec = numcodecs.get_codec({"id": name, **settings})
-    return Step(codec.encode, codec.decode)
+    return Step.one_by_one(codec.encode, codec.decode)
 
 
 class _Contexts(threading.local):
@@ -52,21 +63,45 @@ class _Contexts(threading.local):
 _zstd = _Contexts()
 
 
-def _zstd_encode(level: int, checksum: bool, data: Any) -> bytes:
+def _zstd_encode(level: int, checksum: bool, batch: Batch) -> Batch:
     made = _zstd.compressor
     if made is None or made[0] != (level, checksum):
         compressor = zstandard.ZstdCompressor(min(level, zstandard.MAX_COMPRESSION_LEVEL), write_checksum=checksum)
         made = _zstd.compressor = (level, checksum), compressor
-    return made[1].compress(data)
+    if _is_worth_one_call(batch):
+        frames = made[1].multi_compress_to_buffer(list(batch), threads=0)
+        return [frames[number].tobytes() for number in range(len(frames))]
+    return list(map(made[1].compress, batch))
 
 
-def _zstd_decode(chunk_bytes: int, data: Any) -> bytes:
-    return _zstd.decompressor.decompress(data, chunk_bytes, allow_extra_data=False)
+def _zstd_decode(chunk_bytes: int, batch: Batch) -> Batch:
+    if _is_worth_one_call(batch):
+        chunks = _zstd.decompressor.multi_decompress_to_buffer(list(batch), threads=0)
+        return [chunks[number] for number in range(len(chunks))]
+    return [_zstd.decompressor.decompress(data, chunk_bytes, allow_extra_data=False) for data in batch]
 
 
-def _unshuffle(width: int, data: Any) -> Any:
-    planes = np.frombuffer(data, np.uint8).reshape(width, -1)
-    elements = np.empty(planes.shape[::-1], np.uint8)
-    for byte, plane in enumerate(planes):  # several times faster than copying the transpose
-        elements[:, byte] = plane
-    return elements.reshape(-1)
+def _is_worth_one_call(batch: Batch) -> bool:
+    """With a call for each small chunk, threads spend their time handing the interpreter to each other."""
+    return len(batch) >= 16 and "multi_compress_to_buffer" in zstandard.backend_features
+
+
+def _shuffle(width: int, batch: Batch) -> Batch:
+    return list(map(numcodecs.Shuffle(width).encode, batch))
+
+
+def _unshuffle(width: int, batch: Batch) -> Batch:
+    planes = as_rows(batch).reshape(len(batch), width, -1)
+    elements = np.empty((len(batch), planes.shape[2], width), np.uint8)
+    for byte in range(width):  # several times faster than copying the transpose
+        elements[:, :, byte] = planes[:, byte]
+    return elements.reshape(len(batch), -1)  # type: ignore[return-value]
+
+
+def as_rows(batch: Batch) -> NDArray[np.uint8]:
+    """A row of bytes for each chunk. Raises ValueError unless they are equally long."""
+    if isinstance(batch, np.ndarray):
+        return batch
+    if len({memoryview(data).nbytes for data in batch}) != 1:
+        raise ValueError("the chunks differ in length")
+    return np.frombuffer(batch[0] if len(batch) == 1 else b"".join(batch), np.uint8).reshape(len(batch), -1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -31,11 +32,8 @@ class Pieces(NamedTuple):
     """Whether it is all of the chunk that lies within the array."""
     dropped_axes: tuple[int, ...] = ()
     """Axes of length one that `chunk[inner[n]]` has and `values[outer[n]]` has not."""
-
-    def take(self, numbers: Ints) -> Pieces:
-        picked = numbers.tolist()
-        inner, outer = [self.inner[n] for n in picked], [self.outer[n] for n in picked]
-        return Pieces(self.axes[:, numbers], inner, outer, self.complete[numbers], self.dropped_axes)
+    corners: Ints | None = None
+    """Where each piece begins in the selection, if it is a whole chunk as it stands, and otherwise -1."""
 
 
 class _Cut(NamedTuple):
@@ -45,6 +43,23 @@ class _Cut(NamedTuple):
     inner: list[Along]
     outer: list[Along]
     complete: Mask
+    corners: Ints
+
+
+class _Selectors(Sequence[Selector]):
+    """Made when asked for, as whole chunks need none."""
+
+    def __init__(self, choices: Sequence[Sequence[Along]], along: Ints) -> None:
+        self._choices, self._along = choices, along.T
+        # NumPy pairs up two or more arrays of positions, unless each has an axis of its own.
+        self._needs_mesh = sum(not isinstance(each[0], slice) for each in choices) > 1
+
+    def __len__(self) -> int:
+        return len(self._along)
+
+    def __getitem__(self, number: Any) -> Any:
+        selector = tuple(map(operator.getitem, self._choices, self._along[number].tolist()))
+        return _mesh(selector) if self._needs_mesh else selector
 
 
 class Outer:
@@ -58,26 +73,23 @@ class Outer:
         self._array_shape = shape
         self.shape = tuple(map(len, self._selection))
 
-    def pieces(self, chunk_shape: Coords) -> Iterator[Pieces]:
+    def pieces(self, chunk_shape: Coords, at_once: int = _PIECES_AT_ONCE) -> Iterator[Pieces]:
         """In order of their chunks, a bounded number at a time."""
         if 0 in self.shape:
             return
         cuts = [_cut(*axis) for axis in zip(self._selection, self._array_shape, chunk_shape, strict=True)]
-        # NumPy pairs up two or more arrays of positions, unless each has an axis of its own.
-        needs_mesh = sum(not isinstance(along, range) for along in self._selection) > 1
-        inner, outer = itertools.product(*(c.inner for c in cuts)), itertools.product(*(c.outer for c in cuts))
         counts = [len(cut.chunks) for cut in cuts]
         total = math.prod(counts)
-        for start in range(0, total, _PIECES_AT_ONCE):
-            count = min(_PIECES_AT_ONCE, total - start)
-            axes, complete = np.empty((len(cuts), count), np.int64), np.ones(count, bool)
+        for start in range(0, total, at_once):
+            numbers = np.arange(start, min(start + at_once, total))
+            # For each axis, which of its pieces each piece is made of.
+            along = np.array(np.unravel_index(numbers, counts), np.int64) if cuts else np.empty((0, 1), np.int64)
+            axes, corners, complete = np.empty_like(along), np.empty_like(along), np.ones(len(numbers), bool)
             for axis, cut in enumerate(cuts):
-                numbers = np.arange(start, start + count) // math.prod(counts[axis + 1 :]) % counts[axis]
-                axes[axis] = cut.chunks[numbers]
-                complete &= cut.complete[numbers]
-            selectors = (itertools.islice(each, count) for each in (inner, outer))
-            inners, outers = (list(map(_mesh, each) if needs_mesh else each) for each in selectors)
-            yield Pieces(axes, inners, outers, complete)
+                axes[axis], corners[axis] = cut.chunks[along[axis]], cut.corners[along[axis]]
+                complete &= cut.complete[along[axis]]
+            inner, outer = _Selectors([c.inner for c in cuts], along), _Selectors([c.outer for c in cuts], along)
+            yield Pieces(axes, inner, outer, complete, corners=corners)
 
 
 class Points:
@@ -87,12 +99,12 @@ class Points:
         self._positions = np.stack([_positions(*axis) for axis in zip(positions, shape, strict=True)])
         self.shape = (self._positions.shape[1],)
 
-    def pieces(self, chunk_shape: Coords) -> Iterator[Pieces]:
+    def pieces(self, chunk_shape: Coords, at_once: int = _PIECES_AT_ONCE) -> Iterator[Pieces]:
         if 0 in self.shape:
             return
         chunks, within = np.divmod(self._positions, np.array(chunk_shape)[:, None])
         groups = _group(sort_keys(chunks)[0])
-        while batch := list(itertools.islice(groups, _PIECES_AT_ONCE)):
+        while batch := list(itertools.islice(groups, at_once)):
             axes = chunks[:, [points[0] for points in batch]]
             inner, outer = [tuple(within[:, points]) for points in batch], [(points,) for points in batch]
             yield Pieces(axes, inner, outer, np.zeros(len(batch), bool))
@@ -125,7 +137,8 @@ def _cut(selected: range | Ints, length: int, chunk: int) -> _Cut:
     if not isinstance(selected, range):
         groups = list(_group(selected // chunk))
         chunks = selected[[group[0] for group in groups]] // chunk
-        return _Cut(chunks, [selected[group] % chunk for group in groups], list(groups), np.zeros(len(groups), bool))
+        within: list[Along] = [selected[group] % chunk for group in groups]
+        return _Cut(chunks, within, list(groups), np.zeros(len(groups), bool), np.full(len(groups), -1))
 
     start, step, count = selected.start, selected.step, len(selected)
     if step >= chunk:
@@ -139,7 +152,8 @@ def _cut(selected: range | Ints, length: int, chunk: int) -> _Cut:
     highs = lows + (stops - firsts - 1) * step + 1
     inner: list[Along] = [slice(low, high, step) for low, high in zip(lows.tolist(), highs.tolist(), strict=True)]
     outer: list[Along] = list(map(slice, firsts.tolist(), stops.tolist()))
-    return _Cut(chunks, inner, outer, stops - firsts == np.minimum(chunk, length - chunks * chunk))
+    complete = stops - firsts == np.minimum(chunk, length - chunks * chunk)
+    return _Cut(chunks, inner, outer, complete, np.where(stops - firsts == chunk, firsts, -1))
 
 
 def _group(keys: NDArray[Any]) -> Iterator[Ints]:

@@ -46,8 +46,8 @@ class Shards:
 
     def decode_index(self, data: Bytes, shard_bytes: int, path: str) -> Ints:
         """The offset and length of each inner chunk, in C order."""
-        [decoded] = self._index_codec.decode([data])
-        index = decoded.astype(np.uint64).view(np.int64).reshape(-1, 2)
+        decoded = self._index_codec.decode([data])
+        index = decoded.astype(np.uint64, order="C").view(np.int64).reshape(-1, 2)
         offset, length = index[(index != ABSENT).any(axis=1)].T
         if ((offset < 0) | (length < 0) | (offset > shard_bytes - length)).any():
             raise CorruptionError(f"A shard of /{path} is damaged: its index points outside it. Write it again.")
@@ -89,13 +89,8 @@ class ShardPart:
 
     def __init__(self, shards: Shards, pieces: Pieces, number: int) -> None:
         selection = selection_of(pieces.inner[number], shards.shape)
-        batches = list(selection.pieces(shards.inner.shape))
+        [pieces] = selection.pieces(shards.inner.shape, math.prod(shards.grid))
         self.shape = selection.shape
-        self.pieces = Pieces(
-            np.concatenate([batch.axes for batch in batches], axis=1),
-            [selector for batch in batches for selector in batch.inner],
-            [selector for batch in batches for selector in batch.outer],
-            np.concatenate([batch.complete for batch in batches]),
-        )
+        self.pieces = pieces
         strides = [math.prod(shards.grid[axis + 1 :]) for axis in range(len(shards.grid))]
         self.slots: list[int] = (np.array(strides, np.int64) @ self.pieces.axes).tolist()

@@ -11,6 +11,7 @@ from txstore._arrays.codecs import ChunkCodec, Values
 from txstore._arrays.pieces import Pieces
 from txstore._arrays.shards import Shards
 from txstore._format.rows import Ints, Rows
+from txstore._objects.writer import PACK_BYTES
 from txstore._runtime import CORES
 from txstore._session.chunks import ArrayChunks
 from txstore._storage.base import Bytes
@@ -22,21 +23,28 @@ _OLD_BYTES = 64 << 20
 def write_pieces(stored: ArrayChunks, codec: ChunkCodec, shards: Shards | None, pieces: Pieces, values: Values) -> None:
     """Threads encode, and the caller's stores. So nothing is stored once this has returned or raised."""
 
-    def encode(task: tuple[list[int], list[Bytes | None]]) -> tuple[Ints, list[bytes | None]]:
+    def encode(task: tuple[list[int], list[Bytes | None]]) -> list[bytes | None]:
         numbers, old = task
         if shards is None:
-            return pieces.axes[:, numbers], chunks.encode_from(values, codec, pieces, numbers, old)
+            return chunks.encode_from(values, codec, pieces, numbers, old)
         pairs = zip(numbers, old, strict=True)
-        return pieces.axes[:, numbers], [shards.encode_from(values, pieces, n, data, stored.path) for n, data in pairs]
+        return [shards.encode_from(values, pieces, n, data, stored.path) for n, data in pairs]
 
     tasks = _tasks(stored, pieces, codec.batch_size)
     if len(pieces.complete) <= codec.batch_size:
         encoded = map(encode, tasks)
     else:
-        at_once = max(2, min(CORES + 1, _ENCODING_BYTES // (codec.chunk_bytes + 1)))
+        at_once = max(2, min(2 * CORES, _ENCODING_BYTES // (codec.chunk_bytes + 1)))
         encoded = stored.runtime.map(encode, tasks, at_once)  # type: ignore[assignment]
-    for axes, data in encoded:
-        stored.store(axes, data)
+    # They are stored a pack's worth at a time, in order.
+    waiting: list[bytes | None] = []
+    done = waiting_bytes = 0
+    for batch in encoded:
+        waiting += batch
+        waiting_bytes += sum(map(len, filter(None, batch)))
+        if waiting_bytes >= PACK_BYTES or done + len(waiting) == len(pieces.complete):
+            stored.store(pieces.axes[:, done : done + len(waiting)], waiting)
+            done, waiting, waiting_bytes = done + len(waiting), [], 0
 
 
 def _tasks(stored: ArrayChunks, pieces: Pieces, size: int) -> Iterator[tuple[list[int], list[Bytes | None]]]:

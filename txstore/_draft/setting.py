@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
+import numpy as np
 import xxhash
 
 from txstore._draft.draft import Draft
@@ -13,15 +14,17 @@ from txstore._format import keys
 from txstore._format.keys import Coords, Layout
 from txstore._format.metadata import parse_metadata
 from txstore._format.records import Index, Inline, Node, Value
-from txstore._format.rows import Ints
+from txstore._format.rows import Ints, sort_keys
 from txstore._storage.base import Bytes
 from txstore._tree import index
+from txstore._tree.compaction import write_run
 from txstore._tree.tree import ChunkHome, chunk_keys
 
 NODE_ID_BYTES = 8
 
 _LARGEST_DOCUMENT_BYTES = 64 << 20
 _LONGEST_KEY = 4096
+_FEW_CHUNKS = 256
 
 Step = Callable[[], None]
 
@@ -52,9 +55,14 @@ def set_value(draft: Draft, key: str, value: Value | None) -> None:
 
 def set_chunks(draft: Draft, path: str, axes: Ints, data: Sequence[Bytes | None]) -> None:
     """Set chunks of an array that the draft has, or with None delete them."""
-    draft.make_room()
-    values = [None if each is None else draft.writer.add_value(each) for each in data]
-    draft.set_chunks(path, dict(zip(map(tuple, axes.T.tolist()), values, strict=True)))
+    if len(data) <= _FEW_CHUNKS:
+        draft.make_room()
+        values = [None if each is None else draft.writer.add_value(each) for each in data]
+        draft.set_chunks(path, dict(zip(map(tuple, axes.T.tolist()), values, strict=True)))
+        return
+    draft.spill(path)
+    rows = draft.writer.add_values(axes, data)
+    draft.edit_node(path, written=write_run(draft.writer, [rows[np.argsort(sort_keys(axes)[0])]]))
 
 
 def plan_in_memory(draft: Draft, key: str, data: Bytes | None) -> Step | None:

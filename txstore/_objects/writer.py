@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
+
+import numpy as np
 
 from txstore._errors import TxstoreError
 from txstore._format import envelope, names
 from txstore._format.records import Inline, Link, Native, Pointer
+from txstore._format.rows import NOWHERE, Ints, Place, Rows
 from txstore._log.log import Log
 from txstore._log.state import require_born_since_floor
 from txstore._objects.reader import ObjectReader, Unsent
@@ -16,11 +20,11 @@ from txstore._runtime import Task
 from txstore._storage.base import Bytes
 
 INLINE_CHUNK_BYTES = 512
+PACK_BYTES = 8 << 20
 
 _IDLE_SECONDS = 60
 _INLINE_PAGE_BYTES = 1024
 _LARGEST_PACKED_BYTES = 1 << 20
-_PACK_BYTES = 8 << 20
 _UPLOADING_BYTES = 64 << 20
 
 Area = Literal["chunks", "manifests"]
@@ -73,6 +77,32 @@ class ObjectWriter:
         name, offset = self._add("chunks", data)
         return Native(name, offset, len(data), envelope.checksum(data))
 
+    def add_values(self, axes: Ints, values: Sequence[Bytes | None]) -> Rows:
+        """As `add_value`, for the chunks at some coordinates. None becomes a tombstone."""
+        length = np.array([-1 if data is None else len(data) for data in values], np.int64)
+        place, offset = np.full(len(values), NOWHERE), np.zeros(len(values), np.int64)
+        checksums = np.zeros(len(values), np.uint64)
+        places: list[Place] = []
+
+        # Inline values share one string of bytes, middling ones share packs, and large ones are objects of their own.
+        packed = np.flatnonzero((length > INLINE_CHUNK_BYTES) & (length < _LARGEST_PACKED_BYTES))
+        pack_numbers = (length[packed].cumsum() - length[packed]) // (2 * PACK_BYTES)
+        groups = [
+            np.flatnonzero((length >= 0) & (length <= INLINE_CHUNK_BYTES)),
+            *np.split(packed, np.flatnonzero(np.diff(pack_numbers)) + 1),
+            *np.flatnonzero(length >= _LARGEST_PACKED_BYTES)[:, None],
+        ]
+        for group in filter(len, groups):
+            members: list[Any] = [values[row] for row in group.tolist()]
+            joined = b"".join(members)
+            where: tuple[Place, int] = joined, 0
+            if len(members[0]) > INLINE_CHUNK_BYTES:
+                where = self._add("chunks", joined)
+                checksums[group] = list(map(envelope.checksum, members))
+            place[group], offset[group] = len(places), where[1] + length[group].cumsum() - length[group]
+            places.append(where[0])
+        return Rows.of_columns(axes, places, place, offset, np.maximum(length, 0), checksums)
+
     def add_page(self, data: bytes) -> Pointer:
         name, offset = self._add("manifests", data)
         return Pointer(name, offset, len(data), envelope.checksum_of(data))
@@ -110,7 +140,7 @@ class ObjectWriter:
             self._filling[area] = self._new_object(area, buffer), buffer
         pack, buffer = self._filling[area]
         buffer += data
-        if len(buffer) >= _PACK_BYTES:
+        if len(buffer) >= PACK_BYTES:
             self.start_uploads(area)
         return pack.name, len(buffer) - len(data)
 

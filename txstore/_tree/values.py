@@ -92,7 +92,7 @@ class ValueReader:
             return map(load, ranges)
         # A disk needs only enough to keep the cores busy, and more threads would fight over the interpreter.
         storage = self._objects.storage
-        useful = PLANNED_REQUESTS if any(map(self._is_remote, {each.place for each in ranges})) else CORES + 1
+        useful = PLANNED_REQUESTS if any(map(self._is_remote, {each.place for each in ranges})) else 2 * CORES
         affordable = max(2, _FETCHING_BYTES // (max(each.stop - each.start for each in ranges) + 1))
         return storage.runtime.map(load, ranges, min(useful, affordable, storage.gate.cap or useful))
 
