@@ -35,6 +35,7 @@ def describe(thing):
         return
     yield f"class {name}({', '.join(base.__name__ for base in thing.__bases__)})"
     fields = [field.name for field in dataclasses.fields(thing)] if dataclasses.is_dataclass(thing) else []
+    fields = [name for name in fields if name in vars(thing).get("__annotations__", ())]  # not those of Zarr's classes
     for member in sorted({*fields, *vars(thing)}):
         if not member.startswith("_"):
             value = getattr(thing, member, None)

@@ -12,6 +12,7 @@ import zarr
 
 import txstore
 from tests.support.folders import folder_of, reopened
+from tests.support.keys import get, put
 from tests.support.loopback import LoopbackServer
 from tests.support.metered import metered
 
@@ -288,3 +289,13 @@ def test_materializing_exporting_and_copying_fetch_in_batches(repo, tmp_path):
         txstore.import_zarr(store, copy.store)
     assert len(usage.reads_in("chunks")) == 3
     assert np.array_equal(by_zarr(copy)[:], VALUES)
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda data: data[:-9], lambda data: data[:5], lambda data: b"", lambda data: data * 2]
+)
+def test_one_bad_frame_among_many_raises_and_shifts_no_other(repo, damage):
+    session = create(repo).writable_session()
+    put(session, {"a/c/9/1": damage(get(session, "a/c/9/1"))})
+    with pytest.raises((RuntimeError, ValueError)):
+        by_engine(session).load()

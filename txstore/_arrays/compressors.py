@@ -14,6 +14,7 @@ import zstandard
 from numpy.typing import NDArray
 
 _FROM_NUMCODECS = frozenset({"blosc", "bz2", "fletcher32", "gzip", "lz4", "lzma"})
+_MANY_CHUNKS = 16
 _BLOSC_SHUFFLES = {"noshuffle": 0, "shuffle": 1, "bitshuffle": 2}
 
 Batch = Sequence[Any]
@@ -68,22 +69,19 @@ def _zstd_encode(level: int, checksum: bool, batch: Batch) -> Batch:
     if made is None or made[0] != (level, checksum):
         compressor = zstandard.ZstdCompressor(min(level, zstandard.MAX_COMPRESSION_LEVEL), write_checksum=checksum)
         made = _zstd.compressor = (level, checksum), compressor
-    if _is_worth_one_call(batch):
-        frames = made[1].multi_compress_to_buffer(list(batch), threads=0)
-        return [frames[number].tobytes() for number in range(len(frames))]
     return list(map(made[1].compress, batch))
 
 
 def _zstd_decode(chunk_bytes: int, batch: Batch) -> Batch:
-    if _is_worth_one_call(batch):
-        chunks = _zstd.decompressor.multi_decompress_to_buffer(list(batch), threads=0)
-        return [chunks[number] for number in range(len(chunks))]
-    return [_zstd.decompressor.decompress(data, chunk_bytes, allow_extra_data=False) for data in batch]
-
-
-def _is_worth_one_call(batch: Batch) -> bool:
-    """With a call for each small chunk, threads spend their time handing the interpreter to each other."""
-    return len(batch) >= 16 and "multi_compress_to_buffer" in zstandard.backend_features
+    if len(batch) < _MANY_CHUNKS or set(map(zstandard.frame_content_size, batch)) != {chunk_bytes}:
+        return [_zstd.decompressor.decompress(data, chunk_bytes, allow_extra_data=False) for data in batch]
+    # As one stream: with a call for each small chunk, threads spend their time handing the interpreter to each other.
+    # zstandard's own batch calls are no way out, since a damaged frame can make them crash the process.
+    rows = np.empty((len(batch), chunk_bytes), np.uint8)
+    with _zstd.decompressor.stream_reader(b"".join(batch), read_across_frames=True) as stream:
+        if stream.readinto(rows.data) != rows.size or stream.read(1):
+            raise ValueError("the frames do not add up")
+    return rows  # type: ignore[return-value]
 
 
 def _shuffle(width: int, batch: Batch) -> Batch:
