@@ -77,7 +77,7 @@ def demonstrate(folder):
 
 def report(repo, branch, expected):
     session = repo.readonly_session(branch)
-    weather = xr.open_zarr(session.store)
+    weather = xr.open_dataset(session, engine="txstore")
     xr.testing.assert_equal(weather, expected)
     mean = float(weather["temperature"][FAULTY_DAY].mean())
     chunks = session.chunk_stats("temperature")

@@ -3,7 +3,7 @@
     python3 tools/run.py demo                    import netCDF references, branch, and read both versions
     python3 tools/run.py test [PYTEST ARGUMENTS] run the tests
     python3 tools/run.py lint                    check formatting, style, types and layers
-    python3 tools/run.py benchmark [ARGUMENTS]   race Icechunk (see --help; needs Python 3.12 or later)
+    python3 tools/run.py benchmark [ARGUMENTS]   race Icechunk and TensorStore (see --help; needs Python 3.12)
     python3 tools/run.py setup                   only install what test and lint need
 """  # fmt: skip
 

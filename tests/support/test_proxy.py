@@ -1,4 +1,4 @@
-"""Other tests and the benchmark trust the proxy's counts and faults, so these check them with bare obstore."""
+"""Other tests trust the proxy's counts and faults, so these check them with bare obstore."""
 
 from concurrent.futures import ThreadPoolExecutor
 
