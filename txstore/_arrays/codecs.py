@@ -72,6 +72,10 @@ class ChunkCodec:
         return empty
 
     def _encode_with_zarr(self, chunks: Values) -> list[bytes | None]:
+        if order := getattr(self.codecs[0], "order", None):
+            # Zarr 3.1 writes text in the order of memory, which after a transpose is not that of the array.
+            axes = (0, *(axis + 1 for axis in order))
+            chunks = np.ascontiguousarray(chunks.transpose(axes)).transpose(np.argsort(axes))
         as_buffer = self.spec.prototype.nd_buffer.from_numpy_array
         arrays = [(as_buffer(chunks[number, ...]), self.spec) for number in range(len(chunks))]
         return [None if data is None else data.to_bytes() for data in sync(self._pipeline().encode_batch(arrays))]
