@@ -30,12 +30,18 @@ PLANNED_REQUESTS = 128
 """For reads that are all known beforehand."""
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
+_COMPUTING_BYTES = 64 << 20
 _PATIENCE_SECONDS = 600
 _LONGEST_PAUSE_SECONDS = 1
 
 
 def no_progress(stage: str, done: int, total: int | None) -> None:
     """The Progress of callers who asked for none."""
+
+
+def threads_for(bytes_each: int) -> int:
+    """How many tasks that compute, and that each need this much memory, are worth running at once."""
+    return max(2, min(2 * CORES, _COMPUTING_BYTES // (bytes_each + 1)))
 
 
 @cache

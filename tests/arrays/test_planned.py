@@ -15,6 +15,7 @@ from tests.support.folders import folder_of, reopened
 from tests.support.keys import get, put
 from tests.support.loopback import LoopbackServer
 from tests.support.metered import metered
+from txstore._arrays.planned import PlannedArray
 
 PIPELINE = {"codec_pipeline.path": "txstore.Pipeline"}
 VALUES = np.random.default_rng(0).random((64, 400))
@@ -207,6 +208,40 @@ def test_samples_fetch_little_more_than_they_need(tiles, way, choose):
             spans = [(*selection, slice(0, 512))[axis] for axis in (1, 2)]
             needed += 1024 * np.prod([(span.stop - 1) // 32 - span.start // 32 + 1 for span in spans])
     assert sum(usage.reads_in("chunks")) < 1.2 * needed
+
+
+def test_a_scattered_selection_fetches_little_more_than_it_needs(repo, opener):
+    rows = np.random.default_rng(0).choice(2000, 300, replace=False)
+    with metered(create(repo, np.ones((2000, 100)), compressors=None)) as (counted, usage):
+        np.asarray(opener(counted.readonly_session())[rows])
+    assert 300 * 800 <= sum(usage.reads_in("chunks")) < 1.2 * 300 * 800
+
+
+def test_a_lazy_transpose_reads_the_same_values(repo):
+    values = VALUES.reshape(8, 8, 400)
+    lazy = by_engine(create(repo, values, chunks=(3, 3, 100)).readonly_session())
+    assert np.array_equal(lazy.transpose("x", "t", "y"), values.transpose(2, 0, 1))
+    assert np.array_equal(
+        lazy[[5, 1], 2:3, ::-7].transpose("y", "x", "t"), values[[5, 1], 2:3, ::-7].transpose(1, 2, 0)
+    )
+
+
+def test_many_asynchronous_loads_of_what_cannot_be_planned_all_finish(repo, monkeypatch):
+    monkeypatch.setattr(PlannedArray, "of", lambda array: None)
+    lazy = by_engine(create(reopened(repo, cache_bytes=0)).readonly_session())
+
+    async def load_all():
+        return await asyncio.wait_for(asyncio.gather(*(lazy[row % 64].load_async() for row in range(400))), 60)
+
+    assert np.array_equal(asyncio.run(load_all())[:64], VALUES)
+
+
+def test_a_row_is_broadcast_into_a_shard_and_chunks_of_any_nan_are_left_out(repo):
+    session = create(repo, np.zeros((4, 6)), chunks=(2, 3), shards=(4, 6), fill_value=np.nan).writable_session()
+    by_pipeline(session)[:2, :3] = np.array([[1, 2, 3]])
+    assert by_zarr(session)[:3, 2].tolist() == [3, 3, 0]
+    by_pipeline(session)[:] = -np.full((4, 6), np.nan)
+    assert session.chunk_stats("a").inline == 0
 
 
 def test_a_scan_of_single_chunks_is_still_read_ahead(tiles):

@@ -58,11 +58,13 @@ class ChunkCodec:
         return [next(encoded) if is_kept else None for is_kept in kept.tolist()]
 
     def _are_empty(self, chunks: Values) -> NDArray[np.bool_]:
-        """Whether each holds only the fill value, bit for bit: -0.0 is not 0.0."""
+        """Whether each holds only the fill value, bit for bit: -0.0 is not 0.0. But any NaN is as good as another."""
         fill = np.empty(1, self.dtype)
         fill[0] = self.fill_value
         elements = chunks.reshape(len(chunks), -1)
-        if self.dtype.kind not in "OT":
+        if self.dtype.kind == "f" and np.isnan(fill[0]):
+            elements, fill = np.isnan(elements), np.ones(1, bool)
+        elif self.dtype.kind not in "OT":
             size = self.dtype.itemsize
             bits = np.dtype(f"u{size}" if size in (1, 2, 4, 8) else f"V{size}")
             elements, fill = elements.view(bits), fill.view(bits)

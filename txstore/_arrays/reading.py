@@ -26,7 +26,11 @@ def read_pieces(stored: ArrayChunks, codec: ChunkCodec, shards: Shards | None, p
     rows = stored.locate(pieces.axes)
     chunks.fill(out, codec, pieces, np.flatnonzero(~rows.present).tolist())
     if shards is None:
-        stored.fetch(rows, lambda numbers, data: chunks.decode_into(out, codec, pieces, numbers.tolist(), data))
+
+        def decode(numbers: Ints, fetched: list[Bytes]) -> None:
+            chunks.decode_into(out, codec, pieces, numbers.tolist(), fetched)
+
+        stored.fetch(rows, decode, decoded_bytes=codec.chunk_bytes)
         return rows.present
 
     rows = stored.sized(rows)
@@ -82,7 +86,7 @@ def _read_whole_shards(stored: ArrayChunks, shards: Shards, rows: Rows, reads: l
             read.fill([at for at in range(len(read.slots)) if at not in present])
             read.decode(list(present), list(present.values()))
 
-    stored.fetch(rows, decode)
+    stored.fetch(rows, decode, decoded_bytes=shards.inner.chunk_bytes)
 
 
 def _read_parts_of_shards(stored: ArrayChunks, shards: Shards, rows: Rows, reads: list[_ShardRead]) -> None:
@@ -114,4 +118,4 @@ def _read_parts_of_shards(stored: ArrayChunks, shards: Shards, rows: Rows, reads
             _, pieces, data = zip(*group, strict=True)
             reads[shard].decode(list(pieces), list(data))
 
-    stored.fetch(rows[shard_of].narrowed(offset, length), decode, whole=False)
+    stored.fetch(rows[shard_of].narrowed(offset, length), decode, whole=False, decoded_bytes=shards.inner.chunk_bytes)

@@ -75,7 +75,12 @@ class Shards:
         inner: list[Bytes | None] = [None] * math.prod(self.grid) if old is None else self.split(old, path)
         part = ShardPart(self, pieces, number)
         piece = chunks.piece_of(values, pieces, number)
-        piece = piece.reshape(part.shape) if piece.ndim else piece
+        if piece.ndim:
+            selected_shape = np.broadcast_to(False, self.shape)[pieces.inner[number]].shape
+            if piece.shape != selected_shape:  # NumPy broadcasts it, or refuses
+                given, piece = piece, np.empty(selected_shape, piece.dtype)
+                piece[...] = given
+            piece = piece.reshape(part.shape)
         for start in range(0, len(part.slots), self.inner.batch_size):
             batch = range(start, min(start + self.inner.batch_size, len(part.slots)))
             kept = [None if part.pieces.complete[at] else inner[part.slots[at]] for at in batch]

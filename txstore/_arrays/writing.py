@@ -12,11 +12,10 @@ from txstore._arrays.pieces import Pieces
 from txstore._arrays.shards import Shards
 from txstore._format.rows import Ints, Rows
 from txstore._objects.writer import PACK_BYTES
-from txstore._runtime import CORES
+from txstore._runtime import threads_for
 from txstore._session.chunks import ArrayChunks
 from txstore._storage.base import Bytes
 
-_ENCODING_BYTES = 64 << 20
 _OLD_BYTES = 64 << 20
 
 
@@ -34,8 +33,7 @@ def write_pieces(stored: ArrayChunks, codec: ChunkCodec, shards: Shards | None, 
     if len(pieces.complete) <= codec.batch_size:
         encoded = map(encode, tasks)
     else:
-        at_once = max(2, min(2 * CORES, _ENCODING_BYTES // (codec.chunk_bytes + 1)))
-        encoded = stored.runtime.map(encode, tasks, at_once)  # type: ignore[assignment]
+        encoded = stored.runtime.map(encode, tasks, threads_for(codec.chunk_bytes))  # type: ignore[assignment]
     # They are stored a pack's worth at a time, in order.
     waiting: list[bytes | None] = []
     done = waiting_bytes = 0
@@ -64,5 +62,6 @@ def _tasks(stored: ArrayChunks, pieces: Pieces, size: int) -> Iterator[tuple[lis
 
 def _fetch(stored: ArrayChunks, rows: Rows, numbers: Ints) -> dict[int, Bytes]:
     found: dict[int, Bytes] = {}
-    stored.fetch(rows, lambda at, data: found.update(zip(numbers[at].tolist(), data, strict=True)))
+    # Copies, as a view would keep its whole range in memory.
+    stored.fetch(rows, lambda at, data: found.update(zip(numbers[at].tolist(), map(bytes, data), strict=True)))
     return found

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from txstore._format import keys
 from txstore._format.keys import Layout
 from txstore._format.rows import Ints, Rows
+from txstore._runtime import threads_for
 from txstore._session.reader import Reader
 from txstore._session.stale import Handles
 from txstore._session.writer import Writer
@@ -44,9 +46,20 @@ class ArrayChunks:
     def sized(self, rows: Rows) -> Rows:
         return self._reader.explained(self._reader.view.connection.values.sized, rows)
 
-    def fetch(self, rows: Rows, use: Callable[[Ints, list[Bytes]], None], *, whole: bool = True) -> None:
-        """Call `use`, in several threads at once, with the numbers and bytes of the rows that came together."""
-        for _ in self._reader.fetch_chunks(rows, use, whole=whole):
+    def fetch(
+        self, rows: Rows, use: Callable[[Ints, list[Bytes]], None], *, whole: bool = True, decoded_bytes: int = 0
+    ) -> None:
+        """Call `use`, in a few threads at once, with the numbers and bytes of the rows that came together.
+
+        Many more threads may be fetching. `decoded_bytes` is about how much memory each call needs.
+        """
+        turns = threading.Semaphore(threads_for(decoded_bytes))
+
+        def use_in_turn(numbers: Ints, data: list[Bytes]) -> None:
+            with turns:
+                use(numbers, data)
+
+        for _ in self._reader.fetch_chunks(rows, use_in_turn, whole=whole):
             pass
 
     def store(self, axes: Ints, data: Sequence[Bytes | None]) -> None:

@@ -10,12 +10,13 @@ import numpy as np
 
 from txstore._format.rows import Ints, Place, Rows
 
-# A gap is read through when that is cheaper than one more request.
+# A longer gap costs more than a request does.
 _LOCAL_GAP_BYTES = 16 << 10
 _REMOTE_GAP_BYTES = 256 << 10
 _LOCAL_RANGE_BYTES = 1 << 20
 _REMOTE_RANGE_BYTES = 4 << 20
-_FEW_RANGES = 64
+_WASTE_ALLOWED = 0.1
+_MANY_RANGES = 1024
 _CHUNKS_PER_RANGE = 1024
 
 
@@ -41,11 +42,13 @@ def merge_ranges(rows: Rows, is_remote: Callable[[Place], bool]) -> list[Range]:
     places = list(numbers)
     remote = np.array([is_remote(each) for each in places])[place]
 
-    # While all the requests can be under way at once, more of them cost no time, and only tiny gaps are read through.
-    same_place, gap = place[1:] == place[:-1], start[1:] - stop[:-1]
-    joins = same_place & (gap <= length[1:] // 16)
-    if np.count_nonzero(~joins) >= _FEW_RANGES:
-        joins = same_place & (gap <= np.where(remote[1:], _REMOTE_GAP_BYTES, _LOCAL_GAP_BYTES))
+    # Gaps are read through, the smallest first, while they add little, or while the requests would be too many.
+    gap = np.maximum(start[1:] - stop[:-1], 0)
+    may_join = (place[1:] == place[:-1]) & (gap <= np.where(remote[1:], _REMOTE_GAP_BYTES, _LOCAL_GAP_BYTES))
+    candidates = np.flatnonzero(may_join)[np.argsort(gap[may_join], kind="stable")]
+    affordable = int(gap[candidates].cumsum().searchsorted(_WASTE_ALLOWED * length.sum(), "right"))
+    joins = np.zeros(len(gap), bool)
+    joins[candidates[: max(affordable, len(order) - _MANY_RANGES)]] = True
 
     # A long stretch is cut into pieces, which bounds memory and lets threads share the work.
     begins = np.append(True, ~joins)

@@ -18,7 +18,7 @@ from txstore._log.log import Log
 from txstore._objects.allowlist import below
 from txstore._objects.reader import ObjectReader
 from txstore._objects.sources import Sources
-from txstore._runtime import CORES, PLANNED_REQUESTS
+from txstore._runtime import PLANNED_REQUESTS, threads_for
 from txstore._storage.base import Bytes
 from txstore._storage.urls import parse_url
 from txstore._tree.ranges import Range, merge_ranges
@@ -92,7 +92,7 @@ class ValueReader:
             return map(load, ranges)
         # A disk needs only enough to keep the cores busy, and more threads would fight over the interpreter.
         storage = self._objects.storage
-        useful = PLANNED_REQUESTS if any(map(self._is_remote, {each.place for each in ranges})) else 2 * CORES
+        useful = PLANNED_REQUESTS if any(map(self._is_remote, {each.place for each in ranges})) else threads_for(0)
         affordable = max(2, _FETCHING_BYTES // (max(each.stop - each.start for each in ranges) + 1))
         return storage.runtime.map(load, ranges, min(useful, affordable, storage.gate.cap or useful))
 
@@ -101,7 +101,8 @@ class ValueReader:
         rows = self.sized(rows)
         while len(rows):
             count = max(1, int(rows.length.cumsum().searchsorted(_FETCHING_BYTES // 2)))
-            yield from map(dict(self.fetch(rows[:count])).get, range(count))
+            # Copies, as a view would keep its whole range in memory.
+            yield from map({row: bytes(data) for row, data in self.fetch(rows[:count])}.get, range(count))
             rows = rows[count:]
 
     def sized(self, rows: Rows) -> Rows:

@@ -54,6 +54,8 @@ class _LazyArray(BackendArray):
         return indexing.explicit_indexing_adapter(key, self.shape, support, partial(read, self._planned, self.shape))
 
     async def async_getitem(self, key: indexing.ExplicitIndexer) -> Any:
+        if self._planned is None:  # in a thread, it would wait for the store, which needs those same threads
+            return await self._unplanned.async_getitem(key)
         return await in_thread(self.__getitem__, key)
 
 
@@ -77,5 +79,17 @@ def _read_points(array: PlannedArray, shape: tuple[int, ...], key: tuple[Any, ..
         later_slices = sum(other > axis for other in sliced) if axis in sliced else len(sliced)
         selected = np.arange(*along.indices(shape[axis])) if axis in sliced else along
         positions.append(selected.reshape(selected.shape + (1,) * later_slices))
-    positions = list(np.broadcast_arrays(*positions))
-    return array.read(Points(positions, shape)).reshape(positions[0].shape)
+    result_shape = np.broadcast_shapes(*(each.shape for each in positions))
+
+    # A lazy transpose comes this way too. Where no two axes are paired up, the points need not be listed.
+    varying = [[axis - each.ndim for axis, length in enumerate(each.shape) if length != 1] for each in positions]
+    all_varying = [axis for axes in varying for axis in axes]
+    if max(map(len, varying)) > 1 or len(set(all_varying)) < len(all_varying):
+        return array.read(Points(np.broadcast_arrays(*positions), shape)).reshape(result_shape)
+    values = array.read(Outer([_as_slice_if_it_is_one(each.ravel()) for each in positions], shape))
+    return values.transpose(np.argsort([axes[0] if axes else 0 for axes in varying])).reshape(result_shape)
+
+
+def _as_slice_if_it_is_one(positions: Values) -> Any:
+    is_a_run = len(positions) > 1 and positions[0] >= 0 and (np.diff(positions) == 1).all()
+    return slice(int(positions[0]), int(positions[-1]) + 1) if is_a_run else positions
