@@ -61,7 +61,7 @@ class Reader:
     # Batches
 
     def home_of(self, key: str) -> ChunkHome | None:
-        return self.explained(lambda: self.view.tree(no_chunks).chunk_home(key))
+        return self.explained(lambda: self.view.tree(no_chunks).search_chunk_home(key))
 
     def locate_chunks(self, path: str, layout: Layout, axes: Ints) -> Rows:
         """A row for each of some distinct coordinates: a tombstone where the array has no chunk."""
@@ -85,7 +85,7 @@ class Reader:
         """The value of each of some distinct keys, in order. Chunks that follow each other are read as batches."""
         tree, remaining = self.explained(self.view.tree, no_chunks), iter(wanted)
         while batch := list(itertools.islice(remaining, _KEYS_AT_ONCE)):
-            homes = self.explained(lambda: [(key, tree.chunk_home(key)) for key in batch])
+            homes = self.explained(lambda: [(key, tree.search_chunk_home(key)) for key in batch])
             for _, group in itertools.groupby(homes, lambda item: item[1] and item[1].path):
                 names, chunks = zip(*group, strict=True)
                 if chunks[0] is None:

@@ -42,16 +42,21 @@ class Tree:
         """The key prefix, path and index of an array that is in constant use, and has no nodes below it."""
 
     def chunk_home(self, key: str) -> ChunkHome | None:
+        """As `search_chunk_home`, with a shortcut that it keeps. On a draft, that needs the session's lock."""
         if (busy := self._busy_array) and key.startswith(busy[0]):
             coords = busy[2].layout.parse(key[len(busy[0]) :])
             if coords is not None:
                 return ChunkHome(busy[1], busy[2], coords)
+        if home := self.search_chunk_home(key):
+            if home.path == self._last_path and all(below == home.path for below, _ in self.subtree(home.path)):
+                self._busy_array = keys.folder_prefix(home.path), home.path, home.index
+            self._last_path = home.path
+        return home
+
+    def search_chunk_home(self, key: str) -> ChunkHome | None:
         for path, name in keys.chunk_splits(key):
             node = self.nodes.get(path)
             if node and node.index and (coords := node.index.layout.parse(name)) is not None:
-                if path == self._last_path and all(below == path for below, _ in self.subtree(path)):
-                    self._busy_array = keys.folder_prefix(path), path, node.index
-                self._last_path = path
                 return ChunkHome(path, node.index, coords)
         return None
 
