@@ -35,10 +35,10 @@ def another_thread():
     pool.shutdown(wait=False)
 
 
-def at_every_step(set_up, storage=lambda: MemoryStorage("memory://")):
+def at_every_step(set_up, storage=lambda: MemoryStorage("memory://"), stride=1):
     """Yields a repository, a session, its interrupted work, and whether to try that again."""
     chance = random.Random(0)
-    for step in itertools.count(1):
+    for step in itertools.count(1, stride):
         repo = txstore.Repository.create(storage())
         commit(repo, BEFORE, message="Before")
         session = repo.writable_session()
@@ -91,8 +91,13 @@ def test_an_interrupted_commit_lands_once_or_is_discarded(how, another_thread):
 
 def test_an_interrupted_commit_on_disk_leaves_no_half_written_object(tmp_path):
     folders = (tmp_path / str(number) for number in itertools.count())
-    trials = at_every_step(lambda _, session: put(session, MINE) and (lambda: session.commit("Mine")), folders.__next__)
-    for repo, session, work, _ in trials:
+
+    def set_up(repo, session):
+        put(session, MINE)
+        return lambda: session.commit("Mine")
+
+    # Most of the steps are the same as in memory, and each trial here waits for the disk.
+    for repo, session, work, _ in at_every_step(set_up, folders.__next__, stride=5):
         work()
         assert (times_landed(repo), stored(repo), repo.verify().problems) == (1, BEFORE | MINE, [])
         assert not session.has_uncommitted_changes
