@@ -16,6 +16,7 @@ from tests.support.keys import get, put
 from tests.support.loopback import LoopbackServer
 from tests.support.metered import metered
 from txstore._arrays.planned import PlannedArray
+from txstore._interop.xarray import blocks
 
 PIPELINE = {"codec_pipeline.path": "txstore.Pipeline"}
 VALUES = np.random.default_rng(0).random((64, 400))
@@ -150,11 +151,11 @@ def test_other_stores_work_as_before_under_the_pipeline(tmp_path):
 
 def test_the_engine_loads_backwards_asynchronously_and_in_dask_tasks(repo, monkeypatch):
     lazy = by_engine(create(repo).readonly_session())
-    blocks = xr.open_dataset(repo, engine="txstore", chunks={"y": 16}).a
+    tasks = xr.open_dataset(repo, engine="txstore", chunks={"y": 16}).a
     monkeypatch.setattr(txstore.Store, "_get", None)
     assert np.array_equal(asyncio.run(lazy[::-3, [7, 2, 2]].load_async()), VALUES[::-3][:, [7, 2, 2]])
     assert np.array_equal(lazy.isel(y=xr.Variable(("p", "q"), [[1, 9], [4, 1]])), VALUES[np.array([[1, 9], [4, 1]])])
-    assert np.array_equal(blocks, VALUES)
+    assert np.array_equal(tasks, VALUES)
 
 
 def test_dask_tells_a_session_from_itself_after_a_write(repo):
@@ -334,3 +335,14 @@ def test_one_bad_frame_among_many_raises_and_shifts_no_other(repo, damage):
     put(session, {"a/c/9/1": damage(get(session, "a/c/9/1"))})
     with pytest.raises((RuntimeError, ValueError)):
         by_engine(session).load()
+
+
+def test_a_large_append_is_converted_in_slabs_and_is_still_all_or_nothing(repo, monkeypatch):
+    monkeypatch.setattr(blocks, "_SLAB_BYTES", 20_000)
+    whole = np.floor(VALUES * 100)
+    session = create(repo, whole[:5].astype("i2"), chunks=(3, 100)).writable_session()
+    with pytest.raises(txstore.TxstoreError, match="would round"):
+        txstore.to_store(xr.Dataset({"a": (("y", "x"), np.r_[whole, VALUES[:1]])}), session.store, append_dim="y")
+    assert not session.has_uncommitted_changes
+    txstore.to_store(xr.Dataset({"a": (("y", "x"), whole[5:])}), session.store, append_dim="y")
+    assert np.array_equal(by_zarr(session)[:], whole)

@@ -27,6 +27,7 @@ bytes(24 << 20)
 class PlannedArray:
     def __init__(self, stored: ArrayChunks, codec: ChunkCodec) -> None:
         self._stored = stored
+        self.chunk_shape = codec.shape
         self._codec = codec
         self._shards = Shards.of(codec)
 

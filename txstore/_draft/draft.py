@@ -129,8 +129,10 @@ class Draft(Tree):
         """Write the buffered chunks of one array, or of all, as runs."""
         for each in list(self._buffer) if path is None else self._buffer.keys() & {path}:
             self.edit_node(each, written=write_values(self.writer, self._buffer[each]))
-            self._buffered -= len(self._buffer.pop(each))
-            self.drop_unused_index(each)
+            spilled = self._buffer.pop(each)
+            self._buffered -= len(spilled)
+            if not all(spilled.values()):  # only a deletion can empty an index
+                self.drop_unused_index(each)
 
     def make_room(self) -> None:
         while self.is_buffer_full:

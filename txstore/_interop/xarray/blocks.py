@@ -20,6 +20,8 @@ from txstore._interop.xarray.values import Converter
 if TYPE_CHECKING:
     from txstore._api.store import Store
 
+_SLAB_BYTES = 64 << 20
+
 
 def is_dask_array(data: object) -> bool:
     dask_array = sys.modules.get("dask.array")
@@ -42,7 +44,19 @@ class Target:
 
     def write(self, array: zarr.Array[Any], block: Any, corner: Sequence[int]) -> None:
         """Write the block whose first element is at `corner` of the incoming data."""
-        values = np.asarray(block) if self.convert is None else self.convert(block)
+        block = np.asarray(block)
+        if self.convert is None or block.nbytes <= _SLAB_BYTES or not block.ndim:
+            self._write_slab(array, block, corner)
+            return
+        # Converting makes copies, so take a few rows of chunks at a time.
+        planned = PlannedArray.of(array)
+        chunk = planned.chunk_shape[0] if planned else 1
+        rows = max(_SLAB_BYTES * len(block) // block.nbytes // chunk, 1) * chunk
+        for first in range(0, len(block), rows):
+            self._write_slab(array, block[first : first + rows], [corner[0] + first, *corner[1:]])
+
+    def _write_slab(self, array: zarr.Array[Any], block: Any, corner: Sequence[int]) -> None:
+        values = block if self.convert is None else self.convert(block)
         axes = zip(self.start, corner, values.shape, strict=True)
         region = tuple(slice(start + at, start + at + length) for start, at, length in axes)
         if planned := PlannedArray.of(array):
@@ -67,6 +81,6 @@ class ValueWrite:
             for dimension, length in sizes.items()
         )
         shape, convert = tuple(sizes.values()), stored.converter(variable)
-        if is_dask_array(variable.data):
-            return cls(Target(path, shape, start, convert), variable.data)
-        return cls(Target(path, shape, start), convert(variable.values))
+        return cls(
+            Target(path, shape, start, convert), variable.data if is_dask_array(variable.data) else variable.values
+        )
