@@ -1,4 +1,4 @@
-"""How the public objects show themselves in notebooks."""
+"""How sizes are written, and how the public objects show themselves in notebooks."""
 
 from __future__ import annotations
 
@@ -6,6 +6,12 @@ import html
 from collections.abc import Iterable
 
 _ROWS_SHOWN = 100
+_UNITS = ("B", "kB", "MB", "GB", "TB", "PB")
+
+
+def size(count: int) -> str:
+    power = min(len(str(count)) - 1, 3 * len(_UNITS) - 1) // 3
+    return f"{count / 1000**power:,.{1 if power else 0}f} {_UNITS[power]}"
 
 
 def html_table(title: str, rows: Iterable[tuple[str, object]]) -> str:

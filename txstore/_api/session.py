@@ -219,6 +219,9 @@ class Session:
     def _handles(self) -> Handles:
         return self._view.generations.current
 
+    def _scratch(self) -> Session:
+        return Session(self._reader.explained(self._writer.scratch))
+
     def _edit(self, change: Callable[[Draft], T]) -> T:
         with self._reader.explaining():
             return self._writer.edit(change)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import re
 import sys
+import warnings
 from typing import Any
 
 import click
@@ -13,13 +14,17 @@ from click.shell_completion import get_completion_class
 import txstore
 from txstore._cli import history, listing, merging, refs, sources, transfer, upkeep
 from txstore._cli.options import command
-from txstore._cli.terminal import complain
+from txstore._cli.terminal import complain, show_warning
 
 _INTERRUPTED = 130
 
 # The library's messages name its arguments. Here the same advice is about flags.
 _FLAGS = {
     "overwrite=True": "--overwrite",
+    "existing='replace'": "--existing replace",
+    "existing='skip'": "--existing skip",
+    "along=": "--along ",
+    "append_dim": "--append-dim",
     "zarr_format=2": "--zarr-format 2",
     "zarr_format=3": "--zarr-format 3",
     "virtual=True": "--virtual",
@@ -58,7 +63,9 @@ class _Top(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *origin, **more: show_warning(_with_flags(str(message)))
+                return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit, BrokenPipeError):
             raise
         except KeyboardInterrupt:
@@ -74,7 +81,10 @@ class _Top(click.Group):
 def _message(error: Exception) -> str:
     if not isinstance(error, txstore.TxstoreError):
         return f"{type(error).__name__}: {error}\nTo see where this arose, run it again as `txstore --traceback ...`."
-    text = str(error)
+    return _with_flags(str(error))
+
+
+def _with_flags(text: str) -> str:
     for argument, flag in _FLAGS.items():
         text = text.replace(argument, flag)
     return re.sub(r"open it with allow_virtual=.*, or on the command line ", "", text)

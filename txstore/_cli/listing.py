@@ -10,7 +10,8 @@ import click
 
 from txstore._cli import options
 from txstore._cli.options import command, repository
-from txstore._cli.terminal import heading, joined, print_json, say, size, table, text
+from txstore._cli.terminal import heading, joined, print_json, say, table, text
+from txstore._display import size
 from txstore._errors import NotFoundError
 
 if TYPE_CHECKING:

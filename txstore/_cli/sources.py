@@ -8,8 +8,9 @@ import click
 
 from txstore._cli import options
 from txstore._cli.options import as_epilog, command, repository
-from txstore._cli.terminal import counted, heading, print_json, say, showing_progress, size, table
+from txstore._cli.terminal import counted, heading, print_json, say, showing_progress, table
 from txstore._cli.transfer import commit_if_changed, say_outcome
+from txstore._display import size
 
 if TYPE_CHECKING:
     from txstore import Repository

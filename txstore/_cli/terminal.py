@@ -17,7 +17,6 @@ import click
 from txstore._runtime import Progress, no_progress
 
 _SHORT_ID = 10
-_UNITS = ("B", "kB", "MB", "GB", "TB", "PB")
 
 
 class Text(str):
@@ -50,6 +49,10 @@ def say(*parts: object) -> None:
 def complain(message: str) -> None:
     first, *rest = message.split("\n")
     click.echo("\n".join([joined(text("Error: ", "red", bold=True), first), *map(text, rest)]), err=True)
+
+
+def show_warning(message: str) -> None:
+    click.echo(joined(text("Warning: ", "yellow", bold=True), message), err=True)
 
 
 def table(rows: Iterable[Sequence[object]], right: Sequence[int] = ()) -> None:
@@ -93,11 +96,6 @@ def local_time(moment: datetime) -> Text:
 
 def subject(message: str) -> str:
     return message.partition("\n")[0]
-
-
-def size(count: int) -> str:
-    power = min(len(str(count)) - 1, 3 * len(_UNITS) - 1) // 3
-    return f"{count / 1000**power:,.{1 if power else 0}f} {_UNITS[power]}"
 
 
 def counted(count: int, noun: str) -> str:

@@ -11,7 +11,8 @@ import txstore
 from txstore._cli import options
 from txstore._cli.merging import say_committed
 from txstore._cli.options import command, repository, settings_option
-from txstore._cli.terminal import counted, heading, print_json, say, showing_progress, size, table, text
+from txstore._cli.terminal import counted, heading, print_json, say, showing_progress, table, text
+from txstore._display import size
 from txstore._storage.locations import normalize_url
 from txstore._storage.urls import Url
 
@@ -44,7 +45,14 @@ def init(repo: str, **given: dict[str, Any]) -> None:
 @options.branch()
 @_create
 @click.option("--group", default="", metavar="PATH", help="Put the data in this group.")
-@click.option("--append-dim", metavar="NAME", help="Add to the existing arrays along this dimension.")
+@click.option("--along", metavar="DIM", help="Put the data where its labels belong on this dimension.")
+@click.option(
+    "--existing",
+    type=click.Choice(["error", "skip", "replace"]),
+    default="error",
+    help="With --along: what to do where a stored label has other data.",
+)
+@click.option("--append-dim", metavar="NAME", help="Add to the end of this dimension, whatever the labels.")
 @click.option("--allow-duplicates", is_flag=True, help="Append labels that the coordinate already has.")
 @click.option("--overwrite", is_flag=True, help="Replace arrays that are in the way.")
 @click.option("--rewrite", nargs=2, multiple=True, metavar="OLD NEW", help="Replace a prefix of the references' URLs.")
@@ -86,6 +94,8 @@ def _print_report(repo: Repository, report: ImportReport) -> None:
         say(f"and {len(report.arrays) - _ARRAYS_SHOWN:,} more")
     arrays = counted(len(report.arrays), "array")
     say(f"Imported {arrays}, with {report.chunks_found:,} of {counted(report.chunks_expected, 'chunk')}.")
+    if report.labels_added or report.labels_known:
+        say(f"Added {counted(report.labels_added, 'label')}; {report.labels_known:,} were stored already.")
     if report.chunks_found < report.chunks_expected:
         say(text("Missing chunks read as the fill value. Unless the data is sparse, SOURCE is incomplete.", "yellow"))
     for prefix in report.prefixes:

@@ -11,7 +11,8 @@ from txstore._cli import options
 from txstore._cli.listing import KINDS, chunk_cells
 from txstore._cli.merging import say_committed
 from txstore._cli.options import command, repository
-from txstore._cli.terminal import counted, heading, print_json, say, showing_progress, size, table, text
+from txstore._cli.terminal import counted, heading, print_json, say, showing_progress, table, text
+from txstore._display import size
 
 if TYPE_CHECKING:
     from datetime import datetime, timedelta

@@ -7,14 +7,17 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from txstore._draft.draft import Draft
+from txstore._draft.restructure import array_as_opened
 from txstore._format import keys
 from txstore._format.keys import Layout
-from txstore._format.rows import Ints, Rows
+from txstore._format.rows import Ints, Mask, Rows
 from txstore._runtime import threads_for
 from txstore._session.reader import Reader
 from txstore._session.stale import Handles
 from txstore._session.writer import Writer
 from txstore._storage.base import Bytes
+from txstore._tree.compaction import write_run
 
 
 class ArrayChunks:
@@ -61,6 +64,28 @@ class ArrayChunks:
 
         for _ in self._reader.fetch_chunks(rows, use_in_turn, whole=whole):
             pass
+
+    def same_as(self, other: ArrayChunks, theirs: Ints, ours: Ints) -> Mask:
+        """For each pair of coordinates, whether the two chunks are the same bytes or the same range of one source."""
+        return self._reader.view.connection.comparer.same_rows(self.locate(ours), other.locate(theirs))
+
+    def copy_from(self, other: ArrayChunks, theirs: Ints, ours: Ints) -> None:
+        """Point to the chunks that an earlier state of this session had elsewhere. `ours` must ascend."""
+        found = other.locate(theirs)
+        rows = Rows(found.table.copy(), found.places)
+        rows.axes[...] = ours
+        self._set_rows(rows)
+
+    def delete(self, axes: Ints) -> None:
+        """The coordinates must ascend."""
+        self._set_rows(Rows.tombstones(axes))
+
+    def _set_rows(self, rows: Rows) -> None:
+        def edit(draft: Draft) -> None:
+            array_as_opened(draft, self.path, self._layout)
+            draft.edit_node(self.path, written=write_run(draft.writer, [rows]))
+
+        self._reader.explained(self._writer().edit, edit)
 
     def store(self, axes: Ints, data: Sequence[Bytes | None]) -> None:
         """Set chunks, or with None delete them."""

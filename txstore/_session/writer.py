@@ -230,6 +230,16 @@ class Writer(View):
             state.draft.spill()
             return state
 
+    def scratch(self) -> Writer:
+        """A copy of the contents as they are now, for this process alone. Nothing written to it is ever committed."""
+        with self.lock:
+            state = self.gathered()
+            draft = state.draft.copy()
+        draft.writer, draft.journal = self.connection.new_writer(), {}
+        copy = Writer(self.connection, self.start, None, self.reads)
+        copy._state, copy.stamper = Open(state.base, draft), self.stamper
+        return copy
+
     def publish(self) -> Start:
         """Make the contents as they are now readable by other processes."""
         with self.lock:

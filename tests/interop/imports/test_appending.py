@@ -40,10 +40,10 @@ def test_each_day_is_appended_although_its_times_have_their_own_units(session, a
     [
         (weather(), weather(4), {"air": packed(0.01)}, "'air'.*scale_factor"),
         (weather(0, 3), weather(3), {}, "'air'.*partial chunk"),
-        (weather(), weather(4).isel(lat=[1, 0]), {}, "'lat'.*must be the same"),
+        (weather(), weather(4).isel(lat=[1, 0]), {}, "'lat' differs"),
         (weather(), weather(4), {"chunk": 1}, "'air'.*chunk shape"),
         (weather().assign(rain=("time", [1.0] * 4)), weather(4), {}, "no 'rain'"),
-        (weather(), weather(4).assign(rain=("time", [1.0] * 4)), {}, "'rain'.*no such array"),
+        (weather(), weather(4).assign(rain=("time", [1.0] * 4)), {}, "'time' would have length.*'rain'"),
         (weather(), weather(4), {"time": {"units": "days since 2020-01-01", "calendar": "noleap"}}, "'time'.*calendar"),
     ],
 )
@@ -98,7 +98,9 @@ def test_times_and_their_bounds_are_converted_in_their_calendar(session, stored,
 def test_times_that_the_stored_units_cannot_hold_are_refused(session):
     import_kerchunk(times("days since 2020-01-01", [0], "standard"), session.store)
     later = times("hours since 2020-01-02", [6], "standard")
-    refused(session, "int32 cannot hold", import_kerchunk, later, append_dim="time")
+    refused(
+        session, "int32 in days.*cannot hold the new time 2020-01-02 06:00", import_kerchunk, later, append_dim="time"
+    )
 
 
 def test_references_alone_are_appended_without_reading_any_source(tmp_path):

@@ -65,14 +65,10 @@ def test_joining_differently_packed_files_is_caught_by_no_conflicts(archive):
         archive.open_all(paths, combine_attrs="no_conflicts")
 
 
-def test_virtual_times_in_other_units_are_refused_and_loaded_ones_converted(session, write, archive, refused):
+@pytest.mark.parametrize("how", [{"loadable_variables": ["lat", "lon"]}, {"decode_times": False}, {}], ids=str)
+def test_times_in_other_units_are_converted_whether_virtual_undecoded_or_decoded(session, write, archive, how):
     write(archive.virtual(weather(0), load=["lat", "lon"], time={"chunksizes": (2,)}))
-    later = archive.save(weather(4), time={"chunksizes": (2,)})
-    with refused("'time'.*units.*Load this variable"):
-        write(archive.open(later, loadable_variables=["lat", "lon"]), append_dim="time")
-    with refused("'time'.*units.*Decode it"):
-        write(archive.open(later, decode_times=False), append_dim="time")
-    write(archive.open(later), append_dim="time")
+    write(archive.open(archive.save(weather(4), time={"chunksizes": (2,)}), **how), append_dim="time")
     assert_identical(read(session), weather(0, 8))
 
 
@@ -86,12 +82,9 @@ def test_virtual_times_in_another_calendar_are_refused(write, archive, refused):
         write(part(4, "noleap"), append_dim="time")
 
 
-def test_virtual_bounds_are_judged_by_the_units_of_their_times(session, write, archive, refused):
+def test_virtual_bounds_are_judged_by_the_units_of_their_times(session, write, archive):
     write(archive.virtual(with_bounds(weather(0))), encoding={"time": {"units": "hours since 1999-01-01"}})
-    later = archive.save(with_bounds(weather(4)))
-    with refused("'time_bnds'.*units.*Load this variable"):
-        write(archive.open(later), append_dim="time")
-    write(archive.open(later, loadable_variables=["time", "lat", "lon", "time_bnds"]), append_dim="time")
+    write(archive.virtual(with_bounds(weather(4))), append_dim="time")
     assert_equal(read(session), with_bounds(weather(0, 8)))
 
 
@@ -153,7 +146,7 @@ def test_the_same_file_twice_is_refused_unless_asked_for(session, write, form, r
 
 def test_an_append_must_bring_every_variable_and_no_new_one(write, refused):
     write(weather(0).assign(rain=weather(0).air))
-    with refused("'time' would have length.*'rain'.*together"):
+    with refused("no 'rain'.*together"):
         write(weather(4), append_dim="time")
     with refused("'time' would have length.*'snow'"):
         write(weather(4).assign(rain=weather(4).air, snow=weather(4).air), append_dim="time")
@@ -182,7 +175,7 @@ def test_a_region_changes_just_that_region(session, write, form, region):
 def test_references_that_cover_part_of_a_chunk_are_refused_and_values_are_not(session, write, archive, refused, start):
     write(archive.virtual(weather(0, 8), chunk=4))
     part = weather(start, 2) + 100
-    with refused("'air'.*chunk boundary.*load this variable"):
+    with refused("'air'.*chunk boundary.*Load this variable"):
         write(archive.virtual(part, chunk=4), region="auto")
     write(part, region="auto")
     assert_equal(read(session), part.combine_first(weather(0, 8)))
@@ -249,7 +242,7 @@ def test_a_new_variable_cannot_relabel_the_stored_ones(session, write, refused):
 
 def test_times_between_the_stored_units_are_refused(write, refused):
     write(weather(0))
-    with refused("'time'.*whole days.*fall in between"):
+    with refused("'time'.*in days.*cannot hold the new time 2021-01-01 01:00"):
         write(weather(4).assign_coords(time=pd.date_range("2021", periods=4, freq="h")), append_dim="time")
 
 
@@ -278,18 +271,10 @@ def test_values_that_the_stored_type_or_calendar_would_change_are_refused(write,
         write(xr.Dataset(coords={"t": second}), append_dim="t")
 
 
-def test_undecoded_values_with_another_missing_value_are_refused(write, refused):
+def test_undecoded_values_with_another_missing_value_stay_missing(write, session):
     write(xr.Dataset({"a": ("i", [1, -999], {"missing_value": -999})}))
-    with refused("missing_value"):
-        write(xr.Dataset({"a": ("i", [1, -9999], {"missing_value": -9999})}), append_dim="i")
-
-
-@pytest.mark.parametrize("value", [70_000, 1.5])
-def test_an_integer_encoding_that_came_with_the_first_file_spoils_no_later_value(write, refused, value):
-    data = xr.Dataset({"a": ("i", [1, value])})
-    data.a.encoding["dtype"] = "i2"
-    with refused("'a'"):
-        write(data)
+    write(xr.Dataset({"a": ("i", [2, -9999], {"missing_value": -9999})}), append_dim="i")
+    np.testing.assert_array_equal(read(session).a, [1, np.nan, 2, np.nan])
 
 
 def test_a_dataset_that_was_read_from_zarr_v2_is_written(write, session, tmp_path):

@@ -15,6 +15,7 @@ from xarray.testing import assert_allclose, assert_equal, assert_identical
 
 import txstore
 from tests.support.archive import packed, read, weather
+from txstore._interop.load.routes import Route
 from txstore._interop.xarray import batches
 
 TIMES = np.array(["2020-01-01", "NaT", "2020-01-03", "NaT"], "M8[ns]")
@@ -73,7 +74,7 @@ def test_every_kind_of_value_is_stored_as_to_zarr_stores_it_and_can_be_appended(
         (series([1]), {}, series(["one"]), "new values are"),
         (series(["ab"]), {}, series(["abc"]), "cannot hold"),
         (series([1.0], units="K"), {}, series([1.0], units="degC"), "units 'K'"),
-        (series([250.0]), packed(0.1), series(np.int16([5]), scale_factor=0.01), "scale_factor.*Decode it"),
+        (series([250.0]), packed(0.1), series(np.int16([5]), scale_factor=0.01), "scale_factor.*would round"),
     ],
 )
 def test_values_that_would_read_back_as_others_are_refused(session, refused, first, encoding, second, message, lazy):
@@ -257,7 +258,7 @@ def test_no_two_batches_share_a_stored_chunk(data):
     array = zarr.create_array({}, shape=(60,) * len(shape), chunks=chunks, shards=shards, dtype="f8")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(batches, "BATCH_BYTES", data.draw(st.integers(1, 5000)))
-        sizes = batches.batch_sizes(da.empty(shape, chunks=blocks), array, start)
+        sizes = batches.batch_sizes(da.empty(shape, chunks=blocks), array, Route.whole(shape, start))
     for lengths, first, length, shard in zip(sizes, start, shape, shards, strict=True):
         assert sum(lengths) == length
         assert not ((first + np.cumsum(lengths)[:-1]) % shard).any()
@@ -265,5 +266,5 @@ def test_no_two_batches_share_a_stored_chunk(data):
 
 def test_batches_stay_small_where_chunks_run_across_the_blocks():
     array = zarr.create_array({}, shape=(1000, 1000, 1000), chunks=(1000, 10, 10), dtype="f8")
-    sizes = batches.batch_sizes(da.empty(array.shape, chunks=(1, 1000, 1000)), array, (0, 0, 0))
+    sizes = batches.batch_sizes(da.empty(array.shape, chunks=(1, 1000, 1000)), array, Route.whole(array.shape))
     assert 8 * np.prod([max(lengths) for lengths in sizes]) <= 2 * batches.BATCH_BYTES

@@ -41,7 +41,12 @@ class InputNode:
 
     @cached_property
     def stored(self) -> Metadata:
-        return parse_metadata(self.documents)
+        return self.given if self.is_stored_already else parse_metadata(self.documents)
+
+    @property
+    def is_stored_already(self) -> bool:
+        """A table may bring chunks for an array that it does not describe."""
+        return not self.documents
 
 
 InputNodes = Mapping[str, InputNode]
@@ -90,7 +95,7 @@ def check_key(key: str) -> None:
 
 
 def refuse_pickle(path: str, metadata: Metadata) -> None:
-    if "pickle" in (name.removeprefix("numcodecs.") for name in _codec_names(path, metadata)):
+    if "pickle" in (name.removeprefix("numcodecs.") for name, _ in codecs_of(path, metadata)):
         raise TxstoreError(
             f"The array {path!r} uses the pickle codec, and reading it could run any code, so it is never imported. "
             "If you trust it, load it with zarr and write it with another codec, such as vlen-utf8."
@@ -171,7 +176,7 @@ def _check_v3_codecs(node: InputNode) -> None:
     """Fail now, not at the first read. An extension data type is left alone, since it may bring its own codecs."""
     if not str(node.given.document.get("data_type")).startswith(_CORE_TYPES):
         return
-    for name in _codec_names(node.path, node.given):
+    for name, _ in codecs_of(node.path, node.given):
         try:
             get_codec_class(name)
         except Exception as error:  # zarr's versions differ in what they raise, and so do plug-ins that fail to load
@@ -181,16 +186,20 @@ def _check_v3_codecs(node: InputNode) -> None:
             ) from error
 
 
-def _codec_names(path: str, metadata: Metadata) -> list[str]:
+def codecs_of(path: str, metadata: Metadata) -> list[tuple[str, Mapping[str, Any]]]:
+    """The name and settings of each, those inside shards too."""
     with reading(f"the codecs of the array {path!r}"):
         if metadata.zarr_format == 2:
-            return [codec["id"] for codec in codec_chain(metadata.document)]
-        return list(_v3_codec_names(metadata.document.get("codecs", [])))
+            return [(codec["id"], codec) for codec in codec_chain(metadata.document)]
+        return list(_v3_codecs(metadata.document.get("codecs", [])))
 
 
-def _v3_codec_names(codecs: Any) -> Iterator[str]:
+def _v3_codecs(codecs: Any) -> Iterator[tuple[str, dict[str, Any]]]:
     for codec in codecs:
-        yield codec if isinstance(codec, str) else str(codec["name"])
-        if not isinstance(codec, str) and codec["name"] == "sharding_indexed":
+        name, settings = (
+            (codec, {}) if isinstance(codec, str) else (str(codec["name"]), codec.get("configuration") or {})
+        )
+        yield name, settings
+        if name == "sharding_indexed":
             for part in ("codecs", "index_codecs"):
-                yield from _v3_codec_names(codec["configuration"].get(part, []))
+                yield from _v3_codecs(settings.get(part, []))

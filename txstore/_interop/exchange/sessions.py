@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from zarr.core.buffer import default_buffer_prototype
 
 from txstore._errors import TxstoreError
-from txstore._format.keys import join
+from txstore._format.keys import DOCUMENT_NAMES, join
 from txstore._format.metadata import Documents
 
 if TYPE_CHECKING:
@@ -35,6 +35,11 @@ def get_keys(session: Session, keys: Iterable[str]) -> Iterator[tuple[str, bytes
     keys, ahead = itertools.tee(keys)
     for key, data in zip(keys, session._reader.read_keys(ahead), strict=True):
         yield key, None if data is None else bytes(data)
+
+
+def get_documents(session: Session, path: str) -> dict[str, bytes]:
+    found = {name: get_key(session, join(path, name)) for name in sorted(DOCUMENT_NAMES)}
+    return {name: data for name, data in found.items() if data is not None}
 
 
 def set_key(session: Session, key: str, data: bytes) -> None:

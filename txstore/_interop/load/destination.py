@@ -8,7 +8,7 @@ from txstore._errors import AlreadyExistsError, TxstoreError
 from txstore._format.keys import DOCUMENT_NAMES, ancestors, folder_prefix, join
 from txstore._format.metadata import Metadata, canonical, declared_dimensions, parse_metadata
 from txstore._interop.exchange.nodes import InputNode, InputNodes, check_key, empty_group
-from txstore._interop.exchange.sessions import get_key, session_of, set_documents, set_key
+from txstore._interop.exchange.sessions import get_documents, session_of, set_documents, set_key
 from txstore._interop.parsing import dump_json
 
 
@@ -30,8 +30,7 @@ class Destination:
         return join(self.group, input_path)
 
     def documents(self, path: str) -> dict[str, bytes]:
-        found = {name: get_key(self.session, join(path, name)) for name in sorted(DOCUMENT_NAMES)}
-        return {name: data for name, data in found.items() if data is not None}
+        return get_documents(self.session, path)
 
     def existing(self, path: str) -> Metadata:
         return parse_metadata(self.documents(path))

@@ -9,15 +9,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from txstore._errors import TxstoreError
-from txstore._format.keys import DOCUMENT_NAMES
+from txstore._format.keys import DOCUMENT_NAMES, ancestors
 from txstore._format.metadata import Metadata
-from txstore._interop.exchange.nodes import CONSOLIDATED, InputNode, InputNodes
+from txstore._interop.exchange.nodes import CONSOLIDATED, InputNode, InputNodes, arrays_of
 from txstore._interop.exchange.routing import Router
 from txstore._interop.exchange.rows import Chunks, Integers, Keyed, Mask, to_arrow, to_numpy
 from txstore._interop.exchange.sessions import get_key
 from txstore._interop.exchange.urls import UrlResolver
 from txstore._interop.load.destination import Destination
-from txstore._interop.load.writer import Repeats, chunk_numbers, write_row
+from txstore._interop.load.importing import Repeats, chunk_numbers, write_row
 
 _DOCUMENT = "(^|/)(" + "|".join(name.replace(".", r"\.") for name in [*sorted(DOCUMENT_NAMES), CONSOLIDATED]) + ")$"
 
@@ -37,7 +37,7 @@ def collect_documents(
                 continue
             data = rows.raw[row].as_py()
             if data is None:
-                scratch = destination.session.fork()  # so that the reader's allow-list and credentials apply
+                scratch = destination.session._scratch()  # so that the reader's allow-list and credentials apply
                 write_row(scratch, "document", rows, row, urls)
                 data = get_key(scratch, "document")
             if repeats == "refused" and documents.get(key, data) != data:
@@ -55,8 +55,13 @@ def route_chunks(batches: Iterable[Keyed], router: Router) -> Iterator[Chunks | 
 def existing_arrays(destination: Destination, nodes: InputNodes) -> dict[str, InputNode]:
     """The arrays already in the destination that the input does not describe. A manifest may add chunks to them."""
     found = {}
+    arrays = {node.path for node in arrays_of(nodes)}
+    groups = {above for path in nodes for above in ancestors(path)}
     for info in destination.session.nodes(destination.group):
         path = info.path.removeprefix(destination.group).strip("/")
+        # An array that the input brings replaces what is below it, and any node of the input's an array above it.
+        if arrays.intersection(ancestors(path)) or path in groups:
+            continue
         metadata = Metadata(info.kind, info.zarr_format, info.metadata, info.attributes)
         if path not in nodes and metadata.layout is not None and metadata.grid_shape is not None:
             found[path] = InputNode(path, metadata, {})

@@ -2,7 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from txstore._display import size
+
+if TYPE_CHECKING:
+    from txstore._interop.load.applying import Outcome
 
 
 @dataclass(frozen=True)
@@ -21,12 +28,16 @@ class ImportReport:
 
     A chunk that was expected but not found reads as the fill value. That is normal in sparse data, and it is also the
     only sign of an incomplete copy. `prefixes` are the locations that readers must allow with `allow_virtual`.
-    `notes` tell of anything else that deserves a look.
+    `notes` tell of anything else that deserves a look. An import by label counts the labels that it added, and
+    those that were stored already. `bytes_copied` is the decoded size of the data that could not go in as it was.
     """
 
     arrays: tuple[ImportedArray, ...]
     prefixes: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    labels_added: int = 0
+    labels_known: int = 0
+    bytes_copied: int = 0
 
     @property
     def chunks_found(self) -> int:
@@ -45,3 +56,19 @@ class ImportReport:
         ]
         lines += [f"Readers must allow {prefix}" for prefix in self.prefixes]
         return "\n".join([*lines, *self.notes])
+
+
+def report_of(
+    outcome: Outcome, arrays: Iterable[ImportedArray], prefixes: Iterable[str], notes: Iterable[str]
+) -> ImportReport:
+    plan = outcome.plan
+    copied = {path: copy for path, copy in outcome.copied.items() if plan.by_value}
+    reasons = [f"{size(copy.bytes)} of '/{path}' is copied, since {copy.reason}." for path, copy in copied.items()]
+    return ImportReport(
+        tuple(arrays),
+        tuple(prefixes),
+        (*notes, *plan.notes, *reasons),
+        plan.labels_added,
+        plan.labels_known,
+        sum(copy.bytes for copy in copied.values()),
+    )

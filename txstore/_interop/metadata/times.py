@@ -1,75 +1,151 @@
-"""Re-expressing CF times, such as "hours since 2020-01-02", in other units. Daily files often each have their own."""
+"""Times as counts of a unit, such as "hours since 2020-01-02". Units and calendars are cftime's."""
 
 from __future__ import annotations
 
 import datetime
+import math
 import re
-from fractions import Fraction
+import warnings
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-_UNITS = re.compile(
-    r"\s*(?P<unit>[a-z]+?)s?\s+since\s+(?P<year>\d{1,4})-(?P<month>\d\d?)-(?P<day>\d\d?)"
-    r"(?:[T\s]+(?P<hour>\d\d?)(?::(?P<minute>\d\d?)(?::(?P<second>\d\d?(?:\.\d*)?))?)?)?"
-    r"\s*(?:Z|UTC|(?P<sign>[+-])(?P<zone_hour>\d\d?):?(?P<zone_minute>\d\d)?)?\s*",
-    re.IGNORECASE,
+MICROSECOND = 1000
+NOISE = 10 * MICROSECOND
+"""In nanoseconds, how far a time that is counted in floats may be from the one that it stands for."""
+NOT_A_TIME = np.iinfo(np.int64).min
+
+_UNIX_EPOCH = "1970-01-01"
+_UNIX_MICROSECONDS = f"microseconds since {_UNIX_EPOCH}"
+_GREGORIAN = {"standard", "proleptic_gregorian"}
+_GREGORIAN_REFORM = -12_219_292_800 * 10**9  # 1582-10-15, before which those two name days differently
+_SINCE = re.compile(r"\s*(?P<unit>\w+)\s+since\s+(?P<date>.+?)\s*", re.IGNORECASE)
+# What xarray reads and cftime refuses or, worse, skips: 20200102, 2020/01/02, 2020-01, 2020 and a bare hour.
+_RESPELLINGS = (
+    (r"^(\d{4})(\d\d)(\d\d)\b", r"\1-\2-\3"),
+    (r"^(\d+)/(\d+)/(\d+)", r"\1-\2-\3"),
+    (r"^(\d{4})$", r"\1-01"),
+    (r"^(\d{4}-\d\d?)$", r"\1-01"),
+    (r"^(\S+?)(?:T|\s+)(\d)", r"\1 \2"),
+    (r"^(\S+ \d\d?)(Z?)$", r"\1:00\2"),
 )
-_SECONDS = {"day": 86400, "hour": 3600, "hr": 3600, "minute": 60, "min": 60, "second": 1, "sec": 1}
-_PER_SECOND = {"millisecond": 10**3, "microsecond": 10**6, "nanosecond": 10**9}
-_MONTHS = (31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
-_LEAP_MONTHS = (31, 29, *_MONTHS[2:])
-_FIXED_YEARS = {
-    "noleap": _MONTHS,
-    "365_day": _MONTHS,
-    "all_leap": _LEAP_MONTHS,
-    "366_day": _LEAP_MONTHS,
-    "360_day": (30,) * 12,
-}
-_FIRST_GREGORIAN_DAY = (1582, 10, 15)
-_TOLERANCE_SECONDS = Fraction(1, 100_000)
+
+
+@dataclass(frozen=True)
+class TimeUnits:
+    """Both numbers are in nanoseconds. The epoch counts from 1970 in the calendar, and a duration has none."""
+
+    step: int
+    epoch: int | None = None
+    calendar: str = "standard"
+
+    @classmethod
+    def of_numpy(cls, dtype: np.dtype[Any]) -> TimeUnits | None:
+        unit, count = np.datetime_data(dtype)
+        if unit not in ("W", "D", "h", "m", "s", "ms", "us", "ns"):
+            return None
+        step = int(np.timedelta64(count, unit) // np.timedelta64(1, "ns"))  # type: ignore[call-overload]
+        return cls(step, 0, "proleptic_gregorian") if dtype.kind == "M" else cls(step)
+
+    def shares_calendar(self, other: TimeUnits) -> bool:
+        return same_calendar(self.calendar, other.calendar)
+
+    def show(self, count: Any) -> str:
+        import cftime
+
+        microseconds = round(((self.epoch or 0) + count * self.step) / MICROSECOND)
+        if self.epoch is None:
+            return str(datetime.timedelta(microseconds=microseconds))
+        return str(cftime.num2date(microseconds, _UNIX_MICROSECONDS, self.calendar)).removesuffix(" 00:00:00")
 
 
 def is_time(units: Any) -> bool:
-    return isinstance(units, str) and " since " in units
+    return isinstance(units, str) and _SINCE.fullmatch(units) is not None
 
 
-def convert_times(values: NDArray[Any], units: str, new_units: str, calendar: str, dtype: Any) -> NDArray[Any]:
-    """The same instants in `new_units` and `dtype`. Raises ValueError if that type cannot hold them."""
-    (step, epoch), (new_step, new_epoch) = _parse(units, calendar), _parse(new_units, calendar)
-    exact = [(Fraction(value) * step + epoch - new_epoch) / new_step for value in values.ravel().tolist()]
-    is_integer = np.dtype(dtype).kind in "iu"
-    converted = np.array([round(value) if is_integer else float(value) for value in exact], dtype)
-    tolerance = _TOLERANCE_SECONDS / new_step if "f" in (values.dtype.kind, converted.dtype.kind) else 0
-    if any(abs(Fraction(held) - value) > tolerance for held, value in zip(converted.tolist(), exact, strict=True)):
-        raise ValueError(f"{converted.dtype.name} cannot hold them exactly")
-    return converted.reshape(values.shape)
+def same_calendar(one: str, other: str) -> bool:
+    return one == other or {one, other} == _GREGORIAN
 
 
-def _parse(units: str, calendar: str) -> tuple[Fraction, Fraction]:
-    """The length of one unit, and the reference time, in seconds."""
-    match = _UNITS.fullmatch(units)
-    unit = match["unit"].lower() if match else ""
-    if match is None or unit not in _SECONDS | _PER_SECOND:
-        raise ValueError(f"the units {units!r} are not understood")
+@lru_cache(maxsize=64)
+def calendar_name(alias: str) -> str:
+    import cftime
 
-    def seconds(**parts: int) -> Fraction:
-        return sum((Fraction(match[name] or 0) * length for name, length in parts.items()), Fraction(0))
-
-    day = _day_number(int(match["year"]), int(match["month"]), int(match["day"]), calendar.lower())
-    zone = seconds(zone_hour=3600, zone_minute=60) * (-1 if match["sign"] == "-" else 1)
-    step = Fraction(_SECONDS.get(unit, 1), _PER_SECOND.get(unit, 1))
-    return step, day * 86400 + seconds(hour=3600, minute=60, second=1) - zone
+    try:
+        return str(cftime.datetime(2000, 1, 1, calendar=alias.strip().lower()).calendar)
+    except ValueError:
+        return alias
 
 
-def _day_number(year: int, month: int, day: int, calendar: str) -> int:
-    if (months := _FIXED_YEARS.get(calendar)) is not None:
-        return year * sum(months) + sum(months[: month - 1]) + day
-    mixed = calendar in ("standard", "gregorian")
-    if calendar == "proleptic_gregorian" or (mixed and (year, month, day) >= _FIRST_GREGORIAN_DAY):
-        return datetime.date(year, month, day).toordinal()
-    if mixed or calendar == "julian":
-        months = _MONTHS if year % 4 else _LEAP_MONTHS
-        return (year - 1) * 365 + (year - 1) // 4 + sum(months[: month - 1]) + day - 2
-    raise ValueError(f"the calendar {calendar!r} is not understood")
+@lru_cache(maxsize=1 << 14)
+def parse_units(units: str, calendar: str) -> TimeUnits | None:
+    """None if they are the units of neither times nor durations, or are not understood."""
+    import cftime
+
+    match = _SINCE.fullmatch(units)
+    unit, date = (match["unit"], match["date"]) if match else (units.strip(), _UNIX_EPOCH)
+    if not match and len(unit) < 4:  # alone, "S" may as well be siemens
+        return None
+    for pattern, replacement in _RESPELLINGS:
+        date = re.sub(pattern, replacement, date)
+    # cftime stops at microseconds, so nanoseconds and the epoch's fraction of a second are counted here.
+    is_finer = unit.lower() in ("nanosecond", "nanoseconds")
+    fraction = re.search(r"(?<=:\d\d)\.(\d+)", date)
+    whole_date = date.replace(fraction[0], "") if fraction else date
+    try:
+        with warnings.catch_warnings(action="ignore"):  # about years before 1
+            dates = cftime.num2date([0, 1], f"{'microseconds' if is_finer else unit} since {whole_date}", calendar)
+            epoch, after_one = (int(count) * MICROSECOND for count in cftime.date2num(dates, _UNIX_MICROSECONDS))
+    except (ValueError, TypeError, OverflowError):
+        return None
+    step = 1 if is_finer else after_one - epoch
+    if not match:
+        return TimeUnits(step)
+    return TimeUnits(step, epoch + (int(fraction[1][:9].ljust(9, "0")) if fraction else 0), calendar)
+
+
+def count_dates(dates: NDArray[np.object_]) -> tuple[NDArray[np.int64], TimeUnits]:
+    """A row of at least one of cftime's or Python's dates, as numbers."""
+    import cftime
+
+    calendars = {getattr(date, "calendar", "proleptic_gregorian") for date in dates.tolist()}
+    if len(calendars) > 1:
+        raise ValueError(f"the new times are in several calendars ({', '.join(sorted(calendars))})")
+    [calendar] = calendars
+    counts = np.asarray(cftime.date2num(dates, _UNIX_MICROSECONDS, calendar), np.int64)
+    return counts, TimeUnits(MICROSECOND, 0, calendar)
+
+
+def recount(counts: NDArray[Any], old: TimeUnits, new: TimeUnits) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    """The same times in other units, as a whole number and a fraction, since one float could not hold them exactly.
+
+    Raises ValueError if they cannot be counted in those units.
+    """
+    if not old.shares_calendar(new):
+        raise ValueError(f"its calendar is {new.calendar}, and that of the new times {old.calendar}")
+    if not counts.size:
+        return np.zeros(counts.shape, np.int64), np.zeros(counts.shape)
+    if old.calendar != new.calendar and (old.epoch or 0) + counts.min().item() * old.step < _GREGORIAN_REFORM:
+        raise ValueError(f"its calendar is {new.calendar}, which before 1582 differs from {old.calendar}")
+    shift = (old.epoch or 0) - (new.epoch or 0)
+    tick = math.gcd(old.step, new.step, shift)
+    old_ticks, new_ticks, shift_ticks = old.step // tick, new.step // tick, shift // tick
+
+    largest = max(abs(counts.min().item()), abs(counts.max().item()))
+    if not largest < 2**63:
+        raise ValueError("the new times are outside its range")
+    is_float = counts.dtype.kind == "f"
+    floor = np.floor(counts) if is_float else counts
+    may_overflow = (int(largest) + 1) * old_ticks + abs(shift_ticks) >= 2**63
+    ticks = floor.astype(np.int64).astype(object if may_overflow else np.int64) * old_ticks + shift_ticks
+    fraction = (ticks % new_ticks).astype(np.float64) / new_ticks
+    if is_float:
+        fraction += (counts - floor).astype(np.float64) * old_ticks / new_ticks
+    carried = np.floor(fraction) if is_float else np.zeros(())
+    try:
+        return (ticks // new_ticks + carried.astype(np.int64)).astype(np.int64), fraction - carried
+    except OverflowError:
+        raise ValueError("the new times are outside its range") from None

@@ -25,7 +25,9 @@ def session_of(store: object) -> Session:
     return store.session
 
 
-def datasets_by_path(obj: object, group: str | None, encoding: Mapping[str, Any]) -> Groups:
+def datasets_by_path(obj: object, group: str | None, encoding: Mapping[str, Any], *, inherit: bool) -> Groups:
+    if not isinstance(encoding, Mapping):
+        raise TxstoreError(f"The encoding is {encoding!r}. Give a mapping from names to encodings.")
     parts = [part for part in str(group or "").replace("\\", "/").split("/") if part]
     if {".", ".."} & set(parts):
         raise TxstoreError(f"The group {group!r} has '.' or '..' in it. Give its path from the root.")
@@ -39,7 +41,10 @@ def datasets_by_path(obj: object, group: str | None, encoding: Mapping[str, Any]
     if unknown := sorted(set(encoding) - set(obj.groups)):
         raise TxstoreError(f"The encoding names {unknown}, but the tree's groups are {list(obj.groups)}.")
     return {
-        root if node is obj else join(root, path): (node.to_dataset(inherit=node is obj), encoding.get(node.path, {}))
+        root if node is obj else join(root, path): (
+            node.to_dataset(inherit=inherit or node is obj),
+            encoding.get(node.path, {}),
+        )
         for path, node in obj.subtree_with_keys
     }
 
@@ -52,13 +57,28 @@ def _as_dataset(array: xr.DataArray) -> xr.Dataset:
     return dataset if array.name is None else dataset.assign_attrs({DATAARRAY_NAME: array.name})
 
 
-def choose_mode(mode: str | None, append_dim: str | None, region: Any, dimensions: Collection[Hashable]) -> str:
+def with_dimension(groups: Groups, along: str | None) -> Groups:
+    """A dataset whose label is a scalar becomes one step."""
+    return {
+        path: (
+            data.expand_dims(along)
+            if isinstance(along, str) and along in data.coords and not data[along].ndim
+            else data,
+            encoding,
+        )
+        for path, (data, encoding) in groups.items()
+    }
+
+
+def choose_mode(
+    mode: str | None, append_dim: str | None, along: str | None, region: Any, dimensions: Collection[Hashable]
+) -> str:
     _check_region(region, append_dim)
     for dimension in [*(region if isinstance(region, Mapping) else ()), *([] if append_dim is None else [append_dim])]:
         if not isinstance(dimension, str) or dimension not in dimensions:
             raise TxstoreError(f"The data has no dimension {dimension!r}. It has {sorted(map(str, dimensions))}.")
-    if append_dim is not None:
-        allowed, purpose = ["a", "a-"], " with append_dim"
+    if append_dim is not None or along is not None:
+        allowed, purpose = ["a", "a-"], " with append_dim" if along is None else " with along"
     elif region is not None:
         allowed, purpose = ["r+", "a", "a-"], " with region"
     else:
@@ -71,7 +91,7 @@ def choose_mode(mode: str | None, append_dim: str | None, region: Any, dimension
 def _check_region(region: Any, append_dim: str | None) -> None:
     if region is None or region == "auto":
         return
-    if not isinstance(region, Mapping) or not region or not all(map(_is_extent, region.values())):
+    if not isinstance(region, Mapping) or not all(map(_is_extent, region.values())):
         raise TxstoreError(
             f"The region is {region!r}. Give 'auto', or a mapping from dimensions to 'auto' or to slices of positions."
         )

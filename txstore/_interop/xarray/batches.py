@@ -3,26 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import zarr
 
+from txstore._interop.load.routes import Route
+
 BATCH_BYTES = 16 << 20
 BATCH_CHUNKS = 1024
 
 
-def batch_sizes(data: Any, array: zarr.Array[Any], start: Sequence[int]) -> tuple[tuple[int, ...], ...]:
-    """Dask's `chunks` for writing `data` into `array` at `start`.
+def batch_sizes(data: Any, array: zarr.Array[Any], route: Route) -> tuple[tuple[int, ...], ...]:
+    """Dask's `chunks` for writing `data` into `array` by a route, whose elements it has in order.
 
     Each stored chunk falls in one batch, since two tasks that both rewrote it would lose each other's part.
     A batch is as near to one of Dask's blocks as that allows, but small blocks are joined so that they share a pack.
     """
-    edges = [
-        np.array([first, *inner[(inner > first) & (inner < first + length)], first + length])
-        for inner, first, length in zip(_chunk_edges(array), start, data.shape, strict=True)
-    ]
+    edges = _edges(array, route)
     counts = [len(axis) - 1 for axis in edges]
     chunk_bytes = max(data.nbytes // math.prod(counts), 1)
     spans = [max(round(count / blocks), 1) for count, blocks in zip(counts, data.numblocks, strict=True)]
@@ -39,10 +37,10 @@ def batch_sizes(data: Any, array: zarr.Array[Any], start: Sequence[int]) -> tupl
     return tuple(tuple(np.diff([*axis[:-1:span], axis[-1]]).tolist()) for axis, span in zip(edges, spans, strict=True))
 
 
-def _chunk_edges(array: Any) -> list[Any]:
-    """Along each axis, where stored chunks meet. In a sharded array those are the shards."""
+def _edges(array: Any, route: Route) -> list[Any]:
+    """Along each axis of the route, where stored chunks meet. In a sharded array those are the shards."""
     try:
-        chunks = array.shards or array.chunks
+        return [route.cuts(axis, chunk) for axis, chunk in enumerate(array.shards or array.chunks)]
     except NotImplementedError:  # a rectilinear grid
-        return [np.cumsum(sizes) for sizes in array.write_chunk_sizes]
-    return [np.arange(0, length, chunk) for length, chunk in zip(array.shape, chunks, strict=True)]
+        axes = zip(route.put, array.write_chunk_sizes, strict=True)
+        return [np.unique([0, *np.searchsorted(put, np.cumsum(sizes)), len(put)]) for put, sizes in axes]

@@ -1,65 +1,90 @@
-"""Creates the arrays of new variables exactly as xarray's `to_zarr` does, and leaves their data to the caller."""
+"""Creates the array for a variable exactly as xarray's `to_zarr` does, and leaves its values to the writer."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import xarray as xr
 import zarr
 from xarray.backends import ZarrStore
 
 from txstore._errors import TxstoreError
-from txstore._format.keys import join
-from txstore._interop.xarray.blocks import Target, ValueWrite, is_dask_array
-from txstore._interop.xarray.documents import describe_stored, json_attributes
-from txstore._interop.xarray.values import PACKING, Converter
+from txstore._format.metadata import MEANING_ATTRIBUTES
+from txstore._interop.load.applying import warn
+from txstore._interop.load.incoming import is_dask_array
+from txstore._interop.xarray.documents import json_attributes
+
+if TYPE_CHECKING:
+    from txstore._api.session import Session
+
+_CODECS = ("compressor", "compressors", "filters", "serializer")
+_SIGNS_OF_A_FILE = ("source", "original_shape", "preferred_chunks")
 
 
-def create_arrays(
-    group: zarr.Group, variables: dict[str, xr.Variable], given_encodings: Collection[str]
-) -> list[ValueWrite]:
-    """xarray refuses an unknown encoding key only for the variables in `given_encodings`."""
-    backend = ZarrStore(group, mode="a", safe_chunks=False, use_zarr_fill_value_as_mask=group.metadata.zarr_format == 2)
-    writes = []
-    for name, variable in variables.items():
-        path = join(group.path, name)
-        json_attributes(path, variable.attrs)
-        variable = _with_regular_chunks(variable)
-        if group.metadata.zarr_format == 3 and name not in given_encodings:
-            variable = _without_v2_codecs(variable)
-        created = _Created()
-        try:
+def create_array(session: Session, path: str, variable: xr.Variable, zarr_format: Any, *, is_order: bool) -> None:
+    """An encoding that `is_order` is followed or refused. Any other is a hint, and is dropped if xarray objects."""
+    json_attributes(path, variable.attrs)
+    variable = _with_regular_chunks(variable)
+    if not is_order and zarr_format != _format_of_codecs(variable, zarr_format):
+        variable = _without(variable, _CODECS)
+    folder, _, name = path.rpartition("/")
+    group = zarr.open_group(session.store, path=folder, mode="r+", zarr_format=zarr_format)
+    # Listing the group again for each variable would make many of them quadratic.
+    backend = _Backend(
+        group, mode="a", safe_chunks=False, use_zarr_fill_value_as_mask=zarr_format == 2, cache_members=False
+    )
+
+    def create(variable: xr.Variable) -> None:
+        with np.errstate(all="ignore"):
             encoded = backend.encode_variable(variable, name)  # type: ignore[no-untyped-call]
-            backend.set_variables({name: encoded}, given_encodings, created)
-        except (TypeError, ValueError, NotImplementedError, OverflowError) as error:
-            raise TxstoreError(f"Cannot create {path!r}: {error}") from error
-        array, data, convert = created.array, created.data, None
-        if _may_not_fit(variable, array):
-            data, may_round = variable.data, name in given_encodings or any(key in variable.encoding for key in PACKING)
-            convert = Converter(path, array.dtype, describe_stored(array)["attributes"], may_round=may_round)
-        keep_empty = bool(variable.encoding.get("write_empty_chunks"))
-        writes.append(ValueWrite(Target(path, array.shape, (0,) * array.ndim, convert, keep_empty), data))
-    return writes
+        backend.set_variables({name: encoded}, {name} if is_order else set(), _Unwritten())
+
+    try:
+        try:
+            create(variable)
+        except (TypeError, ValueError, OverflowError):
+            if is_order or not variable.encoding.keys() & {"dtype", *MEANING_ATTRIBUTES}:
+                raise
+            create(widened(path, variable))
+    except (TypeError, ValueError, NotImplementedError, OverflowError) as error:
+        raise TxstoreError(f"Cannot create {path!r}: {error}") from error
 
 
-def _may_not_fit(variable: xr.Variable, array: zarr.Array[Any]) -> bool:
-    """The encoding may be that of the first of several files, and xarray would wrap the values that overflow it."""
-    if array.dtype.kind not in "iu" or any(key in variable.attrs for key in PACKING):
-        return False
-    if variable.dtype.kind in "mM":
-        return is_dask_array(variable.data)
-    return variable.dtype.kind in "iuf" and variable.dtype != array.dtype
-
-
-def _without_v2_codecs(variable: xr.Variable) -> xr.Variable:
-    """A variable that was read from Zarr v2 remembers codecs which v3 does not take."""
-    chains = [variable.encoding.get(key) for key in ("compressors", "filters")]
-    if any(hasattr(codec, "codec_id") for chain in chains if isinstance(chain, tuple | list) for codec in chain):
-        variable = variable.copy(deep=False)
-        for key in ("compressor", "compressors", "filters", "serializer"):
-            variable.encoding.pop(key, None)
+def widened(path: str, variable: xr.Variable) -> xr.Variable:
+    """Without the parts of its encoding that could change a value. It keeps its chunks and compressors."""
+    dropped = (
+        "dtype",
+        "filters",
+        "serializer",
+        "fill_value",
+        *(name for name in MEANING_ATTRIBUTES if name != "calendar"),
+    )
+    if variable.encoding.keys() & dropped and not variable.encoding.keys() & _SIGNS_OF_A_FILE:
+        warn(
+            f"The encoding of {path!r} would change some of its values, so it is stored without. "
+            "To have them rounded, give that encoding in the `encoding` argument."
+        )
+    variable = _without(variable, dropped)
+    if is_dask_array(variable.data) and variable.dtype.kind in "SU":
+        text = np.broadcast_to(np.array(b"" if variable.dtype.kind == "S" else "", object), variable.shape)
+        variable = xr.Variable(variable.dims, text, variable.attrs, _with_regular_chunks(variable).encoding)
     return variable
+
+
+def _without(variable: xr.Variable, keys: tuple[str, ...]) -> xr.Variable:
+    variable = variable.copy(deep=False)
+    variable.encoding = {key: value for key, value in variable.encoding.items() if key not in keys}
+    return variable
+
+
+def _format_of_codecs(variable: xr.Variable, default: int) -> int:
+    """A variable that was read from one Zarr format remembers codecs which the other does not take."""
+    chains = [variable.encoding.get(key) for key in _CODECS]
+    codecs = [codec for chain in chains for codec in (chain if isinstance(chain, tuple | list) else [chain])]
+    if any(hasattr(codec, "codec_id") for codec in codecs):
+        return 2
+    return 3 if any(hasattr(codec, "to_dict") for codec in codecs) else default
 
 
 def _with_regular_chunks(variable: xr.Variable) -> xr.Variable:
@@ -75,8 +100,17 @@ def _with_regular_chunks(variable: xr.Variable) -> xr.Variable:
     return variable
 
 
-class _Created:
-    """Stands in for xarray's ArrayWriter, to be handed the new array and its encoded data."""
+class _Backend(ZarrStore):
+    """The caller has cleared the way."""
+
+    __slots__ = ()
+
+    def array_keys(self) -> tuple[str, ...]:
+        return ()
+
+
+class _Unwritten:
+    """Stands in for xarray's ArrayWriter."""
 
     def add(self, source: Any, target: zarr.Array[Any], region: Any = None) -> None:
-        self.data, self.array = source, target
+        pass

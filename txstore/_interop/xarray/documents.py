@@ -1,4 +1,4 @@
-"""Stored arrays and virtual variables, both described as Zarr v3 metadata documents so that they can be compared."""
+"""The Zarr metadata of virtual variables, and attributes as JSON."""
 
 from __future__ import annotations
 
@@ -9,36 +9,26 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-import zarr
 from xarray.backends.zarr import encode_zarr_attr_value
 from zarr.buffer import default_buffer_prototype
 
 from txstore._errors import TxstoreError
 from txstore._format.metadata import MEANING_ATTRIBUTES, Metadata
 from txstore._interop.metadata.v2_types import mask_attribute, parse_number
+from txstore._interop.xarray.manifests import is_empty
 
 Document = dict[str, Any]
-
-
-def describe_stored(array: zarr.Array[Any]) -> Document:
-    """Of a Zarr v2 array this gives only what xarray sees: the shape, the dimensions and the attributes."""
-    if array.metadata.zarr_format == 3:
-        return _document(array.metadata)
-    attributes = array.attrs.asdict()
-    if array.fill_value is not None and array.dtype.kind in "iuf":
-        attributes["_FillValue"] = array.fill_value
-    dimensions = attributes.pop("_ARRAY_DIMENSIONS", None)
-    return {"zarr_format": 2, "shape": list(array.shape), "dimension_names": dimensions, "attributes": attributes}
 
 
 def describe_virtual(path: str, variable: xr.Variable) -> Document:
     """The variable, not its ManifestArray, has the dimensions and the attributes."""
     document = _document(variable.data.metadata)
-    _check_grid(path, document, variable.data.manifest.shape_chunk_grid)
+    if not is_empty(variable.data.manifest):  # for a variable that was never written, the parser makes up a grid
+        _check_grid(path, document, variable.data.manifest.shape_chunk_grid)
     attributes = {key: variable.encoding[key] for key in MEANING_ATTRIBUTES if variable.encoding.get(key) is not None}
     attributes = json_attributes(path, attributes | variable.attrs)
     fill = attributes.pop("_FillValue", _lost_mask(variable, document))
-    if (mask := parse_mask(path, fill, variable.dtype)) is not None:
+    if (mask := _parse_mask(path, fill, variable.dtype)) is not None:
         attributes["_FillValue"] = mask_attribute(mask)
     return document | {
         "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
@@ -62,7 +52,7 @@ def json_attributes(path: str, attributes: Mapping[Any, Any]) -> dict[str, Any]:
     return encoded
 
 
-def parse_mask(path: str, fill: Any, dtype: np.dtype[Any]) -> complex | None:
+def _parse_mask(path: str, fill: Any, dtype: np.dtype[Any]) -> complex | None:
     """The stored number that marks missing data. None if `fill` masks nothing, or would stop xarray from opening."""
     if dtype.kind not in "biufc":
         return None
@@ -70,18 +60,6 @@ def parse_mask(path: str, fill: Any, dtype: np.dtype[Any]) -> complex | None:
         return parse_number(np.asarray(fill).tolist(), dtype)
     except (TypeError, ValueError) as error:
         raise TxstoreError(f"The _FillValue of {path!r} is {fill!r}. Set it to one {dtype} number.") from error
-
-
-def with_inherited_units(document: Document, name: str, group: Mapping[str, Mapping[str, Any]]) -> Document:
-    """In CF, time bounds take their units from the variable that names them. `group` has each variable's attributes.
-
-    Bounds are often references while their times are loaded and encoded anew, so the units have to be spelled out.
-    """
-    for owner in group.values():
-        if name in (owner.get("bounds"), owner.get("climatology")) and "since" in str(owner.get("units")):
-            inherited = {key: owner[key] for key in ("units", "calendar") if key in owner}
-            return document | {"attributes": inherited | document.get("attributes", {})}
-    return document
 
 
 def _document(metadata: Any) -> Document:

@@ -38,6 +38,15 @@ def is_manifest_array(data: object) -> bool:
     return manifests is not None and isinstance(data, manifests.ManifestArray)
 
 
+def is_empty(manifest: Any) -> bool:
+    return not inline_chunks(manifest) and bool((manifest._paths == _MISSING).all())
+
+
+def has_several_files(manifest: Any) -> bool:
+    paths = manifest._paths[manifest._paths != _MISSING]
+    return bool((paths != paths[:1]).any())
+
+
 def inline_chunks(manifest: Any) -> dict[int, bytes]:
     """The chunks that a manifest holds itself, by their C-order position. VirtualiZarr 2.5 has none."""
     inlined = getattr(manifest, "_inlined", {})

@@ -1,76 +1,50 @@
-"""Writes the chunks of a ManifestArray into a session, as references."""
+"""The chunks of a ManifestArray, as batches."""
 
 from __future__ import annotations
 
-import json
 import math
 import os
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
-from zarr.buffer import default_buffer_prototype
 
 from txstore._errors import TxstoreError
-from txstore._format.keys import join
-from txstore._interop.metadata.placement import Placement
+from txstore._interop.exchange.rows import Integers
+from txstore._interop.load.incoming import Batch, Encoded, References
+from txstore._interop.load.routes import Route
+from txstore._interop.metadata.arrays import ArrayInfo
 from txstore._interop.xarray.manifests import inline_chunks, manifest_cells
 from txstore._storage.urls import Url
 
 if TYPE_CHECKING:
     from txstore._api.repository import Repository
-    from txstore._api.session import Session
 
 _FILE = "file://"
 
 
-@dataclass(frozen=True)
-class ReferenceWrite:
-    """One manifest and where it goes. A `new` array replaces whatever is at its path."""
+def manifest_batches(array: ArrayInfo, manifest: Any, route: Route, repository: Repository) -> Iterator[Batch]:
+    grid = manifest.shape_chunk_grid if array.shape else ()  # a scalar's manifest has the grid () or (1,)
+    for cells in manifest_cells(array.path, manifest):
+        present = cells.lengths != 0
+        kept, coords = route.follow(_coords(cells.positions[present], grid))
+        present[present] = kept
+        if len(coords):
+            urls = _literal_urls(cells.paths.filter(present), repository)
+            yield References(coords, urls, cells.offsets[present], cells.lengths[present])
+    if inline := inline_chunks(manifest):
+        kept, coords = route.follow(_coords(np.array(list(inline)), grid))
+        yield Encoded(coords, [data for data, is_kept in zip(inline.values(), kept, strict=True) if is_kept])
 
-    path: str
-    manifest: Any
-    placement: Placement
-    new: bool
 
-    def apply(self, session: Session) -> None:
-        if self.new:
-            session.store.delete_dir_sync(self.path)
-        self._set_metadata(session)
-        for cells in manifest_cells(self.path, self.manifest):
-            # In an existing array, a row of length 0 deletes the chunk that was there.
-            kept = cells.lengths != 0 if self.new else np.ones(len(cells.lengths), bool)
-            if kept.any():
-                session.set_virtual_refs(
-                    self.path,
-                    coords=self._coords(cells.positions[kept]),
-                    urls=_literal_urls(cells.paths.filter(kept), session.repository),
-                    offsets=cells.offsets[kept],
-                    lengths=cells.lengths[kept],
-                )
-        if inline := inline_chunks(self.manifest):
-            session.set_chunks(self.path, coords=self._coords(np.array(list(inline))), values=list(inline.values()))
-
-    def _set_metadata(self, session: Session) -> None:
-        key = join(self.path, "zarr.json")
-        stored = session.store.get_sync(key)
-        if stored is None or json.loads(stored.to_bytes())["shape"] != self.placement.metadata["shape"]:
-            document = json.dumps(self.placement.metadata, indent=2).encode()
-            session.store.set_sync(key, default_buffer_prototype().buffer.from_bytes(document))
-
-    def _coords(self, positions: NDArray[np.int64]) -> NDArray[np.int64]:
-        offset = self.placement.chunk_offset
-        if not offset:  # a scalar, whose manifest has the grid () or (1,)
-            return np.zeros((len(positions), 0), np.int64)
-        grid = self.manifest.shape_chunk_grid
-        coords = np.empty((len(positions), len(offset)), np.int64)
-        for axis, first in enumerate(offset):
-            coords[:, axis] = positions // math.prod(grid[axis + 1 :]) % grid[axis] + first
-        return coords
+def _coords(positions: Integers, grid: tuple[int, ...]) -> Integers:
+    coords = np.empty((len(positions), len(grid)), np.int64)
+    for axis, count in enumerate(grid):
+        coords[:, axis] = positions // math.prod(grid[axis + 1 :]) % count
+    return coords
 
 
 def _literal_urls(paths: pa.DictionaryArray, repository: Repository) -> pa.DictionaryArray:

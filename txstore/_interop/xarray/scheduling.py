@@ -10,6 +10,7 @@ from __future__ import annotations
 import pickle
 import uuid
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -18,12 +19,12 @@ import dask.array as da
 import dask.local
 import dask.threaded
 import numpy as np
-import zarr
 from dask.base import get_scheduler
 from numpy.typing import NDArray
 
+from txstore._interop.load.blocks import BlockWriter, Findings, Gatherer
+from txstore._interop.load.stored import StoredArray
 from txstore._interop.xarray.batches import batch_sizes
-from txstore._interop.xarray.blocks import Target, ValueWrite
 
 if TYPE_CHECKING:
     from txstore._api.session import Session
@@ -31,28 +32,43 @@ if TYPE_CHECKING:
 _FORKS_PER_MERGE = 8
 
 
-def write_dask_arrays(session: Session, writes: Sequence[ValueWrite]) -> None:
+@dataclass(frozen=True)
+class _Result:
+    findings: Findings
+    fork: bytes | None = None
+
+
+def write_dask_arrays(session: Session, writes: Sequence[tuple[BlockWriter, Any]]) -> Findings:
     """All in one computation, so that work they share is done once."""
-    arrays = [write.target.open(session.store) for write in writes]
-    if get_scheduler(collections=[write.data for write in writes]) in (dask.threaded.get, dask.local.get_sync):
-        pairs = zip(writes, arrays, strict=True)
-        dask.compute(*(_map_batches(partial(_write_here, array), write, array) for write, array in pairs))
-        return
+    is_here = get_scheduler(collections=[data for _, data in writes]) in (dask.threaded.get, dask.local.get_sync)
     # As bytes, so that each task gets a copy of its own even where the scheduler shares objects between tasks.
-    fork = dask.delayed(pickle.dumps(session.fork()), name=f"txstore-fork-{uuid.uuid4().hex}")
-    tasks = [
-        _reduce(_map_batches(_write_forked, write, array, fork)) for write, array in zip(writes, arrays, strict=True)
-    ]
-    session.merge(*(pickle.loads(result.item()) for result in dask.compute(*tasks)))
+    fork = None if is_here else dask.delayed(pickle.dumps(session.fork()), name=f"txstore-fork-{uuid.uuid4().hex}")
+    tasks = []
+    for writer, data in writes:
+        stored = _open(session, writer)
+        if data.ndim:
+            data = data.rechunk(batch_sizes(data, stored.zarr, writer.route), method="tasks")
+        if fork is None:
+            tasks.append(_map_batches(partial(_write_here, stored, writer), data))
+        else:
+            tasks.append(_reduce(_map_batches(partial(_write_forked, writer), data, fork)))
+
+    findings = Findings()
+    results = [result for boxes in dask.compute(*tasks) for result in boxes.flat]
+    for result in results:
+        findings.update(result.findings)
+    session.merge(*(pickle.loads(result.fork) for result in results if result.fork))
+    return findings
 
 
-def _map_batches(task: Callable[..., bytes], write: ValueWrite, array: zarr.Array[Any], *arguments: Any) -> Any:
+def _open(session: Session, writer: BlockWriter) -> StoredArray:
+    return StoredArray(session, writer.converter.stored, keep_empty=writer.keep_empty)
+
+
+def _map_batches(task: Callable[..., _Result], data: Any, *arguments: Any) -> Any:
     """An array with one element for each batch: what `task` returned for it."""
-    data = write.data
-    if data.ndim:
-        data = data.rechunk(batch_sizes(data, array, write.target.start), method="tasks")
     return da.map_blocks(
-        _Batch(task, write.target),
+        _Batch(task),
         data,
         *arguments,
         name=f"txstore-write-{uuid.uuid4().hex}",
@@ -62,46 +78,51 @@ def _map_batches(task: Callable[..., bytes], write: ValueWrite, array: zarr.Arra
 
 
 class _Batch:
-    def __init__(self, task: Callable[..., bytes], target: Target) -> None:
-        self._task, self._target = task, target
+    def __init__(self, task: Callable[..., _Result]) -> None:
+        self._task = task
 
     def __call__(self, block: Any, *arguments: Any, block_info: Any = None) -> NDArray[np.object_]:
-        corner = [first for first, _ in block_info[0]["array-location"]]
-        return _boxed(self._task(*arguments, self._target, block, corner), len(corner))
+        spans = [slice(first, end) for first, end in block_info[0]["array-location"]]
+        return _boxed(self._task(*arguments, spans, np.asarray(block)), len(spans))
 
     def __dask_tokenize__(self) -> str:
         # Dask's default would pickle the store, which publishes the session's changes.
         return uuid.uuid4().hex
 
 
-def _write_here(array: zarr.Array[Any], target: Target, block: Any, corner: Sequence[int]) -> bytes:
-    target.write(array, block, corner)
-    return b""
+def _write_here(stored: StoredArray, writer: BlockWriter, spans: Sequence[slice], block: Any) -> _Result:
+    target = Gatherer(stored)
+    findings = writer.write(target, spans, block)
+    target.flush()
+    return _Result(findings)
 
 
-def _write_forked(pickled: bytes, target: Target, block: Any, corner: Sequence[int]) -> bytes:
+def _write_forked(writer: BlockWriter, pickled: bytes, spans: Sequence[slice], block: Any) -> _Result:
     fork = pickle.loads(pickled)
-    target.write(target.open(fork.store), block, corner)
-    return pickle.dumps(fork)
+    findings = _write_here(_open(fork, writer), writer, spans, block).findings
+    return _Result(findings, pickle.dumps(fork))
 
 
-def _reduce(forks: Any) -> Any:
-    if forks.npartitions == 1:
-        return forks
+def _reduce(results: Any) -> Any:
+    if results.npartitions == 1:
+        return results
     return da.reduction(
-        forks.ravel(), _merge, _merge, keepdims=True, split_every=_FORKS_PER_MERGE, dtype=object, name="txstore-merge"
+        results.ravel(), _merge, _merge, keepdims=True, split_every=_FORKS_PER_MERGE, dtype=object, name="txstore-merge"
     )
 
 
-def _merge(forks: NDArray[np.object_], axis: Any = None, keepdims: bool = True) -> NDArray[np.object_]:
-    if forks.size <= 1:
-        return forks
-    first, *others = map(pickle.loads, forks.flat)
+def _merge(results: NDArray[np.object_], axis: Any = None, keepdims: bool = True) -> NDArray[np.object_]:
+    if results.size <= 1:
+        return results
+    findings = Findings()
+    for result in results.flat:
+        findings.update(result.findings)
+    first, *others = (pickle.loads(result.fork) for result in results.flat)
     first.merge(*others)
-    return _boxed(pickle.dumps(first), 1)
+    return _boxed(_Result(findings, pickle.dumps(first)), 1)
 
 
-def _boxed(value: bytes, ndim: int) -> NDArray[np.object_]:
+def _boxed(result: _Result, ndim: int) -> NDArray[np.object_]:
     box = np.empty((1,) * ndim, object)
-    box[(0,) * ndim] = value
+    box[(0,) * ndim] = result
     return box

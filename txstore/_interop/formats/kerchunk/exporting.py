@@ -22,8 +22,8 @@ from txstore._interop.exchange.nodes import CONSOLIDATED
 from txstore._interop.exchange.outputs import output_file, write_folder
 from txstore._interop.exchange.rows import Integers
 from txstore._interop.exchange.sessions import session_of
+from txstore._interop.load.importing import chunk_numbers
 from txstore._interop.load.keyed import coordinates_of
-from txstore._interop.load.writer import chunk_numbers
 from txstore._interop.metadata.v3_to_v2 import NoV2FormError, v2_documents
 from txstore._interop.parsing import reading
 from txstore._runtime import Progress, no_progress

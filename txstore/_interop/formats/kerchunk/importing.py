@@ -16,9 +16,10 @@ from txstore._interop.exchange.urls import UrlResolver, folder_of
 from txstore._interop.formats.kerchunk.json_sets import ReferenceSet
 from txstore._interop.formats.kerchunk.json_stream import pieces
 from txstore._interop.formats.kerchunk.parquet_sets import ParquetSet
+from txstore._interop.load.actions import Existing
 from txstore._interop.load.destination import Destination
+from txstore._interop.load.importing import Input, converted_nodes, import_request, load_input
 from txstore._interop.load.keyed import collect_documents, route_chunks
-from txstore._interop.load.loading import converted_nodes, load_input
 from txstore._interop.load.report import ImportReport
 from txstore._runtime import Progress, no_progress
 from txstore._storage.base import Storage
@@ -38,6 +39,8 @@ def import_kerchunk(
     overwrite: bool = False,
     storage_options: Mapping[str, Any] | None = None,
     progress: Progress | None = None,
+    along: str | None = None,
+    existing: Existing = "error",
 ) -> ImportReport:
     """Import a kerchunk reference set into a session's store. Nothing is committed, and no chunk is copied.
 
@@ -45,10 +48,11 @@ def import_kerchunk(
     maps old URL prefixes to new, and `templates` overrides the set's own. With `zarr_format=3`, v2 metadata is
     converted; `mask_fill_value` then says whether xarray should go on masking each fill value, which by default it
     does for arrays with dimension names. `append_dim` adds the set to existing arrays along that dimension,
-    and refuses labels that its coordinate has already unless `allow_duplicates` is set.
+    and refuses labels that its coordinate has already unless `allow_duplicates` is set. `along` and `existing` put the
+    set where its labels belong, as in `to_store`.
     """
     destination, progress = Destination(store, group, overwrite=overwrite), progress or no_progress
-    load = partial(load_input, destination, append_dim, allow_duplicates, progress)
+    request = import_request(destination, append_dim, allow_duplicates, along, existing)
     place = None if isinstance(source, Mapping | list) else _locate_set(source, storage_options)
     base = None if place is None else folder_of(place.url)
     if isinstance(place, Storage):
@@ -56,7 +60,8 @@ def import_kerchunk(
         nodes = converted_nodes(parquet.documents, parquet.name, zarr_format, mask_fill_value)
         urls = UrlResolver(base, rewrite, Templates(templates or {}))
         total = sum(math.prod(array.grid) for array in arrays_of(nodes))
-        return load(nodes, parquet.batches(nodes), urls, "impossible", total)
+        given = Input(nodes, partial(parquet.batches, nodes), total, urls, "impossible")
+        return load_input(destination, request, given, progress)
     if isinstance(source, list):
         raise TxstoreError("The input is a list of reference sets. Combine them first, or import them one by one.")
     name = "the references" if place is None else str(place)
@@ -64,8 +69,9 @@ def import_kerchunk(
     urls = UrlResolver(base, rewrite, references.templates)
     documents, _ = collect_documents(references.listed, destination, urls, "last holds")
     nodes = converted_nodes(documents, name, zarr_format, mask_fill_value)
-    batches = route_chunks(references.batches(), Router(nodes, strict=True))
-    return load(nodes, batches, urls, "last holds", references.count - len(documents))
+    router, total = Router(nodes, strict=True), references.count - len(documents)
+    given = Input(nodes, lambda: route_chunks(references.batches(), router), total, urls, "last holds")
+    return load_input(destination, request, given, progress)
 
 
 def _locate_set(source: Any, options: Mapping[str, Any] | None) -> File | Storage:

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from txstore._errors import TxstoreError
 from txstore._interop.exchange.nodes import read_nodes
 from txstore._interop.exchange.routing import Router
-from txstore._interop.exchange.sessions import all_or_nothing
+from txstore._interop.exchange.rows import Chunks, Keyed
 from txstore._interop.exchange.urls import UrlResolver
 from txstore._interop.formats.table.manifest import Manifest
+from txstore._interop.load.actions import Request
 from txstore._interop.load.destination import Destination
+from txstore._interop.load.importing import Input, load_input
 from txstore._interop.load.keyed import collect_documents, existing_arrays, route_chunks, sparing_chunks
 from txstore._interop.load.report import ImportReport
-from txstore._interop.load.writer import RowWriter
 from txstore._runtime import Progress, no_progress
 
 
@@ -42,12 +42,11 @@ def import_manifest(
     if not documents and not total:
         raise TxstoreError(f"There is nothing to import: {manifest.name} has no rows.")
     nodes = read_nodes(documents, manifest.name)
-    with all_or_nothing(destination.session):
-        destination.create(nodes)
-        existing = existing_arrays(destination, nodes)
-        writer = RowWriter(destination, nodes | existing, urls, "refused")
-        batches = route_chunks(manifest.batches(), Router(nodes | existing, strict=True))
-        writer.write(sparing_chunks(batches, existing, destination), progress or no_progress, total)
-        report = writer.report()
-    described = {destination.path(path) for path in nodes}
-    return replace(report, arrays=tuple(one for one in report.arrays if one.path in described or one.chunks_found))
+    existing = existing_arrays(destination, nodes)
+    router = Router(nodes | existing, strict=True)
+
+    def batches() -> Iterator[Chunks | Keyed]:
+        return sparing_chunks(route_chunks(manifest.batches(), router), existing, destination)
+
+    given = Input(nodes | existing, batches, total, urls, "refused")
+    return load_input(destination, Request("w-"), given, progress or no_progress)

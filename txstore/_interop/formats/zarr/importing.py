@@ -5,15 +5,15 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from txstore._interop.exchange.routing import Router
 from txstore._interop.exchange.urls import UrlResolver
 from txstore._interop.formats.zarr.files import open_zarr_files
 from txstore._interop.formats.zarr.listing import ZarrListing
+from txstore._interop.load.actions import Existing
 from txstore._interop.load.destination import Destination
-from txstore._interop.load.loading import converted_nodes, load_input
+from txstore._interop.load.importing import Input, converted_nodes, import_request, load_input
 from txstore._interop.load.report import ImportReport
 from txstore._runtime import Progress, no_progress
 from txstore._storage.urls import Url
@@ -32,6 +32,8 @@ def import_zarr(
     overwrite: bool = False,
     storage_options: Mapping[str, Any] | None = None,
     progress: Progress | None = None,
+    along: str | None = None,
+    existing: Existing = "error",
 ) -> ImportReport:
     """Import a Zarr v2 or v3 store into a session's store.
 
@@ -39,12 +41,19 @@ def import_zarr(
     referenced where they are. The other options are as for `import_kerchunk`.
     """
     destination = Destination(store, group, overwrite=overwrite)
+    request = import_request(destination, append_dim, allow_duplicates, along, existing)
     listing = ZarrListing(open_zarr_files(source, storage_options, by_reference=virtual))
     nodes = converted_nodes(listing.documents, listing.files.name, zarr_format, mask_fill_value)
     router = Router(nodes, strict=False)
-    batches = listing.filled((part for batch in listing.listed for part in router.route(batch)), by_reference=virtual)
-    load = partial(load_input, destination, append_dim, allow_duplicates, progress or no_progress)
-    report = load(nodes, batches, UrlResolver(), "refused", listing.count)
+    given = Input(
+        nodes,
+        lambda: (part for batch in listing.listed for part in router.route(batch)),
+        listing.count,
+        UrlResolver(),
+        "refused",
+        fetch=lambda batch: listing.filled([batch], by_reference=virtual),
+    )
+    report = load_input(destination, request, given, progress or no_progress)
     return replace(report, prefixes=_shared_folder(report.prefixes), notes=(*report.notes, *router.notes))
 
 

@@ -1,0 +1,158 @@
+"""Plans a write and carries it out, all or nothing."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from txstore._errors import TxstoreError, VirtualAccessError
+from txstore._interop.exchange.sessions import all_or_nothing
+from txstore._interop.load.actions import Fill, Plan, Request
+from txstore._interop.load.blocks import Findings
+from txstore._interop.load.filling import Copied, Filler
+from txstore._interop.load.incoming import Incoming, IncomingValues
+from txstore._interop.load.labels import comparable
+from txstore._interop.load.plan import make_plan
+from txstore._interop.load.recoding import recode_labels
+from txstore._interop.load.routes import selection
+from txstore._interop.load.stored import IncomingReader, StoredArray, StoredNodes
+from txstore._interop.metadata.arrays import ArrayInfo
+from txstore._interop.metadata.values import Array, Rounding
+
+if TYPE_CHECKING:
+    from txstore._api.session import Session
+
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+
+
+@dataclass(frozen=True)
+class Outcome:
+    plan: Plan
+    copied: dict[str, Copied]
+
+
+def write(session: Session, incoming: Incoming, request: Request) -> Outcome:
+    with all_or_nothing(session):
+        reader, stored = IncomingReader(session, incoming), StoredNodes(session)
+        plan = make_plan(stored, incoming, reader, request)
+        return _Applier(session, incoming, reader, stored, plan).apply()
+
+
+def warn(message: str) -> None:
+    """As from the line of the user's that called us."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE + os.sep):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, UserWarning, stacklevel=level)
+
+
+class _Applier:
+    def __init__(
+        self, session: Session, incoming: Incoming, reader: IncomingReader, stored: StoredNodes, plan: Plan
+    ) -> None:
+        self._session, self._incoming, self._reader, self._plan = session, incoming, reader, plan
+        self._nodes = stored
+        self._created = set(plan.created)
+
+    def apply(self) -> Outcome:
+        plan, session = self._plan, self._session
+        if plan.created or plan.updates_groups:
+            self._incoming.create(session, plan.created)
+            if plan.created:
+                self._nodes = StoredNodes(session)
+        for family in plan.by_value:
+            self._recode(family)
+        changed = {fill.path for fill in plan.fills} | {move.path for move in plan.moves}
+        old = {path: self._array(path) for path in changed - self._created}
+        before = session._scratch() if plan.moves else session
+        self._resize(list(plan.shapes))
+
+        grids = {path: info.metadata.grid_shape or () for path, info in old.items() if info.metadata}
+        filler = Filler(session, self._incoming, self._reader, self._array, grids)
+        for move in plan.moves:
+            filler.move(move, StoredArray(before, old[move.path]))
+        findings = self._fill(filler, plan.fills)
+        if plan.checks:
+            findings.update(filler.fill(plan.checks, set()))
+        for coordinate, *_ in plan.by_value:
+            self._require_sorted(coordinate)
+        if plan.updates_groups:
+            self._copy_references(plan.copied)
+
+        for message in [*plan.warnings, *map(_masked, sorted(findings.masked))]:
+            warn(message)
+        labels = {path for family in plan.by_value for path in family}
+        return Outcome(plan, {path: copied for path, copied in filler.copied.items() if path not in labels})
+
+    def _array(self, path: str) -> ArrayInfo:
+        return self._nodes.array(path) or self._nodes.arrays_in(path)[path]
+
+    def _recode(self, paths: Sequence[str]) -> None:
+        fills = [fill for fill in self._plan.fills if fill.path in paths]
+        self._reader.prepare([fill.array for fill in fills])
+        family: dict[str, list[tuple[ArrayInfo, Array]]] = {path: [] for path in paths}
+        for fill in fills:
+            if fill.known is None or fill.refusal is None:
+                route = fill.route
+            elif not fill.known.all():
+                route = fill.route.steps(~fill.known)
+            else:
+                continue
+            family[fill.path].append((fill.array.info, self._reader.read(fill.array)[selection(route.taken)]))
+        arrays = {StoredArray(self._session, self._array(path)): parts for path, parts in family.items()}
+        may_widen = not any(fill.array.has_encoding for fill in fills)
+        if recode_labels(arrays, created=self._created, may_widen=may_widen):
+            self._nodes = StoredNodes(self._session)
+
+    def _resize(self, paths: Sequence[str]) -> None:
+        for path in paths:
+            StoredArray(self._session, self._array(path)).resize(self._plan.shapes[path])
+        if paths:
+            self._nodes = StoredNodes(self._session)
+
+    def _fill(self, filler: Filler, fills: Sequence[Fill]) -> Findings:
+        """An encoding that came with the data is tried first. That it does not hold may only show in the last block."""
+        hints = {
+            fill.path
+            for fill in fills
+            if fill.path in self._created and fill.rounding is Rounding.NONE and isinstance(fill.array, IncomingValues)
+        }
+        findings = filler.fill(fills, hints)
+        if misfits := sorted(findings.misfits):
+            for path in misfits:
+                self._incoming.widen(self._session, path)
+            self._nodes = StoredNodes(self._session)
+            self._resize([path for path in misfits if path in self._plan.shapes])
+            again = [replace(fill, rounding=Rounding.NOISE) for fill in fills if fill.path in misfits]
+            findings.update(filler.fill(again, set()))
+        return findings
+
+    def _require_sorted(self, path: str) -> None:
+        coordinate = self._array(path)
+        [labels] = comparable([(coordinate, StoredArray(self._session, coordinate).read())])
+        if not labels.direction:
+            raise TxstoreError(
+                f"Cannot write to {path!r}: it stores {coordinate.dtype}, in which some of the labels would be the "
+                "same. Store it with an encoding that keeps them apart."
+            )
+
+    def _copy_references(self, paths: Sequence[str]) -> None:
+        for path in paths:
+            with contextlib.suppress(VirtualAccessError):  # references may be written by somebody who cannot read them
+                if (
+                    StoredArray(self._session, self._array(path)).has_regular_chunks
+                    and self._session.chunk_stats(path).virtual
+                ):
+                    self._session.materialize(path)
+
+
+def _masked(path: str) -> str:
+    return (
+        f"Some new values of {path!r} equal its _FillValue or missing_value, so they will read as missing. "
+        "If they are real, store the variable with another mask."
+    )

@@ -1,0 +1,209 @@
+"""Carries out fills and moves. Whole chunks go as they are, and only the rest is decoded."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from txstore._errors import TxstoreError, VirtualAccessError
+from txstore._format.keys import Coords
+from txstore._interop.exchange.rows import Mask
+from txstore._interop.load.actions import Fill, Move
+from txstore._interop.load.blocks import BlockWriter, Findings, Gatherer
+from txstore._interop.load.incoming import Incoming, IncomingChunks, IncomingValues, is_dask_array
+from txstore._interop.load.placing import place
+from txstore._interop.load.routes import Route, Selection, selection
+from txstore._interop.load.stored import IncomingReader, StoredArray
+from txstore._interop.metadata.arrays import ArrayInfo
+from txstore._interop.metadata.placement import why_not_placeable
+from txstore._interop.metadata.values import Array, Converter, Rounding
+
+if TYPE_CHECKING:
+    from txstore._api.session import Session
+
+_SLAB_BYTES = 64 << 20
+_LOAD_INSTEAD = (
+    "Load this variable in xarray and write its values with to_store, write with along, which copies what it must, "
+    "or keep it in a group of its own."
+)
+
+
+@dataclass
+class Copied:
+    """What had to be decoded and stored anew in one array, and the first reason why."""
+
+    reason: str
+    bytes: int = 0
+
+
+@dataclass
+class Filler:
+    """`arrays` describes the stored arrays, once they have their new shapes. `grids` has their old chunk grids."""
+
+    session: Session
+    incoming: Incoming
+    reader: IncomingReader
+    arrays: Callable[[str], ArrayInfo]
+    grids: Mapping[str, Coords]
+    copied: dict[str, Copied] = field(default_factory=dict)
+    _targets: dict[str, Gatherer] = field(default_factory=dict)
+
+    def move(self, move: Move, before: StoredArray) -> None:
+        """`before` is the array in a copy of the session from before any change."""
+        target, route, axis = self._target(move.path), move.route, move.route.axis
+        stored, whole = target.stored, route.each_step(False)
+        assert axis is not None
+        if stored.has_regular_chunks and (chunk_shape := stored.info.chunk_shape):
+            grid = self.grids[move.path]
+            emptied = np.arange(move.first, grid[axis])
+            self._delete(stored, Route.by_steps(grid, axis, emptied, emptied))
+            whole = route.whole_chunks(chunk_shape, stored.info.shape) if route.size else whole
+            for taken, put, _ in route.steps(whole).in_chunks(chunk_shape).points() if whole.any() else ():
+                stored.chunks.copy_from(before.chunks, taken, put)
+        if not whole.all():
+            writer = BlockWriter(Converter(stored.info, stored.info, Rounding.NONE), route.steps(~whole))
+            self._write(writer, target, before.read)
+            self._count(stored.info, writer.route, "the new labels fall inside its chunks, or shift them by a part")
+
+    def fill(self, fills: Sequence[Fill], hints: set[str]) -> Findings:
+        """`hints` are the arrays whose encodings may be widened. Of those, misfits are reported and not refused."""
+        findings, lazy = Findings(), []
+        to_place: dict[IncomingChunks, Route] = {}
+        fills = [fill for fill in fills if fill.route.size]
+        self.reader.prepare([fill.array for fill in fills if fill.known is not None or fill.chunks == "copied"])
+        copies = []
+        for fill in fills:
+            if isinstance(array := fill.array, IncomingChunks):
+                placed, copied = self._divide(fill, array)
+                if placed is not None:
+                    to_place[array] = placed
+                if copied is not None:
+                    copies.append((array, replace(fill, route=copied, known=None)))
+            elif is_dask_array(array.data):
+                lazy.append((self._writer(fill, fill.path in hints), array.data[selection(fill.route.taken)]))
+            else:
+                target = self._target(fill.path, array.keep_empty)
+                findings.update(self._write(self._writer(fill, fill.path in hints), target, _reading(array)))
+
+        self.reader.prepare([array for array, _ in copies])
+        for array, fill in copies:
+            findings.update(self._write(self._writer(fill), self._target(fill.path), self.reader.staged(array).read))
+        self.flush()
+        place(self.session, self.incoming.batches(to_place), lambda array: array.info.path)
+        if lazy:
+            findings.update(self.incoming.compute(self.session, lazy))
+        return findings
+
+    def flush(self) -> None:
+        for target in self._targets.values():
+            target.flush()
+        self._targets.clear()
+
+    def _target(self, path: str, keep_empty: bool = False) -> Gatherer:
+        if path not in self._targets:
+            self._targets[path] = Gatherer(StoredArray(self.session, self.arrays(path), keep_empty=keep_empty))
+        return self._targets[path]
+
+    def _writer(self, fill: Fill, is_hint: bool = False) -> BlockWriter:
+        array, stored = fill.array, self.arrays(fill.path)
+        converter = Converter(array.info, stored, array.rounding_in(stored) if fill.rounding is None else fill.rounding)
+        keep_empty = isinstance(array, IncomingValues) and array.keep_empty
+        return BlockWriter(converter, fill.route, fill.known, fill.refusal, fill.mends, is_hint, keep_empty)
+
+    def _write(self, writer: BlockWriter, target: Gatherer, read: Callable[[Selection], Array]) -> Findings:
+        findings = Findings()
+        for spans in _slabs(writer.route, target.stored.info):
+            findings.update(writer.write(target, spans, read(selection(writer.route.part(spans).taken))))
+            if findings.misfits:
+                break
+        return findings
+
+    def _divide(self, fill: Fill, array: IncomingChunks) -> tuple[Route | None, Route | None]:
+        """The chunks to place, whose old places it empties, and the elements to copy."""
+        route = fill.route
+        if fill.path not in self.grids and route.axis is None:  # it was made for these chunks, whatever their grid
+            return Route.whole(array.info.metadata.grid_shape or ()), None  # type: ignore[union-attr]
+        stored = self._target(fill.path).stored
+        chunk_shape = stored.info.chunk_shape or ()
+        obstacle = why_not_placeable(stored.info, array.info)
+        whole = route.each_step(False)
+        if obstacle is None and fill.chunks != "copied":
+            whole = route.whole_chunks(chunk_shape, stored.info.shape)
+        wanted = route.each_step(True) if fill.known is None else ~self._equal_steps(fill, array, whole)
+
+        placed = copied = None
+        if (wanted & ~whole).any():
+            if fill.chunks == "placed":
+                cause = f"{obstacle}, so it would be misread" if obstacle else _why_not_aligned(route, stored.info)
+                raise TxstoreError(f"Cannot add to {fill.path!r}: {cause}. {_LOAD_INSTEAD}")
+            copied = route.steps(wanted & ~whole)
+            if fill.chunks != "copied":
+                self._count(stored.info, copied, obstacle or "some of the new chunks do not line up with its own")
+        if (wanted & whole).any():
+            placed = route.steps(whole & route.sharing_chunks(wanted, chunk_shape)).in_chunks(chunk_shape)
+            if fill.path in self.grids:  # where the new data has no chunk, the old one must go
+                self._delete(stored, placed.within(self.grids[fill.path]))
+        return placed, copied
+
+    def _equal_steps(self, fill: Fill, array: IncomingChunks, whole: Mask) -> Mask:
+        """Chunks that are the same bytes, or the same range of one file, need not be read."""
+        assert fill.known is not None
+        route, target, staged = fill.route, self._target(fill.path), self.reader.staged(array)
+        equal = route.each_step(False)
+        if (candidates := whole & fill.known).any() and (chunk_shape := target.stored.info.chunk_shape) is not None:
+            target.flush()
+            candidates = route.sharing_chunks(candidates, chunk_shape)
+            in_chunks = route.steps(candidates).in_chunks(chunk_shape)
+            is_same = in_chunks.each_step(True)
+            for taken, put, steps in in_chunks.points():
+                is_same[steps[~target.stored.chunks.same_as(staged.chunks, taken, put)]] = False
+            equal[candidates] = is_same[route.steps(candidates).chunk_of_each_step(chunk_shape)]
+            equal &= fill.known
+        if not (doubtful := fill.known & ~equal).any():
+            return equal
+
+        writer = self._writer(replace(fill, route=route.steps(doubtful), known=doubtful[doubtful]))
+        are_equal = writer.route.each_step(True)
+        for spans in _slabs(writer.route, target.stored.info):
+            try:
+                block = staged.read(selection(writer.route.part(spans).taken))
+            except VirtualAccessError as error:
+                if fill.refusal is None:
+                    return equal
+                raise writer.cannot_compare(error) from error
+            are_equal[writer.route.step_span(spans)] &= writer.equal_steps(target, spans, block)
+        equal[doubtful] = are_equal
+        return equal
+
+    def _delete(self, stored: StoredArray, chunks: Route) -> None:
+        for _, put, _ in chunks.points():
+            stored.chunks.delete(put)
+
+    def _count(self, stored: ArrayInfo, route: Route, reason: str) -> None:
+        self.copied.setdefault(stored.path, Copied(reason)).bytes += route.size * stored.dtype.itemsize
+
+
+def _slabs(route: Route, stored: ArrayInfo) -> Any:
+    """Converting makes copies, so it takes a few chunks at a time."""
+    return route.slabs(stored.chunk_shape or (1,) * len(stored.shape), _SLAB_BYTES // max(stored.dtype.itemsize, 4))
+
+
+def _reading(array: IncomingValues) -> Callable[[Selection], Array]:
+    data = np.asarray(array.data)
+    return lambda chosen: np.asarray(data[(*chosen, ...)])
+
+
+def _why_not_aligned(route: Route, stored: ArrayInfo) -> str:
+    axes = zip(stored.dimensions, route.put, stored.chunk_shape or (), stored.shape, strict=True)
+    name, put, chunk = next(
+        (name, put, chunk)
+        for name, put, chunk, length in axes
+        if put[0] % chunk or ((put[-1] + 1) % chunk and put[-1] + 1 != length)
+    )
+    return (
+        f"the new chunks would cover {put[0]}:{put[-1] + 1} of {name!r}, which begins or ends in a partial chunk, "
+        f"not at a chunk boundary (chunks are {chunk} long)"
+    )

@@ -1,0 +1,109 @@
+"""Stores a coordinate and its bounds anew: by value, in long chunks, and in a type that holds the labels to come.
+
+They are read at every open and for every write by label, so they must not cost a request for each file.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import zarr
+
+from txstore._format.metadata import MEANING_ATTRIBUTES
+from txstore._interop.load.routes import with_item
+from txstore._interop.load.stored import StoredArray, without_zarrs_warnings
+from txstore._interop.metadata.arrays import ArrayInfo
+from txstore._interop.metadata.times import is_time
+from txstore._interop.metadata.values import TEXT_KINDS, Array, Converter, MisfitError, Rounding, decode
+
+LABELS_IN_A_CHUNK = 1024
+_MOST_SHORT_CHUNKS = 16
+_FINER_UNITS = ("seconds", "milliseconds", "microseconds", "nanoseconds")
+
+Parts = Sequence[tuple[ArrayInfo, Array]]
+
+
+def recode_labels(family: Mapping[StoredArray, Parts], *, created: Collection[str], may_widen: bool) -> bool:
+    """`family` has the coordinate and then its bounds, each with what is to be written to it. True if they changed."""
+    fits = not may_widen or all(_holds(array.info, parts) for array, parts in family.items())
+    dimension = next(iter(family)).info.name
+    new = {array for array in family if array.info.path in created}
+    if fits and not any(may_widen if array in new else _is_scattered(array, dimension) for array in family):
+        return False
+    contents = {array: [] if array in new else [(array.info, array.read())] for array in family}
+    encodings = [array.info for array in family]
+    if not fits:
+        everything = [[*contents[array], *parts] for array, parts in family.items()]
+        for wider in _wider_encodings(encodings[0], [part for parts in everything for part in parts]):
+            candidates = [_with_encoding(info, *wider) for info in encodings]
+            if all(map(_holds, candidates, everything)):
+                encodings = candidates
+                break
+    for (array, old), info in zip(contents.items(), encodings, strict=True):
+        axis = info.dimensions.index(dimension)
+        recoded = create_like(
+            array, info, with_item(tuple(max(size, 1) for size in info.shape), axis, LABELS_IN_A_CHUNK)
+        )
+        for _, numbers in old:
+            recoded[...] = Converter(array.info, info, Rounding.NOISE)(numbers)[0]
+    return True
+
+
+def create_like(old: StoredArray, info: ArrayInfo, chunks: tuple[int, ...]) -> zarr.Array[Any]:
+    """Replace an array with an empty one that has zarr's default codecs, and the type and attributes of `info`."""
+    is_v2, is_same = old.metadata.zarr_format == 2, info is old.info
+    attributes = dict(old.metadata.attributes if is_same else info.attributes)
+    fill = old.zarr.fill_value if is_same else np.nan if info.dtype.kind == "f" else None
+    with without_zarrs_warnings():
+        return zarr.create_array(
+            old.session.store,
+            name=info.path,
+            shape=info.shape,
+            chunks=chunks,
+            dtype=old.zarr.metadata.dtype if is_same else info.dtype,
+            fill_value=fill,
+            attributes=attributes,
+            dimension_names=None if is_v2 else info.dimensions,
+            zarr_format=2 if is_v2 else 3,
+            overwrite=True,
+        )
+
+
+def _holds(stored: ArrayInfo, parts: Parts) -> bool:
+    try:
+        for info, numbers in parts:
+            Converter(info, stored, Rounding.NONE)(numbers)
+    except MisfitError:
+        return False
+    return True
+
+
+def _is_scattered(array: StoredArray, dimension: str) -> bool:
+    info = array.info
+    chunk = info.chunk_shape[info.dimensions.index(dimension)] if info.chunk_shape else 1
+    has_many = chunk < LABELS_IN_A_CHUNK and math.ceil(info.length(dimension) / chunk) > _MOST_SHORT_CHUNKS
+    return has_many or (array.has_regular_chunks and array.session.chunk_stats(info.path).virtual > 0)
+
+
+def _wider_encodings(coordinate: ArrayInfo, parts: Parts) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Types, each with its units, narrowest first."""
+    units, text = coordinate.time_units, coordinate.meaning.get("units")
+    if units is None:
+        kinds = {decode(numbers, info).values.dtype.kind for info, numbers in parts}
+        types = ["T"] if kinds & set(TEXT_KINDS) else ["f8"] if "f" in kinds else ["i8", "u8", "f8"]
+        yield from ((dtype, {} if text is None else {"units": text}) for dtype in types)
+    elif units.epoch is None:
+        yield from (("i8", {"units": unit, "dtype": "timedelta64[ns]"}) for unit in _FINER_UNITS)
+    else:
+        epochs = [*([str(text).split(None, 2)[2]] if is_time(text) else []), "1970-01-01"]
+        for unit in _FINER_UNITS:
+            yield from (("i8", {"units": f"{unit} since {epoch}", "calendar": units.calendar}) for epoch in epochs)
+
+
+def _with_encoding(info: ArrayInfo, dtype: str, meaning: Mapping[str, Any]) -> ArrayInfo:
+    kept = {name: value for name, value in info.attributes.items() if name not in MEANING_ATTRIBUTES}
+    return replace(info, dtype=np.dtype(dtype), attributes=kept | dict(meaning))
