@@ -24,6 +24,13 @@ def weather(start=0, days=4):
     )
 
 
+def with_bounds(data):
+    data = data.assign(time_bnds=(("time", "side"), np.stack([data.time, data.time + np.timedelta64(1, "D")], 1)))
+    data.time.attrs["bounds"] = "time_bnds"
+    data.time.encoding["units"] = f"days since {data.time.values[0].astype('M8[D]')}"
+    return data
+
+
 def packed(scale=0.1, **more):
     return {"dtype": "int16", "scale_factor": scale, "add_offset": 250.0, "_FillValue": -9999, **more}
 

@@ -7,7 +7,7 @@ import xarray as xr
 from xarray.testing import assert_allclose, assert_equal, assert_identical
 
 import txstore
-from tests.support.archive import manifest_array, packed, raw_array, read, weather
+from tests.support.archive import manifest_array, packed, raw_array, read, weather, with_bounds
 
 
 @pytest.fixture(params=["virtual", "loaded", "dask"])
@@ -21,13 +21,6 @@ def form(request, archive):
 @pytest.fixture
 def write(session):
     return lambda data, **options: txstore.to_store(data, session.store, **options)
-
-
-def with_bounds(data):
-    data = data.assign(time_bnds=(("time", "side"), np.stack([data.time, data.time + np.timedelta64(1, "D")], 1)))
-    data.time.attrs["bounds"] = "time_bnds"
-    data.time.encoding["units"] = f"days since {data.time.values[0].astype('M8[D]')}"
-    return data
 
 
 def test_appends_follow_each_other_in_one_session(session, write, form):

@@ -60,8 +60,8 @@ class Decoded(NamedTuple):
 
 def decode(numbers: Array, array: ArrayInfo) -> Decoded:
     """Raises ValueError for objects that are neither text, numbers nor dates of one calendar."""
-    if numbers.dtype.kind == "O":
-        return _decode_objects(numbers, array)
+    if numbers.dtype.kind == "O" or hasattr(numbers.dtype, "na_object"):
+        return _decode_objects(numbers.astype(object, copy=False))
     if numbers.dtype.kind in "mM":
         if np.datetime_data(numbers.dtype)[0] in ("Y", "M"):
             numbers = numbers.astype(f"{numbers.dtype.kind}8[D]")
@@ -83,7 +83,7 @@ def decode(numbers: Array, array: ArrayInfo) -> Decoded:
     return Decoded(values, missing, array.time_units)
 
 
-def _decode_objects(objects: Array, array: ArrayInfo) -> Decoded:
+def _decode_objects(objects: Array) -> Decoded:
     items = objects.ravel().tolist()
     missing = np.array([_is_missing(item) for item in items], bool).reshape(objects.shape)
     present = objects[~missing]
@@ -146,8 +146,8 @@ class Converter:
         incoming, stored = self.incoming, self.stored
         if incoming.time_units and stored.time_units and incoming.time_units != stored.time_units:
             return False
-        numbers = [(each.meaning.get(name) for name in (*PACKING, "_Unsigned")) for each in (incoming, stored)]
-        return incoming.masks == stored.masks and list(numbers[0]) == list(numbers[1]) and stored.dtype.kind != "O"
+        is_packed_alike = all(incoming.meaning.get(key) == stored.meaning.get(key) for key in (*PACKING, "_Unsigned"))
+        return is_packed_alike and incoming.masks == stored.masks and stored.dtype.kind != "O"
 
     def _convert(self, block: Array) -> tuple[Array, bool]:
         stored = self.stored
