@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import contextlib
 import json
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ import msgspec
 from txstore._errors import TxstoreError
 from txstore._interop import limits
 
+BASE64 = b"base64:"
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -57,6 +59,11 @@ def nested_too_deeply(what: str) -> TxstoreError:
 
 def dump_json(document: Any) -> bytes:
     return json.dumps(document, indent=2).encode()
+
+
+def inline_bytes(text: bytes) -> bytes:
+    """The bytes that kerchunk means by a text."""
+    return base64.b64decode(b"".join(text[len(BASE64) :].split()), validate=True) if text.startswith(BASE64) else text
 
 
 def refuse_lfs_pointer(start: bytes, what: str) -> None:

@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 
@@ -24,6 +25,7 @@ from tests.support.import_sources import (
     zarray,
 )
 from txstore import import_kerchunk
+from txstore._interop.formats.recognise import import_any
 
 
 @pytest.mark.parametrize("format", ["NETCDF4", "NETCDF3_CLASSIC"])
@@ -154,3 +156,20 @@ print(sorted({"pandas", "xarray"} & set(sys.modules)))
 """
     refs = save_parquet(tmp_path, row_references(tmp_path) | {"a/5.0": VALUES[5].tobytes()})
     assert subprocess.check_output([sys.executable, "-c", script, refs], text=True).strip() == "[]"
+
+
+@pytest.mark.parametrize("importer", [import_kerchunk, import_any])
+@pytest.mark.parametrize("root", ["out/deep/refs", "out/deep", "out"])
+def test_a_zipped_set_is_imported(tmp_path, session, importer, root):
+    save_parquet(tmp_path, row_references(tmp_path, "data.bin"), name="out/deep/refs")
+    (tmp_path / "out/README").write_text("References")
+    importer(shutil.make_archive(tmp_path / "refs", "zip", tmp_path / root), session.store)
+    np.testing.assert_array_equal(values(session), VALUES)
+
+
+def test_a_zip_file_of_several_sets_or_none_is_refused(tmp_path, session):
+    for name in ("out/one", "out/two"):
+        save_parquet(tmp_path, row_references(tmp_path), name=name)
+    refused(session, "several", import_kerchunk, shutil.make_archive(tmp_path / "two", "zip", tmp_path / "out"))
+    xr.Dataset({"a": 1}).to_zarr(tmp_path / "store", zarr_format=2)
+    refused(session, "import_zarr", import_kerchunk, shutil.make_archive(tmp_path / "z", "zip", tmp_path / "store"))

@@ -1,15 +1,27 @@
 import json
 
+import imagecodecs.numcodecs
 import numcodecs
 import numpy as np
 import pytest
+import tifffile
 import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 
 import txstore
-from tests.support.import_sources import VALUES, dataset, inline, refused, row_references, values, zarray
+from tests.support.import_sources import (
+    VALUES,
+    dataset,
+    inline,
+    new_session,
+    refused,
+    row_references,
+    save_parquet,
+    values,
+    zarray,
+)
 from txstore import import_kerchunk, import_zarr
 
 pytestmark = pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning")
@@ -167,3 +179,76 @@ def test_dimension_names_that_do_not_fit_leave_the_array_readable(session):
 @pytest.mark.parametrize("changes", [{"fill_value": 1.5}, {"dtype": "i4,f8"}, {"order": "K"}, {"chunks": [0, 4]}])
 def test_invalid_metadata_is_refused(tmp_path, session, changes):
     refused(session, "'a'|a/.zarray", import_kerchunk, row_references(tmp_path, **changes))
+
+
+def tiff_references(folder, image, **options):
+    tifffile.imwrite(folder / "a.tif", image, tile=(16, 16), **options)
+    with tifffile.imread(folder / "a.tif", aszarr=True) as tiff:
+        tiff.write_fsspec(folder / "a.json", f"file://{folder}/")
+    return folder / "a.json"
+
+
+@pytest.mark.parametrize("compression", ["zstd", "zlib", "deflate", "lzma"])
+def test_a_tiff_with_a_standard_compressor_is_converted(tmp_path, session, compression):
+    image = np.arange(1024, dtype="u2").reshape(32, 32)
+    import_kerchunk(tiff_references(tmp_path, image, compression=compression), session.store)
+    np.testing.assert_array_equal(values(session, ""), image)
+
+
+def test_a_tiff_with_a_predictor_is_not_taken_for_zarrs_delta(tmp_path, session):
+    references = tiff_references(tmp_path, np.ones((32, 32), "u2"), compression="zstd", predictor=True)
+    refused(session, "imagecodecs_delta.*zarr_format=2", import_kerchunk, references)
+
+
+def through_imagecodecs(name, **settings):
+    compressor = getattr(imagecodecs.numcodecs, name)(**settings)
+    metadata = zarray(chunks=VALUES.shape, compressor=compressor.get_config())
+    return {"a/.zarray": metadata, "a/0.0": inline(compressor.encode(VALUES.tobytes()))}
+
+
+@pytest.mark.parametrize("name", ["Blosc", "Bz2", "Deflate", "Lz4", "Lzma", "Zlib", "Zlibng", "Zstd"])
+def test_imagecodecs_names_for_standard_codecs_are_converted(session, name):
+    import_kerchunk(through_imagecodecs(name, **{"header": True} if name == "Lz4" else {}), session.store)
+    np.testing.assert_array_equal(values(session), VALUES)
+
+
+@pytest.mark.parametrize(("name", "settings"), [("Deflate", {"raw": True}), ("Lz4", {}), ("Packbits", {})])
+def test_imagecodecs_that_write_other_bytes_are_refused(session, name, settings):
+    refused(session, "imagecodecs_.*zarr_format=2", import_kerchunk, through_imagecodecs(name, **settings))
+
+
+@pytest.mark.parametrize(
+    ("document", "field", "entry"),
+    [
+        (".zarray", "_NCZARR_ARRAY", "dimrefs"),
+        (".zarray", "_nczarr_array", "dimrefs"),
+        (".zattrs", "_nczarr_array", "dimrefs"),
+        (".zattrs", "_nczarr_array", "dimension_references"),
+    ],
+)
+def test_nczarr_dimensions_become_names_and_the_mask_is_kept(session, document, field, entry):
+    references = one_chunk(np.array([1, -9], "<i2"), fill_value=-9) | {"a/.zattrs": {"_nczarr_attr": {"types": {}}}}
+    references[f"a/{document}"][field] = {entry: ["/g/x"], "storage": "chunked"}
+    import_kerchunk(references, session.store)
+    array = dataset(session).a
+    assert (array.dims, array.isnull().values.tolist(), array.attrs) == (("x",), [False, True], {})
+
+
+@pytest.mark.parametrize(
+    ("attributes", "is_ome"),
+    [
+        ({"multiscales": [{"version": "0.4", "datasets": [{"path": "0"}]}]}, True),
+        ({"plate": {"wells": []}}, True),
+        ({"well": {"images": []}}, True),
+        ({"labels": ["cells"]}, True),
+        ({"well": "A1"}, False),
+    ],
+)
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_converting_ome_zarr_earns_a_note(tmp_path, attributes, is_ome, zarr_format):
+    zarr.open_group(tmp_path / "image", zarr_format=2).create_group("g", attributes=attributes)
+    references = row_references(tmp_path) | {".zattrs": json.dumps(attributes)}
+    sources = [(import_zarr, tmp_path / "image"), (import_kerchunk, references)]
+    for importer, source in [*sources, (import_kerchunk, save_parquet(tmp_path, references))]:
+        report = importer(source, new_session(tmp_path).store, zarr_format=zarr_format)
+        assert ["zarr_format=2" in note for note in report.notes] == [True] * (is_ome and zarr_format == 3)

@@ -24,6 +24,15 @@ from txstore._interop.parsing import brief, dump_json, parse_document, reading
 CONSOLIDATED = ".zmetadata"
 _NOT_IN_NAMES = re.compile("[\0\ud800-\udfff]")
 _CORE_TYPES = ("bool", "int", "uint", "float", "complex", "string")
+_OME_ATTRIBUTES = {
+    "multiscales": list,
+    "labels": list,
+    "image-label": dict,
+    "omero": dict,
+    "plate": dict,
+    "well": dict,
+    "bioformats2raw.layout": int,
+}
 
 
 @dataclass(frozen=True)
@@ -73,6 +82,20 @@ def convert_nodes(nodes: InputNodes, zarr_format: int, mask_fill_value: bool | N
     if zarr_format == 2:
         return dict(nodes)
     return {path: _in_v3(node, mask_fill_value) for path, node in nodes.items()}
+
+
+def conversion_notes(nodes: InputNodes) -> list[str]:
+    """What the conversion to v3 spoils for other tools."""
+    for node in nodes.values():
+        if node.given.kind == "group" and node.given.zarr_format != node.stored.zarr_format:
+            for name, kind in _OME_ATTRIBUTES.items():
+                if isinstance(node.given.attributes.get(name), kind):
+                    return [
+                        f"The source's group '/{node.path}' has the attribute {name!r} of OME-Zarr 0.4 or earlier, "
+                        "which is valid only in Zarr v2. It is now in Zarr v3, so OME-Zarr readers may refuse it. "
+                        "Import with zarr_format=2 (--zarr-format 2) to keep it valid."
+                    ]
+    return []
 
 
 def arrays_of(nodes: InputNodes) -> list[InputNode]:

@@ -113,6 +113,23 @@ def is_valid(column: pa.Array) -> Mask:
     return to_numpy(column.is_valid()).astype(bool)
 
 
+def matches(column: pa.Array, pattern: str) -> Mask:
+    """Which rows of a column of text or bytes match. Null rows do not."""
+    if pa.types.is_dictionary(column.type):
+        found = pc.match_substring_regex(column.dictionary, pattern).take(column.indices)
+    else:
+        found = pc.match_substring_regex(column, pattern)
+    result: Mask = to_numpy(found).astype(bool) & is_valid(found)
+    return result
+
+
+def without(column: pa.Array, mask: Mask) -> pa.Array:
+    """The column, with nulls in those rows."""
+    if not mask.any():
+        return column
+    return pc.if_else(to_arrow(mask.astype(np.int64)).cast(pa.bool_()), pa.nulls(len(column), column.type), column)
+
+
 def typed(column: Any, count: int, wanted: pa.DataType, *, keep_dictionary: bool = False) -> pa.Array:
     if column is None or column.null_count == count:  # writers give an empty column whatever type they please
         return pa.nulls(count, wanted)
@@ -129,8 +146,15 @@ def typed(column: Any, count: int, wanted: pa.DataType, *, keep_dictionary: bool
 def _integers(column: Any, count: int, default: int) -> Integers:
     if column is None or column.null_count == count:
         return np.full(count, default, np.int64)
+    if pa.types.is_temporal(column.type) or pa.types.is_boolean(column.type):
+        raise ValueError(f"a column of offsets or sizes has the type {column.type}")
     if pa.types.is_floating(column.type):  # pandas turns integers with gaps into floats, and the gaps into NaN
         column = pc.if_else(pc.is_nan(column), pa.nulls(count, column.type), column)
+        if (largest := pc.max(column).as_py() or 0) >= 2 ** (np.finfo(f"f{column.type.byte_width}").nmant + 1):
+            raise ValueError(
+                f"the offset or size {largest:.0f} is held in a {column.type.bit_width}-bit float, which may have "
+                "rounded it. Make the table again with integers"
+            )
     values = to_numpy(column)
     if column.null_count:
         valid = is_valid(column)

@@ -9,9 +9,10 @@ from typing import Any
 from txstore._errors import TxstoreError
 from txstore._interop.exchange.files import PARQUET_MAGIC, ZIP_MAGIC, File, can_list, locate, shown
 from txstore._interop.formats.kerchunk.importing import import_kerchunk
-from txstore._interop.formats.kerchunk.parquet_sets import RECORD_FILE, read_consolidated
+from txstore._interop.formats.kerchunk.parquet_sets import RECORD_FILE, read_consolidated, zipped_set
+from txstore._interop.formats.table.csv_files import is_csv
 from txstore._interop.formats.table.importing import import_manifest
-from txstore._interop.formats.table.manifest import parquet_names
+from txstore._interop.formats.table.manifest import holds_table
 from txstore._interop.formats.zarr.importing import import_zarr
 from txstore._interop.load.report import ImportReport
 from txstore._storage.base import Storage
@@ -42,9 +43,9 @@ def import_any(source: Any, store: Any, **options: Any) -> ImportReport:
 
 
 def _for_file(file: File) -> Importer:
-    if file.start.startswith(PARQUET_MAGIC):
-        return import_manifest
-    return import_zarr if file.start.startswith(ZIP_MAGIC) else import_kerchunk
+    if file.start.startswith(ZIP_MAGIC):
+        return import_zarr if zipped_set(file) is None else import_kerchunk
+    return import_manifest if file.start.startswith(PARQUET_MAGIC) or is_csv(file) else import_kerchunk
 
 
 def _for_folder(folder: Storage) -> Importer:
@@ -52,7 +53,7 @@ def _for_folder(folder: Storage) -> Importer:
         return import_zarr
     if folder.read_if_present("txstore.json") is not None:
         raise TxstoreError(f"{shown(folder.url)} is a txstore repository. Clone it, or import a session's store.")
-    tables = parquet_names(folder) if can_list(folder) else []
-    if "record_size" in (read_consolidated(folder) or {}) or any(map(RECORD_FILE.fullmatch, tables)):
+    names = [name for name, _ in folder.list()] if can_list(folder) else []
+    if "record_size" in (read_consolidated(folder) or {}) or any(map(RECORD_FILE.fullmatch, names)):
         return import_kerchunk
-    return import_manifest if tables else import_zarr
+    return import_manifest if holds_table(folder, names) else import_zarr

@@ -19,6 +19,8 @@ from txstore._interop.metadata.v2_types import (
     parse_number,
 )
 
+_NCZARR_FIELDS = ("_nczarr_array", "_nczarr_attr")
+
 
 def convert_array(array: Metadata, mask_fill_value: bool | None) -> tuple[dict[str, Any], Recoder | None]:
     """The v3 document, and what must be done to each chunk, if anything.
@@ -50,19 +52,26 @@ def convert_array(array: Metadata, mask_fill_value: bool | None) -> tuple[dict[s
         "codecs": codecs,
         "attributes": attributes,
     }
-    if mask_fill_value or DIMENSIONS_ATTRIBUTE in attributes:
+    names = attributes.get(DIMENSIONS_ATTRIBUTE, _nczarr_dimensions(array))
+    if mask_fill_value or names is not None:
         _set_mask(attributes, None if mask_fill_value is False else fill, dtype)
-    if (names := v2_dimension_names(array)) is not None:
+    # Names that do not fit would make a v3 array unreadable.
+    if isinstance(names, list) and len(names) == len(chunk_shape) and all(isinstance(name, str) for name in names):
         converted["dimension_names"] = names
-        del attributes[DIMENSIONS_ATTRIBUTE]
+        # xarray hides these in v2, and would show them in v3.
+        for name in [name for name in attributes if name == DIMENSIONS_ATTRIBUTE or name.lower() in _NCZARR_FIELDS]:
+            del attributes[name]
     return converted, recoder
 
 
-def v2_dimension_names(array: Metadata) -> list[str] | None:
-    """The names of the axes, unless they are absent or do not fit, which would make a v3 array unreadable."""
-    names = array.attributes.get(DIMENSIONS_ATTRIBUTE)
-    fits = isinstance(names, list) and len(names) == len(array.shape or ()) and all(isinstance(n, str) for n in names)
-    return names if fits else None
+def _nczarr_dimensions(array: Metadata) -> list[str] | None:
+    """NCZarr gives each dimension's full path. Its releases differ in where they put these, and under which name."""
+    for name, field in (array.document | array.attributes).items():
+        if name.lower() == "_nczarr_array" and isinstance(field, dict):
+            paths = field.get("dimrefs", field.get("dimension_references"))
+            if isinstance(paths, list):
+                return [path.rpartition("/")[2] for path in paths]
+    return None
 
 
 def _set_mask(attributes: dict[str, Any], fill: Any, dtype: DType) -> None:

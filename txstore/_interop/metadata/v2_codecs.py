@@ -31,6 +31,17 @@ _NUMBER_COMPRESSORS = frozenset({"pcodec", "zfpy"})
 # Behind a transpose, zarr reads these correctly but writes them in the wrong order.
 _FLATTENING = _VARIABLE_LENGTH | _NUMBER_COMPRESSORS | {"delta", "fixedscaleoffset", "packbits"}
 _CHECKSUM_BYTES = 4
+# The codecs of imagecodecs that write a standard codec's bytes. Its delta, packbits and others only share a name.
+_IMAGECODECS = {
+    "imagecodecs_blosc": "blosc",
+    "imagecodecs_bz2": "bz2",
+    "imagecodecs_deflate": "zlib",
+    "imagecodecs_lz4": "lz4",
+    "imagecodecs_lzma": "lzma",
+    "imagecodecs_zlib": "zlib",
+    "imagecodecs_zlibng": "zlib",
+    "imagecodecs_zstd": "zstd",
+}
 
 
 class _MustRecodeError(Exception):
@@ -79,6 +90,7 @@ def translate_codecs(
     chain: Sequence[Codec], dtype: DType, chunk_shape: tuple[int, ...], order: str
 ) -> tuple[list[Any], Recoder | None]:
     """The v3 codecs, and what must be done to each chunk to suit them, if anything."""
+    chain = [_standard(codec) for codec in chain]
     for codec in chain:
         if codec["id"] not in ARRAY_FILTERS | BYTE_CODECS | _VARIABLE_LENGTH | _ONLY_IN_V2 | _NUMBER_COMPRESSORS:
             raise NoV3FormError(f"the codec {codec['id']!r} is unknown to Zarr v3")
@@ -90,6 +102,13 @@ def translate_codecs(
     except _MustRecodeError as reason:
         recoder = Recoder(str(reason), chain, dtype, chunk_shape, order)
         return recoder.codecs, recoder
+
+
+def _standard(codec: Codec) -> Codec:
+    """The standard codec that reads the same bytes, with default settings, since those matter only for writing."""
+    name = _IMAGECODECS.get(codec["id"])
+    without_header = codec.get("raw") or (name == "lz4" and not codec.get("header"))
+    return codec if name is None or without_header else {"id": name}
 
 
 def _keeping_chunks(chain: list[Codec], dtype: DType, rank: int, order: str) -> list[Any]:

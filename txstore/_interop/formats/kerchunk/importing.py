@@ -8,14 +8,15 @@ from functools import partial
 from typing import Any
 
 from txstore._errors import TxstoreError
-from txstore._interop.exchange.files import PARQUET_MAGIC, File, locate, shown
-from txstore._interop.exchange.nodes import arrays_of
+from txstore._interop.exchange.files import PARQUET_MAGIC, ZIP_MAGIC, File, locate, shown
+from txstore._interop.exchange.nodes import arrays_of, conversion_notes
 from txstore._interop.exchange.routing import Router
 from txstore._interop.exchange.templates import Templates
 from txstore._interop.exchange.urls import UrlResolver, folder_of
+from txstore._interop.exchange.zips import Zip
 from txstore._interop.formats.kerchunk.json_sets import ReferenceSet
 from txstore._interop.formats.kerchunk.json_stream import pieces
-from txstore._interop.formats.kerchunk.parquet_sets import ParquetSet
+from txstore._interop.formats.kerchunk.parquet_sets import ParquetSet, zipped_set
 from txstore._interop.load.actions import Existing
 from txstore._interop.load.destination import Destination
 from txstore._interop.load.importing import Input, converted_nodes, import_request, load_input
@@ -44,10 +45,10 @@ def import_kerchunk(
 ) -> ImportReport:
     """Import a kerchunk reference set into a session's store. Nothing is committed, and no chunk is copied.
 
-    `source` is the path or URL of a Parquet set or a JSON file, or the dictionary that kerchunk returns. `rewrite`
-    maps old URL prefixes to new, and `templates` overrides the set's own. With `zarr_format=3`, v2 metadata is
-    converted; `mask_fill_value` then says whether xarray should go on masking each fill value, which by default it
-    does for arrays with dimension names. `append_dim` adds the set to existing arrays along that dimension,
+    `source` is the path or URL of a Parquet set, zipped or not, or a JSON file, or the dictionary that kerchunk
+    returns. `rewrite` maps old URL prefixes to new, and `templates` overrides the set's own. With `zarr_format=3`, v2
+    metadata is converted; `mask_fill_value` then says whether xarray should go on masking each fill value, which by
+    default it does for arrays with dimension names. `append_dim` adds the set to existing arrays along that dimension,
     and refuses labels that its coordinate has already unless `allow_duplicates` is set. `along` and `existing` put the
     set where its labels belong, as in `to_store`.
     """
@@ -55,9 +56,10 @@ def import_kerchunk(
     request = import_request(destination, append_dim, allow_duplicates, along, existing)
     place = None if isinstance(source, Mapping | list) else _locate_set(source, storage_options)
     base = None if place is None else folder_of(place.url)
-    if isinstance(place, Storage):
+    if isinstance(place, Storage | Zip):
         parquet = ParquetSet(place)
         nodes = converted_nodes(parquet.documents, parquet.name, zarr_format, mask_fill_value)
+        destination.notes += conversion_notes(nodes)
         urls = UrlResolver(base, rewrite, Templates(templates or {}))
         total = sum(math.prod(array.grid) for array in arrays_of(nodes))
         given = Input(nodes, partial(parquet.batches, nodes), total, urls, "impossible")
@@ -69,16 +71,24 @@ def import_kerchunk(
     urls = UrlResolver(base, rewrite, references.templates)
     documents, _ = collect_documents(references.listed, destination, urls, "last holds")
     nodes = converted_nodes(documents, name, zarr_format, mask_fill_value)
+    destination.notes += conversion_notes(nodes)
     router, total = Router(nodes, strict=True), references.count - len(documents)
     given = Input(nodes, lambda: route_chunks(references.batches(), router), total, urls, "last holds")
     return load_input(destination, request, given, progress)
 
 
-def _locate_set(source: Any, options: Mapping[str, Any] | None) -> File | Storage:
+def _locate_set(source: Any, options: Mapping[str, Any] | None) -> File | Storage | Zip:
     place = locate(source, options)
     if isinstance(place, File) and place.start.startswith(PARQUET_MAGIC):
         raise TxstoreError(
             f"{shown(place.url)} is one Parquet file, but a kerchunk Parquet reference set is a directory that holds "
             ".zmetadata. Name that directory. For a plain table of keys, paths, offsets and sizes, use import_manifest."
         )
+    if isinstance(place, File) and place.start.startswith(ZIP_MAGIC):
+        if (archive := zipped_set(place)) is None:
+            raise TxstoreError(
+                f"{place} is a zip file that holds no kerchunk Parquet reference set. If it holds JSON references, "
+                "unpack it. If it holds a Zarr store, use import_zarr."
+            )
+        return archive
     return place

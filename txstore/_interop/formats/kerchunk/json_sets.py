@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -14,9 +13,8 @@ from txstore._errors import TxstoreError
 from txstore._interop import limits
 from txstore._interop.exchange.rows import InputRows, Keyed, strings, to_arrow
 from txstore._interop.exchange.templates import Templates
-from txstore._interop.parsing import brief, dump_json, reading
+from txstore._interop.parsing import brief, dump_json, inline_bytes, reading
 
-_BASE64 = b"base64:"
 _GENERATED_AT_ONCE = 100_000
 _TARGET = "{{target}}"
 """What stands for a null URL, which leaves the choice of file to the reader."""
@@ -136,5 +134,4 @@ def _position(value: Any, key: str, name: str) -> int:
 def _stored_bytes(value: str | bytes | dict[str, Any]) -> bytes:
     if isinstance(value, dict):
         return dump_json(value)
-    data = value.encode() if isinstance(value, str) else value
-    return base64.b64decode(b"".join(data[len(_BASE64) :].split()), validate=True) if data.startswith(_BASE64) else data
+    return inline_bytes(value.encode() if isinstance(value, str) else value)

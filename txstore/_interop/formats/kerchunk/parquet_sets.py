@@ -19,10 +19,12 @@ from txstore._errors import TxstoreError
 from txstore._format.keys import DOCUMENT_NAMES, join
 from txstore._format.records import TO_THE_END
 from txstore._interop import limits
-from txstore._interop.exchange.files import can_list, read_ahead, shown
+from txstore._interop.exchange.columns import ROW_COLUMNS
+from txstore._interop.exchange.files import File, can_list, read_ahead, shown
 from txstore._interop.exchange.nodes import CONSOLIDATED, InputNode, InputNodes, arrays_of
 from txstore._interop.exchange.rows import Chunks, InputRows, is_valid
-from txstore._interop.exchange.tables import ROW_COLUMNS, parquet_batches, rows_of
+from txstore._interop.exchange.tables import parquet_batches, rows_of
+from txstore._interop.exchange.zips import Zip
 from txstore._interop.parsing import brief, dump_json, parse_document, reading, refuse_lfs_pointer
 from txstore._storage.base import Storage
 
@@ -30,8 +32,9 @@ RECORD_FILE = re.compile(r"(?:(.*)/)?refs\.(0|[1-9]\d{0,17})\.parq")
 
 
 class ParquetSet:
-    def __init__(self, folder: Storage) -> None:
+    def __init__(self, folder: Storage | Zip) -> None:
         self._folder, self.name = folder, shown(folder.url)
+        self._can_list = isinstance(folder, Zip) or can_list(folder)
         header = read_consolidated(folder)
         if header is None:
             raise TxstoreError(
@@ -100,12 +103,12 @@ class ParquetSet:
                     raise ValueError(f"it has {position - first:,} rows, but the record_size is {self._record_size:,}")
 
     def _read(self, name: str) -> bytes | None:
-        data = self._folder.read(name) if can_list(self._folder) else self._folder.read_if_present(name)
+        data = self._folder.read(name) if self._can_list else self._folder.read_if_present(name)
         return None if data is None else bytes(data)
 
     def _record_numbers(self, arrays: dict[str, InputNode]) -> dict[str, list[int]]:
         """The files that each array has. Writers leave out a file that would hold no chunk."""
-        if not can_list(self._folder):
+        if not self._can_list:
             counts = {path: -(-math.prod(array.grid) // self._record_size) for path, array in arrays.items()}
             if sum(counts.values()) > limits.BLIND_REQUESTS:
                 raise TxstoreError(
@@ -129,7 +132,24 @@ class ParquetSet:
         return join(array.path, f"refs.{number}.parq")
 
 
-def read_consolidated(folder: Storage) -> dict[str, Any] | None:
+def zipped_set(file: File) -> Zip | None:
+    """The set in a zip file, however deep its folder lies, if there is one."""
+    archive = Zip(file)
+    names = [name for name, _ in archive.list()]
+    if any(name.rpartition("/")[2] in DOCUMENT_NAMES for name in names):  # a Zarr store
+        return None
+    headers = sorted(name for name in names if name.rpartition("/")[2] == CONSOLIDATED)
+    if len(headers) > 1:
+        raise TxstoreError(
+            f"{file} holds several reference sets, such as {headers[0]} and {headers[1]}. Unpack it, and import each."
+        )
+    if not headers:
+        return archive if any(map(RECORD_FILE.fullmatch, names)) else None
+    archive.enter(headers[0].removesuffix(CONSOLIDATED))
+    return archive
+
+
+def read_consolidated(folder: Storage | Zip) -> dict[str, Any] | None:
     data = folder.read_if_present(CONSOLIDATED)
     return None if data is None else parse_document(bytes(data), f"{CONSOLIDATED} in {shown(folder.url)}")
 

@@ -31,12 +31,13 @@ def import_manifest(
 ) -> ImportReport:
     """Import a table of `key, path, offset, size[, raw]` into a session's store.
 
-    `source` is the path or URL of a Parquet file or a folder of them, or a table from Arrow, pandas, Polars or DuckDB.
-    A row holds the bytes in `raw` if that is not null, and otherwise refers to `size` bytes at `offset` of `path`.
+    `source` is the path or URL of a Parquet or CSV file or a folder of them, or a table from Arrow, pandas, Polars or
+    DuckDB. A row holds the bytes in `raw` if it has any, and otherwise refers to `size` bytes at `offset` of `path`.
     Metadata documents are rows too, and are stored as they are. Chunks may also belong to arrays that exist already.
     """
     destination = Destination(store, group, overwrite=overwrite)
     manifest = Manifest(source, storage_options)
+    destination.notes += manifest.notes
     urls = UrlResolver(manifest.base, rewrite)
     documents, total = collect_documents(manifest.batches(), destination, urls, "refused")
     if not documents and not total:

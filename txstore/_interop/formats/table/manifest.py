@@ -3,63 +3,93 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
+from urllib.parse import unquote
 
 import pyarrow as pa
 
 from txstore._errors import TxstoreError
+from txstore._format.keys import DOCUMENT_NAMES
+from txstore._interop.exchange.columns import ROW_COLUMNS
 from txstore._interop.exchange.files import PARQUET_MAGIC, File, Options, locate, shown
-from txstore._interop.exchange.rows import Keyed, typed
-from txstore._interop.exchange.tables import BATCH_ROWS, ROW_COLUMNS, Columns, find_columns, parquet_batches, rows_of
+from txstore._interop.exchange.rows import Keyed
+from txstore._interop.exchange.tables import BATCH_ROWS, Constants, Selection, parquet_batches
 from txstore._interop.exchange.urls import folder_of
+from txstore._interop.formats.table.cells import keyed, keyed_text
+from txstore._interop.formats.table.csv_files import csv_batches, is_csv
 from txstore._interop.parsing import reading
 from txstore._storage.base import Storage
 
 COLUMNS = ("key", *ROW_COLUMNS)
+_PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
 class Manifest:
-    """A Parquet file, a folder of them, or anything that Arrow takes for a table. It can be read more than once."""
+    """A Parquet or CSV file, a folder of them, or anything that Arrow takes for a table. It can be read repeatedly."""
 
     def __init__(self, source: Any, options: Options) -> None:
         self.name, self.base = "the table", None
-        self._files: list[File] = []
+        self.notes: list[str] = []
+        self._files: list[tuple[File, Constants]] = []
         self._table = None
         if isinstance(source, str | os.PathLike | File | Storage):
             place = locate(source, options)
             self.name, self.base = shown(place.url), folder_of(place.url)
-            self._files = [place] if isinstance(place, File) else [File(place, name) for name in parquet_names(place)]
-            if not self._files:
-                raise TxstoreError(f"There is no Parquet file at {self.name}.")
+            self._files = [(place, {})] if isinstance(place, File) else self._parts(place)
         else:
             with reading(f"this {type(source).__name__} as a table"):
-                self._table = pa.table(source)
+                self._table = pa.table(source.collect() if type(source).__name__ == "LazyFrame" else source)
 
     def batches(self) -> Iterator[Keyed]:
         if self._table is not None:
             with reading(self.name):
-                names = find_columns(self._table.column_names, COLUMNS)
-                for batch in self._table.to_batches(BATCH_ROWS):
-                    yield _keyed({plain: batch[name] for plain, name in names.items()})
-        for file in self._files:
-            with reading(str(file)), file.open() as stream:
-                if not file.start.startswith(PARQUET_MAGIC):
-                    raise ValueError("it is not a Parquet file")
-                yield from map(_keyed, parquet_batches(stream, COLUMNS))
+                selection = Selection(self._table.column_names, COLUMNS)
+                yield from (keyed(selection.of(batch)) for batch in self._table.to_batches(BATCH_ROWS))
+        for file, constants in self._files:
+            with reading(str(file)):
+                if file.start.startswith(PARQUET_MAGIC):
+                    with file.open() as stream:
+                        yield from map(keyed, parquet_batches(stream, COLUMNS, constants))
+                elif is_csv(file):
+                    yield from map(keyed_text, csv_batches(file, COLUMNS, constants))
+                else:
+                    raise ValueError("it is not a Parquet file, nor a CSV file in plain text")
+
+    def _parts(self, folder: Storage) -> list[tuple[File, Constants]]:
+        names = _visible(name for name, _ in folder.list())
+        if not names:
+            raise TxstoreError(f"There is no Parquet or CSV file at {self.name}.")
+        if any(name.endswith(_PARQUET_SUFFIXES) for name in names):  # then other files may lie beside the parts
+            others = {name for name in names if not _is_parquet(folder, name)}
+            names = [name for name in names if name not in others]
+            if others:
+                self.notes.append(f"Files in {self.name} that are not Parquet were left out, such as {min(others)}.")
+        return [(File(folder, name), _partitions(name)) for name in names]
 
 
-def parquet_names(folder: Storage) -> list[str]:
-    return sorted(name for name, _ in folder.list() if name.endswith((".parquet", ".parq", ".pq")))
+def holds_table(folder: Storage, names: Sequence[str]) -> bool:
+    """Whether the files of these names are the parts of a table."""
+    parts = _visible(names)
+    if any(name.endswith(_PARQUET_SUFFIXES) for name in parts):
+        return True
+    if not parts or any(name.rpartition("/")[2] in DOCUMENT_NAMES for name in names):
+        return False
+    first = File(folder, parts[0])
+    return first.start.startswith(PARQUET_MAGIC) or is_csv(first)
 
 
-def _keyed(columns: Columns) -> Keyed:
-    keys = typed(columns["key"], len(columns["key"]), pa.string())
-    if keys.null_count:
-        raise ValueError("a row has no key")
-    rows = rows_of(columns)
-    if "offset" in columns:
-        without_offset = columns["offset"].is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
-        if (without_offset & rows.is_reference & (rows.size > 0)).any():
-            raise ValueError("a row has a path and a size, but no offset")
-    return Keyed(keys, rows)
+def _visible(names: Iterable[str]) -> list[str]:
+    """Writers keep logs, checksums and unfinished parts under names that start with _ or a dot."""
+    return sorted(name for name in names if all(part[:1] not in ("", "_", ".") for part in name.split("/")))
+
+
+def _is_parquet(folder: Storage, name: str) -> bool:
+    return name.endswith(_PARQUET_SUFFIXES) or File(folder, name).start.startswith(PARQUET_MAGIC)
+
+
+def _partitions(name: str) -> Constants:
+    """The columns that Hive's layout keeps in the names of folders."""
+    pairs = (folder.split("=", 1) for folder in name.split("/")[:-1] if "=" in folder)
+    return {unquote(column): None if value == _NULL_PARTITION else unquote(value) for column, value in pairs}

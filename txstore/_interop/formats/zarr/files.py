@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import struct
-import zipfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -20,15 +18,15 @@ from txstore._api.store import Store as TxstoreStore
 from txstore._errors import StorageError, TxstoreError
 from txstore._format.keys import join
 from txstore._interop import limits
-from txstore._interop.exchange.files import ZIP_MAGIC, File, Options, can_list, locate, read_ahead, shown
+from txstore._interop.exchange.files import ZIP_MAGIC, Options, can_list, locate, read_ahead, shown
 from txstore._interop.exchange.nodes import InputNode, arrays_of, read_nodes
 from txstore._interop.exchange.routing import layouts
 from txstore._interop.exchange.sessions import get_keys
+from txstore._interop.exchange.zips import Zip
 from txstore._interop.formats.kerchunk.parquet_sets import consolidated_documents, read_consolidated
 from txstore._interop.parsing import dump_json, parse_document, reading
 from txstore._storage.base import MissingObjectError, Storage
 
-_ZIP_ENTRY_HEADER = struct.Struct("<26xHH")
 _ROOT_DOCUMENTS = ("zarr.json", ".zgroup", ".zarray", ".zattrs")
 
 
@@ -140,39 +138,8 @@ class _WebFolder(_Folder):
         return self._storage.url_of(quote(key)), 0
 
 
-class _Zip(ZarrFiles):
-    def __init__(self, file: File) -> None:
-        self._file, self.name = file, str(file)
-        with reading(f"{file} as a zip file"):
-            self._archive = zipfile.ZipFile(file.open())
-        # zarr writes a key again by adding another member of that name, so the last one counts.
-        members = {info.filename: info for info in self._archive.infolist() if not info.is_dir()}
-        members = {name: info for name, info in members.items() if not name.startswith("__MACOSX/")}
-        folders = {name.partition("/")[0] + "/" for name in members}
-        folder = folders.pop() if len(folders) == 1 else ""  # the store's own folder, if it was zipped from outside
-        self._members = {name.removeprefix(folder): info for name, info in members.items()}
-
-    def list(self) -> Iterator[tuple[str, int]]:
-        return ((key, info.file_size) for key, info in self._members.items())
-
-    def read(self, key: str) -> bytes:
-        info = self._members[key]
-        with reading(f"{key} in {self.name}"):
-            if info.compress_type != zipfile.ZIP_STORED and info.file_size > limits.MEMBER_BYTES:
-                raise ValueError(f"it expands past the limit of {limits.MEMBER_BYTES:,} bytes")
-            with self._archive.open(info) as member:
-                return member.read(info.file_size + 1)
-
-    def locate(self, key: str) -> tuple[str, int]:
-        info = self._members[key]
-        if info.compress_type != zipfile.ZIP_STORED or info.flag_bits & 1:
-            raise TxstoreError(
-                f"{key} in {self.name} is compressed or encrypted by the zip file, so it cannot be referenced. "
-                "Import without virtual=True."
-            )
-        with reading(f"{key} in {self.name}"):
-            lengths = _ZIP_ENTRY_HEADER.unpack(self._file.read(info.header_offset, _ZIP_ENTRY_HEADER.size))
-        return self._file.url, info.header_offset + _ZIP_ENTRY_HEADER.size + sum(lengths)
+class _Zip(Zip, ZarrFiles):
+    pass
 
 
 class _StoreObject(ZarrFiles):

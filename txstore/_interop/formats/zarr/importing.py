@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from txstore._interop.exchange.nodes import conversion_notes
 from txstore._interop.exchange.routing import Router
 from txstore._interop.exchange.urls import UrlResolver
 from txstore._interop.formats.zarr.files import open_zarr_files
@@ -44,6 +45,7 @@ def import_zarr(
     request = import_request(destination, append_dim, allow_duplicates, along, existing)
     listing = ZarrListing(open_zarr_files(source, storage_options, by_reference=virtual))
     nodes = converted_nodes(listing.documents, listing.files.name, zarr_format, mask_fill_value)
+    destination.notes += conversion_notes(nodes)
     router = Router(nodes, strict=False)
     given = Input(
         nodes,
