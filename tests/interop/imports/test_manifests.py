@@ -215,7 +215,9 @@ CSV_WRITERS = {
         path, index=False, sep=";", decimal=",", encoding="utf-8-sig", lineterminator="\r\n"
     ),
     "a person": lambda rows, path: path.write_text(
-        "References, checked\n\n" + as_text(rows).to_csv(index=False).replace(",/", " , /") + ",,,,\n"
+        "References, checked\n\n"
+        + as_text(rows).to_csv(index=False).replace(",/", " , /").replace(",b", ", b")
+        + ",,,,\n  \n"
     ),
 }
 
@@ -233,6 +235,14 @@ def test_any_bytes_survive_a_csv_file(tmp_path, session, rows, writer):
     CSV_WRITERS[writer]([*rows, *({"key": key, "raw": raw} for key, raw in stored.items())], tmp_path / "table")
     import_manifest(tmp_path / "table", session.store)
     assert {key: session.store.get_sync(key).to_bytes() for key in stored} == stored
+
+
+def test_a_space_after_each_delimiter_is_not_data(tmp_path, session):
+    (tmp_path / "table").write_text("key, path, raw\nnote, , checked\n")
+    import_manifest(tmp_path / "table", session.store)
+    assert session.store.get_sync("note").to_bytes() == b"checked"
+    (tmp_path / "table").write_text('key, path, raw\nother, , "checked"\n')
+    refused(session, "Remove the spaces", import_manifest, tmp_path / "table")
 
 
 def test_keys_in_a_csv_file_stay_text_and_cells_may_span_lines(tmp_path, session):

@@ -77,7 +77,7 @@ def _raw(column: pa.Array, path: pa.Array, keys: pa.Array) -> pa.Array:
         return raw if raw.null_count else without(raw, empty & is_valid(path))
     # Beside an empty path, NA is two bytes: the writer leaves what is missing empty.
     raw = without(raw, (empty & is_valid(path)) | (matches(raw, _BLANK) & matches(path, r"\S")))
-    escaped = matches(raw, f"^{BASE64.decode()}|^({_PYTHON_BYTES}|{_DUCKDB_BLOB})$")
+    escaped = matches(raw, f"^ *{BASE64.decode()}|^ *({_PYTHON_BYTES}) *$|^{_DUCKDB_BLOB}$")
     if not escaped.any():
         return raw
     positions = to_arrow(np.flatnonzero(escaped))
@@ -88,10 +88,10 @@ def _raw(column: pa.Array, path: pa.Array, keys: pa.Array) -> pa.Array:
 def _decoded(key: str, cell: bytes) -> bytes:
     """Bytes as kerchunk, pandas or DuckDB writes them in text."""
     with reading(f"the raw cell of the key {brief(key)}"):
-        if cell.startswith(BASE64):
-            return inline_bytes(cell)
-        if re.fullmatch(_PYTHON_BYTES.encode(), cell):
-            return bytes(ast.literal_eval(cell.decode()))
+        if (bare := cell.strip()).startswith(BASE64):
+            return inline_bytes(bare)
+        if re.fullmatch(_PYTHON_BYTES.encode(), bare):
+            return bytes(ast.literal_eval(bare.decode()))
         return cell.decode("unicode_escape").encode("latin-1")
 
 

@@ -20,7 +20,7 @@ from txstore._interop.parsing import brief
 
 _DELIMITERS = ",;\t|"
 _HEAD_BYTES = 1 << 16
-_BINARY_OR_JSON = re.compile(rb"[\x01-\x08\x0e-\x1f]|^[\s\x80-\xff]*[{\[]")
+_BINARY_OR_JSON = re.compile(rb"[\x01-\x08\x0e-\x1a\x1c-\x1f]|^[\s\x80-\xff]*[{\[]")
 _ROW_BYTES = 8 * limits.MiB
 _SAVE_AS_UTF8 = "it is not UTF-8 text. Save it as CSV UTF-8"
 
@@ -39,7 +39,7 @@ def csv_batches(file: File, wanted: Sequence[str], constants: Constants) -> Iter
         reader = pyarrow.csv.open_csv(
             stream,
             pyarrow.csv.ReadOptions(column_names=names, skip_rows=1, block_size=_ROW_BYTES, use_threads=False),
-            pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
+            pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, invalid_row_handler=_skip_blank),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.binary()), include_columns=selection.stored
             ),
@@ -54,7 +54,19 @@ def csv_batches(file: File, wanted: Sequence[str], constants: Constants) -> Iter
             for role in ("key", "path"):
                 if selection.names.get(role) in selection.stored:
                     columns[role] = pc.utf8_trim_whitespace(columns[role])
+            if selection.names.get("raw", "").startswith(" "):  # the writer puts a space after each delimiter
+                columns["raw"] = _unpadded(columns["raw"])
             yield columns
+
+
+def _unpadded(raw: pa.Array) -> pa.Array:
+    if matches(raw, '^ +"').any():  # Arrow would keep the quotes
+        raise ValueError("a quoted cell has a space before it. Remove the spaces after the delimiters")
+    return pc.utf8_ltrim(raw, " ")
+
+
+def _skip_blank(row: pyarrow.csv.InvalidRow) -> str:
+    return "error" if row.text.strip() else "skip"
 
 
 def _header(file: File) -> tuple[int, str, list[str]]:
