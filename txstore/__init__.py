@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from txstore._api.session import Session
     from txstore._api.store import Store
     from txstore._arrays.pipeline import Pipeline
+    from txstore._interop.formats.files.importing import import_files
     from txstore._interop.formats.kerchunk.exporting import export_kerchunk
     from txstore._interop.formats.kerchunk.importing import import_kerchunk
     from txstore._interop.formats.table.exporting import export_manifest
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from txstore._interop.formats.zarr.exporting import export_zarr
     from txstore._interop.formats.zarr.importing import import_zarr
     from txstore._interop.load.report import ImportReport
+    from txstore._interop.load.trimming import trim
     from txstore._interop.xarray.writer import to_store
     from txstore._tree.diff import Diff, NodeDiff
 
@@ -63,10 +65,12 @@ __all__ = [
     "export_kerchunk",
     "export_manifest",
     "export_zarr",
+    "import_files",
     "import_kerchunk",
     "import_manifest",
     "import_zarr",
     "to_store",
+    "trim",
 ]
 
 _HOMES = {
@@ -82,6 +86,8 @@ _HOMES = {
     "_interop.formats.table.importing": ("import_manifest",),
     "_interop.formats.zarr.exporting": ("export_zarr",),
     "_interop.formats.zarr.importing": ("import_zarr",),
+    "_interop.formats.files.importing": ("import_files",),
+    "_interop.load.trimming": ("trim",),
     "_interop.load.report": ("ImportReport",),
     "_interop.xarray.writer": ("to_store",),
 }

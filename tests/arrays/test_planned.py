@@ -16,7 +16,7 @@ from tests.support.keys import get, put
 from tests.support.loopback import LoopbackServer
 from tests.support.metered import metered
 from txstore._arrays.planned import PlannedArray
-from txstore._interop.load import filling
+from txstore._interop.load import routes
 
 PIPELINE = {"codec_pipeline.path": "txstore.Pipeline"}
 VALUES = np.random.default_rng(0).random((64, 400))
@@ -338,7 +338,7 @@ def test_one_bad_frame_among_many_raises_and_shifts_no_other(repo, damage):
 
 
 def test_a_large_append_is_converted_in_slabs_and_is_still_all_or_nothing(repo, monkeypatch):
-    monkeypatch.setattr(filling, "_SLAB_BYTES", 20_000)
+    monkeypatch.setattr(routes, "_SLAB_BYTES", 20_000)
     whole = np.floor(VALUES * 100)
     session = create(repo, whole[:5].astype("i2"), chunks=(3, 100)).writable_session()
     with pytest.raises(txstore.TxstoreError, match="would round"):

@@ -11,6 +11,7 @@ import zarr
 from fsspec.implementations.reference import LazyReferenceMapper
 
 import txstore
+from txstore._interop.formats.recognise import recognise
 
 VALUES = np.arange(24, dtype="<i4").reshape(6, 4)
 
@@ -19,6 +20,11 @@ def new_session(folder, **options):
     """A session of a new repository that may read any source in the folder."""
     url = folder / f"repo{len(list(folder.glob('repo*')))}"
     return txstore.Repository.create(url, **{"allow_virtual": [str(folder)]} | options).writable_session()
+
+
+def import_any(source, store, **options):
+    """As the command line does."""
+    return recognise([source], **options).run(store)
 
 
 def values(session, path="a"):

@@ -31,7 +31,7 @@ from txstore._session.views import View, no_chunks
 from txstore._session.writer import Writer
 from txstore._storage.base import Storage
 from txstore._storage.gate import Gate
-from txstore._storage.locations import normalize_url, open_storage
+from txstore._storage.locations import allowed_by_environment, normalize_url, open_storage
 from txstore._storage.urls import Url
 from txstore._tree.connection import Connection
 from txstore._tree.diff import Diff, diff_snapshots
@@ -85,6 +85,8 @@ class Repository:
     ) -> Repository:
         """Open a repository. Virtual references are followed only under the prefixes in `allow_virtual`.
 
+        With None, those are the ones in the environment variable TXSTORE_ALLOW_VIRTUAL.
+
         `max_requests` caps the remote requests that are under way at once, and `cache_bytes` what is kept in memory
         between reads. They are for a small server, or many workers on one machine. Neither is needed for speed.
         """
@@ -132,7 +134,7 @@ class Repository:
                 raise TxstoreError(f"{name} is {cap!r}. Give a whole number of at least {least}, or None.")
         storage = open_storage(url, options, confined=True)
         storage.gate = Gate(max_requests)
-        allow_list = AllowList(allowed, (storage.url, options))
+        allow_list = AllowList(allowed_by_environment() if allowed is None else allowed, (storage.url, options))
         return cls(Connection(get_log(storage), allow_list, check, cache_bytes))
 
     @property
@@ -289,7 +291,7 @@ class Repository:
     def list_sources(self, rev: str = DEFAULT_BRANCH) -> list[stats.SourceInfo]:
         """The files that a snapshot's virtual references point into. None of them is touched."""
         with self._connection.explaining(ref := self._resolve(rev)):
-            return stats.list_sources(self._connection, ref)
+            return stats.list_sources(self._connection, self._connection.tree(ref))
 
     def relocate_sources(
         self,

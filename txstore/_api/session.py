@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
@@ -17,7 +18,7 @@ from txstore._draft.draft import Draft
 from txstore._draft.restructure import node_path
 from txstore._errors import TxstoreError
 from txstore._format.metadata import parse_object
-from txstore._maintenance.stats import ChunkStats, chunk_stats
+from txstore._maintenance.stats import ChunkStats, chunk_stats, tally_sources
 from txstore._runtime import Progress, no_progress
 from txstore._session import copies, forking
 from txstore._session.fence import ensure_marked
@@ -218,6 +219,10 @@ class Session:
     @property
     def _handles(self) -> Handles:
         return self._view.generations.current
+
+    def _source_counts(self, top: str) -> Counter[str]:
+        """How many references there are to each source, at and below a path."""
+        return self._reader.scan(top, lambda tree: tally_sources(self._view.connection, tree, top)[0])
 
     def _scratch(self) -> Session:
         return Session(self._reader.explained(self._writer.scratch))

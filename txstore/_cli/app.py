@@ -12,7 +12,7 @@ import click
 from click.shell_completion import get_completion_class
 
 import txstore
-from txstore._cli import history, listing, merging, refs, sources, transfer, upkeep
+from txstore._cli import history, importing, listing, merging, refs, sources, transfer, upkeep
 from txstore._cli.options import command
 from txstore._cli.terminal import complain, show_warning
 
@@ -24,6 +24,10 @@ _FLAGS = {
     "existing='replace'": "--existing replace",
     "existing='skip'": "--existing skip",
     "along=": "--along ",
+    "with along": "with --along",
+    "give labels": "give --label-pattern",
+    "copy='never'": "--copy never",
+    "name the variables that you want": "name the variables that you want with --variable",
     "append_dim": "--append-dim",
     "zarr_format=2": "--zarr-format 2",
     "zarr_format=3": "--zarr-format 3",
@@ -46,7 +50,14 @@ def completion(shell: str) -> None:
 
 
 _SECTIONS: dict[str, list[click.Command]] = {
-    "Bring data in and out": [transfer.init, transfer.import_, transfer.commit, transfer.export, transfer.clone],
+    "Bring data in and out": [
+        transfer.init,
+        importing.import_,
+        importing.trim,
+        transfer.commit,
+        transfer.export,
+        transfer.clone,
+    ],
     "Look": [listing.ls, history.log, history.show, history.diff, history.reflog],
     "Branch and merge": [refs.branch, refs.tag, merging.merge, merging.cherry_pick, merging.revert],
     "Maintain": [sources.sources, upkeep.stats, upkeep.verify, upkeep.expire, upkeep.gc, upkeep.repack],

@@ -7,12 +7,14 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import click
 
 import txstore
+from txstore._storage.locations import allowed_by_environment, normalize_url
 
 Callback = Callable[..., Any]
 Decorator = Callable[[Callback], Callback]
@@ -59,13 +61,30 @@ def with_environment(options: dict[str, Any]) -> dict[str, Any]:
     return _json_object(os.environ.get("TXSTORE_STORAGE_OPTIONS") or "{}", "TXSTORE_STORAGE_OPTIONS") | options
 
 
-def _allowed_prefixes(prefixes: Iterable[str], options: dict[str, Any]) -> dict[str, Any]:
-    text = os.environ.get("TXSTORE_ALLOW_VIRTUAL", "").strip()
-    if text.startswith("{"):
-        allowed = _json_object(text, "TXSTORE_ALLOW_VIRTUAL")
-    else:
-        allowed = {prefix.strip(): options or None for prefix in re.split(r"[,\n]", text) if prefix.strip()}
-    return allowed | dict.fromkeys(prefixes, options or None)
+@dataclass(frozen=True)
+class Place:
+    """REPO, and the settings with which to open it."""
+
+    location: str
+    settings: dict[str, Any]
+
+    @property
+    def url(self) -> str:
+        return normalize_url(self.location)
+
+    def exists(self) -> bool:
+        return txstore.Repository.exists(self.location, storage_options=self.settings["storage_options"])
+
+    def open(self, *, create: bool = False) -> txstore.Repository:
+        return (txstore.Repository.open_or_create if create else txstore.Repository.open)(
+            self.location, **self.settings
+        )
+
+    def in_memory(self) -> txstore.Repository:
+        """A new repository that stands in for this one, and reaches sources as it would."""
+        repo = txstore.Repository.create("memory://", **self.settings)
+        repo._connection.sources.allowed.home = self.url, self.settings["storage_options"]
+        return repo
 
 
 storage_options = settings_option(
@@ -87,8 +106,8 @@ _SOURCE_OPTIONS = (
 )
 
 
-def repository(*, sources: bool = False) -> Decorator:
-    """Adds REPO and the options for opening it. The command gets an open Repository in their place.
+def repository(*, sources: bool = False, opened: bool = True) -> Decorator:
+    """Adds REPO and the options for opening it. The command gets an open Repository for them, or else a Place.
 
     A command with a `create` flag has the repository made if there is none.
     """
@@ -98,10 +117,13 @@ def repository(*, sources: bool = False) -> Decorator:
         def run(repo: str, options: dict[str, Any], **arguments: Any) -> Any:
             settings: dict[str, Any] = {"storage_options": with_environment(options)}
             if sources:
-                settings["allow_virtual"] = _allowed_prefixes(arguments.pop("allow"), arguments.pop("allow_options"))
+                access = arguments.pop("allow_options") or None
+                settings["allow_virtual"] = allowed_by_environment(access) | dict.fromkeys(
+                    arguments.pop("allow"), access
+                )
                 settings["check_sources"] = not arguments.pop("no_check_sources")
-            connect = txstore.Repository.open_or_create if arguments.pop("create", False) else txstore.Repository.open
-            return callback(connect(repo, **settings), **arguments)
+            place = Place(repo, settings)
+            return callback(place.open(create=arguments.pop("create", False)) if opened else place, **arguments)
 
         # Click shows parameters in the reverse of this list's order: REPO first, and the shared options last.
         own, run.__click_params__ = getattr(callback, "__click_params__", []), []  # type: ignore[attr-defined]

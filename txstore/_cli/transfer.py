@@ -1,4 +1,4 @@
-"""init, import, commit, export and clone."""
+"""init, commit, export and clone."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import txstore
 from txstore._cli import options
 from txstore._cli.merging import say_committed
 from txstore._cli.options import command, repository, settings_option
-from txstore._cli.terminal import counted, heading, print_json, say, showing_progress, table, text
+from txstore._cli.terminal import counted, print_json, say, showing_progress
 from txstore._display import size
 from txstore._storage.locations import normalize_url
 from txstore._storage.urls import Url
@@ -19,18 +19,17 @@ from txstore._storage.urls import Url
 if TYPE_CHECKING:
     from datetime import datetime
 
-    from txstore import ImportReport, Repository, Session
+    from txstore import Repository, Session
 
-_ARRAYS_SHOWN = 30
-_PLACE = click.Path(readable=False)
+PLACE = click.Path(readable=False)
 
-_create = click.option("--create", is_flag=True, help="Create the repository if there is none.")
-_source_options = settings_option("--source-option", "storage_options", help="A storage option for the source.")
+create = click.option("--create", is_flag=True, help="Create the repository if there is none.")
+source_options = settings_option("--source-option", "storage_options", help="A storage option for the source.")
 _destination_options = settings_option("--dest-option", "storage_options", help="A storage option for DEST.")
 
 
 @command(example="txstore init weather\ntxstore init s3://bucket/weather -o region=us-west-2")
-@click.argument("repo", type=_PLACE)
+@click.argument("repo", type=PLACE)
 @options.storage_options
 def init(repo: str, **given: dict[str, Any]) -> None:
     """Create a repository in a new or empty place."""
@@ -38,79 +37,13 @@ def init(repo: str, **given: dict[str, Any]) -> None:
     say(f"Created a repository at {repo}")
 
 
-@command("import", example="txstore import weather refs.parq --create --allow s3://archive/ -m 'Import 2025'")
-@repository(sources=True)
-@click.argument("source", type=_PLACE)
-@options.message
-@options.branch()
-@_create
-@click.option("--group", default="", metavar="PATH", help="Put the data in this group.")
-@click.option("--along", metavar="DIM", help="Put the data where its labels belong on this dimension.")
-@click.option(
-    "--existing",
-    type=click.Choice(["error", "skip", "replace"]),
-    default="error",
-    help="With --along: what to do where a stored label has other data.",
-)
-@click.option("--append-dim", metavar="NAME", help="Add to the end of this dimension, whatever the labels.")
-@click.option("--allow-duplicates", is_flag=True, help="Append labels that the coordinate already has.")
-@click.option("--overwrite", is_flag=True, help="Replace arrays that are in the way.")
-@click.option("--rewrite", nargs=2, multiple=True, metavar="OLD NEW", help="Replace a prefix of the references' URLs.")
-@settings_option("--template", "templates", help="Set a template of a kerchunk reference set.")
-@click.option("--virtual", is_flag=True, help="Refer to a Zarr store's chunks rather than copy them.")
-@click.option("--zarr-format", type=click.Choice([2, 3]), default=3, help="With 2, keep v2 metadata as it is.")
-@click.option("--mask-fill-value/--no-mask-fill-value", default=None, help="Whether xarray masks v2 fill values.")
-@_source_options
-@options.as_json
-def import_(repo: Repository, source: str, message: str | None, branch: str, as_json: bool, **settings: Any) -> None:
-    """Import kerchunk references, a table of references or a Zarr store, and commit.
-
-    The kind of SOURCE is told from its content. Sources under an allowed prefix are checked and stamped, so that a
-    later change to one is noticed.
-    """
-    from txstore._interop.formats.recognise import import_any
-
-    session = repo.writable_session(branch)
-    settings["rewrite"] = dict(settings["rewrite"])
-    with showing_progress() as progress:
-        report = import_any(source, session.store, progress=progress, **settings)
-        snapshot_id = commit_if_changed(session, message, f"Import {_name_of(source)}")
-    if as_json:
-        totals = {"chunks_found": report.chunks_found, "chunks_expected": report.chunks_expected}
-        print_json({"snapshot_id": snapshot_id, **totals, **vars(report)})
-        return
-    _print_report(repo, report)
-    say_outcome(branch, snapshot_id)
-
-
-def _print_report(repo: Repository, report: ImportReport) -> None:
-    incomplete_first = sorted(report.arrays, key=lambda array: array.chunks_found >= array.chunks_expected)
-    rows: list[Any] = [heading("array", "shape", "chunks found", "expected")] if report.arrays else []
-    for array in incomplete_first[:_ARRAYS_SHOWN]:
-        found = text(f"{array.chunks_found:,}", "yellow" if array.chunks_found < array.chunks_expected else None)
-        rows.append((f"/{array.path}", array.shape, found, f"{array.chunks_expected:,}"))
-    table(rows, right=[2, 3])
-    if len(report.arrays) > _ARRAYS_SHOWN:
-        say(f"and {len(report.arrays) - _ARRAYS_SHOWN:,} more")
-    arrays = counted(len(report.arrays), "array")
-    say(f"Imported {arrays}, with {report.chunks_found:,} of {counted(report.chunks_expected, 'chunk')}.")
-    if report.labels_added or report.labels_known:
-        say(f"Added {counted(report.labels_added, 'label')}; {report.labels_known:,} were stored already.")
-    if report.chunks_found < report.chunks_expected:
-        say(text("Missing chunks read as the fill value. Unless the data is sparse, SOURCE is incomplete.", "yellow"))
-    for prefix in report.prefixes:
-        say(f"Readers must allow {prefix}", "" if repo.allows(prefix) else "(not checked, as --allow did not cover it)")
-    for note in report.notes:
-        say(text(note, "yellow"))
-
-
 @command(example="txstore commit weather output.zarr -m 'Rerun with new forcing'")
 @repository(sources=True)
-@click.argument("zarr_dir", type=_PLACE)
+@click.argument("zarr_dir", type=PLACE)
 @options.message
 @options.branch()
-@_create
-@_source_options
+@create
+@source_options
 @options.as_json
 def commit(repo: Repository, zarr_dir: str, message: str | None, branch: str, as_json: bool, **settings: Any) -> None:
     """Make a branch equal to a plain Zarr store, storing only what changed."""
@@ -119,7 +52,7 @@ def commit(repo: Repository, zarr_dir: str, message: str | None, branch: str, as
     session = repo.writable_session(branch)
     with showing_progress() as progress:
         report = mirror_zarr(zarr_dir, session.store, progress=progress, **settings)
-        snapshot_id = commit_if_changed(session, message, f"Commit {_name_of(zarr_dir)}")
+        snapshot_id = commit_if_changed(session, message, f"Commit {name_of(zarr_dir)}")
     if as_json:
         print_json({"snapshot_id": snapshot_id, **vars(report)})
         return
@@ -139,7 +72,7 @@ def say_outcome(branch: str, snapshot_id: str | None) -> None:
         say_committed(branch, snapshot_id)
 
 
-def _name_of(source: str) -> str:
+def name_of(source: str) -> str:
     """Without its folder, and without a URL's query or user, either of which may be a secret."""
     url = Url(normalize_url(source) if Url(source).scheme else source)
     return url.without_query.rstrip("/").rpartition("/")[2].rpartition("@")[2]
@@ -147,7 +80,7 @@ def _name_of(source: str) -> str:
 
 @command(example="txstore export weather copy.zarr --rev v1 --allow s3://archive/\ntxstore export weather refs.json")
 @repository(sources=True)
-@click.argument("dest", type=_PLACE)
+@click.argument("dest", type=PLACE)
 @click.option("--rev", "-b", "--branch", default="main", shell_complete=options.complete_refs, help="What to export.")
 @click.option("--as-of", type=options.moment, metavar="TIME", help="As it was at a time, or that long ago.")
 @click.option(
@@ -182,7 +115,7 @@ def export(
 
 @command(example="txstore clone weather s3://backups/weather")
 @repository()
-@click.argument("dest", type=_PLACE)
+@click.argument("dest", type=PLACE)
 @click.option("--rev", shell_complete=options.complete_refs, help="Copy only this snapshot, as the clone's main.")
 @options.dry_run
 @_destination_options

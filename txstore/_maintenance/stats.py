@@ -10,6 +10,7 @@ import numpy as np
 from txstore._errors import NotFoundError
 from txstore._format import names
 from txstore._format.entries import Ref
+from txstore._format.keys import folder_prefix
 from txstore._format.records import Source, Virtual
 from txstore._maintenance import repack
 from txstore._maintenance.marking import Marks
@@ -84,8 +85,14 @@ def stats(connection: Connection, ref: Ref, progress: Progress) -> Stats:
     return Stats(arrays, len(live), objects, stored, reclaimable, dead)
 
 
-def list_sources(connection: Connection, ref: Ref) -> list[SourceInfo]:
-    tree = connection.tree(ref)
+def list_sources(connection: Connection, tree: Tree) -> list[SourceInfo]:
+    counts, sizes, unstamped = tally_sources(connection, tree, "")
+    allows = connection.sources.allowed.allows
+    return [SourceInfo(url, counts[url], sizes[url], url not in unstamped, allows(url)) for url in sorted(counts)]
+
+
+def tally_sources(connection: Connection, tree: Tree, top: str) -> tuple[Counter[str], Counter[str], set[str]]:
+    """At and below a path: the references and the bytes of each source, and which have no stamp."""
     counts: Counter[str] = Counter()
     sizes: Counter[str] = Counter()
     unstamped: set[str] = set()
@@ -97,14 +104,13 @@ def list_sources(connection: Connection, ref: Ref) -> list[SourceInfo]:
         if current.stamp is None:
             unstamped.add(current.url)
 
-    for rows in (rows for _, node in tree.nodes.items() for rows in index.scan(tree.reader, index.runs_of(node))):
+    for rows in (rows for _, node in tree.subtree(top) for rows in index.scan(tree.reader, index.runs_of(node))):
         rows = rows.with_used_places()
         per_place = zip(np.bincount(rows.place), np.bincount(rows.place, np.maximum(rows.length, 0)), strict=True)
         for place, (count, size) in zip(rows.places, per_place, strict=True):
             if isinstance(place, Source):
                 add(place, int(count), int(size))
-    for _, value in tree.values.items():
+    for _, value in tree.values.items(folder_prefix(top)):
         if isinstance(value, Virtual):
             add(value.source, 1, max(value.length, 0))
-    allows = connection.sources.allowed.allows
-    return [SourceInfo(url, counts[url], sizes[url], url not in unstamped, allows(url)) for url in sorted(counts)]
+    return counts, sizes, unstamped

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import posixpath
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -47,20 +48,38 @@ class AllowList:
         rules = (_Rule(normalize_url(prefix), access) for prefix, access in pairs)
         self._rules = sorted(rules, key=lambda rule: -len(rule.prefix))
         self._schemes = {Url(rule.prefix).scheme for rule in self._rules}
-        self._home = home
+        self.home = home
+        self._named: dict[str, tuple[frozenset[str], _Rule]] = {}
         self.gate = Gate()
         self._disk = LocalStorage("/")
         self._prefix_readings: dict[str, list[str]] = {}
         self._clients: Cache[Storage] = Cache(_CLIENTS_KEPT * _CLIENT_BYTES)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return AllowList, (dict(self._rules), self._home)
+        return AllowList, (dict(self._rules), self.home)
+
+    @contextlib.contextmanager
+    def allowing(self, urls: Iterable[str], options: Mapping[str, Any] | None) -> Iterator[None]:
+        """A block in which some files that the user has named are allowed too, in this process."""
+        rule = _Rule(os.urandom(8).hex(), options or None)  # the prefix only tells its clients from others
+        self._named[rule.prefix] = frozenset(urls), rule
+        try:
+            yield
+        finally:
+            del self._named[rule.prefix]
+
+    def options_for(self, url: str) -> Mapping[str, Any] | None:
+        """Those with which a location would be reached."""
+        found, (home_url, home_options) = self._match(parse_url(url)), self.home
+        if found and isinstance(found[0].access, Mapping):
+            return found[0].access
+        return home_options if Url(url).origin == Url(home_url).origin else None
 
     def allows(self, url: str) -> bool:
         return self._match(parse_url(url)) is not None
 
     def allows_any_remote(self, urls: Iterable[str]) -> bool:
-        has_remote_rules = bool(self._schemes - {"file"})  # without any, a million local URLs need no look
+        has_remote_rules = bool(self._schemes - {"file"} or self._named)  # or a million local URLs need no look
         return has_remote_rules and any(not parse_url(url).is_local and self.allows(url) for url in urls)
 
     def locate(self, location: str) -> tuple[Storage, str]:
@@ -93,6 +112,11 @@ class AllowList:
 
     def _match(self, url: Url) -> tuple[_Rule, str] | None:
         """The rule that allows a URL however it is read, and its first reading."""
+        named = next((rule for urls, rule in list(self._named.values()) if url.text in urls), None)
+        by_prefix = None if named and named.access else self._match_prefix(url)
+        return by_prefix or (named and (named, _readings(url)[0]))
+
+    def _match_prefix(self, url: Url) -> tuple[_Rule, str] | None:
         if url.scheme not in self._schemes or "\0" in url.text:
             return None
         readings = _readings(url)
@@ -106,7 +130,7 @@ class AllowList:
 
     def _client(self, rule: _Rule, root: str) -> Storage:
         def connect() -> tuple[Storage, int]:
-            home_url, home_options = self._home
+            home_url, home_options = self.home
             url = Url(root)
             options = home_options if rule.access is None and url.origin == Url(home_url).origin else rule.access
             if not root:

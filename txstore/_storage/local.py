@@ -83,10 +83,10 @@ class LocalStorage(Storage):
     def make_durable(self, name: str) -> None:
         with self._translating("write", name):
             folder = os.path.dirname(self._path(name))
-            _sync_folder(folder)
+            sync_folder(folder)
             # Whoever made the folders above may have died before syncing them.
             while folder not in self._durable_folders and len(folder) > len(self._root):
-                _sync_folder(os.path.dirname(folder))
+                sync_folder(os.path.dirname(folder))
                 _remember(self._durable_folders, folder)
                 folder = os.path.dirname(folder)
 
@@ -179,7 +179,7 @@ class LocalStorage(Storage):
             folder = os.path.dirname(folder)
         for folder in reversed(absent):
             os.makedirs(folder, exist_ok=True)
-            _sync_folder(os.path.dirname(folder))
+            sync_folder(os.path.dirname(folder))
 
     @contextlib.contextmanager
     def _translating(self, action: str, name: str, *, absent_is_missing: bool = False) -> Iterator[None]:
@@ -217,7 +217,7 @@ def _remember(folders: set[str], folder: str) -> None:
     folders.add(folder)
 
 
-def _sync_folder(folder: str) -> None:
+def sync_folder(folder: str) -> None:
     if os.name == "nt":  # Windows cannot open a folder
         return
     descriptor = os.open(folder, os.O_RDONLY)

@@ -5,6 +5,7 @@ The path of a URL is literal, never percent-decoded. The exception is an http(s)
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from collections.abc import Mapping
@@ -42,6 +43,17 @@ def normalize_url(location: str | os.PathLike[str]) -> str:
             "Use a local path, or a file://, s3://, gs://, az:// or http(s):// URL."
         )
     return f"{scheme}://{rest}"
+
+
+def allowed_by_environment(options: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """TXSTORE_ALLOW_VIRTUAL has prefixes between commas, which get these options, or a JSON object with its own."""
+    text = os.environ.get("TXSTORE_ALLOW_VIRTUAL", "").strip()
+    if not text.startswith("{"):
+        return {prefix.strip(): options or None for prefix in re.split(r"[,\n]", text) if prefix.strip()}
+    try:
+        return dict(json.loads(text))
+    except ValueError:
+        raise TxstoreError("TXSTORE_ALLOW_VIRTUAL must hold a JSON object, or prefixes between commas.") from None
 
 
 def is_absolute(location: str) -> bool:

@@ -19,6 +19,7 @@ from tests.support.import_sources import (
     VALUES,
     dataset,
     folder_contents,
+    import_any,
     inline,
     new_session,
     row_references,
@@ -28,7 +29,6 @@ from tests.support.import_sources import (
 )
 from txstore import TxstoreError, export_kerchunk, export_manifest, export_zarr
 from txstore._interop.formats.kerchunk import exporting
-from txstore._interop.formats.recognise import import_any
 from txstore._interop.formats.zarr.mirror import mirror_zarr
 
 pytestmark = pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning", "ignore:.*does not have a Zarr V3")

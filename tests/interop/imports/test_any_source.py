@@ -9,8 +9,16 @@ import pytest
 import zarr
 
 import txstore
-from tests.support.import_sources import VALUES, new_session, refused, row_references, save_json, save_parquet, values
-from txstore._interop.formats.recognise import import_any
+from tests.support.import_sources import (
+    VALUES,
+    import_any,
+    new_session,
+    refused,
+    row_references,
+    save_json,
+    save_parquet,
+    values,
+)
 
 KINDS = ("json", "parquet", "zarr", "zip", "table")
 

@@ -16,6 +16,7 @@ from tests.support.import_sources import (
     VALUES,
     dataset,
     folder_contents,
+    import_any,
     new_session,
     refused,
     row_references,
@@ -25,7 +26,6 @@ from tests.support.import_sources import (
     zarray,
 )
 from txstore import import_kerchunk
-from txstore._interop.formats.recognise import import_any
 
 
 @pytest.mark.parametrize("format", ["NETCDF4", "NETCDF3_CLASSIC"])

@@ -11,9 +11,17 @@ import pyarrow.parquet as pq
 import pytest
 import zarr
 
-from tests.support.import_sources import VALUES, inline, new_session, refused, row_references, values, zarray
+from tests.support.import_sources import (
+    VALUES,
+    import_any,
+    inline,
+    new_session,
+    refused,
+    row_references,
+    values,
+    zarray,
+)
 from txstore import import_manifest
-from txstore._interop.formats.recognise import import_any
 
 
 @pytest.fixture

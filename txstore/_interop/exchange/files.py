@@ -51,8 +51,9 @@ class File:
             raise StorageError(f"{self} changed while it was being read. Try again when it is complete.")
         return bytes(data)
 
-    def open(self) -> IO[bytes]:
-        return io.BufferedReader(_Reader(self), _READ_BYTES if self._storage.remote else io.DEFAULT_BUFFER_SIZE)
+    def open(self, remote_read_bytes: int = _READ_BYTES) -> IO[bytes]:
+        is_far = self._storage.remote and self._whole is None
+        return io.BufferedReader(_Reader(self), remote_read_bytes if is_far else io.DEFAULT_BUFFER_SIZE)
 
 
 class _Reader(io.RawIOBase):

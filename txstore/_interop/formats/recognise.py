@@ -3,23 +3,34 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from txstore._errors import TxstoreError
+from txstore._format.keys import DOCUMENT_NAMES
 from txstore._interop.exchange.files import PARQUET_MAGIC, ZIP_MAGIC, File, can_list, locate, shown
+from txstore._interop.formats.files.finding import is_pattern, suffix_of
+from txstore._interop.formats.files.importing import Options, Scans, import_files, load_files
+from txstore._interop.formats.files.kinds import SIGNATURE_BYTES, USUAL_SUFFIXES, kind_of
 from txstore._interop.formats.kerchunk.importing import import_kerchunk
 from txstore._interop.formats.kerchunk.parquet_sets import RECORD_FILE, read_consolidated, zipped_set
 from txstore._interop.formats.table.csv_files import is_csv
 from txstore._interop.formats.table.importing import import_manifest
 from txstore._interop.formats.table.manifest import holds_table
+from txstore._interop.formats.zarr.files import open_zarr_files
 from txstore._interop.formats.zarr.importing import import_zarr
+from txstore._interop.formats.zarr.listing import ZarrListing
 from txstore._interop.load.report import ImportReport
+from txstore._runtime import no_progress
 from txstore._storage.base import Storage
+from txstore._storage.locations import normalize_url
 
 Importer = Callable[..., ImportReport]
 
+_FILES_TRIED = 100
 _KINDS: dict[Importer, str] = {
+    import_files: "a file of data, or a folder of them",
     import_kerchunk: "a kerchunk reference set",
     import_manifest: "a table of references",
     import_zarr: "a Zarr store",
@@ -27,22 +38,55 @@ _KINDS: dict[Importer, str] = {
 _DEFAULTS = {name: part.default for kind in _KINDS for name, part in inspect.signature(kind).parameters.items()}
 
 
-def import_any(source: Any, store: Any, **options: Any) -> ImportReport:
-    """Import whatever is at a path or URL, with the importer that suits it.
+@dataclass
+class Recognised:
+    """An input, with the importer that suits it."""
 
-    `options` are those of any importer. One that this importer lacks is refused, unless it is empty or at its default.
-    """
-    place = locate(source, options.get("storage_options"))
-    importer = _for_file(place) if isinstance(place, File) else _for_folder(place)
+    importer: Importer
+    place: Any
+    options: dict[str, Any]
+    _scans: Scans = field(default_factory=dict)
+
+    def run(self, store: Any, **more: Any) -> ImportReport:
+        options = self.options | more
+        if self.importer is not import_files:
+            return self.importer(self.place, store, **options)
+        progress = options.pop("progress", no_progress)
+        return load_files(self.place, store, Options(**options), progress, self._scans)
+
+    def rehearse(self, store: Any) -> None:
+        """Meet the faults of the input, in a store that is thrown away. Copying a Zarr store cannot be rehearsed."""
+        if self.importer is import_files:
+            self.run(store, dry_run=True)
+        elif self.importer is not import_zarr:
+            self.run(store)
+        else:
+            ZarrListing(open_zarr_files(self.place, self.options.get("storage_options"), by_reference=False))
+
+
+def recognise(sources: Sequence[Any], **options: Any) -> Recognised:
+    """`options` are those of any importer. One that this one lacks is refused, unless it is empty or its default."""
     given = {name: value for name, value in options.items() if value not in (None, {}, (), _DEFAULTS.get(name))}
+    importer: Importer = import_files
+    place: Any = sources
+    if len(sources) == 1 and not is_pattern(normalize_url(sources[0])):
+        found = locate(sources[0], options.get("storage_options"))
+        importer = _for_file(found) if isinstance(found, File) else _for_folder(found)
+        place = sources if importer is import_files else found
     if unsuited := sorted(given.keys() - inspect.signature(importer).parameters.keys()):
+        way_out = " Use along." if unsuited[0] == "append_dim" and importer is import_files else ""
         raise TxstoreError(
-            f"{shown(place.url)} is {_KINDS[importer]}, to which the option {unsuited[0]} does not apply."
+            f"{shown(normalize_url(sources[0]))} is {_KINDS[importer]}, to which the option {unsuited[0]} does not "
+            f"apply.{way_out}"
         )
-    return importer(place, store, **given)
+    return Recognised(importer, place, given)
 
 
 def _for_file(file: File) -> Importer:
+    # One that is only named like data is best refused as that.
+    is_data = kind_of(file.read(0, SIGNATURE_BYTES)) is not None
+    if is_data or (suffix_of(str(file)) in USUAL_SUFFIXES and not file.start.startswith((b"{", PARQUET_MAGIC))):
+        return import_files
     if file.start.startswith(ZIP_MAGIC):
         return import_zarr if zipped_set(file) is None else import_kerchunk
     return import_manifest if file.start.startswith(PARQUET_MAGIC) or is_csv(file) else import_kerchunk
@@ -56,4 +100,13 @@ def _for_folder(folder: Storage) -> Importer:
     names = [name for name, _ in folder.list()] if can_list(folder) else []
     if "record_size" in (read_consolidated(folder) or {}) or any(map(RECORD_FILE.fullmatch, names)):
         return import_kerchunk
-    return import_manifest if holds_table(folder, names) else import_zarr
+    if any(name.rpartition("/")[2] in DOCUMENT_NAMES for name in names):
+        return import_zarr
+    if any(suffix_of(name) in USUAL_SUFFIXES for name in names) and not any(
+        name.endswith(".parquet") for name in names
+    ):
+        return import_files
+    if holds_table(folder, names):
+        return import_manifest
+    starts = (bytes(folder.read(name, 0, SIGNATURE_BYTES)) for name in sorted(names)[:_FILES_TRIED])
+    return import_files if any(map(kind_of, starts)) else import_zarr

@@ -15,11 +15,12 @@ from txstore._interop.metadata.values import Rounding
 
 Region = Literal["auto"] | Mapping[str, slice | Literal["auto"]]
 Existing = Literal["error", "skip", "replace"]
+Copy = Literal["needed", "never", "all"]
 
 
 @dataclass(frozen=True)
 class Request:
-    """As the arguments of `to_store`."""
+    """As the arguments of `to_store` and `import_files`. Without `along`, the mode "add" changes no stored array."""
 
     mode: str
     append_dim: str | None = None
@@ -27,8 +28,13 @@ class Request:
     allow_duplicates: bool = False
     along: str | None = None
     existing: Existing = "error"
+    copy: Copy = "needed"
+    dry_run: bool = False
+    """Whether data that would be copied is only counted."""
 
     def __post_init__(self) -> None:
+        if self.copy not in ("needed", "never", "all"):
+            raise TxstoreError(f"copy must be 'needed', 'never' or 'all', not {self.copy!r}.")
         if self.existing not in ("error", "skip", "replace"):
             raise TxstoreError(f"existing must be 'error', 'skip' or 'replace', not {self.existing!r}.")
         if self.along is None and self.existing != "error":
@@ -73,6 +79,7 @@ class Move:
     path: str
     route: Route
     first: int
+    by_value: bool = False
 
 
 @dataclass
@@ -82,6 +89,8 @@ class Plan:
     """Each is a coordinate with its bounds. They are to be stored in long chunks of a type that holds what comes."""
     copied: list[str] = field(default_factory=list)
     """Other coordinates and bounds, which are not to stay references."""
+    detached: list[str] = field(default_factory=list)
+    """Stored bounds whose coordinate is replaced. They must keep the units that they took from it."""
     shapes: dict[str, Coords] = field(default_factory=dict)
     moves: list[Move] = field(default_factory=list)
     fills: list[Fill] = field(default_factory=list)

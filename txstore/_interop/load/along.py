@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Literal
 
 import numpy as np
 
@@ -25,7 +26,7 @@ BySegment = dict[int, IncomingArray]
 
 
 def plan_along(stored: StoredNodes, incoming: Incoming, reader: IncomingReader, request: Request) -> Plan:
-    dimension = str(request.along)
+    dimension = request.along or ""  # with none, no array has it
     arrays: dict[str, BySegment] = {}
     for number, segment in enumerate(incoming.segments):
         for path, array in segment.items():
@@ -44,7 +45,7 @@ def plan_along(stored: StoredNodes, incoming: Incoming, reader: IncomingReader, 
                     "the labels. Assign one, or use append_dim."
                 )
             labelled.setdefault(coordinate, {})[path] = arrays[path]
-    if not labelled:
+    if dimension and not labelled:
         names = sorted({name for first in firsts.values() for name in first.dimensions if name})
         raise TxstoreError(f"Cannot write along {dimension!r}: the new data has no such dimension. It has {names}.")
 
@@ -72,12 +73,16 @@ def _plan_static(plan: Plan, nodes: StoredNodes, incoming: Incoming, request: Re
     if stored is None:
         _check_fits_group(nodes, first.info, str(request.along))
         plan.created.append(path)
-        plan.fills.append(first_fill(first))
+        plan.fills.append(replace(first_fill(first), chunks=_chunks(request)))
     for number, array in parts.items():
         if (stored or array is not first) and (request.mode != "a-" or array.info.is_coordinate):
             why = f"and as it does not have {request.along!r}, {incoming.name_of(number)} must not change it"
             fill = must_equal(array, stored or first.info, why, mends=request.existing == "replace")
             (plan.fills if stored and array is first else plan.checks).append(fill)
+
+
+def _chunks(request: Request) -> Literal["copied", "placed or copied"]:
+    return "copied" if request.copy == "all" else "placed or copied"
 
 
 def _check_fits_group(nodes: StoredNodes, new: ArrayInfo, dimension: str) -> None:
@@ -174,6 +179,15 @@ class _Series:
             old, *new = comparable(
                 [(self._coordinate, StoredArray(self._nodes.session, self._coordinate).read()), *coordinates]
             )
+        if (
+            old.units
+            and old.units.epoch is not None
+            and any(info.dtype.kind in "iuf" and not info.time_units for info, _ in coordinates)
+        ):
+            raise TxstoreError(
+                f"Cannot write along {self._dimension!r}: the labels of {self._path!r} are times, and some of the new "
+                "ones are numbers with no units of time. Convert them to times."
+            )
         if not old.direction:
             raise TxstoreError(
                 f"Cannot write along {self._dimension!r}: the stored labels of {self._path!r} are not sorted, or some "
@@ -259,7 +273,7 @@ class _Series:
         rounding = Rounding.NOISE if is_labels else first_rounding(array) if is_new else None
         if isinstance(array, IncomingChunks):
             rounding = None
-        fill = partial(Fill, array, rounding=rounding, chunks="copied" if is_labels else "placed or copied")
+        fill = partial(Fill, array, rounding=rounding, chunks="copied" if is_labels else _chunks(self._request))
         compares = existing != "skip" and path != self._path
         labels = self._order.labels.select(self._order.segments[number])
         refusal = partial(_is_stored_already, path, self._incoming.name_of(number), labels)

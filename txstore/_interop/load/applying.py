@@ -23,6 +23,7 @@ from txstore._interop.load.routes import selection
 from txstore._interop.load.stored import IncomingReader, StoredArray, StoredNodes
 from txstore._interop.metadata.arrays import ArrayInfo
 from txstore._interop.metadata.values import Array, Rounding
+from txstore._runtime import Progress, no_progress
 
 if TYPE_CHECKING:
     from txstore._api.session import Session
@@ -36,11 +37,10 @@ class Outcome:
     copied: dict[str, Copied]
 
 
-def write(session: Session, incoming: Incoming, request: Request) -> Outcome:
+def write(session: Session, incoming: Incoming, request: Request, progress: Progress = no_progress) -> Outcome:
     with all_or_nothing(session):
         reader, stored = IncomingReader(session, incoming), StoredNodes(session)
-        plan = make_plan(stored, incoming, reader, request)
-        return _Applier(session, incoming, reader, stored, plan).apply()
+        return Applier(incoming, reader, stored, make_plan(stored, incoming, reader, request)).apply(request, progress)
 
 
 def warn(message: str) -> None:
@@ -51,16 +51,18 @@ def warn(message: str) -> None:
     warnings.warn(message, UserWarning, stacklevel=level)
 
 
-class _Applier:
-    def __init__(
-        self, session: Session, incoming: Incoming, reader: IncomingReader, stored: StoredNodes, plan: Plan
-    ) -> None:
-        self._session, self._incoming, self._reader, self._plan = session, incoming, reader, plan
+class Applier:
+    def __init__(self, incoming: Incoming, reader: IncomingReader, stored: StoredNodes, plan: Plan) -> None:
+        self._session, self._incoming, self._reader, self._plan = stored.session, incoming, reader, plan
         self._nodes = stored
         self._created = set(plan.created)
 
-    def apply(self) -> Outcome:
+    def apply(self, request: Request, progress: Progress = no_progress) -> Outcome:
         plan, session = self._plan, self._session
+        for bounds in map(self._array, plan.detached):
+            units = {key: bounds.attributes[key] for key in ("units", "calendar") if key in bounds.attributes}
+            if bounds.metadata and units.keys() - bounds.metadata.attributes.keys():
+                StoredArray(session, bounds).add_attributes(units)
         if plan.created or plan.updates_groups:
             self._incoming.create(session, plan.created)
             if plan.created:
@@ -73,11 +75,12 @@ class _Applier:
         self._resize(list(plan.shapes))
 
         grids = {path: info.metadata.grid_shape or () for path, info in old.items() if info.metadata}
-        filler = Filler(session, self._incoming, self._reader, self._array, grids)
+        labels = {path for family in plan.by_value for path in family}
+        filler = Filler(session, self._incoming, self._reader, self._array, grids, request, labels, progress)
         for move in plan.moves:
             filler.move(move, StoredArray(before, old[move.path]))
         findings = self._fill(filler, plan.fills)
-        if plan.checks:
+        if plan.checks and not (request.dry_run and filler.copied):
             findings.update(filler.fill(plan.checks, set()))
         for coordinate, *_ in plan.by_value:
             self._require_sorted(coordinate)
@@ -86,8 +89,7 @@ class _Applier:
 
         for message in [*plan.warnings, *map(_masked, sorted(findings.masked))]:
             warn(message)
-        labels = {path for family in plan.by_value for path in family}
-        return Outcome(plan, {path: copied for path, copied in filler.copied.items() if path not in labels})
+        return Outcome(plan, filler.copied)
 
     def _array(self, path: str) -> ArrayInfo:
         return self._nodes.array(path) or self._nodes.arrays_in(path)[path]
@@ -105,8 +107,8 @@ class _Applier:
                 continue
             family[fill.path].append((fill.array.info, self._reader.read(fill.array)[selection(route.taken)]))
         arrays = {StoredArray(self._session, self._array(path)): parts for path, parts in family.items()}
-        may_widen = not any(fill.array.has_encoding for fill in fills)
-        if recode_labels(arrays, created=self._created, may_widen=may_widen):
+        order = {key for fill in fills for key in fill.array.order or ()}
+        if recode_labels(arrays, created=self._created, order=order):
             self._nodes = StoredNodes(self._session)
 
     def _resize(self, paths: Sequence[str]) -> None:
@@ -122,7 +124,7 @@ class _Applier:
             for fill in fills
             if fill.path in self._created and fill.rounding is Rounding.NONE and isinstance(fill.array, IncomingValues)
         }
-        findings = filler.fill(fills, hints)
+        findings = filler.fill(fills, hints if self._incoming.can_widen else set())
         if misfits := sorted(findings.misfits):
             for path in misfits:
                 self._incoming.widen(self._session, path)

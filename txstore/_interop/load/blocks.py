@@ -12,6 +12,7 @@ from txstore._interop.exchange.rows import Integers, Mask
 from txstore._interop.load.codecs import check_codecs, through_codecs
 from txstore._interop.load.routes import Route, selection, with_item
 from txstore._interop.load.stored import StoredArray
+from txstore._interop.metadata.arrays import ArrayInfo
 from txstore._interop.metadata.values import Array, Converter, MisfitError, Rounding, differing
 
 _GATHERED_BYTES = 32 << 20
@@ -76,6 +77,7 @@ class BlockWriter:
     mends: bool = False
     is_hint: bool = False
     keep_empty: bool = False
+    reads_back: Callable[[Array, Array, ArrayInfo], bool] | None = None
 
     def write(self, target: Gatherer, spans: Sequence[slice], block: Array) -> Findings:
         path, route = self.converter.stored.path, self.route.part(spans)
@@ -91,6 +93,8 @@ class BlockWriter:
             if self.is_hint:
                 return Findings(misfits={path})
             raise
+        if self.reads_back and not self.reads_back(block, numbers, self.converter.stored):
+            return Findings(misfits={path})
         target.write(route, numbers)
         is_news = is_masked and self.converter.rounding is not Rounding.WHOLE  # who ordered a mask means it
         return Findings(masked={path} if is_news else set())

@@ -30,7 +30,7 @@ def check_codecs(stored: StoredArray, numbers: Array, *, exactly: bool = False) 
     if once is not None and not differing(numbers, once, stored.info).any():
         return
     if once is not None and (exactly or (scales and _distance(numbers, once) > 1 / min(scales))):
-        raise MisfitError(f"Cannot write to {path!r}: its codec {unusual[0][0]} cannot hold the new values.")
+        raise MisfitError(path, f"Cannot write to {path!r}: its codec {unusual[0][0]} cannot hold the new values.")
     # What has been rounded once moves less the second time.
     twice = None if once is None else through_codecs(stored, once)
     if once is None or twice is None or not _distance(once, twice) < _distance(numbers, once):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+import copy
+from typing import TYPE_CHECKING, Any
 
 from txstore._errors import AlreadyExistsError, TxstoreError
 from txstore._format.keys import DOCUMENT_NAMES, ancestors, folder_prefix, join
@@ -10,6 +11,9 @@ from txstore._format.metadata import Metadata, canonical, declared_dimensions, p
 from txstore._interop.exchange.nodes import InputNode, InputNodes, check_key, empty_group
 from txstore._interop.exchange.sessions import get_documents, session_of, set_documents, set_key
 from txstore._interop.parsing import dump_json
+
+if TYPE_CHECKING:
+    from txstore._api.session import Session
 
 
 class Destination:
@@ -25,6 +29,12 @@ class Destination:
         self.overwrite = overwrite
         self.notes: list[str] = []
         """For the report."""
+
+    def in_session(self, session: Session) -> Destination:
+        """The same group of another session, with the same notes."""
+        other = copy.copy(self)
+        other.session = session
+        return other
 
     def path(self, input_path: str) -> str:
         return join(self.group, input_path)
@@ -77,6 +87,11 @@ class Destination:
                         f"The import is v{new.zarr_format}, but '/{path}' is a Zarr v{old.zarr_format} group with "
                         f"other arrays, such as {info.path!r}. Import into a group of its own."
                     )
+        if old.dimensions and not self.overwrite:  # it may be a whole series, which overwriting would drop
+            raise AlreadyExistsError(
+                f"There is already a Zarr v{old.zarr_format} array at '/{path}'. To add to it, name a dimension with "
+                "along. Otherwise import into another group."
+            )
         if old.kind is not None and not self._is_empty_group(path, old):
             self.refuse_unless_overwriting(f"There is already a Zarr v{old.zarr_format} {old.kind} at '/{path}'")
         elif old.kind is None and new.kind == "array" and next(self.session.list_keys(folder_prefix(path)), None):

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from txstore._errors import TxstoreError, VirtualAccessError
 from txstore._format.keys import Coords
 from txstore._interop.exchange.rows import Mask
-from txstore._interop.load.actions import Fill, Move
+from txstore._interop.load.actions import Fill, Move, Request
 from txstore._interop.load.blocks import BlockWriter, Findings, Gatherer
 from txstore._interop.load.incoming import Incoming, IncomingChunks, IncomingValues, is_dask_array
 from txstore._interop.load.placing import place
@@ -20,11 +20,12 @@ from txstore._interop.load.stored import IncomingReader, StoredArray
 from txstore._interop.metadata.arrays import ArrayInfo
 from txstore._interop.metadata.placement import why_not_placeable
 from txstore._interop.metadata.values import Array, Converter, Rounding
+from txstore._runtime import Progress
 
 if TYPE_CHECKING:
     from txstore._api.session import Session
 
-_SLAB_BYTES = 64 << 20
+_NOT_LINED_UP = "some of the new chunks do not line up with its own"
 _LOAD_INSTEAD = (
     "Load this variable in xarray and write its values with to_store, write with along, which copies what it must, "
     "or keep it in a group of its own."
@@ -48,6 +49,10 @@ class Filler:
     reader: IncomingReader
     arrays: Callable[[str], ArrayInfo]
     grids: Mapping[str, Coords]
+    request: Request
+    labels: Collection[str]
+    """The arrays that are meant to be stored by value, so that nothing in them counts as copied."""
+    progress: Progress
     copied: dict[str, Copied] = field(default_factory=dict)
     _targets: dict[str, Gatherer] = field(default_factory=dict)
 
@@ -60,13 +65,13 @@ class Filler:
             grid = self.grids[move.path]
             emptied = np.arange(move.first, grid[axis])
             self._delete(stored, Route.by_steps(grid, axis, emptied, emptied))
-            whole = route.whole_chunks(chunk_shape, stored.info.shape) if route.size else whole
+            whole = route.whole_chunks(chunk_shape, stored.info.shape) if route.size and not move.by_value else whole
             for taken, put, _ in route.steps(whole).in_chunks(chunk_shape).points() if whole.any() else ():
                 stored.chunks.copy_from(before.chunks, taken, put)
         if not whole.all():
-            writer = BlockWriter(Converter(stored.info, stored.info, Rounding.NONE), route.steps(~whole))
-            self._write(writer, target, before.read)
-            self._count(stored.info, writer.route, "the new labels fall inside its chunks, or shift them by a part")
+            route = route.steps(~whole)
+            if self._may_copy(stored.info, route, "new labels fall inside its chunks, or shift them by a part of one"):
+                self._write(BlockWriter(Converter(stored.info, stored.info, Rounding.NONE), route), target, before.read)
 
     def fill(self, fills: Sequence[Fill], hints: set[str]) -> Findings:
         """`hints` are the arrays whose encodings may be widened. Of those, misfits are reported and not refused."""
@@ -84,13 +89,14 @@ class Filler:
                     copies.append((array, replace(fill, route=copied, known=None)))
             elif is_dask_array(array.data):
                 lazy.append((self._writer(fill, fill.path in hints), array.data[selection(fill.route.taken)]))
-            else:
+            elif self._may_write(fill, array):
                 target = self._target(fill.path, array.keep_empty)
                 findings.update(self._write(self._writer(fill, fill.path in hints), target, _reading(array)))
 
         self.reader.prepare([array for array, _ in copies])
-        for array, fill in copies:
+        for done, (array, fill) in enumerate(copies, 1):
             findings.update(self._write(self._writer(fill), self._target(fill.path), self.reader.staged(array).read))
+            self.progress("Copying data", done, len(copies))
         self.flush()
         place(self.session, self.incoming.batches(to_place), lambda array: array.info.path)
         if lazy:
@@ -109,13 +115,17 @@ class Filler:
 
     def _writer(self, fill: Fill, is_hint: bool = False) -> BlockWriter:
         array, stored = fill.array, self.arrays(fill.path)
-        converter = Converter(array.info, stored, array.rounding_in(stored) if fill.rounding is None else fill.rounding)
-        keep_empty = isinstance(array, IncomingValues) and array.keep_empty
-        return BlockWriter(converter, fill.route, fill.known, fill.refusal, fill.mends, is_hint, keep_empty)
+        rounding = array.rounding_in(stored) if fill.rounding is None else fill.rounding
+        keep_empty, reads_back = (
+            (array.keep_empty, array.reads_back) if isinstance(array, IncomingValues) else (False, None)
+        )
+        reads_back = reads_back if is_hint and stored.dtype.kind == "f" else None
+        converter = Converter(array.info, stored, Rounding.NOISE if reads_back else rounding)
+        return BlockWriter(converter, fill.route, fill.known, fill.refusal, fill.mends, is_hint, keep_empty, reads_back)
 
     def _write(self, writer: BlockWriter, target: Gatherer, read: Callable[[Selection], Array]) -> Findings:
         findings = Findings()
-        for spans in _slabs(writer.route, target.stored.info):
+        for spans in writer.route.slabs(target.stored.info):
             findings.update(writer.write(target, spans, read(selection(writer.route.part(spans).taken))))
             if findings.misfits:
                 break
@@ -124,7 +134,8 @@ class Filler:
     def _divide(self, fill: Fill, array: IncomingChunks) -> tuple[Route | None, Route | None]:
         """The chunks to place, whose old places it empties, and the elements to copy."""
         route = fill.route
-        if fill.path not in self.grids and route.axis is None:  # it was made for these chunks, whatever their grid
+        # A new array was made for these chunks, whatever their grid.
+        if fill.path not in self.grids and route.axis is None and fill.chunks != "copied":
             return Route.whole(array.info.metadata.grid_shape or ()), None  # type: ignore[union-attr]
         stored = self._target(fill.path).stored
         chunk_shape = stored.info.chunk_shape or ()
@@ -139,9 +150,9 @@ class Filler:
             if fill.chunks == "placed":
                 cause = f"{obstacle}, so it would be misread" if obstacle else _why_not_aligned(route, stored.info)
                 raise TxstoreError(f"Cannot add to {fill.path!r}: {cause}. {_LOAD_INSTEAD}")
-            copied = route.steps(wanted & ~whole)
-            if fill.chunks != "copied":
-                self._count(stored.info, copied, obstacle or "some of the new chunks do not line up with its own")
+            reason = "that was asked for" if fill.chunks == "copied" else obstacle
+            if self._may_copy(stored.info, route.steps(wanted & ~whole), reason or _NOT_LINED_UP):
+                copied = route.steps(wanted & ~whole)
         if (wanted & whole).any():
             placed = route.steps(whole & route.sharing_chunks(wanted, chunk_shape)).in_chunks(chunk_shape)
             if fill.path in self.grids:  # where the new data has no chunk, the old one must go
@@ -167,7 +178,7 @@ class Filler:
 
         writer = self._writer(replace(fill, route=route.steps(doubtful), known=doubtful[doubtful]))
         are_equal = writer.route.each_step(True)
-        for spans in _slabs(writer.route, target.stored.info):
+        for spans in writer.route.slabs(target.stored.info):
             try:
                 block = staged.read(selection(writer.route.part(spans).taken))
             except VirtualAccessError as error:
@@ -182,18 +193,24 @@ class Filler:
         for _, put, _ in chunks.points():
             stored.chunks.delete(put)
 
-    def _count(self, stored: ArrayInfo, route: Route, reason: str) -> None:
+    def _may_write(self, fill: Fill, array: IncomingValues) -> bool:
+        is_new = fill.route.each_step(True) if fill.known is None else ~fill.known
+        if array.why_copied is None or not is_new.any():
+            return True
+        return self._may_copy(self.arrays(fill.path), fill.route.steps(is_new), array.why_copied)
+
+    def _may_copy(self, stored: ArrayInfo, route: Route, reason: str) -> bool:
+        """Count what is about to be copied. False if it is only to be counted."""
+        if stored.path in self.labels:
+            return True
+        if self.request.copy == "never":
+            raise TxstoreError(f"Some of {stored.path!r} cannot be referenced, since {reason}. Leave out copy='never'.")
         self.copied.setdefault(stored.path, Copied(reason)).bytes += route.size * stored.dtype.itemsize
-
-
-def _slabs(route: Route, stored: ArrayInfo) -> Any:
-    """Converting makes copies, so it takes a few chunks at a time."""
-    return route.slabs(stored.chunk_shape or (1,) * len(stored.shape), _SLAB_BYTES // max(stored.dtype.itemsize, 4))
+        return not self.request.dry_run
 
 
 def _reading(array: IncomingValues) -> Callable[[Selection], Array]:
-    data = np.asarray(array.data)
-    return lambda chosen: np.asarray(data[(*chosen, ...)])
+    return lambda chosen: np.asarray(array.data[(*chosen, ...)])
 
 
 def _why_not_aligned(route: Route, stored: ArrayInfo) -> str:

@@ -71,6 +71,8 @@ def load_input(destination: Destination, request: Request, given: Input, progres
     incoming = _Import(destination, request, given, progress)
     with all_or_nothing(destination.session):
         outcome = write(destination.session, incoming, request)
+        if request.along is None:  # only coordinates are copied
+            outcome.copied.clear()
         return report_of(outcome, incoming.counted(), given.urls.prefixes, destination.notes)
 
 

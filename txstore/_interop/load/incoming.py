@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -17,6 +17,7 @@ from txstore._interop.exchange.rows import Integers
 from txstore._interop.load.routes import Route
 from txstore._interop.metadata.arrays import ArrayInfo
 from txstore._interop.metadata.values import TEXT_KINDS, Rounding, decode
+from txstore._interop.parsing import dump_json
 
 if TYPE_CHECKING:
     from txstore._api.session import Session
@@ -29,17 +30,29 @@ class IncomingValues:
 
     info: ArrayInfo
     data: Any
-    has_encoding: bool = False
-    """Whether the caller ordered how it is to be stored."""
+    order: frozenset[str] | None = None
+    """The keys of the encoding that the caller gave for it, if any."""
     packing: Mapping[str, Any] | None = None
     """The scale_factor and add_offset that it was decoded with, if any."""
     keep_empty: bool = False
+    reads_back: Callable[[Any, Any, ArrayInfo], bool] | None = None
+    """For times: whether a block's numbers give exactly that block again, in the library that it came from."""
+    is_exact: bool = False
+    """Whether it is a file's own numbers, which must not be rounded."""
+    why_copied: str | None = None
+    """If it was meant to be referenced."""
+
+    @property
+    def has_encoding(self) -> bool:
+        return self.order is not None
 
     def rounding_in(self, stored: ArrayInfo) -> Rounding:
         """Rounding is the point of a packed array, but values that were packed otherwise must not lose by it."""
+        if self.order and "dtype" in self.order:
+            return Rounding.WHOLE
         packing = replace(self.info, attributes=self.packing or {}, dtype=stored.dtype).meaning
         is_packed_otherwise = stored.is_packed and any(stored.meaning.get(key) != packing[key] for key in packing)
-        return Rounding.NOISE if is_packed_otherwise or self.info.is_packed else Rounding.PRECISION
+        return Rounding.NOISE if is_packed_otherwise or self.info.is_packed or self.is_exact else Rounding.PRECISION
 
     def arranged_like(self, stored: ArrayInfo) -> IncomingValues:
         """With its axes in the stored order, and its text as characters where that is how it is stored."""
@@ -62,8 +75,14 @@ class IncomingChunks:
     """An array that comes as encoded chunks, or as references to them. Its `Incoming` has those."""
 
     info: ArrayInfo
-    documents: Documents
+    documents: Documents | None = None
+    """Verbatim, where the input has its own."""
     has_encoding = False
+    order = None
+
+    def metadata_documents(self) -> Documents:
+        assert self.info.metadata is not None
+        return self.documents or {"zarr.json": dump_json(self.info.metadata.document)}
 
     def rounding_in(self, stored: ArrayInfo) -> Rounding:
         return Rounding.NOISE
@@ -106,6 +125,8 @@ class Incoming(ABC):
     @abstractmethod
     def batches(self, wanted: Mapping[IncomingChunks, Route]) -> Iterator[tuple[IncomingChunks, Batch]]:
         """The chunks that each route takes from its array's grid, with the coordinates at which it puts them."""
+
+    can_widen = False
 
     def widen(self, session: Session, path: str) -> None:
         """Create an array of values again, without the encoding that it came with."""

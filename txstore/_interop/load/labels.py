@@ -84,7 +84,7 @@ def comparable(parts: Sequence[tuple[ArrayInfo, Array]], *, rounded: bool = Fals
         if len(kinds) > 1:
             raise ValueError("some are text and others are not")
         if decoded[0].units:
-            return _times(decoded)
+            return _times(decoded, [info.has_noise for info, _ in parts])
         if any(part.units and info.dtype.kind in "mMO" for part, (info, _) in zip(decoded, parts, strict=True)):
             raise ValueError("some are times and others are not")
         keys = _text(decoded) if kinds == {True} else _numbers(decoded, first, rounded)
@@ -93,13 +93,12 @@ def comparable(parts: Sequence[tuple[ArrayInfo, Array]], *, rounded: bool = Fals
     return [Labels(key, part.missing) for key, part in zip(keys, decoded, strict=True)]
 
 
-def _times(parts: list[Decoded]) -> list[Labels]:
+def _times(parts: list[Decoded], are_floats: list[bool]) -> list[Labels]:
     """Microseconds reach far enough for any model. Nanoseconds do not, so they are used only if they are needed."""
     first = parts[0].units
     assert first is not None
     if any(part.units and (part.units.epoch is None) != (first.epoch is None) for part in parts):
         raise ValueError("some are times and others durations")
-    are_floats = [part.values.dtype.kind == "f" for part in parts]
     for step in (MICROSECOND, 1):
         units = replace(first, step=step, epoch=None if first.epoch is None else 0)
         counted = [recount(part.values[~part.missing], part.units or first, units) for part in parts]
@@ -130,13 +129,21 @@ def _numbers(parts: list[Decoded], first: ArrayInfo, rounded: bool) -> list[Arra
         keys = [np.rint((values.astype(np.float64) - offset) / scale) for values in keys]
     elif rounded and first.dtype.kind == "f":
         keys = [values.astype(first.dtype) if values.dtype.kind == "f" else values for values in keys]
-    elif any(values.dtype == np.float32 for values in keys):
-        keys = [_as_float32_would_say(values) if values.dtype == np.float64 else values for values in keys]
-    common = np.result_type(*keys[:1], *{values.dtype for values in keys})
+    elif keys[0].dtype.kind == "f" and len(keys) > 1:
+        known = np.sort(keys[0].astype(np.float64))
+        keys[1:] = [_as_known(values, known) if values.dtype.kind == "f" else values for values in keys[1:]]
+    common = np.result_type(*{values.dtype for values in keys})
     return [values.astype(common) for values in keys]
 
 
-def _as_float32_would_say(values: Array) -> Array:
-    """The label 0.1 is the same in both types of float, though the numbers differ."""
-    narrow = values.astype(np.float32)
-    return np.where(narrow.astype(str).astype(np.float64) == values, narrow, values)
+def _as_known(values: Array, known: Array) -> Array:
+    """The label 0.1 is the same in both types of float, though the numbers differ. `known` is sorted."""
+
+    def is_known(labels: Array) -> Mask:
+        return np.asarray(known.searchsorted(labels, "right") > known.searchsorted(labels))
+
+    with np.errstate(over="ignore"):
+        wide, narrow = values.astype(np.float64), values.astype(np.float32)
+    as_printed = narrow.astype(str).astype(np.float64)
+    twin = np.where(as_printed == wide, narrow, np.where(narrow == wide, as_printed, wide))
+    return np.where(is_known(twin) & ~is_known(wide), twin, wide)

@@ -21,8 +21,32 @@ from txstore._interop.metadata.values import Rounding
 
 
 def make_plan(stored: StoredNodes, incoming: Incoming, reader: IncomingReader, request: Request) -> Plan:
-    if request.along is not None:
-        return plan_along(stored, incoming, reader, request)
+    is_by_label = request.along is not None or request.mode == "add"
+    plan = (plan_along if is_by_label else _plan_by_position)(stored, incoming, reader, request)
+    plan.warnings += _unaligned_groups(stored, plan)[:1]
+    return plan
+
+
+def _unaligned_groups(nodes: StoredNodes, plan: Plan) -> list[str]:
+    """A DataTree's groups must agree on lengths. It is no error, since they may be written one after the other."""
+    grown: dict[str, set[tuple[str | None, int]]] = {}
+    for path, shape in plan.shapes.items():
+        if old := nodes.array(path):
+            axes = zip(old.dimensions, old.shape, shape, strict=True)
+            grown.setdefault(path.rpartition("/")[0], set()).update(
+                (name, was) for name, was, now in axes if was != now
+            )
+    return [
+        f"{name!r} grows in the group {group or '/'!r} and not in {other.path!r}. Until it does, they will not open "
+        "as one DataTree."
+        for group, axes in grown.items()
+        for other in nodes.relatives(group)
+        for name, length in _axes(other)
+        if (name, length) in axes and other.path not in plan.shapes
+    ]
+
+
+def _plan_by_position(stored: StoredNodes, incoming: Incoming, reader: IncomingReader, request: Request) -> Plan:
     [arrays] = incoming.segments
     if request.mode in ("w", "w-"):
         return Plan(list(arrays), fills=[first_fill(array) for array in arrays.values()])
@@ -115,6 +139,8 @@ class _GroupPlanner:
             raise TxstoreError(f"Cannot write the variable {path!r}: a group has that name. Rename it.")
         self._axes_after[path] = _axes(array.info)
         self._plan.created.append(path)
+        if (bounds := path in self._stored and self._stored[path].bounds) and bounds in self._stored:
+            self._plan.detached.append(bounds)
         self._plan.fills.append(first_fill(array))
 
     def _overwrite(self, array: IncomingArray) -> None:

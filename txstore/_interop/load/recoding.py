@@ -1,6 +1,7 @@
-"""Stores a coordinate and its bounds anew: by value, in long chunks, and in a type that holds the labels to come.
+"""Stores arrays anew, in an encoding that holds what is to come.
 
-They are read at every open and for every write by label, so they must not cost a request for each file.
+A coordinate and its bounds are also stored by value and in long chunks. They are read at every open and for every write
+by label, so they must not cost a request for each file.
 """
 
 from __future__ import annotations
@@ -8,17 +9,22 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import zarr
 
 from txstore._format.metadata import MEANING_ATTRIBUTES
-from txstore._interop.load.routes import with_item
+from txstore._interop.exchange.sessions import set_documents
+from txstore._interop.load.routes import Route, with_item
 from txstore._interop.load.stored import StoredArray, without_zarrs_warnings
 from txstore._interop.metadata.arrays import ArrayInfo
 from txstore._interop.metadata.times import is_time
 from txstore._interop.metadata.values import TEXT_KINDS, Array, Converter, MisfitError, Rounding, decode
+from txstore._interop.parsing import dump_json
+
+if TYPE_CHECKING:
+    from txstore._api.session import Session
 
 LABELS_IN_A_CHUNK = 1024
 _MOST_SHORT_CHUNKS = 16
@@ -27,12 +33,18 @@ _FINER_UNITS = ("seconds", "milliseconds", "microseconds", "nanoseconds")
 Parts = Sequence[tuple[ArrayInfo, Array]]
 
 
-def recode_labels(family: Mapping[StoredArray, Parts], *, created: Collection[str], may_widen: bool) -> bool:
-    """`family` has the coordinate and then its bounds, each with what is to be written to it. True if they changed."""
-    fits = not may_widen or all(_holds(array.info, parts) for array, parts in family.items())
+def recode_labels(family: Mapping[StoredArray, Parts], *, created: Collection[str], order: Collection[str]) -> bool:
+    """`family` has the coordinate and then its bounds, each with what is to be written to it. True if they changed.
+
+    `order` has the keys of any encodings that the caller gave for them.
+    """
+    fits = bool({"dtype", "units"} & {*order}) or all(_holds(array.info, parts) for array, parts in family.items())
     dimension = next(iter(family)).info.name
     new = {array for array in family if array.info.path in created}
-    if fits and not any(may_widen if array in new else _is_scattered(array, dimension) for array in family):
+    keeps_chunks = bool({"chunks", "shards"} & {*order})
+    if fits and not any(
+        not keeps_chunks if array in new else _is_scattered(array, dimension, keeps_chunks) for array in family
+    ):
         return False
     contents = {array: [] if array in new else [(array.info, array.read())] for array in family}
     encodings = [array.info for array in family]
@@ -45,7 +57,7 @@ def recode_labels(family: Mapping[StoredArray, Parts], *, created: Collection[st
                 break
     for (array, old), info in zip(contents.items(), encodings, strict=True):
         axis = info.dimensions.index(dimension)
-        recoded = create_like(
+        recoded = _create_like(
             array, info, with_item(tuple(max(size, 1) for size in info.shape), axis, LABELS_IN_A_CHUNK)
         )
         for _, numbers in old:
@@ -53,7 +65,18 @@ def recode_labels(family: Mapping[StoredArray, Parts], *, created: Collection[st
     return True
 
 
-def create_like(old: StoredArray, info: ArrayInfo, chunks: tuple[int, ...]) -> zarr.Array[Any]:
+def store_anew(session: Session, old: ArrayInfo, new: ArrayInfo, only_metadata: bool) -> None:
+    """Replace an array with one of another encoding that has the same values."""
+    assert new.metadata is not None
+    before = StoredArray(session._scratch(), old)
+    session.store.delete_dir_sync(old.path)
+    set_documents(session, old.path, {"zarr.json": dump_json(new.metadata.document)})
+    after, convert, route = StoredArray(session, new), Converter(old, new, Rounding.NOISE), Route.whole(old.shape)
+    for spans in () if only_metadata else route.slabs(new):
+        after.write(spans, convert(before.read(spans))[0])
+
+
+def _create_like(old: StoredArray, info: ArrayInfo, chunks: tuple[int, ...]) -> zarr.Array[Any]:
     """Replace an array with an empty one that has zarr's default codecs, and the type and attributes of `info`."""
     is_v2, is_same = old.metadata.zarr_format == 2, info is old.info
     attributes = dict(old.metadata.attributes if is_same else info.attributes)
@@ -82,19 +105,25 @@ def _holds(stored: ArrayInfo, parts: Parts) -> bool:
     return True
 
 
-def _is_scattered(array: StoredArray, dimension: str) -> bool:
+def _is_scattered(array: StoredArray, dimension: str, keeps_chunks: bool) -> bool:
     info = array.info
     chunk = info.chunk_shape[info.dimensions.index(dimension)] if info.chunk_shape else 1
     has_many = chunk < LABELS_IN_A_CHUNK and math.ceil(info.length(dimension) / chunk) > _MOST_SHORT_CHUNKS
-    return has_many or (array.has_regular_chunks and array.session.chunk_stats(info.path).virtual > 0)
+    return (has_many and not keeps_chunks) or (
+        array.has_regular_chunks and array.session.chunk_stats(info.path).virtual > 0
+    )
 
 
 def _wider_encodings(coordinate: ArrayInfo, parts: Parts) -> Iterator[tuple[str, dict[str, Any]]]:
     """Types, each with its units, narrowest first."""
     units, text = coordinate.time_units, coordinate.meaning.get("units")
-    if units is None:
+    # Hours that xarray reads as plain numbers must stay so.
+    are_durations = any(info.dtype.kind == "m" or "timedelta" in str(info.attributes.get("dtype")) for info, _ in parts)
+    if units is None or (units.epoch is None and not are_durations):
         kinds = {decode(numbers, info).values.dtype.kind for info, numbers in parts}
         types = ["T"] if kinds & set(TEXT_KINDS) else ["f8"] if "f" in kinds else ["i8", "u8", "f8"]
+        if kinds == {"S"}:
+            types = [f"S{max(numbers.dtype.itemsize for _, numbers in parts)}"]
         yield from ((dtype, {} if text is None else {"units": text}) for dtype in types)
     elif units.epoch is None:
         yield from (("i8", {"units": unit, "dtype": "timedelta64[ns]"}) for unit in _FINER_UNITS)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from txstore._display import size
+from txstore._storage.urls import Url
 
 if TYPE_CHECKING:
     from txstore._interop.load.applying import Outcome
@@ -30,6 +31,7 @@ class ImportReport:
     only sign of an incomplete copy. `prefixes` are the locations that readers must allow with `allow_virtual`.
     `notes` tell of anything else that deserves a look. An import by label counts the labels that it added, and
     those that were stored already. `bytes_copied` is the decoded size of the data that could not go in as it was.
+    `import_files` also counts its files, and gives the line of Python that opens the result once it is committed.
     """
 
     arrays: tuple[ImportedArray, ...]
@@ -38,6 +40,9 @@ class ImportReport:
     labels_added: int = 0
     labels_known: int = 0
     bytes_copied: int = 0
+    files_scanned: int = 0
+    files_unchanged: int = 0
+    opening_line: str = ""
 
     @property
     def chunks_found(self) -> int:
@@ -55,14 +60,14 @@ class ImportReport:
             if array.chunks_found < array.chunks_expected
         ]
         lines += [f"Readers must allow {prefix}" for prefix in self.prefixes]
-        return "\n".join([*lines, *self.notes])
+        return "\n".join([*lines, *self.notes, *filter(None, [self.opening_line])])
 
 
 def report_of(
     outcome: Outcome, arrays: Iterable[ImportedArray], prefixes: Iterable[str], notes: Iterable[str]
 ) -> ImportReport:
     plan = outcome.plan
-    copied = {path: copy for path, copy in outcome.copied.items() if plan.by_value}
+    copied = outcome.copied
     reasons = [f"{size(copy.bytes)} of '/{path}' is copied, since {copy.reason}." for path, copy in copied.items()]
     return ImportReport(
         tuple(arrays),
@@ -72,3 +77,17 @@ def report_of(
         plan.labels_known,
         sum(copy.bytes for copy in copied.values()),
     )
+
+
+def opening_line(url: str, branch: str | None, group: str, report: ImportReport) -> str:
+    def plain(location: str) -> str:
+        return Url(location).file_path if Url(location).is_local else Url(location).without_secrets
+
+    options = {
+        "rev": branch if branch != "main" else None,
+        "group": group,
+        "allow_virtual": list(map(plain, report.prefixes)),
+    }
+    is_tree = any("/" in array.path.removeprefix(f"{group}/") for array in report.arrays)
+    given = "".join(f", {name}={value!r}" for name, value in options.items() if value)
+    return f"xr.open_{'datatree' if is_tree else 'dataset'}({plain(url)!r}, engine='txstore'{given})"

@@ -12,12 +12,14 @@ import numpy as np
 
 from txstore._format.keys import Coords
 from txstore._interop.exchange.rows import Integers, Mask
+from txstore._interop.metadata.arrays import ArrayInfo
 
 T = TypeVar("T")
 Positions = range | Integers
 Selection = tuple[slice | Integers, ...]
 
 _CHUNKS_AT_ONCE = 1 << 18
+_SLAB_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -83,8 +85,12 @@ class Route:
             inner = np.flatnonzero(np.diff(put // chunk)) + 1
         return np.concatenate([[0], inner, [len(put)]])
 
-    def slabs(self, chunk_shape: Coords, elements: int) -> Iterator[tuple[slice, ...]]:
-        """Parts that share no chunk, each of about so many elements or else of one chunk."""
+    def slabs(self, array: ArrayInfo) -> Iterator[tuple[slice, ...]]:
+        """Parts of bounded size that share no chunk of the array, since converting values makes copies."""
+        chunk_shape, elements = (
+            array.chunk_shape or (1,) * len(array.shape),
+            _SLAB_BYTES // max(array.dtype.itemsize, 4),
+        )
         size, spans = self.size, []
         for axis, (length, chunk) in enumerate(zip(self.shape, chunk_shape, strict=True)):
             if size <= elements:

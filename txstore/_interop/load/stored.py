@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -68,6 +68,13 @@ class StoredArray:
         else:
             self._planned.write(Outer(selection, self.info.shape), numbers)
 
+    def add_attributes(self, attributes: Mapping[str, Any]) -> None:
+        merged, is_v2 = {**self.metadata.attributes, **attributes}, self.metadata.zarr_format == 2
+        name, document = (
+            (".zattrs", merged) if is_v2 else ("zarr.json", self.metadata.document | {"attributes": merged})
+        )
+        set_key(self.session, join(self.info.path, name), dump_json(document))
+
     def resize(self, shape: Coords) -> None:
         """It drops no chunk. Describe the array again afterwards."""
         if self.info.chunk_shape is None:  # the grid may have to grow too
@@ -106,6 +113,14 @@ class StoredNodes:
         paths = (join(above, dimension) for above in ancestors(group))
         found = (self.array(path) for path in paths if self.node(path).kind == "array")
         return next((array for array in found if array and array.is_coordinate), None)
+
+    def relatives(self, group: str) -> Iterator[ArrayInfo]:
+        """The arrays in the groups above and below one."""
+        groups = [*self.groups_in(group)]
+        for below in groups:
+            groups += self.groups_in(below)
+        for other in [*ancestors(group), *groups]:
+            yield from self.arrays_in(other).values()
 
     def heirs(self, coordinate: ArrayInfo) -> Iterator[ArrayInfo]:
         """The arrays in the groups below a coordinate's own that take their labels from it."""
@@ -149,7 +164,7 @@ class IncomingReader:
             if isinstance(array, IncomingChunks) and array not in self._paths:
                 # The name is its own, to stand in errors.
                 self._paths[array] = join(f"(incoming {len(self._paths)})", array.info.path)
-                set_documents(self._scratch, self._paths[array], array.documents)
+                set_documents(self._scratch, self._paths[array], array.metadata_documents())
                 routes[array] = Route.whole(array.info.metadata.grid_shape or ())  # type: ignore[union-attr]
         if routes:
             place(self._scratch, self._incoming.batches(routes), self._paths.__getitem__)

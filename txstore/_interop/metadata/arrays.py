@@ -32,6 +32,8 @@ class ArrayInfo:
     dtype: DType
     attributes: Mapping[str, Any]
     metadata: Metadata | None = None
+    was_float: bool = False
+    """Whether it holds times that were decoded from floats, and so may have their noise."""
 
     @classmethod
     def of(cls, path: str, array: Metadata, inherited: Mapping[str, Any] | None = None) -> ArrayInfo:
@@ -93,6 +95,10 @@ class ArrayInfo:
     @property
     def calendar(self) -> str:
         return str(self.meaning.get("calendar", "standard"))
+
+    @property
+    def has_noise(self) -> bool:
+        return self.was_float or self.dtype.kind == "f" or self.is_packed
 
     @cached_property
     def time_units(self) -> TimeUnits | None:

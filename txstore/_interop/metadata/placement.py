@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
 from txstore._format.metadata import MEANING_ATTRIBUTES, Metadata
@@ -22,10 +23,16 @@ def why_not_placeable(stored: ArrayInfo, incoming: ArrayInfo) -> str | None:
     """None if a chunk of `incoming` reads as the same values when it is part of `stored`."""
     if stored.chunk_shape is None or incoming.chunk_shape is None:
         return "its chunk grid is not regular"
-    for (what, ours), (_, theirs) in zip(_traits(stored), _traits(incoming), strict=True):
+    for (what, ours), (_, theirs) in zip(encoding_of(stored), encoding_of(incoming), strict=True):
         if ours != theirs:
             return f"the stored array has {what} {ours!r}, but the new data has {theirs!r}"
     return None
+
+
+@lru_cache(maxsize=16)
+def encoding_of(array: ArrayInfo) -> list[tuple[str, Any]]:
+    """All that decides how its chunks read, by name."""
+    return list(_traits(array))
 
 
 def _traits(array: ArrayInfo) -> Iterator[tuple[str, Any]]:

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 MICROSECOND = 1000
-NOISE = 10 * MICROSECOND
+NOISE = 50 * MICROSECOND
 """In nanoseconds, how far a time that is counted in floats may be from the one that it stands for."""
 NOT_A_TIME = np.iinfo(np.int64).min
 
@@ -23,14 +23,12 @@ _UNIX_MICROSECONDS = f"microseconds since {_UNIX_EPOCH}"
 _GREGORIAN = {"standard", "proleptic_gregorian"}
 _GREGORIAN_REFORM = -12_219_292_800 * 10**9  # 1582-10-15, before which those two name days differently
 _SINCE = re.compile(r"\s*(?P<unit>\w+)\s+since\s+(?P<date>.+?)\s*", re.IGNORECASE)
-# What xarray reads and cftime refuses or, worse, skips: 20200102, 2020/01/02, 2020-01, 2020 and a bare hour.
-_RESPELLINGS = (
-    (r"^(\d{4})(\d\d)(\d\d)\b", r"\1-\2-\3"),
-    (r"^(\d+)/(\d+)/(\d+)", r"\1-\2-\3"),
-    (r"^(\d{4})$", r"\1-01"),
-    (r"^(\d{4}-\d\d?)$", r"\1-01"),
-    (r"^(\S+?)(?:T|\s+)(\d)", r"\1 \2"),
-    (r"^(\S+ \d\d?)(Z?)$", r"\1:00\2"),
+# cftime skips what it does not know of an epoch, such as a bare hour, so it is given only the day.
+_EPOCH = re.compile(
+    r"""(?:(?P<year>-?\d+)[-/](?P<month>\d\d?)(?:[-/](?P<day>\d\d?))? | (?P<compact>\d{8}|\d{1,4}))
+    (?:[T\s]+(?P<hour>\d\d?)(?::?(?P<minute>\d\d?)(?::?(?P<second>\d\d?)(?:\.(?P<fraction>\d*))?)?)?)?
+    \s*(?:Z|UTC|GMT|0?0(?::00)?|(?P<posix>UTC|GMT)?(?P<sign>[+-])(?P<zone_hour>\d\d?)(?::?(?P<zone_minute>\d\d))?)?""",
+    re.VERBOSE | re.IGNORECASE,
 )
 
 
@@ -87,24 +85,29 @@ def parse_units(units: str, calendar: str) -> TimeUnits | None:
 
     match = _SINCE.fullmatch(units)
     unit, date = (match["unit"], match["date"]) if match else (units.strip(), _UNIX_EPOCH)
-    if not match and len(unit) < 4:  # alone, "S" may as well be siemens
+    epoch = _EPOCH.fullmatch(date)
+    if epoch is None or (not match and len(unit) < 4):  # alone, "S" may as well be siemens
         return None
-    for pattern, replacement in _RESPELLINGS:
-        date = re.sub(pattern, replacement, date)
-    # cftime stops at microseconds, so nanoseconds and the epoch's fraction of a second are counted here.
-    is_finer = unit.lower() in ("nanosecond", "nanoseconds")
-    fraction = re.search(r"(?<=:\d\d)\.(\d+)", date)
-    whole_date = date.replace(fraction[0], "") if fraction else date
+    compact = epoch["compact"] or ""
+    day = f"{epoch['year'] or compact[:4]}-{epoch['month'] or compact[4:6] or 1}-{epoch['day'] or compact[6:] or 1}"
+    is_finer = unit.lower() in ("nanosecond", "nanoseconds")  # cftime stops at microseconds
     try:
         with warnings.catch_warnings(action="ignore"):  # about years before 1
-            dates = cftime.num2date([0, 1], f"{'microseconds' if is_finer else unit} since {whole_date}", calendar)
-            epoch, after_one = (int(count) * MICROSECOND for count in cftime.date2num(dates, _UNIX_MICROSECONDS))
+            dates = cftime.num2date([0, 1], f"{'microseconds' if is_finer else unit} since {day}", calendar)
+            midnight, after_one = (int(count) * MICROSECOND for count in cftime.date2num(dates, _UNIX_MICROSECONDS))
     except (ValueError, TypeError, OverflowError):
         return None
-    step = 1 if is_finer else after_one - epoch
+    step = 1 if is_finer else after_one - midnight
     if not match:
         return TimeUnits(step)
-    return TimeUnits(step, epoch + (int(fraction[1][:9].ljust(9, "0")) if fraction else 0), calendar)
+
+    def seconds(**lengths: int) -> int:
+        return sum(int(epoch[name] or 0) * length for name, length in lengths.items())
+
+    is_west = (epoch["sign"] == "-") != bool(epoch["posix"])  # xarray, like POSIX, takes UTC+8 to be west
+    zone = seconds(zone_hour=3600, zone_minute=60) * (-1 if is_west else 1)
+    fraction = int((epoch["fraction"] or "")[:9].ljust(9, "0"))
+    return TimeUnits(step, midnight + (seconds(hour=3600, minute=60, second=1) - zone) * 10**9 + fraction, calendar)
 
 
 def count_dates(dates: NDArray[np.object_]) -> tuple[NDArray[np.int64], TimeUnits]:

@@ -49,6 +49,13 @@ class Rounding(IntEnum):
 class MisfitError(TxstoreError):
     """An encoding cannot hold some values. A wider one could."""
 
+    def __init__(self, path: str, message: str) -> None:
+        super().__init__(message)
+        self.path = path
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.path, str(self))
+
 
 class Decoded(NamedTuple):
     """Times stay numbers, in `units`. What is missing is zero, or empty text."""
@@ -85,6 +92,8 @@ def decode(numbers: Array, array: ArrayInfo) -> Decoded:
 
 def _decode_objects(objects: Array) -> Decoded:
     items = objects.ravel().tolist()
+    if set(map(type, items)) == {str}:
+        return Decoded(objects, np.zeros(objects.shape, bool), None)
     missing = np.array([_is_missing(item) for item in items], bool).reshape(objects.shape)
     present = objects[~missing]
     if not present.size:
@@ -213,7 +222,7 @@ class Converter:
         back_whole = np.floor(back) if back.dtype.kind == "f" else back
         error = np.abs((back_whole.astype(np.int64) - whole) + (back - back_whole) - fraction) * units.step
 
-        if is_integer and given.values.dtype.kind != "f":
+        if is_integer and not self.incoming.has_noise:
             return numbers, (back != whole) | (fraction != 0)
         if not is_integer and self.rounding is Rounding.NONE and _are_clean(given):
             return numbers, (error != 0) | (fraction * _EXACT_FRACTIONS % 1 != 0)
@@ -254,6 +263,8 @@ class Converter:
             )
         if kind == "O":
             return values.astype(object)
+        if kind == "T" and values.dtype.kind == "O" and set(map(type, values.ravel().tolist())) == {str}:
+            return values.astype(stored.dtype)
         try:
             if values.dtype.kind == "O":
                 values = np.array(values.tolist())
@@ -287,8 +298,9 @@ class Converter:
 
     def _misfit(self, cause: str) -> NoReturn:
         raise MisfitError(
+            self.stored.path,
             f"Cannot write to {self.stored.path!r}: {cause}. Adjust the values, or store the whole variable with an "
-            "encoding that can hold them (to_store with mode='a' and encoding)."
+            "encoding that can hold them (to_store with mode='a' and encoding).",
         )
 
     def _cannot(self, cause: str) -> NoReturn:

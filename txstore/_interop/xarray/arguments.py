@@ -12,6 +12,8 @@ from txstore._api.session import Session
 from txstore._api.store import Store
 from txstore._errors import TxstoreError
 from txstore._format.keys import join
+from txstore._interop.load.stored import StoredNodes
+from txstore._interop.metadata.arrays import ArrayInfo
 
 Groups = dict[str, tuple[xr.Dataset, Mapping[str, Any]]]
 """Each group's dataset and encoding, by its path in the store, parents first."""
@@ -57,17 +59,34 @@ def _as_dataset(array: xr.DataArray) -> xr.Dataset:
     return dataset if array.name is None else dataset.assign_attrs({DATAARRAY_NAME: array.name})
 
 
-def with_dimension(groups: Groups, along: str | None) -> Groups:
+def with_dimension(session: Session, groups: Groups, along: str | None) -> Groups:
     """A dataset whose label is a scalar becomes one step."""
+    stored = StoredNodes(session)
     return {
         path: (
-            data.expand_dims(along)
-            if isinstance(along, str) and along in data.coords and not data[along].ndim
+            _as_one_step(data, along, stored.arrays_in(path))
+            if along in data.variables and not data[along].ndim
             else data,
             encoding,
         )
         for path, (data, encoding) in groups.items()
     }
+
+
+def _as_one_step(data: xr.Dataset, along: Any, stored: Mapping[str, ArrayInfo]) -> xr.Dataset:
+    """What describes the grid stays as it is, unless it is stored with the dimension."""
+    is_series = {array.name: along in array.dimensions for array in stored.values()}
+    described = {name: variable.encoding | variable.attrs for name, variable in data.variables.items()}
+    helpers = {each.get(key) for each in described.values() for key in ("bounds", "grid_mapping")}
+    variables = {}
+    for name, variable in data.variables.items():
+        is_labels = name in (along, described[along].get("bounds")) or (
+            not variable.ndim and variable.dtype.kind == "M"
+        )
+        gains = is_series.get(str(name), is_labels or (name in data.data_vars and name not in helpers))
+        variables[name] = variable.set_dims((along, *variable.dims)) if gains else variable  # type: ignore[no-untyped-call]
+    coords = xr.Coordinates({name: variables.pop(name) for name in {*data.coords, along}}, indexes={})
+    return xr.Dataset(variables, coords, data.attrs)
 
 
 def choose_mode(
@@ -101,5 +120,5 @@ def _check_region(region: Any, append_dim: str | None) -> None:
 
 def _is_extent(extent: object) -> bool:
     if isinstance(extent, slice):
-        return all(end is None or hasattr(end, "__index__") for end in (extent.start, extent.stop))
+        return all(end is None or hasattr(end, "__index__") for end in (extent.start, extent.stop, extent.step))
     return isinstance(extent, str) and extent == "auto"

@@ -13,12 +13,16 @@ from txstore._errors import TxstoreError
 from txstore._format.metadata import MEANING_ATTRIBUTES
 from txstore._interop.load.applying import warn
 from txstore._interop.load.incoming import is_dask_array
+from txstore._interop.metadata.arrays import ArrayInfo
+from txstore._interop.metadata.times import is_time
+from txstore._interop.metadata.values import decode
 from txstore._interop.xarray.documents import json_attributes
 
 if TYPE_CHECKING:
     from txstore._api.session import Session
 
 _CODECS = ("compressor", "compressors", "filters", "serializer")
+_UNITS = {"ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 _SIGNS_OF_A_FILE = ("source", "original_shape", "preferred_chunks")
 
 
@@ -60,16 +64,37 @@ def widened(path: str, variable: xr.Variable) -> xr.Variable:
         "fill_value",
         *(name for name in MEANING_ATTRIBUTES if name != "calendar"),
     )
+    was_time = variable.dtype.kind == "O" and is_time(variable.encoding.get("units"))
     if variable.encoding.keys() & dropped and not variable.encoding.keys() & _SIGNS_OF_A_FILE:
         warn(
             f"The encoding of {path!r} would change some of its values, so it is stored without. "
             "To have them rounded, give that encoding in the `encoding` argument."
         )
     variable = _without(variable, dropped)
+    if variable.dtype.kind in "mM":  # so fine that any later time fits too
+        unit = _UNITS.get(np.datetime_data(variable.dtype)[0], "seconds")
+        variable = _without(variable, ("calendar",))
+        variable.encoding |= {"dtype": "int64", "units": unit + " since 1970-01-01" * (variable.dtype.kind == "M")}
+    elif was_time:
+        variable.encoding |= {"dtype": "int64", "units": "microseconds since 1970-01-01"}
     if is_dask_array(variable.data) and variable.dtype.kind in "SU":
         text = np.broadcast_to(np.array(b"" if variable.dtype.kind == "S" else "", object), variable.shape)
         variable = xr.Variable(variable.dims, text, variable.attrs, _with_regular_chunks(variable).encoding)
     return variable
+
+
+def times_read_back(times: Any, numbers: Any, stored: ArrayInfo) -> bool:
+    """Whether floats give the very same times again depends on how xarray does its arithmetic."""
+    if stored.time_units is None:
+        return True
+    counts = decode(np.atleast_1d(numbers).ravel(), stored)
+    present, given = counts.values[~counts.missing], np.ravel(times)[~counts.missing]
+    units = {"units": stored.meaning["units"], "calendar": stored.calendar}
+    coder = xr.coders.CFDatetimeCoder(use_cftime=given.dtype.kind == "O")
+    try:
+        return not present.size or bool((coder.decode(xr.Variable("i", present, units)).values == given).all())
+    except (ValueError, TypeError, OverflowError):
+        return False
 
 
 def _without(variable: xr.Variable, keys: tuple[str, ...]) -> xr.Variable:

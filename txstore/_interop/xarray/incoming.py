@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import xarray as xr
 import zarr
 from xarray.conventions import encode_dataset_coordinates
@@ -18,8 +18,9 @@ from txstore._interop.load.blocks import BlockWriter, Findings
 from txstore._interop.load.incoming import Batch, Incoming, IncomingArray, IncomingChunks, IncomingValues, is_dask_array
 from txstore._interop.load.routes import Route
 from txstore._interop.metadata.arrays import PACKING, ArrayInfo, inherited_units
+from txstore._interop.metadata.times import calendar_name, same_calendar
 from txstore._interop.xarray.arguments import Groups
-from txstore._interop.xarray.creation import create_array, widened
+from txstore._interop.xarray.creation import create_array, times_read_back, widened
 from txstore._interop.xarray.documents import describe_virtual, json_attributes
 from txstore._interop.xarray.manifests import is_manifest_array
 from txstore._interop.xarray.references import manifest_batches
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
 
 
 class Datasets(Incoming):
+    can_widen = True
+
     def __init__(self, session: Session, groups: Groups, zarr_format: int, write_empty_chunks: bool | None) -> None:
         self._repository, self._zarr_format, self._write_empty_chunks = (
             session.repository,
@@ -72,7 +75,7 @@ class Datasets(Incoming):
         array = self.arrays[path]
         session.store.delete_dir_sync(path)
         if isinstance(array, IncomingChunks):
-            set_documents(session, path, array.documents)
+            set_documents(session, path, array.metadata_documents())
         else:
             create_array(session, path, self.variables[path], self._zarr_format, is_order=array.has_encoding)
 
@@ -129,7 +132,7 @@ class Datasets(Incoming):
         document = describe_virtual(path, variable)
         document["attributes"] = json_attributes(path, units) | document["attributes"]
         info = ArrayInfo.of(path, Metadata("array", 3, document, document["attributes"]))
-        return IncomingChunks(info, {"zarr.json": json.dumps(document, indent=2).encode()})
+        return IncomingChunks(info)
 
     def _as_values(self, path: str, variable: xr.Variable, units: Mapping[str, Any], encoding: Any) -> IncomingValues:
         packing = {name: variable.encoding[name] for name in PACKING if name in variable.encoding}
@@ -137,6 +140,9 @@ class Datasets(Incoming):
             raise TxstoreError(
                 f"The encoding of {path!r} is {encoding!r}. Give a mapping, such as {{'dtype': 'float32'}}."
             )
+        was_float = (
+            np.dtype(variable.encoding.get("dtype") or "i8").kind == "f" if variable.dtype.kind in "mMO" else False
+        )
         if encoding is not None:
             variable.encoding = dict(encoding)
         variable.attrs = {**units, **variable.attrs}
@@ -145,7 +151,30 @@ class Datasets(Incoming):
             raise TxstoreError(f"write_empty_chunks differs from that in the encoding of {path!r}. Give it only once.")
 
         data = variable.data if is_dask_array(variable.data) else variable.values
-        info = ArrayInfo(path, tuple(map(str, variable.dims)), data.shape, data.dtype, variable.attrs)
+        attributes = variable.attrs
+        if (
+            data.dtype.kind == "M"
+            and encoding
+            and not same_calendar(calendar_name(str(encoding.get("calendar", "standard"))), "standard")
+        ):
+            attributes = attributes | {"units": "microseconds since 1970-01-01", "calendar": encoding["calendar"]}
+            data = _counted_by_name(path, data, attributes)
+        info = ArrayInfo(path, tuple(map(str, variable.dims)), data.shape, data.dtype, attributes, was_float=was_float)
         if is_dask_array(data) and data.dtype.kind in "SU":
             data = data.astype(object)  # Dask may be wrong about the width, and would cut text as it joins blocks
-        return IncomingValues(info, data, encoding is not None, packing, bool(keep_empty or self._write_empty_chunks))
+        order, keep_empty = (
+            None if encoding is None else frozenset(encoding),
+            bool(keep_empty or self._write_empty_chunks),
+        )
+        return IncomingValues(
+            info, data, order, packing, keep_empty, times_read_back if data.dtype.kind in "MO" else None
+        )
+
+
+def _counted_by_name(path: str, times: Any, units: Mapping[str, Any]) -> Any:
+    """NumPy's times as the dates of the same names in another calendar, which is what ordering that calendar means."""
+    variable = xr.Variable([f"axis {axis}" for axis in range(times.ndim)], times, None, {**units, "dtype": "int64"})
+    try:
+        return xr.coders.CFDatetimeCoder().encode(variable).data
+    except ValueError as error:
+        raise TxstoreError(f"Cannot store {path!r} in the calendar {units['calendar']}: {error}") from None

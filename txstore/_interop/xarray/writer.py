@@ -59,7 +59,9 @@ def to_store(
     from txstore._interop.xarray.groups import write_groups
 
     session = session_of(store)
-    groups = with_dimension(datasets_by_path(obj, group, encoding or {}, inherit=write_inherited_coords), along)
+    groups = with_dimension(
+        session, datasets_by_path(obj, group, encoding or {}, inherit=write_inherited_coords), along
+    )
     dimensions = {dimension for dataset, _ in groups.values() for dimension in dataset.dims}
     chosen_mode = choose_mode(mode, append_dim, along, region, dimensions)
     request = Request(chosen_mode, append_dim, region, allow_duplicates, along, existing)

@@ -1,0 +1,334 @@
+"""Importing netCDF, HDF5, TIFF and GRIB files."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import posixpath
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import date, datetime
+from typing import TYPE_CHECKING, Any, Literal
+
+from txstore._errors import TxstoreError, VirtualSourceError
+from txstore._format.metadata import Metadata
+from txstore._interop.exchange.sessions import all_or_nothing
+from txstore._interop.exchange.urls import UrlResolver
+from txstore._interop.formats.files.arrays import describe_copy
+from txstore._interop.formats.files.checking import find_misfits, refuse_files
+from txstore._interop.formats.files.finding import find_files, suffix_of
+from txstore._interop.formats.files.joining import Files, ScannedFile, as_decoded, describe_file
+from txstore._interop.formats.files.known import KnownFiles
+from txstore._interop.formats.files.scanning import scan_all
+from txstore._interop.formats.files.scans import Job, Scan
+from txstore._interop.load.actions import Copy, Existing, Request
+from txstore._interop.load.applying import Outcome, write
+from txstore._interop.load.destination import Destination
+from txstore._interop.load.filling import Copied
+from txstore._interop.load.incoming import IncomingValues
+from txstore._interop.load.recoding import store_anew
+from txstore._interop.load.report import ImportedArray, ImportReport, opening_line, report_of
+from txstore._interop.load.stored import StoredNodes
+from txstore._interop.metadata.values import MisfitError
+from txstore._runtime import Progress, no_progress
+from txstore._storage.base import ObjectInfo
+from txstore._storage.locations import normalize_url
+from txstore._storage.urls import Url
+
+if TYPE_CHECKING:
+    pass
+
+Scans = dict[str, Scan]
+
+
+def import_files(
+    paths: Any,
+    store: Any,
+    *,
+    along: str | None = None,
+    existing: Literal["error", "skip", "replace"] = "error",
+    group: str = "",
+    variables: str | Iterable[str] | None = None,
+    labels: Iterable[Any] | Callable[[str], Any] | None = None,
+    copy: Literal["needed", "never", "all"] = "needed",
+    storage_options: Mapping[str, Any] | None = None,
+    progress: Progress | None = None,
+    overwrite: bool = False,
+    dry_run: bool = False,
+) -> ImportReport:
+    """Import netCDF, HDF5, TIFF or GRIB files into a session's store, by reference. Nothing is committed.
+
+    - `paths`: files, folders, glob patterns or URLs, in any order. Naming a file allows it for this call.
+    - `along` and `existing`: the dimension to join the files along, as in `to_store`. Files that an earlier call has
+      imported, and that have not changed, are not scanned again.
+    - `variables`: the names, or groups, to take. Their coordinates come with them. The default is all.
+    - `labels`: for files that have no label of their own, one for each file, or a function from a file's name to one.
+    - `copy`: "needed" copies only what cannot be referenced, "never" refuses instead, and "all" copies everything.
+    - `overwrite`: without `along`, replace the arrays that are in the way.
+    - `dry_run`: only report what would be done.
+
+    Raises a TxstoreError that names every file which is damaged or does not fit. The session is then as it was.
+    """
+    options = Options(along, existing, group, variables, labels, copy, storage_options, overwrite, dry_run)
+    return load_files(paths, store, options, progress or no_progress, {})
+
+
+@dataclass
+class Options:
+    along: str | None = None
+    existing: Existing = "error"
+    group: str = ""
+    variables: Any = None
+    labels: Any = None
+    copy: Copy = "needed"
+    storage_options: Mapping[str, Any] | None = None
+    overwrite: bool = False
+    dry_run: bool = False
+    request: Request = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.request = Request("add", along=self.along, existing=self.existing, copy=self.copy, dry_run=self.dry_run)
+        if self.variables is not None:
+            self.variables = sorted(map(str, [self.variables] if isinstance(self.variables, str) else self.variables))
+        if self.labels is not None and self.along is None:
+            raise TxstoreError("labels place the files on a dimension, so name that with along.")
+        if self.overwrite and self.along is not None:
+            raise TxstoreError("along and overwrite cannot be used together. To correct data, pass existing='replace'.")
+
+
+def load_files(paths: Any, store: Any, options: Options, progress: Progress, scans: Scans) -> ImportReport:
+    """`scans` keeps those that are made, for a caller who may try again."""
+    destination = Destination(store, options.group, overwrite=options.overwrite)
+    session, allowed = destination.session, destination.session.repository._connection.sources.allowed
+    urls = find_files(paths, lambda url: options.storage_options or allowed.options_for(url), destination.notes)
+    sources = session._source_counts(destination.group)
+    with allowed.allowing([*urls, *_siblings(sources, urls)], options.storage_options):
+        target = session._scratch() if options.dry_run else session
+        with all_or_nothing(target):
+            report = _Import(destination.in_session(target), options, urls, sources, progress, scans).run()
+    report = replace(report, prefixes=_folders([*sources, *(urls if options.copy != "all" else ())]))
+    return replace(report, opening_line=opening_line(session.repository.url, session.branch, destination.group, report))
+
+
+class _Import:
+    def __init__(
+        self,
+        destination: Destination,
+        options: Options,
+        urls: list[str],
+        sources: Counter[str],
+        progress: Progress,
+        scans: Scans,
+    ) -> None:
+        self._destination, self._session, self._options = destination, destination.session, options
+        self._urls, self._sources, self._progress, self._scans = urls, sources, progress, scans
+        self._problems: dict[str, str] = {}
+        self._labels = self._find_labels()
+        self._states = self._look_at(urls)
+
+    def run(self) -> ImportReport:
+        options, notes = self._options, self._destination.notes
+        urls = [url for url in self._urls if url not in self._problems]
+        new = self._unknown(urls) if options.along is not None else urls
+        files = self._scan(new)
+        self._check(files)
+        if not files:
+            return ImportReport(tuple(self._arrays()), notes=tuple(notes), files_unchanged=len(urls) - len(new))
+
+        incoming = Files(files, self._destination, options.along, options.copy == "all")
+        outcome = self._write(incoming)
+        # References are stamped as they are written, so a change since the scan would never be noticed.
+        now = self._look_at([file.url for file in files])
+        refuse_files(
+            self._problems | {url: "it changed during the import" for url in now if now[url] != self._states[url]}
+        )
+        if options.along is not None and outcome.plan.updates_groups:
+            self._remember(files, options.along)
+        notes += dict.fromkeys(note for file in files for note in file.scan.notes)
+        report = report_of(outcome, self._arrays(), (), notes)
+        return replace(report, files_scanned=len(new), files_unchanged=len(urls) - len(new))
+
+    def _find_labels(self) -> dict[str, Any]:
+        given, urls = self._options.labels, self._urls
+        if given is None:
+            return {}
+        if not callable(given):
+            labels = [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
+            if len(labels) != len(urls):
+                raise TxstoreError(f"There are {len(labels):,} labels for {len(urls):,} files. Give one for each file.")
+            return dict(zip(urls, map(_plain_label, labels), strict=True))
+        found = {}
+        for url in urls:
+            try:
+                found[url] = _plain_label(given(posixpath.basename(Url(url).without_query)))
+            except ValueError as error:
+                self._problems[url] = str(error).rstrip(".")
+        return found
+
+    def _look_at(self, urls: Sequence[str]) -> dict[str, ObjectInfo]:
+        connection = self._session.repository._connection
+
+        def look(url: str) -> ObjectInfo | None:
+            try:
+                return connection.sources.stat(url)
+            except VirtualSourceError as error:
+                self._problems[url] = "there is no such file" if " is missing" in str(error) else str(error).rstrip(".")
+                return None
+
+        is_local = all(Url(url).is_local for url in urls)
+        states = map(look, urls) if is_local else connection.runtime.map(look, urls)
+        return {url: state for url, state in zip(urls, states, strict=True) if state is not None}
+
+    def _identity(self, url: str) -> str:
+        """Differs if the file, or what is asked of it, does."""
+        options = self._options
+        return repr([url, tuple(self._states[url]), options.along, options.variables, self._labels.get(url)])
+
+    def _unknown(self, urls: list[str]) -> list[str]:
+        known = KnownFiles(self._session, self._destination.group, str(self._options.along))
+
+        def is_known(url: str) -> bool:
+            chunks = known.chunks_of(self._identity(url))
+            if self._options.existing == "replace":  # it must undo any later correction, so all must still point to it
+                return bool(chunks) and chunks == self._sources[url]
+            return chunks is not None
+
+        return [url for url in urls if not is_known(url)]
+
+    def _scan(self, urls: list[str]) -> list[ScannedFile]:
+        options, allowed = self._options, self._session.repository._connection.sources.allowed
+        jobs = {url: Job(*allowed.locate(url), options.along, options.variables, url in self._labels) for url in urls}
+        waiting = [url for url in urls if self._identity(url) not in self._scans]
+        shared: dict[str, str] = {}
+        groups: set[str] = set()
+        self._progress("Scanning files", 0, len(waiting))
+        with contextlib.closing(scan_all([jobs[url] for url in waiting])) as results:
+            for done, (url, scan) in enumerate(zip(waiting, results, strict=True), 1):
+                # Only a group's first attributes are kept, and equal ones are held once.
+                scan.groups = {path: {} if path in groups else attributes for path, attributes in scan.groups.items()}
+                groups.update(scan.groups)
+                for path, variable in scan.variables.items():
+                    scan.variables[path] = replace(
+                        variable, attributes=shared.setdefault(variable.attributes, variable.attributes)
+                    )
+                self._scans[self._identity(url)] = scan
+                self._progress("Scanning files", done, len(waiting))
+        files = [ScannedFile(url, jobs[url], self._scans[self._identity(url)], self._labels.get(url)) for url in urls]
+        self._problems |= {file.url: file.scan.problem for file in files if file.scan.problem}
+        return [file for file in files if not file.scan.problem and (file.scan.variables or options.variables is None)]
+
+    def _check(self, files: Sequence[ScannedFile]) -> None:
+        options, destination = self._options, self._destination
+        if destination.existing(destination.group).zarr_format == 2:
+            raise TxstoreError(
+                f"Files are imported as Zarr v3, and '/{destination.group}' is v2. Choose another group."
+            )
+        if options.overwrite:
+            for path in {path for file in files for path in file.scan.variables}:
+                self._session.store.delete_dir_sync(destination.path(path))
+        stored = StoredNodes(self._session)
+        for file in files:
+            describe_file(file, destination, stored, options.copy != "never")
+        refuse_files(find_misfits(files, stored, options.along, options.existing == "replace") | self._problems)
+        paths = {path for file in files for path in file.arrays} | {array.path for array in self._arrays()}
+        for name in options.variables or ():
+            if not any(f"/{name.strip('/')}/" in f"/{path}/" for path in paths):
+                raise TxstoreError(f"No file has a variable or group {name!r}. Check its name.")
+
+    def _write(self, incoming: Files) -> Outcome:
+        """A variable that its encoding cannot hold in every file is stored as decoded values."""
+        stored = StoredNodes(self._session)
+        paths = {path for segment in incoming.segments for path in segment}
+        incoming.decoded |= {
+            path for path in paths if (old := stored.array(path)) and incoming.is_packed_otherwise(old)
+        }
+        while True:
+            try:
+                with all_or_nothing(self._session):
+                    rewritten = self._decode_stored(incoming.decoded)
+                    outcome = write(self._session, incoming, self._options.request, self._progress)
+            except MisfitError as error:
+                if error.path in incoming.decoded or error.path not in paths or self._options.copy == "never":
+                    raise
+                incoming.decoded.add(error.path)
+                continue
+            for path in incoming.decoded & (outcome.copied.keys() | rewritten.keys()):
+                copied = outcome.copied.get(path, Copied("")).bytes + rewritten.get(path, 0)
+                outcome.copied[path] = Copied(
+                    "the files pack it differently, so it is stored as decoded values", copied
+                )
+            return outcome
+
+    def _decode_stored(self, paths: Collection[str]) -> dict[str, int]:
+        """Returns the bytes that each took."""
+        stored, sizes = StoredNodes(self._session), {}
+        for old in filter(None, map(stored.array, sorted(paths))):
+            if old.is_packed or old.dtype != as_decoded(old).dtype or old.masks:
+                if self._options.copy == "never":
+                    raise TxstoreError(
+                        f"{old.path!r} is packed otherwise than the new files have it. Leave out copy='never'."
+                    )
+                store_anew(self._session, old, describe_copy(as_decoded(old), old.chunk_shape), self._options.dry_run)
+                sizes[old.path] = math.prod(old.shape) * 8
+        return sizes
+
+    def _remember(self, files: Sequence[ScannedFile], along: str) -> None:
+        known = KnownFiles(self._session, self._destination.group, along)
+        path = known.coordinate.path if known.coordinate else ""
+        known.remember(
+            (self._identity(file.url), labels.info, labels.data, _chunk_count(file, along))
+            for file in files
+            if isinstance(labels := file.arrays.get(path), IncomingValues)
+        )
+
+    def _arrays(self) -> Iterator[ImportedArray]:
+        """All that the group now has. A chunk that a file leaves out is sparse data, so none counts as missing."""
+        for node in self._session.nodes(self._destination.group):
+            if node.kind == "array":
+                chunks = math.prod(Metadata("array", node.zarr_format, node.metadata).grid_shape or ())
+                yield ImportedArray(node.path, node.shape or (), chunks, chunks)
+
+
+def _chunk_count(file: ScannedFile, along: str) -> int:
+    """Of its series. It is zero if any of that is copied whatever happens."""
+    series = [
+        path for path, variable in file.variables.items() if along in variable.dimensions and variable.role == "data"
+    ]
+    if any(isinstance(file.arrays[path], IncomingValues) for path in series):
+        return 0
+    return sum(len(layout.coords) for path, layout in file.layouts.items() if along in file.variables[path].dimensions)
+
+
+def _plain_label(label: Any) -> Any:
+    if hasattr(label, "to_numpy"):  # pandas' times, with their nanoseconds
+        return label.to_numpy()
+    return datetime(label.year, label.month, label.day) if type(label) is date else label
+
+
+def _siblings(sources: Iterable[str], named: Sequence[str]) -> list[str]:
+    """The stored sources of the same series: in one folder with a named file, and with its suffix.
+
+    A new file may share a chunk with them. Nothing else is allowed, since the repository is not to be trusted.
+    """
+
+    def family(url: str) -> tuple[str, str]:
+        folder, _, name = Url(url).without_query.rpartition("/")
+        return folder, suffix_of(name)
+
+    families = {family(url) for url in named}
+    return [url for url in sources if (found := family(url)) in families and found[1]]
+
+
+def _folders(urls: Iterable[str]) -> tuple[str, ...]:
+    """What readers must allow. A link counts where it leads."""
+    resolver = UrlResolver()
+    examples = {}
+    for url in map(Url, urls):
+        is_link = url.is_local and os.path.islink(url.file_path)
+        text = normalize_url(os.path.realpath(url.file_path)) if is_link else url.text
+        examples[Url(text).without_query.rpartition("/")[0]] = text
+    for text in examples.values():
+        resolver.resolve(text)
+    return resolver.prefixes
