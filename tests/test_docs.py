@@ -7,13 +7,12 @@ output shown for it starts with "Error", and then it must fail. `<!-- not run --
 import os
 import re
 import subprocess
+import sys
 import sysconfig
 import textwrap
 from pathlib import Path
 
 import pytest
-
-from tools import demo
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(
@@ -69,6 +68,7 @@ def test_a_broken_example_is_noticed(tmp_path, broken):
         run_examples(page)
 
 
-def test_the_demo_reads_both_versions_back(tmp_path, capsys):
-    demo.demonstrate(tmp_path)
-    assert "27 chunks in the netCDF files, 1 in the repository" in capsys.readouterr().out
+def test_the_demo_reads_both_versions_back_and_warns_of_nothing():
+    result = subprocess.run([sys.executable, ROOT / "tools/demo.py"], capture_output=True, text=True, check=True)
+    assert "27 chunks in the netCDF files, 1 in the repository" in result.stdout
+    assert not result.stderr

@@ -1,16 +1,16 @@
-"""The main job, end to end: netCDF files, kerchunk references, a commit, a branch, and both versions in xarray."""
+"""The main job, end to end: netCDF files, one command to import them, a branch, and both versions in xarray."""
 
 import argparse
+import subprocess
+import sys
 import tempfile
+import textwrap
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 import zarr
-from kerchunk.combine import MultiZarrToZarr
-from kerchunk.df import refs_to_dataframe
-from kerchunk.hdf import SingleHdf5ToZarr
 
 import txstore
 
@@ -30,10 +30,7 @@ def write_netcdf_files(folder):
         {"temperature": (("time", "lat", "lon"), temperature, {"units": "degC"})},
         coords={"time": days, "lat": lat, "lon": lon},
     )
-    encoding = {
-        "temperature": {"chunksizes": (1, len(lat), len(lon)), "zlib": True},
-        "time": {"units": "days since 2025-01-01"},
-    }
+    encoding = {"temperature": {"chunksizes": (1, len(lat), len(lon)), "zlib": True}}
     folder.mkdir(parents=True)
     files = [folder / f"week-{week + 1}.nc" for week in range(WEEKS)]
     for week, file in enumerate(files):
@@ -41,33 +38,25 @@ def write_netcdf_files(folder):
     return files
 
 
-def scan_with_kerchunk(files, references):
-    scans = [SingleHdf5ToZarr(str(file)).translate() for file in files]
-    combined = MultiZarrToZarr(scans, concat_dims=["time"], identical_dims=["lat", "lon"]).translate()
-    refs_to_dataframe(combined, str(references))
-
-
 def demonstrate(folder):
-    archive, references = folder / "archive", folder / "references.parq"
-    files = write_netcdf_files(archive)
+    files = write_netcdf_files(folder / "archive")
     print(f"1. Wrote {len(files)} netCDF files.")
 
-    scan_with_kerchunk(files, references)
-    print("2. Scanned them with kerchunk into Parquet references.")
-
-    repo = txstore.Repository.create(folder / "weather", allow_virtual=[archive])
-    with repo.transaction("main", message="Import January") as store:
-        txstore.import_kerchunk(references, store)
-    print("3. Imported the references and committed them to main.")
+    print("2. Importing them with one command:")
+    print("     $ txstore import weather archive/*.nc --along time --create")
+    command = [sys.executable, "-m", "txstore", "import", "weather", "archive/*.nc", "--along", "time", "--create"]
+    output = subprocess.run(command, cwd=folder, check=True, text=True, stdout=subprocess.PIPE).stdout
+    print(textwrap.indent(output, "     "), end="")
+    repo = txstore.Repository.open(folder / "weather", allow_virtual=[folder / "archive"])
 
     repo.create_branch("corrected")
     with repo.transaction("corrected", message="Correct the sensor error of 10 January") as store:
         zarr.open_array(store, path="temperature")[FAULTY_DAY] -= SENSOR_ERROR
-    print("4. Corrected one day on a branch, whose history is now:")
+    print("3. Corrected one day on a branch, whose history is now:")
     for snapshot in repo.ancestry(branch="corrected"):
         print(f"     {snapshot.id[:8]}  {snapshot.message}")
 
-    print("5. Read both versions in xarray:")
+    print("4. Read both versions in xarray:")
     expected = xr.concat([xr.load_dataset(file) for file in files], "time")
     report(repo, "main", expected)
     expected["temperature"][FAULTY_DAY] -= SENSOR_ERROR

@@ -123,6 +123,7 @@ _WRITE_ONE = "{size} references: open, write one chunk, commit"
 _COMMITS = "The last of {size} one-chunk commits"
 _CREATE_NODES = "Create {size} nodes and commit"
 _EDIT_NODE = "{size} nodes: open, edit one attribute, commit"
+_FILES = "Import and commit {size} daily netCDF4 files"
 _APPEND = "Append 1,000 references along the last axis of {size}"
 _LINEAR = {"time_ratio": 10 * NOISE}
 _STEADY = {"slowdown": NOISE, "memory_growth": 10 * MB}
@@ -273,6 +274,22 @@ SCENARIOS = [
         remote_sources=True,
     ),
     _samples(),
+    Scenario(1000, [Row("files", _FILES, "files:import_folder", speedup=2, headline=True)], smallest=10),
+    Scenario(
+        10_000,
+        [
+            Row("growth-files", _FILES, "files:import_folder", limits={"memory": GB, **_LINEAR}, base="files"),
+            Row(
+                "growth-files-add",
+                "Add one file to those {size}, given the whole folder",
+                "files:add_a_day",
+                limits={"time_ratio": 0.1},
+                base="growth-files",
+            ),
+        ],
+        smallest=100,
+        growth=True,
+    ),
     _grown(100_000_000, "import", _IMPORT, "references:import_parquet", {"memory": GB, **_LINEAR}, archive=True),
     Scenario(
         10_000_000,

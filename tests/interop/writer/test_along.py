@@ -1,6 +1,7 @@
 """Writing by label."""
 
 import threading
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -53,6 +54,7 @@ def test_a_scalar_label_is_one_step(session, put):
         ([1, 3], [1.5, 2.5]),
         (np.float32([1, 3]), [1.0000001, 2]),
         (["a", "c"], ["b", "much longer"]),
+        ([b"a", b"c"], [b"b", b"much longer"]),
         (pd.to_timedelta([1, 3], "D"), pd.to_timedelta([36, 37], "h")),
         (pd.to_datetime(["2020-01-01", "2020-01-03"]), pd.to_datetime(["2020-01-02 00:00:00.000000001"])),
         (
@@ -60,7 +62,7 @@ def test_a_scalar_label_is_one_step(session, put):
             xr.date_range("3000-02-30 06:00", periods=2, calendar="360_day"),
         ),
     ],
-    ids=["int8", "int", "float32", "text", "duration", "nanosecond", "360_day"],
+    ids=["int8", "int", "float32", "text", "bytes", "duration", "nanosecond", "360_day"],
 )
 def test_the_coordinate_is_widened_for_labels_that_it_cannot_hold(session, put, first, second, zarr_format):
     for labels in (first, second, first):
@@ -191,6 +193,7 @@ def test_an_insert_conflicts_with_a_correction_of_what_it_moves(repo, insert_fir
         (weather(4).isel(time=[0, 0]), {}, "repeat"),
         (weather(4, 2).assign_coords(time=pd.to_datetime(["2021", None])), {}, "are missing"),
         (weather(4).assign_coords(time=list("abcd")), {}, "text"),
+        (weather(4, 1).assign_coords(time=[20200105]), {}, "no units of time"),
         (weather(4), {"existing": "overwrite"}, "'error', 'skip' or 'replace'"),
         (weather(4), {"along": None, "mode": "a", "existing": "skip"}, "needs along"),
         (weather(4), {"append_dim": "time"}, "Choose one"),
@@ -208,3 +211,54 @@ def test_stored_labels_must_be_sorted(session, put, refused):
     txstore.to_store(weather().isel(time=[0, 2, 1]), session.store)
     with refused("not sorted.*sortby"):
         put(weather(4))
+
+
+def test_labels_that_come_as_both_types_of_float_are_not_doubled_by_widening(session, put):
+    put(series(np.float32([0.1, 0.2])), "x")
+    for labels in ([0.2, 0.3], [0.2, 0.3], np.float32([0.2, 0.3])):
+        put(series(labels, [2.0, 3.0]), "x")
+    assert read(session).v.values.tolist() == [1, 2, 3]
+
+
+def test_hours_that_read_as_numbers_stay_numbers_when_they_are_widened(session, put):
+    for labels in ([0, 6], [7.5]):
+        data = series(labels)
+        data.x.attrs["units"] = "hours"
+        put(data, "x")
+    assert read(session, decode_timedelta=None).x.values.tolist() == [0, 6, 7.5]
+
+
+def test_an_ordered_type_rounds_alike_every_day_and_ordered_chunks_leave_the_labels_free(session, put):
+    for labels in ([1], [1], [1.5]):
+        put(series(labels, [2.6]), "x", encoding={"v": {"dtype": "i2", "_FillValue": -1}, "x": {"chunks": (7,)}})
+    assert_equal(read(session), series([1, 1.5], [3.0, 3.0]))
+
+
+@pytest.mark.parametrize("virtual", [False, True])
+def test_a_step_with_a_scalar_label_brings_its_bounds_and_leaves_the_grid_alone(session, put, archive, virtual):
+    whole = with_bounds(weather(0, 2)).assign(crs=0)
+    whole.air.attrs["grid_mapping"] = "crs"
+    for day in (1, 0):
+        whole.isel(time=day).to_netcdf(path := archive.folder / f"{day}.nc")
+        put(archive.open(path) if virtual else xr.load_dataset(path))
+    assert_equal(read(session), whole)
+
+
+@pytest.mark.parametrize("how", [{"along": "time"}, {"append_dim": "time"}], ids=str)
+def test_hourly_files_that_count_in_float_days_follow_each_other(session, archive, how):
+    hours = weather(0, 49).assign_coords(time=pd.date_range("2020-01-01", periods=49, freq="h"))
+    days = [hours.isel(time=part) for part in (slice(0, 1), slice(1, 25), slice(25, 49))]
+    for number, (day, epoch) in enumerate(zip(days, ["2020-01-01", "2020-01-01", "1850-01-01"], strict=True)):
+        loaded = xr.load_dataset(archive.save(day, time={"units": f"days since {epoch}", "dtype": "f8"}))
+        txstore.to_store(loaded, session.store, **(how if number or "along" in how else {}))
+    txstore.to_store(hours, session.store, along="time")
+    assert_equal(read(session).assign_coords(time=lambda data: data.time.dt.round("ms")), hours)
+
+
+def test_growing_one_group_of_a_tree_warns_until_the_others_follow(session, put):
+    tree = xr.DataTree.from_dict({"/": weather(), "child": weather()})
+    txstore.to_store(tree, session.store, write_inherited_coords=True)
+    with pytest.warns(UserWarning, match="'child/.*will not open as one DataTree"):
+        put(weather(4))
+    with warnings.catch_warnings(action="error"):
+        put(weather(4), group="child")

@@ -116,6 +116,9 @@ def test_a_time_with_no_calendar_is_in_the_standard_one(session, refused):
         ("hr since 2000-01-01", "gregorian", 48),
         ("d since 2000-1-1 12", "standard", 1.5),
         ("days since 20000102", "proleptic_gregorian", 1),
+        ("hours since 2000-01-02 06 UTC", "standard", 18),
+        ("hours since 20000102T0600+02", "standard", 20),
+        ("hours since 2000-01-02 00:00:00 0:00", "standard", 24),
         ("s since 2000-01", "standard", 172_800),
         ("nanoseconds since 2000-01-02 23:59:59.999999999", "standard", 1),
         ("months since 1999-12-03", "360_day", 1),
@@ -246,3 +249,15 @@ def test_the_options_of_to_zarr(session, refused):
     txstore.to_store(xr.Dataset({"total": pd.Timestamp(0)}), session.store, mode="w")
     txstore.to_store(xr.Dataset({"total": pd.Timestamp("2020")}), session.store, region={})
     assert read(session).total == np.datetime64("2020")
+
+
+def test_bounds_keep_their_meaning_when_their_times_are_stored_anew(session, archive):
+    txstore.import_kerchunk(scan(archive.save(with_bounds(weather()))), session.store)
+    encoding = {"time": {"units": "hours since 1999-01-01"}}
+    txstore.to_store(read(session)[["time"]], session.store, mode="a", encoding=encoding)
+    assert_equal(read(session), with_bounds(weather()))
+
+
+def test_an_ordered_calendar_takes_dates_by_their_names(session):
+    txstore.to_store(series(times("2020-03-01")), session.store, encoding={"v": {"calendar": "noleap"}})
+    assert repr(read(session).v.item()).startswith("cftime.DatetimeNoLeap(2020, 3, 1, 0, 0")

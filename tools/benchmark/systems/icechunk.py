@@ -1,6 +1,7 @@
 """Icechunk through its bulk calls, by default or with manifests split by hand."""
 
 import sys
+from concurrent.futures import ProcessPoolExecutor
 
 import icechunk
 import numpy as np
@@ -11,6 +12,8 @@ from tools.benchmark.archive import ARRAY, CHUNKS_PER_FILE, FILES_PER_RECORD, cr
 
 if "xarray" in sys.modules:
     import icechunk.xarray
+if "h5py" in sys.modules:
+    import virtualizarr.writers.icechunk  # noqa: F401
 
 # It warns on every use of a local disk.
 icechunk.set_logs_filter("error")
@@ -93,6 +96,19 @@ class Icechunk:
             urls = np.array(paths.dictionary.to_pylist(), dtype=object)[paths.indices.to_numpy()]
             offsets, lengths = (table[name].to_numpy().reshape(-1, CHUNKS_PER_FILE) for name in ("offset", "size"))
             self._set_block(ARRAY, (first, 0), urls, offsets, lengths)
+
+    def import_folder(self, folder):
+        from obspec_utils.registry import ObjectStoreRegistry
+        from obstore.store import LocalStore
+        from virtualizarr import open_virtual_mfdataset
+        from virtualizarr.parsers import HDFParser
+
+        urls = [path.as_uri() for path in sorted(folder.iterdir())]
+        options = {"combine": "nested", "concat_dim": "time", "coords": "minimal", "compat": "override"}
+        registry = ObjectStoreRegistry({"file://": LocalStore()})
+        self.write_virtual_dataset(
+            open_virtual_mfdataset(urls, registry, HDFParser(), parallel=ProcessPoolExecutor, **options)
+        )
 
     def set_reference(self, key, url, offset, length):
         self._session.store.set_virtual_ref(key, url, offset=offset, length=length)

@@ -10,13 +10,16 @@ import pyarrow as pa
 
 import txstore
 
+_PARSERS = ("hdf5", "netcdf3", "tiff", "grib")  # worker processes load these, on the clock
+
 
 def _load_lazy_modules():
     """Imports now what txstore would import on first use. Adapters that need xarray load only beside it."""
     root = Path(txstore.__file__).parent
     for file in sorted(root.glob("_*/**/*.py")):
         parts = file.relative_to(root).with_suffix("").parts
-        if parts[0] != "_cli" and ("xarray" not in parts or "xarray" in sys.modules):
+        is_idle = ("xarray" in parts and "xarray" not in sys.modules) or parts[-1] in _PARSERS
+        if parts[0] != "_cli" and not is_idle:
             importlib.import_module(".".join(["txstore", *parts]).removesuffix(".__init__"))
 
 
@@ -54,6 +57,9 @@ class Txstore:
 
     def import_json(self, path):
         txstore.import_kerchunk(path, self._session.store)
+
+    def import_folder(self, folder):
+        txstore.import_files(folder, self._session.store, along="time")
 
     def set_reference(self, key, url, offset, length):
         self._session.set_virtual_ref(key, url, offset, length)

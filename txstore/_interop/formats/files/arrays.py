@@ -141,8 +141,8 @@ def _zarr_form(dtype: str, encoding: str, rank: int) -> dict[str, Any] | str:
     v2 = {"shape": [1] * rank, "chunks": [1] * rank, "dtype": dtype, "filters": codecs, "fill_value": fill}
     try:
         document, recoder = convert_array(Metadata("array", 2, v2), mask_fill_value=False)
-    except NoV3FormError as reason:
-        return str(reason)
+    except (NoV3FormError, ValueError) as reason:
+        return str(reason).partition(". ")[0]
     return recoder.reason if recoder else document | ({"codecs": v3_codecs} if v3_codecs else {})
 
 

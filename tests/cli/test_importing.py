@@ -1,0 +1,86 @@
+"""From a folder of files to a dataset, on the command line."""
+
+import json
+import shlex
+import subprocess
+import sys
+
+import pytest
+import xarray as xr
+from xarray.testing import assert_equal
+
+import txstore
+from tests.support.archive import Archive, packed, weather
+
+
+@pytest.fixture
+def archive(tmp_path):
+    return Archive(tmp_path / "archive")
+
+
+def test_one_command_creates_and_the_same_one_is_the_daily_job(run, archive):
+    daily = "import deep/era archive/*.nc --along time --create"
+    archive.save(weather(4))
+    assert "Added 4 labels" in run(daily)
+    assert "Nothing changed" in run(daily)
+    archive.save(weather(0))
+    output = run(daily)
+    assert "Scanned 1 file, and passed over 1" in output
+    assert_equal(eval(output.splitlines()[-1]), weather(0, 8))
+
+    archive.save(weather(0) + 1, name="1.nc")
+    assert "--existing replace" in run(daily, status=1)
+    run(f"{daily} --existing replace")
+    assert run("trim deep/era --dim time --after 2020-01-04 --json")["labels_dropped"] == 4
+    assert_equal(eval(output.splitlines()[-1]), weather(0) + 1)
+
+
+def test_times_come_from_the_names_of_files(run, archive):
+    for day in (0, 1):
+        weather(day, 1).squeeze(drop=True).to_netcdf(archive.folder / f"ndvi_2020010{day + 1}_v{day}.nc")
+    assert "--label-pattern" in run("import ndvi archive --along time --create", status=1)
+    assert "does not fit the pattern" in run(
+        "import ndvi archive --along time --create --label-pattern %Y.nc", status=1
+    )
+    output = run("import ndvi archive --along time --create --label-pattern 'ndvi_%Y%m%d_*.nc' --variable air")
+    assert_equal(eval(output.splitlines()[-1]), weather(0, 2))
+
+
+def test_a_dry_run_says_what_would_be_copied_and_creates_nothing(run, archive, tmp_path):
+    archive.save(weather(0), air=packed(0.1))
+    archive.save(weather(4), air=packed(0.01))
+    assert "384 B of '/air' is copied" in run("import era archive --along time --create --dry-run")
+    assert [path.name for path in tmp_path.iterdir()] == ["archive"]
+
+
+@pytest.mark.parametrize("bad", ["archive --along time", "bad.json", "nowhere.zarr"])
+@pytest.mark.parametrize("where", ["a new folder", "an empty folder", "a bucket"])
+def test_a_failed_create_leaves_no_repository(run, archive, tmp_path, s3, where, bad):
+    archive.save(weather())
+    (archive.folder / "cut.nc").write_bytes(b"\x89HDF\r\n\x1a\n")
+    (tmp_path / "bad.json").write_text('{"a/0": ["nowhere", 0, 1]}')
+    (tmp_path / "empty").mkdir()
+    url = {"a new folder": "new/era", "an empty folder": "empty", "a bucket": s3.url}[where]
+    environment = {"TXSTORE_STORAGE_OPTIONS": json.dumps(s3.options)}
+    run(f"import {url} {bad} --create", status=1, env=environment)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["archive", "bad.json", "empty"]
+    assert not list((tmp_path / "empty").iterdir()) and not s3.sizes()
+    run(f"import {url} archive/0.nc --create", env=environment)
+
+
+def test_first_jobs_that_race_all_land(archive, tmp_path):
+    command = [sys.executable, "-m", "txstore", *shlex.split("import era --along time --create")]
+    jobs = [subprocess.Popen([*command, archive.save(weather(start))], cwd=tmp_path) for start in (0, 4, 8)]
+    assert [job.wait() for job in jobs] == [0, 0, 0]
+    assert_equal(xr.load_dataset(tmp_path / "era", engine="txstore", allow_virtual=[archive.folder]), weather(0, 12))
+
+
+def test_no_error_advises_overwriting_a_series(run, archive):
+    weather(0).to_zarr("first.zarr")
+    weather(4).to_zarr("second.zarr")
+    run("import era first.zarr --create")
+    for source in ("second.zarr", archive.save(weather(4))):
+        message = run(f"import era {source}", status=1)
+        assert "--along" in message and "overwrite" not in message
+    run("import era second.zarr --along time")
+    assert txstore.Repository.open("era").readonly_session().chunk_stats("air").virtual == 0
