@@ -13,6 +13,8 @@ from txstore._format.keys import Coords
 
 Integers = NDArray[np.int64]
 
+COMPUTED = "it is worked out from the file's header"
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -47,6 +49,12 @@ class Variable:
     read: Callable[[tuple[slice, ...]], Any]
     layout: Callable[[], Layout | str]
     """Or else why it cannot be referenced, to follow "since"."""
+
+    @classmethod
+    def of_values(
+        cls, path: str, dimensions: tuple[str, ...], values: NDArray[Any], attributes: dict[str, Any] | None = None
+    ) -> Variable:
+        return cls(path, dimensions, values.shape, values.dtype, attributes or {}, values.__getitem__, lambda: COMPUTED)
 
 
 @dataclass

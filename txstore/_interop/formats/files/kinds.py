@@ -56,7 +56,9 @@ def _parser(kind: str) -> Parser:
     try:
         parser: Parser = importlib.import_module(f"txstore._interop.formats.files.{kind}").parse
     except ImportError as error:
+        python = ", on Python 3.12 or later" if kind == "grib" else ""
         raise MissingParserError(
-            f'Importing these files needs {error.name or error}. In a clone of txstore, run: pip install ".[files]"'
+            f"Importing these files needs {error.name or error}{python}. "
+            'In a clone of txstore, run: pip install ".[files]"'
         ) from error
     return parser
