@@ -345,3 +345,14 @@ def test_scanning_in_parallel(save, add, stored, monkeypatch, where):
         add(paths, progress=lambda *call: calls.append(call))
     assert ("Scanning files", 6, 6) in calls
     assert_allclose(stored(), weather(0, 6))
+
+
+def test_the_record_of_known_files_stays_out_of_exports(repo, archive, save, add, tmp_path):
+    data = weather(0, 3)
+    add(save(data))
+    store = txstore.Repository.open(repo.url, allow_virtual=[archive.folder]).readonly_session().store
+    assert "time/.imported/0" in store.session.list_keys()
+    txstore.export_kerchunk(store, tmp_path / "refs.parq")
+    txstore.export_zarr(store, tmp_path / "out.zarr")
+    assert not (tmp_path / "out.zarr" / "time" / ".imported").exists()
+    assert_equal(xr.load_dataset(str(tmp_path / "refs.parq"), engine="kerchunk"), data)

@@ -13,7 +13,7 @@ from txstore._format.keys import folder_prefix, split_document
 from txstore._format.metadata import Metadata, canonical, parse_object
 from txstore._interop.exchange.files import in_batches
 from txstore._interop.exchange.nodes import CONSOLIDATED, check_key
-from txstore._interop.exchange.sessions import get_keys
+from txstore._interop.exchange.sessions import get_keys, is_bookkeeping
 from txstore._interop.metadata.v3_to_v2 import without_summary
 from txstore._interop.parsing import dump_json
 from txstore._storage.urls import Url
@@ -29,7 +29,7 @@ class Contents:
             node.path: Metadata(node.kind, node.zarr_format, node.metadata, node.attributes) for node in session.nodes()
         }
         self.arrays = {path: node for path, node in self.nodes.items() if node.kind == "array"}
-        keys = list(session.list_keys(chunks=False))
+        keys = [key for key in session.list_keys(chunks=False) if not is_bookkeeping(key)]
         if not keys:
             raise TxstoreError("There is nothing to export: the snapshot is empty. Check the branch or revision.")
         for key in keys:

@@ -16,6 +16,14 @@ from txstore._format.metadata import Documents
 if TYPE_CHECKING:
     from txstore._api.session import Session
 
+KNOWN_FILES = ".imported"
+"""The folder, below a coordinate, in which `import_files` notes what it has imported."""
+
+
+def is_bookkeeping(key: str) -> bool:
+    """Whether a key means something only in its repository, and so is neither exported nor served."""
+    return key.split("/")[-2:-1] == [KNOWN_FILES]
+
 
 def session_of(store: Any) -> Session:
     from txstore._api.store import Store

@@ -14,14 +14,13 @@ import numpy as np
 import xxhash
 
 from txstore._format.keys import join
-from txstore._interop.exchange.sessions import get_keys, set_key
+from txstore._interop.exchange.sessions import KNOWN_FILES, get_keys, set_key
 from txstore._interop.load.labels import Labels, comparable
 from txstore._interop.load.stored import StoredArray, StoredNodes
 
 if TYPE_CHECKING:
     from txstore._api.session import Session
 
-FOLDER = ".imported"
 _FILES_A_KEY = 256  # a day's import writes only the last key
 _ENTRY = np.dtype([("file", "<u8"), ("first", "<u8"), ("last", "<u8"), ("steps", "<u4"), ("chunks", "<u4")])
 """Digests of a file's identity and of its first and last label, and how many steps and chunks it brought."""
@@ -40,7 +39,7 @@ class KnownFiles:
         self._entries: dict[int, tuple[int, ...]] = {}
         self._positions: dict[int, int] = {}
         if self.coordinate is not None and self.coordinate.is_coordinate:
-            self._folder = join(self.coordinate.path, FOLDER)
+            self._folder = join(self.coordinate.path, KNOWN_FILES)
             self._numbers = StoredArray(session, self.coordinate).read()
             self._digests = _digests(comparable([(self.coordinate, self._numbers)])[0])
             self._positions = dict(zip(self._digests, itertools.count()))

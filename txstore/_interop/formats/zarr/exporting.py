@@ -10,7 +10,7 @@ from typing import Any
 from txstore._interop.exchange.contents import Contents
 from txstore._interop.exchange.nodes import CONSOLIDATED, check_key
 from txstore._interop.exchange.outputs import output_file, write_folder
-from txstore._interop.exchange.sessions import session_of
+from txstore._interop.exchange.sessions import is_bookkeeping, session_of
 from txstore._runtime import Progress, no_progress
 
 
@@ -39,7 +39,7 @@ def export_zarr(
 
 def _files(contents: Contents, progress: Progress) -> Iterator[tuple[str, bytes]]:
     total = len(contents.other_keys) + sum(map(contents.count_chunks, contents.arrays))
-    listed = contents.session.list_keys()
+    listed = (key for key in contents.session.list_keys() if not is_bookkeeping(key))
     keys = (key for key in listed if key not in contents.documents and not key.endswith(CONSOLIDATED))
     for done, file in enumerate(contents.read(keys), 1):
         yield file
