@@ -33,7 +33,7 @@ _SCHEMA = pa.schema(
 
 
 def reference_batches(reader: Reader, path: str) -> pa.RecordBatchReader:
-    connection = reader.view.connection
+    connection = reader.readable.connection
     _, found = reader.scan(path, lambda tree: indexed_array(tree, path))
     batches = (_batch(connection, path, found.layout, rows) for rows in index.scan(connection.reader, found.runs))
     return pa.RecordBatchReader.from_batches(_SCHEMA, reader.lazily(batches))

@@ -26,8 +26,8 @@ from txstore._maintenance import clone, collect, expiry, relocate, repack, stats
 from txstore._maintenance.lease import Lease
 from txstore._objects.allowlist import AllowList, AllowVirtual
 from txstore._runtime import Backoff, Progress, no_progress
+from txstore._session.readable import Readable, no_chunks
 from txstore._session.states import Start
-from txstore._session.views import View, no_chunks
 from txstore._session.writer import Writer
 from txstore._storage.base import Storage
 from txstore._storage.gate import Gate
@@ -168,12 +168,12 @@ class Repository:
             return ref if as_of is None else revisions.as_of(self._log.history, state, ref, on_branch, as_of, now)
 
         base = self._connection.choose(pick, branch or tag or snapshot_id or rev or DEFAULT_BRANCH)
-        return self._session(View(self._connection, Start(base), base.id.encode()))
+        return self._session(Readable(self._connection, Start(base), base.id.encode()))
 
-    def _session(self, view: View) -> Session:
-        with self._connection.explaining(view.base):
-            view.tree(no_chunks)  # so that a damaged snapshot is reported here
-        return Session(view)
+    def _session(self, readable: Readable) -> Session:
+        with self._connection.explaining(readable.base):
+            readable.tree(no_chunks)  # so that a damaged snapshot is reported here
+        return Session(readable)
 
     @contextlib.contextmanager
     def transaction(

@@ -1,4 +1,4 @@
-"""A view of one snapshot, and the changes that will make the next."""
+"""One snapshot, and the changes that will make the next."""
 
 from __future__ import annotations
 
@@ -23,9 +23,9 @@ from txstore._runtime import Progress, no_progress
 from txstore._session import copies, forking
 from txstore._session.fence import ensure_marked
 from txstore._session.materialize import materialize
+from txstore._session.readable import Readable
 from txstore._session.reader import Reader
 from txstore._session.stale import Handles
-from txstore._session.views import View
 from txstore._session.writer import Writer
 from txstore._storage.urls import Url
 from txstore._tree.diff import Diff
@@ -44,10 +44,10 @@ READ_ONLY = "This session is read-only. To write, use repository.writable_sessio
 class Session:
     """Get one from `Repository.writable_session` or `Repository.readonly_session`."""
 
-    def __init__(self, view: View, *, read_only: bool = False) -> None:
-        self._view = view
-        self._reader = Reader(view)
-        self._writable = view if isinstance(view, Writer) and not read_only else None
+    def __init__(self, readable: Readable, *, read_only: bool = False) -> None:
+        self._readable = readable
+        self._reader = Reader(readable)
+        self._writable = readable if isinstance(readable, Writer) and not read_only else None
         self._store: Store | None = None
 
     @property
@@ -64,17 +64,17 @@ class Session:
     def repository(self) -> Repository:
         from txstore._api.repository import Repository
 
-        return Repository(self._view.connection)
+        return Repository(self._readable.connection)
 
     @property
     def snapshot_id(self) -> str:
         """The snapshot that the session began from, or last committed."""
-        return self._view.base.id
+        return self._readable.base.id
 
     @property
     def branch(self) -> str | None:
         """The branch that it commits to. None for a read-only session or a fork."""
-        return self._view.branch if isinstance(self._view, Writer) else None
+        return self._readable.branch if isinstance(self._readable, Writer) else None
 
     @property
     def read_only(self) -> bool:
@@ -104,7 +104,7 @@ class Session:
 
     def amend(self, message: str | None = None) -> str:
         """Replace the branch's tip, which must be this session's snapshot, with one that has these changes too."""
-        last = self._view.connection.history.commit(self._reader.explained(self._writer.gathered).base)
+        last = self._readable.connection.history.commit(self._reader.explained(self._writer.gathered).base)
         message = last.message if message is None else message
         description = Description.of("amend", message, parse_object(last.metadata), last.author)
         return self._reader.explained(
@@ -183,7 +183,7 @@ class Session:
 
     def materialize(self, path: str = "", *, progress: Progress | None = None) -> int:
         """Copy the virtual chunks at and below a path into the repository, and return how many there were."""
-        top, values = node_path(path), self._view.connection.values
+        top, values = node_path(path), self._readable.connection.values
         return self._edit_at_once(lambda draft: materialize(draft, values, top, progress or no_progress), reading=top)
 
     def fork(self) -> Session:
@@ -192,20 +192,20 @@ class Session:
 
     def merge(self, *forks: Session) -> None:
         """Take in the changes of forks: all of them, or with a ConflictError none."""
-        self._reader.explained(forking.merge, self._writer, [_view_of(fork) for fork in forks])
+        self._reader.explained(forking.merge, self._writer, [_readable_of(fork) for fork in forks])
 
     def __reduce__(self) -> tuple[Any, ...]:
         if copies.is_for_a_dask_token():
-            return tuple, ((self._view.identity, self._view.token()),)
-        if isinstance(self._view, forking.Fork):
-            return Session, (self._view,)
+            return tuple, ((self._readable.identity, self._readable.token()),)
+        if isinstance(self._readable, forking.Fork):
+            return Session, (self._readable,)
         return session_of_copy, (copies.ticket_for(self._reader), Handles(), self.read_only)
 
     def __repr__(self) -> str:
         return f"<txstore.Session of {self._describe()}>"
 
     def _repr_html_(self) -> str:
-        url = Url(self._view.connection.storage.url).without_secrets
+        url = Url(self._readable.connection.storage.url).without_secrets
         return html_table(
             "txstore.Session", [("repository", url), ("mode", self._mode()), ("snapshot", self.snapshot_id)]
         )
@@ -218,11 +218,11 @@ class Session:
 
     @property
     def _handles(self) -> Handles:
-        return self._view.generations.current
+        return self._readable.generations.current
 
     def _source_counts(self, top: str) -> Counter[str]:
         """How many references there are to each source, at and below a path."""
-        return self._reader.scan(top, lambda tree: tally_sources(self._view.connection, tree, top)[0])
+        return self._reader.scan(top, lambda tree: tally_sources(self._readable.connection, tree, top)[0])
 
     def _scratch(self) -> Session:
         return Session(self._reader.explained(self._writer.scratch))
@@ -240,17 +240,17 @@ class Session:
         return self._edit(edit)
 
     def _describe(self) -> str:
-        return f"{Url(self._view.connection.storage.url).without_secrets} at {self.snapshot_id}, {self._mode()}"
+        return f"{Url(self._readable.connection.storage.url).without_secrets} at {self.snapshot_id}, {self._mode()}"
 
     def _mode(self) -> str:
         return "read-only" if self.read_only else "a fork" if self.branch is None else f"writing to {self.branch!r}"
 
 
 def session_of_copy(ticket: copies.Ticket, handles: Handles, read_only: bool) -> Session:
-    return Session(copies.view_of(ticket, handles), read_only=read_only)
+    return Session(copies.readable_of(ticket, handles), read_only=read_only)
 
 
-def _view_of(fork: Session) -> View:
+def _readable_of(fork: Session) -> Readable:
     if not isinstance(fork, Session):
         raise TxstoreError(f"Only forks can be merged, not a {type(fork).__name__}. Have each worker return its fork.")
-    return fork._view
+    return fork._readable

@@ -65,7 +65,7 @@ class Store(ZarrStore):
         return f"<txstore.Store{' (read-only)' if self.read_only else ''} of {self.session._describe()}>"
 
     def __dask_tokenize__(self) -> tuple[object, ...]:
-        return (*self._identity(), self._reader.view.token())
+        return (*self._identity(), self._reader.readable.token())
 
     def __reduce__(self) -> tuple[Any, ...]:
         if copies.is_for_a_dask_token():
@@ -79,7 +79,7 @@ class Store(ZarrStore):
         return self.__copy__()
 
     def _identity(self) -> tuple[object, ...]:
-        return self._reader.view.identity, self.read_only
+        return self._reader.readable.identity, self.read_only
 
     def _check_writable(self) -> None:
         if self.read_only:

@@ -27,7 +27,7 @@ class ArrayChunks:
         self, reader: Reader, writer: Callable[[], Writer], handles: Handles, path: str, layout: Layout
     ) -> None:
         self.path = path
-        self.runtime = reader.view.connection.runtime
+        self.runtime = reader.readable.connection.runtime
         self._reader = reader
         self._writer = writer
         self._handles = handles
@@ -47,7 +47,7 @@ class ArrayChunks:
             self._handles.check_chunks(self.path, self._layout, axes, writing=False)
 
     def sized(self, rows: Rows) -> Rows:
-        return self._reader.explained(self._reader.view.connection.values.sized, rows)
+        return self._reader.explained(self._reader.readable.connection.values.sized, rows)
 
     def fetch(
         self, rows: Rows, use: Callable[[Ints, list[Bytes]], None], *, whole: bool = True, decoded_bytes: int = 0
@@ -67,7 +67,7 @@ class ArrayChunks:
 
     def same_as(self, other: ArrayChunks, theirs: Ints, ours: Ints) -> Mask:
         """For each pair of coordinates, whether the two chunks are the same bytes or the same range of one source."""
-        return self._reader.view.connection.comparer.same_rows(self.locate(ours), other.locate(theirs))
+        return self._reader.readable.connection.comparer.same_rows(self.locate(ours), other.locate(theirs))
 
     def copy_from(self, other: ArrayChunks, theirs: Ints, ours: Ints) -> None:
         """Point to the chunks that an earlier state of this session had elsewhere. `ours` must ascend."""

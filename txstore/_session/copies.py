@@ -9,11 +9,11 @@ from typing import NamedTuple, NoReturn
 
 from txstore._draft.draft import Draft
 from txstore._errors import TxstoreError
+from txstore._session.readable import Readable, start_tree
 from txstore._session.reader import Reader
 from txstore._session.staging import Stage
 from txstore._session.stale import Generations, Handles
 from txstore._session.states import Staged, Start
-from txstore._session.views import View, start_tree
 from txstore._session.writer import Writer
 from txstore._tree.connection import Connection
 
@@ -75,21 +75,23 @@ class Copy(Writer):
 
 def ticket_for(reader: Reader) -> Ticket:
     """Even a copy that only reads needs a stage, or it would miss what the session writes afterwards."""
-    view = reader.view
-    if not isinstance(view, Writer):
-        return Ticket(view.connection, view.start, view.identity)
-    refusal = view.refusal if isinstance(view, Copy) else None
-    if view.reads is not None:
+    readable = reader.readable
+    if not isinstance(readable, Writer):
+        return Ticket(readable.connection, readable.start, readable.identity)
+    refusal = readable.refusal if isinstance(readable, Copy) else None
+    if readable.reads is not None:
         reader.depend_on("")  # we cannot know what the copy will read
         refusal = f"A copy of a serializable session cannot write. {_USE_FORKS}"
-    elif view.connection.storage.process_local:
+    elif readable.connection.storage.process_local:
         refusal = "A copy of a session in memory cannot write. Use threads, or a repository on disk."
-    return Ticket(view.connection, reader.explained(view.open_stage), view.identity, view.branch, refusal)
+    return Ticket(
+        readable.connection, reader.explained(readable.open_stage), readable.identity, readable.branch, refusal
+    )
 
 
-def view_of(ticket: Ticket, handles: Handles) -> View:
+def readable_of(ticket: Ticket, handles: Handles) -> Readable:
     if ticket.start.published is None:
-        return View(ticket.connection, ticket.start, ticket.identity)
+        return Readable(ticket.connection, ticket.start, ticket.identity)
     return Copy(ticket, handles)
 
 

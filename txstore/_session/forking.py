@@ -17,8 +17,8 @@ from txstore._draft.draft import Draft
 from txstore._draft.overlay import Overlay
 from txstore._errors import Conflict, ConflictError, TxstoreError
 from txstore._format.records import Node
+from txstore._session.readable import Readable
 from txstore._session.states import Start, State
-from txstore._session.views import View
 from txstore._session.writer import Writer
 from txstore._tree.connection import Connection
 
@@ -95,7 +95,7 @@ def fork(writer: Writer) -> Fork:
         return Fork(writer.connection, writer.publish(), next(reversed(draft.journal)), (), reads)
 
 
-def merge(writer: Writer, others: Sequence[View]) -> None:
+def merge(writer: Writer, others: Sequence[Readable]) -> None:
     forks = [other for other in others if isinstance(other, Fork) and other is not writer]
     # A copy of the session itself has already written to its stage, so there is nothing to take from it.
     if any(not isinstance(other, Fork) and other.identity != writer.identity for other in others):

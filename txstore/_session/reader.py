@@ -21,8 +21,8 @@ from txstore._format.keys import Layout
 from txstore._format.records import Node, Value
 from txstore._format.rows import Ints, Rows, is_ascending, newest_of, sort_keys
 from txstore._log.state import require_born_since_floor, require_live
+from txstore._session.readable import Readable, all_chunks, no_chunks
 from txstore._session.staging import Stage
-from txstore._session.views import View, all_chunks, no_chunks
 from txstore._storage.base import Bytes, MissingObjectError
 from txstore._tree import index
 from txstore._tree.coordinates import prefetch_coordinates
@@ -36,15 +36,15 @@ _KEYS_AT_ONCE = 1 << 14
 
 
 class Reader:
-    def __init__(self, view: View) -> None:
-        self.view = view
-        self._reads = view.reads
-        self._values = view.connection.values
+    def __init__(self, readable: Readable) -> None:
+        self.readable = readable
+        self._reads = readable.reads
+        self._values = readable.connection.values
 
     # Single keys
 
     def locate(self, key: str) -> Value | None:
-        value = self.explained(self.view.get, key)
+        value = self.explained(self.readable.get, key)
         if self._reads is not None:
             self._reads.add_key(key)
         return value
@@ -61,7 +61,7 @@ class Reader:
     # Batches
 
     def home_of(self, key: str) -> ChunkHome | None:
-        return self.explained(lambda: self.view.tree(no_chunks).search_chunk_home(key))
+        return self.explained(lambda: self.readable.tree(no_chunks).search_chunk_home(key))
 
     def locate_chunks(self, path: str, layout: Layout, axes: Ints) -> Rows:
         """A row for each of some distinct coordinates: a tombstone where the array has no chunk."""
@@ -70,8 +70,8 @@ class Reader:
             return self.locate_chunks(path, layout, axes[:, order])[np.argsort(order)]
 
         def locate(stage: Stage | None) -> Rows:
-            found = array_as_opened(self.view.tree(no_chunks), path, layout)
-            rows = index.take(self.view.connection.reader, found.runs, axes)
+            found = array_as_opened(self.readable.tree(no_chunks), path, layout)
+            rows = index.take(self.readable.connection.reader, found.runs, axes)
             if self._reads is not None:
                 self._reads.add_chunks(path, len(rows), lambda: chunk_keys(path, found, rows))
             writes = stage.latest(chunk_keys(path, found, rows)) if stage else ()
@@ -79,11 +79,11 @@ class Reader:
             return newest_of([Rows.of_values(staged), rows]) if staged else rows
 
         with self.explaining():
-            return self.view.with_stage(locate)
+            return self.readable.with_stage(locate)
 
     def read_keys(self, wanted: Iterable[str]) -> Iterator[Bytes | None]:
         """The value of each of some distinct keys, in order. Chunks that follow each other are read as batches."""
-        tree, remaining = self.explained(self.view.tree, no_chunks), iter(wanted)
+        tree, remaining = self.explained(self.readable.tree, no_chunks), iter(wanted)
         while batch := list(itertools.islice(remaining, _KEYS_AT_ONCE)):
             homes = self.explained(lambda: [(key, tree.search_chunk_home(key)) for key in batch])
             for _, group in itertools.groupby(homes, lambda item: item[1] and item[1].path):
@@ -108,7 +108,7 @@ class Reader:
             is_in_reach = folder.startswith(prefix) or keys.is_within(prefix, folder)
             return is_in_reach and (chunks or not (node and node.index))
 
-        tree = self.explained(self.view.tree, matters)
+        tree = self.explained(self.readable.tree, matters)
         if self._reads is not None:
             self._reads.prefixes.add(prefix)
         return self.lazily(tree.keys(prefix, chunks=chunks))
@@ -120,7 +120,7 @@ class Reader:
             return keys.is_within(folder, other) or (keys.is_within(other, folder) and not is_listed_anyway)
 
         with self.explaining():
-            tree = self.view.tree(matters)
+            tree = self.readable.tree(matters)
             if self._reads is not None:
                 self._reads.folders.add(folder)
             names = tree.children(folder)
@@ -130,18 +130,18 @@ class Reader:
 
     def nodes(self, top: str) -> Iterator[tuple[str, Node]]:
         """The nodes at and below a path, for their documents."""
-        tree = self.explained(self.view.tree, no_chunks)
+        tree = self.explained(self.readable.tree, no_chunks)
         self.depend_on(top)
         return self.lazily(tree.subtree(top))
 
     def is_array(self, path: str) -> bool:
-        node = self.explained(lambda: self.view.tree(no_chunks).nodes.get(path))
+        node = self.explained(lambda: self.readable.tree(no_chunks).nodes.get(path))
         return bool(node and node.index and node.documents)
 
     def scan(self, top: str, look: Callable[[Tree], T]) -> T:
         """Whatever `look` finds, which may depend on everything at and below a path."""
         with self.explaining():
-            tree = self.view.tree(lambda _, folder: keys.is_within(folder, top) or keys.is_within(top, folder))
+            tree = self.readable.tree(lambda _, folder: keys.is_within(folder, top) or keys.is_within(top, folder))
             self.depend_on(top)
             return look(tree)
 
@@ -153,13 +153,13 @@ class Reader:
 
     def has_changes(self) -> bool:
         with self.explaining():
-            tree = self.view.tree(all_chunks)
+            tree = self.readable.tree(all_chunks)
             return isinstance(tree, Draft) and tree.has_changes
 
     def status(self) -> Diff:
-        connection, explaining = self.view.connection, self._explaining_now()
+        connection, explaining = self.readable.connection, self._explaining_now()
         with explaining():
-            draft = self.view.tree(all_chunks)
+            draft = self.readable.tree(all_chunks)
             if not isinstance(draft, Draft):
                 return Diff(connection, (), (), explaining)
             changes = draft.changes.copy()
@@ -173,7 +173,7 @@ class Reader:
         try:
             return read(*arguments)
         except MissingObjectError:
-            self._require_not_collected(self.view.base)
+            self._require_not_collected(self.readable.base)
             raise
 
     def explaining(self) -> contextlib.AbstractContextManager[None]:
@@ -191,7 +191,7 @@ class Reader:
         return iterate()
 
     def _explaining_now(self) -> Callable[[], contextlib.AbstractContextManager[None]]:
-        base = self.view.base
+        base = self.readable.base
 
         @contextlib.contextmanager
         def explaining() -> Iterator[None]:
@@ -204,9 +204,9 @@ class Reader:
         return explaining
 
     def _require_not_collected(self, base: Ref) -> None:
-        if stage := self.view.stage():
+        if stage := self.readable.stage():
             stage.require_readable()
-        state = self.view.connection.log.refresh()
+        state = self.readable.connection.log.refresh()
         require_live(state, base)
-        if (birth := self.view.oldest_birth) is not None:
+        if (birth := self.readable.oldest_birth) is not None:
             require_born_since_floor(state, birth)

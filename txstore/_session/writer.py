@@ -31,10 +31,10 @@ from txstore._log.log import Attempt
 from txstore._log.state import committed_ref
 from txstore._runtime import WouldBlock, about_to_block, finish, from_memory, holding, in_context, new_lock
 from txstore._session.fence import Fence, Mark, new_mark
+from txstore._session.readable import Matters, Readable, no_chunks, start_tree
 from txstore._session.staging import Stage, StageClosedError, StagedWrite, publish
 from txstore._session.stale import Handles, find_hazards
 from txstore._session.states import Open, Staged, Start, State, Unknown
-from txstore._session.views import Matters, View, no_chunks, start_tree
 from txstore._storage.base import Bytes
 from txstore._tree.connection import Connection
 from txstore._tree.tree import ChunkHome
@@ -44,7 +44,7 @@ T = TypeVar("T")
 _KEYS_DELETED_SINGLY = 1000
 
 
-class Writer(View):
+class Writer(Readable):
     owns_stage = True
 
     def __init__(self, connection: Connection, start: Start, branch: str | None, reads: ReadSet | None = None) -> None:

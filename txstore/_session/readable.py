@@ -30,8 +30,8 @@ def all_chunks(tree: Tree, folder: str) -> bool:
     return True
 
 
-class View:
-    """As it stands, this is the view of a read-only session. A writer overrides what differs."""
+class Readable:
+    """As it stands, this is what a read-only session reads. A writer overrides what differs."""
 
     def __init__(self, connection: Connection, start: Start, identity: bytes, reads: ReadSet | None = None) -> None:
         self.connection = connection
