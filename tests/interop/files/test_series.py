@@ -345,3 +345,52 @@ def test_scanning_in_parallel(save, add, stored, monkeypatch, where):
         add(paths, progress=lambda *call: calls.append(call))
     assert ("Scanning files", 6, 6) in calls
     assert_allclose(stored(), weather(0, 6))
+
+
+def test_of_overlapping_files_the_last_holds_however_often_the_job_runs(repo, save, add, archive, stored):
+    save(weather(0, 2) + 1, "early.nc")
+    save(weather(1, 2), "final.nc")
+    for _ in range(3):
+        add(archive.folder, existing="replace")
+        assert_equal(stored(), xr.concat([weather(0, 1) + 1, weather(1, 2)], "time"))
+    session = repo.writable_session("main")
+    txstore.import_files(archive.folder, session.store, along="time", existing="replace")
+    assert not session.has_uncommitted_changes
+
+
+def test_replace_mends_a_file_that_grew_in_place_and_was_skipped(save, add, stored):
+    add(save(weather(0, 2), "month.nc"))
+    path = save(weather(0, 4), "month.nc")
+    add(path, existing="skip")
+    add(path, existing="replace")
+    assert_equal(stored(), weather(0, 4))
+
+
+@pytest.mark.parametrize("days", [2, 3])
+def test_a_file_may_be_rewritten_in_place_with_other_packing(save, add, archive, stored, days):
+    paths = [save(weather(start, 2), f"{start}.nc", encoding={"air": packed()}) for start in (0, 2, 6)]
+    add(archive.folder)
+    save(weather(2, days) + 0.01, "2.nc", encoding={"air": packed(0.01)})
+    add(paths[1], existing="replace")
+    assert_equal(stored(), xr.concat(map(xr.load_dataset, paths), "time"))
+
+
+def test_a_given_label_is_never_ignored(save, add):
+    with pytest.raises(txstore.TxstoreError, match="coordinate 'time' of its own"):
+        add(save(weather(0, 1)), labels=[pd.Timestamp("2024")], existing="replace")
+
+
+@pytest.mark.parametrize("first", [1, 2])
+@pytest.mark.parametrize("start", [pd.Timedelta(0), pd.Timestamp("2020")], ids=["lead time", "reference time"])
+def test_the_times_of_a_forecast_are_stored_for_each_step_whatever_their_units(save, add, stored, start, first):
+    steps = [weather(day, 1).squeeze().assign_coords(step=start + pd.Timedelta(hours=25 * day)) for day in range(3)]
+    paths = [save(step) for step in steps]
+    add(paths[:first])
+    add(paths)
+    assert_equal(stored(), xr.concat(steps, "time", coords="different", compat="equals"))
+
+
+def test_copy_all_says_that_earlier_imports_still_need_their_files(save, add):
+    path = save(weather())
+    add(path)
+    assert "still refers to its files" in add(path, copy="all").notes[-1]

@@ -7,7 +7,7 @@ by label, so they must not cost a request for each file.
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -65,14 +65,15 @@ def recode_labels(family: Mapping[StoredArray, Parts], *, created: Collection[st
     return True
 
 
-def store_anew(session: Session, old: ArrayInfo, new: ArrayInfo, only_metadata: bool) -> None:
-    """Replace an array with one of another encoding that has the same values."""
+def store_anew(session: Session, old: ArrayInfo, new: ArrayInfo, kept: Iterable[Route]) -> None:
+    """Replace an array with one of another encoding that has the same values in the boxes that are kept."""
     assert new.metadata is not None
     before = StoredArray(session._scratch(), old)
     session.store.delete_dir_sync(old.path)
     set_documents(session, old.path, {"zarr.json": dump_json(new.metadata.document)})
-    after, convert, route = StoredArray(session, new), Converter(old, new, Rounding.NOISE), Route.whole(old.shape)
-    for spans in () if only_metadata else route.slabs(new):
+    after, convert = StoredArray(session, new), Converter(old, new, Rounding.NOISE)
+    for part in (route.part(slab) for route in kept for slab in route.slabs(new)):
+        spans = tuple(slice(int(steps[0]), int(steps[-1]) + 1) for steps in part.taken)
         after.write(spans, convert(before.read(spans))[0])
 
 

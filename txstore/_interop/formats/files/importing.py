@@ -7,12 +7,15 @@ import math
 import os
 import posixpath
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
+
+import numpy as np
 
 from txstore._errors import TxstoreError, VirtualSourceError
+from txstore._format.keys import ancestors, join
 from txstore._format.metadata import Metadata
 from txstore._interop.exchange.sessions import all_or_nothing
 from txstore._interop.exchange.urls import UrlResolver
@@ -28,19 +31,23 @@ from txstore._interop.load.applying import Outcome, write
 from txstore._interop.load.destination import Destination
 from txstore._interop.load.filling import Copied
 from txstore._interop.load.incoming import IncomingValues
+from txstore._interop.load.labels import comparable
 from txstore._interop.load.recoding import store_anew
 from txstore._interop.load.report import ImportedArray, ImportReport, opening_line, report_of
-from txstore._interop.load.stored import StoredNodes
+from txstore._interop.load.routes import Route
+from txstore._interop.load.stored import StoredArray, StoredNodes
+from txstore._interop.metadata.arrays import ArrayInfo
 from txstore._interop.metadata.values import MisfitError
 from txstore._runtime import Progress, no_progress
 from txstore._storage.base import ObjectInfo
 from txstore._storage.locations import normalize_url
 from txstore._storage.urls import Url
 
-if TYPE_CHECKING:
-    pass
-
 Scans = dict[str, Scan]
+
+_STILL_REFERENCED = (
+    "What was imported earlier still refers to its files. Copy it with materialize before you delete them."
+)
 
 
 def import_files(
@@ -108,8 +115,17 @@ def load_files(paths: Any, store: Any, options: Options, progress: Progress, sca
         target = session._scratch() if options.dry_run else session
         with all_or_nothing(target):
             report = _Import(destination.in_session(target), options, urls, sources, progress, scans).run()
+            if options.copy == "all" and not options.dry_run and target._source_counts(destination.group):
+                report = replace(report, notes=(*report.notes, _STILL_REFERENCED))
     report = replace(report, prefixes=_folders([*sources, *(urls if options.copy != "all" else ())]))
     return replace(report, opening_line=opening_line(session.repository.url, session.branch, destination.group, report))
+
+
+class _DisplacedError(Exception):
+    """The write took labels from known files that are named later, and so have the last word."""
+
+    def __init__(self, urls: set[str]) -> None:
+        self.urls = urls
 
 
 class _Import:
@@ -129,9 +145,17 @@ class _Import:
         self._states = self._look_at(urls)
 
     def run(self) -> ImportReport:
-        options, notes = self._options, self._destination.notes
         urls = [url for url in self._urls if url not in self._problems]
-        new = self._unknown(urls) if options.along is not None else urls
+        new = set(self._unknown(urls) if self._options.along is not None else urls)
+        while True:
+            try:
+                with all_or_nothing(self._session):
+                    return self._import(urls, [url for url in urls if url in new])
+            except _DisplacedError as error:
+                new |= error.urls
+
+    def _import(self, urls: list[str], new: list[str]) -> ImportReport:
+        options, notes = self._options, self._destination.notes
         files = self._scan(new)
         self._check(files)
         if not files:
@@ -139,6 +163,8 @@ class _Import:
 
         incoming = Files(files, self._destination, options.along, options.copy == "all")
         outcome = self._write(incoming)
+        if options.existing == "replace" and (displaced := self._displaced(urls, new)):
+            raise _DisplacedError(displaced)
         # References are stamped as they are written, so a change since the scan would never be noticed.
         now = self._look_at([file.url for file in files])
         refuse_files(
@@ -197,6 +223,12 @@ class _Import:
 
         return [url for url in urls if not is_known(url)]
 
+    def _displaced(self, urls: list[str], new: list[str]) -> set[str]:
+        """The files that were passed over, though they come after a new one, and have now lost chunks."""
+        later = set(urls[urls.index(new[0]) :]) - set(new)
+        now = self._session._source_counts(self._destination.group) if later else self._sources
+        return {url for url in later if now[url] < self._sources[url]}
+
     def _scan(self, urls: list[str]) -> list[ScannedFile]:
         options, allowed = self._options, self._session.repository._connection.sources.allowed
         jobs = {url: Job(*allowed.locate(url), options.along, options.variables, url in self._labels) for url in urls}
@@ -247,7 +279,7 @@ class _Import:
         while True:
             try:
                 with all_or_nothing(self._session):
-                    rewritten = self._decode_stored(incoming.decoded)
+                    rewritten = self._decode_stored(incoming)
                     outcome = write(self._session, incoming, self._options.request, self._progress)
             except MisfitError as error:
                 if error.path in incoming.decoded or error.path not in paths or self._options.copy == "never":
@@ -261,24 +293,47 @@ class _Import:
                 )
             return outcome
 
-    def _decode_stored(self, paths: Collection[str]) -> dict[str, int]:
+    def _decode_stored(self, incoming: Files) -> dict[str, int]:
         """Returns the bytes that each took."""
         stored, sizes = StoredNodes(self._session), {}
-        for old in filter(None, map(stored.array, sorted(paths))):
-            if old.is_packed or old.dtype != as_decoded(old).dtype or old.masks:
+        for old in filter(None, map(stored.array, sorted(incoming.decoded))):
+            decoded = as_decoded(old)
+            if old.is_packed or old.masks or (old.dtype, old.time_units) != (decoded.dtype, decoded.time_units):
                 if self._options.copy == "never":
                     raise TxstoreError(
                         f"{old.path!r} is packed otherwise than the new files have it. Leave out copy='never'."
                     )
-                store_anew(self._session, old, describe_copy(as_decoded(old), old.chunk_shape), self._options.dry_run)
+                new = describe_copy(decoded, old.chunk_shape)
+                store_anew(self._session, old, new, () if self._options.dry_run else self._lasting(old, incoming))
                 sizes[old.path] = math.prod(old.shape) * 8
         return sizes
+
+    def _lasting(self, old: ArrayInfo, incoming: Files) -> list[Route]:
+        """The parts that will not be replaced. The others may be unreadable, if their file was rewritten in place."""
+        along, stored = self._options.along, StoredNodes(self._session)
+        if self._options.existing != "replace" or along is None or along not in old.dimensions:
+            return [Route.whole(old.shape)]
+        coordinate = next(filter(None, (stored.array(join(group, along)) for group in ancestors(old.path))), None)
+        if coordinate is None or coordinate.shape != (old.length(along),):
+            return [Route.whole(old.shape)]
+        given = [segment.get(coordinate.path) for segment in incoming.segments if old.path in segment]
+        labels, *replacing = comparable(
+            [
+                (coordinate, StoredArray(self._session, coordinate).read()),
+                *((each.info, np.asarray(each.data)) for each in given if isinstance(each, IncomingValues)),
+            ]
+        )
+        kept = np.setdiff1d(np.arange(len(labels)), [step for each in replacing for step in labels.find(each)])
+        runs = np.split(kept, np.flatnonzero(np.diff(kept) > 1) + 1)
+        return [Route.by_steps(old.shape, old.dimensions.index(along), run, run) for run in runs if len(run)]
 
     def _remember(self, files: Sequence[ScannedFile], along: str) -> None:
         known = KnownFiles(self._session, self._destination.group, along)
         path = known.coordinate.path if known.coordinate else ""
+        # Skipping keeps the references to a file as it was before it changed, so a later "replace" must scan it.
+        stale = self._sources if self._options.existing == "skip" else ()
         known.remember(
-            (self._identity(file.url), labels.info, labels.data, _chunk_count(file, along))
+            (self._identity(file.url), labels.info, labels.data, 0 if file.url in stale else _chunk_count(file, along))
             for file in files
             if isinstance(labels := file.arrays.get(path), IncomingValues)
         )

@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from txstore._api.session import Session
 
 _LARGEST_STATIC_COPY = 64 << 20
+_SECOND = 10**9
 
 
 @dataclass
@@ -181,6 +182,10 @@ def as_decoded(info: ArrayInfo) -> ArrayInfo:
     """An array of floats that hold its values as they read."""
     encoding = {*MEANING_ATTRIBUTES, "valid_range", "valid_min", "valid_max"} - {"units", "calendar"}
     attributes = {name: value for name, value in info.attributes.items() if name not in encoding}
+    # A float cannot hold an hour as a part of a day. Hours that xarray reads as plain numbers must stay so.
+    units = info.time_units
+    if units and units.step > _SECOND and (units.epoch is not None or "timedelta" in str(attributes.get("dtype"))):
+        attributes["units"] = " ".join(["seconds", *str(info.meaning["units"]).split()[1:]])
     dtype = np.dtype("T" if info.dtype.kind == "T" else "f8")
     return replace(info, dtype=dtype, attributes=attributes, metadata=None)
 

@@ -137,6 +137,11 @@ class _Scanner:
 
     def scanned(self) -> Iterator[Scanned]:
         along = self._along
+        if self._labels and self._job.has_label:
+            raise ValueError(
+                f"it has a coordinate {along!r} of its own, so it cannot be given a label. Leave out labels, or join "
+                "along a dimension of another name"
+            )
         if along is not None and self._variables and not self._labels:
             if not self._job.has_label:
                 names = sorted({name for variable in self._variables.values() for name in variable.dimensions})
@@ -165,7 +170,8 @@ class _Scanner:
 
         if along is not None and along not in variable.dimensions:
             # In a file that is one step, so is all data. A scalar time, as of a forecast, holds for each step.
-            if not self._lengths and (role != "coordinate" or (has_own_units and not variable.shape)):
+            is_of_step = not variable.shape and (has_own_units or _is_lead_time(variable))
+            if not self._lengths and (role != "coordinate" or is_of_step):
                 return _with_steps(scanned, along, 1)
             if has_own_units and not variable.shape and len(self._lengths) == 1:
                 return _with_steps(scanned, along, *self._lengths)
@@ -193,6 +199,11 @@ class _Scanner:
             block = _native(block)
             digest.update(repr(block.tolist()).encode() if block.dtype.kind in "TO" else block.tobytes())
         return int(digest.intdigest())
+
+
+def _is_lead_time(variable: Variable) -> bool:
+    attributes = variable.attributes
+    return attributes.get("standard_name") == "forecast_period" or "timedelta" in str(attributes.get("dtype"))
 
 
 def slabs(shape: Coords, dtype: np.dtype[Any]) -> Iterator[tuple[slice, ...]]:
