@@ -18,7 +18,8 @@ from txstore._draft.draft import Draft
 from txstore._draft.restructure import node_path
 from txstore._errors import TxstoreError
 from txstore._format.metadata import parse_object
-from txstore._maintenance.stats import ChunkStats, chunk_stats, tally_sources
+from txstore._format.records import Source
+from txstore._maintenance.stats import ChunkStats, chunk_stats, tally_sources, uses_of_sources
 from txstore._runtime import Progress, no_progress
 from txstore._session import copies, forking
 from txstore._session.fence import ensure_marked
@@ -223,6 +224,11 @@ class Session:
     def _source_counts(self, top: str) -> Counter[str]:
         """How many references there are to each source, at and below a path."""
         return self._reader.scan(top, lambda tree: tally_sources(self._readable.connection, tree, top)[0])
+
+    def _sources(self, top: str) -> set[Source]:
+        """A file comes once for each of the stamps that references to it have."""
+        uses = partial(uses_of_sources, self._readable.connection, top=top)
+        return self._reader.scan(top, lambda tree: {source for source, _, _ in uses(tree)})
 
     def _scratch(self) -> Session:
         return Session(self._reader.explained(self._writer.scratch))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -96,21 +97,23 @@ def tally_sources(connection: Connection, tree: Tree, top: str) -> tuple[Counter
     counts: Counter[str] = Counter()
     sizes: Counter[str] = Counter()
     unstamped: set[str] = set()
+    for source, count, size in uses_of_sources(connection, tree, top):
+        counts[source.url] += count
+        sizes[source.url] += size
+        if source.stamp is None:
+            unstamped.add(source.url)
+    return counts, sizes, unstamped
 
-    def add(source: Source, count: int, size: int) -> None:
-        current = connection.values.current(source)
-        counts[current.url] += count
-        sizes[current.url] += size
-        if current.stamp is None:
-            unstamped.add(current.url)
 
+def uses_of_sources(connection: Connection, tree: Tree, top: str) -> Iterator[tuple[Source, int, int]]:
+    """Sources as they are now, each perhaps many times, with a number of references and their bytes."""
+    current = connection.values.current
     for rows in (rows for _, node in tree.subtree(top) for rows in index.scan(tree.reader, index.runs_of(node))):
         rows = rows.with_used_places()
         per_place = zip(np.bincount(rows.place), np.bincount(rows.place, np.maximum(rows.length, 0)), strict=True)
         for place, (count, size) in zip(rows.places, per_place, strict=True):
             if isinstance(place, Source):
-                add(place, int(count), int(size))
+                yield current(place), int(count), int(size)
     for _, value in tree.values.items(folder_prefix(top)):
         if isinstance(value, Virtual):
-            add(value.source, 1, max(value.length, 0))
-    return counts, sizes, unstamped
+            yield current(value.source), 1, max(value.length, 0)

@@ -244,7 +244,7 @@ class _Series:
             raise TxstoreError(
                 f"Cannot write {path!r} along {self._dimension!r}: it would have no data for the label "
                 f"{order.labels.show(int(is_covered.argmin()))}, as other variables have. Write all the variables "
-                "that have that dimension together, for the same labels."
+                "that have that dimension together, for the same labels, or leave out that variable or that label."
             )
 
     def _check_fits(self, number: int, new: ArrayInfo, like: ArrayInfo, axis: int) -> None:

@@ -38,7 +38,9 @@ def trim(store: Any, dim: str, *, before: Any = None, after: Any = None, group: 
         raise TxstoreError("Give before or after: the first or the last label to keep.")
     coordinate = nodes.array(join(destination.group, dim))
     if coordinate is None or not coordinate.is_coordinate:
-        raise NotFoundError(f"There is no coordinate {dim!r} in the group {destination.group or '/'!r} to trim by.")
+        found = [node.path.rpartition("/")[0] for node in session.nodes() if node.path.rpartition("/")[2] == dim]
+        advice = f" Name a group that has one, such as {found[0] or '/'!r}." if found else ""
+        raise NotFoundError(f"There is no coordinate {dim!r} in the group {destination.group or '/'!r}.{advice}")
     neighbours = nodes.arrays_in(destination.group).values()
     arrays = [*(array for array in neighbours if dim in array.dimensions), *nodes.heirs(coordinate)]
     for array in arrays:
