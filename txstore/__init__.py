@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from txstore._interop.load.report import ImportReport
     from txstore._interop.load.trimming import trim
     from txstore._interop.xarray.writer import to_store
+    from txstore._serve.app import asgi_app
     from txstore._tree.diff import Diff, NodeDiff
 
 __version__ = "1.0.0"
@@ -62,6 +63,7 @@ __all__ = [
     "TxstoreError",
     "VirtualAccessError",
     "VirtualSourceError",
+    "asgi_app",
     "export_kerchunk",
     "export_manifest",
     "export_zarr",
@@ -89,6 +91,7 @@ _HOMES = {
     "_interop.formats.files.importing": ("import_files",),
     "_interop.load.trimming": ("trim",),
     "_interop.load.report": ("ImportReport",),
+    "_serve.app": ("asgi_app",),
     "_interop.xarray.writer": ("to_store",),
 }
 

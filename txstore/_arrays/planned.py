@@ -9,12 +9,14 @@ import numpy as np
 import zarr
 from zarr.core.array_spec import ArraySpec
 from zarr.core.buffer.cpu import buffer_prototype
+from zarr.storage import MemoryStore, StorePath
 
 from txstore._arrays.codecs import ChunkCodec, Values
 from txstore._arrays.pieces import Pieces, Selection
 from txstore._arrays.reading import read_pieces
 from txstore._arrays.shards import Shards
 from txstore._arrays.writing import write_pieces
+from txstore._format.keys import Coords
 from txstore._format.metadata import Metadata
 from txstore._format.rows import Mask
 from txstore._session.chunks import ArrayChunks
@@ -36,18 +38,11 @@ class PlannedArray:
         """None for what is left to zarr: an irregular grid, unknown keys, or missing chunks that are to raise."""
         metadata: Any = array.metadata
         described = Metadata("array", metadata.zarr_format, _as_json(metadata.to_dict()))
-        config = array.async_array.config
-        if (
-            described.layout is None
-            or described.chunk_shape is None
-            or not getattr(config, "read_missing_chunks", True)
-        ):
+        reads_missing_chunks = getattr(array.async_array.config, "read_missing_chunks", True)
+        if described.layout is None or described.chunk_shape is None or not reads_missing_chunks:
             return None
-        if metadata.zarr_format == 2:
-            config = replace(config, order=metadata.order)
-        spec = ArraySpec(described.chunk_shape, metadata.dtype, metadata.fill_value, config, buffer_prototype)
         store: Any = array.store
-        return cls(store._chunks(array.path, described.layout), ChunkCodec(array.async_array.codec_pipeline, spec))  # type: ignore[arg-type]
+        return cls(store._chunks(array.path, described.layout), _codec_of(array, described.chunk_shape))
 
     def read(self, selection: Selection) -> Values:
         out = np.empty(selection.shape, self._codec.dtype, self._codec.spec.order)
@@ -64,6 +59,21 @@ class PlannedArray:
 
     def write_pieces(self, pieces: Pieces, values: Values) -> None:
         write_pieces(self._stored, self._codec, self._shards, pieces, values)
+
+
+def codec_for(array: Metadata) -> ChunkCodec:
+    """That of a Zarr v3 array with a regular grid, which need not be in any store. It encodes empty chunks too."""
+    opened = zarr.Array.from_dict(StorePath(MemoryStore()), dict(array.document))
+    return _codec_of(opened.with_config({"write_empty_chunks": True}), array.chunk_shape or ())
+
+
+def _codec_of(array: zarr.Array[Any], chunk_shape: Coords) -> ChunkCodec:
+    metadata: Any = array.metadata
+    config = array.async_array.config
+    if metadata.zarr_format == 2:
+        config = replace(config, order=metadata.order)
+    spec = ArraySpec(chunk_shape, metadata.dtype, metadata.fill_value, config, buffer_prototype)
+    return ChunkCodec(array.async_array.codec_pipeline, spec)  # type: ignore[arg-type]
 
 
 def _as_json(value: Any) -> Any:

@@ -12,7 +12,7 @@ import click
 from click.shell_completion import get_completion_class
 
 import txstore
-from txstore._cli import history, importing, listing, merging, refs, sources, transfer, upkeep
+from txstore._cli import history, importing, listing, merging, refs, serving, sources, transfer, upkeep
 from txstore._cli.options import command
 from txstore._cli.terminal import complain, show_warning
 
@@ -21,6 +21,8 @@ _INTERRUPTED = 130
 # The library's messages name its arguments. Here the same advice is about flags.
 _FLAGS = {
     "overwrite=True": "--overwrite",
+    "update=True": "--update",
+    "Use the view 'plain'": "Use --view plain",
     "existing='replace'": "--existing replace",
     "existing='skip'": "--existing skip",
     "along=": "--along ",
@@ -56,6 +58,7 @@ _SECTIONS: dict[str, list[click.Command]] = {
         importing.trim,
         transfer.commit,
         transfer.export,
+        serving.serve,
         transfer.clone,
     ],
     "Look": [listing.ls, history.log, history.show, history.diff, history.reflog],

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import json
+import logging
 import math
 import os
 import sys
@@ -53,6 +54,29 @@ def complain(message: str) -> None:
 
 def show_warning(message: str) -> None:
     click.echo(joined(text("Warning: ", "yellow", bold=True), message), err=True)
+
+
+class _LogLines(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno >= logging.ERROR:
+            complain(self.format(record))
+        elif record.levelno >= logging.WARNING:
+            show_warning(record.getMessage())
+        else:
+            click.echo(text(record.getMessage(), dim=True), err=True)
+
+
+@contextlib.contextmanager
+def showing_log(*names: str) -> Iterator[None]:
+    """What some loggers are told goes to standard error."""
+    handler, loggers = _LogLines(), [logging.getLogger(name) for name in names]
+    for logger in loggers:
+        logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        for logger in loggers:
+            logger.removeHandler(handler)
 
 
 def table(rows: Iterable[Sequence[object]], right: Sequence[int] = ()) -> None:

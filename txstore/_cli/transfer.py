@@ -91,6 +91,15 @@ def name_of(source: str) -> str:
 )
 @click.option("--embed", is_flag=True, help="Put native chunks in the references, rather than point into REPO.")
 @click.option("--overwrite", is_flag=True, help="Replace an earlier export.")
+@click.option("--update", is_flag=True, help="Write only what differs from an earlier export of plain Zarr.")
+@click.option("--group", default="", help="Export only this group or array.")
+@click.option(
+    "--view",
+    type=click.Choice(["stored", "v2", "plain"]),
+    default="stored",
+    help="Zarr as it is stored, as v2 (for GDAL and netCDF-C), or with plain codecs (for any client).",
+)
+@click.option("--consolidated", is_flag=True, help="Add consolidated metadata, for a web server that cannot list.")
 @_destination_options
 def export(
     repo: Repository, dest: str, rev: str, as_of: datetime | None, kind: str | None, embed: bool, **settings: Any
@@ -101,6 +110,9 @@ def export(
     if kind is None and suffix in ("nc", "nc4", "h5", "gz", "zst", "tar"):
         raise click.UsageError(f"txstore does not write .{suffix} files. Choose another name, or give --format.")
     kind = kind or suffixes.get(suffix, "zarr")
+    for name, default in {"update": False, "group": "", "view": "stored", "consolidated": False}.items():
+        if kind != "zarr" and settings.pop(name) != default:
+            raise click.UsageError(f"--{name} is only for an export of plain Zarr, and this one is {kind}.")
     session = repo.readonly_session(rev=rev, as_of=as_of)
     with showing_progress() as progress:
         settings["progress"] = progress

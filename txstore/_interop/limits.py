@@ -19,3 +19,5 @@ BLIND_REQUESTS = 1_000_000
 TEMPLATE_CHARACTERS = 8192
 TEMPLATE_CALLS = 100
 """Uses of one template by another, in filling in one string."""
+FILLED_GAPS = 1_000_000
+"""Absent chunks of one array that an export to Zarr v2 must write out."""

@@ -17,7 +17,7 @@ from txstore._draft.draft import Draft
 from txstore._draft.restructure import array_as_opened
 from txstore._format import keys
 from txstore._format.entries import Ref
-from txstore._format.keys import Layout
+from txstore._format.keys import Coords, Layout
 from txstore._format.records import Node, Value
 from txstore._format.rows import Ints, Rows, is_ascending, newest_of, sort_keys
 from txstore._log.state import require_born_since_floor, require_live
@@ -133,6 +133,16 @@ class Reader:
         tree = self.explained(self.readable.tree, no_chunks)
         self.depend_on(top)
         return self.lazily(tree.subtree(top))
+
+    def layouts(self, top: str) -> dict[str, Layout]:
+        """The form of the chunk keys of each node, at and below a path, that can have chunks."""
+        return self.scan(top, lambda tree: {path: node.index.layout for path, node in tree.subtree(top) if node.index})
+
+    def chunk_values(self, path: str) -> Iterator[tuple[Coords, Value]]:
+        """Each chunk of a node, in order."""
+        runs = self.scan(path, lambda tree: index.runs_of(tree.nodes.get(path)))
+        for rows in self.lazily(index.scan(self.readable.connection.reader, runs)):
+            yield from ((rows.coords(row), value) for row in range(len(rows)) if (value := rows.value(row)))
 
     def is_array(self, path: str) -> bool:
         node = self.explained(lambda: self.readable.tree(no_chunks).nodes.get(path))

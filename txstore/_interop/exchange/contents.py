@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from txstore._errors import TxstoreError
-from txstore._format.keys import folder_prefix, split_document
-from txstore._format.metadata import Metadata, canonical, parse_object
+from txstore._format.keys import split_document
+from txstore._format.metadata import Metadata
 from txstore._interop.exchange.files import in_batches
-from txstore._interop.exchange.nodes import CONSOLIDATED, check_key
+from txstore._interop.exchange.nodes import check_key
 from txstore._interop.exchange.sessions import get_keys, is_bookkeeping
-from txstore._interop.metadata.v3_to_v2 import without_summary
-from txstore._interop.parsing import dump_json
+from txstore._interop.metadata.summaries import CONSOLIDATED, without_stale_summaries
 from txstore._storage.urls import Url
 
 if TYPE_CHECKING:
@@ -30,13 +29,12 @@ class Contents:
         }
         self.arrays = {path: node for path, node in self.nodes.items() if node.kind == "array"}
         keys = [key for key in session.list_keys(chunks=False) if not is_bookkeeping(key)]
-        if not keys:
-            raise TxstoreError("There is nothing to export: the snapshot is empty. Check the branch or revision.")
+        require_contents(session)
         for key in keys:
             check_key(key)
         is_metadata = {key: split_document(key) is not None or key.endswith(CONSOLIDATED) for key in keys}
         self.other_keys = [key for key in keys if not is_metadata[key]]
-        self.documents = _without_stale_summaries(dict(self.read(key for key in keys if is_metadata[key])))
+        self.documents = without_stale_summaries(dict(self.read(key for key in keys if is_metadata[key])))
 
     def read(self, keys: Iterable[str]) -> Iterator[tuple[str, bytes]]:
         for key, data in get_keys(self.session, keys):
@@ -71,30 +69,6 @@ class Contents:
             yield pa.record_batch(columns)
 
 
-def _without_stale_summaries(documents: dict[str, bytes]) -> dict[str, bytes]:
-    """Drop consolidated metadata that later commits have overtaken. Readers would trust it over the nodes' own."""
-    parsed = {key: parse_object(data) or {} for key, data in documents.items()}
-    kept = dict(documents)
-    for key, document in parsed.items():
-        path, _, name = key.rpartition("/")
-        if name != CONSOLIDATED and not (name == "zarr.json" and document.get("consolidated_metadata")):
-            continue
-        prefix = folder_prefix(path)
-        below = {other.removeprefix(prefix): item for other, item in parsed.items() if other.startswith(prefix)}
-        if name == CONSOLIDATED:
-            if _digest(document) != _digest({"metadata": {k: v for k, v in below.items() if split_document(k)}}):
-                del kept[key]
-            continue
-        nodes = {
-            other.removesuffix("/zarr.json"): item for other, item in below.items() if other.endswith("/zarr.json")
-        }
-        if _digest(document["consolidated_metadata"]) != _digest({"metadata": nodes}):
-            kept[key] = dump_json(without_summary(document))
-    return kept
-
-
-def _digest(summary: Any) -> str | None:
-    listed = summary.get("metadata") if isinstance(summary, dict) else None
-    if not isinstance(listed, dict):
-        return None
-    return canonical({key: without_summary(item) for key, item in listed.items() if item and isinstance(item, dict)})
+def require_contents(session: Session) -> None:
+    if next(session.list_keys(chunks=False), None) is None:
+        raise TxstoreError("There is nothing to export: the snapshot is empty. Check the branch or revision.")

@@ -21,7 +21,6 @@ from txstore._interop.metadata.v2_codecs import Recoder, codec_chain
 from txstore._interop.metadata.v2_types import NoV3FormError
 from txstore._interop.parsing import brief, dump_json, parse_document, reading
 
-CONSOLIDATED = ".zmetadata"
 _NOT_IN_NAMES = re.compile("[\0\ud800-\udfff]")
 _CORE_TYPES = ("bool", "int", "uint", "float", "complex", "string")
 _OME_ATTRIBUTES = {

@@ -6,11 +6,9 @@ import contextlib
 import mmap
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
-
-import pyarrow.compute as pc
 
 from txstore._errors import AlreadyExistsError, StorageError, TxstoreError
 from txstore._interop.exchange.files import Options, in_batches, shown
@@ -46,29 +44,40 @@ def output_file(session: Session, url: Any, options: Options, overwrite: bool) -
             storage.put(name, memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)))
 
 
-def write_folder(
-    session: Session, url: Any, options: Options, overwrite: bool, files: Iterable[tuple[str, bytes]]
-) -> None:
-    """Write files in order. Put the root's metadata last, so that an unfinished upload cannot be opened."""
+def open_folder(session: Session, url: Any, options: Options, overwrite: bool) -> Storage:
     storage = open_storage(url, options)
     _check_place(session, storage, storage.url)
     if (path := _local_path(storage.url)) and path.is_file():
         raise AlreadyExistsError(f"{path} is a file, and this export is a folder. Choose another name.")
-    if names := set(storage.children()):
+    if next(storage.children(), None) is not None:
         _check_replaceable(session, storage.url, overwrite)
-        if names.isdisjoint(_MARKERS) or "txstore.json" in names:
-            raise AlreadyExistsError(
-                f"{shown(storage.url)} holds something other than a Zarr store or a reference set, so it is not "
-                "overwritten. Empty it yourself, or choose another place."
-            )
+    return storage
+
+
+def require_an_export(storage: Storage, names: Collection[str]) -> None:
+    """Refuse a folder with these names in it, unless it is empty or looks like an earlier export."""
+    if names and (not any(marker in names for marker in _MARKERS) or "txstore.json" in names):
+        raise AlreadyExistsError(
+            f"{shown(storage.url)} holds something other than a Zarr store or a reference set, so it is not "
+            "overwritten. Empty it yourself, or choose another place."
+        )
+
+
+def write_folder(
+    session: Session, url: Any, options: Options, overwrite: bool, files: Iterable[tuple[str, bytes]]
+) -> None:
+    """Write files in order. Put the root's metadata last, so that an unfinished upload cannot be opened."""
+    storage = open_folder(session, url, options, overwrite)
+    path, names = _local_path(storage.url), set(storage.children())
+    require_an_export(storage, names)
     if path is None:
         storage.delete([name for name in _MARKERS if name in names])
         storage.delete([name for name, _ in storage.list()])
-        _put_all(storage, files)
+        put_all(storage, files)
         return
     with _staging(path, storage.url) as folder:
         (folder / "new").mkdir()
-        _put_all(open_storage(folder / "new"), files)
+        put_all(open_storage(folder / "new"), files)
         if path.exists() and not names:  # it may be a mount point, or someone's working directory
             for entry in (folder / "new").iterdir():
                 entry.rename(path / entry.name)
@@ -78,7 +87,8 @@ def write_folder(
         (folder / "new").rename(path)
 
 
-def _put_all(storage: Storage, files: Iterable[tuple[str, bytes]]) -> None:
+def put_all(storage: Storage, files: Iterable[tuple[str, bytes]], sizes: Mapping[str, int] | None = None) -> None:
+    """`sizes` are those of the files that are there. One that holds the right bytes already is left alone."""
     names: list[str] = []
 
     def values() -> Iterator[bytes]:
@@ -87,14 +97,16 @@ def _put_all(storage: Storage, files: Iterable[tuple[str, bytes]]) -> None:
             names.append(name)
             yield data
 
-    def put(batch: Sequence[tuple[str, bytes]]) -> None:
-        list(storage.map(lambda file: storage.put(*file, durable=False), batch))
+    def put(file: tuple[str, bytes]) -> None:
+        name, data = file
+        if not (sizes and sizes.get(name) == len(data) and storage.read_if_present(name) == data):
+            storage.put(name, data, durable=False)
 
     for _, batch in in_batches(values()):
         named = list(zip(names, batch, strict=True))
         names.clear()
-        put([file for file in named if file[0] not in _MARKERS])
-        put([file for file in named if file[0] in _MARKERS])
+        list(storage.map(put, [file for file in named if file[0] not in _MARKERS]))
+        list(storage.map(put, [file for file in named if file[0] in _MARKERS]))
 
 
 @contextlib.contextmanager
@@ -121,10 +133,9 @@ def _check_place(session: Session, storage: Storage, url: str) -> None:
 def _check_replaceable(session: Session, url: str, overwrite: bool) -> None:
     if not overwrite:
         raise AlreadyExistsError(f"{shown(url)} exists already. Choose another place, or pass overwrite=True.")
-    for node in session.nodes():
-        for batch in session.references(node.path) if node.kind == "array" else ():
-            if any(_holds(url, path) for path in pc.unique(batch["path"]).to_pylist() if path):
-                raise TxstoreError(f"Cannot overwrite {shown(url)}: the array {node.path!r} refers to data in it.")
+    for source in session._source_counts(""):
+        if _holds(url, source):
+            raise TxstoreError(f"Cannot overwrite {shown(url)}: the snapshot refers to data in it, {shown(source)}.")
 
 
 def _holds(outer: str, inner: str) -> bool:

@@ -18,11 +18,14 @@ if TYPE_CHECKING:
 
 KNOWN_FILES = ".imported"
 """The folder, below a coordinate, in which `import_files` notes what it has imported."""
+EXPORT_RECORD = ".exported"
+"""The file in which an export that is kept up to date notes what it has written."""
 
 
 def is_bookkeeping(key: str) -> bool:
-    """Whether a key means something only in its repository, and so is neither exported nor served."""
-    return key.split("/")[-2:-1] == [KNOWN_FILES]
+    """Whether a key means something only where it is, and so is neither imported, exported nor served."""
+    folder, _, name = key.rpartition("/")
+    return name == EXPORT_RECORD or folder.rpartition("/")[2] == KNOWN_FILES
 
 
 def session_of(store: Any) -> Session:

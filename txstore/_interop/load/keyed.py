@@ -11,13 +11,14 @@ import pyarrow.compute as pc
 from txstore._errors import TxstoreError
 from txstore._format.keys import DOCUMENT_NAMES, ancestors
 from txstore._format.metadata import Metadata
-from txstore._interop.exchange.nodes import CONSOLIDATED, InputNode, InputNodes, arrays_of
+from txstore._interop.exchange.nodes import InputNode, InputNodes, arrays_of
 from txstore._interop.exchange.routing import Router
 from txstore._interop.exchange.rows import Chunks, Integers, Keyed, Mask, to_arrow, to_numpy
 from txstore._interop.exchange.sessions import get_key
 from txstore._interop.exchange.urls import UrlResolver
 from txstore._interop.load.destination import Destination
 from txstore._interop.load.importing import Repeats, chunk_numbers, write_row
+from txstore._interop.metadata.summaries import CONSOLIDATED
 
 _DOCUMENT = "(^|/)(" + "|".join(name.replace(".", r"\.") for name in [*sorted(DOCUMENT_NAMES), CONSOLIDATED]) + ")$"
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from txstore._format.metadata import DIMENSIONS_ATTRIBUTE, Metadata, canonical
+from txstore._interop.metadata.summaries import without_summary
 from txstore._interop.metadata.v2_codecs import ARRAY_FILTERS, BLOSC_SHUFFLES, BYTE_CODECS
 from txstore._interop.metadata.v2_types import DType, fill_value, is_big_endian, parse_number
 
@@ -47,12 +48,12 @@ def v2_documents(node: Metadata, *, has_every_chunk: bool) -> dict[str, Any]:
     return {".zarray": array, ".zattrs": attributes}
 
 
-def _parts(described: Any) -> tuple[str, dict[str, Any]]:
+def name_and_settings(described: Any) -> tuple[str, dict[str, Any]]:
     return (described, {}) if isinstance(described, str) else (described["name"], described.get("configuration") or {})
 
 
 def _dtype(data_type: Any) -> DType:
-    name, settings = _parts(data_type)
+    name, settings = name_and_settings(data_type)
     if name in _OBJECT_TYPES:
         return np.dtype(object)
     if name in ("structured", "struct"):
@@ -73,7 +74,7 @@ def _chain(codecs: list[Any], dtype: DType, rank: int) -> tuple[DType, str, list
     order, filtered = "C", dtype
     chain: list[dict[str, Any]] = []
     for codec in codecs:
-        full_name, settings = _parts(codec)
+        full_name, settings = name_and_settings(codec)
         name = full_name.removeprefix("numcodecs.")
         if name == "transpose" and list(settings["order"]) == list(range(rank)):
             continue
@@ -114,24 +115,34 @@ def _fill(fill: Any, dtype: DType, attributes: dict[str, Any], has_every_chunk: 
         elif dtype.names and is_big_endian(dtype):
             fill = base64.b64encode(np.frombuffer(base64.b64decode(fill), dtype).byteswap().tobytes()).decode()
         return None if fill in (fill_value(None, dtype), "NaT") else fill
-    if isinstance(fill, str) and fill.startswith("0x"):
-        fill = np.frombuffer(bytes.fromhex(fill[2:]), dtype.newbyteorder(">")).item()
-    fill, zero = fill_value(fill, dtype), fill_value(None, dtype)
+    fill, zero = _fill_number(fill, dtype), fill_value(None, dtype)
     if DIMENSIONS_ATTRIBUTE not in attributes:
         return fill
     number = parse_number(attributes.pop("_FillValue", None), dtype)
     mask = None if number is None else fill_value([number.real, number.imag] if dtype.kind == "c" else number, dtype)
     if canonical(fill) == canonical(mask) or (fill == "NaN" and mask is None):
         return fill
+    if has_every_chunk:
+        return mask
     if canonical(fill) == canonical(zero):
         attributes |= {} if mask is None else {"_FillValue": mask if dtype.kind == "c" else number}
         return None
-    if has_every_chunk:
-        return mask
     if mask is not None and dtype.kind != "c":
         attributes.setdefault("missing_value", number)
     return fill
 
 
-def without_summary(document: dict[str, Any]) -> dict[str, Any]:
-    return {field: value for field, value in document.items() if field != "consolidated_metadata"}
+def v2_fills_alike(node: Metadata, in_v2: dict[str, Any]) -> bool:
+    """Whether an absent chunk reads the same under an array's `.zarray` as under its own document."""
+    dtype = _dtype(node.document["data_type"])
+    if dtype.kind not in "biufc":
+        return True
+    return canonical(_fill_number(node.document["fill_value"], dtype)) == canonical(
+        fill_value(in_v2["fill_value"], dtype)
+    )
+
+
+def _fill_number(fill: Any, dtype: DType) -> Any:
+    if isinstance(fill, str) and fill.startswith("0x"):
+        fill = np.frombuffer(bytes.fromhex(fill[2:]), dtype.newbyteorder(">")).item()
+    return fill_value(fill, dtype)

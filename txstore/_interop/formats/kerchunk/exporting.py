@@ -18,12 +18,12 @@ import pyarrow.parquet as pq
 from txstore._errors import TxstoreError
 from txstore._format.keys import Layout, join
 from txstore._interop.exchange.contents import Contents
-from txstore._interop.exchange.nodes import CONSOLIDATED
 from txstore._interop.exchange.outputs import output_file, write_folder
 from txstore._interop.exchange.rows import Integers
 from txstore._interop.exchange.sessions import session_of
 from txstore._interop.load.importing import chunk_numbers
 from txstore._interop.load.keyed import coordinates_of
+from txstore._interop.metadata.summaries import CONSOLIDATED
 from txstore._interop.metadata.v3_to_v2 import NoV2FormError, v2_documents
 from txstore._interop.parsing import reading
 from txstore._runtime import Progress, no_progress

@@ -21,10 +21,11 @@ from txstore._format.records import TO_THE_END
 from txstore._interop import limits
 from txstore._interop.exchange.columns import ROW_COLUMNS
 from txstore._interop.exchange.files import File, can_list, read_ahead, shown
-from txstore._interop.exchange.nodes import CONSOLIDATED, InputNode, InputNodes, arrays_of
+from txstore._interop.exchange.nodes import InputNode, InputNodes, arrays_of
 from txstore._interop.exchange.rows import Chunks, InputRows, is_valid
 from txstore._interop.exchange.tables import parquet_batches, rows_of
 from txstore._interop.exchange.zips import Zip
+from txstore._interop.metadata.summaries import CONSOLIDATED
 from txstore._interop.parsing import brief, dump_json, parse_document, reading, refuse_lfs_pointer
 from txstore._storage.base import Storage
 

@@ -7,10 +7,13 @@ import zipfile
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from txstore._interop.exchange.contents import Contents
-from txstore._interop.exchange.nodes import CONSOLIDATED, check_key
-from txstore._interop.exchange.outputs import output_file, write_folder
-from txstore._interop.exchange.sessions import is_bookkeeping, session_of
+from txstore._errors import TxstoreError
+from txstore._interop.exchange.contents import require_contents
+from txstore._interop.exchange.nodes import check_key
+from txstore._interop.exchange.outputs import open_folder, output_file, write_folder
+from txstore._interop.exchange.sessions import session_of
+from txstore._interop.formats.zarr.updating import update_folder
+from txstore._interop.views.view import View, ViewName
 from txstore._runtime import Progress, no_progress
 
 
@@ -21,27 +24,43 @@ def export_zarr(
     overwrite: bool = False,
     storage_options: Mapping[str, Any] | None = None,
     progress: Progress | None = None,
+    group: str = "",
+    view: ViewName = "stored",
+    consolidated: bool = False,
+    update: bool = False,
 ) -> None:
-    """Write everything in a session's store to a folder or bucket prefix, or to a zip file if `url` ends in `.zip`.
+    """Write a session's store to a folder or bucket prefix, or to a zip file if `url` ends in `.zip`.
 
     Virtual chunks are read from their sources, so the result stands alone.
+
+    - `group`: export only this group or array, as the root.
+    - `view`: "stored" keeps keys and bytes as they are, "v2" gives Zarr v2, and "plain" gives v3 with plain codecs.
+    - `consolidated`: give every group consolidated metadata, which readers of a static web server need.
+    - `update`: write only what differs from an earlier export, and remove only what that wrote.
+
+    Raises AlreadyExistsError if something is at `url`, unless it is an export and `overwrite` or `update` is set.
     """
-    session = session_of(store)
-    files = _files(Contents(session), progress or no_progress)
-    if not (isinstance(url, str | os.PathLike) and os.fspath(url).lower().endswith(".zip")):
-        write_folder(session, url, storage_options, overwrite, files)
-        return
-    with output_file(session, url, storage_options, overwrite) as file, zipfile.ZipFile(file, "w") as archive:
-        for key, data in files:
-            check_key(key)
-            archive.writestr(key, data)
+    session, progress = session_of(store), progress or no_progress
+    require_contents(session)
+    shown = View(session, view, group=group, consolidated=consolidated)
+    is_zip = isinstance(url, str | os.PathLike) and os.fspath(url).lower().endswith(".zip")
+    if update and is_zip:
+        raise TxstoreError("A zip file cannot be updated. Pass overwrite=True in place of update=True.")
+    total = shown.count()  # it refuses what it can, before an earlier export is touched
+    if update:
+        update_folder(shown, open_folder(session, url, storage_options, overwrite=True), progress)
+    elif is_zip:
+        with output_file(session, url, storage_options, overwrite) as file, zipfile.ZipFile(file, "w") as archive:
+            for key, data in _files(shown, total, progress):
+                check_key(key)
+                archive.writestr(key, data)
+    else:
+        write_folder(session, url, storage_options, overwrite, _files(shown, total, progress))
 
 
-def _files(contents: Contents, progress: Progress) -> Iterator[tuple[str, bytes]]:
-    total = len(contents.other_keys) + sum(map(contents.count_chunks, contents.arrays))
-    listed = (key for key in contents.session.list_keys() if not is_bookkeeping(key))
-    keys = (key for key in listed if key not in contents.documents and not key.endswith(CONSOLIDATED))
-    for done, file in enumerate(contents.read(keys), 1):
+def _files(view: View, total: int, progress: Progress) -> Iterator[tuple[str, bytes]]:
+    done = 0
+    for done, file in enumerate(view.read(key for key, _ in view.entries()), 1):
+        progress("Exporting chunks", done - 1, max(done, total))
         yield file
-        progress("Exporting chunks", done, total)
-    yield from sorted(contents.documents.items(), key=lambda file: -file[0].count("/"))
+    progress("Exporting chunks", done, done)

@@ -12,10 +12,11 @@ from txstore._errors import TxstoreError
 from txstore._format.keys import DOCUMENT_NAMES
 from txstore._interop import limits
 from txstore._interop.exchange.files import in_batches
-from txstore._interop.exchange.nodes import CONSOLIDATED
 from txstore._interop.exchange.rows import Chunks, InputRows, Keyed, binary, strings
+from txstore._interop.exchange.sessions import is_bookkeeping
 from txstore._interop.formats.kerchunk.parquet_sets import RECORD_FILE
 from txstore._interop.formats.zarr.files import ZarrFiles
+from txstore._interop.metadata.summaries import CONSOLIDATED
 from txstore._interop.parsing import parse_document, reading
 
 _KEYS_AT_ONCE = 100_000
@@ -30,7 +31,7 @@ class ZarrListing:
         self.consolidated: list[str] = []
         document_keys: list[str] = []
         has_records = has_n5_attributes = False
-        listing = files.list()
+        listing = (entry for entry in files.list() if not is_bookkeeping(entry[0]))
         while entries := list(islice(listing, _KEYS_AT_ONCE)):
             keys, sizes = [], []
             for key, size in entries:

@@ -1,0 +1,66 @@
+"""Who may read. A web page elsewhere must not be able to reach a server that is meant for this machine alone."""
+
+from __future__ import annotations
+
+import ipaddress
+from collections.abc import Collection
+from http import HTTPStatus
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.middleware.cors import CORSMiddleware
+from starlette.responses import PlainTextResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from txstore._serve.keys import SNAPSHOT_HEADER
+
+
+class HostCheck:
+    """On loopback, a foreign Host header means that somebody has pointed their own name at this machine."""
+
+    def __init__(self, app: ASGIApp, allowed: Collection[str]) -> None:
+        self._app, self._allowed = app, {name.lower() for name in allowed}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http" and self._is_foreign(scope):
+            words = "This server answers only to localhost. Behind a proxy, start it with --allow-host NAME.\n"
+            await PlainTextResponse(words, HTTPStatus.FORBIDDEN)(scope, receive, send)
+        else:
+            await self._app(scope, receive, send)
+
+    def _is_foreign(self, scope: Scope) -> bool:
+        address, _ = scope.get("server") or ("", None)
+        if "*" in self._allowed or not is_loopback(address):
+            return False
+        host = Headers(scope=scope).get("host", "localhost").lower()
+        name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+        return not (is_loopback(name) or name in self._allowed)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost"
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+class Cors(CORSMiddleware):
+    def __init__(self, app: ASGIApp, origins: Collection[str]) -> None:
+        super().__init__(
+            app,
+            allow_origins=[origin.rstrip("/") for origin in origins],
+            allow_methods=["GET", "HEAD"],
+            allow_headers=["Range", "If-Match", "If-None-Match", "If-Range"],
+            expose_headers=["Accept-Ranges", "Content-Length", "Content-Range", "ETag", SNAPSHOT_HEADER],
+        )
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_varying(message: Message) -> None:
+            # Otherwise a reply that was cached for a request with no origin is reused, and refused, for one with.
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                if "Origin" not in headers.get("Vary", ""):
+                    headers.add_vary_header("Origin")
+            await send(message)
+
+        await super().__call__(scope, receive, send_varying)

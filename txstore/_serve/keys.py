@@ -1,0 +1,139 @@
+"""`/VIEW/REV/KEY`: the keys of a snapshot, with ranges and conditions."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterator
+from http import HTTPStatus
+from urllib.parse import unquote
+
+from starlette.datastructures import Headers
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response, StreamingResponse
+from starlette.types import Scope
+
+from txstore._errors import NotFoundError, TxstoreError
+from txstore._interop.views.items import Item
+from txstore._interop.views.view import View, is_metadata
+from txstore._runtime import in_thread
+from txstore._serve.failures import report
+from txstore._serve.snapshots import Snapshots
+from txstore._storage.base import Bytes
+
+SNAPSHOT_HEADER = "Txstore-Snapshot"
+
+_PIECE_BYTES = 8 << 20
+_ONE_RANGE = re.compile(r"bytes=([0-9]{0,19})-([0-9]{0,19})", re.IGNORECASE)
+_FOR_EVER = "max-age=31536000, immutable"
+_ALWAYS = {"Cache-Control": "no-cache", "X-Content-Type-Options": "nosniff"}
+
+
+class Keys:
+    def __init__(self, snapshots: Snapshots) -> None:
+        self._snapshots = snapshots
+
+    async def get(self, request: Request) -> Response:
+        return await in_thread(self._answer, request)
+
+    def _answer(self, request: Request) -> Response:
+        name, *parts = _path_parts(request.scope)
+        try:
+            view, rev, key = self._open(name, parts)
+        except NotFoundError as error:
+            # Zarr would read a 404 for a chunk as fill, though it is the whole branch that has gone.
+            is_opening = len(parts) < 2 or not parts[-1] or is_metadata(parts[-1])
+            return _refusal(HTTPStatus.NOT_FOUND if is_opening else HTTPStatus.GONE, str(error))
+        except Exception as error:
+            is_ambiguous = type(error) is TxstoreError
+            return _refusal(
+                *((HTTPStatus.BAD_REQUEST, str(error)) if is_ambiguous else report(error, request.url.path))
+            )
+        try:
+            item = view.find(key)
+            if item is None:
+                return _refusal(HTTPStatus.NOT_FOUND, "There is no such key. A Zarr client can open a group's URL.")
+            snapshot_id = view.session.snapshot_id
+            headers = _ALWAYS | {"ETag": f'"{item.tag}"', "Accept-Ranges": "bytes", SNAPSHOT_HEADER: snapshot_id}
+            headers["Content-Type"] = "application/json" if is_metadata(key) else "application/octet-stream"
+            if rev == snapshot_id:
+                headers["Cache-Control"] = _FOR_EVER
+            return _send(request, item, headers)
+        except Exception as error:
+            return _refusal(*report(error, request.url.path))
+
+    def _open(self, name: str, parts: list[str]) -> tuple[View, str, str]:
+        """The view, the rev and the key. Some clients and proxies decode the `%2F` in a branch's name."""
+        try:
+            return self._snapshots.view(name, parts[0]), parts[0], "/".join(parts[1:])
+        except NotFoundError:
+            repository, path = self._snapshots.repository, "/".join(parts)
+            refs = repository.list_branches() | repository.list_tags()
+            rev = max((ref for ref in refs if path.startswith(f"{ref}/")), key=len, default=None)
+            if rev is None:
+                raise
+            return self._snapshots.view(name, rev), rev, path[len(rev) + 1 :]
+
+
+def _path_parts(scope: Scope) -> list[str]:
+    """Those below the app's own root. They are split before they are decoded, so that a rev can hold a slash."""
+    path, root = scope["path"], scope.get("root_path", "").rstrip("/")
+    raw = scope.get("raw_path")
+    parts = list(map(unquote, raw.decode("latin1").partition("?")[0].split("/"))) if raw else []
+    if "/".join(parts) != path:  # the server gives none, or a middleware has changed the path
+        parts = path.split("/")
+    return parts[1 + (root.count("/") if path.startswith(f"{root}/") else 0) :]
+
+
+def _send(request: Request, item: Item, headers: dict[str, str]) -> Response:
+    asked, tag = request.headers, headers["ETag"]
+    if "if-match" in asked and not _names(asked["if-match"], tag):
+        return _refusal(HTTPStatus.PRECONDITION_FAILED, "The key has changed. To read one snapshot, name its id.")
+    if _names(asked.get("if-none-match", "").replace("W/", ""), tag):
+        return Response(status_code=HTTPStatus.NOT_MODIFIED, headers=headers)
+    status, start, stop = HTTPStatus.OK, 0, item.size
+    if (part := _range(asked, tag)) is not None:
+        start, stop, _ = part.indices(item.size)
+        if start >= stop:
+            refusal = _refusal(HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE, "The range is outside the value.")
+            refusal.headers["Content-Range"] = f"bytes */{item.size}"
+            return refusal
+        status, headers["Content-Range"] = HTTPStatus.PARTIAL_CONTENT, f"bytes {start}-{stop - 1}/{item.size}"
+    headers["Content-Length"] = str(stop - start)
+    if request.method == "HEAD":
+        return Response(status_code=status, headers=headers)
+    pieces = item.pieces(start, stop, _PIECE_BYTES)
+    first = next(pieces, b"")  # before the status is sent, so that most failures can still be told
+    if stop - start <= _PIECE_BYTES:
+        return Response(bytes(first), status, headers)
+    return StreamingResponse(itertools.chain([first], _logged(pieces, request.url.path)), status, headers)
+
+
+def _logged(pieces: Iterator[Bytes], path: str) -> Iterator[Bytes]:
+    """A failure now cuts the reply short of its length, which clients notice."""
+    try:
+        yield from pieces
+    except Exception as error:
+        report(error, path)
+        raise
+
+
+def _names(condition: str, tag: str) -> bool:
+    return any(each.strip() in (tag, "*") for each in condition.split(","))
+
+
+def _range(asked: Headers, tag: str) -> slice | None:
+    """None for the whole value, which HTTP also allows where several ranges are asked for."""
+    match = _ONE_RANGE.fullmatch(asked.get("range", "").strip())
+    if match is None or asked.get("if-range", tag) != tag:
+        return None
+    first, last = match.groups()
+    if not first:
+        return None if not last else slice(-int(last), None) if int(last) else slice(0)
+    if last and int(last) < int(first):
+        return None
+    return slice(int(first), int(last) + 1 if last else None)
+
+
+def _refusal(status: HTTPStatus, words: str) -> Response:
+    return PlainTextResponse(words + "\n", status, _ALWAYS)

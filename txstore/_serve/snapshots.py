@@ -1,0 +1,46 @@
+"""From a rev in a URL to a session and its views, shared by all requests."""
+
+from __future__ import annotations
+
+import time
+from typing import TYPE_CHECKING
+
+from txstore._cache import Cache
+from txstore._interop.views.view import CACHE_BYTES, View
+
+if TYPE_CHECKING:
+    from txstore import Repository, Session
+
+_FRESH_SECONDS = 0.5
+_ID_FRESH_SECONDS = 30  # an id never moves, but its snapshot may expire
+_SESSIONS_KEPT = 64
+_SESSION_BYTES = 1 << 20
+_VIEWS_KEPT = 16
+
+
+class Snapshots:
+    """Its calls may wait for the storage, so make them in a thread."""
+
+    def __init__(self, repository: Repository) -> None:
+        self.repository = repository
+        self._sessions: Cache[Session] = Cache(_SESSIONS_KEPT * _SESSION_BYTES)
+        self._views: Cache[View] = Cache(_VIEWS_KEPT * CACHE_BYTES)
+
+    def session(self, rev: str) -> Session:
+        """A rev is looked up once in each period, however many ask for it."""
+        now = time.monotonic()
+        as_an_id = ("id", rev, now // _ID_FRESH_SECONDS)
+        if (session := self._sessions.peek(as_an_id)) is not None:
+            return session
+        session = self._sessions.get(
+            ("rev", rev, now // _FRESH_SECONDS), lambda: (self.repository.readonly_session(rev=rev), _SESSION_BYTES)
+        )
+        if session.snapshot_id == rev:
+            self._sessions.put(as_an_id, session, _SESSION_BYTES)
+        return session
+
+    def view(self, name: str, rev: str) -> View:
+        session = self.session(rev)
+        return self._views.get(
+            (session.snapshot_id, name), lambda: (View(session, name, consolidated=True), CACHE_BYTES)
+        )
