@@ -76,6 +76,12 @@ def azure_server(dead_end):
         yield server
 
 
+@pytest.fixture(scope="session")
+def installed():
+    """`installed(variable)` is the path of a program from tools/install_servers.sh. Without it, the test is skipped."""
+    return lambda variable: _server_program(variable) or pytest.skip(f"needs {variable}")
+
+
 @pytest.fixture
 def serve():
     """`serve(server)` runs a loopback server until the test ends, and returns it."""

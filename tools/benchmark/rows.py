@@ -12,6 +12,7 @@ OTHERS = {
     "zarr": "plain Zarr",
     "netcdf": "the netCDF4 file",
     "txstore-default": "zarr's default pipeline",
+    "txstore-export": "uvicorn on the exported folder",
 }
 SYSTEMS = ("txstore", *ICECHUNK, *OTHERS)
 
@@ -274,6 +275,22 @@ SCENARIOS = [
         remote_sources=True,
     ),
     _samples(),
+    Scenario(
+        1000,
+        [
+            Row(
+                "serve",
+                "`txstore serve`, 64 clients beside a writer: {size} chunks of 64 KiB",
+                "serving:read_beside_a_writer",
+                writes=False,
+                icechunk=False,
+                others={"txstore-export": 0.5},
+                limits={"server_growth": 10 * MB},
+            )
+        ],
+        setup="serving:create",
+        smallest=64,
+    ),
     Scenario(1000, [Row("files", _FILES, "files:import_folder", speedup=2, headline=True)], smallest=10),
     Scenario(
         10_000,

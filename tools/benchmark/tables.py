@@ -26,6 +26,7 @@ def _bytes(count):
 _FIGURES = {
     "memory": (_bytes, "of memory"),
     "memory_growth": (_bytes, "more memory over the last 1,000"),
+    "server_growth": (_bytes, "more memory over the last half"),
     "memory_per_byte": (format_ratio, "the file's size in memory"),
     "memory_ratio": (format_ratio, "the memory"),
     "time_ratio": (format_ratio, "the time"),

@@ -47,9 +47,8 @@ def _listening(host: str, port: int) -> socket.socket:
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
-        raise TxstoreError(
-            f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --port or --host."
-        ) from None
+        cause = str(error.strerror).partition(" (while")[0]
+        raise TxstoreError(f"Cannot listen on {host}:{port}: {cause}. Choose another --port or --host.") from None
     # asyncio does this only for a socket that it made. Without it, each small reply waits 40 ms for an ACK.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib.util
-import itertools
 from collections.abc import Awaitable, Callable, Iterable
 
 from txstore._api.repository import Repository
@@ -68,12 +67,7 @@ def _warn_of_sources(repo: Repository) -> None:
     tips = {repo.lookup_snapshot(ref).id for ref in refs[:_TIPS_CHECKED]}
     sources = (source for tip in tips for source in repo.list_sources(tip))
     folders = sorted({Url(each.url).without_secrets.rpartition("/")[0] for each in sources if not each.allowed})
-    for folder in itertools.islice(folders, _FOLDERS_NAMED):
-        log.warning(
-            "Chunks in %r cannot be served, as it is not allowed. If you trust it, pass --allow or allow_virtual.",
-            f"{folder}/",
-        )
-    if len(folders) > _FOLDERS_NAMED:
-        log.warning(
-            "Nor are %d more folders allowed. `txstore sources list` names them.", len(folders) - _FOLDERS_NAMED
-        )
+    for folder in folders[:_FOLDERS_NAMED]:
+        log.warning("Chunks in %s/ cannot be served. If you trust it, allow it: --allow, or allow_virtual.", folder)
+    if (more := len(folders) - _FOLDERS_NAMED) > 0:
+        log.warning("Nor can those in %d more folders. `txstore sources list` names them.", more)

@@ -13,7 +13,7 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response, StreamingResponse
 from starlette.types import Scope
 
-from txstore._errors import NotFoundError, TxstoreError
+from txstore._errors import NotFoundError
 from txstore._interop.views.items import Item
 from txstore._interop.views.view import View, is_metadata
 from txstore._runtime import in_thread
@@ -45,10 +45,7 @@ class Keys:
             is_opening = len(parts) < 2 or not parts[-1] or is_metadata(parts[-1])
             return _refusal(HTTPStatus.NOT_FOUND if is_opening else HTTPStatus.GONE, str(error))
         except Exception as error:
-            is_ambiguous = type(error) is TxstoreError
-            return _refusal(
-                *((HTTPStatus.BAD_REQUEST, str(error)) if is_ambiguous else report(error, request.url.path))
-            )
+            return _refusal(*report(error, request.url.path))
         try:
             item = view.find(key)
             if item is None:

@@ -41,6 +41,5 @@ class Snapshots:
 
     def view(self, name: str, rev: str) -> View:
         session = self.session(rev)
-        return self._views.get(
-            (session.snapshot_id, name), lambda: (View(session, name, consolidated=True), CACHE_BYTES)
-        )
+        key = session.snapshot_id, name
+        return self._views.get(key, lambda: (View(session, name, consolidated=True), CACHE_BYTES))

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 import txstore
 
-_PARSERS = ("hdf5", "netcdf3", "tiff", "grib")  # worker processes load these, on the clock
+_NOT_LOADED = ("hdf5", "netcdf3", "tiff", "grib", "filesystem")  # worker processes load the parsers, on the clock
 
 
 def _load_lazy_modules():
@@ -18,8 +18,8 @@ def _load_lazy_modules():
     root = Path(txstore.__file__).parent
     for file in sorted(root.glob("_*/**/*.py")):
         parts = file.relative_to(root).with_suffix("").parts
-        is_idle = ("xarray" in parts and "xarray" not in sys.modules) or parts[-1] in _PARSERS
-        if parts[0] != "_cli" and not is_idle:
+        is_idle = ("xarray" in parts and "xarray" not in sys.modules) or parts[-1] in _NOT_LOADED
+        if parts[0] not in ("_cli", "_serve") and not is_idle:
             importlib.import_module(".".join(["txstore", *parts]).removesuffix(".__init__"))
 
 

@@ -137,9 +137,8 @@ def v2_fills_alike(node: Metadata, in_v2: dict[str, Any]) -> bool:
     dtype = _dtype(node.document["data_type"])
     if dtype.kind not in "biufc":
         return True
-    return canonical(_fill_number(node.document["fill_value"], dtype)) == canonical(
-        fill_value(in_v2["fill_value"], dtype)
-    )
+    own = _fill_number(node.document["fill_value"], dtype)
+    return canonical(own) == canonical(fill_value(in_v2["fill_value"], dtype))
 
 
 def _fill_number(fill: Any, dtype: DType) -> Any:

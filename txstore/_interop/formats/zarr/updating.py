@@ -12,7 +12,8 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from txstore._format.keys import ancestors, chunk_folder, join
+from txstore._errors import TxstoreError
+from txstore._format.keys import ancestors, chunk_folder, folder_prefix, join
 from txstore._interop.exchange.nodes import check_key
 from txstore._interop.exchange.outputs import put_all, require_an_export
 from txstore._interop.exchange.sessions import EXPORT_RECORD
@@ -61,16 +62,18 @@ def update_folder(view: View, storage: Storage, progress: Progress) -> None:
             yield key, data
             progress("Updating chunks", done, len(due))
 
-    put_all(storage, files(), sizes)
+    try:
+        put_all(storage, files(), sizes)
+    except TxstoreError as error:
+        advice = "The export is now partly old and partly new, until it is updated again."
+        raise type(error)(f"{error}\n{advice}") from error
     _write_record(storage, name, {key: record[key] for key in wanted})
 
 
 def _record_name(view: View, old_name: str | None) -> str:
     """It lies in an array's folder, because zarr warns of any file in a group's that it does not know."""
-    skipped = len(view.group) + 1 if view.group else 0
-    names = [
-        join(node.path[skipped:], EXPORT_RECORD) for node in view.session.nodes(view.group) if node.kind == "array"
-    ]
+    arrays = (node.path for node in view.session.nodes(view.group) if node.kind == "array")
+    names = [join(path[len(folder_prefix(view.group)) :], EXPORT_RECORD) for path in arrays]
     return old_name if old_name is not None and old_name in names else next(iter(names), EXPORT_RECORD)
 
 
