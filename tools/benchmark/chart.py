@@ -7,7 +7,7 @@ from tools.benchmark.rows import OTHERS
 from tools.benchmark.tables import format_ratio, title_with_delay
 
 LABELS = {"icechunk": "Icechunk at its best", **OTHERS}
-COLOURS = dict(zip(LABELS, ["#1b6ca8", "#e08e0b", "#8a8a8a", "#2e9c7c", "#9467bd"], strict=True))
+COLOURS = dict(zip(LABELS, ["#1b6ca8", "#e08e0b", "#8a8a8a", "#2e9c7c", "#9467bd", "#8c564b"], strict=True))
 SLOWER = "#c0301c"
 GAP = 0.7
 
