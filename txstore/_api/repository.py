@@ -247,8 +247,7 @@ class Repository:
         """A snapshot and all its ancestors, through both parents of merges, newest first."""
         state = self._log.refresh_for_history()
         tip, _ = revisions.choose(self._log.history, state, branch, tag, snapshot_id, rev)
-        found = graph.ancestry(self._log.history, [tip])
-        return (info.snapshot_info(entry, entry.action, state) for entry in found if isinstance(entry.action, Commit))
+        return self._ancestry_of([tip], state)
 
     def ops_log(self) -> Iterator[LogEntry]:
         """Every operation on the repository, newest first."""
@@ -361,6 +360,21 @@ class Repository:
         named = [("branch", state.branches), ("tag", state.tags)]
         rows = [(f"{kind} {name}", found[name].id) for kind, found in named for name in sorted(found)]
         return html_table("txstore.Repository", [("url", Url(self.url).without_secrets), *rows])
+
+    def _all_history(self) -> Iterator[SnapshotInfo]:
+        """As `ancestry`, for every branch and tag together."""
+        state = self._log.refresh_for_history()
+        return self._ancestry_of([*state.branches.values(), *state.tags.values()], state)
+
+    def _ancestry_of(self, tips: list[Ref], state: State) -> Iterator[SnapshotInfo]:
+        found = graph.ancestry(self._log.history, tips)
+        return (info.snapshot_info(entry, entry.action, state) for entry in found if isinstance(entry.action, Commit))
+
+    def _tips(self) -> tuple[dict[str, str], dict[str, str]]:
+        """The snapshot id of each branch and of each tag, from one look at the log."""
+        state = self._log.refresh()
+        branches, tags = ({name: ref.id for name, ref in named.items()} for named in (state.branches, state.tags))
+        return branches, tags
 
     def _resolve(self, rev: str) -> Ref:
         return self._connection.choose(lambda state: revisions.resolve(self._log.history, state, rev))

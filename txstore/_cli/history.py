@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import json
 from collections import defaultdict
-from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -16,7 +15,7 @@ from txstore._cli.options import command, repository
 from txstore._cli.terminal import Text, joined, local_time, print_json, say, short_id, subject, table, text
 
 if TYPE_CHECKING:
-    from txstore import Diff, Repository, SnapshotInfo
+    from txstore import Diff, Repository
 
 _COLOURS = {"added": "green", "removed": "red", "moved": "blue", "changed": "yellow"}
 _limit = click.option("-n", "--limit", type=click.IntRange(0), metavar="N", help="Show only the newest N.")
@@ -31,7 +30,7 @@ _limit = click.option("-n", "--limit", type=click.IntRange(0), metavar="N", help
 @options.as_json
 def log(repo: Repository, rev: str, graph: bool, everything: bool, limit: int | None, as_json: bool) -> None:
     """List the commits that lead to REV, newest first."""
-    snapshots = itertools.islice(_all_history(repo) if everything else repo.ancestry(rev=rev), limit)
+    snapshots = itertools.islice(repo._all_history() if everything else repo.ancestry(rev=rev), limit)
     if as_json:
         print_json(list(snapshots))
         return
@@ -53,20 +52,13 @@ def log(repo: Repository, rev: str, graph: bool, everything: bool, limit: int | 
             say(after)
 
 
-def _all_history(repo: Repository) -> Iterable[SnapshotInfo]:
-    tips = sorted(repo.list_branches() | repo.list_tags())
-    found = {snapshot.id: snapshot for tip in tips for snapshot in repo.ancestry(rev=tip)}
-    # The first entry to name a snapshot is the one that committed it.
-    positions = {entry.snapshot_id: entry.position for entry in repo.ops_log()}
-    return sorted(found.values(), key=lambda snapshot: -positions[snapshot.id])
-
-
 def _labels(repo: Repository) -> dict[str, list[Text]]:
     labels: dict[str, list[Text]] = defaultdict(list)
-    for name in sorted(repo.list_branches()):
-        labels[repo.lookup_branch(name)].append(text(f"({name})", "green", bold=True))
-    for name in sorted(repo.list_tags()):
-        labels[repo.lookup_tag(name)].append(text(f"(tag: {name})", "magenta"))
+    branches, tags = repo._tips()
+    for name, snapshot_id in sorted(branches.items()):
+        labels[snapshot_id].append(text(f"({name})", "green", bold=True))
+    for name, snapshot_id in sorted(tags.items()):
+        labels[snapshot_id].append(text(f"(tag: {name})", "magenta"))
     return labels
 
 
