@@ -37,8 +37,9 @@ class StoredArray:
     @cached_property
     def zarr(self) -> zarr.Array[Any]:
         zarr_format: Any = self.metadata.zarr_format
+        mode: Any = "r" if self.session.read_only else "r+"
         with reading(f"the metadata of the array {self.info.path!r}"), without_zarrs_warnings():
-            array = zarr.open_array(self.session.store, path=self.info.path, zarr_format=zarr_format, mode="r+")
+            array = zarr.open_array(self.session.store, path=self.info.path, zarr_format=zarr_format, mode=mode)
             return array.with_config({"write_empty_chunks": True}) if self._keep_empty else array
 
     @cached_property
