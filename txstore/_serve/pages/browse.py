@@ -1,0 +1,70 @@
+"""The screens of a snapshot: a group with the tree below it, and an array with a picture."""
+
+from __future__ import annotations
+
+import contextlib
+import struct
+from http import HTTPStatus
+from typing import TYPE_CHECKING, Any
+
+from txstore._format.keys import ancestors
+from txstore._format.metadata import Metadata
+from txstore._interop.metadata.v2_types import parse_number
+from txstore._serve.pages import tree
+from txstore._serve.pages.problems import Problem
+from txstore._serve.pages.query import Query
+from txstore._serve.pages.reading import BoundedArray
+from txstore._serve.pages.site import Screen, Site
+from txstore._serve.pages.snippets import snippets
+from txstore._serve.pages.viewer import view_array
+
+if TYPE_CHECKING:
+    from txstore import Session
+
+_MEMBERS_PER_PAGE = 100
+
+
+def browse(site: Site, query: Query) -> Screen:
+    snapshot, path = site.live_snapshot(query.rev), query.path
+    session = site.snapshots.session(snapshot.id)
+    node = tree.node_at(session, path)
+    if path and node.kind is None and not _is_folder(session, path):
+        raise Problem(f"There is no array or group “/{path}” in this snapshot.", HTTPStatus.NOT_FOUND)
+    values = {"snapshot": snapshot, "node": node, "snippets": snippets(query.request, snapshot.id, path, node)}
+    if node.kind == "array":
+        return _array(site, query, session, node, values)
+    page = query.paged(tree.unfold(session, path, set(query.texts("open"))), _MEMBERS_PER_PAGE)
+    members = [tree.describe(session, below, depth) for below, depth in page.items]
+    return Screen("group.html", values | {"page": page, "members": members})
+
+
+def _is_folder(session: Session, path: str) -> bool:
+    """An array's folders of chunks do not count."""
+    is_in_array = any(tree.node_at(session, above).kind == "array" for above in ancestors(path))
+    return not is_in_array and bool(tree.names_in(session, path))
+
+
+def _array(site: Site, query: Query, session: Session, node: Metadata, values: dict[str, Any]) -> Screen:
+    array = BoundedArray(session, query.path, node)
+    with site.drawing:
+        viewer = view_array(array, query)
+    places = tree.places_of(session, query.path)
+    is_virtual = any(place.kind == "virtual" for place in places)
+    values |= {
+        "array": array,
+        "viewer": viewer,
+        "decoded": _decoded_fill_value(array),
+        "places": places,
+        "folders": tree.source_folders(session, query.path) if is_virtual else [],
+        "searched": tree.REFERENCES_SEARCHED,
+    }
+    return Screen("array.html", values, viewer.status)
+
+
+def _decoded_fill_value(array: BoundedArray) -> dict[str, Any]:
+    """In Zarr v3, xarray writes that of floats in base64."""
+    given = array.node.attributes.get("_FillValue")
+    if isinstance(given, str) and array.info.dtype.kind == "f":
+        with contextlib.suppress(ValueError, TypeError, OverflowError, struct.error):
+            return {"_FillValue": parse_number(given, array.info.dtype)}
+    return {}

@@ -1,0 +1,111 @@
+"""An array's dimensions, and the labels along them."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from txstore._format.keys import ancestors, join
+from txstore._interop.metadata.times import TimeUnits
+from txstore._interop.metadata.values import Decoded
+from txstore._serve.pages.problems import explained
+from txstore._serve.pages.reading import BoundedArray, Positions
+from txstore._serve.pages.tree import node_at
+from txstore._serve.pages.wording import clipped
+
+# What a dimension's name, or its coordinate's units, standard_name or axis, may be.
+_NORTHWARD = {"lat", "latitude", "degrees_north", "degree_north", "grid_latitude", "projection_y_coordinate", "Y"}
+_EASTWARD = {"lon", "longitude", "degrees_east", "degree_east", "grid_longitude", "projection_x_coordinate", "X"}
+_LONGEST_LABEL = 60
+
+
+class Dimension:
+    def __init__(self, array: BoundedArray, axis: int) -> None:
+        name = array.info.dimensions[axis]
+        self.axis, self.length, self.name = axis, array.info.shape[axis], name or f"axis {axis}"
+        # A coordinate that was drawn against itself would always be a straight line.
+        self.coordinate = _coordinate(array, name, self.length) if name and not array.info.is_coordinate else None
+        self.trouble = ""
+        """Why positions stand in for labels, if they do."""
+
+    @property
+    def is_northward(self) -> bool:
+        return bool(self._hints & _NORTHWARD)
+
+    @property
+    def is_eastward(self) -> bool:
+        return bool(self._hints & _EASTWARD)
+
+    @property
+    def units(self) -> str:
+        """Those that its labels are written without."""
+        is_plain = self.coordinate and not self.coordinate.info.time_units and not self.trouble
+        return self.coordinate.units if self.coordinate and is_plain else ""
+
+    def labels(self, positions: Positions) -> Decoded:
+        """A picture is still worth having when they cannot be read."""
+        if self.coordinate and not self.trouble:
+            try:
+                return self.coordinate.read([positions])
+            except Exception as error:
+                self.trouble = explained(error, self.coordinate.info.path).words
+        return Decoded(positions, np.zeros(len(positions), bool), None)
+
+    def texts(self, positions: Positions) -> list[str]:
+        labels = self.labels(positions)
+        return [text_at(labels, at) for at in range(len(positions))]
+
+    def identities(self, positions: Positions) -> list[Hashable]:
+        """Labels in a form that can be compared between snapshots. None for one that is missing."""
+        assert self.coordinate is not None
+        values, missing, times = self.coordinate.read([positions])
+        units = self.coordinate.units
+
+        def identity(value: Any) -> Hashable:
+            if times is None:
+                return value, units
+            calendar = "standard" if times.shares_calendar(TimeUnits(1)) else times.calendar
+            whole, fraction = divmod(value, 1)  # a float cannot count the nanoseconds since an epoch
+            return (times.epoch or 0) + int(whole) * times.step + round(fraction * times.step), calendar
+
+        return [None if absent else identity(value) for value, absent in zip(values.tolist(), missing, strict=True)]
+
+    @property
+    def _hints(self) -> set[str]:
+        attributes = self.coordinate.info.attributes if self.coordinate else {}
+        return {self.name.lower(), *(str(attributes.get(name)) for name in ("units", "standard_name", "axis"))}
+
+
+def dimensions_of(array: BoundedArray) -> list[Dimension]:
+    return [Dimension(array, axis) for axis in range(len(array.info.shape))]
+
+
+def text_at(labels: Decoded, at: int) -> str:
+    if labels.missing[at]:
+        return "missing"
+    value = labels.values[at]
+    if labels.units:
+        return time_text(value.item(), labels.units)
+    if isinstance(value, np.floating):
+        return f"{value:.7g}"
+    return clipped(value.decode(errors="replace") if isinstance(value, bytes) else str(value), _LONGEST_LABEL)
+
+
+def time_text(count: float, units: TimeUnits) -> str:
+    with contextlib.suppress(ValueError, OverflowError):
+        text = units.show(count)
+        return text.removesuffix(":00") if units.epoch is not None else text.removesuffix(", 0:00:00")
+    return f"{count:g}"  # beyond any calendar
+
+
+def _coordinate(array: BoundedArray, name: str, length: int) -> BoundedArray | None:
+    """The nearest. It is looked up by its path, as the group may have thousands of members."""
+    for group in ancestors(array.info.path):
+        node = node_at(array.session, join(group, name))
+        if node.kind == "array":
+            is_coordinate = node.shape == (length,) and node.dimensions == [(name, length)]
+            return BoundedArray(array.session, join(group, name), node) if is_coordinate else None
+    return None

@@ -1,0 +1,22 @@
+"""What a visitor is told when something cannot be shown."""
+
+from __future__ import annotations
+
+from http import HTTPStatus
+
+from txstore._serve.failures import report
+
+
+class Problem(Exception):
+    """Its words were written for the page, so unlike those of any other exception they may be shown."""
+
+    def __init__(self, words: str, status: HTTPStatus = HTTPStatus.OK) -> None:
+        super().__init__(words)
+        self.words, self.status = words, status
+
+
+def explained(error: Exception, what: str) -> Problem:
+    if isinstance(error, Problem):
+        return error
+    status, words = report(error, what)
+    return Problem(words, status)

@@ -1,0 +1,101 @@
+"""The state of a screen, which is all in its URL's query: reading it, and making links."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from http import HTTPStatus
+from typing import Generic, TypeVar
+from urllib.parse import urlencode
+
+from starlette.requests import Request
+
+from txstore._serve.pages.problems import Problem
+
+T = TypeVar("T")
+
+_WHOLE = re.compile(r"[0-9]{1,19}")
+_RANGE = re.compile(r"([0-9]{0,19}) *: *([0-9]{0,19})")
+_MOST_PAGES = 10**9
+
+
+def link(screen: str, **values: object) -> str:
+    """A relative URL. Empty values are left out, and a list repeats its name."""
+    given = {name: value for name, value in values.items() if value not in (None, "", [])}
+    return f"{screen}?{urlencode(given, doseq=True, safe='/:', errors='replace')}" if given else screen
+
+
+@dataclass(frozen=True)
+class Paged(Generic[T]):
+    items: list[T]
+    number: int
+    previous: str | None
+    next: str | None
+
+
+class Query:
+    """A value that is empty counts as not given, as that is what a form sends for a blank field."""
+
+    def __init__(self, request: Request, screen: str) -> None:
+        self.request, self.screen = request, screen
+        self._values = request.query_params
+
+    @property
+    def rev(self) -> str:
+        return self.text("rev") or "main"
+
+    @property
+    def path(self) -> str:
+        return self._values.get("path", "").strip("/")
+
+    def text(self, name: str) -> str:
+        return self._values.get(name, "").strip()
+
+    def texts(self, name: str) -> list[str]:
+        return self._values.getlist(name)
+
+    def whole(self, name: str, allowed: range, default: int) -> int:
+        if not (text := self.text(name)):
+            return default
+        if not (_WHOLE.fullmatch(text) and int(text) in allowed):
+            raise _bad(name, f"a whole number from {allowed.start:,} to {allowed.stop - 1:,}")
+        return int(text)
+
+    def number(self, name: str) -> float | None:
+        if not (text := self.text(name)):
+            return None
+        try:
+            number = float(text)
+        except ValueError:
+            number = math.nan
+        if not math.isfinite(number):
+            raise _bad(name, "a number")
+        return number
+
+    def part(self, name: str, length: int) -> range:
+        """`start:stop`, as in Python."""
+        match = _RANGE.fullmatch(self.text(name) or ":")
+        part = range(int(match[1] or 0), min(int(match[2] or length), length)) if match else None
+        if not part:
+            raise _bad(name, f"a range of positions within 0:{length}")
+        return part
+
+    def changed(self, **values: object) -> str:
+        """A link to this screen, with some values replaced."""
+        return link(self.screen, **{name: self.texts(name) for name in self._values if name != "screen"} | values)
+
+    def paged(self, items: Iterable[T], size: int) -> Paged[T]:
+        """Takes no more of the items than it must."""
+        number = self.whole("page", range(1, _MOST_PAGES + 1), 1)
+        found = list(itertools.islice(items, (number - 1) * size, number * size + 1))
+        if number > 1 and not found:
+            raise Problem(f"There is no page {number:,}.", HTTPStatus.NOT_FOUND)
+        previous = self.changed(page=number - 1) if number > 1 else None
+        return Paged(found[:size], number, previous, self.changed(page=number + 1) if len(found) > size else None)
+
+
+def _bad(name: str, expected: str) -> Problem:
+    return Problem(f"In the address, “{name}” must be {expected}.", HTTPStatus.BAD_REQUEST)

@@ -1,0 +1,125 @@
+"""What all screens share: finding snapshots and nodes, rendering, and the headers of a reply."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from http import HTTPStatus
+from importlib import resources
+from typing import TYPE_CHECKING, Any
+
+import jinja2
+from starlette.requests import Request
+from starlette.responses import Response
+
+from txstore._cache import Cache
+from txstore._display import size
+from txstore._errors import NotFoundError, TxstoreError
+from txstore._serve.pages import wording
+from txstore._serve.pages.problems import Problem, explained
+from txstore._serve.pages.query import Query, link
+from txstore._serve.snapshots import Snapshots
+from txstore._storage.urls import Url
+
+if TYPE_CHECKING:
+    from txstore import Diff, SnapshotInfo
+
+_POLICY = (
+    "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; img-src data:; "
+    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+_HEADERS = {
+    "Content-Security-Policy": _POLICY,
+    "Cache-Control": "no-cache",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+_DIFFS_BYTES = 32 << 20
+_BYTES_PER_DIFFERENCE = 2000
+_PICTURES_AT_ONCE = 2
+
+
+@dataclass(frozen=True)
+class Screen:
+    template: str
+    values: dict[str, Any]
+    status: HTTPStatus = HTTPStatus.OK
+
+
+class Site:
+    def __init__(self, snapshots: Snapshots) -> None:
+        self.snapshots, self.repository = snapshots, snapshots.repository
+        self.drawing = threading.Semaphore(_PICTURES_AT_ONCE)
+        """Held while values are in memory, so that many visitors need no more of it than a few."""
+        self._diffs: Cache[Diff] = Cache(_DIFFS_BYTES)
+        self._templates = _templates(Url(self.repository.url).without_secrets.rstrip("/").rpartition("/")[2])
+
+    def endpoint(self, make: Callable[[Site, Query], Screen]) -> Callable[[Request], Response]:
+        """Starlette calls it in a thread."""
+
+        def answer(request: Request) -> Response:
+            query = Query(request, request.scope["path"].rpartition("/")[2] or "./")
+            try:
+                return self._render(make(self, query), query)
+            except Exception as error:
+                problem = explained(error, request.url.path)
+                return self._render(Screen("problem.html", {"problem": problem}, problem.status), query)
+
+        return answer
+
+    def snapshot(self, rev: str) -> SnapshotInfo:
+        try:
+            return self.repository.lookup_snapshot(rev)
+        except NotFoundError:
+            raise Problem(f"There is no branch, tag or snapshot “{rev}”.", HTTPStatus.NOT_FOUND) from None
+        except TxstoreError as error:
+            if type(error) is not TxstoreError:
+                raise
+            raise Problem(f"Several ids begin with “{rev}”. Give more of it.", HTTPStatus.BAD_REQUEST) from None
+
+    def live_snapshot(self, rev: str) -> SnapshotInfo:
+        snapshot = self.snapshot(rev)
+        if snapshot.expired:
+            raise Problem(f"The snapshot {wording.short(snapshot.id)} has expired.", HTTPStatus.GONE)
+        return snapshot
+
+    def diff(self, old_id: str, new_id: str) -> Diff:
+        def load() -> tuple[Diff, int]:
+            diff = self.repository.diff(old_id, new_id)
+            return diff, _BYTES_PER_DIFFERENCE * sum(1 for _ in diff.lines())
+
+        return self._diffs.get((old_id, new_id), load)
+
+    def _render(self, screen: Screen, query: Query) -> Response:
+        html = self._templates.get_template(screen.template).render(screen.values, query=query)
+        # JSON can hold half of a surrogate pair, and UTF-8 cannot.
+        return Response(html.encode(errors="replace"), screen.status, _HEADERS, "text/html")
+
+
+def static_file(name: str, media_type: str) -> Callable[[Request], Response]:
+    content = (resources.files(__package__) / "static" / name).read_bytes()
+    return lambda request: Response(content, headers=_HEADERS, media_type=media_type)
+
+
+def _templates(repository_name: str) -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    templates.globals.update(link=link, repository_name=repository_name)
+    templates.filters.update(
+        size=size,
+        short=wording.short,
+        subject=wording.subject,
+        moment=wording.moment,
+        counted=wording.counted,
+        lengths=wording.lengths,
+        type_name=wording.type_name,
+        value=wording.value,
+    )
+    return templates

@@ -1,0 +1,105 @@
+"""A snapshot's nodes, a folder at a time, and where their chunks are."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from txstore._format.keys import DOCUMENT_NAMES, is_node_path, join
+from txstore._format.metadata import Metadata
+from txstore._interop.exchange.sessions import is_bookkeeping
+from txstore._interop.load.stored import StoredNodes
+from txstore._interop.metadata.arrays import ArrayInfo
+from txstore._storage.urls import Url
+
+if TYPE_CHECKING:
+    from txstore import Session
+
+REFERENCES_SEARCHED = 20_000
+
+
+class Place(NamedTuple):
+    kind: str
+    chunks: int
+    bytes: int
+
+
+class Member(NamedTuple):
+    path: str
+    name: str
+    depth: int
+    kind: str
+    """An array, a group, a folder that has no metadata, or any other key."""
+    array: ArrayInfo | None
+    places: list[Place]
+
+
+class SourceFolder(NamedTuple):
+    url: str
+    chunks: int
+    allowed: bool
+
+
+def node_at(session: Session, path: str) -> Metadata:
+    """It has no kind if there is none. The path may be anything that a visitor or a repository came up with."""
+    return StoredNodes(session).node(path) if _is_plain(path) else Metadata()
+
+
+def names_in(session: Session, folder: str) -> list[str]:
+    names = session._reader.children(folder) if _is_plain(folder) else []
+    return [name for name in names if name and name not in DOCUMENT_NAMES and not _is_hidden(join(folder, name))]
+
+
+def unfold(session: Session, folder: str, unfolded: Collection[str], depth: int = 0) -> Iterator[tuple[str, int]]:
+    """Paths and their depths. Only those on the page are then described, which is what takes time."""
+    for name in sorted(names_in(session, folder)):
+        path = join(folder, name)
+        yield path, depth
+        if path in unfolded and node_at(session, path).kind != "array":
+            yield from unfold(session, path, unfolded, depth + 1)
+
+
+def describe(session: Session, path: str, depth: int) -> Member:
+    node, name = node_at(session, path), path.rpartition("/")[2]
+    if node.kind == "array":
+        return Member(path, name, depth, "array", ArrayInfo.of(path, node), places_of(session, path))
+    return Member(path, name, depth, node.kind or ("folder" if names_in(session, path) else "key"), None, [])
+
+
+def places_of(session: Session, path: str) -> list[Place]:
+    stats = session.chunk_stats(path)
+    places = [
+        Place("inline", stats.inline, stats.inline_bytes),
+        Place("native", stats.native, stats.native_bytes),
+        Place("virtual", stats.virtual, stats.virtual_bytes),
+    ]
+    return [place for place in places if place.chunks]
+
+
+def source_folders(session: Session, path: str) -> list[SourceFolder]:
+    """Those of an array's first chunks, the most used first."""
+    urls: Counter[str] = Counter()
+    left = REFERENCES_SEARCHED
+    for batch in session.references(path):
+        kinds, paths = (batch[column][:left].to_pylist() for column in ("kind", "path"))
+        urls.update(url for kind, url in zip(kinds, paths, strict=True) if kind == "virtual")
+        if (left := left - len(kinds)) <= 0:
+            break
+    folders: Counter[str] = Counter()
+    example = {}
+    for url, count in urls.items():
+        folder = Url(url).without_secrets.rpartition("/")[0] + "/"
+        folders[folder] += count
+        example[folder] = url
+    allows = session.repository.allows
+    return [SourceFolder(folder, count, allows(example[folder])) for folder, count in folders.most_common()]
+
+
+def _is_plain(path: str) -> bool:
+    is_text = path.encode(errors="replace").decode() == path and "\0" not in path
+    return is_text and is_node_path(path) and not {".", ".."} & set(path.split("/")) and not _is_hidden(path)
+
+
+def _is_hidden(path: str) -> bool:
+    return is_bookkeeping(path) or is_bookkeeping(f"{path}/")
