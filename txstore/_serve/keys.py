@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import asyncio
 import itertools
 import re
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from http import HTTPStatus
 from urllib.parse import unquote
 
@@ -16,7 +18,7 @@ from starlette.types import Scope
 from txstore._errors import NotFoundError
 from txstore._interop.views.items import Item
 from txstore._interop.views.view import View, is_metadata
-from txstore._runtime import in_thread
+from txstore._runtime import PARALLEL_REQUESTS
 from txstore._serve.failures import report
 from txstore._serve.snapshots import Snapshots
 from txstore._storage.base import Bytes
@@ -32,9 +34,11 @@ _ALWAYS = {"Cache-Control": "no-cache", "X-Content-Type-Options": "nosniff"}
 class Keys:
     def __init__(self, snapshots: Snapshots) -> None:
         self._snapshots = snapshots
+        # Each thread comes to hold a decoder and an arena of its own, so more would only add memory.
+        self._threads = ThreadPoolExecutor(PARALLEL_REQUESTS, thread_name_prefix="txstore-serve")
 
     async def get(self, request: Request) -> Response:
-        return await in_thread(self._answer, request)
+        return await asyncio.get_running_loop().run_in_executor(self._threads, self._answer, request)
 
     def _answer(self, request: Request) -> Response:
         name, *parts = _path_parts(request.scope)
