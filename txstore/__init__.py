@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from txstore._interop.load.trimming import trim
     from txstore._interop.xarray.writer import to_store
     from txstore._serve.app import asgi_app
-    from txstore._tree.diff import Diff, NodeDiff
+    from txstore._tree.diff import Diff, NodeDiff, ValueDiff
 
 __version__ = "1.0.0"
 
@@ -61,6 +61,7 @@ __all__ = [
     "StorageError",
     "Store",
     "TxstoreError",
+    "ValueDiff",
     "VirtualAccessError",
     "VirtualSourceError",
     "asgi_app",
@@ -76,7 +77,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "_tree.diff": ("Diff", "NodeDiff"),
+    "_tree.diff": ("Diff", "NodeDiff", "ValueDiff"),
     "_api.info": ("LogEntry", "NodeInfo", "SnapshotInfo"),
     "_api.repository": ("Repository",),
     "_api.session": ("Session",),

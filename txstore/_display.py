@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+import re
 from collections.abc import Iterable
 
 _ROWS_SHOWN = 100
@@ -23,3 +24,12 @@ def html_table(title: str, rows: Iterable[tuple[str, object]]) -> str:
         f"<tr>{cell('th', html.escape(name))}{cell('td', html.escape(str(value)))}</tr>" for name, value in rows
     )
     return f"<div><strong>{html.escape(title)}</strong><table>{body}</table></div>"
+
+
+def label_text(label: object) -> str:
+    """Times lose the zeros at their end, and floats the digits that a float32 would not have."""
+    if isinstance(label, float):
+        return f"{label:.7g}" if abs(label) < 1e7 else repr(label)
+    if isinstance(label, str | bytes):
+        return repr(label)
+    return re.sub(r"(?<=\d)[T ]00:00:00$", "", re.sub(r"(?<=:\d\d)\.0+$", "", str(label))).replace("T", " ")

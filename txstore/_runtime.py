@@ -180,11 +180,12 @@ def about_to_block() -> None:
 
 def from_memory(read: Callable[..., T], *arguments: object) -> T:
     """The result of a read that changes nothing, or WouldBlock if it needs more than is in memory."""
+    before = _thread.may_block
     try:
         _thread.may_block = False
         return read(*arguments)
     finally:
-        _thread.may_block = True
+        _thread.may_block = before
 
 
 def new_lock() -> threading.RLock:

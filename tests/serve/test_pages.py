@@ -326,3 +326,15 @@ def test_every_link_works_below_a_prefix(repo, server):
             links = re.findall(r'(?:href|src)="(?!data:|#)([^"#]*)', reply.html)
             waiting += [urljoin(page, html.unescape(link)) for link in links]
     assert any(f"zarr3://{url}/my/data/stored/" in text for text in texts)
+
+
+@pytest.mark.parametrize("most_chunks", [4, 1])
+def test_a_change_has_the_figures_of_a_diff_of_values_if_they_are_quick_to_get(repo, serve, monkeypatch, most_chunks):
+    monkeypatch.setattr("txstore._serve.pages.site.MOST_CHUNKS", most_chunks)
+    for values in ([1.0, 2, 3, 4], [1.0, 2.5, 3, 7]):
+        with repo.transaction(message="Save") as store:
+            zarr.create_array(store, name="line", data=np.array(values), chunks=(1,), overwrite=True)
+    with urllib.request.urlopen(f"{serve(served(txstore.asgi_app(repo)))}/change?rev=main&path=line") as reply:
+        words = " ".join(re.sub("<[^>]*>", " ", reply.read().decode()).split())
+    has_figures = "Cells changed 2 Largest difference 3 Mean difference 1.75 Along dim_0 1 to 3" in words
+    assert (has_figures, "Too much has changed" in words) == (most_chunks == 4, most_chunks == 1)

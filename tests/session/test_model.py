@@ -142,6 +142,11 @@ def assert_holds(session, tree):
     assert found == expected
 
 
+def places(session, path):
+    rows = session.references(path).read_all().to_pylist()
+    return {row["key"]: (row["path"], row["offset"]) for row in rows}
+
+
 class Writer:
     def __init__(self, session, tree):
         self.session, self.tree, self.written = session, dict(tree), {}
@@ -286,17 +291,48 @@ class Versioning(RuleBasedStateMachine):
             tree[path] = writer.tree.get(path) if "id" in facts else taking(tree[path], facts, writer.tree[path])
         return {path: node for path, node in tree.items() if node}
 
-    @rule(branch=branches)
-    def merge(self, branch):
+    @rule(slot=slots, path=paths, age=st.integers(0, 5), commit=st.booleans())
+    def restore(self, slot, path, age, commit):
+        writer, chosen = self.writers[slot], list(self.snapshots)[-1 - age % len(self.snapshots)]
+        node = self.snapshots[chosen].tree.get(path)
+        if node is None:
+            with pytest.raises(txstore.NotFoundError):
+                writer.session.restore(path, chosen)
+            return
+        writer.session.restore(path, chosen)
+        if differing(writer.tree.get(path, {}), node) - {"id"}:
+            writer.replace(path, node)
+        assert_holds(writer.session, writer.tree)  # which opens it again
+        if commit:
+            self.commit(slot)
+
+    @rule(slot=slots, route=routes)
+    def save_again(self, slot, route):
+        """Chunks that the base has are not stored twice, and conflict all the same."""
+        writer = self.writers[slot]
+        base = self.repo.readonly_session(rev=writer.session.snapshot_id)
+        for path, node in self.snapshots[base.snapshot_id].tree.items():
+            size = writer.tree.get(path, {}).get("size", 0)
+            chunks = {fact: value for fact, value in node.items() if fact[0] == "chunk" and fact[1] < size}
+            if chunks:
+                writer.edit(path, chunks, route)
+                now, before = places(writer.session, path), places(base, path)
+                keys = [f"{path}/c/{number}" for _, number in chunks]
+                assert route == "fork" or all(now[key] == before[key] for key in keys)  # a fork has its own base
+
+    @rule(branch=branches, how=st.sampled_from(["merge", "merge", "squash", "no fast-forward"]))
+    def merge(self, branch, how):
         source = "side" if branch == "main" else "main"
         ours, theirs = self.tips[branch], self.tips[source]
         common = self.ancestors(ours) & self.ancestors(theirs)
         [base] = common - {older for each in common for older in self.ancestors(each) - {each}}
-        if base in (ours, theirs):
+        options = {"into": branch, "squash": how == "squash", "fast_forward": how != "no fast-forward"}
+        if base == theirs or (base == ours and how == "merge"):
             self.tips[branch] = ours if base == theirs else theirs
-            assert self.repo.merge_branch(source, into=branch) == self.tips[branch]
+            assert self.repo.merge_branch(source, **options) == self.tips[branch]
         else:
-            self.combine(branch, base, theirs, (ours, theirs), lambda: self.repo.merge_branch(source, into=branch))
+            parents = (ours,) if how == "squash" else (ours, theirs)
+            self.combine(branch, base, theirs, parents, lambda: self.repo.merge_branch(source, **options))
 
     @rule(branch=branches, age=st.integers(0, 5), undo=st.booleans())
     def revert_or_cherry_pick(self, branch, age, undo):

@@ -67,8 +67,10 @@ class Scenario:
 
     def new_values(self, token):
         keys = self.random.sample(KEYS, 2)
+        # Some are what the key began with, so that a base which still has it is not given a second copy.
         self.written[token] = {
-            key: self.random.choice([noise(token + key)] * 4 + [token.encode(), None]) for key in keys
+            key: self.random.choice([noise(token + key)] * 3 + [noise(key)] * 2 + [token.encode(), None])
+            for key in keys
         }
         return self.written[token]
 
@@ -122,7 +124,13 @@ class Scenario:
 
     def merge(self, repo, token):
         source, target = self.random.sample(["main", "side"], 2)
-        match self.random.randrange(4):
+        match self.random.randrange(6):
+            case 4:
+                repo.merge_branch(source, into=target, on_conflict="theirs", squash=True)
+            case 5:
+                session = repo.writable_session(target)
+                session.restore("a", self.any_snapshot(repo))
+                self.commit(session, f"Restore {token}")
             case 0:
                 repo.revert(self.any_snapshot(repo), branch=target, on_conflict="theirs")
             case 1:

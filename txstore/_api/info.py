@@ -1,4 +1,4 @@
-"""Plain descriptions of snapshots, log entries and nodes."""
+"""Plain descriptions of snapshots, log entries, nodes and differences."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ from txstore._format.metadata import parse_metadata, parse_object
 from txstore._format.records import Node
 from txstore._log.state import is_live
 from txstore._log.times import to_datetime
+from txstore._tree.diff import Diff as Diff
+from txstore._tree.diff import ValueDiff as ValueDiff
 
 
 @dataclass(frozen=True)

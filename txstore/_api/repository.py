@@ -17,6 +17,7 @@ from txstore._commit.merging import Merger
 from txstore._commit.reads import ReadSet
 from txstore._commit.resolving import OnConflict
 from txstore._display import html_table
+from txstore._draft.restructure import node_path
 from txstore._errors import AlreadyExistsError, ConflictError, NotFoundError, TxstoreError
 from txstore._format.entries import Commit, Ref, State
 from txstore._log import bootstrap, graph, refs, revisions
@@ -35,6 +36,7 @@ from txstore._storage.locations import allowed_by_environment, normalize_url, op
 from txstore._storage.urls import Url
 from txstore._tree.connection import Connection
 from txstore._tree.diff import Diff, diff_snapshots
+from txstore._tree.touching import touching
 
 if TYPE_CHECKING:
     from obstore.store import ObjectStore
@@ -145,11 +147,17 @@ class Repository:
         """Whether virtual references to a location would be followed."""
         return self._connection.sources.allowed.allows(normalize_url(url))
 
-    def writable_session(self, branch: str = DEFAULT_BRANCH, *, serializable: bool = False) -> Session:
-        """A session at a branch's tip. A serializable one also conflicts if anything that it read has changed."""
-        base = self._connection.choose(lambda state: revisions.branch_tip(state, branch), branch)
+    def writable_session(
+        self, branch: str = DEFAULT_BRANCH, *, serializable: bool = False, base: str | None = None
+    ) -> Session:
+        """A session at a branch's tip. A serializable one also conflicts if anything that it read has changed.
+
+        With `base`, it begins at that earlier snapshot of the branch, as if it had been open since then.
+        """
+        start = self._connection.choose(lambda state: revisions.branch_tip(state, branch), branch)
+        start = start if base is None else self._resolve(base)
         self._log.require_writable()
-        return self._session(Writer(self._connection, Start(base), branch, ReadSet() if serializable else None))
+        return self._session(Writer(self._connection, Start(start), branch, ReadSet() if serializable else None))
 
     def readonly_session(
         self,
@@ -243,11 +251,15 @@ class Repository:
         tag: str | None = None,
         snapshot_id: str | None = None,
         rev: str | None = None,
+        path: str | None = None,
     ) -> Iterator[SnapshotInfo]:
-        """A snapshot and all its ancestors, through both parents of merges, newest first."""
+        """A snapshot and all its ancestors, through both parents of merges, newest first.
+
+        With `path`, only those that changed something at or below it, and have not expired.
+        """
         state = self._log.refresh_for_history()
         tip, _ = revisions.choose(self._log.history, state, branch, tag, snapshot_id, rev)
-        return self._ancestry_of([tip], state)
+        return self._ancestry_of([tip], state, path)
 
     def ops_log(self) -> Iterator[LogEntry]:
         """Every operation on the repository, newest first."""
@@ -257,11 +269,24 @@ class Repository:
         return diff_snapshots(self._connection, self._resolve(from_rev), self._resolve(to_rev))
 
     def merge_branch(
-        self, source: str, *, into: str, message: str | None = None, on_conflict: OnConflict = "raise"
+        self,
+        source: str,
+        *,
+        into: str,
+        message: str | None = None,
+        on_conflict: OnConflict = "raise",
+        squash: bool = False,
+        fast_forward: bool = True,
     ) -> str:
-        """Merge a rev into a branch, and return the new tip. "ours" is `into`, and "theirs" is `source`."""
-        description = Description.of("merge", f"Merge {source} into {into}" if message is None else message)
-        return Merger(self._connection, into, description, on_conflict).merge(self._resolve(source)).id
+        """Merge a rev into a branch, and return the new tip. "ours" is `into`, and "theirs" is `source`.
+
+        With `squash`, or `fast_forward=False`, it always lands as one commit, which one revert undoes. A squash leaves
+        the source's own commits out of the branch's history.
+        """
+        default = f"{'Squash' if squash else 'Merge'} {source} into {into}"
+        description = Description.of("squash" if squash else "merge", default if message is None else message)
+        merger = Merger(self._connection, into, description, on_conflict)
+        return merger.merge(self._resolve(source), squash=squash, fast_forward=fast_forward).id
 
     def cherry_pick(self, rev: str, *, onto: str, message: str | None = None, on_conflict: OnConflict = "raise") -> str:
         """Make a commit's change on a branch, and return the new tip."""
@@ -361,13 +386,14 @@ class Repository:
         rows = [(f"{kind} {name}", found[name].id) for kind, found in named for name in sorted(found)]
         return html_table("txstore.Repository", [("url", Url(self.url).without_secrets), *rows])
 
-    def _all_history(self) -> Iterator[SnapshotInfo]:
+    def _all_history(self, path: str | None = None) -> Iterator[SnapshotInfo]:
         """As `ancestry`, for every branch and tag together."""
         state = self._log.refresh_for_history()
-        return self._ancestry_of([*state.branches.values(), *state.tags.values()], state)
+        return self._ancestry_of([*state.branches.values(), *state.tags.values()], state, path)
 
-    def _ancestry_of(self, tips: list[Ref], state: State) -> Iterator[SnapshotInfo]:
+    def _ancestry_of(self, tips: list[Ref], state: State, path: str | None) -> Iterator[SnapshotInfo]:
         found = graph.ancestry(self._log.history, tips)
+        found = found if path is None else touching(self._connection, state, found, node_path(path))
         return (info.snapshot_info(entry, entry.action, state) for entry in found if isinstance(entry.action, Commit))
 
     def _tips(self) -> tuple[dict[str, str], dict[str, str]]:

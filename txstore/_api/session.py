@@ -26,6 +26,7 @@ from txstore._session.fence import ensure_marked
 from txstore._session.materialize import materialize
 from txstore._session.readable import Readable
 from txstore._session.reader import Reader
+from txstore._session.restoring import restore
 from txstore._session.stale import Handles
 from txstore._session.writer import Writer
 from txstore._storage.urls import Url
@@ -36,6 +37,9 @@ if TYPE_CHECKING:
 
     from txstore._api.repository import Repository
     from txstore._api.store import Store
+    from txstore._format.entries import Ref
+    from txstore._tree.connection import Connection
+    from txstore._tree.tree import Tree
 
 T = TypeVar("T")
 
@@ -154,9 +158,10 @@ class Session:
 
         return reference_batches(self._reader, node_path(array_path))
 
-    def nodes(self, path: str = "") -> Iterator[NodeInfo]:
-        """The arrays and groups at and below a path, in order of path."""
-        return (info for below, node in self._reader.nodes(node_path(path)) if (info := node_info(below, node)))
+    def nodes(self, path: str = "", *, depth: int | None = None) -> Iterator[NodeInfo]:
+        """The arrays and groups at and below a path, in order of path. With `depth`, only so many levels down."""
+        found = self._reader.nodes(node_path(path), depth)
+        return (info for below, node in found if (info := node_info(below, node)))
 
     def list_keys(self, prefix: str = "", *, chunks: bool = True) -> Iterator[str]:
         """The keys that begin with a prefix, with or without those of arrays' chunks."""
@@ -178,6 +183,13 @@ class Session:
         change = partial(restructure.move_or_copy, old=node_path(old), new=node_path(new), keep_original=True)
         self._edit_at_once(change, reading=node_path(old))
 
+    def restore(self, path: str, rev: str) -> None:
+        """Make an array or group, and all below it, as it was at a rev. No chunk is copied.
+
+        Raises NotFoundError if it was not there. Warns if it no longer fits the labels or lengths around it.
+        """
+        restore(self._reader, self._writer, node_path(path), self.repository._resolve(rev))
+
     def shift_array(self, path: str, chunk_offset: Sequence[int]) -> None:
         """Add an offset to every chunk's coordinates, and drop the chunks that leave the grid."""
         self._edit(lambda draft: restructure.shift(draft, node_path(path), chunk_offset))
@@ -192,7 +204,11 @@ class Session:
         return Session(self._reader.explained(forking.fork, self._writer))
 
     def merge(self, *forks: Session) -> None:
-        """Take in the changes of forks: all of them, or with a ConflictError none."""
+        """Take in the changes of forks: all of them, or with a ConflictError none.
+
+        They may come from another session on the same snapshot, even one that has ended, and then bring what that had
+        not committed. Raises SessionExpiredError if garbage collection has overtaken them.
+        """
         self._reader.explained(forking.merge, self._writer, [_readable_of(fork) for fork in forks])
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -210,6 +226,10 @@ class Session:
         return html_table(
             "txstore.Session", [("repository", url), ("mode", self._mode()), ("snapshot", self.snapshot_id)]
         )
+
+    @classmethod
+    def _of_tree(cls, connection: Connection, base: Ref, tree: Tree) -> Session:
+        return cls(Readable.of_tree(connection, base, tree))
 
     @property
     def _writer(self) -> Writer:

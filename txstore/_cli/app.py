@@ -12,7 +12,19 @@ import click
 from click.shell_completion import get_completion_class
 
 import txstore
-from txstore._cli import history, importing, listing, merging, refs, serving, sources, transfer, upkeep
+from txstore._cli import (
+    changes,
+    folders,
+    history,
+    importing,
+    listing,
+    merging,
+    refs,
+    serving,
+    sources,
+    transfer,
+    upkeep,
+)
 from txstore._cli.options import command
 from txstore._cli.terminal import complain, show_warning
 
@@ -56,13 +68,14 @@ _SECTIONS: dict[str, list[click.Command]] = {
         transfer.init,
         importing.import_,
         importing.trim,
-        transfer.commit,
+        folders.checkout,
+        folders.commit,
         transfer.export,
         serving.serve,
         transfer.clone,
     ],
-    "Look": [listing.ls, history.log, history.show, history.diff, history.reflog],
-    "Branch and merge": [refs.branch, refs.tag, merging.merge, merging.cherry_pick, merging.revert],
+    "Look": [listing.ls, history.log, history.show, changes.diff, history.reflog],
+    "Branch and merge": [refs.branch, refs.tag, merging.merge, merging.cherry_pick, merging.revert, merging.restore],
     "Maintain": [sources.sources, upkeep.stats, upkeep.verify, upkeep.expire, upkeep.gc, upkeep.repack],
     "Set up": [completion],
 }

@@ -1,23 +1,23 @@
-"""log, show, diff and reflog."""
+"""log, show and reflog."""
 
 from __future__ import annotations
 
 import itertools
 import json
 from collections import defaultdict
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
 from txstore._cli import options
+from txstore._cli.changes import describe, print_changes
 from txstore._cli.graph import Graph
 from txstore._cli.options import command, repository
 from txstore._cli.terminal import Text, joined, local_time, print_json, say, short_id, subject, table, text
 
 if TYPE_CHECKING:
-    from txstore import Diff, Repository
+    from txstore import Repository
 
-_COLOURS = {"added": "green", "removed": "red", "moved": "blue", "changed": "yellow"}
 _limit = click.option("-n", "--limit", type=click.IntRange(0), metavar="N", help="Show only the newest N.")
 
 
@@ -26,11 +26,16 @@ _limit = click.option("-n", "--limit", type=click.IntRange(0), metavar="N", help
 @options.rev(default="main")
 @click.option("--graph", is_flag=True, help="Draw branching and merging.")
 @click.option("--all", "everything", is_flag=True, help="Show the history of every branch and tag.")
+@click.option("--path", help="Show only the commits that changed something at or below this path.")
 @_limit
 @options.as_json
-def log(repo: Repository, rev: str, graph: bool, everything: bool, limit: int | None, as_json: bool) -> None:
+def log(
+    repo: Repository, rev: str, graph: bool, everything: bool, path: str | None, limit: int | None, as_json: bool
+) -> None:
     """List the commits that lead to REV, newest first."""
-    snapshots = itertools.islice(repo._all_history() if everything else repo.ancestry(rev=rev), limit)
+    if graph and path is not None:
+        raise click.UsageError("--graph draws every commit, so it cannot be used with --path.")
+    snapshots = itertools.islice(repo._all_history(path) if everything else repo.ancestry(rev=rev, path=path), limit)
     if as_json:
         print_json(list(snapshots))
         return
@@ -72,7 +77,7 @@ def show(repo: Repository, rev: str, as_json: bool) -> None:
     parent = repo.lookup_snapshot(f"{snapshot.id}~1") if snapshot.parent_ids else None
     changes = repo.diff(parent.id, snapshot.id) if parent and not (parent.expired or snapshot.expired) else None
     if as_json:
-        print_json({**vars(snapshot), "changes": None if changes is None else _describe(changes)})
+        print_json({**vars(snapshot), "changes": None if changes is None else describe(changes)})
         return
     fields = {
         "Snapshot": joined(text(snapshot.id, "yellow"), *_labels(repo)[snapshot.id], separator=" "),
@@ -91,37 +96,6 @@ def show(repo: Repository, rev: str, as_json: bool) -> None:
             say(f"The changes cannot be shown, as {'this snapshot' if snapshot.expired else 'its parent'} has expired.")
         else:
             print_changes(changes)
-
-
-@command(example="txstore diff weather v1 main --chunks")
-@repository()
-@options.rev("old")
-@options.rev("new")
-@click.option("--chunks", is_flag=True, help="List the coordinates of the chunks that differ.")
-@options.as_json
-def diff(repo: Repository, old: str, new: str, chunks: bool, as_json: bool) -> None:
-    """Show what differs between two snapshots."""
-    changes = repo.diff(old, new)
-    coords = {path: changes.chunks(path).tolist() for path in changes.changed if chunks}
-    if as_json:
-        print_json(_describe(changes) | ({"chunks": coords} if chunks else {}))
-        return
-    print_changes(changes)
-    for path, found in coords.items():
-        for chunk in found:
-            say(text(f"{'chunk':8}", dim=True), f"/{path}", tuple(chunk))
-
-
-def print_changes(changes: Diff) -> None:
-    for verb, what in changes.lines():
-        say(text(f"{verb:8}", _COLOURS[verb]), what)
-    if not changes:
-        say("No changes")
-
-
-def _describe(changes: Diff) -> dict[str, Any]:
-    names = ("added", "removed", "moved", "changed", "keys_added", "keys_removed", "keys_changed")
-    return {name: getattr(changes, name) for name in names}
 
 
 @command(example="txstore reflog weather -n 10\ntxstore branch reset weather main 3f9c2e71ab   # undo a mistake")

@@ -26,11 +26,12 @@ Description = dict[str, Any]
 @repository()
 @options.rev(default="main")
 @click.option("--path", default="", help="Show only this group or array.")
+@click.option("--depth", type=click.IntRange(0), metavar="N", help="Go only N levels down.")
 @options.as_json
-def ls(repo: Repository, rev: str, path: str, as_json: bool) -> None:
+def ls(repo: Repository, rev: str, path: str, depth: int | None, as_json: bool) -> None:
     """Draw the tree of groups and arrays, with how many chunks are inline, native and virtual."""
     session, top = repo.readonly_session(rev=rev), path.strip("/")
-    nodes = {node.path: _describe(session, node) for node in session.nodes(top)}
+    nodes = {node.path: _describe(session, node) for node in session.nodes(top, depth=depth)}
     if top and not nodes:
         raise NotFoundError(f"There is no group or array at /{top} in {rev}. Leave out --path to see what there is.")
     if as_json:

@@ -1,12 +1,14 @@
-"""merge, cherry-pick and revert."""
+"""merge, cherry-pick, revert and restore."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import click
+
 from txstore._cli import options
-from txstore._cli.history import print_changes
+from txstore._cli.changes import print_changes
 from txstore._cli.options import command, repository
 from txstore._cli.terminal import print_json, say, short_id, text
 
@@ -20,9 +22,12 @@ if TYPE_CHECKING:
 @options.branch("The branch to merge into.")
 @options.message
 @options.on_conflict
+@click.option("--squash", is_flag=True, help="Land it as one plain commit, without the source's history.")
+@click.option("--no-ff", is_flag=True, help="Make a merge commit even where the branch could fast-forward.")
 @options.as_json
-def merge(repo: Repository, source: str, branch: str, as_json: bool, **settings: Any) -> None:
+def merge(repo: Repository, source: str, branch: str, no_ff: bool, as_json: bool, **settings: Any) -> None:
     """Merge another branch, or any REV, into a branch."""
+    settings["fast_forward"] = not no_ff
     _advance(repo, branch, lambda: repo.merge_branch(source, into=branch, **settings), as_json)
 
 
@@ -48,6 +53,26 @@ def cherry_pick(repo: Repository, rev: str, branch: str, as_json: bool, **settin
 def revert(repo: Repository, rev: str, branch: str, as_json: bool, **settings: Any) -> None:
     """Undo one commit's change with a new commit."""
     _advance(repo, branch, lambda: repo.revert(rev, branch=branch, **settings), as_json)
+
+
+@command(example="txstore restore weather main~3 forecasts/air")
+@repository(sources=True)
+@options.rev()
+@click.argument("path")
+@options.branch()
+@options.message
+@options.as_json
+def restore(repo: Repository, rev: str, path: str, branch: str, message: str | None, as_json: bool) -> None:
+    """Make an array or group as it was at REV, with a new commit."""
+
+    def act() -> str:
+        session, earlier = repo.writable_session(branch), repo.lookup_snapshot(rev).id
+        session.restore(path, earlier)
+        if session.has_uncommitted_changes:
+            session.commit(f"Restore /{path.strip('/')} from {earlier}" if message is None else message)
+        return session.snapshot_id
+
+    _advance(repo, branch, act, as_json)
 
 
 def _advance(repo: Repository, branch: str, act: Callable[[], str], as_json: bool) -> None:

@@ -1,4 +1,4 @@
-"""init, commit, export and clone."""
+"""init, export and clone."""
 
 from __future__ import annotations
 
@@ -35,30 +35,6 @@ def init(repo: str, **given: dict[str, Any]) -> None:
     """Create a repository in a new or empty place."""
     txstore.Repository.create(repo, storage_options=options.with_environment(given["options"]))
     say(f"Created a repository at {repo}")
-
-
-@command(example="txstore commit weather output.zarr -m 'Rerun with new forcing'")
-@repository(sources=True)
-@click.argument("zarr_dir", type=PLACE)
-@options.message
-@options.branch()
-@create
-@source_options
-@options.as_json
-def commit(repo: Repository, zarr_dir: str, message: str | None, branch: str, as_json: bool, **settings: Any) -> None:
-    """Make a branch equal to a plain Zarr store, storing only what changed."""
-    from txstore._interop.formats.zarr.mirror import mirror_zarr
-
-    session = repo.writable_session(branch)
-    with showing_progress() as progress:
-        report = mirror_zarr(zarr_dir, session.store, progress=progress, **settings)
-        snapshot_id = commit_if_changed(session, message, f"Commit {name_of(zarr_dir)}")
-    if as_json:
-        print_json({"snapshot_id": snapshot_id, **vars(report)})
-        return
-    written = f"{counted(report.keys_written, 'key')} ({size(report.bytes_written)})"
-    say(f"Wrote {written}, deleted {report.keys_deleted:,}, and left {report.keys_unchanged:,} unchanged.")
-    say_outcome(branch, snapshot_id)
 
 
 def commit_if_changed(session: Session, message: str | None, default: str) -> str | None:

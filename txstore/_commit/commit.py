@@ -14,7 +14,6 @@ from txstore._format.entries import Action, Commit, Operation, Ref, State
 from txstore._format.envelope import Kind
 from txstore._format.records import Roots, Snapshot, WriteSet
 from txstore._objects.writer import ObjectWriter
-from txstore._tree.connection import Connection
 
 _LARGEST_DESCRIPTION_BYTES = 1 << 20
 
@@ -89,9 +88,3 @@ def once_per_tip(find_tip: Callable[[State], Ref], propose: Callable[[State, Ref
         return latest[tip]
 
     return proposer
-
-
-def write_set_of(connection: Connection, ref: Ref) -> WriteSet:
-    link = connection.reader.snapshot(ref).write_set
-    write_set: WriteSet = connection.reader.record(link, Kind.WRITE_SET, WriteSet)
-    return write_set

@@ -115,6 +115,29 @@ class DatasetRules:
         return Conflict(group, "shape", reason)
 
 
+def misfits_of_restored(
+    connection: Connection, then: Nodes, now: Nodes, top: str, replaced: Sequence[tuple[str, Node | None, Node | None]]
+) -> list[str]:
+    """In words, where nodes that were put back as they were `then` do not fit the rest of their dataset."""
+    misfits: dict[str, str] = {}
+    known: dict[str, bool] = {}
+    for axis in (axis for path, _, node in replaced for axis in _axes_of(path, node)):
+        home = _home_of(now, axis, known)
+        labels, old_labels = now.get(home), then.get(home)
+        if home in misfits or (keys.is_within(home, top) and home != top):
+            continue
+        is_labelled = labels is not None and _is_coordinate(home, labels) and home != top
+        lengths = {_axes_of(home, labels)[0].length: home} if is_labelled else _all_lengths(now, home)
+        if others := sorted(lengths.keys() - {axis.length}):
+            other = f"/{lengths[others[0]]} has {others[0]:,}"
+            misfits[home] = f"/{axis.array} now has length {axis.length:,} along {axis.name!r}, but {other}"
+        elif is_labelled and labels and old_labels and _is_coordinate(home, old_labels):
+            change = Labels(connection, old_labels, labels).change(None)
+            if change is not None:
+                misfits[home] = f"/{axis.array} was written by other labels: later commits to /{home} {change}"
+    return list(misfits.values())
+
+
 def _axes_of(path: str, node: Node | None) -> list[_Axis]:
     if node is None or not path:  # an array at the root is in no group
         return []

@@ -6,6 +6,7 @@ values are stored in another way. Only then are the chunks in doubt decoded, by 
 
 from __future__ import annotations
 
+import re
 import warnings
 from collections.abc import Iterable
 from functools import cached_property
@@ -55,8 +56,9 @@ class Labels:
     def _rescaled(self) -> set[str]:
         """The attributes whose change makes other labels of the same numbers."""
         names = meaning_attributes(self._write.attributes) - _MASKS
-        is_time = any(" since " in str(metadata.attributes.get("units")) for metadata in self._metadata)
-        return names if is_time else names - {"units"}
+        # xarray drops the midnight from an epoch when it saves a dataset again.
+        old, new = (re.sub("[ T]00:00:00$", "", str(each.attributes.get("units"))) for each in self._metadata)
+        return names if " since " in old + new and old != new else names - {"units"}
 
     @cached_property
     def _differing_chunks(self) -> list[tuple[Rows, Rows]] | None:

@@ -45,15 +45,19 @@ class Merger:
         self._borrowed: list[Ref] = []
         self._pending: PendingCommit | None = None
 
-    def merge(self, source: Ref) -> Ref:
+    def merge(self, source: Ref, *, squash: bool, fast_forward: bool) -> Ref:
+        """A squash makes the same change, in a commit that does not have the source as a parent."""
+
         def propose(state: State, tip: Ref) -> Action | None:
             bases = graph.merge_bases(self._connection.history, [tip], [source])
             if bases == [source]:
                 return None
-            if bases == [tip]:
+            if bases == [tip] and fast_forward and not squash:
                 return SetBranch(self._branch, tip, source, fast_forward=True)
             base = self._base_tree(state, bases, 0)
             draft = self._combine(base, self._tree(state, tip), self._tree(state, source))
+            if squash:
+                return self._commit(state, draft, tip, []) if draft.changes else None
             return self._commit(state, draft, tip, [source])
 
         return self._land(propose)
@@ -152,14 +156,14 @@ class Merger:
 
     def _changes(self, base: StoredTree, side: StoredTree, other: StoredTree, versus: Changes | None) -> Changes:
         """What one side changed and the other does not have. With `versus`, only enough to judge against that."""
-        changes = Changes()
+        changes, same_state = Changes(), self._connection.comparer.same_state
         for path, before, after in base.nodes.differences(side.nodes):
             theirs = other.nodes.get(path)
             if before is None or after is None or not is_same_lineage(before, after):
-                if not (self._same_state(after, theirs) or self._same_state(after, before)):
+                if not (same_state(after, theirs) or same_state(after, before)):
                     changes.put(path, Edit(before, after, True))
                 continue
-            if not is_same_lineage(before, theirs) and self._same_state(after, theirs):
+            if not is_same_lineage(before, theirs) and same_state(after, theirs):
                 continue  # the other side has come to the same by replacing the node
             comparable = theirs if is_same_lineage(before, theirs) and theirs != before else None
             batches = self._changed_rows(before, after, comparable)
@@ -181,13 +185,6 @@ class Merger:
                 rows = rows[~comparer.same_rows(rows, index.take(self._writer.reader, index.runs_of(other), rows.axes))]
             if len(rows):
                 yield rows
-
-    def _same_state(self, left: Node | None, right: Node | None) -> bool:
-        if left is None or right is None:
-            return left is right
-        return not documents.changed_facts(left.documents, right.documents) and self._connection.comparer.same_chunks(
-            left, right
-        )
 
 
 def _diverging_moves(base: StoredTree, ours: StoredTree, theirs: StoredTree) -> list[Conflict]:

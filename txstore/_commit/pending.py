@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 
-from txstore._commit.commit import Description, store_snapshot, write_set_of
+from txstore._commit.commit import Description, store_snapshot
 from txstore._commit.datasets import DatasetRules, Side
 from txstore._commit.reads import ReadSet, Validator
 from txstore._commit.resolving import OnConflict, give_way, require_resolved
@@ -51,7 +50,7 @@ class PendingCommit:
         self._on_conflict = on_conflict
         self._reads = Validator(reads, connection.comparer) if reads else None
         self._merged = merged
-        self._borrowed = [base, *borrowed]
+        self._borrowed = [base, *borrowed, *sorted(draft.borrowed, key=lambda ref: ref.position)]
         self._own_changes = draft.changes.compacted(draft.writer)
         self._own_write_set = self._own_changes.write_set()
         self._judge: Judge | None = None
@@ -133,7 +132,7 @@ class PendingCommit:
                 f"from {self._base.id}, where this session began. Make the changes again in a new session."
             )
         require_live(state, self.tip, *line)
-        return list(self._connection.storage.map(partial(write_set_of, self._connection), line))
+        return list(self._connection.storage.map(self._connection.write_set, line))
 
     def _resolve(self, theirs: Sequence[WriteSet], before: StoredTree, now: StoredTree) -> None:
         """Raise at a conflict with newer commits, or give way to them if that was asked for."""
@@ -174,5 +173,5 @@ class PendingCommit:
         parents = self._connection.history.commit(tip).parents
         if not parents:
             raise TxstoreError("The empty first snapshot cannot be amended. Commit instead.")
-        earlier, own = write_set_of(self._connection, tip), self._write_set
+        earlier, own = self._connection.write_set(tip), self._write_set
         return WriteSet(earlier.nodes + own.nodes, tuple(sorted({*earlier.keys, *own.keys}))), list(parents)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from txstore._cache import Cache
+from txstore._draft import reuse
 from txstore._draft.draft import Draft
 from txstore._draft.restructure import writable_array
 from txstore._errors import TxstoreError, VirtualSourceError
@@ -78,8 +79,11 @@ def set_chunks(draft: Draft, path: str, coords: Any, values: Any) -> None:
         offset, length = starts[selection].copy(), lengths[selection]
         place, checksums = np.zeros(len(length), np.int64), np.zeros(len(length), np.uint64)
         numbers: dict[Place, int] = {blob: 0}
-        for row in np.flatnonzero(length > INLINE_CHUNK_BYTES).tolist():
-            value = draft.writer.add_value(memoryview(blob)[offset[row] : offset[row] + length[row]])
+        large = np.flatnonzero(length > INLINE_CHUNK_BYTES).tolist()
+        data = [memoryview(blob)[offset[row] : offset[row] + length[row]] for row in large]
+        stored = reuse.stored_chunks(draft, path, selected_axes[:, large], data)
+        for number, row in enumerate(large):
+            value = stored.get(number) or draft.writer.add_value(data[number])
             if isinstance(value, Native):
                 place[row] = numbers.setdefault(value.object, len(numbers))
                 offset[row], checksums[row] = value.offset, value.checksum

@@ -9,9 +9,12 @@ from typing import NamedTuple
 
 from msgspec.structs import force_setattr, replace
 
-from txstore._format import documents
+from txstore._errors import TxstoreError
+from txstore._format import documents, envelope
+from txstore._format.envelope import Kind
 from txstore._format.metadata import DIMENSIONS_ATTRIBUTE, Metadata, meaning_attributes, parse_metadata
-from txstore._format.records import Node, NodeWrite, Record, Run, Value, WriteSet
+from txstore._format.records import Link, Node, NodeWrite, Record, Run, Value, WriteSet
+from txstore._objects.reader import ObjectReader
 from txstore._objects.writer import ObjectWriter
 from txstore._tree.compaction import merge_runs, stack, with_directories
 
@@ -79,6 +82,19 @@ class Changes:
                 run = with_directories(writer, merge_runs(writer, edit.written, keep_tombstones=True))
                 edits[path] = replace(edit, written=(run,))
         return Changes(edits, dict(self.values))
+
+    def store(self, writer: ObjectWriter) -> Link | None:
+        """As one page, for `load`. None if they are too many for that."""
+        try:
+            page = envelope.encode(Kind.STAGED, self)
+        except TxstoreError:
+            return None
+        return writer.link(page)
+
+    @classmethod
+    def load(cls, reader: ObjectReader, link: Link) -> Changes:
+        changes: Changes = reader.record(link, Kind.STAGED, cls)
+        return changes
 
     def write_set(self) -> WriteSet:
         nodes = (write for path in sorted(self.edits) for write in _describe(path, self.edits[path]))

@@ -14,6 +14,7 @@ from txstore._draft.changes import Changes, Edit, Part
 from txstore._draft.overlay import Overlay
 from txstore._errors import ConflictError
 from txstore._format import documents
+from txstore._format.entries import Ref
 from txstore._format.keys import Coords
 from txstore._format.metadata import parse_metadata
 from txstore._format.records import Node, Roots, Run, Value
@@ -44,6 +45,10 @@ class Draft(Tree):
         self.merged_parts: frozenset[bytes] = frozenset()
         self.parts: tuple[Part, ...] = ()
         """In a fork, the changes that came before the journal."""
+        self.unseen: dict[bytes, Changes] = {}
+        """For each point of another session whose forks were merged, the changes that were here before that."""
+        self.borrowed: frozenset[Ref] = frozenset()
+        """Snapshots besides the base whose objects it uses."""
         self._buffer: dict[str, dict[Coords, Value | None]] = {}
         self._buffered = 0
 
@@ -68,6 +73,7 @@ class Draft(Tree):
         copy.nodes, copy.values, copy.changes = self.nodes.copy(), self.values.copy(), self.changes.copy()
         copy.journal = self.journal | {point: self.journal[point].copy() for point in list(self.journal)[-1:]}
         copy.merged_parts, copy.parts = self.merged_parts, self.parts
+        copy.unseen, copy.borrowed = self.unseen, self.borrowed
         return copy
 
     def at_once(self, change: Callable[[Draft], T]) -> T:

@@ -36,9 +36,10 @@ class Overlay(Generic[V]):
     def get(self, key: str) -> V | None:
         return self._entries[key] if key in self._entries else self._table.get(key)
 
-    def items(self, prefix: str = "", start: str = "") -> Iterator[tuple[str, V]]:
+    def items(self, prefix: str = "", start: str = "", *, ahead: bool = True) -> Iterator[tuple[str, V]]:
         last = None
-        both = heapq.merge(self._table.items(prefix, start), self._own(prefix, start), key=lambda item: item[0])
+        below = self._table.items(prefix, start, ahead=ahead)
+        both = heapq.merge(below, self._own(prefix, start), key=lambda item: item[0])
         for key, stored in both:
             if key != last and (value := self._entries.get(key, stored)) is not None:
                 yield key, value

@@ -8,13 +8,14 @@ from functools import partial
 import numpy as np
 import xxhash
 
+from txstore._draft import reuse
 from txstore._draft.draft import Draft
 from txstore._errors import TxstoreError
 from txstore._format import keys
 from txstore._format.keys import Coords, Layout
 from txstore._format.metadata import parse_metadata
 from txstore._format.records import Index, Inline, Node, Value
-from txstore._format.rows import Ints, sort_keys
+from txstore._format.rows import Ints, Rows, sort_keys
 from txstore._storage.base import Bytes
 from txstore._tree import index
 from txstore._tree.compaction import write_run
@@ -39,7 +40,7 @@ def set_bytes(draft: Draft, key: str, data: Bytes | None) -> None:
     if data is None:
         set_value(draft, key, None)
     else:
-        set_value(draft, key, Inline(bytes(data)) if keys.split_document(key) else draft.writer.add_value(data))
+        set_value(draft, key, Inline(bytes(data)) if keys.split_document(key) else reuse.add_value(draft, key, data))
 
 
 def set_value(draft: Draft, key: str, value: Value | None) -> None:
@@ -55,14 +56,19 @@ def set_value(draft: Draft, key: str, value: Value | None) -> None:
 
 def set_chunks(draft: Draft, path: str, axes: Ints, data: Sequence[Bytes | None]) -> None:
     """Set chunks of an array that the draft has, or with None delete them."""
-    if len(data) <= _FEW_CHUNKS:
+    stored = reuse.stored_chunks(draft, path, axes, data)
+    kept: dict[Coords, Value | None] = {tuple(axes[:, number].tolist()): value for number, value in stored.items()}
+    if kept:
+        axes, data = np.delete(axes, list(stored), axis=1), [each for at, each in enumerate(data) if at not in stored]
+    if len(data) + len(kept) <= _FEW_CHUNKS:
         draft.make_room()
         values = [None if each is None else draft.writer.add_value(each) for each in data]
-        draft.set_chunks(path, dict(zip(map(tuple, axes.T.tolist()), values, strict=True)))
+        draft.set_chunks(path, kept | dict(zip(map(tuple, axes.T.tolist()), values, strict=True)))
         return
     draft.spill(path)
     rows = draft.writer.add_values(axes, data)
-    draft.edit_node(path, written=write_run(draft.writer, [rows[np.argsort(sort_keys(axes)[0])]]))
+    rows = Rows.join([rows, Rows.of_values(kept)]) if kept else rows
+    draft.edit_node(path, written=write_run(draft.writer, [rows[np.argsort(sort_keys(rows.axes)[0])]]))
 
 
 def plan_in_memory(draft: Draft, key: str, data: Bytes | None) -> Step | None:
@@ -72,8 +78,8 @@ def plan_in_memory(draft: Draft, key: str, data: Bytes | None) -> Step | None:
         return _plan_documents(draft, path, _documents_with(draft, path, name, None if data is None else bytes(data)))
     if draft.is_buffer_full or not draft.writer.has_room_for(len(data or b"")):
         return None
-    home = draft.chunk_home(key)
-    return lambda: _put(draft, key, home, None if data is None else draft.writer.add_value(data))
+    home, stored = draft.chunk_home(key), None if data is None else reuse.stored_value(draft, key, data)
+    return lambda: _put(draft, key, home, None if data is None else stored or draft.writer.add_value(data))
 
 
 def _put(draft: Draft, key: str, home: ChunkHome | None, value: Value | None) -> None:

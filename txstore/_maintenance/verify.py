@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from txstore._commit.commit import write_set_of
 from txstore._errors import TxstoreError, VirtualSourceError
 from txstore._format import envelope, names
 from txstore._format.entries import Ref, State
@@ -96,7 +95,7 @@ class _Checker:
             self._table(tree.values, tree.values.root, self._value)
             link = self._reader.snapshot(ref).write_set
             with self._blaming(getattr(link, "object", name), None):
-                for write in write_set_of(self._connection, ref).nodes:
+                for write in self._connection.write_set(ref).nodes:
                     self._spans(write.path, write.chunks, None)
 
     def _table(self, table: Table[Any], page: TablePage[Any], check: Callable[[str, Any], bool]) -> bool:

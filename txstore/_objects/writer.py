@@ -39,6 +39,8 @@ class ObjectWriter:
     def __init__(self, log: Log, reader: ObjectReader) -> None:
         self.reader = reader
         self.runtime = log.storage.runtime
+        self.chunks_added = self.bytes_added = 0
+        """Of native values."""
         self._log = log
         self._oldest_birth: int | None = None
         self._filling: dict[Area, tuple[Unsent, bytearray]] = {}
@@ -75,6 +77,7 @@ class ObjectWriter:
         if len(data) <= INLINE_CHUNK_BYTES:
             return Inline(bytes(data))
         name, offset = self._add("chunks", data)
+        self.chunks_added, self.bytes_added = self.chunks_added + 1, self.bytes_added + len(data)
         return Native(name, offset, len(data), envelope.checksum(data))
 
     def add_values(self, axes: Ints, values: Sequence[Bytes | None]) -> Rows:
@@ -98,6 +101,7 @@ class ObjectWriter:
             where: tuple[Place, int] = joined, 0
             if len(members[0]) > INLINE_CHUNK_BYTES:
                 where = self._add("chunks", joined)
+                self.chunks_added, self.bytes_added = self.chunks_added + len(members), self.bytes_added + len(joined)
                 checksums[group] = list(map(envelope.checksum, members))
             place[group], offset[group] = len(places), where[1] + length[group].cumsum() - length[group]
             places.append(where[0])

@@ -1,7 +1,8 @@
 """Forks: sessions that go to other processes, write packs there, and come back as runs.
 
 A fork's changes travel as parts. A part gets its id only as it leaves, so each unpickled copy of one fork makes its
-own, and a part that arrives twice is known.
+own, and a part that arrives twice is known. A fork also says where its session's own uncommitted changes are stored,
+so that another session can take it in.
 """
 
 from __future__ import annotations
@@ -17,8 +18,9 @@ from txstore._draft.draft import Draft
 from txstore._draft.overlay import Overlay
 from txstore._errors import Conflict, ConflictError, TxstoreError
 from txstore._format.records import Node
+from txstore._log.state import require_born_since_floor, require_live
 from txstore._session.readable import Readable
-from txstore._session.states import Start, State
+from txstore._session.states import Origin, Start, State
 from txstore._session.writer import Writer
 from txstore._tree.connection import Connection
 
@@ -27,15 +29,21 @@ _ID_BYTES = 12
 
 class Fork(Writer):
     def __init__(
-        self, connection: Connection, start: Start, point: bytes, parts: Sequence[Part], reads: ReadSet | None
+        self,
+        connection: Connection,
+        start: Start,
+        origin: Origin,
+        point: bytes,
+        parts: Sequence[Part],
+        reads: ReadSet | None,
     ) -> None:
         super().__init__(connection, start, None, reads)
-        self.point = point
+        self.origin, self.point = origin, point
         self._inherited = tuple(parts)
         self._pid = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Fork, (self.connection, self.start, self.point, self.parts(), self.reads)
+        return Fork, (self.connection, self.start, self.origin, self.point, self.parts(), self.reads)
 
     def parts(self) -> tuple[Part, ...]:
         """All its changes, with their chunks and pages durable."""
@@ -87,12 +95,12 @@ class Fork(Writer):
 def fork(writer: Writer) -> Fork:
     reads = None if writer.reads is None else ReadSet()
     if isinstance(writer, Fork):
-        return Fork(writer.connection, writer.start, writer.point, writer.parts(), reads)
+        return Fork(writer.connection, writer.start, writer.origin, writer.point, writer.parts(), reads)
     with writer.lock:
         draft = writer.gathered().draft
         if not draft.journal or draft.latest_changes:
             draft.journal[draft.writer.runtime.random_bytes(_ID_BYTES)] = Changes()
-        return Fork(writer.connection, writer.publish(), next(reversed(draft.journal)), (), reads)
+        return Fork(writer.connection, *writer.publish(), next(reversed(draft.journal)), (), reads)
 
 
 def merge(writer: Writer, others: Sequence[Readable]) -> None:
@@ -106,22 +114,66 @@ def merge(writer: Writer, others: Sequence[Readable]) -> None:
     for arrival in forks:  # first, so that no interrupt leaves their writes in the session without their reads
         if writer.reads is not None and arrival.reads is not None:
             writer.reads.update(arrival.reads)
+        if writer.reads is not None and arrival.origin.identity != writer.identity:
+            writer.reads.subtrees.add("")  # we cannot know what that session read
+    if not isinstance(writer, Fork) and any(arrival.origin.identity != writer.identity for arrival in forks):
+        writer.connection.log.refresh()
 
     def merge_all(draft: Draft) -> None:
         for arrival, parts in arrivals:
-            if arrival.point in draft.journal:
-                since = list(draft.journal.values())[list(draft.journal).index(arrival.point) :]
-                _merge_parts(writer.connection, draft, parts, since)
-            elif not all(part.ids <= writer.committed_parts for part in parts):
-                raise TxstoreError(
-                    "This fork belongs to another session, or was made before the last commit or discard. Merge forks "
-                    "into the session that made them, before it commits."
-                )
+            is_foreign = arrival.origin.identity != writer.identity
+            if arrival.point not in draft.journal:
+                was_committed = all(part.ids <= writer.committed_parts for part in parts)
+                if was_committed and (parts or not is_foreign):
+                    continue
+                if not is_foreign:
+                    raise TxstoreError(
+                        "This fork was made before the last commit or discard. Merge forks into the session that made "
+                        "them before it commits, or into a new session on their snapshot."
+                    )
+                _take_over(writer, draft, arrival)
+            since = list(draft.journal.values())[list(draft.journal).index(arrival.point) :]
+            if is_foreign:
+                _require_not_collected(writer.connection, arrival, parts)
+                since.insert(0, draft.unseen[arrival.point])
+            _merge_parts(writer.connection, draft, parts, since)
 
     if isinstance(writer, Fork):
         writer.take_in(arrivals)
     else:
         writer.edit(lambda draft: draft.at_once(merge_all))
+
+
+def _take_over(writer: Writer, draft: Draft, fork: Fork) -> None:
+    """Make the changes that another session had when it made a fork, and note that point as if it were ours."""
+    origin, base = fork.origin, fork.start.base
+    if fork.connection.storage.url != writer.connection.storage.url:
+        raise TxstoreError(
+            "This fork is of another repository, or of this one under another URL. Open it as the fork did."
+        )
+    if base != writer.base:
+        raise TxstoreError(
+            f"This fork belongs to another session, which was on snapshot {base.id}, and this one is on "
+            f"{writer.base.id}. Merge it into writable_session(branch, base=fork.snapshot_id)."
+        )
+    if fork.start.published is not None and origin.changes is None:
+        raise TxstoreError("The fork's session had too many uncommitted changes to pass on. Commit before forking.")
+    _require_not_collected(writer.connection, fork, ())
+    unseen = draft.changes.copy()
+    if origin.changes is not None and origin.oldest_birth is not None:
+        inherited = Part(frozenset({fork.point}), Changes.load(draft.reader, origin.changes), origin.oldest_birth)
+        _merge_parts(writer.connection, draft, [inherited], [unseen])
+    draft.unseen, draft.borrowed = draft.unseen | {fork.point: unseen}, draft.borrowed | origin.borrowed
+    draft.journal[fork.point] = Changes()
+
+
+def _require_not_collected(connection: Connection, fork: Fork, parts: Sequence[Part]) -> None:
+    """The commit would refuse too, but a saved fork may be old, and its pages gone."""
+    state = connection.log.known_state
+    require_live(state, fork.start.base, *fork.origin.borrowed)
+    for birth in [fork.origin.oldest_birth, *(part.oldest_birth for part in parts)]:
+        if birth is not None:
+            require_born_since_floor(state, birth)
 
 
 def _merge_parts(connection: Connection, draft: Draft, parts: Sequence[Part], since: Sequence[Changes]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -40,7 +41,14 @@ class Readable:
         """The same for a session and its copies."""
         self.reads = reads
         self.generations = Generations(Handles())
-        self._pinned: StoredTree | None = None
+        self._pinned: Tree | None = None
+
+    @classmethod
+    def of_tree(cls, connection: Connection, base: Ref, tree: Tree) -> Readable:
+        """Contents that may never have been committed, for this process alone."""
+        readable = cls(connection, Start(base), os.urandom(16))
+        readable._pinned = tree
+        return readable
 
     @property
     def base(self) -> Ref:
@@ -50,6 +58,11 @@ class Readable:
     def oldest_birth(self) -> int | None:
         """Of the uncommitted objects that the contents use, if there are any."""
         return names.birth_of(names.stage_base(self.start.published)) if self.start.published else None
+
+    @property
+    def borrowed(self) -> frozenset[Ref]:
+        """Other snapshots whose objects the contents use."""
+        return frozenset()
 
     def token(self) -> object:
         """Differs whenever the contents may."""

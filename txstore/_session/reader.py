@@ -128,11 +128,11 @@ class Reader:
                 prefetch_coordinates(tree, folder, names)
             return names
 
-    def nodes(self, top: str) -> Iterator[tuple[str, Node]]:
+    def nodes(self, top: str, depth: int | None = None) -> Iterator[tuple[str, Node]]:
         """The nodes at and below a path, for their documents."""
         tree = self.explained(self.readable.tree, no_chunks)
         self.depend_on(top)
-        return self.lazily(tree.subtree(top))
+        return self.lazily(tree.subtree(top, depth))
 
     def layouts(self, top: str) -> dict[str, Layout]:
         """The form of the chunk keys of each node, at and below a path, that can have chunks."""
@@ -170,12 +170,13 @@ class Reader:
         connection, explaining = self.readable.connection, self._explaining_now()
         with explaining():
             draft = self.readable.tree(all_chunks)
+            base = self.readable.base
             if not isinstance(draft, Draft):
-                return Diff(connection, (), (), explaining)
-            changes = draft.changes.copy()
+                return Diff(connection, (), (), ((base, draft), (base, draft)), explaining)
+            changes, now = draft.changes.copy(), Tree(draft.reader, draft.nodes.copy(), draft.values.copy())
             nodes = ((path, edit.before, edit.result) for path, edit in changes.edits.items())
             values = ((key, draft.base.values.get(key), changes.values[key]) for key in sorted(changes.values))
-            return Diff(connection, nodes, values, explaining)
+            return Diff(connection, nodes, values, ((base, draft.base), (base, now)), explaining)
 
     # Missing objects
 
@@ -217,6 +218,6 @@ class Reader:
         if stage := self.readable.stage():
             stage.require_readable()
         state = self.readable.connection.log.refresh()
-        require_live(state, base)
+        require_live(state, base, *self.readable.borrowed)
         if (birth := self.readable.oldest_birth) is not None:
             require_born_since_floor(state, birth)

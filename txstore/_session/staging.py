@@ -19,6 +19,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from txstore._cache import Cache
+from txstore._draft import reuse
 from txstore._draft.draft import Draft
 from txstore._draft.setting import set_bytes, set_value
 from txstore._errors import SessionExpiredError, StorageError
@@ -158,7 +159,7 @@ class Stage:
                     set_value(draft, write.key, None)
             for write, data in self._last_writes(True, _LARGEST_REPACKED_BYTES):
                 if data is None:
-                    set_value(draft, write.key, write.value)
+                    set_value(draft, write.key, reuse.stored_instead(draft, write.key, write.value))
                 else:
                     set_bytes(draft, write.key, data)
         draft.spill()

@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 from txstore._draft.draft import Draft
 from txstore._format.entries import Ref
+from txstore._format.records import Link
 from txstore._log.log import Attempt
 from txstore._session.staging import Stage
 from txstore._session.stale import Hazard
@@ -29,6 +30,16 @@ class Start(NamedTuple):
 
     base: Ref
     published: str | None = None
+
+
+class Origin(NamedTuple):
+    """What another session must know, to take in the forks of one that has ended."""
+
+    identity: bytes
+    changes: Link | None = None
+    """The page with those that it had not committed."""
+    oldest_birth: int | None = None
+    borrowed: frozenset[Ref] = frozenset()
 
 
 @dataclass(frozen=True)

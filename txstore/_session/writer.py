@@ -25,7 +25,7 @@ from txstore._errors import StorageError, TxstoreError
 from txstore._format import keys
 from txstore._format.entries import Commit, Ref
 from txstore._format.keys import Layout
-from txstore._format.records import Node, Value
+from txstore._format.records import Link, Node, Value
 from txstore._format.rows import Ints
 from txstore._log.log import Attempt
 from txstore._log.state import committed_ref
@@ -34,7 +34,7 @@ from txstore._session.fence import Fence, Mark, new_mark
 from txstore._session.readable import Matters, Readable, no_chunks, start_tree
 from txstore._session.staging import Stage, StageClosedError, StagedWrite, publish
 from txstore._session.stale import Handles, find_hazards
-from txstore._session.states import Open, Staged, Start, State, Unknown
+from txstore._session.states import Open, Origin, Staged, Start, State, Unknown
 from txstore._storage.base import Bytes
 from txstore._tree.connection import Connection
 from txstore._tree.tree import ChunkHome
@@ -56,7 +56,7 @@ class Writer(Readable):
         self.lock = new_lock()
         self._state: State | None = None  # until it is needed, so that unpickling makes no request
         self._version = 0
-        self._published: tuple[int, str] | None = None
+        self._published: tuple[int, str, Link | None] | None = None
         self._unreported: tuple[Ref, str] | None = None
         """A commit that has landed and whose caller has not been told, and its operation."""
         self._fence = Fence()
@@ -75,6 +75,10 @@ class Writer(Readable):
         objects = self._state and self._state.draft.writer
         births = [super().oldest_birth, objects.oldest_birth if objects and objects.has_written else None]
         return min((birth for birth in births if birth is not None), default=None)
+
+    @property
+    def borrowed(self) -> frozenset[Ref]:
+        return self._state.draft.borrowed if self._state else frozenset()
 
     def token(self) -> object:
         # We cannot know what copies have written, so while there may be some, no two tokens are the same.
@@ -240,15 +244,18 @@ class Writer(Readable):
         copy._state, copy.stamper = Open(state.base, draft), self.stamper
         return copy
 
-    def publish(self) -> Start:
+    def publish(self) -> tuple[Start, Origin]:
         """Make the contents as they are now readable by other processes."""
         with self.lock:
             state = self.gathered()
-            if not state.draft.has_changes:
-                return Start(state.base, self.start.published)
+            draft = state.draft
+            if not draft.changes:
+                return Start(state.base, self.start.published), Origin(self.identity)
             if self._published is None or self._published[0] != self._version:
-                self._published = self._version, publish(state.draft)
-            return Start(state.base, self._published[1])
+                changes = draft.changes.store(draft.writer)
+                self._published = self._version, publish(draft), changes
+            _, stage, changes = self._published
+            return Start(state.base, stage), Origin(self.identity, changes, draft.writer.oldest_birth, draft.borrowed)
 
     def open_stage(self) -> Start:
         """Share the contents with copies, from now on."""

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from txstore._format import documents
 from txstore._format.records import Node, Run, Source, Span, Value
 from txstore._format.rows import INLINE, NATIVE, TOMBSTONE, VIRTUAL, Mask, Rows
 from txstore._objects.reader import ObjectReader
@@ -33,6 +34,12 @@ class Comparer:
         if not same_layout(left, right):
             return False
         return next(self.changed_rows(index.runs_of(left), index.runs_of(right)), None) is None
+
+    def same_state(self, left: Node | None, right: Node | None) -> bool:
+        """Whether two nodes read the same, however they came to be."""
+        if left is None or right is None or left == right:
+            return left == right
+        return not documents.changed_facts(left.documents, right.documents) and self.same_chunks(left, right)
 
     def same_value(self, left: Value | None, right: Value | None) -> bool:
         return left == right or bool(self.same_rows(Rows.of_values({(): left}), Rows.of_values({(): right}))[0])

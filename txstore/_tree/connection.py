@@ -10,6 +10,8 @@ from typing import Any
 
 from txstore._cache import Cache, share_out
 from txstore._format.entries import Ref, State
+from txstore._format.envelope import Kind
+from txstore._format.records import WriteSet
 from txstore._log.log import Log
 from txstore._log.state import require_live
 from txstore._objects.allowlist import AllowList
@@ -69,6 +71,10 @@ class Connection:
 
     def tree(self, ref: Ref) -> StoredTree:
         return StoredTree(self.reader, self.reader.snapshot(ref).roots)
+
+    def write_set(self, ref: Ref) -> WriteSet:
+        found: WriteSet = self.reader.record(self.reader.snapshot(ref).write_set, Kind.WRITE_SET, WriteSet)
+        return found
 
     @contextlib.contextmanager
     def explaining(self, *refs: Ref) -> Iterator[None]:

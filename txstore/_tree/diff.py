@@ -6,16 +6,19 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from txstore._display import html_table
+from txstore._display import html_table, label_text
 from txstore._format import documents
 from txstore._format.entries import Ref
+from txstore._format.metadata import parse_metadata
 from txstore._format.records import Node, Run, Value
 from txstore._tree import index
 from txstore._tree.connection import Connection
+from txstore._tree.tree import Tree
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,41 @@ class NodeDiff:
         return "; ".join(names + chunks)
 
 
+@dataclass(frozen=True)
+class ValueDiff:
+    """How an array's decoded values differ. A cell that a version lacks, or masks, is *missing* there.
+
+    `cells_changed` includes those that `became_missing` or `became_present`. The differences are absolute, and over the
+    changed cells that have a value on both sides: zero if there are none, and None for text. `region` has, by
+    dimension, the first and last label that changed, or the index where there is no coordinate.
+    """
+
+    cells_changed: int
+    max_difference: float | None
+    mean_difference: float | None
+    became_missing: int
+    became_present: int
+    region: dict[str, tuple[Any, Any]]
+
+    def __bool__(self) -> bool:
+        return bool(self.cells_changed)
+
+    def lines(self) -> Iterator[tuple[str, str]]:
+        """Each figure that has something to say, for people to read: its name and its value."""
+        yield "cells changed", f"{self.cells_changed:,}"
+        if self.max_difference is not None and self.cells_changed > self.became_missing + self.became_present:
+            yield "largest difference", f"{self.max_difference:.6g}"
+            yield "mean difference", f"{self.mean_difference:.6g}"
+        counts = {"became missing": self.became_missing, "became present": self.became_present}
+        yield from ((name, f"{count:,}") for name, count in counts.items() if count)
+        for dimension, ends in self.region.items():
+            yield f"along {dimension}", " to ".join(dict.fromkeys(map(label_text, ends)))
+
+
+Side = tuple[Ref, Tree]
+"""Some contents, and the snapshot that they are or build on."""
+
+
 class Diff:
     """A difference. It is false if there is none.
 
@@ -52,8 +90,10 @@ class Diff:
         connection: Connection,
         nodes: Iterable[tuple[str, Node | None, Node | None]],
         values: Iterable[tuple[str, Value | None, Value | None]],
+        sides: tuple[Side, Side],
         explaining: Callable[[], AbstractContextManager[None]],
     ) -> None:
+        self._sides = sides
         self._explaining = explaining
         self._connection = connection
         pairs = {path: (old, new) for path, old, new in nodes}
@@ -81,6 +121,26 @@ class Diff:
             changed = self._connection.comparer.changed_rows(old_runs, index.runs_of(new))
             batches = [rows.axes.T for _, rows in changed]
         return np.concatenate([np.empty((0, latest.layout.rank if latest else 0), np.int64), *batches])
+
+    def values(self, path: str) -> ValueDiff:
+        """Compare an array's decoded values, also across a change of chunks, codecs or packing.
+
+        Only chunks that differ are read. Where labels have moved, as after an insert, cells are paired by label.
+        Raises NotFoundError if neither side has an array at the path.
+
+            repo.diff("main", "reprocessed").values("air").max_difference
+        """
+        from txstore._interop.comparing.values import compare_values  # it needs zarr, which is slow to import
+
+        with self._explaining():
+            return compare_values(self, path.strip("/"))
+
+    def attributes(self, path: str) -> dict[str, tuple[Any, Any]]:
+        """The old and new value of each attribute of a node that differs. None stands for one that is absent."""
+        path = path.strip("/")
+        old, new = (parse_metadata(node.documents if node else {}) for node in self._pairs.get(path, (None, None)))
+        names = self.changed.get(path, NodeDiff()).attributes
+        return {name: (old.attributes.get(name), new.attributes.get(name)) for name in names}
 
     def __bool__(self) -> bool:
         return any(self.lines())
@@ -134,7 +194,8 @@ def diff_snapshots(connection: Connection, old_ref: Ref, new_ref: Ref) -> Diff:
     explaining = partial(connection.explaining, old_ref, new_ref)
     with explaining():
         old, new = connection.tree(old_ref), connection.tree(new_ref)
-        return Diff(connection, old.nodes.differences(new.nodes), old.values.differences(new.values), explaining)
+        nodes, values = old.nodes.differences(new.nodes), old.values.differences(new.values)
+        return Diff(connection, nodes, values, ((old_ref, old), (new_ref, new)), explaining)
 
 
 def _find_moves(pairs: dict[str, tuple[Node | None, Node | None]]) -> dict[str, str]:

@@ -32,8 +32,11 @@ _FEW_PAGES = 4
 class SortedMapping(Protocol[V_co]):
     def get(self, key: str) -> V_co | None: ...
 
-    def items(self, prefix: str = "", start: str = "") -> Iterator[tuple[str, V_co]]:
-        """In order, the items whose keys begin with `prefix` and are not before `start`."""
+    def items(self, prefix: str = "", start: str = "", *, ahead: bool = True) -> Iterator[tuple[str, V_co]]:
+        """In order, the items whose keys begin with `prefix` and are not before `start`.
+
+        `ahead` fetches pages before they are needed, for a caller who will go on to the end.
+        """
 
 
 class Table(Generic[V]):
@@ -56,8 +59,8 @@ class Table(Generic[V]):
             page = self.child(page, at)
         return None
 
-    def items(self, prefix: str = "", start: str = "") -> Iterator[tuple[str, V]]:
-        return self._items(self.root, prefix, max(prefix, start), None)
+    def items(self, prefix: str = "", start: str = "", *, ahead: bool = True) -> Iterator[tuple[str, V]]:
+        return self._items(self.root, prefix, max(prefix, start), None, ahead)
 
     def child(self, page: TablePage[V], at: int) -> TablePage[V]:
         child: TablePage[V] = self._reader.record(page.children[at], self.kind, PAGE_TYPES[self.kind])
@@ -77,40 +80,41 @@ class Table(Generic[V]):
             root = self.child(root, 0)
         return root
 
-    def differences(self, other: Table[V]) -> Iterator[tuple[str, V | None, V | None]]:
-        """Each key whose value differs, with its value here and there. Shared pages are not read."""
+    def differences(self, other: Table[V], prefix: str = "") -> Iterator[tuple[str, V | None, V | None]]:
+        """Each key with a prefix whose value differs, with its value here and there. Shared pages are not read."""
         sides = [[self.root], [other.root]]
         while height := max((page.height for pages in sides for page in pages), default=0):
             pointers = [{at for page in pages if page.height == height for at in page.children} for pages in sides]
-            sides = [self._lower(pages, height, pointers[0] & pointers[1]) for pages in sides]
+            sides = [self._lower(pages, height, pointers[0] & pointers[1], prefix) for pages in sides]
         old, new = ({k: v for page in pages for k, v in zip(page.keys, page.values, strict=True)} for pages in sides)
         for key in sorted(old.keys() | new.keys()):
-            if old.get(key) != new.get(key):
+            if key.startswith(prefix) and old.get(key) != new.get(key):
                 yield key, old.get(key), new.get(key)
 
-    def _lower(self, pages: list[TablePage[V]], height: int, shared: set[Any]) -> list[TablePage[V]]:
+    def _lower(self, pages: list[TablePage[V]], height: int, shared: set[Any], prefix: str) -> list[TablePage[V]]:
         wanted = {
-            pointer: (page, at)
+            page.children[at]: (page, at)
             for page in pages
             if page.height == height
-            for at, pointer in enumerate(page.children)
-            if pointer not in shared
+            for at in range(*_within(page, prefix, prefix))
+            if page.children[at] not in shared
         }
         children = self._reader.storage.map(lambda place: self.child(*place), list(wanted.values()))
         return [*(page for page in pages if page.height < height), *children]
 
-    def _items(self, page: TablePage[V], prefix: str, start: str, limit: str | None) -> Iterator[tuple[str, V]]:
+    def _items(
+        self, page: TablePage[V], prefix: str, start: str, limit: str | None, ahead: bool
+    ) -> Iterator[tuple[str, V]]:
         if limit is not None and page.keys[-1] >= limit:
             raise envelope.damaged(f"A table in {self._reader.storage.url}", "its pages overlap")
-        first = max(bisect.bisect_right(page.keys, start) - 1, 0)
-        stop = bisect.bisect_right(page.keys, prefix, key=lambda key: key[: len(prefix)])
+        first, stop = _within(page, prefix, start)
         if not page.height:
             yield from ((page.keys[at], page.values[at]) for at in range(first, stop) if page.keys[at] >= start)
             return
-        self._fetch_together(page, range(first, stop)[:_PAGES_AHEAD])
+        self._fetch_together(page, range(first, stop)[: _PAGES_AHEAD if ahead else 0])
         for at in range(first, stop):
             following = page.keys[at + 1] if at + 1 < len(page.keys) else limit
-            yield from self._items(self.child(page, at), prefix, start, following)
+            yield from self._items(self.child(page, at), prefix, start, following, ahead)
 
     def _fetch_together(self, page: TablePage[V], wanted: range) -> None:
         if self._reader.storage.remote:
@@ -138,6 +142,12 @@ class Table(Generic[V]):
         pointer = writer.add_page(data)
         self._reader.remember((self.kind, pointer), page, data)
         return page.keys[0], pointer
+
+
+def _within(page: TablePage[Any], prefix: str, start: str) -> tuple[int, int]:
+    """The range of a page's entries that may hold keys with a prefix, from `start` on."""
+    first = max(bisect.bisect_right(page.keys, start) - 1, 0)
+    return first, bisect.bisect_right(page.keys, prefix, key=lambda key: key[: len(prefix)])
 
 
 def _split(height: int, entries: Sequence[tuple[str, Any]]) -> list[TablePage[Any]]:

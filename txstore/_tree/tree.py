@@ -69,11 +69,15 @@ class Tree:
             return None if data is None else Inline(data)
         return self.values.get(key)
 
-    def subtree(self, path: str) -> Iterator[tuple[str, Node]]:
-        """The nodes at and below a path."""
-        if path and (node := self.nodes.get(path)):
+    def subtree(self, path: str, depth: int | None = None) -> Iterator[tuple[str, Node]]:
+        """The nodes at and below a path, or only those at most `depth` levels below."""
+        if (path or depth == 0) and (node := self.nodes.get(path)):
             yield path, node
-        yield from self.nodes.items(keys.folder_prefix(path))
+        prefix = keys.folder_prefix(path)
+        if depth is None:
+            yield from self.nodes.items(prefix)
+        elif depth:
+            yield from _down_to(self.nodes, prefix, depth)
 
     def enclosing_indexes(self, folder: str) -> Iterator[tuple[str, Index, Coords]]:
         """The indexes above a folder that can have chunks in it, and the leading coordinates of those chunks."""
@@ -160,6 +164,22 @@ def chunk_keys(path: str, found: Index, rows: Rows) -> list[str]:
     return [prefix + found.layout.spell(coords) for coords in rows.axes.T.tolist()]
 
 
+def _down_to(table: SortedMapping[V], prefix: str, depth: int) -> Iterator[tuple[str, V]]:
+    start: str | None = prefix
+    while start is not None:
+        items, start = table.items(prefix, start, ahead=False), None
+        for key, value in items:
+            parts = key[len(prefix) :].split("/")
+            if len(parts) > depth:
+                start = _after_folder(prefix + "/".join(parts[:depth]))
+                break
+            yield key, value
+
+
+def _after_folder(folder: str) -> str:
+    return f"{folder}0"  # "0" follows "/"
+
+
 def _child_names(table: SortedMapping[V], prefix: str, counts: Callable[[V], bool]) -> Iterator[str]:
     start: str | None = prefix
     while start is not None:
@@ -169,5 +189,5 @@ def _child_names(table: SortedMapping[V], prefix: str, counts: Callable[[V], boo
                 name, slash, _ = key[len(prefix) :].partition("/")
                 yield name
                 if slash:
-                    start = f"{prefix}{name}0"  # "0" follows "/", so this skips the rest of that folder
+                    start = _after_folder(prefix + name)
                     break

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 from txstore._errors import AlreadyExistsError, StorageError, TxstoreError
+from txstore._format.keys import ancestors
 from txstore._interop.exchange.files import Options, in_batches, shown
 from txstore._interop.exchange.nodes import check_key
 from txstore._storage.base import MissingObjectError, Storage
@@ -107,6 +108,15 @@ def put_all(storage: Storage, files: Iterable[tuple[str, bytes]], sizes: Mapping
         names.clear()
         list(storage.map(put, [file for file in named if file[0] not in _MARKERS]))
         list(storage.map(put, [file for file in named if file[0] in _MARKERS]))
+
+
+def remove_all(storage: Storage, gone: Collection[str], present: Iterable[str]) -> None:
+    """Delete some files, and the folders that they leave empty. Metadata goes first, so that no array opens in part."""
+    storage.delete([name for name in gone if name.rpartition("/")[2] in _MARKERS])
+    storage.delete([name for name in gone if name.rpartition("/")[2] not in _MARKERS])
+    in_use = {folder for name in set(present) - set(gone) for folder in ancestors(name)} | {""}
+    for folder in {folder for name in gone for folder in ancestors(name)} - in_use:
+        storage.prune(folder)
 
 
 @contextlib.contextmanager

@@ -20,12 +20,13 @@ KNOWN_FILES = ".imported"
 """The folder, below a coordinate, in which `import_files` notes what it has imported."""
 EXPORT_RECORD = ".exported"
 """The file in which an export that is kept up to date notes what it has written."""
+CHECKOUT_RECORD = ".checkout"
 
 
 def is_bookkeeping(key: str) -> bool:
     """Whether a key means something only where it is, and so is neither imported, exported nor served."""
     folder, _, name = key.rpartition("/")
-    return name == EXPORT_RECORD or folder.rpartition("/")[2] == KNOWN_FILES
+    return name in (EXPORT_RECORD, CHECKOUT_RECORD) or folder.rpartition("/")[2] == KNOWN_FILES
 
 
 def session_of(store: Any) -> Session:

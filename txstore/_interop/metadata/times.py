@@ -52,12 +52,23 @@ class TimeUnits:
         return same_calendar(self.calendar, other.calendar)
 
     def show(self, count: Any) -> str:
+        if self.epoch is None:
+            return str(datetime.timedelta(microseconds=self._microseconds(count)))
+        return str(self._date(count)).removesuffix(" 00:00:00")
+
+    def moment(self, count: Any) -> Any:
+        """A time as xarray would give it: NumPy's in the usual calendars, and otherwise cftime's."""
+        microseconds = self._microseconds(count)
+        is_usual = self.calendar in _GREGORIAN and microseconds * MICROSECOND >= _GREGORIAN_REFORM
+        return np.datetime64(microseconds, "us") if is_usual else self._date(count)
+
+    def _microseconds(self, count: Any) -> int:
+        return int(((self.epoch or 0) + round(count * self.step) + MICROSECOND // 2) // MICROSECOND)
+
+    def _date(self, count: Any) -> Any:
         import cftime
 
-        microseconds = round(((self.epoch or 0) + count * self.step) / MICROSECOND)
-        if self.epoch is None:
-            return str(datetime.timedelta(microseconds=microseconds))
-        return str(cftime.num2date(microseconds, _UNIX_MICROSECONDS, self.calendar)).removesuffix(" 00:00:00")
+        return cftime.num2date(self._microseconds(count), _UNIX_MICROSECONDS, self.calendar)
 
 
 def is_time(units: Any) -> bool:

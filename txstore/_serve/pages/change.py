@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from txstore._errors import TxstoreError
 from txstore._format.metadata import Metadata, canonical
 from txstore._serve.pages import wording
 from txstore._serve.pages.commit import chosen_parent
 from txstore._serve.pages.difference import Chunks, compare
-from txstore._serve.pages.problems import Problem
+from txstore._serve.pages.problems import Problem, explained
 from txstore._serve.pages.query import Query
 from txstore._serve.pages.reading import BoundedArray
 from txstore._serve.pages.site import Screen, Site
@@ -38,11 +39,16 @@ def change(site: Site, query: Query) -> Screen:
     if new.kind is None:
         raise Problem(f"There is no array or group “/{path}” in this snapshot.", HTTPStatus.NOT_FOUND)
 
-    viewer = None
+    viewer = figures = None
     if new.kind == "array":
         before = BoundedArray(old_session, old_path, old) if old.kind == "array" else None
         with site.drawing:
             viewer = compare(before, BoundedArray(new_session, path, new), _changed_chunks(diff, path), query)
+        if before is not None and viewer.status == HTTPStatus.OK and len(old.shape or ()) == len(new.shape or ()):
+            try:
+                figures = site.figures(parent_id, snapshot.id, path)
+            except TxstoreError as error:
+                figures = [("cannot be compared", explained(error, path).words)]
     values = {
         "snapshot": snapshot,
         "parent_id": parent_id,
@@ -51,6 +57,7 @@ def change(site: Site, query: Query) -> Screen:
         "summary": str(diff.changed.get(path, "")),
         "facts": [*_differences(_fields(old), _fields(new)), *_differences(old.attributes, new.attributes)],
         "viewer": viewer,
+        "totals": figures,
     }
     return Screen("change.html", values, viewer.status if viewer else HTTPStatus.OK)
 

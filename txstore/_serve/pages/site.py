@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,9 +17,11 @@ from starlette.responses import Response
 from txstore._cache import Cache
 from txstore._display import size
 from txstore._errors import NotFoundError, TxstoreError
+from txstore._interop.comparing.values import Budget, TooMuchError, compare_values
 from txstore._serve.pages import wording
 from txstore._serve.pages.problems import Problem, explained
 from txstore._serve.pages.query import Query, link
+from txstore._serve.pages.reading import MOST_BYTES, MOST_CHUNKS
 from txstore._serve.snapshots import Snapshots
 from txstore._storage.urls import Url
 
@@ -53,6 +56,7 @@ class Site:
         self.drawing = threading.Semaphore(_PICTURES_AT_ONCE)
         """Held while values are in memory, so that many visitors need no more of it than a few."""
         self._diffs: Cache[Diff] = Cache(_DIFFS_BYTES)
+        self._figures: Cache[list[tuple[str, str]]] = Cache(_DIFFS_BYTES // 32)
         self._templates = _templates(Url(self.repository.url).without_secrets.rstrip("/").rpartition("/")[2])
 
     def endpoint(self, make: Callable[[Site, Query], Screen]) -> Callable[[Request], Response]:
@@ -90,6 +94,17 @@ class Site:
             return diff, _BYTES_PER_DIFFERENCE * sum(1 for _ in diff.lines())
 
         return self._diffs.get((old_id, new_id), load)
+
+    def figures(self, old_id: str, new_id: str, path: str) -> list[tuple[str, str]]:
+        """Those of `txstore diff --values`. Empty if they would take more reading than a picture."""
+
+        def load() -> tuple[list[tuple[str, str]], int]:
+            with self.drawing, contextlib.suppress(TooMuchError):
+                found = compare_values(self.diff(old_id, new_id), path, Budget(MOST_CHUNKS, MOST_BYTES))
+                return list(found.lines()), _BYTES_PER_DIFFERENCE
+            return [], _BYTES_PER_DIFFERENCE
+
+        return self._figures.get((old_id, new_id, path), load)
 
     def _render(self, screen: Screen, query: Query) -> Response:
         html = self._templates.get_template(screen.template).render(screen.values, query=query)

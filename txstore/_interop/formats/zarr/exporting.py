@@ -12,6 +12,7 @@ from txstore._interop.exchange.contents import require_contents
 from txstore._interop.exchange.nodes import check_key
 from txstore._interop.exchange.outputs import open_folder, output_file, write_folder
 from txstore._interop.exchange.sessions import session_of
+from txstore._interop.formats.zarr.checkout import forget_checkout
 from txstore._interop.formats.zarr.updating import update_folder
 from txstore._interop.views.view import View, ViewName
 from txstore._runtime import Progress, no_progress
@@ -56,6 +57,7 @@ def export_zarr(
                 archive.writestr(key, data)
     else:
         write_folder(session, url, storage_options, overwrite, _files(shown, total, progress))
+        forget_checkout(url)
 
 
 def _files(view: View, total: int, progress: Progress) -> Iterator[tuple[str, bytes]]:

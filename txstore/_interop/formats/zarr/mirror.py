@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import xxhash
-
 from txstore._errors import VirtualAccessError, VirtualSourceError
+from txstore._format.envelope import checksum
 from txstore._format.keys import split_document
 from txstore._format.metadata import parse_metadata
 from txstore._interop.exchange.nodes import check_key, refuse_pickle
@@ -44,7 +43,7 @@ def mirror_zarr(
     """Make a session hold exactly the keys and bytes of a Zarr store, unconverted. Only what differs is stored."""
     session, progress = Destination(store, "", overwrite=True).session, progress or no_progress
     listing = ZarrListing(open_zarr_files(source, storage_options))
-    _check_documents(listing)
+    check_documents(listing)
     # Documents go first, so that each chunk finds its array.
     keys = [
         *listing.documents,
@@ -55,8 +54,7 @@ def mirror_zarr(
     with all_or_nothing(session):
         stored = dict(_fingerprints(session))
         gone = stored.keys() - set(keys)
-        for key in sorted(gone, key=lambda key: (split_document(key) is not None, key)):
-            session.store.delete_sync(key)
+        delete_keys(session, gone)
         for done, (key, data) in enumerate(zip(keys, listing.files.read_many(keys), strict=True), 1):
             if key not in stored or not _holds(session, key, stored[key], data):
                 check_key(key)
@@ -66,7 +64,17 @@ def mirror_zarr(
     return MirrorReport(written, len(gone), len(keys) - written, bytes_written)
 
 
-def _check_documents(listing: ZarrListing) -> None:
+def delete_keys(session: Session, keys: Iterable[str]) -> None:
+    """Documents go last, so that each chunk still finds its array."""
+    for key in sorted(keys, key=lambda key: (split_document(key) is not None, key)):
+        session.store.delete_sync(key)
+
+
+def fingerprint(data: bytes) -> Fingerprint:
+    return len(data), checksum(data)
+
+
+def check_documents(listing: ZarrListing) -> None:
     for key, data in listing.documents.items():
         parse_document(data, f"{key} in {listing.files.name}")
         path, _, name = key.rpartition("/")
@@ -79,16 +87,16 @@ def _fingerprints(session: Session) -> Iterator[tuple[str, Fingerprint | None]]:
     yield from ((key, None) for key in session.list_keys())
     for node in session.nodes():
         for batch in session.references(node.path) if node.kind == "array" else ():
-            for key, size, checksum in zip(
+            for key, size, digest in zip(
                 *(batch[name].to_pylist() for name in ("key", "size", "checksum")), strict=True
             ):
-                if checksum is not None:
-                    yield key, (size, checksum)
+                if digest is not None:
+                    yield key, (size, digest)
 
 
-def _holds(session: Session, key: str, fingerprint: Fingerprint | None, data: bytes) -> bool:
-    if fingerprint is not None:
-        return fingerprint == (len(data), xxhash.xxh3_64_intdigest(data))
+def _holds(session: Session, key: str, stored: Fingerprint | None, data: bytes) -> bool:
+    if stored is not None:
+        return stored == fingerprint(data)
     try:
         return get_key(session, key) == data
     except (VirtualAccessError, VirtualSourceError):  # a reference that cannot be followed is replaced by the bytes

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from txstore._errors import TxstoreError
 from txstore._format.keys import ancestors, chunk_folder, folder_prefix, join
 from txstore._interop.exchange.nodes import check_key
-from txstore._interop.exchange.outputs import put_all, require_an_export
+from txstore._interop.exchange.outputs import put_all, remove_all, require_an_export
 from txstore._interop.exchange.sessions import EXPORT_RECORD
 from txstore._interop.parsing import reading
 from txstore._interop.views.view import View, is_metadata
@@ -41,7 +41,7 @@ def update_folder(view: View, storage: Storage, progress: Progress) -> None:
     edited = _edited_since(storage, old_name, wanted.keys() & sizes.keys())
     due = [key for key, tag in wanted.items() if record.get(key) != (tag, sizes.get(key)) or key in edited]
     gone = [key for key in record if key in sizes and key not in wanted]
-    name = _record_name(view, old_name)
+    name = record_name(view, EXPORT_RECORD, old_name)
     if not due and not gone and name == old_name:
         return
 
@@ -49,12 +49,7 @@ def update_folder(view: View, storage: Storage, progress: Progress) -> None:
     _write_record(storage, name, record)
     if old_name and old_name != name:
         gone.append(old_name)
-    # Metadata goes first, so that an array never opens with some of its chunks missing.
-    storage.delete([key for key in gone if is_metadata(key)])
-    storage.delete([key for key in gone if not is_metadata(key)])
-    in_use = {folder for key in sizes.keys() - set(gone) for folder in ancestors(key)} | {""}
-    for folder in {folder for key in gone for folder in ancestors(key)} - in_use:
-        storage.prune(folder)
+    remove_all(storage, gone, sizes)
 
     def files() -> Iterator[tuple[str, bytes]]:
         for done, (key, data) in enumerate(view.read(due), 1):
@@ -70,11 +65,11 @@ def update_folder(view: View, storage: Storage, progress: Progress) -> None:
     _write_record(storage, name, {key: record[key] for key in wanted})
 
 
-def _record_name(view: View, old_name: str | None) -> str:
-    """It lies in an array's folder, because zarr warns of any file in a group's that it does not know."""
+def record_name(view: View, name: str, old_name: str | None) -> str:
+    """A record lies in an array's folder, because zarr warns of any file in a group's that it does not know."""
     arrays = (node.path for node in view.session.nodes(view.group) if node.kind == "array")
-    names = [join(path[len(folder_prefix(view.group)) :], EXPORT_RECORD) for path in arrays]
-    return old_name if old_name is not None and old_name in names else next(iter(names), EXPORT_RECORD)
+    names = [join(path[len(folder_prefix(view.group)) :], name) for path in arrays]
+    return old_name if old_name is not None and old_name in names else next(iter(names), name)
 
 
 def _read_record(storage: Storage, names: Collection[str]) -> tuple[str | None, _Record]:

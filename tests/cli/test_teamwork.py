@@ -1,0 +1,138 @@
+"""Reviewing, restoring, and checkouts."""
+
+import shutil
+from datetime import UTC, datetime
+
+import pytest
+import xarray as xr
+import zarr
+
+import txstore
+from tests.support.archive import weather
+
+pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata", "error:Object at")
+
+
+@pytest.fixture
+def repo(repo):
+    with repo.transaction(message="Weather") as store:
+        txstore.to_store(weather(), store, group="w", encoding={"air": {"chunks": (1, 2, 3)}})
+    return repo
+
+
+def edit(repo, day, value, branch="main"):
+    with repo.transaction(branch, message=f"Day {day}") as store:
+        zarr.open_array(store, path="w/air")[day] = value
+
+
+def days(repo):
+    return zarr.open_array(repo.readonly_session().store, path="w/air")[:, 0, 0].tolist()
+
+
+def test_a_diff_of_values(repo, run):
+    with repo.transaction(message="Rechunk") as store:
+        txstore.to_store(weather(), store, group="w", mode="w", encoding={"air": {"chunks": (4, 1, 1)}})
+    assert "/w/air: every value is the same" in run("diff repo main~1 main --values --exit-code")
+    run("diff repo main~1 main --exit-code", status=1)
+    with repo.transaction(message="Edit") as store:
+        zarr.open_array(store, path="w/air")[1, 0, 0] = 253
+        zarr.open_array(store, path="w/air").attrs["units"] = "kelvin"
+    shown = " ".join(run("diff repo main~2 main --values --exit-code", status=1).split())
+    assert '/w/air units: "K" -> "kelvin"' in shown
+    assert "cells changed 1 largest difference 2 mean difference 2 along time 2020-01-02 along lat 10" in shown
+    found = run("diff repo main~1 main --values --json")["values"]["w/air"]
+    assert (found["max_difference"], found["region"]["time"]) == (2, ["2020-01-02"] * 2)
+
+
+@pytest.mark.parametrize(("flag", "parents"), [("--squash", 1), ("--no-ff", 2)])
+def test_a_batch_lands_as_one_commit(repo, run, flag, parents):
+    repo.create_branch("batch")
+    edit(repo, 0, 1, "batch")
+    edit(repo, 1, 2, "batch")
+    run(f"merge repo batch {flag}")
+    assert (len(repo.lookup_snapshot("main").parent_ids), days(repo)) == (parents, [1, 2, 252, 253])
+    assert "already has" in run(f"merge repo batch {flag}")
+    run("revert repo main")
+    assert days(repo) == [250, 251, 252, 253]
+
+
+def test_history_by_path(repo, run):
+    edit(repo, 0, 1)
+    assert [each["message"] for each in run("log repo --path w/lat --all --json")] == ["Weather"]
+    assert "1 chunk changed" in run("restore repo main~1 w/air")
+    assert days(repo)[0] == 250
+    assert "already has" in run("restore repo main~2 w/air")
+    assert "no array or group there" in run("restore repo main~2 w/rain", status=1)
+    assert [each["path"] for each in run("ls repo --depth 1 --json")] == ["", "w"]
+
+
+@pytest.mark.parametrize("group", ["", "w"])
+def test_a_checkout_commits_only_its_edits_again_and_again(repo, run, tmp_path, group):
+    run(f"checkout repo work --group '{group}'")
+    folder = tmp_path / "work" / ("" if group else "w")
+    assert "Nothing changed" in run("commit repo work")
+    with repo.transaction(message="A colleague") as store:
+        txstore.to_store(weather(4, 1), store, group="w", along="time")
+        zarr.create_array(store, name="w/theirs", shape=(), dtype="i4")
+    xr.open_zarr(folder, consolidated=False)
+    zarr.open_array(folder / "air")[0] = 1
+    zarr.consolidate_metadata(folder)
+    assert "Brought others' commits" in run("commit repo work")
+    assert days(repo) == zarr.open_group(folder)["air"][:, 0, 0].tolist() == [1, 251, 252, 253, 254]
+
+    edit(repo, 2, 3)
+    zarr.open_array(folder / "air")[0] = 2
+    shutil.rmtree(folder / "lon")
+    assert "Removed what the folder lacks: /w/lon" in run("commit repo work")
+    assert days(repo) == [2, 251, 3, 253, 254]
+    assert [node.path for node in repo.readonly_session().nodes("w")] == ["w", "w/air", "w/lat", "w/theirs", "w/time"]
+    assert not [key for key in repo.readonly_session().list_keys() if "checkout" in key]
+
+
+def test_edits_to_one_chunk_conflict(repo, run, tmp_path):
+    run("checkout repo work")
+    edit(repo, 0, 1)
+    zarr.open_array(tmp_path / "work/w/air")[:2] = 2
+    assert "--on-conflict" in run("commit repo work", status=1)
+    run("commit repo work --on-conflict theirs")
+    assert days(repo)[:2] == zarr.open_array(tmp_path / "work/w/air")[:2, 0, 0].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("fate", ["moved", "saved whole"])
+def test_a_checkout_keeps_its_base_and_branch(repo, run, tmp_path, fate):
+    repo.create_branch("fix")
+    run("checkout repo work --rev fix --group w")
+    edit(repo, 3, 9, "fix")
+    if fate == "moved":
+        zarr.open_array(tmp_path / "work/air")[0] = 1
+        (tmp_path / "work").rename(tmp_path / "moved")
+    else:
+        data = xr.load_dataset(tmp_path / "work", engine="zarr", consolidated=False)
+        data.air[0] = 1
+        data.to_zarr(tmp_path / "work", mode="w")
+    assert "fix is now at" in run(f"commit repo {'moved' if fate == 'moved' else 'work'}")
+    repo.merge_branch("fix", into="main")
+    assert days(repo) == [1, 251, 252, 9]
+
+
+def test_references_stay_references(repo, run, tmp_path):
+    weather().to_netcdf(tmp_path / "a.nc")
+    run("import repo a.nc --group v --along time")
+    run("checkout repo work --allow .")
+    zarr.open_array(tmp_path / "work/v/air")[0] = 1
+    assert run("commit repo work --json")["keys_written"] == 1
+    assert repo.readonly_session().chunk_stats("v/air").virtual == 3
+    assert "time/.imported/0" in " ".join(repo.readonly_session().list_keys())
+
+
+def test_what_cannot_be_checked_out_or_committed(repo, run, tmp_path):
+    run("checkout repo work")
+    assert "not empty" in run("checkout repo work", status=1)
+    assert "not in this repository" in run("commit other work --create", status=1)
+    run("commit other work --plain")
+    with repo.transaction(message="A colleague") as store:
+        zarr.create_array(store, name="theirs", shape=(), dtype="i4")
+    repo.expire_snapshots(datetime.now(UTC))
+    assert "has expired" in run("commit repo work", status=1)
+    run("export repo work --overwrite --group w")
+    assert "Removed what the folder lacks" in run("commit repo work")

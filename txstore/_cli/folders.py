@@ -1,0 +1,101 @@
+"""checkout and commit: for tools that only take a folder."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from txstore._cli import options
+from txstore._cli.options import command, repository
+from txstore._cli.terminal import counted, print_json, say, short_id, showing_progress
+from txstore._cli.transfer import PLACE, create, name_of, say_outcome, source_options
+from txstore._display import size
+from txstore._errors import NotFoundError, SessionExpiredError
+
+if TYPE_CHECKING:
+    from txstore import Repository, Session
+    from txstore._interop.formats.zarr.checkout import Checkout
+
+_NODES_NAMED = 20
+
+
+@command(example="txstore checkout weather work.zarr\ntxstore commit weather work.zarr -m 'Mask the coast'")
+@repository(sources=True)
+@click.argument("directory", metavar="DIR", type=PLACE)
+@click.option("--rev", "-b", "--branch", default="main", shell_complete=options.complete_refs, help="What to take.")
+@click.option("--group", default="", help="Check out only this group or array.")
+def checkout(repo: Repository, directory: str, rev: str, group: str) -> None:
+    """Write plain Zarr that remembers its base, so that `commit` takes only the edits."""
+    from txstore._interop.formats.zarr.checkout import Checkout
+
+    session, name = repo.readonly_session(rev=rev), rev.partition("~")[0]
+    with showing_progress() as progress:
+        Checkout.make(session, directory, name if name in repo.list_branches() else None, group, progress)
+    say(f"Checked out {rev} at", short_id(session.snapshot_id), f"to {directory}")
+
+
+@command(example="txstore commit weather output.zarr -m 'Rerun with new forcing'")
+@repository(sources=True)
+@click.argument("zarr_dir", type=PLACE)
+@options.message
+@click.option("-b", "--branch", shell_complete=options.complete_refs, help="By default the checkout's, or else main.")
+@create
+@click.option("--plain", is_flag=True, help="Treat a checkout as a plain folder.")
+@options.on_conflict
+@source_options
+@options.as_json
+def commit(
+    repo: Repository,
+    zarr_dir: str,
+    message: str | None,
+    branch: str | None,
+    plain: bool,
+    as_json: bool,
+    **settings: Any,
+) -> None:
+    """Commit the edits in a checkout, or make a branch equal to any other Zarr store."""
+    from txstore._interop.formats.zarr.checkout import Checkout
+    from txstore._interop.formats.zarr.mirror import mirror_zarr
+
+    found = None if plain else Checkout.at(zarr_dir)
+    branch = branch or (found and found.branch) or "main"
+    session = _session_on_base(repo, branch, found) if found else repo.writable_session(branch)
+    message = f"Commit {name_of(zarr_dir)}" if message is None else message
+    with showing_progress() as progress:
+        if found:
+            report, files = found.apply_edits(session, progress)
+        else:
+            report = mirror_zarr(
+                zarr_dir, session.store, progress=progress, storage_options=settings["storage_options"]
+            )
+    removed, snapshot_id, brought_in = session.status().removed, None, 0
+    if session.has_uncommitted_changes:
+        before = found.tags(session) if found else {}
+        snapshot_id = session.commit(message, on_conflict=settings["on_conflict"])
+        if found:
+            was_rebased = repo.lookup_snapshot(snapshot_id).parent_ids != (found.base,)
+            brought_in = found.follow(session, files, before if was_rebased else None)
+    if as_json:
+        print_json({"snapshot_id": snapshot_id, **vars(report), **({"nodes_removed": removed} if removed else {})})
+        return
+    written = f"{counted(report.keys_written, 'key')} ({size(report.bytes_written)})"
+    say(f"Wrote {written}, deleted {report.keys_deleted:,}, and left {report.keys_unchanged:,} unchanged.")
+    if removed:
+        more = f" and {len(removed) - _NODES_NAMED:,} more" if len(removed) > _NODES_NAMED else ""
+        say(f"Removed what the folder lacks: {', '.join(f'/{path}' for path in removed[:_NODES_NAMED])}{more}")
+    if brought_in:
+        say(f"Brought others' commits into the folder, which changed {counted(brought_in, 'file')}.")
+    say_outcome(branch, snapshot_id)
+
+
+def _session_on_base(repo: Repository, branch: str, found: Checkout) -> Session:
+    repo.lookup_branch(branch)
+    try:
+        return repo.writable_session(branch, base=found.base)
+    except (NotFoundError, SessionExpiredError) as error:
+        cause = "has expired" if isinstance(error, SessionExpiredError) else "is not in this repository"
+        raise type(error)(
+            f"{found.folder} is a checkout of snapshot {found.base}, which {cause}. Make a new checkout, and copy your "
+            "edits into it. Or pass --plain, which makes the whole branch equal to the folder and drops all else."
+        ) from None

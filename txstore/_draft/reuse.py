@@ -1,0 +1,102 @@
+"""Storing chunks, unless the draft's base has the same bytes at that key, as when a tool saves a whole object again.
+
+A chunk that is kept counts as written all the same. It is safe from collection, as every commit borrows its base.
+Reuse only saves space, so a look that fails, or would hold up a small commit, finds nothing.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+
+from txstore._draft.draft import Draft
+from txstore._errors import CorruptionError, StorageError
+from txstore._format.envelope import checksum
+from txstore._format.records import Inline, Native, Value
+from txstore._format.rows import Ints, sort_keys
+from txstore._objects.writer import INLINE_CHUNK_BYTES, PACK_BYTES
+from txstore._runtime import WouldBlock, from_memory
+from txstore._storage.base import Bytes
+from txstore._tree import index
+
+T = TypeVar("T")
+
+_SMALL_COMMIT_CHUNKS = 16
+
+
+def stored_value(draft: Draft, key: str, data: Bytes) -> Native | None:
+    """The base's value at a key, if that is these bytes. It changes nothing."""
+    if len(data) <= INLINE_CHUNK_BYTES:
+        return None
+    return _look(draft, [len(data)], lambda: _if_equal(draft, draft.base.get(key), data))
+
+
+def stored_instead(draft: Draft, key: str, value: Value | None) -> Value | None:
+    """For a value that has been uploaded already. If the base's is used instead, collection frees the upload."""
+    if not isinstance(value, Native):
+        return value
+
+    def look() -> Native | None:
+        old = draft.base.get(key)
+        is_equal = isinstance(old, Native) and (old.length, old.checksum) == (value.length, value.checksum)
+        return old if isinstance(old, Native) and is_equal and _is_sound(draft, old) else None
+
+    return _look(draft, [value.length], look) or value
+
+
+def stored_chunks(draft: Draft, path: str, axes: Ints, data: Sequence[Bytes | None]) -> dict[int, Native]:
+    """As `stored_value`, for the chunks of one array. They are given by their numbers in `data`."""
+
+    def look() -> dict[int, Native]:
+        old, new = draft.base.nodes.get(path), draft.nodes.get(path)
+        if not (old and old.index and new and new.index and old.index.layout == new.index.layout):
+            return {}
+        if not any(span.totals.native for run in old.index.runs for span in run):
+            return {}
+        order = np.argsort(sort_keys(axes)[0])
+        rows = index.take(draft.reader, old.index.runs, axes[:, order])
+        alike = np.flatnonzero((rows.length == lengths[order]) & (rows.length > INLINE_CHUNK_BYTES))
+        pairs = zip(alike.tolist(), order[alike].tolist(), strict=True)
+        return {number: same for row, number in pairs if (same := _if_equal(draft, rows.value(row), data[number]))}
+
+    lengths = np.array([len(each or b"") for each in data], np.int64)
+    native = lengths[lengths > INLINE_CHUNK_BYTES].tolist()
+    return (_look(draft, native, look) if native else None) or {}
+
+
+def add_value(draft: Draft, key: str, data: Bytes) -> Inline | Native:
+    return stored_value(draft, key, data) or draft.writer.add_value(data)
+
+
+def _look(draft: Draft, lengths: Sequence[int], look: Callable[[], T]) -> T | None:
+    """`lengths` are those of the chunks at hand."""
+    writer = draft.writer
+    chunks, size = writer.chunks_added + len(lengths), writer.bytes_added + sum(lengths)
+    is_small = chunks <= _SMALL_COMMIT_CHUNKS and size <= PACK_BYTES
+    with contextlib.suppress(CorruptionError, StorageError):
+        if not (is_small and draft.reader.storage.remote):
+            return look()
+        with contextlib.suppress(WouldBlock):
+            return from_memory(look)
+    return None
+
+
+def _if_equal(draft: Draft, old: Value | None, data: Bytes | None) -> Native | None:
+    if data is None or not isinstance(old, Native) or (old.length, old.checksum) != (len(data), checksum(data)):
+        return None
+    return old if _is_sound(draft, old) else None
+
+
+def _is_sound(draft: Draft, old: Native) -> bool:
+    """On disk it is cheap to make sure, so that writing a damaged chunk again mends it."""
+    if draft.reader.storage.remote:
+        return True
+    read = partial(draft.reader.range, old.object, old.offset, old.offset + old.length)
+    try:
+        return checksum(read()) == old.checksum
+    except CorruptionError:
+        return False

@@ -1,0 +1,1 @@
+"""How the values of an array differ between two versions."""

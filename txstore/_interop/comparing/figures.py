@@ -1,0 +1,89 @@
+"""Comparing two blocks of cells, and adding up what is found."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from txstore._interop.comparing.axes import Cells
+from txstore._interop.metadata.times import NOISE, recount
+from txstore._interop.metadata.values import TEXT_KINDS, Array, Decoded, Mask
+
+Cell = tuple[int, int, int]
+"""Along one axis: its place in the order of the labels, and its old and new position."""
+
+
+@dataclass
+class Figures:
+    different: int = 0
+    """Cells that have a value on both sides."""
+    became_missing: int = 0
+    became_present: int = 0
+    largest: float = 0.0
+    total: float = 0.0
+    ends: dict[int, tuple[Cell, Cell]] = field(default_factory=dict)
+    """The first and last that changed, by axis."""
+
+    def add(self, other: Figures) -> None:
+        self.different += other.different
+        self.became_missing += other.became_missing
+        self.became_present += other.became_present
+        self.largest, self.total = max(self.largest, other.largest), self.total + other.total
+        for axis, (first, last) in other.ends.items():
+            known = self.ends.get(axis, (first, last))
+            self.ends[axis] = min(first, known[0]), max(last, known[1])
+
+
+def compare(old: Decoded, new: Decoded, start: int, box: Sequence[Cells]) -> Figures:
+    """Two flat rows, which begin `start` cells into a box."""
+    both = ~(old.missing | new.missing)
+    differs, distances = _differences(old._replace(values=old.values[both]), new._replace(values=new.values[both]))
+    changed = old.missing != new.missing
+    changed[both] = differs
+    figures = Figures(
+        int(differs.sum()),
+        int((new.missing & ~old.missing).sum()),
+        int((old.missing & ~new.missing).sum()),
+        float(distances.max(initial=0)),
+        float(distances.sum()),
+    )
+    flat, shape = start + np.flatnonzero(changed), [len(cells.order) for cells in box]
+    for axis, cells in enumerate(box if len(flat) else ()):
+        is_hit = np.zeros(shape[axis], bool)
+        is_hit[flat // math.prod(shape[axis + 1 :]) % shape[axis]] = True
+        hits = np.flatnonzero(is_hit)
+        first, last = hits[cells.order[hits].argmin()], hits[cells.order[hits].argmax()]
+        figures.ends[axis] = _cell(cells, first), _cell(cells, last)
+    return figures
+
+
+def _cell(cells: Cells, at: int) -> Cell:
+    return int(cells.order[at]), int(cells.old[at]), int(cells.new[at])
+
+
+def _differences(old: Decoded, new: Decoded) -> tuple[Mask, Array]:
+    """Which values differ, and by how much those do."""
+    before, after = old.values, new.values
+    kinds = {before.dtype.kind, after.dtype.kind}
+    if not kinds <= set("biufc"):
+        if kinds <= set(TEXT_KINDS) or not kinds & {"V"}:
+            before, after = before.astype(object), after.astype(object)
+        return np.asarray(before != after), np.zeros(0)
+    with np.errstate(all="ignore"):
+        if old.units and new.units and old.units != new.units and new.units.epoch is not None:
+            whole, fraction = recount(before, old.units, new.units)
+            distances = np.abs((whole - after) + fraction)
+            differs = distances > (NOISE / new.units.step if "f" in kinds else 0)
+            return differs, distances[differs]
+        if old.units and new.units and old.units.step != new.units.step:
+            before = before * (old.units.step / new.units.step)
+        differs = (before != after) & ((before == before) | (after == after))
+        before, after = before[differs], after[differs]
+        if np.result_type(before, after).kind in "iu":  # floats cannot tell large neighbours apart
+            high, low = np.maximum(before, after).astype(np.uint64), np.minimum(before, after).astype(np.uint64)
+            return differs, (high - low).astype(np.float64)
+        wide = np.complex128 if "c" in kinds else np.float64
+        return differs, np.abs(before.astype(wide) - after.astype(wide))

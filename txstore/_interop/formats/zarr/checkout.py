@@ -1,0 +1,181 @@
+"""A checkout: plain Zarr in a folder that remembers its base, so that committing it applies only the edits.
+
+Its *record* names the base, and has the size and checksum of each file as it was written. One copy lies in an array's
+folder, where it moves with the checkout and zarr does not warn of it. Another lies beside the checkout, for tools that
+save by emptying the folder first.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from txstore._errors import AlreadyExistsError, TxstoreError
+from txstore._format.documents import changed_facts
+from txstore._format.keys import join, split_document
+from txstore._format.metadata import parse_object
+from txstore._interop.exchange.contents import require_contents
+from txstore._interop.exchange.nodes import check_key
+from txstore._interop.exchange.outputs import put_all, remove_all, write_folder
+from txstore._interop.exchange.sessions import CHECKOUT_RECORD, all_or_nothing, get_key, set_key
+from txstore._interop.formats.zarr.files import open_zarr_files
+from txstore._interop.formats.zarr.listing import ZarrListing
+from txstore._interop.formats.zarr.mirror import Fingerprint, MirrorReport, check_documents, delete_keys, fingerprint
+from txstore._interop.formats.zarr.updating import record_name
+from txstore._interop.metadata.summaries import CONSOLIDATED, has_summary, without_summary
+from txstore._interop.parsing import dump_json, reading
+from txstore._interop.views.view import View
+from txstore._runtime import Progress
+from txstore._storage.locations import normalize_url, open_storage
+from txstore._storage.urls import Url
+
+if TYPE_CHECKING:
+    from txstore._api.session import Session
+
+
+@dataclass(frozen=True)
+class Checkout:
+    folder: Path
+    base: str
+    """The id of the snapshot that the files were last the same as."""
+    branch: str | None
+    group: str
+    files: dict[str, Fingerprint]
+
+    @classmethod
+    def make(cls, session: Session, place: str, branch: str | None, group: str, progress: Progress) -> Checkout:
+        folder = _local_folder(place)
+        if folder is None:
+            raise TxstoreError("A checkout is a folder on disk. To write to a bucket, use `txstore export`.")
+        if folder.is_dir() and any(folder.iterdir()):
+            raise AlreadyExistsError(f"{folder} is not empty, and may hold edits. Choose another folder.")
+        require_contents(session)
+        view = View(session, group=group)
+        checkout, total = cls(folder, session.snapshot_id, branch, view.group, {}), view.count()
+
+        def files() -> Iterator[tuple[str, bytes]]:
+            for file in checkout._noting(view.read(key for key, _ in view.entries())):
+                yield file
+                progress("Checking out", len(checkout.files), total)
+            yield checkout._record(record_name(view, CHECKOUT_RECORD, None))
+
+        write_folder(session, folder, None, False, files())
+        checkout._save(view)
+        return checkout
+
+    @classmethod
+    def at(cls, place: str) -> Checkout | None:
+        """None for a plain folder, and for whatever is not a folder."""
+        folder = _local_folder(place)
+        if folder is None or not folder.is_dir():
+            return None
+        for path in [*sorted(folder.rglob(CHECKOUT_RECORD)), _beside(folder)]:
+            if path.is_file():
+                with reading(f"{path}, which says what {folder} is a checkout of"):
+                    table = pq.read_table(pa.BufferReader(path.read_bytes()))
+                    about = json.loads(table.schema.metadata[b"checkout"])
+                    if path != _beside(folder) and folder / about["name"] != path:
+                        continue  # it is that of another checkout, which was copied into this folder
+                    keys, sizes, checksums = (column.to_pylist() for column in table.columns)
+                    files = dict(zip(keys, zip(sizes, checksums, strict=True), strict=True))
+                    return cls(folder, about["base"], about["branch"], about["group"], files)
+        return None
+
+    def apply_edits(self, session: Session, progress: Progress) -> tuple[MirrorReport, dict[str, Fingerprint]]:
+        """Make them in a session that is on the base. Also returns what the files are now."""
+        listing = ZarrListing(open_zarr_files(self.folder, None))
+        check_documents(listing)
+        keys = [*listing.documents, *(key for part in listing.listed for key in part.keys.to_pylist())]
+        gone = {key for key in self.files.keys() - set(keys) if not key.endswith(CONSOLIDATED)}
+        files, written, bytes_written = {}, 0, 0
+        with all_or_nothing(session):
+            delete_keys(session, [join(self.group, key) for key in gone])
+            for done, (key, data) in enumerate(zip(keys, listing.files.read_many(keys), strict=True), 1):
+                files[key] = fingerprint(data)
+                if files[key] != self.files.get(key) and _set(session, join(self.group, key), data):
+                    written, bytes_written = written + 1, bytes_written + len(data)
+                progress("Comparing keys", done, len(keys))
+        return MirrorReport(written, len(gone), len(keys) - written, bytes_written), files
+
+    def follow(self, session: Session, files: dict[str, Fingerprint], before: dict[str, str] | None) -> int:
+        """Move on to a session's commit of the edits, and return how many files that changes.
+
+        If others have committed too, `before` is `tags` from before the commit, and their changes are brought in.
+        """
+        moved = replace(self, base=session.snapshot_id, branch=session.branch, files=dict(files))
+        view, storage = View(session, group=self.group), open_storage(self.folder)
+        due, gone = [], []
+        if before is not None:
+            after = dict(view.entries())
+            present = [name for name, _ in storage.list()]
+            # A summary that a tool has made here does not know of their changes.
+            documents = (key for key in present if key.endswith(("zarr.json", CONSOLIDATED)))
+            summaries = {key for key in documents if has_summary(key, parse_object(bytes(storage.read(key))) or {})}
+            due = [key for key, tag in after.items() if before.get(key) != tag or key in summaries]
+            gone = sorted((before.keys() | summaries) - after.keys())
+            remove_all(storage, gone, present)
+            for key in gone:
+                moved.files.pop(key, None)
+            put_all(storage, moved._noting(view.read(due)))
+        moved._save(view)
+        return len(due) + len(gone)
+
+    def tags(self, session: Session) -> dict[str, str]:
+        return dict(View(session, group=self.group).entries())
+
+    def _noting(self, files: Iterable[tuple[str, bytes]]) -> Iterator[tuple[str, bytes]]:
+        for key, data in files:
+            self.files[key] = fingerprint(data)
+            yield key, data
+
+    def _record(self, name: str) -> tuple[str, bytes]:
+        about = json.dumps({"name": name, "base": self.base, "branch": self.branch, "group": self.group})
+        sizes, checksums = zip(*self.files.values(), strict=True)
+        columns = {"key": list(self.files), "size": sizes, "checksum": pa.array(checksums, pa.uint64())}
+        sink = pa.BufferOutputStream()
+        pq.write_table(pa.table(columns, metadata={"checkout": about}), sink, compression="zstd")
+        return name, sink.getvalue().to_pybytes()
+
+    def _save(self, view: View) -> None:
+        name, data = self._record(record_name(view, CHECKOUT_RECORD, None))
+        open_storage(self.folder).put(name, data)
+        for other in self.folder.rglob(CHECKOUT_RECORD):
+            if other != self.folder / name:
+                other.unlink()
+        if os.access(self.folder.parent, os.W_OK):
+            open_storage(self.folder.parent).put(_beside(self.folder).name, data)
+
+
+def forget_checkout(place: object) -> None:
+    """For a folder that an export has taken over."""
+    folder = _local_folder(os.fspath(place)) if isinstance(place, str | os.PathLike) else None
+    if folder is not None:
+        _beside(folder).unlink(missing_ok=True)
+
+
+def _set(session: Session, key: str, data: bytes) -> bool:
+    """Tools write metadata again in their own way, and add summaries. Neither is an edit."""
+    check_key(key)
+    if document := split_document(key):
+        parsed, stored = parse_object(data) or {}, get_key(session, key)
+        data = dump_json(without_summary(parsed)) if has_summary(key, parsed) else data
+        if stored is not None and not changed_facts({document[1]: stored}, {document[1]: data}):
+            return False
+    set_key(session, key, data)
+    return True
+
+
+def _local_folder(place: str) -> Path | None:
+    url = Url(normalize_url(place))
+    return Path(url.file_path).resolve() if url.is_local else None
+
+
+def _beside(folder: Path) -> Path:
+    return folder.parent / f".{folder.name}{CHECKOUT_RECORD}"
