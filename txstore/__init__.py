@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from txstore._api.store import Store
     from txstore._arrays.pipeline import Pipeline
     from txstore._interop.formats.files.importing import import_files
+    from txstore._interop.formats.icechunk.exporting import export_icechunk
+    from txstore._interop.formats.icechunk.importing import import_icechunk
     from txstore._interop.formats.kerchunk.exporting import export_kerchunk
     from txstore._interop.formats.kerchunk.importing import import_kerchunk
     from txstore._interop.formats.table.exporting import export_manifest
@@ -65,10 +67,12 @@ __all__ = [
     "VirtualAccessError",
     "VirtualSourceError",
     "asgi_app",
+    "export_icechunk",
     "export_kerchunk",
     "export_manifest",
     "export_zarr",
     "import_files",
+    "import_icechunk",
     "import_kerchunk",
     "import_manifest",
     "import_zarr",
@@ -83,6 +87,8 @@ _HOMES = {
     "_api.session": ("Session",),
     "_api.store": ("Store",),
     "_arrays.pipeline": ("Pipeline",),
+    "_interop.formats.icechunk.exporting": ("export_icechunk",),
+    "_interop.formats.icechunk.importing": ("import_icechunk",),
     "_interop.formats.kerchunk.exporting": ("export_kerchunk",),
     "_interop.formats.kerchunk.importing": ("import_kerchunk",),
     "_interop.formats.table.exporting": ("export_manifest",),

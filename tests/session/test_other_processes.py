@@ -85,10 +85,11 @@ def test_a_fork_of_a_fork_builds_on_its_changes(session):
     assert (get(session, "b/c/0"), get(session, "b/c/1")) == (b"inner", b"inner")
 
 
-def test_a_fork_cannot_commit_or_go_to_another_session(repo, session):
+def test_a_fork_cannot_commit_or_go_to_a_session_on_another_snapshot(repo, session):
     fork = from_worker(session.fork(), {"a/c/1": b"one"})
     with pytest.raises(txstore.TxstoreError, match="Merge it"):
         fork.commit("From the worker")
+    repo.writable_session().commit("Move on", allow_empty=True)
     with pytest.raises(txstore.TxstoreError, match="another session"):
         repo.writable_session().merge(fork)
 

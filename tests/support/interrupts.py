@@ -12,7 +12,8 @@ def interrupted(step, work):
 
     def watch(frame, event, argument):
         nonlocal steps
-        if event in ("call", "c_return") and frame.f_globals.get("__name__", "").startswith("txstore"):
+        is_ours = frame.f_globals.get("__name__", "").startswith("txstore")
+        if event in ("call", "c_return") and is_ours and not _looks_at_threads(frame):
             steps += 1
             if steps == step:
                 raise KeyboardInterrupt
@@ -25,3 +26,9 @@ def interrupted(step, work):
     finally:
         sys.setprofile(None)
     return steps, False
+
+
+def _looks_at_threads(frame):
+    """That changes nothing, and takes a step for each frame of every thread that other tests have left."""
+    looking = ("_frames", "_name_of", "_dask_tasks", "_fused_pipeline_is_writing")
+    return frame.f_code.co_qualname.startswith(looking)

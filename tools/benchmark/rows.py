@@ -291,6 +291,19 @@ SCENARIOS = [
         setup="serving:create",
         smallest=64,
     ),
+    Scenario(
+        1_000_000,
+        [
+            Row(
+                "icechunk-history",
+                "Import an Icechunk history of 200 appends that reaches {size} references",
+                "switching:import_history",
+                icechunk=False,
+            )
+        ],
+        setup="switching:append_in_icechunk",
+        step=200,
+    ),
     Scenario(1000, [Row("files", _FILES, "files:import_folder", speedup=2, headline=True)], smallest=10),
     Scenario(
         10_000,

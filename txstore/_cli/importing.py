@@ -28,7 +28,8 @@ _group = click.option("--group", default="", metavar="PATH", help="The group tha
     "import",
     example="txstore import era5 archive/*.nc --along time --create\n"
     "txstore import ndvi tiles/ --along time --label-pattern 'ndvi_%Y%m%d.tif'\n"
-    "txstore import weather refs.parq --allow s3://archive/ -m 'Import 2025'",
+    "txstore import weather refs.parq --allow s3://archive/ -m 'Import 2025'\n"
+    "txstore import weather s3://bucket/icechunk-repo --history",
 )
 @repository(sources=True, opened=False)
 @click.argument("source", type=PLACE, nargs=-1, required=True)
@@ -60,6 +61,8 @@ _group = click.option("--group", default="", metavar="PATH", help="The group tha
 @click.option("--virtual", is_flag=True, help="Refer to a Zarr store's chunks rather than copy them.")
 @click.option("--zarr-format", type=click.Choice([2, 3]), default=3, help="With 2, keep v2 metadata as it is.")
 @click.option("--mask-fill-value/--no-mask-fill-value", default=None, help="Whether xarray masks v2 fill values.")
+@click.option("--history", is_flag=True, help="Of an Icechunk repository, take every branch, tag and commit.")
+@click.option("--rev", default="main", help="Of an Icechunk repository, take this branch, tag or snapshot.")
 @source_options
 @options.as_json
 def import_(
@@ -68,18 +71,22 @@ def import_(
     message: str | None,
     branch: str,
     create: bool,
+    history: bool,
     as_json: bool,
     **settings: Any,
 ) -> None:
-    """Import netCDF, HDF5, TIFF or GRIB files, references or a Zarr store, and commit.
+    """Import netCDF, HDF5, TIFF or GRIB files, references, a Zarr store or an Icechunk repository, and commit.
 
-    SOURCE is files, folders or patterns; or one kerchunk set, table of references or Zarr store. Its kind is told from
-    its content. Files that are named are allowed for this command. With --along, run it again to add what is new.
+    SOURCE is files, folders or patterns; or one of the other kinds, which is told from its content. Files that are
+    named are allowed for this command. With --along or --history, run it again to add what is new.
     """
     from txstore._interop.formats.files.finding import time_in_name
     from txstore._interop.formats.recognise import recognise
     from txstore._interop.load.report import opening_line
 
+    if history:
+        _import_history(place, source, settings["storage_options"], as_json)
+        return
     pattern, is_dry = settings.pop("label_pattern"), settings["dry_run"]
     settings |= {"rewrite": dict(settings["rewrite"]), "labels": pattern and partial(time_in_name, pattern)}
     if message is None:
@@ -121,6 +128,37 @@ def import_(
     if report.opening_line:
         say("To open it:")
         say(report.opening_line)
+
+
+def _import_history(place: Place, source: tuple[str, ...], source_options: dict[str, Any], as_json: bool) -> None:
+    context = click.get_current_context()
+    suited = {
+        "history",
+        "create",
+        "as_json",
+        "storage_options",
+        "options",
+        "allow",
+        "allow_options",
+        "no_check_sources",
+    }
+    for option in context.command.params:
+        is_given = context.get_parameter_source(str(option.name)) is click.core.ParameterSource.COMMANDLINE
+        if isinstance(option, click.Option) and is_given and option.name not in suited:
+            raise click.UsageError(f"{option.opts[-1]} cannot be used with --history, which takes everything as it is.")
+    if len(source) > 1:
+        raise click.UsageError("--history takes one Icechunk repository.")
+    with showing_progress() as progress:
+        repo = txstore.import_icechunk(
+            source[0], place.location, source_options=source_options, progress=progress, **place.settings
+        )
+    branches, tags, commits = repo.list_branches(), repo.list_tags(), sum(1 for _ in repo._all_history())
+    if as_json:
+        print_json({"branches": sorted(branches), "tags": sorted(tags), "commits": commits})
+        return
+    say(f"{place.location} now has {counted(commits, 'commit')}. Branches: {len(branches):,}. Tags: {len(tags):,}.")
+    for folder in sorted({each.url.rpartition("/")[0] for each in repo.list_sources()})[:_ARRAYS_SHOWN]:
+        say(f"Readers must allow {folder}/")
 
 
 def _commit(

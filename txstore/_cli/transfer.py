@@ -62,10 +62,11 @@ def name_of(source: str) -> str:
 @click.option(
     "--format",
     "kind",
-    type=click.Choice(["zarr", "kerchunk-json", "kerchunk-parquet", "manifest"]),
+    type=click.Choice(["zarr", "kerchunk-json", "kerchunk-parquet", "manifest", "icechunk"]),
     help="By default kerchunk-json for .json, kerchunk-parquet for .parq, manifest for .parquet, and otherwise zarr.",
 )
 @click.option("--embed", is_flag=True, help="Put native chunks in the references, rather than point into REPO.")
+@click.option("--keep-virtual", is_flag=True, help="For Icechunk, where --embed copies virtual chunks too: do not.")
 @click.option("--overwrite", is_flag=True, help="Replace an earlier export.")
 @click.option("--update", is_flag=True, help="Write only what differs from an earlier export of plain Zarr.")
 @click.option("--group", default="", help="Export only this group or array.")
@@ -80,7 +81,7 @@ def name_of(source: str) -> str:
 def export(
     repo: Repository, dest: str, rev: str, as_of: datetime | None, kind: str | None, embed: bool, **settings: Any
 ) -> None:
-    """Write a snapshot as plain Zarr (a folder, URL or .zip), as kerchunk references or as a table."""
+    """Write a snapshot as plain Zarr (a folder, URL or .zip), as references, as a table or for Icechunk."""
     suffixes = {"json": "kerchunk-json", "parq": "kerchunk-parquet", "parquet": "manifest"}
     suffix = os.path.splitext(dest.rstrip("/"))[1][1:].lower()
     if kind is None and suffix in ("nc", "nc4", "h5", "gz", "zst", "tar"):
@@ -89,16 +90,22 @@ def export(
     for name, default in {"update": False, "group": "", "view": "stored", "consolidated": False}.items():
         if kind != "zarr" and settings.pop(name) != default:
             raise click.UsageError(f"--{name} is only for an export of plain Zarr, and this one is {kind}.")
-    session = repo.readonly_session(rev=rev, as_of=as_of)
+    if settings.pop(unsuited := "overwrite" if kind == "icechunk" else "keep_virtual"):
+        raise click.UsageError(f"--{unsuited.replace('_', '-')} does not apply to an export as {kind}.")
+    session, prefixes = repo.readonly_session(rev=rev, as_of=as_of), []
     with showing_progress() as progress:
         settings["progress"] = progress
         if kind == "zarr":
             txstore.export_zarr(session.store, dest, **settings)
+        elif kind == "icechunk":
+            prefixes = txstore.export_icechunk(session.store, dest, embed=embed, **settings)
         elif kind == "manifest":
             txstore.export_manifest(session.store, dest, embed=embed, **settings)
         else:
             txstore.export_kerchunk(session.store, dest, format=kind.removeprefix("kerchunk-"), embed=embed, **settings)
     say(f"Exported {rev} to {dest} as {kind}")
+    for prefix in prefixes:
+        say(f"Readers must authorize {prefix}")
 
 
 @command(example="txstore clone weather s3://backups/weather")

@@ -61,7 +61,7 @@ def store_snapshot(
     description: Description,
     *,
     branch: str,
-    tip: Ref,
+    tip: Ref | None,
     parents: Sequence[Ref],
     borrowed: Sequence[Ref] = (),
 ) -> Commit:
@@ -72,7 +72,7 @@ def store_snapshot(
     writer.upload(names.snapshot(snapshot_id, birth), data)
     writer.flush()
     writer.reader.remember(snapshot_id, snapshot, data)
-    used = tuple(dict.fromkeys([tip, *borrowed]))
+    used = tuple(dict.fromkeys([tip, *borrowed] if tip else borrowed))
     return Commit(snapshot_id, birth, branch, tip, tuple(parents), used, writer.oldest_birth, *description)
 
 

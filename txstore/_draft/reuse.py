@@ -16,8 +16,8 @@ import numpy as np
 from txstore._draft.draft import Draft
 from txstore._errors import CorruptionError, StorageError
 from txstore._format.envelope import checksum
-from txstore._format.records import Inline, Native, Value
-from txstore._format.rows import Ints, sort_keys
+from txstore._format.records import Index, Inline, Native, Value
+from txstore._format.rows import Ints, Rows, sort_keys
 from txstore._objects.writer import INLINE_CHUNK_BYTES, PACK_BYTES
 from txstore._runtime import WouldBlock, from_memory
 from txstore._storage.base import Bytes
@@ -32,7 +32,7 @@ def stored_value(draft: Draft, key: str, data: Bytes) -> Native | None:
     """The base's value at a key, if that is these bytes. It changes nothing."""
     if len(data) <= INLINE_CHUNK_BYTES:
         return None
-    return _look(draft, [len(data)], lambda: _if_equal(draft, draft.base.get(key), data))
+    return _look(draft, [len(data)], lambda: _if_equal(draft, _native_at(draft, key), data))
 
 
 def stored_instead(draft: Draft, key: str, value: Value | None) -> Value | None:
@@ -41,9 +41,9 @@ def stored_instead(draft: Draft, key: str, value: Value | None) -> Value | None:
         return value
 
     def look() -> Native | None:
-        old = draft.base.get(key)
-        is_equal = isinstance(old, Native) and (old.length, old.checksum) == (value.length, value.checksum)
-        return old if isinstance(old, Native) and is_equal and _is_sound(draft, old) else None
+        old = _native_at(draft, key)
+        is_equal = old and (old.length, old.checksum) == (value.length, value.checksum)
+        return old if old and is_equal and _is_sound(draft, old) else None
 
     return _look(draft, [value.length], look) or value
 
@@ -55,7 +55,7 @@ def stored_chunks(draft: Draft, path: str, axes: Ints, data: Sequence[Bytes | No
         old, new = draft.base.nodes.get(path), draft.nodes.get(path)
         if not (old and old.index and new and new.index and old.index.layout == new.index.layout):
             return {}
-        if not any(span.totals.native for run in old.index.runs for span in run):
+        if not _has_native(old.index):
             return {}
         order = np.argsort(sort_keys(axes)[0])
         rows = index.take(draft.reader, old.index.runs, axes[:, order])
@@ -72,6 +72,15 @@ def add_value(draft: Draft, key: str, data: Bytes) -> Inline | Native:
     return stored_value(draft, key, data) or draft.writer.add_value(data)
 
 
+def add_chunks(draft: Draft, path: str, axes: Ints, data: Sequence[Bytes | None]) -> Rows:
+    """Their rows, in order of their coordinates. None becomes a tombstone."""
+    stored = stored_chunks(draft, path, axes, data)
+    parts = [Rows.of_values({tuple(axes[:, at].tolist()): value for at, value in stored.items()})] if stored else []
+    others = [at for at in range(len(data)) if at not in stored]
+    rows = Rows.join([*parts, draft.writer.add_values(axes[:, others], [data[at] for at in others])])
+    return rows[np.argsort(sort_keys(rows.axes)[0])]
+
+
 def _look(draft: Draft, lengths: Sequence[int], look: Callable[[], T]) -> T | None:
     """`lengths` are those of the chunks at hand."""
     writer = draft.writer
@@ -83,6 +92,17 @@ def _look(draft: Draft, lengths: Sequence[int], look: Callable[[], T]) -> T | No
         with contextlib.suppress(WouldBlock):
             return from_memory(look)
     return None
+
+
+def _native_at(draft: Draft, key: str) -> Native | None:
+    home = draft.base.chunk_home(key)
+    found = None if home and not _has_native(home.index) else draft.base.get(key)
+    return found if isinstance(found, Native) else None
+
+
+def _has_native(found: Index) -> bool:
+    """It reads no page."""
+    return any(span.totals.native for run in found.runs for span in run)
 
 
 def _if_equal(draft: Draft, old: Value | None, data: Bytes | None) -> Native | None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
-import numpy as np
 import xxhash
 
 from txstore._draft import reuse
@@ -15,7 +14,7 @@ from txstore._format import keys
 from txstore._format.keys import Coords, Layout
 from txstore._format.metadata import parse_metadata
 from txstore._format.records import Index, Inline, Node, Value
-from txstore._format.rows import Ints, Rows, sort_keys
+from txstore._format.rows import Ints
 from txstore._storage.base import Bytes
 from txstore._tree import index
 from txstore._tree.compaction import write_run
@@ -56,19 +55,14 @@ def set_value(draft: Draft, key: str, value: Value | None) -> None:
 
 def set_chunks(draft: Draft, path: str, axes: Ints, data: Sequence[Bytes | None]) -> None:
     """Set chunks of an array that the draft has, or with None delete them."""
-    stored = reuse.stored_chunks(draft, path, axes, data)
-    kept: dict[Coords, Value | None] = {tuple(axes[:, number].tolist()): value for number, value in stored.items()}
-    if kept:
-        axes, data = np.delete(axes, list(stored), axis=1), [each for at, each in enumerate(data) if at not in stored]
-    if len(data) + len(kept) <= _FEW_CHUNKS:
-        draft.make_room()
-        values = [None if each is None else draft.writer.add_value(each) for each in data]
-        draft.set_chunks(path, kept | dict(zip(map(tuple, axes.T.tolist()), values, strict=True)))
+    if len(data) > _FEW_CHUNKS:
+        draft.spill(path)
+        draft.edit_node(path, written=write_run(draft.writer, [reuse.add_chunks(draft, path, axes, data)]))
         return
-    draft.spill(path)
-    rows = draft.writer.add_values(axes, data)
-    rows = Rows.join([rows, Rows.of_values(kept)]) if kept else rows
-    draft.edit_node(path, written=write_run(draft.writer, [rows[np.argsort(sort_keys(rows.axes)[0])]]))
+    draft.make_room()
+    stored = reuse.stored_chunks(draft, path, axes, data)
+    values = [None if each is None else stored.get(at) or draft.writer.add_value(each) for at, each in enumerate(data)]
+    draft.set_chunks(path, dict(zip(map(tuple, axes.T.tolist()), values, strict=True)))
 
 
 def plan_in_memory(draft: Draft, key: str, data: Bytes | None) -> Step | None:

@@ -24,7 +24,7 @@ class Ref(Record, frozen=True):
     position: Count
 
 
-Operation = Literal["init", "commit", "amend", "merge", "squash", "cherry-pick", "revert", "repack", "clone"]
+Operation = Literal["init", "commit", "amend", "merge", "squash", "cherry-pick", "revert", "repack", "clone", "import"]
 
 
 class Commit(Record, frozen=True, tag="commit"):

@@ -28,7 +28,14 @@ def open_log(storage: Storage) -> Log:
     return Log(storage, decode_marker(marker, storage.url_of(names.MARKER)), hint)
 
 
-def create_log(storage: Storage, author: str, metadata: bytes = b"{}") -> Log:
+def create_log(
+    storage: Storage,
+    author: str,
+    metadata: bytes = b"{}",
+    *,
+    message: str = "Repository created",
+    time_ns: int | None = None,
+) -> Log:
     """Write the first snapshot, the first entry, and last the marker. Whoever finds that half done finishes it."""
     log = Log(storage, "")
     log.require_writable()
@@ -38,8 +45,8 @@ def create_log(storage: Storage, author: str, metadata: bytes = b"{}") -> Log:
 
     snapshot_id = storage.runtime.random_bytes(names.TOKEN_BYTES).hex()
     _store_empty_snapshot(storage, snapshot_id)
-    first = Commit(snapshot_id, 0, DEFAULT_BRANCH, None, (), (), 0, "init", "Repository created", author, metadata)
-    won = log.send(log.prepare(State(), first))
+    first = Commit(snapshot_id, 0, DEFAULT_BRANCH, None, (), (), 0, "init", message, author, metadata)
+    won = log.send(log.prepare(State(), first, time_ns))
     log.history.repository_id = log.history.entry(0).transaction.hex()
     storage.put(names.MARKER, encode_marker(log.history.repository_id))
     if not won:

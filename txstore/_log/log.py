@@ -88,7 +88,11 @@ class Log:
         return state
 
     def append(
-        self, propose: Callable[[State], Action | None], sending: Callable[[Attempt | None], None] = lambda _: None
+        self,
+        propose: Callable[[State], Action | None],
+        sending: Callable[[Attempt | None], None] = lambda _: None,
+        *,
+        time_ns: int | None = None,
     ) -> State:
         """Append the action that `propose` makes of the newest state, asking again whenever the slot is lost.
 
@@ -107,7 +111,7 @@ class Log:
                 raise
             if action is None:
                 return state
-            attempt = self.prepare(state, action)
+            attempt = self.prepare(state, action, time_ns)
             last, following = names.entry(state.position), names.entry(state.position + 1)
             if posixpath.dirname(last) != posixpath.dirname(following):  # syncing our own folder will not cover it
                 self.storage.make_durable(last)
@@ -132,9 +136,11 @@ class Log:
             raise TxstoreError(f"{self.storage.url} is read-only over HTTP. To write, clone it or use its bucket URL.")
         require_known_features(self.state.writer_features, "write to")
 
-    def prepare(self, state: State, action: Action) -> Attempt:
+    def prepare(self, state: State, action: Action, time_ns: int | None = None) -> Attempt:
+        """Only a history that was made elsewhere has times of its own."""
         runtime = self.storage.runtime
-        entry = Entry(state.position + 1, runtime.random_bytes(16), state.checksum, max(runtime.now_ns(), 0), action)
+        time_ns = runtime.now_ns() if time_ns is None else time_ns
+        entry = Entry(state.position + 1, runtime.random_bytes(16), state.checksum, max(time_ns, 0), action)
         data = envelope.encode(Kind.ENTRY, entry)
         return Attempt(state, entry, data, advance(state, entry, envelope.checksum_of(data)))
 

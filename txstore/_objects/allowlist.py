@@ -58,6 +58,12 @@ class AllowList:
     def __reduce__(self) -> tuple[Any, ...]:
         return AllowList, (dict(self._rules), self.home)
 
+    def add(self, prefixes: Iterable[str]) -> None:
+        """Allow more, unless they are allowed already, perhaps with options."""
+        rules = [_Rule(normalize_url(prefix), None) for prefix in prefixes if not self.allows(normalize_url(prefix))]
+        self._rules = sorted([*self._rules, *rules], key=lambda rule: -len(rule.prefix))
+        self._schemes |= {Url(rule.prefix).scheme for rule in rules}
+
     @contextlib.contextmanager
     def allowing(self, urls: Iterable[str], options: Mapping[str, Any] | None) -> Iterator[None]:
         """A block in which some files that the user has named are allowed too, in this process."""

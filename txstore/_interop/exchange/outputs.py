@@ -16,7 +16,7 @@ from txstore._interop.exchange.files import Options, in_batches, shown
 from txstore._interop.exchange.nodes import check_key
 from txstore._storage.base import MissingObjectError, Storage
 from txstore._storage.locations import open_object, open_storage
-from txstore._storage.urls import Url
+from txstore._storage.urls import Url, file_url
 
 if TYPE_CHECKING:
     from txstore._api.session import Session
@@ -53,6 +53,24 @@ def open_folder(session: Session, url: Any, options: Options, overwrite: bool) -
     if next(storage.children(), None) is not None:
         _check_replaceable(session, storage.url, overwrite)
     return storage
+
+
+@contextlib.contextmanager
+def new_folder(session: Session, url: Any, options: Options) -> Iterator[str]:
+    """The URL for another library to write to. On disk it is a temporary folder, until all has gone well."""
+    storage = open_storage(url, options)
+    _check_place(session, storage, storage.url)
+    path = _local_path(storage.url)
+    if (path and path.is_file()) or next(storage.children(), None) is not None:
+        raise AlreadyExistsError(f"{shown(storage.url)} exists already. Choose a new or empty place.")
+    if path is None:
+        yield storage.url
+        return
+    with _staging(path, storage.url) as folder:
+        yield file_url(str(folder / "new"))
+        path.mkdir(exist_ok=True)
+        for entry in (folder / "new").iterdir():
+            entry.rename(path / entry.name)
 
 
 def require_an_export(storage: Storage, names: Collection[str]) -> None:

@@ -13,6 +13,9 @@ from txstore._interop.exchange.files import PARQUET_MAGIC, ZIP_MAGIC, File, can_
 from txstore._interop.formats.files.finding import is_pattern, suffix_of
 from txstore._interop.formats.files.importing import Options, Scans, import_files, load_files
 from txstore._interop.formats.files.kinds import SIGNATURE_BYTES, USUAL_SUFFIXES, kind_of
+from txstore._interop.formats.icechunk.places import is_icechunk
+from txstore._interop.formats.icechunk.reading import IceRepository
+from txstore._interop.formats.icechunk.snapshot import import_snapshot
 from txstore._interop.formats.kerchunk.importing import import_kerchunk
 from txstore._interop.formats.kerchunk.parquet_sets import RECORD_FILE, read_consolidated, zipped_set
 from txstore._interop.formats.table.csv_files import is_csv
@@ -34,6 +37,7 @@ _KINDS: dict[Importer, str] = {
     import_kerchunk: "a kerchunk reference set",
     import_manifest: "a table of references",
     import_zarr: "a Zarr store",
+    import_snapshot: "an Icechunk repository",
 }
 _DEFAULTS = {name: part.default for kind in _KINDS for name, part in inspect.signature(kind).parameters.items()}
 
@@ -55,9 +59,11 @@ class Recognised:
         return load_files(self.place, store, Options(**options), progress, self._scans)
 
     def rehearse(self, store: Any) -> None:
-        """Meet the faults of the input, in a store that is thrown away. Copying a Zarr store cannot be rehearsed."""
+        """Meet the faults of the input, in a store that is thrown away. Copying chunks cannot be rehearsed."""
         if self.importer is import_files:
             self.run(store, dry_run=True)
+        elif self.importer is import_snapshot:
+            IceRepository(self.place, self.options.get("storage_options"), checks_sources=False)
         elif self.importer is not import_zarr:
             self.run(store)
         else:
@@ -97,6 +103,8 @@ def _for_folder(folder: Storage) -> Importer:
         return import_zarr
     if folder.read_if_present("txstore.json") is not None:
         raise TxstoreError(f"{shown(folder.url)} is a txstore repository. Clone it, or import a session's store.")
+    if is_icechunk(folder):
+        return import_snapshot
     names = [name for name, _ in folder.list()] if can_list(folder) else []
     if "record_size" in (read_consolidated(folder) or {}) or any(map(RECORD_FILE.fullmatch, names)):
         return import_kerchunk

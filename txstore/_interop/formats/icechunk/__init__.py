@@ -1,0 +1,1 @@
+"""Icechunk repositories, in and out. They need the extra `icechunk`."""

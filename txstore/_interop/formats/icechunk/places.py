@@ -1,0 +1,105 @@
+"""From txstore's way to name a place, a URL with obstore's options, to Icechunk's."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote, unquote
+
+from txstore._errors import TxstoreError
+from txstore._storage.base import Storage
+from txstore._storage.locations import normalize_url
+from txstore._storage.urls import Url
+
+Options = Mapping[str, Any] | None
+
+_S3_KEYS = ("access_key_id", "secret_access_key", "session_token")
+
+
+def icechunk() -> Any:
+    try:
+        import icechunk
+    except ImportError:
+        raise TxstoreError(
+            'This needs Icechunk, on Python 3.12 or later. In a clone of txstore, run: pip install ".[icechunk]"'
+        ) from None
+    return icechunk
+
+
+def is_icechunk(folder: Storage) -> bool:
+    """Version 2 of its format has the file `repo`, and version 1 has a file for each branch."""
+    if folder.read_if_present("refs/branch.main/ref.json") is not None:
+        return True
+    return bytes(folder.read_if_present("repo", 0, 12) or b"") == "ICE🧊CHUNK".encode()
+
+
+def storage_at(location: str, options: Options) -> Any:
+    library, url = icechunk(), Url(location)
+    prefix, settings = url.path.strip("/"), _plain(options)
+    is_anonymous = _is_true(settings.pop("skip_signature", False))
+    if url.is_local:
+        return library.local_filesystem_storage(url.file_path)
+    if url.is_web:
+        return library.http_storage(location)
+    if url.scheme == "s3":
+        keys: dict[str, Any] = {name: settings[name] for name in _S3_KEYS if name in settings}
+        access = keys or {"anonymous" if is_anonymous else "from_env": True}
+        return library.s3_storage(bucket=url.host, prefix=prefix or None, **_s3_service(options), **access)
+    config = {name: str(value) for name, value in settings.items() if isinstance(value, str | bool)}
+    access = {"anonymous" if is_anonymous else "from_env": True}
+    if url.scheme == "gs":
+        return library.gcs_storage(bucket=url.host, prefix=prefix or None, config=config, **access)
+    if url.scheme == "az":
+        account = config.get("account_name") or os.environ.get("AZURE_STORAGE_ACCOUNT_NAME", "")
+        return library.azure_storage(account=account, container=url.host, prefix=prefix, config=config, **access)
+    raise TxstoreError(f"Icechunk cannot reach {url.without_secrets}. Use a path, or an s3://, gs:// or az:// URL.")
+
+
+def container_for(prefix: str, options: Options) -> Any:
+    """What lets Icechunk follow references below a prefix. It holds no credentials."""
+    library, url = icechunk(), Url(prefix)
+    if url.is_local:
+        store = library.local_filesystem_store(url.file_path)
+    elif url.is_web:
+        store = library.http_store()
+    elif url.scheme == "s3":
+        service = _s3_service(options)
+        store = library.s3_store(**service, s3_compatible=service["endpoint_url"] is not None)
+    elif url.scheme == "gs":
+        store = library.gcs_store({})
+    else:
+        account = _plain(options).get("account_name") or os.environ.get("AZURE_STORAGE_ACCOUNT_NAME", "")
+        store = library.ObjectStoreConfig.Azure({"account": account})
+    return library.VirtualChunkContainer(as_location(prefix), store)
+
+
+def as_location(url: str) -> str:
+    """Icechunk's paths are percent-encoded, and ours are literal except on the web."""
+    parts = Url(url)
+    return url if parts.is_web else parts.origin + quote(parts.path)
+
+
+def as_url(location: str) -> str:
+    parts = Url(location)
+    return normalize_url(location if parts.is_web else parts.origin + unquote(parts.path))
+
+
+def _plain(options: Options) -> dict[str, Any]:
+    return {name.lower().removeprefix("aws_"): value for name, value in (options or {}).items()}
+
+
+def _s3_service(options: Options) -> dict[str, Any]:
+    settings, environment = _plain(options), os.environ
+    endpoint = settings.get("endpoint") or settings.get("endpoint_url") or environment.get("AWS_ENDPOINT_URL")
+    region = settings.get("region") or environment.get("AWS_REGION") or environment.get("AWS_DEFAULT_REGION")
+    return {
+        "region": region or "us-east-1",
+        "endpoint_url": endpoint,
+        "allow_http": Url(endpoint or "").scheme == "http",
+        "force_path_style": bool(endpoint) and not _is_true(settings.get("virtual_hosted_style_request")),
+    }
+
+
+def _is_true(value: Any) -> bool:
+    return str(value).lower() == "true"
