@@ -105,6 +105,15 @@ def test_saved_forks_that_collection_has_overtaken_raise(repo, written_by):
         merged(txstore.Repository.open(repo.url).writable_session(), fork)
 
 
+def test_a_session_that_took_in_an_idle_fork_passes_on_its_own_changes(repo):
+    first = repo.writable_session()
+    idle = saved(first, {})
+    second = merged(put(repo.writable_session(), {"a/c/1": b"second"}), idle)
+    relayed = saved(second, {"a/c/2": b"its fork"})
+    for last in (first, merged(repo.writable_session(), idle)):
+        assert contents(merged(last, relayed)).items() >= {"a/c/1": b"second", "a/c/2": b"its fork"}.items()
+
+
 def test_a_fork_of_a_clone_is_refused(repo, tmp_path):
     repo.clone(tmp_path / "clone")
     fork = saved(txstore.Repository.open(tmp_path / "clone").writable_session(), {"a/c/0": noise(0)})

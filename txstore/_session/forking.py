@@ -98,7 +98,8 @@ def fork(writer: Writer) -> Fork:
         return Fork(writer.connection, writer.start, writer.origin, writer.point, writer.parts(), reads)
     with writer.lock:
         draft = writer.gathered().draft
-        if not draft.journal or draft.latest_changes:
+        # Another session's point stands for that session's state, and ours may have more.
+        if not draft.journal or draft.latest_changes or next(reversed(draft.journal)) in draft.unseen:
             draft.journal[draft.writer.runtime.random_bytes(_ID_BYTES)] = Changes()
         return Fork(writer.connection, *writer.publish(), next(reversed(draft.journal)), (), reads)
 
