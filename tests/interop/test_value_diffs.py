@@ -117,3 +117,28 @@ def test_ten_changed_chunks_among_a_million_take_twenty_reads(repo, session, arc
     found = repo.diff("main~1", "main").values("a")
     assert found == txstore.ValueDiff(40, 5, 5, 0, 0, {"dim_0": (0, 891), "dim_1": (0, 255)})
     assert reads == [4] * 20
+
+
+def test_an_array_in_the_place_of_one_that_moved_away(session):
+    zarr.create_array(session.store, name="a", data=np.array([1, 2, 3]), chunks=(1,))
+    session.commit("Add")
+    session.move("a", "backup")
+    zarr.create_array(session.store, name="a", data=np.array([0, 2, 0]), chunks=(1,))
+    assert session.status().values("a") == txstore.ValueDiff(2, 3, 2, 0, 0, {"dim_0": (0, 2)})
+
+
+@pytest.mark.parametrize(("attributes", "largest", "missing"), [({}, 7, 0), ({"_ARRAY_DIMENSIONS": ["dim_0"]}, 0, 1)])
+def test_zero_is_a_value_in_a_v2_image(session, attributes, largest, missing):
+    zarr.create_array(session.store, name="a", data=np.array([7, 1], "u1"), zarr_format=2, attributes=attributes)
+    session.commit("Add")
+    zarr.open_array(session.store, path="a")[0] = 0
+    assert session.status().values("a") == txstore.ValueDiff(1, largest, largest, missing, 0, {"dim_0": (0, 0)})
+
+
+def test_nan_in_a_record_is_no_change(session):
+    records = np.array([(np.nan, 1), (np.nan, 2)], [("x", "f4"), ("n", "i2")])
+    zarr.create_array(session.store, name="a", data=records, zarr_format=2)
+    session.commit("Add")
+    records["n"][1] = 3
+    zarr.open_array(session.store, path="a")[:] = records
+    assert session.status().values("a") == txstore.ValueDiff(1, None, None, 0, 0, {"dim_0": (1, 1)})

@@ -71,7 +71,7 @@ def _differences(old: Decoded, new: Decoded) -> tuple[Mask, Array]:
     if not kinds <= set("biufc"):
         if kinds <= set(TEXT_KINDS) or not kinds & {"V"}:
             before, after = before.astype(object), after.astype(object)
-        return np.asarray(before != after), np.zeros(0)
+        return _unequal(before, after), np.zeros(0)
     with np.errstate(all="ignore"):
         if old.units and new.units and old.units != new.units and new.units.epoch is not None:
             whole, fraction = recount(before, old.units, new.units)
@@ -80,10 +80,18 @@ def _differences(old: Decoded, new: Decoded) -> tuple[Mask, Array]:
             return differs, distances[differs]
         if old.units and new.units and old.units.step != new.units.step:
             before = before * (old.units.step / new.units.step)
-        differs = (before != after) & ((before == before) | (after == after))
+        differs = _unequal(before, after)
         before, after = before[differs], after[differs]
         if np.result_type(before, after).kind in "iu":  # floats cannot tell large neighbours apart
             high, low = np.maximum(before, after).astype(np.uint64), np.minimum(before, after).astype(np.uint64)
             return differs, (high - low).astype(np.float64)
         wide = np.complex128 if "c" in kinds else np.float64
         return differs, np.abs(before.astype(wide) - after.astype(wide))
+
+
+def _unequal(before: Array, after: Array) -> Mask:
+    """NaN equals NaN, also in a field of a record."""
+    if not before.dtype.names or before.dtype.names != after.dtype.names:
+        return np.asarray((before != after) & ((before == before) | (after == after)))
+    fields = [_unequal(before[name], after[name]) for name in before.dtype.names]
+    return np.asarray(np.any([each.any(axis=tuple(range(before.ndim, each.ndim))) for each in fields], axis=0))

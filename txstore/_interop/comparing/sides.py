@@ -129,6 +129,9 @@ def _array(session: Session, path: str) -> StoredArray | None:
     info = ArrayInfo.of(path, metadata)
     if len(info.shape) == 2 and "units" not in info.attributes and info.shape[1] == 2:  # bounds may inherit theirs
         info = nodes.array(path) or info
+    is_plain_v2 = metadata.zarr_format == 2 and info.shape and not any(info.dimensions)
+    if is_plain_v2 and metadata.document.get("fill_value") == 0:
+        info = replace(info, attributes=metadata.attributes)  # in an image, zero is zarr's default and masks nothing
     return StoredArray(session, info)
 
 

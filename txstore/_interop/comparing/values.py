@@ -124,7 +124,9 @@ class _Comparison:
         old, new, axes = self._old, self._new, self._axes
         is_alike = old.has_chunks_to_compare and new.has_chunks_to_compare and _encoding(old) == _encoding(new)
         counts = [axis.stretches for axis in axes]
-        if is_alike and all(axis.is_unchanged for axis in axes) and old.metadata.layout == new.metadata.layout:
+        is_same_grid = all(axis.is_unchanged for axis in axes) and old.metadata.layout == new.metadata.layout
+        # If the old array has moved away, the diff pairs its chunks with those at its new path.
+        if is_alike and is_same_grid and self._diff.moved.get(old.path, new.path) == new.path:
             coords = self._diff.chunks(new.path)
             yield coords[(coords < counts).all(axis=1)].T
             return
