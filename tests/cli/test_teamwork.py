@@ -136,3 +136,52 @@ def test_what_cannot_be_checked_out_or_committed(repo, run, tmp_path):
     assert "has expired" in run("commit repo work", status=1)
     run("export repo work --overwrite --group w")
     assert "Removed what the folder lacks" in run("commit repo work")
+
+
+def test_an_array_copied_from_another_checkout_does_not_redirect_the_commit(repo, run, tmp_path):
+    repo.create_branch("trial")
+    edit(repo, 0, 7, "trial")
+    run("checkout repo trial --rev trial")
+    run("checkout repo work")
+    shutil.copytree(tmp_path / "trial/w/air", tmp_path / "work/w/air", dirs_exist_ok=True)
+    assert "records of different checkouts" in " ".join(run("commit repo work", status=1).split())
+    (tmp_path / "work/w/air/.checkout").unlink()
+    run("commit repo work")
+    assert days(repo) == [7, 251, 252, 253]
+
+
+def test_a_misplaced_record_does_not_make_a_plain_folder(repo, run, tmp_path):
+    run("checkout repo work")
+    assert "top folder" in " ".join(run("commit repo work/w", status=1).split())
+    (tmp_path / "work").rename(tmp_path / "moved")
+    (tmp_path / "moved/w/air").rename(tmp_path / "moved/w/warmth")
+    assert "move the record back" in " ".join(run("commit repo moved", status=1).split())
+    (tmp_path / "moved/w/air").mkdir()
+    (tmp_path / "moved/w/warmth/.checkout").rename(tmp_path / "moved/w/air/.checkout")
+    assert "Removed what the folder lacks: /w/air" in run("commit repo moved")
+    assert sorted(zarr.open_group(tmp_path / "moved/w")) == ["lat", "lon", "time", "warmth"]
+
+
+def test_a_group_that_was_deleted_in_a_checkout_can_be_imported_again(repo, run, tmp_path):
+    weather().to_netcdf(tmp_path / "a.nc")
+    run("import repo a.nc --group v --along time")
+    run("checkout repo work --allow .")
+    shutil.rmtree(tmp_path / "work/v")
+    run("commit repo work")
+    assert not list(repo.readonly_session().list_keys("v/"))
+    run("import repo a.nc --group v --along time")
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_saving_a_checkout_whole_does_not_conflict_with_an_append(repo, run, tmp_path, zarr_format):
+    with repo.transaction(message="By xarray") as store:
+        encoding = {"air": {"chunks": (1, 2, 3)}}
+        weather().to_zarr(store, mode="w", encoding=encoding, zarr_format=zarr_format, consolidated=False)
+    run("checkout repo work")
+    with repo.transaction(message="A colleague") as store:
+        txstore.to_store(weather(4, 1), store, along="time")
+    data = xr.load_dataset(tmp_path / "work", engine="zarr", consolidated=False)
+    data.air[0] = 1
+    data.to_zarr(tmp_path / "work", mode="w", zarr_format=zarr_format)
+    run("commit repo work")
+    assert xr.load_dataset(repo, engine="txstore").air[:, 0, 0].values.tolist() == [1, 251, 252, 253, 254]

@@ -18,18 +18,19 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from txstore._errors import AlreadyExistsError, TxstoreError
-from txstore._format.documents import changed_facts
-from txstore._format.keys import join, split_document
+from txstore._format.documents import Fact, changed_facts, without_changes
+from txstore._format.keys import folder_prefix, join, split_document
 from txstore._format.metadata import parse_object
 from txstore._interop.exchange.contents import require_contents
 from txstore._interop.exchange.nodes import check_key
 from txstore._interop.exchange.outputs import put_all, remove_all, write_folder
-from txstore._interop.exchange.sessions import CHECKOUT_RECORD, all_or_nothing, get_key, set_key
+from txstore._interop.exchange.sessions import CHECKOUT_RECORD, KNOWN_FILES, all_or_nothing, get_key, set_key
 from txstore._interop.formats.zarr.files import open_zarr_files
 from txstore._interop.formats.zarr.listing import ZarrListing
 from txstore._interop.formats.zarr.mirror import Fingerprint, MirrorReport, check_documents, delete_keys, fingerprint
 from txstore._interop.formats.zarr.updating import record_name
 from txstore._interop.metadata.summaries import CONSOLIDATED, has_summary, without_summary
+from txstore._interop.metadata.times import TimeUnits, calendar_name, is_time, parse_units
 from txstore._interop.parsing import dump_json, reading
 from txstore._interop.views.view import View
 from txstore._runtime import Progress
@@ -76,17 +77,36 @@ class Checkout:
         folder = _local_folder(place)
         if folder is None or not folder.is_dir():
             return None
-        for path in [*sorted(folder.rglob(CHECKOUT_RECORD)), _beside(folder)]:
-            if path.is_file():
-                with reading(f"{path}, which says what {folder} is a checkout of"):
-                    table = pq.read_table(pa.BufferReader(path.read_bytes()))
-                    about = json.loads(table.schema.metadata[b"checkout"])
-                    if path != _beside(folder) and folder / about["name"] != path:
-                        continue  # it is that of another checkout, which was copied into this folder
-                    keys, sizes, checksums = (column.to_pylist() for column in table.columns)
-                    files = dict(zip(keys, zip(sizes, checksums, strict=True), strict=True))
-                    return cls(folder, about["base"], about["branch"], about["group"], files)
-        return None
+        records = {path: cls._read(folder, path) for path in _record_paths(folder)}
+        # A record that is not at its name is that of another checkout, or its array has been renamed.
+        own = {path: each for path, (name, each) in records.items() if path in (folder / name, _beside(folder))}
+        if records and not own:
+            path, (name, _) = next(iter(records.items()))
+            raise TxstoreError(
+                f"{folder} holds a checkout's record, {path}, which belongs at {name} in that checkout. Commit the "
+                "checkout's top folder, or if an array was renamed, move the record back. Or pass --plain, which "
+                "makes the whole branch equal to the folder and drops all else."
+            )
+        if len({(each.base, each.branch, each.group) for each in own.values()}) > 1:
+            listed = "".join(
+                f"\n  {path}: /{each.group} of {each.branch or 'a snapshot'} at {each.base}"
+                for path, each in own.items()
+            )
+            raise TxstoreError(
+                f"{folder} has records of different checkouts, as after copying from one into another. Delete those "
+                f"that are not of the checkout which most of its files came from, and commit again.{listed}"
+            )
+        return next(iter(own.values()), None)
+
+    @classmethod
+    def _read(cls, folder: Path, path: Path) -> tuple[str, Checkout]:
+        """Also returns the name that the record was given in its checkout."""
+        with reading(f"{path}, which says what {folder} is a checkout of"):
+            table = pq.read_table(pa.BufferReader(path.read_bytes()))
+            about = json.loads(table.schema.metadata[b"checkout"])
+            keys, sizes, checksums = (column.to_pylist() for column in table.columns)
+            files = dict(zip(keys, zip(sizes, checksums, strict=True), strict=True))
+            return about["name"], cls(folder, about["base"], about["branch"], about["group"], files)
 
     def apply_edits(self, session: Session, progress: Progress) -> tuple[MirrorReport, dict[str, Fingerprint]]:
         """Make them in a session that is on the base. Also returns what the files are now."""
@@ -97,6 +117,8 @@ class Checkout:
         files, written, bytes_written = {}, 0, 0
         with all_or_nothing(session):
             delete_keys(session, [join(self.group, key) for key in gone])
+            for path in _node_paths(gone) - _node_paths(listing.documents):  # what the folder never showed goes too
+                delete_keys(session, session.list_keys(folder_prefix(join(self.group, join(path, KNOWN_FILES)))))
             for done, (key, data) in enumerate(zip(keys, listing.files.read_many(keys), strict=True), 1):
                 files[key] = fingerprint(data)
                 if files[key] != self.files.get(key) and _set(session, join(self.group, key), data):
@@ -145,10 +167,11 @@ class Checkout:
 
     def _save(self, view: View) -> None:
         name, data = self._record(record_name(view, CHECKOUT_RECORD, None))
-        open_storage(self.folder).put(name, data)
-        for other in self.folder.rglob(CHECKOUT_RECORD):
-            if other != self.folder / name:
-                other.unlink()
+        storage = open_storage(self.folder)
+        storage.put(name, data)
+        records = {path.relative_to(self.folder).as_posix() for path in self.folder.rglob(CHECKOUT_RECORD)}
+        if others := records - {name}:
+            remove_all(storage, others, [key for key, _ in storage.list()])
         if os.access(self.folder.parent, os.W_OK):
             open_storage(self.folder.parent).put(_beside(self.folder).name, data)
 
@@ -166,10 +189,35 @@ def _set(session: Session, key: str, data: bytes) -> bool:
     if document := split_document(key):
         parsed, stored = parse_object(data) or {}, get_key(session, key)
         data = dump_json(without_summary(parsed)) if has_summary(key, parsed) else data
-        if stored is not None and not changed_facts({document[1]: stored}, {document[1]: data}):
-            return False
+        if stored is not None:
+            data = _with_stored_time_units(document[1], stored, data)
+            if not changed_facts({document[1]: stored}, {document[1]: data}):
+                return False
     set_key(session, key, data)
     return True
+
+
+def _with_stored_time_units(name: str, stored: bytes, data: bytes) -> bytes:
+    """xarray drops "00:00:00" from units as it saves them again, which would conflict with any append."""
+
+    def units(document: bytes) -> TimeUnits | None:
+        parsed = parse_object(document) or {}
+        attributes = parsed if name == ".zattrs" else parsed.get("attributes")
+        if not isinstance(attributes, dict) or not is_time(attributes.get("units")):
+            return None
+        return parse_units(attributes["units"], calendar_name(str(attributes.get("calendar", "standard"))))
+
+    if units(stored) is None or units(stored) != units(data):
+        return data
+    return without_changes({name: stored}, {name: data}, lambda fact: fact == Fact(name, "attribute", "units"))[name]
+
+
+def _node_paths(keys: Iterable[str]) -> set[str]:
+    return {document[0] for key in keys if (document := split_document(key))}
+
+
+def _record_paths(folder: Path) -> list[Path]:
+    return [path for path in [*sorted(folder.rglob(CHECKOUT_RECORD)), _beside(folder)] if path.is_file()]
 
 
 def _local_folder(place: str) -> Path | None:
