@@ -185,3 +185,11 @@ def test_saving_a_checkout_whole_does_not_conflict_with_an_append(repo, run, tmp
     data.to_zarr(tmp_path / "work", mode="w", zarr_format=zarr_format)
     run("commit repo work")
     assert xr.load_dataset(repo, engine="txstore").air[:, 0, 0].values.tolist() == [1, 251, 252, 253, 254]
+
+
+def test_a_checkout_that_has_lost_its_record_is_not_taken_for_a_plain_folder(repo, run, tmp_path):
+    run("checkout repo work --group w")
+    assert "is a checkout" in run("export repo work --update", status=1)
+    (tmp_path / "work").rename(tmp_path / "moved")
+    shutil.rmtree(tmp_path / "moved/air")
+    assert "lost its record" in run("commit repo moved", status=1)

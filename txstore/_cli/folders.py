@@ -8,10 +8,10 @@ import click
 
 from txstore._cli import options
 from txstore._cli.options import command, repository
-from txstore._cli.terminal import counted, print_json, say, short_id, showing_progress
+from txstore._cli.terminal import counted, print_json, say, short_id, show_warning, showing_progress
 from txstore._cli.transfer import PLACE, create, name_of, say_outcome, source_options
 from txstore._display import size
-from txstore._errors import NotFoundError, SessionExpiredError
+from txstore._errors import ConflictError, NotFoundError, SessionExpiredError
 
 if TYPE_CHECKING:
     from txstore import Repository, Session
@@ -72,7 +72,12 @@ def commit(
     removed, snapshot_id, brought_in = session.status().removed, None, 0
     if session.has_uncommitted_changes:
         before = found.tags(session) if found else {}
-        snapshot_id = session.commit(message, on_conflict=settings["on_conflict"])
+        try:
+            snapshot_id = session.commit(message, on_conflict=settings["on_conflict"])
+        except ConflictError:
+            if found:
+                show_warning("The folder is as it was. To redo your edits on the new tip, make a new checkout.")
+            raise
         if found:
             was_rebased = repo.lookup_snapshot(snapshot_id).parent_ids != (found.base,)
             brought_in = found.follow(session, files, before if was_rebased else None)

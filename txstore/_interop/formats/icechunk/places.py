@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote, unquote
@@ -18,12 +19,15 @@ _S3_KEYS = ("access_key_id", "secret_access_key", "session_token")
 
 
 def icechunk() -> Any:
+    is_ours = "icechunk" not in sys.modules and "ICECHUNK_LOG" not in os.environ
     try:
         import icechunk
     except ImportError:
         raise TxstoreError(
             'This needs Icechunk, on Python 3.12 or later. In a clone of txstore, run: pip install ".[icechunk]"'
         ) from None
+    if is_ours:  # or it would print a warning about concurrent commits for every folder that we open
+        icechunk.set_logs_filter("error")
     return icechunk
 
 

@@ -2,7 +2,8 @@
 
 Its *record* names the base, and has the size and checksum of each file as it was written. One copy lies in an array's
 folder, where it moves with the checkout and zarr does not warn of it. Another lies beside the checkout, for tools that
-save by emptying the folder first.
+save by emptying the folder first. The other arrays have an empty file of that name, so that a checkout which has lost
+its record is not taken for a plain folder.
 """
 
 from __future__ import annotations
@@ -28,7 +29,7 @@ from txstore._interop.exchange.sessions import CHECKOUT_RECORD, KNOWN_FILES, all
 from txstore._interop.formats.zarr.files import open_zarr_files
 from txstore._interop.formats.zarr.listing import ZarrListing
 from txstore._interop.formats.zarr.mirror import Fingerprint, MirrorReport, check_documents, delete_keys, fingerprint
-from txstore._interop.formats.zarr.updating import record_name
+from txstore._interop.formats.zarr.updating import array_folders, record_name
 from txstore._interop.metadata.summaries import CONSOLIDATED, has_summary, without_summary
 from txstore._interop.metadata.times import TimeUnits, calendar_name, is_time, parse_units
 from txstore._interop.parsing import dump_json, reading
@@ -77,7 +78,14 @@ class Checkout:
         folder = _local_folder(place)
         if folder is None or not folder.is_dir():
             return None
-        records = {path: cls._read(folder, path) for path in _record_paths(folder)}
+        paths = list(_record_paths(folder))
+        records = {path: cls._read(folder, path) for path in paths if path.stat().st_size}
+        if paths and not records:
+            raise TxstoreError(
+                f"{folder} is part of a checkout, or one that has lost its record. Commit the checkout's top folder, or "
+                "make a new checkout and copy your edits into it. Or pass --plain, which makes the whole branch equal "
+                "to the folder and drops all else."
+            )
         # A record that is not at its name is that of another checkout, or its array has been renamed.
         own = {path: each for path, (name, each) in records.items() if path in (folder / name, _beside(folder))}
         if records and not own:
@@ -170,8 +178,14 @@ class Checkout:
         storage = open_storage(self.folder)
         storage.put(name, data)
         records = {path.relative_to(self.folder).as_posix() for path in self.folder.rglob(CHECKOUT_RECORD)}
-        if others := records - {name}:
+        marks = {*array_folders(view, CHECKOUT_RECORD)} - {name}
+        if others := records - marks - {name}:
             remove_all(storage, others, [key for key, _ in storage.list()])
+        put_all(
+            storage,
+            [(mark, b"") for mark in marks],
+            {key: (self.folder / key).stat().st_size for key in records & marks},
+        )
         if os.access(self.folder.parent, os.W_OK):
             open_storage(self.folder.parent).put(_beside(self.folder).name, data)
 

@@ -12,11 +12,12 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from txstore._errors import TxstoreError
+from txstore._errors import AlreadyExistsError, TxstoreError
 from txstore._format.keys import ancestors, chunk_folder, folder_prefix, join
+from txstore._interop.exchange.files import shown
 from txstore._interop.exchange.nodes import check_key
 from txstore._interop.exchange.outputs import put_all, remove_all, require_an_export
-from txstore._interop.exchange.sessions import EXPORT_RECORD
+from txstore._interop.exchange.sessions import CHECKOUT_RECORD, EXPORT_RECORD
 from txstore._interop.parsing import reading
 from txstore._interop.views.view import View, is_metadata
 from txstore._runtime import Progress
@@ -34,6 +35,8 @@ _Record = dict[str, _Written]
 
 def update_folder(view: View, storage: Storage, progress: Progress) -> None:
     wanted, sizes = dict(view.entries()), dict(storage.list())
+    if any(name.rpartition("/")[2] == CHECKOUT_RECORD for name in sizes):
+        raise AlreadyExistsError(f"{shown(storage.url)} is a checkout, which may hold edits. Choose another place.")
     old_name, record = _read_record(storage, sizes)
     if old_name is None:
         require_an_export(storage, {name.partition("/")[0] for name in sizes})
@@ -67,9 +70,14 @@ def update_folder(view: View, storage: Storage, progress: Progress) -> None:
 
 def record_name(view: View, name: str, old_name: str | None) -> str:
     """A record lies in an array's folder, because zarr warns of any file in a group's that it does not know."""
-    arrays = (node.path for node in view.session.nodes(view.group) if node.kind == "array")
-    names = [join(path[len(folder_prefix(view.group)) :], name) for path in arrays]
+    names = array_folders(view, name)
     return old_name if old_name is not None and old_name in names else next(iter(names), name)
+
+
+def array_folders(view: View, name: str) -> list[str]:
+    """The key that a file would have in each."""
+    arrays = (node.path for node in view.session.nodes(view.group) if node.kind == "array")
+    return [join(path[len(folder_prefix(view.group)) :], name) for path in arrays]
 
 
 def _read_record(storage: Storage, names: Collection[str]) -> tuple[str | None, _Record]:
