@@ -10,6 +10,56 @@ _CONFLICTS_SHOWN = 20
 _CHUNKS_SHOWN = 5
 
 
+@dataclass(frozen=True)
+class Option:
+    """An option that a message names: `overwrite=True` in Python and `--overwrite` on the command line."""
+
+    name: str
+    value: object = None
+    """None for the name alone."""
+
+    def __str__(self) -> str:
+        return self.name if self.value is None else f"{self.name}={self.value!r}"
+
+
+@dataclass(frozen=True)
+class Wording:
+    """Advice that is put differently on the command line, in a way that `Option` cannot express."""
+
+    python: str
+    command_line: str
+
+    def __str__(self) -> str:
+        return self.python
+
+
+class Message(str):
+    """The text of an error, warning or note as Python users read it. It keeps its parts for the command line.
+
+        raise AlreadyExistsError(Message(f"{url} exists. Pass ", Option("overwrite", True), "."))
+
+    To quote another message or an error, make it a part. An f-string would keep only its Python wording.
+    """
+
+    parts: tuple[str | Option | Wording, ...]
+
+    def __new__(cls, *parts: str | Option | Wording | BaseException) -> Message:
+        self = super().__new__(cls, "".join(map(str, parts)))
+        self.parts = tuple(inner for part in parts for inner in _parts_of(part))
+        return self
+
+    def as_clause(self) -> Message:
+        """Without its full stop, to go within another sentence."""
+        *first, last = self.parts or ("",)
+        return Message(*first, last.rstrip(".") if isinstance(last, str) else last)
+
+
+def _parts_of(part: str | Option | Wording | BaseException) -> tuple[str | Option | Wording, ...]:
+    if isinstance(part, BaseException):
+        part = part.args[0] if len(part.args) == 1 and isinstance(part.args[0], Message) else str(part)
+    return part.parts if isinstance(part, Message) else (part,)
+
+
 class TxstoreError(Exception):
     """The base of all txstore errors."""
 
@@ -73,10 +123,10 @@ class ConflictError(TxstoreError):
     def __init__(self, message: str, conflicts: Sequence[Conflict] = ()) -> None:
         self._message = message
         self.conflicts = list(conflicts)
-        lines = [message, *(f"  {conflict}" for conflict in self.conflicts[:_CONFLICTS_SHOWN])]
+        lines = [f"\n  {conflict}" for conflict in self.conflicts[:_CONFLICTS_SHOWN]]
         if len(self.conflicts) > _CONFLICTS_SHOWN:
-            lines.append(f"  and {len(self.conflicts) - _CONFLICTS_SHOWN:,} more")
-        super().__init__("\n".join(lines))
+            lines.append(f"\n  and {len(self.conflicts) - _CONFLICTS_SHOWN:,} more")
+        super().__init__(Message(message, *lines))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._message, self.conflicts)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import re
 import sys
 import warnings
 from typing import Any
@@ -26,33 +25,9 @@ from txstore._cli import (
     upkeep,
 )
 from txstore._cli.options import command
-from txstore._cli.terminal import complain, show_warning
+from txstore._cli.terminal import complain, show_warning, with_flags
 
 _INTERRUPTED = 130
-
-# The library's messages name its arguments. Here the same advice is about flags.
-_FLAGS = {
-    "overwrite=True": "--overwrite",
-    "update=True": "--update",
-    "Use the view 'plain'": "Use --view plain",
-    "existing='replace'": "--existing replace",
-    "existing='skip'": "--existing skip",
-    "along=": "--along ",
-    "with along": "with --along",
-    "give labels": "give --label-pattern",
-    "copy='never'": "--copy never",
-    "name the variables that you want": "name the variables that you want with --variable",
-    "append_dim": "--append-dim",
-    "zarr_format=2": "--zarr-format 2",
-    "zarr_format=3": "--zarr-format 3",
-    "virtual=True": "--virtual",
-    "allow_duplicates=True": "--allow-duplicates",
-    "open the repository with check_sources=False": "pass --no-check-sources",
-    "set on_conflict to 'ours' or 'theirs'": "pass --on-conflict ours, or theirs",
-    "the storage option skip_signature=True": "-o skip_signature=true",
-    "use relocate_sources": "use `txstore sources relocate`",
-    " or Repository.create": "",
-}
 
 
 @command(example="txstore completion bash >> ~/.bashrc")
@@ -91,7 +66,7 @@ class _Top(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             with warnings.catch_warnings():
-                warnings.showwarning = lambda message, *origin, **more: show_warning(_with_flags(str(message)))
+                warnings.showwarning = lambda message, *origin, **more: show_warning(with_flags(message))
                 return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit, BrokenPipeError):
             raise
@@ -108,13 +83,7 @@ class _Top(click.Group):
 def _message(error: Exception) -> str:
     if not isinstance(error, txstore.TxstoreError):
         return f"{type(error).__name__}: {error}\nTo see where this arose, run it again as `txstore --traceback ...`."
-    return _with_flags(str(error))
-
-
-def _with_flags(text: str) -> str:
-    for argument, flag in _FLAGS.items():
-        text = text.replace(argument, flag)
-    return re.sub(r"open it with allow_virtual=.*, or on the command line ", "", text)
+    return with_flags(error)
 
 
 @click.group(

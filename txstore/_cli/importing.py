@@ -13,7 +13,7 @@ import txstore
 from txstore._cli import options
 from txstore._cli.creating import in_new_repository
 from txstore._cli.options import Place, command, repository, settings_option
-from txstore._cli.terminal import counted, heading, print_json, say, showing_progress, table, text
+from txstore._cli.terminal import counted, heading, print_json, say, showing_progress, table, text, with_flags
 from txstore._cli.transfer import PLACE, commit_if_changed, create, name_of, say_outcome, source_options
 
 if TYPE_CHECKING:
@@ -113,7 +113,7 @@ def import_(
         added = counted(report.labels_added, "label")
         say(f"{'Would add' if is_dry else 'Added'} {added}; {report.labels_known:,} were stored already.")
     for note in report.notes:
-        say(text(note, "yellow"))
+        say(text(with_flags(note), "yellow"))
     if is_dry:
         say("This was a dry run, so nothing was committed.")
         return

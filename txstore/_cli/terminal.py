@@ -8,6 +8,7 @@ import json
 import logging
 import math
 import os
+import shlex
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
@@ -15,9 +16,11 @@ from typing import Any
 
 import click
 
+from txstore._errors import Message, Option, Wording
 from txstore._runtime import Progress, no_progress
 
 _SHORT_ID = 10
+_IRREGULAR_FLAGS = {"labels": "--label-pattern", "templates": "--template", "variables": "--variable"}
 
 
 class Text(str):
@@ -45,6 +48,18 @@ def joined(*parts: object, separator: str = "") -> Text:
 
 def say(*parts: object) -> None:
     click.echo(joined(*parts, separator=" "))
+
+
+def with_flags(message: str | BaseException) -> str:
+    """The text of an error, warning or note of the library's, with the options that it names as flags."""
+    return "".join(map(_on_the_command_line, Message(message).parts))
+
+
+def _on_the_command_line(part: str | Option | Wording) -> str:
+    if isinstance(part, Option):
+        flag = _IRREGULAR_FLAGS.get(part.name, "--" + part.name.replace("_", "-"))
+        return flag if part.value is None or part.value is True else f"{flag} {shlex.quote(str(part.value))}"
+    return part.command_line if isinstance(part, Wording) else part
 
 
 def complain(message: str) -> None:

@@ -11,7 +11,7 @@ from txstore._cli import options
 from txstore._cli.listing import KINDS, chunk_cells
 from txstore._cli.merging import say_committed
 from txstore._cli.options import command, repository
-from txstore._cli.terminal import counted, heading, print_json, say, showing_progress, table, text
+from txstore._cli.terminal import counted, heading, print_json, say, showing_progress, table, text, with_flags
 from txstore._display import size
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ def verify(repo: Repository, sources: bool, as_json: bool) -> None:
     else:
         for problem in report.problems:
             say(text(problem.object, "red", bold=True))
-            say(" ", problem.message.partition(" Restore it from a backup;")[0])
+            say(" ", with_flags(problem.message).partition(" Restore it from a backup;")[0])
             _say_some("Arrays:", [f"/{path}" for path in problem.arrays])
             _say_some("Snapshots:", problem.snapshots)
         verdict = text("no problems", "green") if report.ok else text(counted(len(report.problems), "problem"), "red")

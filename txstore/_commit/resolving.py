@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from txstore._commit.rules import RESOLVED_BY_CHOICE
 from txstore._draft.changes import Changes, Edit
-from txstore._errors import Conflict, ConflictError, TxstoreError
+from txstore._errors import Conflict, ConflictError, Message, TxstoreError, Wording
 from txstore._format import documents
 from txstore._format.records import NodeWrite, Run, WriteSet
 from txstore._format.rows import Rows
@@ -33,7 +33,14 @@ def require_resolved(conflicts: Sequence[Conflict], on_conflict: OnConflict, fai
     if lasting:
         raise ConflictError(f"{failure}. {way_out}", conflicts if on_conflict == "raise" else lasting)
     if conflicts and on_conflict == "raise":
-        raise ConflictError(f"{failure}. To keep one side's version, set on_conflict to 'ours' or 'theirs'.", conflicts)
+        raise ConflictError(
+            Message(
+                f"{failure}. To keep one side's version, ",
+                Wording("set on_conflict to 'ours' or 'theirs'", "pass --on-conflict ours, or theirs"),
+                ".",
+            ),
+            conflicts,
+        )
 
 
 def give_way(changes: Changes, winner: WriteSet, writer: ObjectWriter) -> Changes:

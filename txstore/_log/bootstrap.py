@@ -6,7 +6,7 @@ import contextlib
 import operator
 from functools import partial
 
-from txstore._errors import AlreadyExistsError, NotFoundError, TxstoreError
+from txstore._errors import AlreadyExistsError, Message, NotFoundError, TxstoreError, Wording
 from txstore._format import envelope, names
 from txstore._format.entries import Commit, State, decode_marker, encode_marker
 from txstore._format.envelope import Kind
@@ -22,8 +22,12 @@ def open_log(storage: Storage) -> Log:
     marker, hint = storage.map(operator.call, requests)
     if marker is None:
         raise NotFoundError(
-            f"{storage.url} is not a txstore repository: it has no {names.MARKER}. "
-            "Check the location, or create one with `txstore init` or Repository.create."
+            Message(
+                f"{storage.url} is not a txstore repository: it has no {names.MARKER}. "
+                "Check the location, or create one with `txstore init`",
+                Wording(" or Repository.create", ""),
+                ".",
+            )
         )
     return Log(storage, decode_marker(marker, storage.url_of(names.MARKER)), hint)
 

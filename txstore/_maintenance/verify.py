@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from txstore._errors import TxstoreError, VirtualSourceError
+from txstore._errors import Message, TxstoreError, VirtualSourceError
 from txstore._format import envelope, names
 from txstore._format.entries import Ref, State
 from txstore._format.records import Inline, Native, Node, Run, Source, Span, TablePage, Value, Virtual
@@ -200,7 +200,7 @@ class _Checker:
                 if value.offset + max(value.length, 1) > info.size:
                     raise VirtualSourceError(f"The source {name} has only {info.size} bytes, too few for its chunks.")
         except TxstoreError as error:
-            return name, str(error)
+            return name, Message(error)
         return None
 
     @contextlib.contextmanager
@@ -208,7 +208,7 @@ class _Checker:
         try:
             yield
         except TxstoreError as error:
-            self._blame(name, str(error), path)
+            self._blame(name, Message(error), path)
 
     def _blame(self, name: str, message: str, path: str | None) -> None:
         fault = self.faults.setdefault(name, _Fault(message, set(), {}))

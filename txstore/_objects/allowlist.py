@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from txstore._cache import Cache
-from txstore._errors import TxstoreError, VirtualAccessError, VirtualSourceError
+from txstore._errors import Message, TxstoreError, VirtualAccessError, VirtualSourceError, Wording
 from txstore._storage.base import Storage
 from txstore._storage.gate import Gate
 from txstore._storage.local import LocalStorage, real_path
@@ -90,8 +90,11 @@ class AllowList:
             readings = _readings(url) if "\0" not in location else [location]
             folder = readings[0].rpartition("/")[0] + "/"
             raise VirtualAccessError(
-                f"A chunk is in {location}, which is outside the allowed prefixes. If you trust this repository, "
-                f"open it with allow_virtual=[{folder!r}], or on the command line pass --allow {folder}"
+                Message(
+                    f"A chunk is in {location}, which is outside the allowed prefixes. If you trust this repository, ",
+                    Wording(f"open it with allow_virtual=[{folder!r}], or on the command line ", ""),
+                    f"pass --allow {folder}",
+                )
             )
         rule, resolved = found
         if rule.access is not None and not isinstance(rule.access, Mapping):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 
-from txstore._errors import StorageError, TxstoreError, VirtualAccessError, VirtualSourceError
+from txstore._errors import Message, StorageError, TxstoreError, VirtualAccessError, VirtualSourceError, Wording
 from txstore._format.keys import is_storable
 from txstore._format.records import Source, Stamp
 from txstore._objects.allowlist import AllowList
@@ -87,8 +87,12 @@ class Sources:
     def require_unchanged(self, source: Source, info: ObjectInfo) -> None:
         if self.check and source.stamp is not None and not is_unchanged(source.stamp, info):
             raise VirtualSourceError(
-                f"The source {source.url} has changed since it was referenced. Restore it or reference it again. "
-                "If its bytes are the same, open the repository with check_sources=False."
+                Message(
+                    f"The source {source.url} has changed since it was referenced. Restore it or reference it again. "
+                    "If its bytes are the same, ",
+                    Wording("open the repository with check_sources=False", "pass --no-check-sources"),
+                    ".",
+                )
             )
 
     def _fetch(self, source: Source, offset: int, length: int) -> Bytes:
@@ -104,8 +108,11 @@ class Sources:
 
 def _source_error(url: str, error: TxstoreError) -> VirtualSourceError:
     if isinstance(error, StorageError):
-        return VirtualSourceError(f"The source {url} cannot be read. {error}")
+        return VirtualSourceError(Message(f"The source {url} cannot be read. ", error))
     return VirtualSourceError(
-        f"The source {url} is missing. Restore it; or if it has moved, rewrite its prefix when importing, "
-        "or use relocate_sources for references that are already stored."
+        Message(
+            f"The source {url} is missing. Restore it; or if it has moved, rewrite its prefix when importing, or use ",
+            Wording("relocate_sources", "`txstore sources relocate`"),
+            " for references that are already stored.",
+        )
     )

@@ -14,7 +14,7 @@ import obstore
 from obstore import exceptions
 from obstore.store import HTTPStore, MemoryStore, from_url
 
-from txstore._errors import StorageError, TxstoreError
+from txstore._errors import Message, StorageError, TxstoreError, Wording
 from txstore._runtime import about_to_block, new_lock
 from txstore._storage.base import AccessDeniedError, Bytes, MissingObjectError, ObjectInfo, Storage
 from txstore._storage.gate import Gate
@@ -31,13 +31,21 @@ _LARGEST_UNRANGED_BYTES = 1 << 30
 
 _CREDENTIAL_FAILURE = re.compile(r"token|credential|metadata|\b40[13] ", re.IGNORECASE)
 _OVERLOAD = re.compile(r"429 Too Many Requests|503 Service Unavailable")
-_PUBLIC_BUCKET = " To read a public bucket, pass the storage option skip_signature=True."
+_PUBLIC_BUCKET = Message(
+    " To read a public bucket, pass ", Wording("the storage option skip_signature=True", "-o skip_signature=true"), "."
+)
 _CREDENTIAL_ADVICE = {
-    "S3Store": "Set AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_REGION, or the storage options access_key_id, "
-    "secret_access_key and region; ~/.aws is not read." + _PUBLIC_BUCKET,
-    "GCSStore": "Set GOOGLE_APPLICATION_CREDENTIALS, or the storage option service_account." + _PUBLIC_BUCKET,
-    "AzureStore": "Set AZURE_STORAGE_ACCOUNT_NAME and AZURE_STORAGE_ACCOUNT_KEY, or the storage options account_name "
-    "and account_key." + _PUBLIC_BUCKET,
+    "S3Store": Message(
+        "Set AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_REGION, or the storage options access_key_id, "
+        "secret_access_key and region; ~/.aws is not read.",
+        _PUBLIC_BUCKET,
+    ),
+    "GCSStore": Message("Set GOOGLE_APPLICATION_CREDENTIALS, or the storage option service_account.", _PUBLIC_BUCKET),
+    "AzureStore": Message(
+        "Set AZURE_STORAGE_ACCOUNT_NAME and AZURE_STORAGE_ACCOUNT_KEY, or the storage options account_name "
+        "and account_key.",
+        _PUBLIC_BUCKET,
+    ),
     "HTTPStore": "Pass what the server needs in the storage option client_options={'default_headers': ...}.",
 }
 
@@ -186,11 +194,11 @@ class CloudStorage(Storage):
             message = f"Cannot {action} {self.url_of(name)}: {_summary(error)}."
             advice = _CREDENTIAL_ADVICE.get(type(self._store).__name__, "")
             if isinstance(error, exceptions.PermissionDeniedError | exceptions.UnauthenticatedError):
-                raise AccessDeniedError(f"{message} {advice}") from None
+                raise AccessDeniedError(Message(message, " ", advice)) from None
             if isinstance(error, FileNotFoundError) or "404 Not Found" in message:
                 message += " Check that the bucket exists."
             elif _CREDENTIAL_FAILURE.search(_summary(error)):
-                message += f" {advice}"
+                message = Message(message, " ", advice)
             raise StorageError(message) from None
 
 

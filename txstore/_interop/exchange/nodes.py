@@ -12,7 +12,7 @@ from typing import Any
 
 from zarr.registry import get_codec_class
 
-from txstore._errors import TxstoreError
+from txstore._errors import Message, Option, TxstoreError, Wording
 from txstore._format.keys import Coords, ancestors, join
 from txstore._format.metadata import Documents, Metadata, parse_metadata, parse_object
 from txstore._interop import limits
@@ -90,9 +90,13 @@ def conversion_notes(nodes: InputNodes) -> list[str]:
             for name, kind in _OME_ATTRIBUTES.items():
                 if isinstance(node.given.attributes.get(name), kind):
                     return [
-                        f"The source's group '/{node.path}' has the attribute {name!r} of OME-Zarr 0.4 or earlier, "
-                        "which is valid only in Zarr v2. It is now in Zarr v3, so OME-Zarr readers may refuse it. "
-                        "Import with zarr_format=2 (--zarr-format 2) to keep it valid."
+                        Message(
+                            f"The source's group '/{node.path}' has the attribute {name!r} of OME-Zarr 0.4 or earlier, "
+                            "which is valid only in Zarr v2. It is now in Zarr v3, so OME-Zarr readers may refuse it. "
+                            "Import with ",
+                            Wording("zarr_format=2 (--zarr-format 2)", "--zarr-format 2"),
+                            " to keep it valid.",
+                        )
                     ]
     return []
 
@@ -189,8 +193,11 @@ def _in_v3(node: InputNode, mask_fill_value: bool | None) -> InputNode:
 
 def no_v3_form(path: str, reason: str) -> TxstoreError:
     return TxstoreError(
-        f"The array {path!r} has no faithful Zarr v3 form: {reason}. "
-        "Import with zarr_format=2 to keep its v2 metadata as it is."
+        Message(
+            f"The array {path!r} has no faithful Zarr v3 form: {reason}. Import with ",
+            Option("zarr_format", 2),
+            " to keep its v2 metadata as it is.",
+        )
     )
 
 

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
-from txstore._errors import AlreadyExistsError, StorageError, TxstoreError
+from txstore._errors import AlreadyExistsError, Message, Option, StorageError, TxstoreError
 from txstore._format.keys import ancestors
 from txstore._interop.exchange.files import Options, in_batches, shown
 from txstore._interop.exchange.nodes import check_key
@@ -142,7 +142,9 @@ def _check_place(session: Session, storage: Storage, url: str) -> None:
 
 def _check_replaceable(session: Session, url: str, overwrite: bool) -> None:
     if not overwrite:
-        raise AlreadyExistsError(f"{shown(url)} exists already. Choose another place, or pass overwrite=True.")
+        raise AlreadyExistsError(
+            Message(f"{shown(url)} exists already. Choose another place, or pass ", Option("overwrite", True), ".")
+        )
     for source in session._source_counts(""):
         if _holds(url, source):
             raise TxstoreError(f"Cannot overwrite {shown(url)}: the snapshot refers to data in it, {shown(source)}.")

@@ -6,7 +6,7 @@ import struct
 import zipfile
 from collections.abc import Iterator
 
-from txstore._errors import TxstoreError
+from txstore._errors import Message, Option, TxstoreError
 from txstore._interop import limits
 from txstore._interop.exchange.files import File
 from txstore._interop.parsing import reading
@@ -53,8 +53,12 @@ class Zip:
         info = self._members[key]
         if info.compress_type != zipfile.ZIP_STORED or info.flag_bits & 1:
             raise TxstoreError(
-                f"{key} in {self.name} is compressed or encrypted by the zip file, so it cannot be referenced. "
-                "Import without virtual=True."
+                Message(
+                    f"{key} in {self.name} is compressed or encrypted by the zip file, so it cannot be referenced. "
+                    "Import without ",
+                    Option("virtual", True),
+                    ".",
+                )
             )
         with reading(f"{key} in {self.name}"):
             lengths = _ENTRY_HEADER.unpack(self._file.read(info.header_offset, _ENTRY_HEADER.size))

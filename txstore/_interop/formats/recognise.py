@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from txstore._errors import TxstoreError
+from txstore._errors import Message, Option, TxstoreError
 from txstore._format.keys import DOCUMENT_NAMES
 from txstore._interop.exchange.files import PARQUET_MAGIC, ZIP_MAGIC, File, can_list, locate, shown
 from txstore._interop.formats.files.finding import is_pattern, suffix_of
@@ -74,10 +74,16 @@ def recognise(sources: Sequence[Any], **options: Any) -> Recognised:
         importer = _for_file(found) if isinstance(found, File) else _for_folder(found)
         place = sources if importer is import_files else found
     if unsuited := sorted(given.keys() - inspect.signature(importer).parameters.keys()):
-        way_out = " Use along." if unsuited[0] == "append_dim" and importer is import_files else ""
+        way_out = (
+            Message(" Use ", Option("along"), ".") if unsuited[0] == "append_dim" and importer is import_files else ""
+        )
         raise TxstoreError(
-            f"{shown(normalize_url(sources[0]))} is {_KINDS[importer]}, to which the option {unsuited[0]} does not "
-            f"apply.{way_out}"
+            Message(
+                f"{shown(normalize_url(sources[0]))} is {_KINDS[importer]}, to which the option ",
+                Option(unsuited[0]),
+                " does not apply.",
+                way_out,
+            )
         )
     return Recognised(importer, place, given)
 

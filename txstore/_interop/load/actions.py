@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from txstore._errors import TxstoreError
+from txstore._errors import Message, Option, TxstoreError
 from txstore._format.keys import Coords
 from txstore._interop.exchange.rows import Mask
 from txstore._interop.load.incoming import IncomingArray
@@ -38,7 +38,14 @@ class Request:
         if self.existing not in ("error", "skip", "replace"):
             raise TxstoreError(f"existing must be 'error', 'skip' or 'replace', not {self.existing!r}.")
         if self.along is None and self.existing != "error":
-            raise TxstoreError("existing decides about labels that are stored already, so it needs along too.")
+            raise TxstoreError(
+                Message(
+                    Option("existing"),
+                    " decides about labels that are stored already, so it needs ",
+                    Option("along"),
+                    " too.",
+                )
+            )
         if self.along is not None and not isinstance(self.along, str):
             raise TxstoreError(f"along must be the name of one dimension, not {self.along!r}.")
         others = {
@@ -48,7 +55,9 @@ class Request:
         }
         for name, value in others.items():
             if self.along is not None and value is not None:
-                raise TxstoreError(f"along and {name} cannot be used together. Choose one.")
+                raise TxstoreError(
+                    Message(Option("along"), " and ", Option(name), " cannot be used together. Choose one.")
+                )
 
 
 @dataclass(frozen=True)

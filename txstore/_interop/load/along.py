@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from txstore._errors import AlreadyExistsError, TxstoreError
+from txstore._errors import AlreadyExistsError, Message, Option, TxstoreError
 from txstore._format.keys import ancestors, join
 from txstore._interop.exchange.rows import Integers, Mask
 from txstore._interop.load.actions import Fill, Move, Plan, Request
@@ -41,8 +41,13 @@ def plan_along(stored: StoredNodes, incoming: Incoming, reader: IncomingReader, 
             coordinate = next((each for each in candidates if each in firsts and firsts[each].is_coordinate), None)
             if coordinate is None:
                 raise TxstoreError(
-                    f"Cannot write {path!r} along {dimension!r}: the new data has no coordinate of that name to give "
-                    "the labels. Assign one, or use append_dim."
+                    Message(
+                        f"Cannot write {path!r} along {dimension!r}: the new data has no coordinate of "
+                        "that name to give "
+                        "the labels. Assign one, or use ",
+                        Option("append_dim"),
+                        ".",
+                    )
                 )
             labelled.setdefault(coordinate, {})[path] = arrays[path]
     if dimension and not labelled:
@@ -190,8 +195,13 @@ class _Series:
             )
         if not old.direction:
             raise TxstoreError(
-                f"Cannot write along {self._dimension!r}: the stored labels of {self._path!r} are not sorted, or some "
-                "repeat or are missing. Store the dataset again after sortby and drop_duplicates, or use append_dim."
+                Message(
+                    f"Cannot write along {self._dimension!r}: the stored labels of {self._path!r} are "
+                    "not sorted, or some "
+                    "repeat or are missing. Store the dataset again after sortby and drop_duplicates, or use ",
+                    Option("append_dim"),
+                    ".",
+                )
             )
         for number, labels in zip(parts, new, strict=True):
             if labels.missing.any() or not labels.are_unique:
@@ -287,6 +297,11 @@ class _Series:
 
 def _is_stored_already(path: str, segment: str, labels: Labels, step: int) -> TxstoreError:
     return AlreadyExistsError(
-        f"{path!r} has other data for the label {labels.show(step)} than {segment} has. Pass existing='replace' to "
-        "take the new data, or existing='skip' to keep the old."
+        Message(
+            f"{path!r} has other data for the label {labels.show(step)} than {segment} has. Pass ",
+            Option("existing", "replace"),
+            " to take the new data, or ",
+            Option("existing", "skip"),
+            " to keep the old.",
+        )
     )

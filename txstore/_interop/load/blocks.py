@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from txstore._errors import TxstoreError, VirtualAccessError, VirtualSourceError
+from txstore._errors import Message, Option, TxstoreError, VirtualAccessError, VirtualSourceError
 from txstore._interop.exchange.rows import Integers, Mask
 from txstore._interop.load.codecs import check_codecs, through_codecs
 from txstore._interop.load.routes import Route, selection, with_item
@@ -131,6 +131,10 @@ class BlockWriter:
         if isinstance(error, VirtualAccessError):
             way_out = "Allow its sources" + (", or leave it out with drop_vars" if self.route.axis is None else "")
         else:
-            way_out = "If the file was corrected, write with along and existing='replace'"
+            way_out = Message(
+                "If the file was corrected, write with ", Option("along"), " and ", Option("existing", "replace")
+            )
         path = self.converter.stored.path
-        return type(error)(f"{path!r} must equal the stored data, but they cannot be compared. {way_out}. {error}")
+        return type(error)(
+            Message(f"{path!r} must equal the stored data, but they cannot be compared. ", way_out, ". ", error)
+        )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from typing import TYPE_CHECKING, Any
 
-from txstore._errors import AlreadyExistsError, TxstoreError
+from txstore._errors import AlreadyExistsError, Message, Option, TxstoreError
 from txstore._format.keys import DOCUMENT_NAMES, ancestors, folder_prefix, join
 from txstore._format.metadata import Metadata, canonical, declared_dimensions, parse_metadata
 from txstore._interop.exchange.nodes import InputNode, InputNodes, check_key, empty_group
@@ -59,7 +59,9 @@ class Destination:
 
     def refuse_unless_overwriting(self, what: str) -> None:
         if not self.overwrite:
-            raise AlreadyExistsError(f"{what}. Import into another group, or pass overwrite=True to replace it.")
+            raise AlreadyExistsError(
+                Message(f"{what}. Import into another group, or pass ", Option("overwrite", True), " to replace it.")
+            )
 
     def _ensure_group(self, path: str, zarr_format: int | None) -> None:
         old = self.existing(path)
@@ -89,8 +91,12 @@ class Destination:
                     )
         if old.dimensions and not self.overwrite:  # it may be a whole series, which overwriting would drop
             raise AlreadyExistsError(
-                f"There is already a Zarr v{old.zarr_format} array at '/{path}'. To add to it, name a dimension with "
-                "along. Otherwise import into another group."
+                Message(
+                    f"There is already a Zarr v{old.zarr_format} array at '/{path}'. To add to it, name "
+                    "a dimension with ",
+                    Option("along"),
+                    ". Otherwise import into another group.",
+                )
             )
         if old.kind is not None and not self._is_empty_group(path, old):
             self.refuse_unless_overwriting(f"There is already a Zarr v{old.zarr_format} {old.kind} at '/{path}'")

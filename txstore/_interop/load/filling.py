@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from txstore._errors import TxstoreError, VirtualAccessError
+from txstore._errors import Message, Option, TxstoreError, VirtualAccessError
 from txstore._format.keys import Coords
 from txstore._interop.exchange.rows import Mask
 from txstore._interop.load.actions import Fill, Move, Request
@@ -26,9 +26,10 @@ if TYPE_CHECKING:
     from txstore._api.session import Session
 
 _NOT_LINED_UP = "some of the new chunks do not line up with its own"
-_LOAD_INSTEAD = (
-    "Load this variable in xarray and write its values with to_store, write with along, which copies what it must, "
-    "or keep it in a group of its own."
+_LOAD_INSTEAD = Message(
+    "Load this variable in xarray and write its values with to_store, write with ",
+    Option("along"),
+    ", which copies what it must, or keep it in a group of its own.",
 )
 
 
@@ -149,7 +150,7 @@ class Filler:
         if (wanted & ~whole).any():
             if fill.chunks == "placed":
                 cause = f"{obstacle}, so it would be misread" if obstacle else _why_not_aligned(route, stored.info)
-                raise TxstoreError(f"Cannot add to {fill.path!r}: {cause}. {_LOAD_INSTEAD}")
+                raise TxstoreError(Message(f"Cannot add to {fill.path!r}: {cause}. ", _LOAD_INSTEAD))
             reason = "that was asked for" if fill.chunks == "copied" else obstacle
             if self._may_copy(stored.info, route.steps(wanted & ~whole), reason or _NOT_LINED_UP):
                 copied = route.steps(wanted & ~whole)
@@ -204,7 +205,13 @@ class Filler:
         if stored.path in self.labels:
             return True
         if self.request.copy == "never":
-            raise TxstoreError(f"Some of {stored.path!r} cannot be referenced, since {reason}. Leave out copy='never'.")
+            raise TxstoreError(
+                Message(
+                    f"Some of {stored.path!r} cannot be referenced, since {reason}. Leave out ",
+                    Option("copy", "never"),
+                    ".",
+                )
+            )
         self.copied.setdefault(stored.path, Copied(reason)).bytes += route.size * stored.dtype.itemsize
         return not self.request.dry_run
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from txstore._errors import TxstoreError
+from txstore._errors import Message, Option, TxstoreError
 from txstore._format.keys import Coords
 from txstore._format.records import TO_THE_END
 from txstore._interop.exchange.nodes import InputNode, InputNodes, arrays_of, convert_nodes, no_v3_form, read_nodes
@@ -62,7 +62,14 @@ def import_request(
     destination: Destination, append_dim: str | None, allow_duplicates: bool, along: str | None, existing: Existing
 ) -> Request:
     if destination.overwrite and (append_dim or along):
-        raise TxstoreError(f"{'along' if along else 'append_dim'} and overwrite cannot be used together. Choose one.")
+        raise TxstoreError(
+            Message(
+                Option("along" if along else "append_dim"),
+                " and ",
+                Option("overwrite"),
+                " cannot be used together. Choose one.",
+            )
+        )
     mode = "w-" if append_dim is None and along is None else "a"
     return Request(mode, append_dim, None, allow_duplicates, along, existing)
 

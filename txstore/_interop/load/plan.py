@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from txstore._errors import NotFoundError, TxstoreError, VirtualAccessError
+from txstore._errors import Message, NotFoundError, Option, TxstoreError, VirtualAccessError
 from txstore._format.keys import Coords, ancestors, join
 from txstore._interop.load.actions import Fill, Plan, Request
 from txstore._interop.load.along import plan_along
@@ -113,8 +113,14 @@ class _GroupPlanner:
     def _check_append(self, dimension: str) -> None:
         if dimension not in self._stored_sizes:
             raise NotFoundError(
-                f"Cannot append along {dimension!r}: nothing in {self._where} has that dimension. "
-                "Write the first part without append_dim, or use along, which does both."
+                Message(
+                    f"Cannot append along {dimension!r}: nothing in {self._where} has that dimension. "
+                    "Write the first part without ",
+                    Option("append_dim"),
+                    ", or use ",
+                    Option("along"),
+                    ", which does both.",
+                )
             )
         if left_out := self._left_out(dimension):
             is_below = left_out[0] not in self._stored
@@ -266,14 +272,25 @@ class _GroupPlanner:
         old, new = labels
         if old.are_unique and new.are_unique and (repeated := int((old.find(new) >= 0).sum())):
             raise TxstoreError(
-                f"Cannot append to {stored.path!r}: {repeated:,} of the {len(new):,} new labels are stored already. "
-                f"To put data where its labels belong, use along={stored.name!r}; to have them twice, "
-                "pass allow_duplicates=True."
+                Message(
+                    f"Cannot append to {stored.path!r}: {repeated:,} of the {len(new):,} new labels are "
+                    "stored already. "
+                    "To put data where its labels belong, use ",
+                    Option("along", stored.name),
+                    "; to have them twice, pass ",
+                    Option("allow_duplicates", True),
+                    ".",
+                )
             )
         if len(old) > 1 and old.direction and not (old.is_text or old.joined(new).direction):
             self._plan.warnings.append(
-                f"The labels of {stored.path!r} were sorted, and after this append they are not. "
-                f"along={stored.name!r} in place of append_dim would have kept their order."
+                Message(
+                    f"The labels of {stored.path!r} were sorted, and after this append they are not. ",
+                    Option("along", stored.name),
+                    " in place of ",
+                    Option("append_dim"),
+                    " would have kept their order.",
+                )
             )
 
     def _check_inherited_labels(self, array: IncomingArray) -> None:

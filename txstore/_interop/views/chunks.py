@@ -13,7 +13,7 @@ import numpy as np
 from txstore._arrays.codecs import ChunkCodec
 from txstore._arrays.planned import codec_for
 from txstore._arrays.shards import ABSENT, Shards
-from txstore._errors import TxstoreError
+from txstore._errors import Message, TxstoreError, Wording
 from txstore._format.keys import Coords, Layout, join
 from txstore._format.records import Value
 from txstore._interop import limits
@@ -83,8 +83,12 @@ class ShownChunks:
         gaps = (math.prod(self._stored_grid) - stats.inline - stats.native - stats.virtual) * math.prod(self._parts)
         if gaps > limits.FILLED_GAPS:
             raise TxstoreError(
-                f"In Zarr v2, the {gaps:,} absent chunks of {self._path!r} would read as other values unless they "
-                f"were written, and the limit for that is {limits.FILLED_GAPS:,}. Use the view 'plain'."
+                Message(
+                    f"In Zarr v2, the {gaps:,} absent chunks of {self._path!r} would read as other values unless they "
+                    f"were written, and the limit for that is {limits.FILLED_GAPS:,}. Use ",
+                    Wording("the view 'plain'", "--view plain"),
+                    ".",
+                )
             )
 
     def _stored_chunks(self) -> Iterator[tuple[Coords, Value | None]]:

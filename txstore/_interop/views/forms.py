@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from txstore._errors import TxstoreError
+from txstore._errors import Message, TxstoreError, Wording
 from txstore._format.metadata import Metadata, canonical
 from txstore._interop.metadata.arrays import MASKS
 from txstore._interop.metadata.summaries import without_summary
@@ -57,7 +57,11 @@ def form_in(view: str, path: str, node: Metadata) -> Form | None:
             return (_in_v2 if view == "v2" else _in_plain)(_unsharded(node))
         except (NoV2FormError, NoV3FormError) as reason:
             raise NoFormError(
-                f"The view {view!r} cannot show the array {path!r}: {str(reason).rstrip('.')}. Use the view 'stored'."
+                Message(
+                    f"The view {view!r} cannot show the array {path!r}: {str(reason).rstrip('.')}. Use ",
+                    Wording("the view 'stored'", "--view stored"),
+                    ".",
+                )
             ) from None
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from txstore._errors import TxstoreError, VirtualSourceError
+from txstore._errors import Message, Option, TxstoreError, VirtualSourceError, Wording
 from txstore._interop.exchange.files import shown
 from txstore._interop.formats.files.arrays import FileValues
 from txstore._interop.formats.files.joining import ScannedFile
@@ -28,11 +28,12 @@ Read = Callable[[tuple[slice, ...]], Any]
 def refuse_files(problems: dict[str, str]) -> None:
     """`problems` has a reason for each bad file's URL."""
     if problems:
-        lines = [f"  {shown(url)}: {reason}." for url, reason in sorted(problems.items())[:_FILES_NAMED]]
+        named = sorted(problems.items())[:_FILES_NAMED]
+        lines: list[str] = [Message(f"\n  {shown(url)}: ", reason, ".") for url, reason in named]
         if len(problems) > _FILES_NAMED:
-            lines.append(f"  and {len(problems) - _FILES_NAMED:,} more")
+            lines.append(f"\n  and {len(problems) - _FILES_NAMED:,} more")
         which = "this file" if len(problems) == 1 else f"these {len(problems):,} files"
-        raise TxstoreError("\n".join([f"Nothing was imported. Mend or leave out {which}:", *lines]))
+        raise TxstoreError(Message(f"Nothing was imported. Mend or leave out {which}:", *lines))
 
 
 def find_misfits(files: Sequence[ScannedFile], stored: StoredNodes, along: str | None, mends: bool) -> dict[str, str]:
@@ -51,7 +52,8 @@ def find_misfits(files: Sequence[ScannedFile], stored: StoredNodes, along: str |
             like, read, whose = usual.arrays[path].info, _reader(usual, path), f"that of {shown(usual.url)}"
         for alike in kinds.values():
             if alike[0] is not usual and (reason := _difference(alike[0], path, like, read, along, mends)):
-                problems = {file.url: f"{path!r} differs from {whose}: {reason}" for file in alike} | problems
+                problem = Message(f"{path!r} differs from {whose}: ", reason)
+                problems = {file.url: problem for file in alike} | problems
     return dict(_bad_labels(files, along)) | dict(_incomplete(files, along)) | problems
 
 
@@ -81,8 +83,10 @@ def _difference(
         return f"it has the dimensions {list(info.dimensions)}, not {list(like.dimensions)}"
     for name, size, usual in zip(info.dimensions, info.shape, like.shape, strict=True):
         if name != along and size != usual:
-            way_out = ". To join files along a dimension, name it with along" if along is None else ""
-            return f"it has length {size:,} along {name!r}, not {usual:,}{way_out}"
+            way_out = (
+                Message(". To join files along a dimension, name it with ", Option("along")) if along is None else ""
+            )
+            return Message(f"it has length {size:,} along {name!r}, not {usual:,}", way_out)
     try:
         convert = Converter(info, like, Rounding.PRECISION)
     except TxstoreError as error:
@@ -105,9 +109,12 @@ def _difference(
     except MisfitError:
         pass
     if along is None:
-        return "it has other values. To join files along a dimension, name it with along"
+        return Message("it has other values. To join files along a dimension, name it with ", Option("along"))
     if variable and variable.role == "data":
-        return f"it has other values, though it lacks {along!r}. To leave it out, name the variables that you want"
+        return Message(
+            f"it has other values, though it lacks {along!r}. To leave it out, name the variables that you want",
+            Wording("", " with --variable"),
+        )
     return "it has other values, so it is another grid"
 
 

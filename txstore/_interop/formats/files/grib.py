@@ -16,12 +16,17 @@ from typing import IO, Any
 import numpy as np
 from gribberish import parse_grib_array, parse_grib_dataset_from_headers, parse_grib_message_metadata
 
+from txstore._errors import Message, Option
 from txstore._format.keys import join
 from txstore._interop.exchange.files import File
 from txstore._interop.formats.files.contents import COMPUTED, Contents, Layout, Variable
 
 _REMOTE_READ_BYTES = 16 << 10
-_NOTE = "Readers of referenced GRIB messages need the package gribberish. With copy='all', any Zarr reader will do."
+_NOTE = Message(
+    "Readers of referenced GRIB messages need the package gribberish. With ",
+    Option("copy", "all"),
+    ", any Zarr reader will do.",
+)
 _CODEC = {"name": "gribberish", "configuration": {"var": "values"}}  # any name but latitude or longitude
 _TIME = {"units": "seconds since 1970-01-01", "calendar": "proleptic_gregorian"}
 _LEVEL_UNITS = {"isobar": "Pa", "hag": "m"}

@@ -14,7 +14,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from txstore._errors import TxstoreError, VirtualSourceError
+from txstore._errors import Message, Option, TxstoreError, VirtualSourceError, Wording
 from txstore._format.keys import ancestors, join
 from txstore._format.metadata import Metadata
 from txstore._interop.exchange.files import shown
@@ -46,8 +46,10 @@ from txstore._storage.urls import Url
 
 Scans = dict[str, Scan]
 
-_STILL_REFERENCED = (
-    "What was imported earlier still refers to its files. Copy it with materialize before you delete them."
+_STILL_REFERENCED = Message(
+    "What was imported earlier still refers to its files. Copy it with ",
+    Wording("materialize", "`txstore sources materialize`"),
+    " before you delete them.",
 )
 
 
@@ -101,9 +103,25 @@ class Options:
         if self.variables is not None:
             self.variables = sorted(map(str, [self.variables] if isinstance(self.variables, str) else self.variables))
         if self.labels is not None and self.along is None:
-            raise TxstoreError("labels place the files on a dimension, so name that with along.")
+            raise TxstoreError(
+                Message(
+                    Wording("labels place", "--label-pattern places"),
+                    " the files on a dimension, so name that with ",
+                    Option("along"),
+                    ".",
+                )
+            )
         if self.overwrite and self.along is not None:
-            raise TxstoreError("along and overwrite cannot be used together. To correct data, pass existing='replace'.")
+            raise TxstoreError(
+                Message(
+                    Option("along"),
+                    " and ",
+                    Option("overwrite"),
+                    " cannot be used together. To correct data, pass ",
+                    Option("existing", "replace"),
+                    ".",
+                )
+            )
 
 
 def load_files(paths: Any, store: Any, options: Options, progress: Progress, scans: Scans) -> ImportReport:
@@ -189,8 +207,12 @@ class _Import:
             except VirtualSourceError:
                 stale.add(source.url)
         return [
-            f"{shown(url)} has changed, and some steps that came from its earlier version cannot be read. "
-            "Import data for them with existing='replace', or trim them."
+            Message(
+                f"{shown(url)} has changed, and some steps that came from its earlier version cannot be read. "
+                "Import data for them with ",
+                Option("existing", "replace"),
+                ", or trim them.",
+            )
             for url in sorted(stale)
         ]
 
@@ -218,7 +240,9 @@ class _Import:
             try:
                 return connection.sources.stat(url)
             except VirtualSourceError as error:
-                self._problems[url] = "there is no such file" if " is missing" in str(error) else str(error).rstrip(".")
+                self._problems[url] = (
+                    "there is no such file" if " is missing" in str(error) else Message(error).as_clause()
+                )
                 return None
 
         is_local = all(Url(url).is_local for url in urls)
@@ -319,7 +343,11 @@ class _Import:
             if old.is_packed or old.masks or (old.dtype, old.time_units) != (decoded.dtype, decoded.time_units):
                 if self._options.copy == "never":
                     raise TxstoreError(
-                        f"{old.path!r} is packed otherwise than the new files have it. Leave out copy='never'."
+                        Message(
+                            f"{old.path!r} is packed otherwise than the new files have it. Leave out ",
+                            Option("copy", "never"),
+                            ".",
+                        )
                     )
                 new = describe_copy(decoded, old.chunk_shape)
                 store_anew(self._session, old, new, () if self._options.dry_run else self._lasting(old, incoming))

@@ -14,7 +14,7 @@ from typing import Any, Literal
 import numpy as np
 import xxhash
 
-from txstore._errors import TxstoreError
+from txstore._errors import Message, Option, TxstoreError
 from txstore._format.keys import DOCUMENT_NAMES, Coords, ancestors, is_within, join
 from txstore._format.metadata import MEANING_ATTRIBUTES
 from txstore._interop.exchange.files import File
@@ -84,8 +84,8 @@ def scan(job: Job) -> Scan:
     except MissingParserError:
         raise
     except Exception as error:  # parsers raise all manner of exceptions
-        reason = str(error) if isinstance(error, TxstoreError | ValueError | OSError) else repr(error)
-        return Scan(problem=reason[:400].rstrip("."))
+        reason = Message(error if isinstance(error, TxstoreError | ValueError | OSError) else repr(error))
+        return Scan(problem=reason.as_clause() if len(reason) <= 400 else reason[:400].rstrip("."))
 
 
 def _chosen(variables: dict[str, Variable], job: Job) -> dict[str, Variable]:
@@ -146,8 +146,11 @@ class _Scanner:
             if not self._job.has_label:
                 names = sorted({name for variable in self._variables.values() for name in variable.dimensions})
                 raise ValueError(
-                    f"it has no coordinate {along!r} (its dimensions are {names}). "
-                    "If its name has its label, give labels"
+                    Message(
+                        f"it has no coordinate {along!r} (its dimensions are {names}). "
+                        "If its name has its label, give ",
+                        Option("labels"),
+                    )
                 )
             if self._lengths - {1}:
                 raise ValueError(

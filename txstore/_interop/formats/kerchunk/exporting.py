@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from txstore._errors import TxstoreError
+from txstore._errors import Message, TxstoreError, Wording
 from txstore._format.keys import Layout, join
 from txstore._interop.exchange.contents import Contents
 from txstore._interop.exchange.outputs import output_file, write_folder
@@ -82,7 +82,13 @@ class _Export:
         elif self._contents.other_keys:
             obstacle = f"the key {self._contents.other_keys[0]!r} is neither metadata nor a chunk"
         if obstacle:
-            raise TxstoreError(f"Kerchunk's Parquet format cannot hold this snapshot: {obstacle}. Use format='json'.")
+            raise TxstoreError(
+                Message(
+                    f"Kerchunk's Parquet format cannot hold this snapshot: {obstacle}. Use ",
+                    Wording("format='json'", "--format kerchunk-json"),
+                    ".",
+                )
+            )
 
     def write_json(self, file: IO[bytes]) -> None:
         file.write(b'{"version":1,"refs":{')

@@ -7,7 +7,7 @@ import zipfile
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from txstore._errors import TxstoreError
+from txstore._errors import Message, Option, TxstoreError
 from txstore._interop.exchange.contents import require_contents
 from txstore._interop.exchange.nodes import check_key
 from txstore._interop.exchange.outputs import open_folder, output_file, write_folder
@@ -46,7 +46,15 @@ def export_zarr(
     shown = View(session, view, group=group, consolidated=consolidated)
     is_zip = isinstance(url, str | os.PathLike) and os.fspath(url).lower().endswith(".zip")
     if update and is_zip:
-        raise TxstoreError("A zip file cannot be updated. Pass overwrite=True in place of update=True.")
+        raise TxstoreError(
+            Message(
+                "A zip file cannot be updated. Pass ",
+                Option("overwrite", True),
+                " in place of ",
+                Option("update", True),
+                ".",
+            )
+        )
     total = shown.count()  # it refuses what it can, before an earlier export is touched
     if update:
         update_folder(shown, open_folder(session, url, storage_options, overwrite=True), progress)

@@ -15,7 +15,7 @@ from zarr.core.sync import sync
 from zarr.storage import LocalStore, ObjectStore, ZipStore
 
 from txstore._api.store import Store as TxstoreStore
-from txstore._errors import StorageError, TxstoreError
+from txstore._errors import Message, Option, StorageError, TxstoreError
 from txstore._format.keys import join
 from txstore._interop import limits
 from txstore._interop.exchange.files import ZIP_MAGIC, Options, can_list, locate, read_ahead, shown
@@ -164,7 +164,13 @@ class _StoreObject(ZarrFiles):
         return value.to_bytes()
 
     def locate(self, key: str) -> tuple[str, int]:
-        raise TxstoreError(f"The chunks in {self.name} have no URL. Pass a path or a URL, or leave out virtual=True.")
+        raise TxstoreError(
+            Message(
+                f"The chunks in {self.name} have no URL. Pass a path or a URL, or leave out ",
+                Option("virtual", True),
+                ".",
+            )
+        )
 
 
 class _SessionStore(_StoreObject):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from txstore._errors import TxstoreError
+from txstore._errors import Message, TxstoreError
 from txstore._format.keys import ancestors, chunk_folder, folder_prefix, join
 from txstore._interop.exchange.nodes import check_key
 from txstore._interop.exchange.outputs import put_all, remove_all, require_an_export
@@ -61,7 +61,7 @@ def update_folder(view: View, storage: Storage, progress: Progress) -> None:
         put_all(storage, files(), sizes)
     except TxstoreError as error:
         advice = "The export is now partly old and partly new, until it is updated again."
-        raise type(error)(f"{error}\n{advice}") from error
+        raise type(error)(Message(error, f"\n{advice}")) from error
     _write_record(storage, name, {key: record[key] for key in wanted})
 
 
