@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import logging
 import os
 import random
 import threading
@@ -24,6 +25,9 @@ R = TypeVar("R")
 
 Progress = Callable[[str, int, int | None], None]
 """Called with the name of a stage, the units done, and the units in all if that is known."""
+
+logger = logging.getLogger("txstore")
+"""Told of retries, rebases and long waits, at INFO. Never give it a URL or an error's text, which may hold secrets."""
 
 PARALLEL_REQUESTS = 32
 PLANNED_REQUESTS = 128
@@ -123,8 +127,8 @@ class Backoff:
         self._deadline = self._attempt_began + _PATIENCE_SECONDS
         self._attempts = 0
 
-    def pause(self) -> bool:
-        """Wait before the next attempt. False means that time is up."""
+    def pause(self, why: str) -> bool:
+        """Log why an attempt failed, and wait before the next. False means that time is up."""
         now = self._runtime.elapsed_seconds()
         if now > self._deadline:
             return False
@@ -134,7 +138,9 @@ class Backoff:
         ceiling = min(
             attempt_seconds * 2 ** min(self._attempts + 1, 6), max(_LONGEST_PAUSE_SECONDS, 2 * attempt_seconds)
         )
-        self._runtime.sleep(random.Random(self._runtime.random_bytes(8)).uniform(0, ceiling))
+        seconds = random.Random(self._runtime.random_bytes(8)).uniform(0, ceiling)
+        logger.info("%s. Trying again in %.2f s (attempt %d).", why, seconds, self._attempts + 1)
+        self._runtime.sleep(seconds)
         self._attempt_began = self._runtime.elapsed_seconds()
         return True
 

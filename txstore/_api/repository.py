@@ -205,7 +205,7 @@ class Repository:
                     work(session.store)
                     worked = True
             except ConflictError:
-                if not worked or not backoff.pause():
+                if not worked or not backoff.pause(f"The transaction conflicts with newer commits on {branch!r}"):
                     raise
             else:
                 return session.snapshot_id

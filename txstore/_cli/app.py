@@ -25,7 +25,7 @@ from txstore._cli import (
     upkeep,
 )
 from txstore._cli.options import command
-from txstore._cli.terminal import complain, show_warning, with_flags
+from txstore._cli.terminal import complain, show_warning, showing_log, with_flags
 
 _INTERRUPTED = 130
 
@@ -95,7 +95,8 @@ def _message(error: Exception) -> str:
 )
 @click.version_option(txstore.__version__, message="%(prog)s %(version)s")
 @click.option("--traceback", is_flag=True, envvar="TXSTORE_TRACEBACK", help="Show a traceback with an error.")
-def main(traceback: bool) -> None:
+@click.option("-v", "--verbose", is_flag=True, help="Tell of retries, rebases and long waits.")
+def main(traceback: bool, verbose: bool) -> None:
     """Version control for Zarr data.
 
     REPO is a folder or a URL. REV is a branch, a tag, or a snapshot's id or the start of one, optionally followed by
@@ -103,3 +104,5 @@ def main(traceback: bool) -> None:
     """
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    if verbose:
+        click.get_current_context().with_resource(showing_log("txstore", verbose=True))

@@ -81,17 +81,21 @@ class _LogLines(logging.Handler):
             click.echo(text(record.getMessage(), dim=True), err=True)
 
 
+_LOG_LINES = _LogLines()
+
+
 @contextlib.contextmanager
-def showing_log(*names: str) -> Iterator[None]:
-    """What some loggers are told goes to standard error."""
-    handler, loggers = _LogLines(), [logging.getLogger(name) for name in names]
-    for logger in loggers:
-        logger.addHandler(handler)
-    try:
+def showing_log(*names: str, verbose: bool = False) -> Iterator[None]:
+    """What some loggers are told goes to standard error, and only once if blocks are nested."""
+    with contextlib.ExitStack() as undo:
+        for logger in map(logging.getLogger, names):
+            if _LOG_LINES not in logger.handlers:
+                logger.addHandler(_LOG_LINES)
+                undo.callback(logger.removeHandler, _LOG_LINES)
+            if verbose:
+                undo.callback(logger.setLevel, logger.level)
+                logger.setLevel(logging.INFO)
         yield
-    finally:
-        for logger in loggers:
-            logger.removeHandler(handler)
 
 
 def table(rows: Iterable[Sequence[object]], right: Sequence[int] = ()) -> None:

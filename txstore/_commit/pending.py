@@ -15,6 +15,7 @@ from txstore._format.entries import Commit, Ref, State
 from txstore._format.records import Node, WriteSet
 from txstore._log import graph
 from txstore._log.state import require_born_since_floor, require_live
+from txstore._runtime import logger
 from txstore._tree.connection import Connection
 from txstore._tree.tree import StoredTree
 
@@ -79,6 +80,7 @@ class PendingCommit:
         before, now = self._connection.tree(self.tip), self._connection.tree(tip)
         changes = self._changes
         if theirs:
+            logger.info("Rebasing onto %s, as %r has gained %d commit(s).", tip.id, self._branch, len(theirs))
             self._resolve(theirs, before, now)
 
         is_large = len(changes.edits) + len(changes.values) > _FEW_CHANGES

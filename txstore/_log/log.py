@@ -102,7 +102,7 @@ class Log:
             try:
                 action = propose(state)
             except MissingObjectError:
-                if self.is_overtaken(state) and backoff.pause():
+                if self.is_overtaken(state) and backoff.pause("Garbage collection ran meanwhile"):
                     continue
                 raise
             if action is None:
@@ -119,7 +119,7 @@ class Log:
                 sending(None)
                 raise
             sending(None)
-            if not backoff.pause():
+            if not backoff.pause("Another writer came first"):
                 raise ConflictError(f"Gave up after losing to other writers of {self.storage.url} for ten minutes.")
 
     def is_overtaken(self, state: State) -> bool:
@@ -163,7 +163,7 @@ class Log:
                 refused = number == 0 and isinstance(failure, AccessDeniedError)
                 if failure and (refused or not self.storage.remote):
                     raise failure
-            backoff.pause()
+            backoff.pause("The storage did not confirm a write to the log")
         raise self._outcome_unknown(name, failure)
 
     def settle(self, attempt: Attempt) -> bool:

@@ -24,6 +24,7 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from txstore._errors import TxstoreError
+from txstore._runtime import logger
 
 _BANS_KEPT = 256
 _LONGEST_WAIT_SECONDS = 10
@@ -95,6 +96,8 @@ class Fence:
         deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
         try:
             self._is_waiting = self._has_seen_unmarked
+            if self._is_waiting and _fused_pipeline_is_writing():
+                logger.info("Waiting up to %d s for Zarr to end the writes that were undone.", _LONGEST_WAIT_SECONDS)
             while self._is_waiting and time.monotonic() < deadline:
                 if not (_fused_pipeline_is_writing() or (self._has_refused and self._has_unfinished())):
                     return

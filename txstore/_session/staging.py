@@ -129,7 +129,7 @@ class Stage:
             if self._storage.create(names.staged(stem, latest.generation + 1 if latest else 0), content):
                 break
             previous, latest = latest, self._latest(key)
-            if latest == previous and not backoff.pause():
+            if latest == previous and not backoff.pause("The storage refused a worker's write"):
                 raise StorageError(f"Cannot write {key}: {self._storage.url} keeps refusing it.")
         if self._storage.stat_if_present(names.stage_open(self.name)) is None:
             raise StageClosedError(

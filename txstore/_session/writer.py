@@ -29,7 +29,7 @@ from txstore._format.records import Link, Node, Value
 from txstore._format.rows import Ints
 from txstore._log.log import Attempt
 from txstore._log.state import committed_ref
-from txstore._runtime import WouldBlock, about_to_block, finish, from_memory, holding, in_context, new_lock
+from txstore._runtime import WouldBlock, about_to_block, finish, from_memory, holding, in_context, logger, new_lock
 from txstore._session.fence import Fence, Mark, new_mark
 from txstore._session.readable import Matters, Readable, no_chunks, start_tree
 from txstore._session.staging import Stage, StageClosedError, StagedWrite, publish
@@ -304,6 +304,7 @@ class Writer(Readable):
         state = self._current()
         if not isinstance(state, Unknown):
             return state
+        logger.info("Finding out whether the last commit to %r landed.", self.branch)
         if self.connection.log.settle(state.attempt):
             finish(partial(self._landed, state))
         else:

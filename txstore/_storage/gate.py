@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import math
 import threading
+import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from txstore._runtime import new_lock
+from txstore._runtime import logger, new_lock
 
 T = TypeVar("T")
 
 _GAIN_PER_SUCCESS = 0.05
 _ATTEMPTS = 10
+_SLOW_SECONDS = 5
+_SECONDS_BETWEEN_NOTES = 10
 
 
 class Gate:
@@ -22,6 +25,7 @@ class Gate:
         self._inside: set[object] = set()
         self._lock = new_lock()
         self._room = threading.Condition(self._lock)
+        self._quiet_until = -math.inf
 
     def send(self, request: Callable[[], T], is_overload: Callable[[Exception], bool] | None = None) -> T:
         """Make a request when there is room for it.
@@ -36,6 +40,7 @@ class Gate:
                     self._room.wait_for(lambda: len(self._inside) + 1 <= self._limit)
                     self._inside.add(ticket)
                     crowd = len(self._inside)
+                began = time.monotonic()
                 result = request()
             except Exception as error:
                 with self._lock:
@@ -43,10 +48,21 @@ class Gate:
                     if is_overload is None or crowd == 1 or attempt == _ATTEMPTS or not is_overload(error):
                         raise
                     self._limit = max(1, min(self._limit, crowd / 2))
+                self._note(f"The storage is overloaded. Trying again with {int(self._limit)} request(s) at once.")
             else:
+                if (seconds := time.monotonic() - began) > _SLOW_SECONDS:
+                    self._note(f"A request took {seconds:.0f} s. The storage is slow, or the request was retried.")
                 self._limit = min(self._limit + _GAIN_PER_SUCCESS, self.cap or math.inf)
                 return result
             finally:
                 with self._lock:
                     self._inside.discard(ticket)
                     self._room.notify(2)
+
+    def _note(self, message: str) -> None:
+        """Only now and then, since what befalls one request usually befalls thousands."""
+        with self._lock:
+            if time.monotonic() < self._quiet_until:
+                return
+            self._quiet_until = time.monotonic() + _SECONDS_BETWEEN_NOTES
+        logger.info(message)
