@@ -33,9 +33,15 @@ if TYPE_CHECKING:
     from txstore._interop.formats.table.importing import import_manifest
     from txstore._interop.formats.zarr.exporting import export_zarr
     from txstore._interop.formats.zarr.importing import import_zarr
-    from txstore._interop.load.report import ImportReport
+    from txstore._interop.load.report import ImportedArray, ImportReport
     from txstore._interop.load.trimming import trim
     from txstore._interop.xarray.writer import to_store
+    from txstore._maintenance.clone import CloneReport
+    from txstore._maintenance.collect import CollectionReport
+    from txstore._maintenance.lease import Lease
+    from txstore._maintenance.repack import RepackReport
+    from txstore._maintenance.stats import ChunkStats, SourceInfo, Stats
+    from txstore._maintenance.verify import Problem, VerifyReport
     from txstore._serve.app import asgi_app
     from txstore._tree.diff import Diff, NodeDiff, ValueDiff
 
@@ -43,25 +49,35 @@ __version__ = "1.0.0"
 
 __all__ = [
     "AlreadyExistsError",
+    "ChunkStats",
+    "CloneReport",
+    "CollectionReport",
     "CommitOutcomeUnknownError",
     "Conflict",
     "ConflictError",
     "CorruptionError",
     "Diff",
     "ImportReport",
+    "ImportedArray",
+    "Lease",
     "LogEntry",
     "NodeDiff",
     "NodeInfo",
     "NotFoundError",
     "Pipeline",
+    "Problem",
+    "RepackReport",
     "Repository",
     "Session",
     "SessionExpiredError",
     "SnapshotInfo",
+    "SourceInfo",
+    "Stats",
     "StorageError",
     "Store",
     "TxstoreError",
     "ValueDiff",
+    "VerifyReport",
     "VirtualAccessError",
     "VirtualSourceError",
     "asgi_app",
@@ -91,7 +107,13 @@ _HOMES = {
     "_interop.formats.zarr.importing": ("import_zarr",),
     "_interop.formats.files.importing": ("import_files",),
     "_interop.load.trimming": ("trim",),
-    "_interop.load.report": ("ImportReport",),
+    "_interop.load.report": ("ImportedArray", "ImportReport"),
+    "_maintenance.clone": ("CloneReport",),
+    "_maintenance.collect": ("CollectionReport",),
+    "_maintenance.lease": ("Lease",),
+    "_maintenance.repack": ("RepackReport",),
+    "_maintenance.stats": ("ChunkStats", "SourceInfo", "Stats"),
+    "_maintenance.verify": ("Problem", "VerifyReport"),
     "_serve.app": ("asgi_app",),
     "_interop.xarray.writer": ("to_store",),
 }

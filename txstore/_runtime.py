@@ -158,6 +158,19 @@ async def in_thread(work: Callable[..., T], *arguments: object) -> T:
     return await asyncio.get_running_loop().run_in_executor(thread_pool("store"), in_context(work), *arguments)
 
 
+async def call_in_thread(work: Callable[..., T], *arguments: object) -> T:
+    """As `in_thread`, for a whole call such as a commit, which runs to its end even if the wait is cancelled.
+
+    These have their own threads, so that many of them waiting cannot hold up the store's reads and writes.
+    """
+    import asyncio
+
+    running = asyncio.get_running_loop().run_in_executor(thread_pool("calls"), in_context(work), *arguments)
+    running.add_done_callback(asyncio.Future.exception)  # or asyncio would print one that nobody waited for
+    await asyncio.wait([running])  # unlike a plain await, this does not pass a cancellation on
+    return running.result()
+
+
 def finish(step: Callable[[], object]) -> None:
     """Take a short step that is safe to repeat, and see it through even if Ctrl-C comes in the middle."""
     try:

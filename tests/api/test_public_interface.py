@@ -5,6 +5,10 @@ A line of public_interface.txt may be added, or gain an optional argument. Nothi
 
 import dataclasses
 import inspect
+import re
+import subprocess
+import sys
+import typing
 from pathlib import Path
 
 import click
@@ -12,14 +16,8 @@ import click
 import txstore
 from tests.cli.test_manners import command_lines
 from txstore._cli import main
-from txstore._interop.load.report import ImportedArray
-from txstore._maintenance import clone, collect, lease, repack, stats, verify
 
 RECORD = Path(__file__).with_name("public_interface.txt")
-RETURNED_TYPES = [
-    *(ImportedArray, clone.CloneReport, collect.CollectionReport, lease.Lease, repack.RepackReport),
-    *(stats.ChunkStats, stats.SourceInfo, stats.Stats, verify.Problem, verify.VerifyReport),
-]
 
 
 def signature(function):
@@ -28,15 +26,36 @@ def signature(function):
     return str(inspect.Signature(plain))
 
 
+def parts_of(kind):
+    """A class, and those of its bases that are ours and not public, which only divide its code."""
+    private = [base for base in kind.__mro__[1:] if base.__module__.startswith("txstore.")]
+    return [kind, *(base for base in private if base.__name__ not in txstore.__all__)]
+
+
+def members_of(kind):
+    return sorted({name for part in parts_of(kind) for name in vars(part) if not name.startswith("_")})
+
+
+def public_callables():
+    for name in txstore.__all__:
+        thing = getattr(txstore, name)
+        yield name, thing
+        for member in members_of(thing) if inspect.isclass(thing) else ():
+            value = getattr(thing, member)
+            if callable(value := value.fget if isinstance(value, property) else value):
+                yield f"{name}.{member}", value
+
+
 def describe(thing):
     name = thing.__name__
     if not inspect.isclass(thing):
         yield name + signature(thing)
         return
-    yield f"class {name}({', '.join(base.__name__ for base in thing.__bases__)})"
+    bases = [base.__name__ for part in parts_of(thing) for base in part.__bases__ if base not in parts_of(thing)]
+    yield f"class {name}({', '.join(bases)})"
     fields = [field.name for field in dataclasses.fields(thing)] if dataclasses.is_dataclass(thing) else []
     fields = [name for name in fields if name in vars(thing).get("__annotations__", ())]  # not those of Zarr's classes
-    for member in sorted({*fields, *vars(thing)}):
+    for member in sorted({*fields, *members_of(thing)}):
         if not member.startswith("_"):
             value = getattr(thing, member, None)
             yield f"{name}.{member}" + (
@@ -58,7 +77,7 @@ def describe_command(line):
 
 
 def interface():
-    things = [getattr(txstore, name) for name in txstore.__all__] + RETURNED_TYPES
+    things = [getattr(txstore, name) for name in txstore.__all__]
     return [line for thing in things for line in describe(thing)] + [*map(describe_command, ["", *command_lines()])]
 
 
@@ -77,6 +96,30 @@ def test_every_error_is_a_txstore_error_that_zarr_will_not_take_for_an_absent_ke
 def test_the_references_mention_every_public_call_and_command():
     docs = Path(__file__).parents[2] / "docs"
     api, cli = ((docs / page).read_text() for page in ("api.md", "cli.md"))
-    members = [name for owner in (txstore.Repository, txstore.Session) for name in vars(owner) if name[0] != "_"]
-    assert [name for name in txstore.__all__ + members if f"`{name}" not in api] == []
+    members = [name for owner in (txstore.Repository, txstore.Session) for name in members_of(owner)]
+    assert [name for name in txstore.__all__ + members if not re.search(rf"[`.]{name}", api)] == []
     assert [line for line in command_lines() if f"`{line} " not in cli] == []
+
+
+def test_every_public_call_has_a_docstring_of_its_own():
+    written = {name: thing.__doc__ for name, thing in public_callables()}
+    assert [name for name, text in written.items() if not text or text.startswith(f"{name}(")] == []
+
+
+def test_every_annotation_resolves_and_a_store_is_a_store():
+    for name, thing in public_callables():
+        hints = typing.get_type_hints(thing)
+        if not inspect.isclass(thing):
+            assert hints.keys() == {*inspect.signature(thing).parameters, "return"} - {"self"}, name
+            assert hints.get("store", txstore.Store) is txstore.Store, name
+
+
+def test_history_and_help_need_nothing_heavy(repo):
+    script = """
+import pydoc, sys, txstore
+from txstore._cli import main
+main(["log", sys.argv[1]], standalone_mode=False)
+pydoc.render_doc(txstore.Repository), pydoc.render_doc(txstore.Session), txstore.Lease, txstore.ImportedArray
+assert not {"zarr", "pyarrow", "obstore", "xarray", "asyncio"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", script, repo.url], check=True, capture_output=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, assert_never
 
+from txstore._aliases import SnapshotInfoAliases
 from txstore._format import entries
 from txstore._format.entries import Commit, Entry, Ref, State
 from txstore._format.metadata import parse_metadata, parse_object
@@ -17,7 +18,7 @@ from txstore._tree.diff import ValueDiff as ValueDiff
 
 
 @dataclass(frozen=True)
-class SnapshotInfo:
+class SnapshotInfo(SnapshotInfoAliases):
     """A commit. An `expired` one stays in history, but can no longer be read."""
 
     id: str

@@ -35,7 +35,10 @@ class _ReadOnlyError(TxstoreError, ValueError):
 
 
 class Store(ZarrStore):
-    """What zarr and xarray read and write. Get one from `session.store`. Safe to use from many threads."""
+    """What zarr and xarray read and write. Get one from `session.store`. Safe to use from many threads.
+
+    `store.session` leads back to the session, and a call may raise the errors that the session's may.
+    """
 
     supports_writes = True
     supports_deletes = True
@@ -49,6 +52,7 @@ class Store(ZarrStore):
         self._handles = session._handles
 
     def with_read_only(self, read_only: bool = False) -> Store:
+        """Another store on the same session. Raises ValueError if asked to make a read-only session writable."""
         if self.session.read_only and not read_only:
             raise _ReadOnlyError(READ_ONLY)
         twin = Store(self.session, read_only=read_only)
@@ -88,16 +92,20 @@ class Store(ZarrStore):
     def get_sync(
         self, key: str, *, prototype: BufferPrototype | None = None, byte_range: ByteRequest | None = None
     ) -> Buffer | None:
+        """As `get`, for code that is not async."""
         return self._get(key, prototype, byte_range)
 
     def set_sync(self, key: str, value: Buffer) -> None:
+        """As `set`, for code that is not async."""
         self._set(key, self._bytes_to_set(key, value))
 
     def delete_sync(self, key: str) -> None:
+        """As `delete`, for code that is not async."""
         self._check_writable()
         self._set(key, None)
 
     def delete_dir_sync(self, prefix: str) -> None:
+        """As `delete_dir`, for code that is not async."""
         self._check_writable()
         if prefix != "/":
             folder = prefix.removesuffix("/")
@@ -113,6 +121,11 @@ class Store(ZarrStore):
         max_gap_bytes: int = 1 << 20,
         max_coalesced_bytes: int = 16 << 20,
     ) -> Sequence[tuple[int, Buffer | None]]:
+        """Several ranges of one key's value, each with its number in `byte_ranges`.
+
+        Ranges up to `max_gap_bytes` apart are read together, in requests of up to `max_coalesced_bytes`. If the key is
+        absent it raises, as Zarr expects, an exception group that holds a FileNotFoundError.
+        """
         value = self._locate(key)
         if value is None:
             # Zarr's sign for an absent shard. Failures take neither this form nor that of a group.
@@ -123,11 +136,17 @@ class Store(ZarrStore):
     async def get(
         self, key: str, prototype: BufferPrototype | None = None, byte_range: ByteRequest | None = None
     ) -> Buffer | None:
+        """A key's value, or the part of it in `byte_range`. None if the key is absent.
+
+        For a virtual chunk, raises VirtualAccessError if its source is not allowed, and VirtualSourceError if that is
+        missing or has changed.
+        """
         return await _read(self._get, key, prototype, byte_range)
 
     async def get_partial_values(
         self, prototype: BufferPrototype, key_ranges: Iterable[tuple[str, ByteRequest | None]]
     ) -> list[Buffer | None]:
+        """What `get` returns for each pair of a key and a range, in order."""
         return await asyncio.gather(*(self.get(key, prototype, byte_range) for key, byte_range in key_ranges))
 
     async def get_ranges(
@@ -139,53 +158,65 @@ class Store(ZarrStore):
         max_concurrency: int = 10,
         **limits: Any,
     ) -> AsyncIterator[Sequence[tuple[int, Buffer | None]]]:
+        """Yields what `get_ranges_sync` returns, as one batch. `limits` are passed to it."""
         if byte_ranges:
             yield await in_thread(lambda: self.get_ranges_sync(key, byte_ranges, prototype=prototype, **limits))
 
     async def exists(self, key: str) -> bool:
+        """Whether a key has a value. No source is read."""
         return await _read(self._reader.locate, key) is not None
 
     async def getsize(self, key: str) -> int:
+        """The length of a key's value in bytes. Raises FileNotFoundError if the key is absent."""
         value = await _read(self._reader.locate, key)
         if value is None:
             raise FileNotFoundError(key)
         return await _read(self._reader.size, value)
 
     async def getsize_prefix(self, prefix: str) -> int:
+        """The length in bytes of all the values below a folder."""
         folder = prefix.removesuffix("/")
         if prefix == "/":
             return 0
         return await in_thread(lambda: self._reader.scan(folder, lambda tree: tree.size(folder, self._reader.size)))
 
     async def set(self, key: str, value: Buffer) -> None:
+        """Give a key a value in the session. Raises ValueError if the store is read-only."""
         await self._buffer_or_set(key, self._bytes_to_set(key, value))
 
     async def set_if_not_exists(self, key: str, value: Buffer) -> None:
+        """As `set`, unless the key has a value already."""
         data = self._bytes_to_set(key, value)
         if await _read(self._locate, key) is None:
             await in_thread(self._set, key, data, True)
 
     async def delete(self, key: str) -> None:
+        """Remove a key, if it is there. Raises ValueError if the store is read-only."""
         self._check_writable()
         await self._buffer_or_set(key, None)
 
     async def delete_dir(self, prefix: str) -> None:
+        """Remove every key below a folder. Raises ValueError if the store is read-only."""
         await in_thread(self.delete_dir_sync, prefix)
 
     async def is_empty(self, prefix: str) -> bool:
+        """Whether there is no key below a folder."""
         below = prefix if prefix.endswith("/") else folder_prefix(prefix)
         return await in_thread(lambda: next(self.session.list_keys(below), None) is None)
 
     def list(self) -> AsyncIterator[str]:
+        """Every key."""
         return self.list_prefix("")
 
     async def list_prefix(self, prefix: str) -> AsyncIterator[str]:
+        """The keys that begin with a prefix. An array's path gives only that array's keys."""
         found: Iterator[str] = await in_thread(self._keys, prefix)
         while step := await in_thread(lambda: [*itertools.islice(found, _KEYS_PER_STEP)]):
             for key in step:
                 yield key
 
     async def list_dir(self, prefix: str) -> AsyncIterator[str]:
+        """The names of the keys and folders directly in a folder."""
         for name in await in_thread(self._reader.children, prefix.rstrip("/")):
             yield name
 

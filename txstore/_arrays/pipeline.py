@@ -26,6 +26,7 @@ class Pipeline(BatchedCodecPipeline):
     __module__ = "txstore"  # Zarr knows a pipeline by its module and name
 
     async def read(self, batch_info: Iterable[Any], out: Any, drop_axes: tuple[int, ...] = ()) -> Any:
+        """Decode the chunks of a selection into `out`. Zarr calls this."""
         batch = list(batch_info)
 
         def read() -> list[bool] | None:
@@ -39,6 +40,7 @@ class Pipeline(BatchedCodecPipeline):
         return tuple(results[exists] for exists in present)
 
     async def write(self, batch_info: Iterable[Any], value: Any, drop_axes: tuple[int, ...] = ()) -> None:
+        """Encode `value` into the chunks of a selection, and store them. Zarr calls this."""
         batch = list(batch_info)
 
         def write() -> bool:

@@ -28,6 +28,8 @@ class Lease:
         self._log.append(lambda _: TakeLease(self.id, self._hold, duration_ns(self._duration), renewal=True))
 
     def release(self) -> None:
+        """End the lease, as leaving its `with` block does. It is safe to call again."""
+
         def propose(state: State) -> ReleaseLease | None:
             return ReleaseLease(self.id) if self.id in state.leases else None
 

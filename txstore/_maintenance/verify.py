@@ -36,12 +36,15 @@ class Problem:
 
 @dataclass(frozen=True)
 class VerifyReport:
+    """What `Repository.verify` found wrong, and how many snapshots and chunks it checked."""
+
     problems: list[Problem]
     snapshots: int
     chunks: int
 
     @property
     def ok(self) -> bool:
+        """Whether there are no problems."""
         return not self.problems
 
 

@@ -8,6 +8,8 @@ carries a numbered *mark*, and whoever rolls back gets a new one, which lets its
 
 - A write with a mark that was given within a failed block is refused for good.
 - A write with an older mark, or none, is refused until Zarr and Dask have ended the tasks that they had in hand.
+
+The body of an `async with` transaction may leave any tasks behind, so if it fails the fence is *shut* for good.
 """
 
 from __future__ import annotations
@@ -64,8 +66,18 @@ class Fence:
         self._has_refused = False
         self._has_seen_unmarked = False
         self._is_waiting = False
+        self._is_shut = False
+
+    def shut(self) -> None:
+        """Refuse every write from now on, whatever its mark."""
+        self._is_shut = True
+
+    def require_not_shut(self) -> None:
+        if self._is_shut:
+            raise TxstoreError("This store's transaction has failed or was cancelled. Begin a new transaction.")
 
     def check(self) -> None:
+        self.require_not_shut()
         mark = _mark.get()
         self._has_seen_unmarked |= mark is None
         if not self._put_up_at or (mark and mark.number >= self._put_up_at):

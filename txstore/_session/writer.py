@@ -211,9 +211,29 @@ class Writer(Readable):
                 self._unreported = None
             self._roll_back(fresh, None, True)
 
+    def abandon(self) -> None:
+        """Refuse all later writes and commits. It takes no lock, so an event loop may call it."""
+        self._fence.shut()
+
     def commit(self, description: Description, *, allow_empty: bool, on_conflict: OnConflict) -> Ref:
+        landed = self.land(description, allow_empty=allow_empty, on_conflict=on_conflict)
+        self._unreported = None  # last of all: if we are interrupted before this, the caller will ask again
+        return landed
+
+    def land(
+        self,
+        description: Description,
+        *,
+        allow_empty: bool,
+        on_conflict: OnConflict,
+        is_cancelled: Callable[[], bool] = lambda: False,
+    ) -> Ref:
+        """Commit for a caller who may stop waiting. Until `note_reported`, committing again gives the same snapshot."""
         check_choice(on_conflict)
         with self._block_lock, self.lock:
+            if is_cancelled():  # the caller may have gone on to write or commit while we waited for the locks
+                raise TxstoreError("The commit was cancelled before it began.")
+            self._fence.require_not_shut()
             self._require_outside_block("commit")
             state = self.gathered()
             is_repeat = self._unreported and self._unreported[1] == description.operation
@@ -221,9 +241,12 @@ class Writer(Readable):
                 if not (state.draft.has_changes or allow_empty):
                     raise TxstoreError("There is nothing to commit. To commit all the same, pass allow_empty=True.")
                 self._send(state, description, on_conflict)
-            landed = self.base
-        self._unreported = None  # last of all: if we are interrupted before this, the caller will ask again
-        return landed
+            return self.base
+
+    def note_reported(self, landed: Ref) -> None:
+        """The caller of `land` has its answer. It takes no lock, so an event loop may call it."""
+        if (unreported := self._unreported) and unreported[0] == landed:
+            self._unreported = None
 
     # Sharing with other processes
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from txstore._aliases import DiffAliases
 from txstore._display import html_table, label_text
 from txstore._format import documents
 from txstore._format.entries import Ref
@@ -77,7 +78,7 @@ Side = tuple[Ref, Tree]
 """Some contents, and the snapshot that they are or build on."""
 
 
-class Diff:
+class Diff(DiffAliases):
     """A difference. It is false if there is none.
 
     `added`, `removed` and `moved` (old path to new) list nodes. `changed` tells what differs within each node, by its
@@ -106,15 +107,20 @@ class Diff:
         self.removed = sorted(path for path, (old, new) in pairs.items() if old and not new)
         self._pairs = pairs
         found = ((path, self._compare(*pairs[path])) for path in sorted(pairs))
-        self.changed = {path: change for path, change in found if change != NodeDiff()}
+        self.changed: dict[str, NodeDiff] = {path: change for path, change in found if change != NodeDiff()}
         keys = [(key, old, new) for key, old, new in values if not connection.comparer.same_value(old, new)]
         self.keys_added = [key for key, old, _ in keys if old is None]
         self.keys_removed = [key for key, _, new in keys if new is None]
         self.keys_changed = [key for key, old, new in keys if old is not None and new is not None]
 
     def chunks(self, path: str) -> NDArray[np.int64]:
-        """The coordinates of an array's chunks that were added, removed or changed, shaped (n, ndim)."""
-        old, new = self._pairs.get(path.strip("/"), (None, None))
+        """The coordinates of an array's chunks that were added, removed or changed, shaped (n, ndim).
+
+        They are those of the array at its latest path. For one that does not differ, n is 0.
+        """
+        return self._chunks_between(*self._pairs.get(path.strip("/"), (None, None)))
+
+    def _chunks_between(self, old: Node | None, new: Node | None) -> NDArray[np.int64]:
         latest = next((node.index for node in (new, old) if node and node.index), None)
         old_runs = index.runs_of(old) if old and old.index and latest and old.index.layout == latest.layout else ()
         with self._explaining():

@@ -46,10 +46,12 @@ class ImportReport:
 
     @property
     def chunks_found(self) -> int:
+        """How many chunks the input has, in all its arrays."""
         return sum(array.chunks_found for array in self.arrays)
 
     @property
     def chunks_expected(self) -> int:
+        """How many chunks its arrays would have if none were absent."""
         return sum(array.chunks_expected for array in self.arrays)
 
     def __str__(self) -> str:

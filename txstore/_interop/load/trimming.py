@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from txstore._api.store import Store
 from txstore._errors import NotFoundError, TxstoreError
 from txstore._format.keys import join
 from txstore._interop.exchange.sessions import all_or_nothing
@@ -26,11 +27,15 @@ if TYPE_CHECKING:
     from txstore._api.session import Session
 
 
-def trim(store: Any, dim: str, *, before: Any = None, after: Any = None, group: str = "") -> int:
+def trim(store: Store, dim: str, *, before: Any = None, after: Any = None, group: str = "") -> int:
     """Drop the labels of a sorted coordinate that are before or after a label, and return how many. It does not commit.
 
     The label that is named stays. It cuts only at the edges of data chunks, so it may keep a few more, and it never
     rewrites data. A time may be given as text, such as "2025-01-31", which is read in the coordinate's calendar.
+
+    `dim` names the coordinate, in `group`. Raises a TxstoreError, changing nothing, if it is absent or not sorted.
+
+        txstore.trim(session.store, "time", before="2025-01-01")
     """
     destination = Destination(store, group, overwrite=False)
     session, nodes = destination.session, StoredNodes(destination.session)

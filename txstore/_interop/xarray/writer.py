@@ -4,19 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from txstore._errors import TxstoreError
-
-if TYPE_CHECKING:
-    import xarray as xr
-
-    from txstore._api.store import Store
+from txstore._lazy import txstore, xarray
 
 
 def to_store(
-    obj: xr.Dataset | xr.DataArray | xr.DataTree,
-    store: Store,
+    obj: xarray.Dataset | xarray.DataArray | xarray.DataTree,
+    store: txstore.Store,
     *,
     group: str | None = None,
     mode: Literal["w", "w-", "a", "a-", "r+"] | None = None,
@@ -51,6 +47,10 @@ def to_store(
 
     An encoding in `encoding` is followed or refused. One that a variable brings along is dropped if it would change
     a value.
+
+    Raises AlreadyExistsError if the group or a label is taken, and a TxstoreError if the data does not fit.
+
+        txstore.to_store(day, session.store, along="time")
     """
     if find_spec("xarray") is None:
         raise TxstoreError('to_store needs xarray. In a clone of txstore, run: pip install ".[xarray]"')

@@ -14,6 +14,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from txstore._api.store import Store
 from txstore._errors import Message, Option, TxstoreError, VirtualSourceError, Wording
 from txstore._format.keys import ancestors, join
 from txstore._format.metadata import Metadata
@@ -55,7 +56,7 @@ _STILL_REFERENCED = Message(
 
 def import_files(
     paths: Any,
-    store: Any,
+    store: Store,
     *,
     along: str | None = None,
     existing: Literal["error", "skip", "replace"] = "error",

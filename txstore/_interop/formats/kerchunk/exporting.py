@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from txstore._api.store import Store
 from txstore._errors import Message, TxstoreError, Wording
 from txstore._format.keys import Layout, join
 from txstore._interop.exchange.contents import Contents
@@ -33,7 +34,7 @@ _RECORD = pa.schema({"path": pa.string(), "offset": pa.int64(), "size": pa.int64
 
 
 def export_kerchunk(
-    store: Any,
+    store: Store,
     url: Any,
     *,
     format: str = "parquet",
@@ -46,6 +47,9 @@ def export_kerchunk(
 
     Metadata is written as Zarr v2. Where that is impossible, JSON keeps v3 and Parquet is refused. Native chunks refer
     to the repository's own files, unless `embed` is set.
+
+    `url` is a path or URL, reached with `storage_options`. Raises AlreadyExistsError if something is there, unless it
+    is an earlier export and `overwrite` is set.
     """
     if format not in ("parquet", "json"):
         raise TxstoreError(f"format must be 'parquet' or 'json', not {format!r}.")

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from txstore._api.store import Store
 from txstore._errors import TxstoreError
 from txstore._interop.exchange.files import PARQUET_MAGIC, ZIP_MAGIC, File, locate, shown
 from txstore._interop.exchange.nodes import arrays_of, conversion_notes
@@ -28,7 +29,7 @@ from txstore._storage.base import Storage
 
 def import_kerchunk(
     source: Any,
-    store: Any,
+    store: Store,
     *,
     group: str = "",
     rewrite: Mapping[str, str] | None = None,
@@ -51,6 +52,14 @@ def import_kerchunk(
     default it does for arrays with dimension names. `append_dim` adds the set to existing arrays along that dimension,
     and refuses labels that its coordinate has already unless `allow_duplicates` is set. `along` and `existing` put the
     set where its labels belong, as in `to_store`.
+
+    `group` is where to put it, `overwrite` replaces the nodes that are in the way, and `storage_options` are for
+    reaching `source`.
+
+    Returns an ImportReport. Raises AlreadyExistsError if a node is in the way, and a TxstoreError if the source cannot
+    be read or does not fit. The session is then as it was.
+
+        txstore.import_kerchunk("refs.parq", session.store)
     """
     destination, progress = Destination(store, group, overwrite=overwrite), progress or no_progress
     request = import_request(destination, append_dim, allow_duplicates, along, existing)

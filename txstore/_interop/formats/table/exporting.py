@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from txstore._api.store import Store
 from txstore._interop.exchange.contents import Contents
 from txstore._interop.exchange.files import in_batches
 from txstore._interop.exchange.outputs import output_file
@@ -21,7 +22,7 @@ _SCHEMA = pa.schema(
 
 
 def export_manifest(
-    store: Any,
+    store: Store,
     url: Any,
     *,
     embed: bool = False,
@@ -32,6 +33,9 @@ def export_manifest(
     """Write the table of `key, path, offset, size, raw` that `import_manifest` reads.
 
     Metadata and inline chunks are in `raw`. Native chunks refer to the repository's own files, unless `embed` is set.
+
+    `url` is a path or URL, reached with `storage_options`. Raises AlreadyExistsError if something is there, unless it
+    is an earlier export and `overwrite` is set.
     """
     contents, progress = Contents(session_of(store)), progress or no_progress
     done, total = 0, sum(map(contents.count_chunks, contents.arrays))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from txstore._api.store import Store
 from txstore._errors import TxstoreError
 from txstore._interop.exchange.nodes import read_nodes
 from txstore._interop.exchange.routing import Router
@@ -21,7 +22,7 @@ from txstore._runtime import Progress, no_progress
 
 def import_manifest(
     source: Any,
-    store: Any,
+    store: Store,
     *,
     group: str = "",
     rewrite: Mapping[str, str] | None = None,
@@ -34,6 +35,12 @@ def import_manifest(
     `source` is the path or URL of a Parquet or CSV file or a folder of them, or a table from Arrow, pandas, Polars or
     DuckDB. A row holds the bytes in `raw` if it has any, and otherwise refers to `size` bytes at `offset` of `path`.
     Metadata documents are rows too, and are stored as they are. Chunks may also belong to arrays that exist already.
+
+    `group` is where to put it, `overwrite` replaces the nodes that are in the way, and `storage_options` are for
+    reaching `source`. `rewrite` maps old URL prefixes to new.
+
+    Returns an ImportReport. Raises AlreadyExistsError if a node is in the way, and a TxstoreError if the source cannot
+    be read or does not fit. The session is then as it was.
     """
     destination = Destination(store, group, overwrite=overwrite)
     manifest = Manifest(source, storage_options)

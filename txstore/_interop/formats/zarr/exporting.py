@@ -7,6 +7,7 @@ import zipfile
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from txstore._api.store import Store
 from txstore._errors import Message, Option, TxstoreError
 from txstore._interop.exchange.contents import require_contents
 from txstore._interop.exchange.nodes import check_key
@@ -19,7 +20,7 @@ from txstore._runtime import Progress, no_progress
 
 
 def export_zarr(
-    store: Any,
+    store: Store,
     url: Any,
     *,
     overwrite: bool = False,

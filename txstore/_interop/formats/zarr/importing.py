@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from txstore._api.store import Store
 from txstore._interop.exchange.nodes import conversion_notes
 from txstore._interop.exchange.routing import Router
 from txstore._interop.exchange.urls import UrlResolver
@@ -22,7 +23,7 @@ from txstore._storage.urls import Url
 
 def import_zarr(
     source: Any,
-    store: Any,
+    store: Store,
     *,
     group: str = "",
     zarr_format: int = 3,
@@ -40,6 +41,9 @@ def import_zarr(
 
     `source` is a folder, a URL, a zip file or any Zarr store object. Its chunks are copied, or with `virtual=True`
     referenced where they are. The other options are as for `import_kerchunk`.
+
+    Returns an ImportReport. Raises AlreadyExistsError if a node is in the way, and a TxstoreError if the source cannot
+    be read or does not fit. The session is then as it was.
     """
     destination = Destination(store, group, overwrite=overwrite)
     request = import_request(destination, append_dim, allow_duplicates, along, existing)
