@@ -8,6 +8,7 @@ import json
 import logging
 import math
 import os
+import shlex
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
@@ -15,9 +16,11 @@ from typing import Any
 
 import click
 
+from txstore._errors import Message, Option, Wording
 from txstore._runtime import Progress, no_progress
 
 _SHORT_ID = 10
+_IRREGULAR_FLAGS = {"labels": "--label-pattern", "templates": "--template", "variables": "--variable"}
 
 
 class Text(str):
@@ -47,6 +50,18 @@ def say(*parts: object) -> None:
     click.echo(joined(*parts, separator=" "))
 
 
+def with_flags(message: str | BaseException) -> str:
+    """The text of an error, warning or note of the library's, with the options that it names as flags."""
+    return "".join(map(_on_the_command_line, Message(message).parts))
+
+
+def _on_the_command_line(part: str | Option | Wording) -> str:
+    if isinstance(part, Option):
+        flag = _IRREGULAR_FLAGS.get(part.name, "--" + part.name.replace("_", "-"))
+        return flag if part.value is None or part.value is True else f"{flag} {shlex.quote(str(part.value))}"
+    return part.command_line if isinstance(part, Wording) else part
+
+
 def complain(message: str) -> None:
     first, *rest = message.split("\n")
     click.echo("\n".join([joined(text("Error: ", "red", bold=True), first), *map(text, rest)]), err=True)
@@ -66,17 +81,21 @@ class _LogLines(logging.Handler):
             click.echo(text(record.getMessage(), dim=True), err=True)
 
 
+_LOG_LINES = _LogLines()
+
+
 @contextlib.contextmanager
-def showing_log(*names: str) -> Iterator[None]:
-    """What some loggers are told goes to standard error."""
-    handler, loggers = _LogLines(), [logging.getLogger(name) for name in names]
-    for logger in loggers:
-        logger.addHandler(handler)
-    try:
+def showing_log(*names: str, verbose: bool = False) -> Iterator[None]:
+    """What some loggers are told goes to standard error, and only once if blocks are nested."""
+    with contextlib.ExitStack() as undo:
+        for logger in map(logging.getLogger, names):
+            if _LOG_LINES not in logger.handlers:
+                logger.addHandler(_LOG_LINES)
+                undo.callback(logger.removeHandler, _LOG_LINES)
+            if verbose:
+                undo.callback(logger.setLevel, logger.level)
+                logger.setLevel(logging.INFO)
         yield
-    finally:
-        for logger in loggers:
-            logger.removeHandler(handler)
 
 
 def table(rows: Iterable[Sequence[object]], right: Sequence[int] = ()) -> None:

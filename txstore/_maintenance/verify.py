@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from txstore._errors import TxstoreError, VirtualSourceError
+from txstore._errors import Message, TxstoreError, VirtualSourceError
 from txstore._format import envelope, names
 from txstore._format.entries import Ref, State
 from txstore._format.records import Inline, Native, Node, Run, Source, Span, TablePage, Value, Virtual
@@ -36,12 +36,15 @@ class Problem:
 
 @dataclass(frozen=True)
 class VerifyReport:
+    """What `Repository.verify` found wrong, and how many snapshots and chunks it checked."""
+
     problems: list[Problem]
     snapshots: int
     chunks: int
 
     @property
     def ok(self) -> bool:
+        """Whether there are no problems."""
         return not self.problems
 
 
@@ -200,7 +203,7 @@ class _Checker:
                 if value.offset + max(value.length, 1) > info.size:
                     raise VirtualSourceError(f"The source {name} has only {info.size} bytes, too few for its chunks.")
         except TxstoreError as error:
-            return name, str(error)
+            return name, Message(error)
         return None
 
     @contextlib.contextmanager
@@ -208,7 +211,7 @@ class _Checker:
         try:
             yield
         except TxstoreError as error:
-            self._blame(name, str(error), path)
+            self._blame(name, Message(error), path)
 
     def _blame(self, name: str, message: str, path: str | None) -> None:
         fault = self.faults.setdefault(name, _Fault(message, set(), {}))

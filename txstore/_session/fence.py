@@ -8,6 +8,8 @@ carries a numbered *mark*, and whoever rolls back gets a new one, which lets its
 
 - A write with a mark that was given within a failed block is refused for good.
 - A write with an older mark, or none, is refused until Zarr and Dask have ended the tasks that they had in hand.
+
+The body of an `async with` transaction may leave any tasks behind, so if it fails the fence is *shut* for good.
 """
 
 from __future__ import annotations
@@ -24,6 +26,7 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from txstore._errors import TxstoreError
+from txstore._runtime import logger
 
 _BANS_KEPT = 256
 _LONGEST_WAIT_SECONDS = 10
@@ -63,8 +66,18 @@ class Fence:
         self._has_refused = False
         self._has_seen_unmarked = False
         self._is_waiting = False
+        self._is_shut = False
+
+    def shut(self) -> None:
+        """Refuse every write from now on, whatever its mark."""
+        self._is_shut = True
+
+    def require_not_shut(self) -> None:
+        if self._is_shut:
+            raise TxstoreError("This store's transaction has failed or was cancelled. Begin a new transaction.")
 
     def check(self) -> None:
+        self.require_not_shut()
         mark = _mark.get()
         self._has_seen_unmarked |= mark is None
         if not self._put_up_at or (mark and mark.number >= self._put_up_at):
@@ -95,6 +108,8 @@ class Fence:
         deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
         try:
             self._is_waiting = self._has_seen_unmarked
+            if self._is_waiting and _fused_pipeline_is_writing():
+                logger.info("Waiting up to %d s for Zarr to end the writes that were undone.", _LONGEST_WAIT_SECONDS)
             while self._is_waiting and time.monotonic() < deadline:
                 if not (_fused_pipeline_is_writing() or (self._has_refused and self._has_unfinished())):
                     return

@@ -15,7 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from txstore._errors import TxstoreError
+from txstore._api.store import Store
+from txstore._errors import Message, TxstoreError, Wording
 from txstore._format.keys import Layout, join
 from txstore._interop.exchange.contents import Contents
 from txstore._interop.exchange.outputs import output_file, write_folder
@@ -33,7 +34,7 @@ _RECORD = pa.schema({"path": pa.string(), "offset": pa.int64(), "size": pa.int64
 
 
 def export_kerchunk(
-    store: Any,
+    store: Store,
     url: Any,
     *,
     format: str = "parquet",
@@ -46,6 +47,9 @@ def export_kerchunk(
 
     Metadata is written as Zarr v2. Where that is impossible, JSON keeps v3 and Parquet is refused. Native chunks refer
     to the repository's own files, unless `embed` is set.
+
+    `url` is a path or URL, reached with `storage_options`. Raises AlreadyExistsError if something is there, unless it
+    is an earlier export and `overwrite` is set.
     """
     if format not in ("parquet", "json"):
         raise TxstoreError(f"format must be 'parquet' or 'json', not {format!r}.")
@@ -82,7 +86,13 @@ class _Export:
         elif self._contents.other_keys:
             obstacle = f"the key {self._contents.other_keys[0]!r} is neither metadata nor a chunk"
         if obstacle:
-            raise TxstoreError(f"Kerchunk's Parquet format cannot hold this snapshot: {obstacle}. Use format='json'.")
+            raise TxstoreError(
+                Message(
+                    f"Kerchunk's Parquet format cannot hold this snapshot: {obstacle}. Use ",
+                    Wording("format='json'", "--format kerchunk-json"),
+                    ".",
+                )
+            )
 
     def write_json(self, file: IO[bytes]) -> None:
         file.write(b'{"version":1,"refs":{')
