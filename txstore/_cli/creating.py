@@ -13,7 +13,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
 from txstore._cli.options import Place
-from txstore._storage.local import sync_folder
+from txstore._storage.local import absent_folders, file_path
+from txstore._storage.system import sync_folder
 from txstore._storage.urls import Url
 
 if TYPE_CHECKING:
@@ -25,14 +26,12 @@ T = TypeVar("T")
 def in_new_repository(place: Place, work: Callable[[Repository], T], rehearse: Callable[[Store], object]) -> T:
     """A new folder is built under another name. Anywhere else cannot be renamed, so the input is tried out first."""
     url = Url(place.url)
-    if not url.is_local or os.path.lexists(url.file_path):
+    if not url.is_local or os.path.lexists(file_path(url.text)):
         rehearse(place.in_memory().writable_session().store)
         return work(place.open(create=True))
 
-    path = os.path.normpath(url.file_path)
-    above = os.path.dirname(path)
-    while not os.path.exists(above):
-        above = os.path.dirname(above)
+    path = os.path.normpath(file_path(url.text))
+    above = os.path.dirname([path, *absent_folders(path)][-1])
     draft = os.path.join(above, f".txstore-{os.urandom(6).hex()}")
     try:
         result = work(replace(place, location=draft).open(create=True))

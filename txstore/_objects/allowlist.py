@@ -14,9 +14,9 @@ from txstore._cache import Cache
 from txstore._errors import TxstoreError, VirtualAccessError, VirtualSourceError
 from txstore._storage.base import Storage
 from txstore._storage.gate import Gate
-from txstore._storage.local import LocalStorage, real_path
+from txstore._storage.local import WholeDisk, file_path, file_url, network_share, real_path
 from txstore._storage.locations import cloud_storage, normalize_url, open_storage
-from txstore._storage.urls import Url, file_url, parse_url
+from txstore._storage.urls import Url, parse_url
 
 AllowVirtual = str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | Mapping[Any, Any] | None
 
@@ -51,7 +51,7 @@ class AllowList:
         self.home = home
         self._named: dict[str, tuple[frozenset[str], _Rule]] = {}
         self.gate = Gate()
-        self._disk = LocalStorage("/")
+        self._disk = WholeDisk()
         self._prefix_readings: dict[str, list[str]] = {}
         self._clients: Cache[Storage] = Cache(_CLIENTS_KEPT * _CLIENT_BYTES)
 
@@ -93,7 +93,7 @@ class AllowList:
         url = parse_url(location)
         found = self._match(url)
         if found is None:
-            readings = _readings(url) if "\0" not in location else [location]
+            readings = _readings(url) if self._may_resolve(url) else [location]
             folder = readings[0].rpartition("/")[0] + "/"
             raise VirtualAccessError(
                 f"A chunk is in {location}, which is outside the allowed prefixes. If you trust this repository, "
@@ -107,7 +107,7 @@ class AllowList:
             return storage, unquote(name) if url.is_web else name
         is_direct = resolved == location
         if url.is_local:
-            return self._disk, (url if is_direct else Url(resolved)).file_path.lstrip("/")
+            return self._disk, self._disk.name_of(resolved)
         name = url.path[1:]
         if url.is_web:
             if not (is_direct and _PLAIN_HTTP_PATH.fullmatch(name)):
@@ -123,7 +123,7 @@ class AllowList:
         return by_prefix or (named and (named, _readings(url)[0]))
 
     def _match_prefix(self, url: Url) -> tuple[_Rule, str] | None:
-        if url.scheme not in self._schemes or "\0" in url.text:
+        if url.scheme not in self._schemes or not self._may_resolve(url):
             return None
         readings = _readings(url)
         for afresh in (False, True):  # a local prefix may have become a link since it was last resolved
@@ -133,6 +133,16 @@ class AllowList:
                 if None not in map(below, readings, self._prefix_readings[rule.prefix]):
                     return rule, readings[0]
         return None
+
+    def _may_resolve(self, url: Url) -> bool:
+        """Resolving a path on a share logs in to its server, so a repository may not choose the share."""
+        if "\0" in url.text:
+            return False
+        share = network_share(url.text) if url.is_local else None
+        if share is None:
+            return True
+        prefixes = (prefix for rule in self._rules if (prefix := parse_url(rule.prefix)).is_local)
+        return any(share == network_share(each) for prefix in prefixes for each in (prefix.text, *_readings(prefix)))
 
     def _client(self, rule: _Rule, root: str) -> Storage:
         def connect() -> tuple[Storage, int]:
@@ -153,7 +163,7 @@ def _readings(url: Url) -> list[str]:
     """What a URL names once `..` and links are resolved. A web server may or may not decode it first."""
     if url.is_local:
         try:
-            real = real_path(url.file_path)
+            real = real_path(file_path(url.text))
         except (OSError, ValueError) as error:
             raise TxstoreError(f"Cannot resolve {url.text!r}: {error}.") from None
         return [url.text if real == url.path and not url.host else file_url(real)]

@@ -5,19 +5,31 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
+import re
 import stat
 from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import takewhile
+from pathlib import Path
 from typing import Any
 
 from txstore._errors import StorageError
 from txstore._runtime import about_to_block
+from txstore._storage import system
 from txstore._storage.base import Bytes, MissingObjectError, ObjectInfo, Storage
-from txstore._storage.urls import Url, file_url
+from txstore._storage.sharing import Group, is_unfinished_folder
+from txstore._storage.system import is_link, sync_file, sync_folder, when_not_in_use
 
 _FOLDERS_REMEMBERED = 10_000
+_ATTEMPTS_AT_A_FOLDER = 10
 _BINARY = getattr(os, "O_BINARY", 0)
+_NO_FOLLOW = getattr(os, "O_NOFOLLOW", 0)
+_CREATE_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_EXCL | _BINARY
 # Without O_NONBLOCK, opening a named pipe would wait for ever.
 _READ_FLAGS = os.O_RDONLY | _BINARY | getattr(os, "O_NONBLOCK", 0)
+_DRIVE = re.compile(r"/*([A-Za-z]:.*)", re.DOTALL)
+# A server and share. Paths that start with /??/ go to the kernel as they are, and can name a server too.
+_SHARE = re.compile(r"//[^/]*/?[^/]*|/\?\?/.*")
 _ADVICE = {
     errno.ENOSPC: " Free some space and try again.",
     errno.EDQUOT: " Free some space and try again.",
@@ -26,22 +38,27 @@ _ADVICE = {
 
 
 class LocalStorage(Storage):
-    """A folder. If it is `confined`, symbolic links inside it are never followed."""
+    """A folder. A repository's is `confined`: symbolic links in it are never followed, and a group may share it."""
 
     def __init__(self, root: str, *, confined: bool = False) -> None:
         self._root = real_path(root) if confined else os.path.abspath(root)
         self._confined = confined
-        self._read_flags = _READ_FLAGS | (getattr(os, "O_NOFOLLOW", 0) if confined else 0)
+        self._read_flags = _READ_FLAGS | (_NO_FOLLOW if confined else 0)
         self._plain_folders: set[str] = set()
         self._durable_folders: set[str] = set()
         self.url = file_url(os.path.abspath(root))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (Url(self.url).file_path, self._confined)
+        return _reopen, (file_path(self.url), self._confined)
 
     def fetch(self, name: str, start: int = 0, length: int | None = None) -> tuple[Bytes, ObjectInfo]:
         with self._translating("read", name, absent_is_missing=True):
-            descriptor = os.open(self._path(name), self._read_flags)
+            path = self._path(name)
+            if self._confined and not _NO_FOLLOW and is_link(path):
+                raise OSError(errno.ELOOP, f"{path} is a symbolic link")
+            if system.WINDOWS and os.path.isdir(path):  # opening it would be reported as a lack of permission
+                raise MissingObjectError.at(self.url_of(name))
+            descriptor = when_not_in_use(os.open, path, self._read_flags)
             try:
                 info = self._info(name, os.fstat(descriptor))
                 wanted = max(0, info.size - start if length is None else min(length, info.size - start))
@@ -76,7 +93,7 @@ class LocalStorage(Storage):
 
     def put(self, name: str, data: Bytes, *, durable: bool = True) -> None:
         with self._translating("write", name), self._temporary(name, data, durable=durable) as temporary:
-            os.replace(temporary, self._path(name))
+            when_not_in_use(os.replace, temporary, self._path(name))
         if durable:
             self.make_durable(name)
 
@@ -93,7 +110,7 @@ class LocalStorage(Storage):
     def delete(self, names: Sequence[str]) -> None:
         for name in names:
             with self._translating("delete", name), contextlib.suppress(FileNotFoundError):
-                os.unlink(self._path(name))
+                when_not_in_use(os.unlink, self._path(name))
 
     def prune(self, folder: str) -> None:
         with self._translating("delete", folder):
@@ -123,7 +140,8 @@ class LocalStorage(Storage):
             self._refuse_links(path)
             try:
                 with os.scandir(path) as entries:
-                    return sorted(entries, key=lambda entry: entry.name)
+                    finished = (entry for entry in entries if not is_unfinished_folder(entry.name))
+                    return sorted(finished, key=lambda entry: entry.name)
             except (FileNotFoundError, NotADirectoryError):
                 return []
 
@@ -137,7 +155,8 @@ class LocalStorage(Storage):
 
     def _refuse_links(self, folder: str) -> None:
         if self._confined and folder not in self._plain_folders:
-            if real_path(folder) != os.path.normpath(folder):
+            # A different spelling is only a suspicion: systems also change case, and expand short names.
+            if real_path(folder) != os.path.normpath(folder) and any(map(is_link, _upwards(folder))):
                 raise OSError(errno.ELOOP, f"{folder} leads through a symbolic link")
             _remember(self._plain_folders, folder)
 
@@ -151,20 +170,16 @@ class LocalStorage(Storage):
     @contextlib.contextmanager
     def _temporary(self, name: str, data: Bytes, *, durable: bool) -> Iterator[str]:
         path = f"{self._path(name)}.{self.runtime.random_bytes(8).hex()}.tmp"
-        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | _BINARY
-        try:
-            descriptor = os.open(path, flags, 0o666)
-        except FileNotFoundError:
-            self._make_root()
-            os.makedirs(os.path.dirname(path), exist_ok=True)
-            descriptor = os.open(path, flags, 0o666)
+        descriptor = self._open_new(path)
         try:
             try:
+                if self._group:
+                    self._group.admit(descriptor)
                 rest = memoryview(data)
                 while rest:
                     rest = rest[os.write(descriptor, rest) :]
                 if durable:
-                    os.fsync(descriptor)
+                    sync_file(descriptor)
             finally:
                 os.close(descriptor)
             yield path
@@ -172,12 +187,26 @@ class LocalStorage(Storage):
             with contextlib.suppress(OSError):
                 os.unlink(path)
 
+    @cached_property
+    def _group(self) -> Group | None:
+        """Asked once, when the root exists, so that a repository which is not shared pays nothing for each write."""
+        return Group.sharing(self._root) if self._confined else None
+
+    def _open_new(self, path: str) -> int:
+        # While a folder is empty, another process may prune it, or replace it with its own.
+        for _ in range(_ATTEMPTS_AT_A_FOLDER):
+            with contextlib.suppress(FileNotFoundError):
+                return os.open(path, _CREATE_FLAGS, 0o666)
+            self._make_root()
+            with contextlib.suppress(FileNotFoundError):
+                if self._group:
+                    self._group.make_folders(os.path.dirname(path))
+                else:
+                    os.makedirs(os.path.dirname(path), exist_ok=True)
+        return os.open(path, _CREATE_FLAGS, 0o666)
+
     def _make_root(self) -> None:
-        absent, folder = [], self._root
-        while not os.path.exists(folder):
-            absent.append(folder)
-            folder = os.path.dirname(folder)
-        for folder in reversed(absent):
+        for folder in reversed(absent_folders(self._root)):
             os.makedirs(folder, exist_ok=True)
             sync_folder(os.path.dirname(folder))
 
@@ -195,6 +224,59 @@ class LocalStorage(Storage):
             raise StorageError(f"Cannot {action} {self.url_of(name)!r}: {error}.") from error
 
 
+class WholeDisk(LocalStorage):
+    """Every local file, on any drive or share."""
+
+    def __init__(self) -> None:
+        super().__init__("/")
+
+    def name_of(self, url: str) -> str:
+        path = file_path(url)
+        return path if os.name == "nt" else path.lstrip("/")
+
+    def url_of(self, name: str) -> str:
+        return file_url(self._path(name))
+
+
+def file_url(absolute_path: str) -> str:
+    """On Windows, a drive is `file:///C:/data` and a share is `file:////server/share/data`."""
+    if os.name != "nt":
+        return "file:///" + absolute_path.lstrip("/")
+    path = _without_long_prefix(absolute_path).replace("\\", "/")
+    return f"file://{path}" if path.startswith("/") else f"file:///{path}"
+
+
+def file_path(url: str) -> str:
+    """Where a file:// URL is on disk. On Windows, `file://server/share` is understood too."""
+    path = url.removeprefix("file://")
+    if os.name != "nt":
+        return path
+    path = path.replace("\\", "/")
+    if on_drive := _DRIVE.fullmatch(path):
+        return on_drive[1]
+    is_share = path.startswith("//") or not path.startswith(("/", "."))
+    return "//" + path.lstrip("/") if is_share else path
+
+
+def network_share(url: str) -> str | None:
+    """The share that Windows would connect to, merely to look at a file:// URL."""
+    found = _SHARE.match(file_path(url)) if os.name == "nt" else None
+    return found[0].lower() if found else None
+
+
+def _without_long_prefix(path: str) -> str:
+    return path.replace("\\\\?\\UNC\\", "\\\\", 1).removeprefix("\\\\?\\")
+
+
+def absent_folders(folder: str) -> list[str]:
+    """It and those above it, as far as they do not exist. On Windows even the drive may not."""
+    return list(takewhile(lambda each: not os.path.exists(each), _upwards(folder)))
+
+
+def _upwards(folder: str) -> list[str]:
+    return [folder, *map(str, Path(folder).parents)]
+
+
 def real_path(path: str) -> str:
     """As os.path.realpath. Linux can resolve a path that exists in a tenth of the time."""
     try:
@@ -204,7 +286,9 @@ def real_path(path: str) -> str:
         finally:
             os.close(descriptor)
     except (AttributeError, OSError):
-        return os.path.realpath(path)
+        real = os.path.realpath(path)
+        # Windows leaves its prefix for long paths on, if a folder appears while the path is being resolved.
+        return _without_long_prefix(real) if os.name == "nt" else real
 
 
 def _reopen(root: str, confined: bool) -> LocalStorage:
@@ -215,13 +299,3 @@ def _remember(folders: set[str], folder: str) -> None:
     if len(folders) >= _FOLDERS_REMEMBERED:
         folders.clear()
     folders.add(folder)
-
-
-def sync_folder(folder: str) -> None:
-    if os.name == "nt":  # Windows cannot open a folder
-        return
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -13,9 +13,9 @@ from typing import Any
 
 from txstore._errors import TxstoreError
 from txstore._storage.base import Storage
-from txstore._storage.local import LocalStorage
+from txstore._storage.local import LocalStorage, file_path, file_url
 from txstore._storage.memory import MemoryStorage
-from txstore._storage.urls import Url, file_url
+from txstore._storage.urls import Url
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
 _SCHEME_ALIASES = {"s3a": "s3", "gcs": "gs", "azure": "az", "local": "file"}
@@ -36,7 +36,7 @@ def normalize_url(location: str | os.PathLike[str]) -> str:
     scheme = _SCHEME_ALIASES.get(scheme, scheme)
     if scheme == "file":
         rest = rest.removeprefix("localhost") if rest.startswith("localhost/") else rest
-        return f"file://{rest}" if rest.startswith("/") else file_url(os.path.abspath(rest))
+        return f"file://{rest}" if rest.startswith("/") else file_url(os.path.abspath(file_path(f"file://{rest}")))
     if scheme != "memory" and scheme not in _CLOUD_SCHEMES:
         raise TxstoreError(
             f"Cannot use {text!r}: the scheme {scheme!r} is not supported. "
@@ -68,7 +68,7 @@ def open_storage(location: Any, options: Mapping[str, Any] | None = None, *, con
         return _wrap_obstore(location, confined)
     url = Url(normalize_url(location))
     if url.is_local:
-        return LocalStorage(url.file_path, confined=confined)
+        return LocalStorage(file_path(url.text), confined=confined)
     if url.is_memory and url.is_bare_scheme:
         return MemoryStorage(url.text)
     root = url.text.rstrip("/")

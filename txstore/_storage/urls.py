@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from functools import lru_cache
 
@@ -51,15 +50,6 @@ class Url:
         """With neither a query nor a user and password."""
         return Url(_USER.sub("", self.text)).without_query if self.is_web else self.text
 
-    @property
-    def file_path(self) -> str:
-        """Where a local URL is on disk."""
-        return self.without_scheme.lstrip("/") if os.name == "nt" else self.without_scheme
-
 
 parse_url = lru_cache(maxsize=4096)(Url)
 """As `Url`, for the paths that meet the same few URLs again for every chunk."""
-
-
-def file_url(absolute_path: str) -> str:
-    return "file:///" + absolute_path.replace(os.sep, "/").lstrip("/")

@@ -13,6 +13,7 @@ from txstore._interop.limits import MiB
 from txstore._interop.parsing import refuse_lfs_pointer
 from txstore._runtime import PARALLEL_REQUESTS, Runtime
 from txstore._storage.base import MissingObjectError, Storage
+from txstore._storage.local import file_path
 from txstore._storage.locations import normalize_url, open_object, open_storage
 from txstore._storage.urls import Url
 
@@ -89,9 +90,9 @@ def locate(source: Any, options: Options) -> File | Storage:
     url = normalize_url(source).removesuffix("/.zmetadata")  # that file stands for its folder
     parts = Url(url)
     if parts.is_local:
-        if not os.path.exists(parts.file_path):
+        if not os.path.exists(file_path(parts.text)):
             raise NotFoundError(f"There is nothing at {shown(url)}. Check the path.")
-        return open_storage(url) if os.path.isdir(parts.file_path) else File(*open_object(url))
+        return open_storage(url) if os.path.isdir(file_path(parts.text)) else File(*open_object(url))
     if parts.path and not parts.path.endswith("/"):
         try:
             file = File(*open_object(url, options))

@@ -12,11 +12,14 @@ from typing import IO, TYPE_CHECKING, Any
 
 from txstore._errors import AlreadyExistsError, StorageError, TxstoreError
 from txstore._format.keys import ancestors
+from txstore._interop.exchange.disk_names import DiskNames
 from txstore._interop.exchange.files import Options, in_batches, shown
 from txstore._interop.exchange.nodes import check_key
 from txstore._storage.base import MissingObjectError, Storage
+from txstore._storage.local import file_path, file_url, real_path
 from txstore._storage.locations import open_object, open_storage
-from txstore._storage.urls import Url, file_url
+from txstore._storage.system import when_not_in_use
+from txstore._storage.urls import Url
 
 if TYPE_CHECKING:
     from txstore._api.session import Session
@@ -36,13 +39,23 @@ def output_file(session: Session, url: Any, options: Options, overwrite: bool) -
     with contextlib.suppress(MissingObjectError):
         storage.stat(name)
         _check_replaceable(session, target, overwrite)
-    with _staging(path, target) as folder, open(folder / "new", "w+b") as file:
-        yield file
-        file.flush()
+    with _staging(path, target) as folder:
+        with open(folder / "new", "w+b") as file:  # Windows can neither rename nor delete a file that is open
+            yield file
         if path:
-            os.replace(folder / "new", path)
+            when_not_in_use(os.replace, folder / "new", path)
         else:
-            storage.put(name, memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)))
+            _upload(folder / "new", storage, name)
+
+
+def _upload(path: Path, storage: Storage, name: str) -> None:
+    with open(path, "rb") as file:
+        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    try:
+        storage.put(name, memoryview(mapped))
+    finally:
+        with contextlib.suppress(BufferError):  # a failed upload's traceback still holds it, and closes it later
+            mapped.close()
 
 
 def open_folder(session: Session, url: Any, options: Options, overwrite: bool) -> Storage:
@@ -109,10 +122,12 @@ def write_folder(
 def put_all(storage: Storage, files: Iterable[tuple[str, bytes]], sizes: Mapping[str, int] | None = None) -> None:
     """`sizes` are those of the files that are there. One that holds the right bytes already is left alone."""
     names: list[str] = []
+    on_disk = DiskNames(storage)
 
     def values() -> Iterator[bytes]:
         for name, data in files:
             check_key(name)
+            on_disk.add([name])
             names.append(name)
             yield data
 
@@ -167,10 +182,14 @@ def _check_replaceable(session: Session, url: str, overwrite: bool) -> None:
 
 
 def _holds(outer: str, inner: str) -> bool:
+    is_local = Url(outer).is_local and Url(inner).is_local
     outer, inner = (str(_local_path(url) or url).replace(os.sep, "/").rstrip("/") + "/" for url in (outer, inner))
-    return inner.startswith(outer)
+    start = inner[: len(outer)]
+    if is_local and start != outer and start.casefold() == outer.casefold():  # the disk may ignore case
+        with contextlib.suppress(OSError):
+            return os.path.samefile(start.rstrip("/"), outer.rstrip("/"))
+    return start == outer
 
 
 def _local_path(url: str) -> Path | None:
-    parts = Url(url)
-    return Path(os.path.realpath(parts.file_path)) if parts.is_local else None
+    return Path(real_path(file_path(url))) if Url(url).is_local else None

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from txstore._display import size
+from txstore._storage.local import file_path
 from txstore._storage.urls import Url
 
 if TYPE_CHECKING:
@@ -81,7 +82,7 @@ def report_of(
 
 def opening_line(url: str, branch: str | None, group: str, report: ImportReport) -> str:
     def plain(location: str) -> str:
-        return Url(location).file_path if Url(location).is_local else Url(location).without_secrets
+        return file_path(location) if Url(location).is_local else Url(location).without_secrets
 
     options = {
         "rev": branch if branch != "main" else None,

@@ -18,6 +18,7 @@ from txstore._interop.load.incoming import Batch, Encoded, References
 from txstore._interop.load.routes import Route
 from txstore._interop.metadata.arrays import ArrayInfo
 from txstore._interop.xarray.manifests import inline_chunks, manifest_cells
+from txstore._storage.local import file_path
 from txstore._storage.urls import Url
 
 if TYPE_CHECKING:
@@ -64,7 +65,7 @@ def _literal_url(url: str, repository: Repository) -> str:
         return url
 
     def exists(candidate: str) -> bool:
-        return repository.allows(candidate) and os.path.exists(Url(candidate).file_path)
+        return repository.allows(candidate) and os.path.exists(file_path(candidate))
 
     if not exists(url):
         return decoded

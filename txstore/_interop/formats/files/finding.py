@@ -16,6 +16,7 @@ from txstore._format.names import MARKER
 from txstore._interop.exchange.files import Options, can_list, shown
 from txstore._interop.formats.files.kinds import SIGNATURE_BYTES, USUAL_SUFFIXES, kind_of
 from txstore._storage.base import Storage
+from txstore._storage.local import file_path
 from txstore._storage.locations import normalize_url, open_object, open_storage
 from txstore._storage.urls import Url
 
@@ -52,7 +53,7 @@ def is_pattern(url: str) -> bool:
     return (
         not parts.is_web
         and bool(_WILDCARD.search(parts.path))
-        and not (parts.is_local and os.path.exists(parts.file_path))
+        and not (parts.is_local and os.path.exists(file_path(parts.text)))
     )
 
 
@@ -85,7 +86,7 @@ def suffix_of(name: str) -> str:
 def _is_folder(url: str, options_for: OptionsFor, *, is_one_of_many: bool) -> bool:
     parts = Url(url)
     if parts.is_local:
-        return os.path.isdir(parts.file_path)
+        return os.path.isdir(file_path(parts.text))
     if not parts.path or parts.path.endswith("/"):
         return True
     if parts.is_web or (is_one_of_many and suffix_of(url) in USUAL_SUFFIXES):
@@ -100,7 +101,7 @@ def _matching(pattern: str, options_for: OptionsFor) -> list[str]:
     if parts.is_local:
         return [
             normalize_url(path)
-            for path in sorted(glob.glob(parts.file_path, recursive=True))
+            for path in sorted(glob.glob(file_path(parts.text), recursive=True))
             if not os.path.isdir(path)
         ]
     root = pattern[: pattern.rindex("/", 0, _WILDCARD.search(pattern).start())]  # type: ignore[union-attr]

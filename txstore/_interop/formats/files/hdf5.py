@@ -13,6 +13,7 @@ import numpy as np
 from txstore._format.keys import Coords, join
 from txstore._interop.exchange.files import File
 from txstore._interop.formats.files.contents import Contents, Layout, Variable, plain_attribute
+from txstore._storage.local import file_path
 from txstore._storage.urls import Url
 
 _REMOTE_READ_BYTES = 256 << 10
@@ -29,7 +30,9 @@ def parse(file: File) -> Iterator[Contents]:
     with contextlib.suppress(ImportError):
         import hdf5plugin  # noqa: F401 (it lets HDF5 read further compressors)
     url = Url(file.url)
-    with h5py.File(url.file_path if url.is_local else file.open(_REMOTE_READ_BYTES), "r", locking=False) as opened:
+    with h5py.File(
+        file_path(url.text) if url.is_local else file.open(_REMOTE_READ_BYTES), "r", locking=False
+    ) as opened:
         yield _Walk(file, opened).contents
 
 

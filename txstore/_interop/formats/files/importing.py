@@ -41,6 +41,7 @@ from txstore._interop.metadata.arrays import ArrayInfo
 from txstore._interop.metadata.values import MisfitError
 from txstore._runtime import Progress, no_progress
 from txstore._storage.base import ObjectInfo
+from txstore._storage.local import file_path
 from txstore._storage.locations import normalize_url
 from txstore._storage.urls import Url
 
@@ -399,8 +400,8 @@ def _folders(urls: Iterable[str]) -> tuple[str, ...]:
     resolver = UrlResolver()
     examples = {}
     for url in map(Url, urls):
-        is_link = url.is_local and os.path.islink(url.file_path)
-        text = normalize_url(os.path.realpath(url.file_path)) if is_link else url.text
+        is_link = url.is_local and os.path.islink(file_path(url.text))
+        text = normalize_url(os.path.realpath(file_path(url.text))) if is_link else url.text
         examples[Url(text).without_query.rpartition("/")[0]] = text
     for text in examples.values():
         resolver.resolve(text)

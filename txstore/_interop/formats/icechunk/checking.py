@@ -17,6 +17,7 @@ from txstore._interop.formats.icechunk.places import as_url
 from txstore._interop.formats.icechunk.reading import CHANGED
 from txstore._interop.formats.icechunk.refs import Refs
 from txstore._storage.base import MissingObjectError, ObjectInfo
+from txstore._storage.local import file_path
 from txstore._storage.urls import Url
 
 if TYPE_CHECKING:
@@ -77,7 +78,7 @@ class Checker:
         if not Url(url).is_local or now is _MISSING:
             return now.etag
         try:
-            folder, _, name = Url(url).file_path.rpartition("/")
+            folder, _, name = file_path(url).rpartition("/")
             return (obstore.head(LocalStore(folder or "/"), name)["e_tag"] or "").strip('"')
         except Exception as error:
             raise VirtualSourceError(f"The source {url} cannot be read: {error}") from None

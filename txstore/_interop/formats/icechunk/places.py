@@ -10,6 +10,7 @@ from urllib.parse import quote, unquote
 
 from txstore._errors import TxstoreError
 from txstore._storage.base import Storage
+from txstore._storage.local import file_path
 from txstore._storage.locations import normalize_url
 from txstore._storage.urls import Url
 
@@ -43,7 +44,7 @@ def storage_at(location: str, options: Options) -> Any:
     prefix, settings = url.path.strip("/"), _plain(options)
     is_anonymous = _is_true(settings.pop("skip_signature", False))
     if url.is_local:
-        return library.local_filesystem_storage(url.file_path)
+        return library.local_filesystem_storage(file_path(url.text))
     if url.is_web:
         return library.http_storage(location)
     if url.scheme == "s3":
@@ -64,7 +65,7 @@ def container_for(prefix: str, options: Options) -> Any:
     """What lets Icechunk follow references below a prefix. It holds no credentials."""
     library, url = icechunk(), Url(prefix)
     if url.is_local:
-        store = library.local_filesystem_store(url.file_path)
+        store = library.local_filesystem_store(file_path(url.text))
     elif url.is_web:
         store = library.http_store()
     elif url.scheme == "s3":

@@ -23,6 +23,7 @@ from txstore._format.documents import Fact, changed_facts, without_changes
 from txstore._format.keys import folder_prefix, join, split_document
 from txstore._format.metadata import parse_object
 from txstore._interop.exchange.contents import require_contents
+from txstore._interop.exchange.disk_names import DiskNames
 from txstore._interop.exchange.nodes import check_key
 from txstore._interop.exchange.outputs import put_all, remove_all, write_folder
 from txstore._interop.exchange.sessions import CHECKOUT_RECORD, KNOWN_FILES, all_or_nothing, get_key, set_key
@@ -35,6 +36,7 @@ from txstore._interop.metadata.times import TimeUnits, calendar_name, is_time, p
 from txstore._interop.parsing import dump_json, reading
 from txstore._interop.views.view import View
 from txstore._runtime import Progress
+from txstore._storage.local import file_path
 from txstore._storage.locations import normalize_url, open_storage
 from txstore._storage.urls import Url
 
@@ -82,9 +84,9 @@ class Checkout:
         records = {path: cls._read(folder, path) for path in paths if path.stat().st_size}
         if paths and not records:
             raise TxstoreError(
-                f"{folder} is part of a checkout, or one that has lost its record. Commit the checkout's top folder, or "
-                "make a new checkout and copy your edits into it. Or pass --plain, which makes the whole branch equal "
-                "to the folder and drops all else."
+                f"{folder} is part of a checkout, or one that has lost its record. Commit the checkout's top folder, "
+                "or make a new checkout and copy your edits into it. Or pass --plain, which makes the whole branch "
+                "equal to the folder and drops all else."
             )
         # A record that is not at its name is that of another checkout, or its array has been renamed.
         own = {path: each for path, (name, each) in records.items() if path in (folder / name, _beside(folder))}
@@ -145,6 +147,7 @@ class Checkout:
         if before is not None:
             after = dict(view.entries())
             present = [name for name, _ in storage.list()]
+            DiskNames(storage).add([*present, *after])
             # A summary that a tool has made here does not know of their changes.
             documents = (key for key in present if key.endswith(("zarr.json", CONSOLIDATED)))
             summaries = {key for key in documents if has_summary(key, parse_object(bytes(storage.read(key))) or {})}
@@ -236,7 +239,7 @@ def _record_paths(folder: Path) -> list[Path]:
 
 def _local_folder(place: str) -> Path | None:
     url = Url(normalize_url(place))
-    return Path(url.file_path).resolve() if url.is_local else None
+    return Path(file_path(url.text)).resolve() if url.is_local else None
 
 
 def _beside(folder: Path) -> Path:

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 
 from txstore._errors import AlreadyExistsError, TxstoreError
 from txstore._format.keys import ancestors, chunk_folder, folder_prefix, join
+from txstore._interop.exchange.disk_names import DiskNames
 from txstore._interop.exchange.files import shown
 from txstore._interop.exchange.nodes import check_key
 from txstore._interop.exchange.outputs import put_all, remove_all, require_an_export
@@ -41,6 +42,7 @@ def update_folder(view: View, storage: Storage, progress: Progress) -> None:
     if old_name is None:
         require_an_export(storage, {name.partition("/")[0] for name in sizes})
         record = dict.fromkeys(_exported_before(view, sizes.keys(), wanted.keys()), _UNKNOWN)
+    DiskNames(storage).add([*sizes, *wanted])
     edited = _edited_since(storage, old_name, wanted.keys() & sizes.keys())
     due = [key for key, tag in wanted.items() if record.get(key) != (tag, sizes.get(key)) or key in edited]
     gone = [key for key in record if key in sizes and key not in wanted]
