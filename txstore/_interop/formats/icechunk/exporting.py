@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import itertools
+import os
 import posixpath
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -26,6 +27,7 @@ from txstore._interop.metadata.summaries import without_summary
 from txstore._interop.metadata.v2_arrays import convert_array
 from txstore._interop.metadata.v2_types import NoV3FormError, named
 from txstore._interop.parsing import dump_json
+from txstore._lazy import txstore
 from txstore._runtime import PARALLEL_REQUESTS, Progress, no_progress
 from txstore._storage.urls import Url
 
@@ -36,8 +38,8 @@ _CHUNKS_AT_ONCE = 50_000
 
 
 def export_icechunk(
-    store: Any,
-    url: Any,
+    store: txstore.Store,
+    url: str | os.PathLike[str],
     *,
     storage_options: Mapping[str, Any] | None = None,
     embed: bool = False,
