@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 _CONFLICTS_SHOWN = 20
 _CHUNKS_SHOWN = 5
+_WEB_URL = re.compile(r"""(https?://)(?:[^\s/?]*@)?([^\s?]*)(?:\?[^\s'"]*[^\s'".,:;)])?""")
+
+
+def without_secrets(text: str) -> str:
+    """Text in which web URLs have neither a query nor a user and password."""
+    return _WEB_URL.sub(r"\1\2", text) if "://" in text else text
 
 
 @dataclass(frozen=True)
@@ -44,8 +51,9 @@ class Message(str):
     parts: tuple[str | Option | Wording, ...]
 
     def __new__(cls, *parts: str | Option | Wording | BaseException) -> Message:
-        self = super().__new__(cls, "".join(map(str, parts)))
-        self.parts = tuple(inner for part in parts for inner in _parts_of(part))
+        inner = tuple(inner for part in parts for inner in _parts_of(part))
+        self = super().__new__(cls, "".join(map(str, inner)))
+        self.parts = inner
         return self
 
     def as_clause(self) -> Message:
@@ -57,11 +65,16 @@ class Message(str):
 def _parts_of(part: str | Option | Wording | BaseException) -> tuple[str | Option | Wording, ...]:
     if isinstance(part, BaseException):
         part = part.args[0] if len(part.args) == 1 and isinstance(part.args[0], Message) else str(part)
-    return part.parts if isinstance(part, Message) else (part,)
+    if isinstance(part, Message):
+        return part.parts
+    return (without_secrets(part) if isinstance(part, str) else part,)
 
 
 class TxstoreError(Exception):
-    """The base of all txstore errors."""
+    """The base of all txstore errors. A web URL in one has no query, which may hold a signature."""
+
+    def __init__(self, *arguments: object) -> None:
+        super().__init__(*(without_secrets(each) if type(each) is str else each for each in arguments))
 
 
 class NotFoundError(TxstoreError):

@@ -16,9 +16,10 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from typing import Any, Generic, TypeVar
+
+from txstore._threads import Pool
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -49,8 +50,30 @@ def threads_for(bytes_each: int) -> int:
 
 
 @cache
-def thread_pool(purpose: str) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(PLANNED_REQUESTS + PARALLEL_REQUESTS, thread_name_prefix=f"txstore-{purpose}")
+def thread_pool(purpose: str) -> Pool:
+    return Pool(PLANNED_REQUESTS + PARALLEL_REQUESTS, f"txstore-{purpose}")
+
+
+def interruptibly(request: Callable[[], T]) -> T:
+    """Make a call during which Python cannot see Ctrl-C. The main thread has another make it, and it may go on."""
+    if threading.current_thread() is not threading.main_thread() or not _thread.may_delegate:
+        return request()
+    task, done = Task(request), threading.Lock()
+    done.acquire()
+
+    def run() -> None:
+        try:
+            task.run()
+        finally:
+            done.release()
+
+    try:
+        thread_pool("main").submit(run)
+    except RuntimeError:  # Python is exiting
+        return request()
+    while not done.acquire(timeout=0.2):  # on Windows, a wait without a limit is deaf too
+        pass
+    return task.result()
 
 
 class Task(Generic[T]):
@@ -103,8 +126,9 @@ class Runtime:
 
     def start(self, work: Callable[[], T]) -> Task[T]:
         task = Task(work)
-        with contextlib.suppress(RuntimeError):  # Python is exiting, so it will run when it is waited for
-            thread_pool("io").submit(task.run)
+        if _thread.may_delegate:
+            with contextlib.suppress(RuntimeError):  # Python is exiting, so it will run when it is waited for
+                thread_pool("io").submit(task.run)
         return task
 
     def map(self, work: Callable[[T], R], items: Iterable[T], ahead: int = PARALLEL_REQUESTS) -> Iterator[R]:
@@ -186,6 +210,7 @@ class WouldBlock(BaseException):
 
 class _Thread(threading.local):
     may_block = True
+    may_delegate = True
 
 
 _thread = _Thread()
@@ -205,6 +230,16 @@ def from_memory(read: Callable[..., T], *arguments: object) -> T:
         return read(*arguments)
     finally:
         _thread.may_block = before
+
+
+def in_this_thread(read: Callable[..., T], *arguments: object) -> T:
+    """Read without waiting for other threads. h5py calls us under a lock that any thread may need to free an object."""
+    before = _thread.may_delegate
+    try:
+        _thread.may_delegate = False
+        return read(*arguments)
+    finally:
+        _thread.may_delegate = before
 
 
 def new_lock() -> threading.RLock:

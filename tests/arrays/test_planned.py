@@ -182,7 +182,7 @@ def crops(chance):
 
 
 def stripes(chance):
-    return [(t, slice(y, y + 32)) for t, y in (chance.integers(0, 16, (40, 2)) * [1, 32]).tolist()]
+    return [(t, slice(y, y + 32)) for t, y in (chance.integers(0, 16, (160, 2)) * [1, 32]).tolist()]
 
 
 def shuffled(chance):

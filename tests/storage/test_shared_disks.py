@@ -17,7 +17,7 @@ from txstore._storage.local import LocalStorage
 TEAM = 61000
 MEMBER = """
 import os, sys
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 import txstore
 from tests.support.keys import commit, noise, put
 
@@ -29,8 +29,8 @@ def work(repo, user):
     repo.delete_branch(user)
 
 def collect(repo, user):
-    repo.expire_snapshots(older_than=timedelta(0))
-    repo.collect_garbage(older_than=timedelta(0))
+    repo.expire_snapshots(datetime.now(UTC))
+    repo.garbage_collect(grace=timedelta(0))
 
 root, scratch, team, user, job = sys.argv[1:]
 rehearsal = txstore.Repository.create(scratch)  # loads the modules, which the member may not be able to read

@@ -40,7 +40,7 @@ class GcsMock(LoopbackServer):
     def __init__(self, *, conditional=True):
         super().__init__()
         self.objects = {}
-        self._conditional = conditional
+        self.conditional = conditional
         self._generations = itertools.count(1)
         self._lock = threading.Lock()
 
@@ -70,7 +70,7 @@ class GcsMock(LoopbackServer):
         return request.reply_with_object(found.data, found.headers)
 
     def _put(self, request, name, body):
-        only_if_absent = self._conditional and request.headers.get("x-goog-if-generation-match") == "0"
+        only_if_absent = self.conditional and request.headers.get("x-goog-if-generation-match") == "0"
         with self._lock:
             if only_if_absent and name in self.objects:
                 return request.reply(412)

@@ -1,6 +1,7 @@
 """Inputs for the importers, made with the real writers wherever one can make them."""
 
 import base64
+import gc
 import json
 
 import fsspec
@@ -84,7 +85,12 @@ def scan(path, **options):
         return NetCDF3ToZarr(str(path), **options).translate()
     from kerchunk.hdf import SingleHdf5ToZarr
 
-    return SingleHdf5ToZarr(str(path), **options).translate()
+    # Kerchunk holds h5py's lock while it waits for Zarr's thread, which would hang if it collected an h5py object.
+    gc.disable()
+    try:
+        return SingleHdf5ToZarr(str(path), **options).translate()
+    finally:
+        gc.enable()
 
 
 def folder_contents(folder):

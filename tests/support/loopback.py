@@ -15,7 +15,8 @@ class Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_GET(self):
-        self.server.answer(self)
+        if not self.server.quirk(self):
+            self.server.answer(self)
 
     do_HEAD = do_PUT = do_POST = do_DELETE = do_PROPFIND = do_GET
 
@@ -40,6 +41,12 @@ class Handler(BaseHTTPRequestHandler):
         if self.command != "HEAD":
             self.wfile.write(body)
 
+    def refuse(self, status, body=b"", headers=None):
+        """For a quirk: answers in the server's place."""
+        self.read_body()
+        self.reply(status, body, headers)
+        return True
+
     def reply_with_object(self, data, headers, *, ranges=True):
         """Answers a GET or HEAD of `data`, honouring If-Match and, unless told otherwise, Range."""
         wanted_etag = self.headers.get("If-Match")
@@ -58,13 +65,17 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class LoopbackServer(ThreadingHTTPServer):
-    """Serves on a free loopback port for the length of a `with` block. Subclasses define `answer(request)`."""
+    """Serves on a free loopback port for the length of a `with` block. Subclasses define `answer(request)`.
+
+    To make one misbehave, set `quirk(request)`. It sees each request first, and returns True if it has answered.
+    """
 
     request_queue_size = 512
     block_on_close = False
 
     def __init__(self):
         super().__init__((HOST, 0), Handler)
+        self.quirk = lambda request: False
         self.address = f"{HOST}:{self.server_port}"
         self.url = f"http://{self.address}"
 

@@ -14,6 +14,7 @@ from txstore._format.keys import Layout
 from txstore._format.records import Source
 from txstore._format.rows import INLINE, NATIVE, Place, Rows
 from txstore._session.reader import Reader
+from txstore._storage.urls import Url
 from txstore._tree import index
 from txstore._tree.connection import Connection
 
@@ -43,7 +44,7 @@ def _batch(connection: Connection, path: str, layout: Layout, rows: Rows) -> pa.
     def url(place: Place) -> str | None:
         if isinstance(place, Source):
             return connection.values.current(place).url
-        return connection.storage.url_of(place) if isinstance(place, str) else None
+        return Url(connection.storage.url_of(place)).split_signature()[0] if isinstance(place, str) else None
 
     kinds = rows.kinds()
     inline = kinds == INLINE

@@ -67,7 +67,8 @@ class Replay:
         self, axes: Ints, sources: Sequence[tuple[str, Stamp | None]], numbers: Ints, offset: Ints, length: Ints
     ) -> Rows:
         relocations = len(self._connection.log.known_state.relocations)
-        places = [Source(source_url(url), stamp, relocations) for url, stamp in sources]
+        allowed = self._connection.sources.allowed
+        places = [Source(source_url(url, allowed), stamp, relocations) for url, stamp in sources]
         return Rows.of_columns(axes, places, np.where(length, numbers, -1), offset * (length > 0), length)
 
     def moved(self, place: Place, old_axes: Ints, axes: Ints) -> Rows:

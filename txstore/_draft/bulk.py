@@ -39,7 +39,8 @@ class Stamper:
         self._stamps: Cache[Stamp] = Cache(_STAMP_CACHE_BYTES)
 
     def sources(self, locations: Sequence[str | os.PathLike[str]]) -> list[Source]:
-        urls = [source_url(location) for location in locations]
+        allowed = self._connection.sources.allowed
+        urls = [source_url(location, allowed) for location in locations]
         stamps = {url: self._stamps.peek(url) for url in urls}
         new = [url for url, stamp in stamps.items() if stamp is None]
         for url, stamp in zip(new, self._connection.sources.stamps(new), strict=True):

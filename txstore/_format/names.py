@@ -77,6 +77,12 @@ def stage_marker(stage: str, folder: str) -> str:
     return staged(f"{stage_markers(stage)}/{xxhash.xxh3_128_hexdigest(folder.encode())}", 0)
 
 
+def stage_large_value(stage: str, key: str, checksum: int) -> str:
+    """Kept with the markers, which are not writes, and told from them by its number."""
+    digest = xxhash.xxh3_128_hexdigest(f"{checksum} {key}".encode())
+    return staged(f"{stage_markers(stage)}/{digest}", 1)
+
+
 def staged_stem(stage: str, key: str) -> str:
     digest = xxhash.xxh3_128_hexdigest(key.encode())
     folder = stage_documents(stage) if chunk_folder(key) is None else f"{stage}/{max(digest[:2], '02')}"

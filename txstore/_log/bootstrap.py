@@ -11,7 +11,7 @@ from txstore._format import envelope, names
 from txstore._format.entries import Commit, State, decode_marker, encode_marker
 from txstore._format.envelope import Kind
 from txstore._format.records import Roots, Snapshot, TablePage, WriteSet
-from txstore._log.log import Log, read_hint
+from txstore._log.log import Log, ignores_create_if_absent, read_hint
 from txstore._storage.base import AccessDeniedError, Bytes, Storage
 
 DEFAULT_BRANCH = "main"
@@ -49,6 +49,7 @@ def create_log(
 
     snapshot_id = storage.runtime.random_bytes(names.TOKEN_BYTES).hex()
     _store_empty_snapshot(storage, snapshot_id)
+    log.is_storage_tested = True
     first = Commit(snapshot_id, 0, DEFAULT_BRANCH, None, (), (), 0, "init", message, author, metadata)
     won = log.send(log.prepare(State(), first, time_ns))
     log.history.repository_id = log.history.entry(0).transaction.hex()
@@ -89,7 +90,4 @@ def require_create_if_absent(storage: Storage, name: str, data: Bytes) -> None:
     """Create again an object that has just been stored, to see that the storage refuses."""
     if storage.create(name, data):
         storage.delete([name])
-        raise TxstoreError(
-            f"{storage.url} ignores create-if-absent (If-None-Match), so commits could overwrite each other. "
-            "Use storage that supports conditional writes, or a newer version of this server."
-        )
+        raise ignores_create_if_absent(storage)

@@ -5,19 +5,20 @@ from __future__ import annotations
 import contextlib
 import math
 import posixpath
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from txstore._errors import CommitOutcomeUnknownError, ConflictError, CorruptionError, StorageError, TxstoreError
 from txstore._format import envelope, names
-from txstore._format.entries import Action, Entry, Hint, ReleaseLease, State
+from txstore._format.entries import Action, Entry, Hint, ReleaseLease, State, encode_marker
 from txstore._format.envelope import Kind
 from txstore._log.history import CHECKPOINT_INTERVAL, History
 from txstore._log.state import advance, require_known_features
-from txstore._runtime import Backoff, new_lock
+from txstore._runtime import Backoff, WouldBlock, holding, new_lock
 from txstore._storage.base import AccessDeniedError, Bytes, MissingObjectError, Storage
 
 _SENDS = 5
+_NEVER_REACHED = 10**15
 _LARGEST_HINT_BYTES = 8 << 10
 
 
@@ -42,6 +43,9 @@ class Log:
         self._refreshed_at = -math.inf
         self._hinted: State | None = None
         self._hint_lock = new_lock()
+        self._hides_absence = False
+        self.is_storage_tested = not storage.remote
+        """Whether the storage is known to have create-if-absent. A link on disk always does."""
         self._lock = new_lock()
 
     @property
@@ -101,7 +105,10 @@ class Log:
         self.require_writable()
         backoff = Backoff(self.storage.runtime)
         while True:
+            testing = None if self.is_storage_tested else self.storage.runtime.start(self.test_storage)
             state = self.refresh(careful=True)
+            if testing:
+                testing.result()
             self.require_writable()
             try:
                 action = propose(state)
@@ -125,6 +132,15 @@ class Log:
             sending(None)
             if not backoff.pause("Another writer came first"):
                 raise ConflictError(f"Gave up after losing to other writers of {self.storage.url} for ten minutes.")
+
+    def test_storage(self) -> None:
+        """A repository may have been copied to where it is, so each connection tests that before it first appends."""
+        marker = encode_marker(self.history.repository_id)
+        if self.storage.create(names.MARKER, marker):
+            if self.storage.create(names.MARKER, marker):
+                raise ignores_create_if_absent(self.storage)
+            self.storage.delete([names.MARKER])  # the repository had been deleted, as reading the log will show
+        self.is_storage_tested = True
 
     def is_overtaken(self, state: State) -> bool:
         """Whether expiry or collection has moved on since a state, which would explain a missing object."""
@@ -209,15 +225,18 @@ class Log:
             raise envelope.damaged(where, f"its conditions do not hold ({error})") from None
 
     def _write_hint(self) -> None:
-        """One at a time, and of the newest state, so that a slow write does not replace a later one."""
-        with self._hint_lock, contextlib.suppress(TxstoreError):
-            state = self.state
-            if state is not self._hinted:
-                data = envelope.encode(Kind.HINT, Hint(state.position, state))
-                if len(data) > _LARGEST_HINT_BYTES:
-                    data = envelope.encode(Kind.HINT, Hint(state.position, None))
-                self.storage.put(names.HINT, data, durable=False)
-                self._hinted = state
+        """One thread at a time, so that a slow write does not replace a later one. Others leave their state to it."""
+        with contextlib.suppress(TxstoreError, WouldBlock):
+            while self.state is not self._hinted:
+                holding(self._hint_lock, False, self._put_hint)
+
+    def _put_hint(self) -> None:
+        state = self.state
+        data = envelope.encode(Kind.HINT, Hint(state.position, state))
+        if len(data) > _LARGEST_HINT_BYTES:
+            data = envelope.encode(Kind.HINT, Hint(state.position, None))
+        self.storage.put(names.HINT, data, durable=False)
+        self._hinted = state
 
     def _landed(self, attempt: Attempt) -> bool:
         state = attempt.state
@@ -257,7 +276,7 @@ class Log:
         while True:
             # Ask for the next few entries together, and the first time for the state's own as well.
             following = range(state.position + 1, state.position + 1 + width)
-            found = list(self.storage.map(self._probe, [state.position, *following] if check_anchor else following))
+            found = self._probe([state.position, *following] if check_anchor else following)
             if check_anchor and not self._is_anchor(state, found.pop(0)):
                 return None
             check_anchor = False
@@ -266,7 +285,7 @@ class Log:
             while found and found[-1] is None:
                 found.pop()
             for position, data in zip(following, found, strict=False):
-                state = self.apply(state, self.storage.read(names.entry(position)) if data is None else data)
+                state = self.apply(state, self._read_in_gap(position) if data is None else data)
 
             missing = width - len(found)
             if missing >= missing_at_end:
@@ -278,6 +297,14 @@ class Log:
             else:  # we are far behind
                 state = self._skip_ahead(state)
 
+    def _read_in_gap(self, position: int) -> Bytes:
+        try:
+            return self.storage.read(names.entry(position))
+        except MissingObjectError as error:
+            if self.storage.writable:
+                raise
+            raise StorageError(*error.args) from None  # a web cache remembers that it was asked too early
+
     def _is_anchor(self, state: State, data: Bytes | None) -> bool:
         if data is not None:
             self.history.decode(state.position, data)
@@ -288,7 +315,7 @@ class Log:
         step, growing = 1, True
         while step:
             found = self._checkpoint((state.position + 1) // CHECKPOINT_INTERVAL + step)
-            if found is not None and self._is_anchor(found, self._probe(found.position)):
+            if found is not None and self._is_anchor(found, self._probe([found.position])[0]):
                 state = found
             else:
                 growing = False
@@ -306,15 +333,41 @@ class Log:
             return None
         return state if state.position == position else None
 
-    def _probe(self, position: int) -> Bytes | None:
-        try:
-            return self.storage.read_if_present(names.entry(position))
-        except AccessDeniedError:
-            # A public bucket without list permission answers 403 for what is not there. A writer that is misled
-            # by this finds its slot taken.
-            if position == 0:
-                raise
-            return None
+    def _probe(self, positions: Sequence[int]) -> list[Bytes | None]:
+        """The entries at some positions, with None for each that is absent."""
+        denials: list[AccessDeniedError] = []
+
+        def read(position: int) -> Bytes | None:
+            try:
+                return self.storage.read_if_present(names.entry(position))
+            except AccessDeniedError as error:
+                denials.append(error)
+                return None
+
+        found = list(self.storage.map(read, positions))
+        if denials and not self._denial_means_absence():
+            raise denials[0]
+        return found
+
+    def _denial_means_absence(self) -> bool:
+        """A public bucket that may not be listed answers 403 for what is not there. So does one whose access lapsed.
+
+        It is the first kind if it denies what cannot exist too, and if it still gives us what must.
+        """
+        if not self._hides_absence:
+            with contextlib.suppress(AccessDeniedError):
+                self.storage.read_if_present(names.entry(_NEVER_REACHED))
+                return False
+        self.storage.read(names.entry(0))
+        self._hides_absence = True
+        return True
+
+
+def ignores_create_if_absent(storage: Storage) -> TxstoreError:
+    return TxstoreError(
+        f"{storage.url} ignores create-if-absent (If-None-Match), so commits could overwrite each other. "
+        "Use storage that supports conditional writes, or a newer version of this server."
+    )
 
 
 def read_hint(storage: Storage) -> Bytes | None:

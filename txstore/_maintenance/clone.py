@@ -16,7 +16,7 @@ from txstore._format.entries import Action, Commit, Ref, Relocate, State, encode
 from txstore._format.records import LENGTH_LIMIT, NodeWrite, WriteSet
 from txstore._log import bootstrap
 from txstore._log.bootstrap import DEFAULT_BRANCH
-from txstore._log.log import Attempt, Log
+from txstore._log.log import Attempt, Log, ignores_create_if_absent
 from txstore._log.state import require_known_features
 from txstore._maintenance.marking import Marks
 from txstore._objects.allowlist import AllowList
@@ -42,7 +42,7 @@ def clone(source: Connection, target: Storage, only: Ref | None, progress: Progr
     state = source.log.refresh()
     require_known_features(state.writer_features, "clone")
     is_unnamed = target.url == "memory://"  # each of those is a place of its own
-    if target.url == source.storage.url and not is_unnamed:
+    if (target.url, target.service) == (source.storage.url, source.storage.service) and not is_unnamed:
         raise TxstoreError(f"Cannot clone {target.url} onto itself. Choose another place.")
     bootstrap.require_vacant(target)
     copier = _Copier(source, target, progress, dry_run)
@@ -101,6 +101,10 @@ def _clone_history(copier: _Copier, state: State) -> None:
         copied.position >= 0 and log.history.entry(copied.position) != source.history.entry(copied.position)
     ):
         raise _not_a_plain_copy(target)
+    if copied.position >= 0 and not copier.dry_run:
+        first = names.entry(0)
+        if target.create(first, target.read(first)):
+            raise ignores_create_if_absent(target)
     refs = [ref for ref in live_snapshots(source.history, state) if ref.position > copied.position]
     copier.mark(state, copier.progress, refs)
     copier.flush()

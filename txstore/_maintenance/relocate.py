@@ -56,7 +56,7 @@ class _Stamps(Walk):
 def relocate_sources(
     connection: Connection, old: str | os.PathLike[str], new: str | os.PathLike[str], progress: Progress
 ) -> int:
-    old_prefix, new_prefix = source_url(normalize_url(old)), source_url(normalize_url(new))
+    old_prefix, new_prefix = (source_url(normalize_url(each), connection.sources.allowed) for each in (old, new))
     state = connection.log.refresh()
     stamps = _Stamps(connection, old_prefix)
     live = live_snapshots(connection.history, state)

@@ -6,6 +6,7 @@ import contextlib
 import os
 import posixpath
 import re
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -16,12 +17,14 @@ from txstore._storage.base import Storage
 from txstore._storage.gate import Gate
 from txstore._storage.local import WholeDisk, file_path, file_url, network_share, real_path
 from txstore._storage.locations import cloud_storage, normalize_url, open_storage
+from txstore._storage.options import for_workers
 from txstore._storage.urls import Url, parse_url
 
 AllowVirtual = str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | Mapping[Any, Any] | None
 
 _CLIENTS_KEPT = 256
 _CLIENT_BYTES = 1 << 20
+_SIGNED_URL_BYTES = 64 << 20
 _PLAIN_HTTP_PATH = re.compile(r"[\w.~-]+(?:/[\w.~-]+)*", re.ASCII)
 
 
@@ -54,9 +57,30 @@ class AllowList:
         self._disk = WholeDisk()
         self._prefix_readings: dict[str, list[str]] = {}
         self._clients: Cache[Storage] = Cache(_CLIENTS_KEPT * _CLIENT_BYTES)
+        self._signed: Cache[str] = Cache(_SIGNED_URL_BYTES)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return AllowList, (dict(self._rules), self.home)
+        url, options = self.home
+        # Options of None are kept, as they stand for those of the repository.
+        in_home = (rule for rule in self._rules if rule.access is None and Url(rule.prefix).origin == Url(url).origin)
+        rules = {prefix: for_workers(prefix, access) for prefix, access in self._rules} | dict(in_home)
+        return AllowList, (rules, (url, for_workers(url, options)))
+
+    def take_signature(self, url: str) -> str:
+        """A URL as it may be stored. Its signature is kept for this process's own reads."""
+        if "?" not in url:
+            return url
+        unsigned, signature = Url(url).split_signature()
+        if signature:
+            self._signed.put(unsigned, url, 2 * len(url))
+            found = self._match(parse_url(unsigned))
+            if not (found and Url(found[0].prefix).split_signature()[1]):
+                warnings.warn(
+                    f"The signatures in URLs on {Url(url).host.rpartition('@')[2]} are not stored. Readers must put "
+                    "a signature of their own, as a query, at the end of the prefix that they allow.",
+                    stacklevel=2,
+                )
+        return unsigned
 
     def add(self, prefixes: Iterable[str]) -> None:
         """Allow more, unless they are allowed already, perhaps with options."""
@@ -113,9 +137,11 @@ class AllowList:
             return self._disk, self._disk.name_of(resolved)
         name = url.path[1:]
         if url.is_web:
+            signed = Url(self._signed.peek(location) or _signed_as(url, rule.prefix))
             if not (is_direct and _PLAIN_HTTP_PATH.fullmatch(name)):
-                return self._client(rule, location), ""  # as a name, obstore would encode it again
-        elif "" in name.split("/"):
+                return self._client(rule, signed.text), ""  # as a name, obstore would encode it again
+            return self._client(rule, url.origin + (signed.query and f"/{signed.query}")), name
+        if "" in name.split("/"):
             raise VirtualSourceError(f"Cannot read {location}: an object's name may not have an empty part.")
         return self._client(rule, url.origin), name if is_direct else Url(resolved).path[1:]
 
@@ -160,6 +186,15 @@ class AllowList:
             return storage, _CLIENT_BYTES
 
         return self._clients.peek((rule.prefix, root)) or self._clients.get((rule.prefix, root), connect)
+
+
+def _signed_as(url: Url, prefix: str) -> str:
+    """With the signature of the prefix that allows it, if that has one."""
+    signature = Url(prefix).split_signature()[1] if "?" in prefix else ""
+    if not signature:
+        return url.text
+    unsigned, _ = url.split_signature()
+    return unsigned + ("&" if "?" in unsigned else "?") + signature
 
 
 def _readings(url: Url) -> list[str]:

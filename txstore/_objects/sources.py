@@ -18,7 +18,7 @@ from txstore._storage.urls import Url, parse_url
 _LONGEST_URL = 8192
 
 
-def source_url(location: str | os.PathLike[str]) -> str:
+def source_url(location: str | os.PathLike[str], allowed: AllowList) -> str:
     """The form in which a source's location is stored."""
     text = os.fspath(location) if isinstance(location, os.PathLike) else location
     if not isinstance(text, str) or not is_absolute(text):
@@ -31,7 +31,7 @@ def source_url(location: str | os.PathLike[str]) -> str:
             f"A source URL on {parts.host.rpartition('@')[2]} holds credentials, which a repository never stores. "
             "Leave them out, and pass them as options in allow_virtual."
         )
-    return url
+    return allowed.take_signature(url)
 
 
 def stamp_of(info: ObjectInfo) -> Stamp:

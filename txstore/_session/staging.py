@@ -9,6 +9,9 @@ the stage is still good for, and a copy looks for them *after* it has written or
 
 Chunks are kept apart from other keys, with one marker for each folder that has some. So a group can be listed without
 reading what every other task has written.
+
+A write is made with create-if-absent, which takes one request. So a large value goes first, in parts, as an object of
+its own.
 """
 
 from __future__ import annotations
@@ -29,11 +32,12 @@ from txstore._format.records import Inline, Native, StagedHeader, Value
 from txstore._objects.reader import ObjectReader
 from txstore._objects.writer import INLINE_CHUNK_BYTES
 from txstore._runtime import Backoff
-from txstore._storage.base import Bytes, MissingObjectError
+from txstore._storage.base import LARGEST_REQUEST_BYTES, Bytes, MissingObjectError
 
 _FIRST_READ_BYTES = 2048
 _LARGEST_REPACKED_BYTES = 256 << 10
 _CACHE_BYTES = 64 << 20
+_LARGEST_ATTACHED_BYTES = LARGEST_REQUEST_BYTES - (64 << 10)  # the rest is for the header
 
 # Each task unpickles a stage of its own, and need not make again a marker that an earlier task has made.
 _marked: Cache[str] = Cache(4 << 20)
@@ -118,7 +122,11 @@ class Stage:
             self._mark(folder if array is None else array)
         header = StagedHeader(key, None if data is None else len(data), envelope.checksum(data or b""))
         encoded = envelope.encode(Kind.STAGED, header)
-        content = b"".join([len(encoded).to_bytes(4, "little"), encoded, data or b""])
+        attached = data or b""
+        if len(attached) > _LARGEST_ATTACHED_BYTES:
+            self._storage.put(names.stage_large_value(self.name, key, header.checksum), attached)
+            attached = b""
+        content = b"".join([len(encoded).to_bytes(4, "little"), encoded, attached])
         stem = names.staged_stem(self.name, key)
 
         # Every task may write the same document again, and each generation makes the next slower to find.
@@ -139,7 +147,8 @@ class Stage:
 
     def chunk_folders(self) -> list[str]:
         """The arrays, or other folders, in which keys that look like chunks have been written."""
-        markers = [name for name, _ in self._storage.list(names.stage_markers(self.name)) if names.parse_staged(name)]
+        listed = (name for name, _ in self._storage.list(names.stage_markers(self.name)))
+        markers = [name for name in listed if (staged := names.parse_staged(name)) and staged[1] == 0]
         with self._reading():
             return list(self._storage.map(self._read_marker, markers))
 
@@ -233,6 +242,9 @@ class Stage:
             return StagedWrite(header.key, generation, None), None
 
         native = Native(name, start, header.length, header.checksum)
+        if header.length > _LARGEST_ATTACHED_BYTES:
+            apart = names.stage_large_value(self.name, header.key, header.checksum)
+            native = Native(apart, 0, header.length, header.checksum)
         data: Bytes | None = beginning[start:]
         if len(beginning) != start + header.length:
             data = None

@@ -9,11 +9,15 @@ from typing import NamedTuple, TypeVar
 from txstore._errors import CorruptionError, StorageError
 from txstore._runtime import PARALLEL_REQUESTS, Runtime, about_to_block
 from txstore._storage.gate import Gate
+from txstore._storage.urls import Url
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 Bytes = bytes | memoryview
+
+LARGEST_REQUEST_BYTES = 16 << 20
+"""Larger objects move in parts, so that a failure costs little. `create` cannot do that."""
 
 
 class MissingObjectError(CorruptionError):
@@ -21,6 +25,11 @@ class MissingObjectError(CorruptionError):
 
     @classmethod
     def at(cls, url: str) -> MissingObjectError:
+        if Url(url).is_web:
+            return cls(
+                f"The server says that {url} is missing. A cache in front of it may be out of date, so try again "
+                "later. If it goes on, ask the publisher to run `txstore verify`."
+            )
         return cls(f"{url} is missing. Restore it from a backup; `txstore verify` shows what depends on it.")
 
 
@@ -49,6 +58,11 @@ class Storage(ABC):
     writable = True
     process_local = False
     """Other processes cannot reach it."""
+
+    @property
+    def service(self) -> str:
+        """What tells this place from another of the same URL."""
+        return ""
 
     @abstractmethod
     def fetch(self, name: str, start: int = 0, length: int | None = None) -> tuple[Bytes, ObjectInfo]:
@@ -99,7 +113,8 @@ class Storage(ABC):
             return None
 
     def url_of(self, name: str) -> str:
-        return f"{self.url.removesuffix('/')}/{name}" if name else self.url
+        url = Url(self.url)
+        return f"{url.without_query.removesuffix('/')}/{name}{url.query}" if name else self.url
 
     def map(self, request: Callable[[T], R], items: Sequence[T], ahead: int = PARALLEL_REQUESTS) -> Iterator[R]:
         """Make a request for each item, in parallel where that pays."""

@@ -2,54 +2,50 @@
 
 from __future__ import annotations
 
+import builtins
 import contextlib
-import os
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from datetime import timedelta
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
+from urllib.parse import quote
 
 import obstore
 from obstore import exceptions
-from obstore.store import HTTPStore, MemoryStore, from_url
+from obstore.store import MemoryStore
 
-from txstore._errors import Message, StorageError, TxstoreError, Wording
-from txstore._runtime import about_to_block, new_lock
-from txstore._storage.base import AccessDeniedError, Bytes, MissingObjectError, ObjectInfo, Storage
+from txstore._errors import StorageError, TxstoreError
+from txstore._runtime import about_to_block
+from txstore._storage import failures, options, web
+from txstore._storage.base import (
+    LARGEST_REQUEST_BYTES,
+    AccessDeniedError,
+    Bytes,
+    MissingObjectError,
+    ObjectInfo,
+    Storage,
+)
+from txstore._storage.clients import Clients
+from txstore._storage.forks import refuse_forked_child
 from txstore._storage.gate import Gate
 from txstore._storage.memory import reduce_in_process
 from txstore._storage.urls import Url
 
-# obstore's timeout covers a whole request, so large objects move in parts that each fit within it.
-_PART_BYTES = 8 << 20
+T = TypeVar("T")
+
+_PART_BYTES = LARGEST_REQUEST_BYTES // 2
+_MOST_PARTS = 10_000  # S3's and GCS's limit
 _PARTS_AT_ONCE = 4
-_CLIENT_OPTIONS = {"timeout": timedelta(minutes=5)}
-_RETRIES = {"max_retries": 6, "backoff": {"init_backoff": timedelta(seconds=0.1), "max_backoff": timedelta(seconds=4)}}
+# No answer comes while an upload is under way, so a large one is given longer before it counts as stalled.
+_QUICK_UPLOAD_BYTES = 256 << 10
 _DELETES_AT_ONCE = 1000
-_LARGEST_UNRANGED_BYTES = 1 << 30
 
-_CREDENTIAL_FAILURE = re.compile(r"token|credential|metadata|\b40[13] ", re.IGNORECASE)
-_OVERLOAD = re.compile(r"429 Too Many Requests|503 Service Unavailable")
-_PUBLIC_BUCKET = Message(
-    " To read a public bucket, pass ", Wording("the storage option skip_signature=True", "-o skip_signature=true"), "."
-)
-_CREDENTIAL_ADVICE = {
-    "S3Store": Message(
-        "Set AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_REGION, or the storage options access_key_id, "
-        "secret_access_key and region; ~/.aws is not read.",
-        _PUBLIC_BUCKET,
-    ),
-    "GCSStore": Message("Set GOOGLE_APPLICATION_CREDENTIALS, or the storage option service_account.", _PUBLIC_BUCKET),
-    "AzureStore": Message(
-        "Set AZURE_STORAGE_ACCOUNT_NAME and AZURE_STORAGE_ACCOUNT_KEY, or the storage options account_name "
-        "and account_key.",
-        _PUBLIC_BUCKET,
-    ),
-    "HTTPStore": "Pass what the server needs in the storage option client_options={'default_headers': ...}.",
-}
 
-_first_user_pid: int | None = None
+class _Reply(NamedTuple):
+    data: Bytes
+    info: ObjectInfo
+    is_whole: bool
+    """The server sent all of the object, perhaps though it was asked for a range."""
 
 
 class CloudStorage(Storage):
@@ -60,128 +56,184 @@ class CloudStorage(Storage):
     def __init__(self, url: str, access: Any = None) -> None:
         self.url = url
         self._access = {} if access is None else access
+        self._is_web = Url(url).is_web
         self.process_local = isinstance(access, MemoryStore)
-        self.writable = not Url(url).is_web
+        self.writable = not self._is_web
         self.gate = Gate()
-        self._ignores_ranges = False
-        self._client: Any = None
-        self._lock = new_lock()
+        self._clients = Clients(url, self._access)
+        # S3 and Azure send an object as it was stored, and their other clients leave it so.
+        self._decompresses = self._is_web or Url(url).scheme == "gs"
+        self._head_is_useless = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return reduce_in_process(self) if self.process_local else (CloudStorage, (self.url, self._access))
+        if self.process_local:
+            return reduce_in_process(self)
+        return CloudStorage, (self.url, options.for_workers(self.url, self._access))
 
     @property
-    def _store(self) -> Any:
-        with self._lock:  # building a client takes milliseconds, and the first requests come together
-            if self._client is None:
-                self._client = self._connect()
-            return self._client
-
-    def _connect(self) -> Any:
-        if not isinstance(self._access, Mapping):
-            return self._access
-        options = {"retry_config": _RETRIES, **self._access}
-        environment = {name: value for name, value in os.environ.items() if name.startswith(("AWS_", "AZURE_"))}
-        endpoints = [str(value) for key, value in (environment | options).items() if "endpoint" in key.lower()]
-        client: dict[str, Any] = {key: value for key, value in _CLIENT_OPTIONS.items() if key not in options}
-        if "allow_http" in options or any(Url(place).scheme == "http" for place in [self.url, *endpoints]):
-            client["allow_http"] = options.pop("allow_http", True)
-        options["client_options"] = {**client, **(options.get("client_options") or {})}
-        try:
-            return from_url(_encoded(self.url), **options) if self.writable else HTTPStore(self.url, **options)
-        except Exception as error:
-            raise TxstoreError(f"Cannot use {self.url} with these storage options: {_summary(error)}") from None
+    def service(self) -> str:
+        given = self._access if isinstance(self._access, Mapping) else getattr(self._access, "config", {})
+        return options.service_of(self.url, given)
 
     def fetch(self, name: str, start: int = 0, length: int | None = None) -> tuple[Bytes, ObjectInfo]:
         if length == 0:
             return b"", self.stat(name)
-        if length is None or length <= 2 * _PART_BYTES or self._ignores_ranges:
-            return self._get(name, start, length)
-        first, info = self._get(name, start, _PART_BYTES)
-        end = min(start + length, info.size)
-        parts = [first]
-        for part, part_info in self.runtime.map(
-            lambda at: self._get(name, at, min(_PART_BYTES, end - at)),
-            range(start + _PART_BYTES, end, _PART_BYTES),
-            _PARTS_AT_ONCE,
-        ):
+        in_parts = length is not None and length > LARGEST_REQUEST_BYTES
+        first, info, is_whole = self._get(name, start, _PART_BYTES if in_parts else length)
+        end = info.size if length is None else min(start + length, info.size)
+        if is_whole:
+            return first[start:end], info
+        if not in_parts:
+            return first, info
+
+        def part_at(at: int) -> Bytes:
+            part, part_info = self.fetch(name, at, min(_PART_BYTES, end - at))
             if part_info != info:
                 raise StorageError(f"{self.url_of(name)} changed while it was being read.")
-            parts.append(part)
-        return b"".join(parts), info
+            return part
 
-    def _get(self, name: str, start: int, length: int | None) -> tuple[Bytes, ObjectInfo]:
+        rest = self.runtime.map(part_at, range(start + _PART_BYTES, end, _PART_BYTES), _PARTS_AT_ONCE)
+        return b"".join([first, *rest]), info
+
+    def _get(self, name: str, start: int, length: int | None) -> _Reply:
+        download = partial(self._download, name, start, length)
         with self._translating("read", name):
-            return self.gate.send(lambda: self._download(name, start, length), _is_overload)
+            try:
+                return self._send(download)
+            except exceptions.GenericError as error:
+                if not failures.lacks_length(error):
+                    raise
+            if self._is_web:
+                return self._send(lambda _: self._download_without_length(name))
+            # GCS gives no length for an object that it decompresses on the way, which it does unless we take gzip.
+            return self._send(download, accept_gzip=True)
 
-    def _download(self, name: str, start: int, length: int | None) -> tuple[Bytes, ObjectInfo]:
-        if (start or length is not None) and not self._ignores_ranges:
+    def _download(self, name: str, start: int, length: int | None, client: Any) -> _Reply:
+        is_ranged = bool(start or length is not None)
+        if is_ranged:
             wanted: Any = {"offset": start} if length is None else (start, start + length)
             try:
-                result = obstore.get(self._store, name, options={"range": wanted})
-                info = _info(result.meta)
-                return memoryview(result.bytes()), info
+                result = obstore.get(client, name, options={"range": wanted})
+                if not self._compressions(result):  # or else this is a range of the compressed bytes
+                    info = _info(result.meta)
+                    return _Reply(memoryview(result.bytes()), info, False)
             except exceptions.NotSupportedError:
-                self._ignores_ranges = True
-        result = obstore.get(self._store, name)
-        info = _info(result.meta)
-        if length is not None and info.size > _LARGEST_UNRANGED_BYTES:
+                pass  # A cache that ignores one Range may honour the next, so nothing is remembered.
+            except exceptions.GenericError as error:
+                if failures.status_of(error) != 416 or not self._may_hold(name, start, client):
+                    raise
+        result = obstore.get(client, name)
+        info, compressions = _info(result.meta), self._compressions(result)
+        if length is not None and info.size > web.LARGEST_WHOLE_BYTES:
             raise StorageError(f"The server of {self.url_of(name)} ignores Range requests. Use one that does not.")
-        return memoryview(result.bytes())[start : None if length is None else start + length], info
+        return self._whole(name, memoryview(result.bytes()), info, compressions)
+
+    def _may_hold(self, name: str, start: int, client: Any) -> bool:
+        """Whether a range that the server cannot satisfy may be met all the same: the object is empty or compressed."""
+        return start == 0 or bool(self._compressions(obstore.get(client, name, options={"range": (0, 1)})))
+
+    def _download_without_length(self, name: str) -> _Reply:
+        return self._whole(name, *web.download(self.url_of(quote(name)), self._clients.headers))
+
+    def _whole(self, name: str, data: Bytes, info: ObjectInfo, compressions: Sequence[str]) -> _Reply:
+        data = web.decompressed(data, compressions, self.url_of(name))
+        return _Reply(memoryview(data), info._replace(size=len(data)), True)
+
+    def _compressions(self, result: Any) -> Sequence[str]:
+        return web.compressions_in(result.attributes.get("Content-Encoding")) if self._decompresses else ()
 
     def stat(self, name: str) -> ObjectInfo:
+        """A web server may refuse HEAD, or answer it wrongly, so only GET can tell that a file there is absent."""
+        has_failed = False
+        if not self._head_is_useless:
+            try:
+                head = self._head(name)
+                info = _info(head.meta)
+                if not self._compressions(head) and (info.size or not self._is_web):
+                    return info
+            except (MissingObjectError, StorageError) as error:
+                if not (self._is_web or "Content-Length" in str(error)):
+                    raise
+                has_failed = self._is_web
+        info = self._get(name, 0, 1).info
+        self._head_is_useless |= has_failed
+        return info
+
+    def _head(self, name: str) -> Any:
         with self._translating("read", name):
-            return _info(self.gate.send(lambda: obstore.head(self._store, name), _is_overload))
+            return self._send(lambda client: obstore.get(client, name, options={"head": True}))
 
     def create(self, name: str, data: Bytes) -> bool:
-        with self._translating("write", name):
-            try:
-                self.gate.send(lambda: obstore.put(self._store, name, data, mode="create"))
-            except exceptions.AlreadyExistsError:
-                return False
-        return True
+        attempts = 0
+
+        def upload(client: Any) -> None:
+            nonlocal attempts
+            attempts += 1
+            obstore.put(client, name, data, mode="create")
+
+        try:
+            with self._translating("write", name), contextlib.suppress(exceptions.AlreadyExistsError):
+                self._send(upload, level=len(data) > _QUICK_UPLOAD_BYTES)
+                return True
+        except AccessDeniedError as error:
+            if attempts == 1:
+                raise
+            raise StorageError(*error.args) from None  # an earlier attempt was not refused, and may yet arrive
+        return False
 
     def put(self, name: str, data: Bytes, *, durable: bool = True) -> None:
+        parts: dict[str, Any] = {
+            "use_multipart": len(data) > LARGEST_REQUEST_BYTES,
+            "chunk_size": max(_PART_BYTES, math.ceil(len(data) / _MOST_PARTS)),
+            "max_concurrency": 1 if self.gate.cap else _PARTS_AT_ONCE,
+        }
         with self._translating("write", name):
-            in_parts, at_once = len(data) > 2 * _PART_BYTES, 1 if self.gate.cap else _PARTS_AT_ONCE
-            upload = partial(
-                obstore.put,
-                self._store,
-                name,
-                data,
-                use_multipart=in_parts,
-                chunk_size=_PART_BYTES,
-                max_concurrency=at_once,
-            )
-            self.gate.send(upload, _is_overload)
+            self._send(lambda client: obstore.put(client, name, data, **parts), level=len(data) > _QUICK_UPLOAD_BYTES)
 
     def delete(self, names: Sequence[str]) -> None:
         for start in range(0, len(names), _DELETES_AT_ONCE):
             batch = list(names[start : start + _DELETES_AT_ONCE])
             with self._translating("delete", batch[0]):
                 try:
-                    self.gate.send(partial(obstore.delete, self._store, batch))
+                    self._send(partial(obstore.delete, paths=batch), level=len(batch) > 10)
                 except FileNotFoundError:  # Azure gives up on the whole batch
                     for name in batch:
                         with contextlib.suppress(FileNotFoundError):
-                            self.gate.send(partial(obstore.delete, self._store, name))
+                            self._send(partial(obstore.delete, paths=name))
 
     def list(self, prefix: str = "") -> Iterator[tuple[str, int]]:
+        pages = _Pages(prefix)
         with self._translating("list", prefix):
-            batches = obstore.list(self._store, prefix or None, chunk_size=1000)
-            while batch := self.gate.send(lambda: next(batches, None)):
-                yield from ((item["path"], item["size"]) for item in batch)
+            while page := self._send(pages.next):
+                yield from self._without_markers(page)
 
     def children(self, prefix: str = "") -> Iterator[str]:
         with self._translating("list", prefix):
-            found = self.gate.send(lambda: obstore.list_with_delimiter(self._store, prefix or None))
-        paths = [*found["common_prefixes"], *(item["path"] for item in found["objects"])]
-        return (path.rpartition("/")[2] for path in paths)
+            found = self._send(lambda client: obstore.list_with_delimiter(client, prefix or None))
+        paths = [*found["common_prefixes"], *(name for name, _ in self._without_markers(found["objects"]))]
+        return iter(dict.fromkeys(path.rpartition("/")[2] for path in paths))
+
+    def _without_markers(self, listed: Sequence[Any]) -> builtins.list[tuple[str, int]]:
+        """Consoles and mounts store an empty object for a folder. obstore drops the final slash that marks one."""
+        empty = [item["path"] for item in listed if not item["size"]]
+        markers = {name for name, is_file in zip(empty, self.map(self._is_file, empty), strict=True) if not is_file}
+        return [(item["path"], item["size"]) for item in listed if item["size"] or item["path"] not in markers]
+
+    def _is_file(self, name: str) -> bool:
+        if not name or name.endswith("_$folder$"):  # Hadoop's kind
+            return False
+        try:
+            return "hdi_isfolder" not in self._head(name).attributes  # Azure's kind
+        except MissingObjectError:
+            return False
+
+    def _send(self, request: Callable[[Any], T], *, level: int = 0, accept_gzip: bool = False) -> T:
+        return self._clients.send(self.gate, request, level=level, accept_gzip=accept_gzip)
 
     @contextlib.contextmanager
     def _translating(self, action: str, name: str) -> Iterator[None]:
         about_to_block()
-        _refuse_forked_child(self.url)
+        refuse_forked_child(self.url)
         if action != "read" and not self.writable:
             raise StorageError(f"Cannot {action} {self.url_of(name)}: over HTTP, files can only be read by name.")
         try:
@@ -189,45 +241,35 @@ class CloudStorage(Storage):
         except TxstoreError:
             raise
         except Exception as error:
-            if isinstance(error, FileNotFoundError) and action == "read":
+            if action == "read" and failures.is_absence(error):
                 raise MissingObjectError.at(self.url_of(name)) from None
-            message = f"Cannot {action} {self.url_of(name)}: {_summary(error)}."
-            advice = _CREDENTIAL_ADVICE.get(type(self._store).__name__, "")
-            if isinstance(error, exceptions.PermissionDeniedError | exceptions.UnauthenticatedError):
-                raise AccessDeniedError(Message(message, " ", advice)) from None
-            if isinstance(error, FileNotFoundError) or "404 Not Found" in message:
-                message += " Check that the bucket exists."
-            elif _CREDENTIAL_FAILURE.search(_summary(error)):
-                message = Message(message, " ", advice)
-            raise StorageError(message) from None
+            service = "web" if self._is_web else Url(self.url).scheme
+            raise failures.explained(error, f"{action} {self.url_of(name)}", service) from None
 
 
-def _is_overload(error: Exception) -> bool:
-    return _OVERLOAD.search(str(error)) is not None
+class _Pages:
+    """A listing. obstore's cannot go on after a failure, so it is begun again and what was given out is passed over."""
 
+    def __init__(self, prefix: str) -> None:
+        self._prefix = prefix or None
+        self._stream: Iterator[Sequence[Any]] | None = None
+        self._last: str | None = None
+        self._is_sorted = True
 
-def _refuse_forked_child(url: str) -> None:
-    global _first_user_pid
-    _first_user_pid = _first_user_pid or os.getpid()
-    if _first_user_pid != os.getpid():
-        raise TxstoreError(
-            f"Cannot reach {url} from a process that was forked after its parent used an object store: the request "
-            "would hang. Start workers with multiprocessing.get_context('spawn')."
-        )
-
-
-def _encoded(url: str) -> str:
-    """Our paths are literal, while obstore percent-decodes the path of a URL."""
-    return url.replace("%", "%25").replace("#", "%23").replace("?", "%3F")
+    def next(self, client: Any) -> Sequence[Any]:
+        stream, self._stream = self._stream, None
+        if stream is None:
+            if not self._is_sorted:
+                raise StorageError("A listing failed part of the way, and its order is not known. Try again.")
+            stream = obstore.list(client, self._prefix, offset=self._last or None, chunk_size=1000)
+        page: Sequence[Any] = next(stream, ())
+        self._stream = stream
+        for item in page:
+            self._is_sorted &= self._last is None or item["path"] > self._last
+            self._last = item["path"]
+        return page
 
 
 def _info(meta: Any) -> ObjectInfo:
     modified_ns = round(meta["last_modified"].timestamp() * 1e6) * 1000  # 0 when the server sent no date
-    etag = meta["e_tag"]
-    return ObjectInfo(meta["size"], etag and etag.removeprefix("W/").strip('"'), modified_ns or None)
-
-
-def _summary(error: Exception) -> str:
-    """obstore's message without its debug dump, and without query strings, which may hold signatures."""
-    text = " ".join(str(error).partition("\n\nDebug source")[0].split())
-    return re.sub(r"(https?://[^\s?]+)\?\S*", r"\1", text)[:500].rstrip(". ")
+    return ObjectInfo(meta["size"], web.bare_etag(meta["e_tag"]), modified_ns or None)

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from txstore._runtime import logger, new_lock
+from txstore._runtime import interruptibly, logger, new_lock
 
 T = TypeVar("T")
 
@@ -27,7 +27,7 @@ class Gate:
         self._room = threading.Condition(self._lock)
         self._quiet_until = -math.inf
 
-    def send(self, request: Callable[[], T], is_overload: Callable[[Exception], bool] | None = None) -> T:
+    def send(self, request: Callable[[], T], is_overload: Callable[[Exception], bool]) -> T:
         """Make a request when there is room for it.
 
         One that is refused for overload is made again, with half as many beside it. One that went alone raises.
@@ -41,17 +41,17 @@ class Gate:
                     self._inside.add(ticket)
                     crowd = len(self._inside)
                 began = time.monotonic()
-                result = request()
+                result = interruptibly(request)
             except Exception as error:
                 with self._lock:
                     crowd = max(crowd, len(self._inside))
-                    if is_overload is None or crowd == 1 or attempt == _ATTEMPTS or not is_overload(error):
+                    if crowd == 1 or attempt == _ATTEMPTS or not is_overload(error):
                         raise
                     self._limit = max(1, min(self._limit, crowd / 2))
-                self._note(f"The storage is overloaded. Trying again with {int(self._limit)} request(s) at once.")
+                self.note(f"The storage is overloaded. Trying again with {int(self._limit)} request(s) at once.")
             else:
                 if (seconds := time.monotonic() - began) > _SLOW_SECONDS:
-                    self._note(f"A request took {seconds:.0f} s. The storage is slow, or the request was retried.")
+                    self.note(f"A request took {seconds:.0f} s. The storage is slow, or the request was retried.")
                 self._limit = min(self._limit + _GAIN_PER_SUCCESS, self.cap or math.inf)
                 return result
             finally:
@@ -59,7 +59,7 @@ class Gate:
                     self._inside.discard(ticket)
                     self._room.notify(2)
 
-    def _note(self, message: str) -> None:
+    def note(self, message: str) -> None:
         """Only now and then, since what befalls one request usually befalls thousands."""
         with self._lock:
             if time.monotonic() < self._quiet_until:

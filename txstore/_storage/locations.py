@@ -71,7 +71,7 @@ def open_storage(location: Any, options: Mapping[str, Any] | None = None, *, con
         return LocalStorage(file_path(url.text), confined=confined)
     if url.is_memory and url.is_bare_scheme:
         return MemoryStorage(url.text)
-    root = url.text.rstrip("/")
+    root = url.without_query.rstrip("/") + url.query
     return _named_memory.setdefault(root, MemoryStorage(root)) if url.is_memory else cloud_storage(root, options)
 
 
@@ -98,7 +98,7 @@ def _wrap_obstore(store: Any, confined: bool) -> Storage:
     if isinstance(store, MemoryStore):
         return cloud_storage("memory://", store)
     if isinstance(store, HTTPStore):
-        return cloud_storage(store.url.rstrip("/"), store)
+        return cloud_storage(Url(store.url).without_query.rstrip("/") + Url(store.url).query, store)
     if not isinstance(store, S3Store | GCSStore | AzureStore):
         raise TxstoreError(f"Expected a path, a URL or an obstore store, not {type(store).__name__}.")
     scheme = "s3" if isinstance(store, S3Store) else "gs" if isinstance(store, GCSStore) else "az"

@@ -5,7 +5,15 @@ from __future__ import annotations
 import re
 from functools import lru_cache
 
-_USER = re.compile(r"(?<=://)[^/]*@")
+_USER = re.compile(r"(?<=://)[^/?]*@")
+# Each parameter that marks a kind of signature, with all that belong to it. A bare `token` may be what names the file.
+_SIGNATURES = {
+    "x-amz-signature": re.compile(r"x-amz-.*"),
+    "x-goog-signature": re.compile(r"x-goog-.*"),
+    "signature": re.compile(r"signature|expires|policy|key-pair-id|awsaccesskeyid|googleaccessid|x-amz-security-token"),
+    "sig": re.compile(r"sig|s(v|s|rt|p|e|t|pr|ip|r|i|dd|koid|ktid|kt|ke|ks|kv|es|aoid|uoid|cid)"),
+    "access_token": re.compile(r"access_token"),
+}
 
 
 class Url:
@@ -44,6 +52,21 @@ class Url:
     def without_query(self) -> str:
         """Only the web has queries, which may hold tokens. Elsewhere `?` is part of a name."""
         return self.text.partition("?")[0] if self.is_web else self.text
+
+    @property
+    def query(self) -> str:
+        """With its question mark."""
+        return self.text[len(self.without_query) :]
+
+    def split_signature(self) -> tuple[str, str]:
+        """The URL without those parts of its query that only grant access, and those parts."""
+        parts = self.query[1:].split("&")
+        names = [part.partition("=")[0].lower() for part in parts]
+        kinds = [pattern for mark, pattern in _SIGNATURES.items() if mark in names]
+        grants = [any(kind.fullmatch(name) for kind in kinds) for name in names]
+        kept = "&".join(part for part, is_grant in zip(parts, grants, strict=True) if not is_grant)
+        signature = "&".join(part for part, is_grant in zip(parts, grants, strict=True) if is_grant)
+        return (self.without_query + (kept and f"?{kept}"), signature) if signature else (self.text, "")
 
     @property
     def without_secrets(self) -> str:

@@ -175,13 +175,13 @@ def test_attributes_of_numpy_types_and_nan_are_kept(session, digits):
 def test_packed_data_keeps_its_mask_through_kerchunk(session, archive):
     import json
 
-    from kerchunk.hdf import SingleHdf5ToZarr
+    from tests.support.import_sources import scan
 
     data = weather()
     data["air"][0, 0, 0] = np.nan
     path = archive.save(data, air=packed())
     references = archive.folder / "references.json"
-    references.write_text(json.dumps(SingleHdf5ToZarr(str(path), inline_threshold=0).translate()))
+    references.write_text(json.dumps(scan(path, inline_threshold=0)))
     virtual = open_virtual_dataset(f"file://{references}", registry=REGISTRY, parser=KerchunkJSONParser())
     virtual.txstore.to_store(session.store)
     assert_equal(read(session).air, xr.load_dataset(path).air)

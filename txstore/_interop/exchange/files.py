@@ -11,7 +11,7 @@ from typing import IO, Any, TypeVar
 from txstore._errors import NotFoundError, StorageError
 from txstore._interop.limits import MiB
 from txstore._interop.parsing import refuse_lfs_pointer
-from txstore._runtime import PARALLEL_REQUESTS, Runtime
+from txstore._runtime import PARALLEL_REQUESTS, Runtime, in_this_thread
 from txstore._storage.base import MissingObjectError, Storage
 from txstore._storage.local import file_path
 from txstore._storage.locations import normalize_url, open_object, open_storage
@@ -75,7 +75,7 @@ class _Reader(io.RawIOBase):
         return position
 
     def readinto(self, buffer: Any) -> int:
-        data = self._file.read(self._position, len(buffer))
+        data = in_this_thread(self._file.read, self._position, len(buffer))
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)
@@ -93,7 +93,7 @@ def locate(source: Any, options: Options) -> File | Storage:
         if not os.path.exists(file_path(parts.text)):
             raise NotFoundError(f"There is nothing at {shown(url)}. Check the path.")
         return open_storage(url) if os.path.isdir(file_path(parts.text)) else File(*open_object(url))
-    if parts.path and not parts.path.endswith("/"):
+    if parts.path and not parts.without_query.endswith("/"):
         try:
             file = File(*open_object(url, options))
         except MissingObjectError:

@@ -12,6 +12,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 from txstore._errors import AlreadyExistsError, Message, Option, StorageError, TxstoreError
 from txstore._format.keys import ancestors
+from txstore._format.names import MARKER
 from txstore._interop.exchange.disk_names import DiskNames
 from txstore._interop.exchange.files import Options, in_batches, shown
 from txstore._interop.exchange.nodes import check_key
@@ -33,7 +34,7 @@ def output_file(session: Session, url: Any, options: Options, overwrite: bool) -
         raise TxstoreError(f"This export is one file, so it needs a path or a URL, not {type(url).__name__}.")
     storage, name = open_object(url, options)
     target = storage.url_of(name)
-    _check_place(session, storage, target)
+    _check_place(session, storage, target, options)
     if (path := _local_path(target)) and path.is_dir():
         raise AlreadyExistsError(f"{path} is a folder, and this export is one file. Give the file's own name.")
     with contextlib.suppress(MissingObjectError):
@@ -60,7 +61,7 @@ def _upload(path: Path, storage: Storage, name: str) -> None:
 
 def open_folder(session: Session, url: Any, options: Options, overwrite: bool) -> Storage:
     storage = open_storage(url, options)
-    _check_place(session, storage, storage.url)
+    _check_place(session, storage, storage.url, options)
     if (path := _local_path(storage.url)) and path.is_file():
         raise AlreadyExistsError(f"{path} is a file, and this export is a folder. Choose another name.")
     if next(storage.children(), None) is not None:
@@ -72,7 +73,7 @@ def open_folder(session: Session, url: Any, options: Options, overwrite: bool) -
 def new_folder(session: Session, url: Any, options: Options) -> Iterator[str]:
     """The URL for another library to write to. On disk it is a temporary folder, until all has gone well."""
     storage = open_storage(url, options)
-    _check_place(session, storage, storage.url)
+    _check_place(session, storage, storage.url, options)
     path = _local_path(storage.url)
     if (path and path.is_file()) or next(storage.children(), None) is not None:
         raise AlreadyExistsError(f"{shown(storage.url)} exists already. Choose a new or empty place.")
@@ -165,12 +166,20 @@ def _staging(path: Path | None, url: str) -> Iterator[Path]:
         raise StorageError(f"Cannot write {shown(url)}: {error.strerror or error}.") from error
 
 
-def _check_place(session: Session, storage: Storage, url: str) -> None:
+def _check_place(session: Session, storage: Storage, url: str, options: Options) -> None:
     if not storage.writable:
         raise TxstoreError(f"Cannot export to {shown(url)}: it is read-only. Use a path or a bucket's URL.")
-    repository = session.repository.url
-    if not Url(repository).is_memory and (_holds(url, repository) or _holds(repository, url)):
+    home = session.repository._connection.storage
+    overlaps = not Url(home.url).is_memory and (_holds(url, home.url) or _holds(home.url, url))
+    if overlaps and not _is_on_another_service(home, storage, options):
         raise TxstoreError(f"Cannot export to {shown(url)}: it overlaps the repository itself. Choose another place.")
+
+
+def _is_on_another_service(home: Storage, target: Storage, options: Options) -> bool:
+    """One service can have two addresses, so the other must also have no repository where ours is."""
+    if target.service == home.service or open_storage(home.url, options).service != target.service:
+        return False
+    return open_storage(home.url, options).stat_if_present(MARKER) is None
 
 
 def _check_replaceable(session: Session, url: str, overwrite: bool) -> None:

@@ -13,6 +13,7 @@ import xarray as xr
 from xarray.backends import BackendEntrypoint, StoreBackendEntrypoint
 
 from txstore._errors import NotFoundError, TxstoreError
+from txstore._storage.urls import Url
 
 if TYPE_CHECKING:
     from txstore._api.store import Store
@@ -117,11 +118,14 @@ def _decode(group: Any, store: Store, decoders: dict[str, Any]) -> xr.Dataset:
     """A group's dataset, which records the snapshot that it comes from."""
     dataset = StoreBackendEntrypoint().open_dataset(group, **decoders)
     session = store.session
-    source = {"source": f"{session.repository.url}@{session.snapshot_id}"}
+    url = Url(session.repository.url)
+    source = {"source": f"{url.without_secrets}@{session.snapshot_id}"}
     variables = {name: _SnapshotVariable.of(variable, source) for name, variable in dataset.variables.items()}
     coords = xr.Coordinates({name: variables.pop(name) for name in dataset.coords}, indexes={})
     pinned = xr.Dataset(variables, coords, dataset.attrs)
     pinned.encoding = {**dataset.encoding, "snapshot_id": session.snapshot_id}
+    if url.is_web:  # or else xarray would record the URL as it was given, signature and all
+        pinned.encoding["source"] = url.without_secrets
     return pinned
 
 

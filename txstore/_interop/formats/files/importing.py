@@ -131,6 +131,7 @@ def load_files(paths: Any, store: Any, options: Options, progress: Progress, sca
     destination = Destination(store, options.group, overwrite=options.overwrite)
     session, allowed = destination.session, destination.session.repository._connection.sources.allowed
     urls = find_files(paths, lambda url: options.storage_options or allowed.options_for(url), destination.notes)
+    urls = list(dict.fromkeys(map(allowed.take_signature, urls)))
     sources = session._source_counts(destination.group)
     with allowed.allowing([*urls, *_siblings(sources, urls)], options.storage_options):
         target = session._scratch() if options.dry_run else session

@@ -126,7 +126,8 @@ class _Export:
     def _reference(self, coords: Coords, value: Native | Virtual) -> Any:
         connection, spec = self._connection, icechunk().VirtualChunkSpec
         if isinstance(value, Native):
-            return spec(list(coords), as_location(connection.storage.url_of(value.object)), value.offset, value.length)
+            url, _ = Url(connection.storage.url_of(value.object)).split_signature()
+            return spec(list(coords), as_location(url), value.offset, value.length)
         source = connection.values.current(value.source)
         length = self._session._reader.size(value)
         return spec(list(coords), as_location(source.url), value.offset, length, **_checksum(source))

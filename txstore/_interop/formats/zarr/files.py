@@ -16,7 +16,7 @@ from zarr.storage import LocalStore, ObjectStore, ZipStore
 
 from txstore._api.store import Store as TxstoreStore
 from txstore._errors import Message, Option, StorageError, TxstoreError
-from txstore._format.keys import join
+from txstore._format.keys import ancestors, join
 from txstore._interop import limits
 from txstore._interop.exchange.files import ZIP_MAGIC, Options, can_list, locate, read_ahead, shown
 from txstore._interop.exchange.nodes import InputNode, arrays_of, read_nodes
@@ -154,7 +154,11 @@ class _StoreObject(ZarrFiles):
             return [key async for key in self._store.list()]
 
         with reading(f"the keys of {self.name}"):
-            return ((key, -1) for key in dict.fromkeys(sync(keys())) if not key.endswith("/"))
+            listed = dict.fromkeys(sync(keys()))
+            # A bucket's folder markers are listed with or without their final slash.
+            folders = {folder for key in listed for folder in ancestors(key)}
+            markers = {key for key in listed.keys() & folders if not (key and sync(self._store.exists(key)))}
+        return ((key, -1) for key in listed if not key.endswith("/") and key not in markers)
 
     def read(self, key: str) -> bytes:
         with reading(f"{key} in {self.name}"):

@@ -1,0 +1,131 @@
+"""S3's settings as other tools find them. obstore alone reads only the environment, and mixes that into options."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import re
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
+from typing import Any, NamedTuple
+
+from txstore._errors import StorageError
+from txstore._storage import web
+
+# botocore renews keys 15 minutes before they expire, and obstore asks again 5 minutes before this is up.
+_KEYS_TRUSTED_FOR = timedelta(minutes=10)
+_ROLE_OPTIONS = ("web_identity_token_file", "container_credentials_relative_uri", "container_credentials_full_uri")
+_FILES = {"AWS_CONFIG_FILE": "~/.aws/config", "AWS_SHARED_CREDENTIALS_FILE": "~/.aws/credentials"}
+
+
+class FixedKeys(NamedTuple):
+    """A credential provider that always gives the same."""
+
+    keys: Mapping[str, Any]
+
+    def __call__(self) -> dict[str, Any]:
+        return {**self.keys, "expires_at": None}
+
+
+class Profile:
+    """A credential provider for a profile in ~/.aws, single sign-on and roles included. None is the usual profile."""
+
+    def __init__(self, name: str | None) -> None:
+        import botocore.session
+
+        self._session = botocore.session.Session(profile=name)
+        self._settings = self._session.get_scoped_config()
+        self._credentials = self._session.get_credentials()
+
+    @property
+    def has_keys(self) -> bool:
+        return self._credentials is not None
+
+    def setting(self, name: str) -> str | None:
+        services = self._session.full_config.get("services", {}).get(self._settings.get("services"), {})
+        value: str | None = services.get("s3", {}).get(name) or self._settings.get(name)
+        return value
+
+    def __call__(self) -> dict[str, Any]:
+        keys = self._credentials.get_frozen_credentials()
+        expires_at = datetime.now(UTC) + _KEYS_TRUSTED_FOR
+        return {
+            "access_key_id": keys.access_key,
+            "secret_access_key": keys.secret_key,
+            "token": keys.token,
+            "expires_at": expires_at,
+        }
+
+
+def endpoint_of(options: Mapping[str, Any]) -> str | None:
+    """Of options in their plain spelling, or else of the environment. None is AWS itself."""
+    names = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
+    return options.get("endpoint_url_s3") or options.get("endpoint") or next(filter(None, map(os.getenv, names)), None)
+
+
+def resolved(given: Mapping[str, Any]) -> dict[str, Any]:
+    """obstore's options, in which those given beat the environment, and that beats ~/.aws."""
+    options = dict(given)
+    name, senders = options.pop("profile", None), options.pop("senders_profile", None)
+    if "access_key_id" in options or "credential_provider" in options:
+        options.setdefault("skip_signature", False)
+    if {"access_key_id", "secret_access_key"} <= options.keys() and "session_token" not in options:
+        if os.getenv("AWS_SESSION_TOKEN") or os.getenv("AWS_TOKEN"):  # which belongs to other keys
+            keys = {each: options[each] for each in ("access_key_id", "secret_access_key")}
+            options.setdefault("credential_provider", FixedKeys(keys))
+    elif profile := _profile(options, name, senders):
+        if profile.has_keys and not _says_whose_keys(options):
+            options["credential_provider"] = profile
+        has_region = "region" in options or os.getenv("AWS_REGION") or os.getenv("AWS_DEFAULT_REGION")
+        if not has_region and (region := profile.setting("region")):
+            options["region"] = region
+        if not endpoint_of(options) and (endpoint := profile.setting("endpoint_url")):
+            options["endpoint"] = endpoint
+    if endpoint := endpoint_of(options):
+        options["aws_endpoint_url_s3"] = endpoint  # it outranks every other, and has no short name
+        options.pop("endpoint_url_s3", None)
+    return options
+
+
+def for_workers(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Options that can be pickled, and that mean the same in a process with another environment."""
+    options = dict(given)
+    provider = options.get("credential_provider")
+    if type(provider).__name__ == "Boto3CredentialProvider":  # it holds a lock, and does not know its profile
+        options["credential_provider"] = FixedKeys({**provider(), "expires_at": None})  # type: ignore[misc]
+        options = {**provider.config, **options}  # type: ignore[union-attr]
+    if (name := os.getenv("AWS_PROFILE")) and not os.getenv("AWS_ACCESS_KEY_ID"):
+        options.setdefault("senders_profile", name)
+    return options
+
+
+def region_of(bucket: str, options: Mapping[str, Any], error: Exception) -> str | None:
+    """Where a bucket is, after a request went to the wrong region. S3 tells anyone who asks."""
+    if named := re.search(r"<Region>([\w-]+)</Region>", str(error)):
+        return named[1]
+    endpoint = (endpoint_of(options) or options.get("aws_endpoint_url_s3") or "https://s3.amazonaws.com").rstrip("/")
+    region = web.header_of(f"{endpoint}/{bucket}", "x-amz-bucket-region")
+    return region if region and re.fullmatch(r"[\w-]+", region) else None
+
+
+def _says_whose_keys(options: Mapping[str, Any]) -> bool:
+    is_anonymous = str(options.get("skip_signature", os.getenv("AWS_SKIP_SIGNATURE"))).lower() in ("true", "1")
+    return is_anonymous or any(name in options for name in ("access_key_id", "credential_provider", *_ROLE_OPTIONS))
+
+
+def _profile(options: Mapping[str, Any], name: str | None, senders: str | None) -> Profile | None:
+    """The one that applies, if any. That of the process which sent the options applies if it is known here too."""
+    has_boto = importlib.util.find_spec("botocore") is not None
+    if name and not has_boto:
+        raise StorageError("The storage option profile needs boto3. Run: pip install boto3")
+    has_files = any(os.path.isfile(os.path.expanduser(os.getenv(each, usual))) for each, usual in _FILES.items())
+    is_wanted = (has_files or os.getenv("AWS_PROFILE")) and not os.getenv("AWS_ACCESS_KEY_ID")
+    if not name and not (has_boto and is_wanted and not _says_whose_keys(options)):
+        return None
+    import botocore.exceptions
+    import botocore.session
+
+    try:
+        return Profile(name or (senders if senders in botocore.session.Session().available_profiles else None))
+    except (botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError) as error:
+        raise StorageError(f"Cannot use the AWS profile: {error}. Check AWS_PROFILE and ~/.aws.") from None

@@ -1,0 +1,141 @@
+"""obstore's clients for one place, and how long to go on trying them."""
+
+from __future__ import annotations
+
+import os
+import random
+import time
+from collections.abc import Callable, Mapping
+from datetime import timedelta
+from functools import partial
+from typing import Any, TypeVar
+from urllib.parse import parse_qsl
+
+from obstore.store import HTTPStore, S3Store, from_url
+
+from txstore._errors import TxstoreError
+from txstore._runtime import interruptibly, new_lock
+from txstore._storage import aws
+from txstore._storage.failures import Trouble, names_wrong_region, summary, trouble_of
+from txstore._storage.gate import Gate
+from txstore._storage.options import plain
+from txstore._storage.urls import Url
+
+T = TypeVar("T")
+
+SILENT_SECONDS = (30, 120, 300)
+"""How long a request may go without an answer, at each *level* of patience. After a stall it goes up a level."""
+SECONDS_OF_TROUBLE = {Trouble.OVERLOAD: 90, Trouble.OUTAGE: 15, Trouble.UNREACHABLE: 15}
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.2, 8
+
+# obstore's own retries cannot be logged or interrupted, so they only cover a hiccup.
+_QUICK_RETRIES = {"max_retries": 2, "retry_timeout": timedelta(seconds=1)}
+# Only obstore can send one part of an upload again, so at higher levels it does more of the trying.
+_PATIENT_RETRIES = {"max_retries": 8, "retry_timeout": timedelta(seconds=20)}
+
+
+class Clients:
+    """`access` is storage options, or a ready obstore store, which is used as it is."""
+
+    def __init__(self, url: str, access: Any) -> None:
+        self._url, self._access = url, access
+        self._is_ours = isinstance(access, Mapping)
+        self._retries = self._is_ours and "retry_config" not in access
+        self._options: dict[str, Any] | None = None
+        self._built: dict[tuple[int, bool], Any] = {}
+        self._has_answered = False
+        self._lock = new_lock()
+
+    @property
+    def headers(self) -> Mapping[str, str | bytes]:
+        """Those that the user wants sent."""
+        client = self._access.get("client_options") if self._is_ours else self._access.client_options
+        return (client or {}).get("default_headers") or {}
+
+    def send(self, gate: Gate, request: Callable[[Any], T], *, level: int = 0, accept_gzip: bool = False) -> T:
+        """Make a request of a client, again and again while the failure is of a kind that passes."""
+        troubled_since: float | None = None
+        pause, has_moved = _FIRST_PAUSE_SECONDS, False
+        while True:
+            try:
+                result = gate.send(partial(request, self.client(level, accept_gzip)), _is_overload)
+            except TxstoreError:
+                raise
+            except Exception as error:
+                if not has_moved and names_wrong_region(error) and self._move_to_region(error):
+                    has_moved = True
+                    continue
+                trouble, troubled_since = trouble_of(error), troubled_since or time.monotonic()
+                self._has_answered |= trouble not in (Trouble.UNREACHABLE, Trouble.STALL)
+                level += trouble is Trouble.STALL
+                if trouble is None or not self._is_worth_trying(trouble, level, time.monotonic() - troubled_since):
+                    raise
+                gate.note(f"{trouble.value}. Trying again.")
+                time.sleep(random.Random().uniform(pause / 2, pause))
+                pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+            else:
+                self._has_answered = True
+                return result
+
+    def _is_worth_trying(self, trouble: Trouble, level: int, seconds: float) -> bool:
+        if not self._retries or (trouble is Trouble.UNREACHABLE and not self._has_answered):  # a wrong address
+            return False
+        return level < len(SILENT_SECONDS) if trouble is Trouble.STALL else seconds < SECONDS_OF_TROUBLE[trouble]
+
+    def _move_to_region(self, error: Exception) -> bool:
+        if self._options is None or Url(self._url).scheme != "s3":
+            return False
+        region = interruptibly(partial(aws.region_of, Url(self._url).host, self._options, error))
+        with self._lock:
+            if region and region != self._options.get("region"):
+                self._options["region"] = region
+                self._built.clear()
+        return region is not None
+
+    def client(self, level: int = 0, accept_gzip: bool = False) -> Any:
+        if not self._is_ours:
+            return self._access
+        with self._lock:  # building a client takes milliseconds, and the first requests come together
+            if (level, accept_gzip) not in self._built:
+                self._built[level, accept_gzip] = self._build(level, accept_gzip)
+            return self._built[level, accept_gzip]
+
+    def _build(self, level: int, accept_gzip: bool) -> Any:
+        url = Url(self._url)
+        if self._options is None:
+            given = plain(url.text, self._access)
+            self._options = aws.resolved(given) if url.scheme == "s3" else _with_given_signature(given)
+        options = {"retry_config": _PATIENT_RETRIES if level else _QUICK_RETRIES, **self._options}
+        client = dict(options.get("client_options") or {})
+        if not {"timeout", "read_timeout"} & {*options, *client}:
+            client |= {"timeout": timedelta(minutes=30), "read_timeout": timedelta(seconds=SILENT_SECONDS[level])}
+        environment = {name: value for name, value in os.environ.items() if name.startswith(("AWS_", "AZURE_"))}
+        endpoints = [str(value) for key, value in (environment | options).items() if "endpoint" in key.lower()]
+        if "allow_http" in options or any(Url(place).scheme == "http" for place in [url.text, *endpoints]):
+            client.setdefault("allow_http", options.pop("allow_http", True))
+        if accept_gzip:
+            client["default_headers"] = {**self.headers, "Accept-Encoding": "gzip"}
+        options["client_options"] = client
+        try:
+            if url.scheme == "s3":  # from_url cannot pass on the endpoint that outranks the environment's
+                return S3Store(url.host, prefix=url.path.strip("/") or None, **options)
+            return HTTPStore(url.text, **options) if url.is_web else from_url(_encoded(url.text), **options)
+        except Exception as error:
+            raise TxstoreError(f"Cannot use {url.text} with these storage options: {summary(error)}") from None
+
+
+def _is_overload(error: Exception) -> bool:
+    return trouble_of(error) is Trouble.OVERLOAD
+
+
+def _with_given_signature(options: dict[str, Any]) -> dict[str, Any]:
+    """obstore would put an Azure account key in the environment before a shared-access signature in the options."""
+    signature = next((value for name, value in options.items() if name.endswith(("sas_key", "sas_token"))), None)
+    if signature is None or any(name.endswith(("account_key", "access_key")) for name in options):
+        return options
+    return {"credential_provider": aws.FixedKeys({"sas_token": parse_qsl(signature.lstrip("?"))}), **options}
+
+
+def _encoded(url: str) -> str:
+    """Our paths are literal, while obstore percent-decodes the path of a URL."""
+    return url.replace("%", "%25").replace("#", "%23").replace("?", "%3F")

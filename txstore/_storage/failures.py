@@ -1,0 +1,102 @@
+"""What an error from obstore means. It has few classes, so most of that is read from the text."""
+
+from __future__ import annotations
+
+import enum
+import re
+
+from obstore import exceptions
+
+from txstore._errors import Message, StorageError, Wording, without_secrets
+from txstore._storage.base import AccessDeniedError
+
+_STATUS = re.compile(r"status code: (\d{3})")
+_CONNECTION_FAILURE = re.compile(r"HttpError \{\s*kind: (\w+)")
+_CREDENTIAL_FAILURE = re.compile(r"token|credential|metadata|\b40[13] ", re.IGNORECASE)
+_WRONG_REGION = re.compile(r"redirect without LOCATION|AuthorizationHeaderMalformed|IllegalLocationConstraint")
+_PUBLIC_BUCKET = Message(
+    " To read a public bucket, pass ", Wording("the storage option skip_signature=True", "-o skip_signature=true"), "."
+)
+_CREDENTIAL_ADVICE = {
+    "s3": Message(
+        "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or the storage options access_key_id and secret_access_key, "
+        "and renew them if they have expired. AWS_PROFILE and ~/.aws are read only if boto3 is installed.",
+        _PUBLIC_BUCKET,
+    ),
+    "gs": Message("Set GOOGLE_APPLICATION_CREDENTIALS, or the storage option service_account.", _PUBLIC_BUCKET),
+    "az": Message(
+        "Set AZURE_STORAGE_ACCOUNT_NAME and AZURE_STORAGE_ACCOUNT_KEY, or the storage options account_name "
+        "and account_key.",
+        _PUBLIC_BUCKET,
+    ),
+    "web": "Pass what the server needs in the storage option client_options={'default_headers': ...}. If it takes "
+    "signed URLs, give a current one; for sources, put the signature's query at the end of their allowed prefix.",
+}
+
+
+class Trouble(enum.Enum):
+    """A failure that may pass. The values are for the log."""
+
+    OVERLOAD = "The storage is overloaded"
+    STALL = "A request got no answer"
+    OUTAGE = "The storage failed"
+    UNREACHABLE = "The storage cannot be reached"
+
+
+class StatusError(Exception):
+    """An HTTP failure that obstore did not see, worded as its own are."""
+
+    def __init__(self, status: int, reason: str) -> None:
+        super().__init__(f"Server returned non-2xx status code: {status} {reason}")
+
+
+def status_of(error: Exception) -> int | None:
+    found = _STATUS.search(str(error))
+    return int(found[1]) if found else None
+
+
+def is_absence(error: Exception) -> bool:
+    """obstore also raises FileNotFoundError for 405 Method Not Allowed, which says nothing of the object."""
+    return isinstance(error, FileNotFoundError | StatusError) and status_of(error) in (None, 404)
+
+
+def lacks_length(error: Exception) -> bool:
+    return "MissingContentLength" in str(error)
+
+
+def names_wrong_region(error: Exception) -> bool:
+    return _WRONG_REGION.search(str(error)) is not None
+
+
+def trouble_of(error: Exception) -> Trouble | None:
+    status, connection = status_of(error), _CONNECTION_FAILURE.search(str(error))
+    if status in (429, 503):
+        return Trouble.OVERLOAD
+    if status in (408, 500, 502, 504) or (status == 400 and "<Code>RequestTimeout<" in str(error)):
+        return Trouble.OUTAGE
+    if connection is None or status is not None:
+        return None
+    if connection[1] == "Connect" or re.search(r"\bConnect,", str(error)):
+        return Trouble.UNREACHABLE
+    return Trouble.STALL if connection[1] == "Timeout" else Trouble.OUTAGE
+
+
+def explained(error: Exception, doing: str, service: str) -> StorageError:
+    """`doing` is as in "read s3://bucket/name", and `service` is a scheme or "web"."""
+    message, advice = f"Cannot {doing}: {summary(error)}.", _CREDENTIAL_ADVICE.get(service, _CREDENTIAL_ADVICE["az"])
+    is_denied = isinstance(error, exceptions.PermissionDeniedError | exceptions.UnauthenticatedError)
+    if is_denied or (isinstance(error, StatusError) and status_of(error) in (401, 403)):
+        return AccessDeniedError(Message(message, " ", advice))
+    if service != "web" and status_of(error) == 404:
+        return StorageError(f"{message} Check that the bucket exists.")
+    if service == "s3" and names_wrong_region(error):
+        return StorageError(f"{message} Give the bucket's region in the storage option region.")
+    if trouble := trouble_of(error):
+        message += f" {trouble.value}. Check the address and the network, or try again later."
+    return StorageError(Message(message, " ", advice) if _CREDENTIAL_FAILURE.search(summary(error)) else message)
+
+
+def summary(error: Exception) -> str:
+    """obstore's message, without its debug dump or the queries of its URLs."""
+    text = " ".join(str(error).partition("\n\nDebug source")[0].split())
+    return without_secrets(text)[:500].rstrip(". ")
