@@ -38,6 +38,8 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 _COMPUTING_BYTES = 64 << 20
 _PATIENCE_SECONDS = 600
 _LONGEST_PAUSE_SECONDS = 1
+_DEAF_SECONDS = 0.2
+"""A wait for a lock misses a Ctrl-C that comes just before it, and on Windows any. So the main thread's are short."""
 
 
 def no_progress(stage: str, done: int, total: int | None) -> None:
@@ -54,9 +56,13 @@ def thread_pool(purpose: str) -> Pool:
     return Pool(PLANNED_REQUESTS + PARALLEL_REQUESTS, f"txstore-{purpose}")
 
 
+def _is_main_thread() -> bool:
+    return threading.get_ident() == threading.main_thread().ident
+
+
 def interruptibly(request: Callable[[], T]) -> T:
     """Make a call during which Python cannot see Ctrl-C. The main thread has another make it, and it may go on."""
-    if threading.current_thread() is not threading.main_thread() or not _thread.may_delegate:
+    if not _is_main_thread() or not _thread.may_delegate:
         return request()
     task, done = Task(request), threading.Lock()
     done.acquire()
@@ -71,7 +77,7 @@ def interruptibly(request: Callable[[], T]) -> T:
         thread_pool("main").submit(run)
     except RuntimeError:  # Python is exiting
         return request()
-    while not done.acquire(timeout=0.2):  # on Windows, a wait without a limit is deaf too
+    while not done.acquire(timeout=_DEAF_SECONDS):
         pass
     return task.result()
 
@@ -88,6 +94,8 @@ class Task(Generic[T]):
         self._work: Callable[[], T] | None = work
         self._error: Exception | None = None
         self._running = threading.Lock()
+        self._ended = threading.Lock()
+        self._ended.acquire()
 
     def run(self) -> None:
         """Do the work, or wait for whoever is doing it. After an interrupt, the work is still to do."""
@@ -98,6 +106,7 @@ class Task(Generic[T]):
                 except Exception as error:
                     self._error = error
                 self._work = None
+                self._ended.release()
 
     def done(self) -> bool:
         return self._work is None
@@ -105,6 +114,8 @@ class Task(Generic[T]):
     def result(self) -> T:
         if self._work is not None:
             about_to_block()
+            while self._work is not None and self._running.locked() and _is_main_thread():
+                self._ended.acquire(timeout=_DEAF_SECONDS)
             self.run()
         if self._error is not None:
             raise self._error

@@ -105,10 +105,7 @@ class Log:
         self.require_writable()
         backoff = Backoff(self.storage.runtime)
         while True:
-            testing = None if self.is_storage_tested else self.storage.runtime.start(self.test_storage)
-            state = self.refresh(careful=True)
-            if testing:
-                testing.result()
+            state = self.refresh(careful=True) if self.is_storage_tested else self._refresh_and_test()
             self.require_writable()
             try:
                 action = propose(state)
@@ -133,8 +130,18 @@ class Log:
             if not backoff.pause("Another writer came first"):
                 raise ConflictError(f"Gave up after losing to other writers of {self.storage.url} for ten minutes.")
 
-    def test_storage(self) -> None:
+    def _refresh_and_test(self) -> State:
         """A repository may have been copied to where it is, so each connection tests that before it first appends."""
+        testing = self.storage.runtime.start(self._test_storage)
+        try:
+            state = self.refresh(careful=True)
+        except CorruptionError:
+            testing.run()  # it may have something to take back
+            raise
+        testing.result()
+        return state
+
+    def _test_storage(self) -> None:
         marker = encode_marker(self.history.repository_id)
         if self.storage.create(names.MARKER, marker):
             if self.storage.create(names.MARKER, marker):

@@ -117,10 +117,10 @@ class CloudStorage(Storage):
                 if not self._compressions(result):  # or else this is a range of the compressed bytes
                     info = _info(result.meta)
                     return _Reply(memoryview(result.bytes()), info, False)
-            except exceptions.NotSupportedError:
-                pass  # A cache that ignores one Range may honour the next, so nothing is remembered.
-            except exceptions.GenericError as error:
-                if failures.status_of(error) != 416 or not self._may_hold(name, start, client):
+            except exceptions.BaseError as error:
+                # A cache that ignores one Range may honour the next, so nothing is remembered.
+                is_beyond = failures.status_of(error) == 416
+                if not (failures.ignores_range(error) or (is_beyond and self._may_hold(name, start, client))):
                     raise
         result = obstore.get(client, name)
         info, compressions = _info(result.meta), self._compressions(result)

@@ -64,6 +64,10 @@ def lacks_length(error: Exception) -> bool:
     return "MissingContentLength" in str(error)
 
 
+def ignores_range(error: Exception) -> bool:
+    return isinstance(error, exceptions.NotSupportedError) or "NotPartial" in str(error)
+
+
 def names_wrong_region(error: Exception) -> bool:
     return _WRONG_REGION.search(str(error)) is not None
 
