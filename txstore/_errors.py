@@ -9,12 +9,14 @@ from typing import Any
 
 _CONFLICTS_SHOWN = 20
 _CHUNKS_SHOWN = 5
-_WEB_URL = re.compile(r"""(https?://)(?:[^\s/?]*@)?([^\s?]*)(?:\?[^\s'"]*[^\s'".,:;)])?""")
+_WEB_USER = re.compile(r"(https?://)[^\s/?]*@")
+# A URL may have spaces in its path, so its query is known by its own form.
+_QUERY = re.compile(r"""\?[\w%][^\s'"]*[^\s'".,:;)]""")
 
 
 def without_secrets(text: str) -> str:
     """Text in which web URLs have neither a query nor a user and password."""
-    return _WEB_URL.sub(r"\1\2", text) if "://" in text else text
+    return _QUERY.sub("", _WEB_USER.sub(r"\1", text)) if "http://" in text or "https://" in text else text
 
 
 @dataclass(frozen=True)

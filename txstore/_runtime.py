@@ -62,7 +62,7 @@ def _is_main_thread() -> bool:
 
 def interruptibly(request: Callable[[], T]) -> T:
     """Make a call during which Python cannot see Ctrl-C. The main thread has another make it, and it may go on."""
-    if not _is_main_thread() or not _thread.may_delegate:
+    if not _is_main_thread():
         return request()
     task, done = Task(request), threading.Lock()
     done.acquire()
@@ -137,9 +137,8 @@ class Runtime:
 
     def start(self, work: Callable[[], T]) -> Task[T]:
         task = Task(work)
-        if _thread.may_delegate:
-            with contextlib.suppress(RuntimeError):  # Python is exiting, so it will run when it is waited for
-                thread_pool("io").submit(task.run)
+        with contextlib.suppress(RuntimeError):  # Python is exiting, so it will run when it is waited for
+            thread_pool("io").submit(task.run)
         return task
 
     def map(self, work: Callable[[T], R], items: Iterable[T], ahead: int = PARALLEL_REQUESTS) -> Iterator[R]:
@@ -221,7 +220,6 @@ class WouldBlock(BaseException):
 
 class _Thread(threading.local):
     may_block = True
-    may_delegate = True
 
 
 _thread = _Thread()
@@ -241,16 +239,6 @@ def from_memory(read: Callable[..., T], *arguments: object) -> T:
         return read(*arguments)
     finally:
         _thread.may_block = before
-
-
-def in_this_thread(read: Callable[..., T], *arguments: object) -> T:
-    """Read without waiting for other threads. h5py calls us under a lock that any thread may need to free an object."""
-    before = _thread.may_delegate
-    try:
-        _thread.may_delegate = False
-        return read(*arguments)
-    finally:
-        _thread.may_delegate = before
 
 
 def new_lock() -> threading.RLock:

@@ -316,6 +316,8 @@ class Versioning(RuleBasedStateMachine):
             chunks = {fact: value for fact, value in node.items() if fact[0] == "chunk" and fact[1] < size}
             if chunks:
                 writer.edit(path, chunks, route)
+                with writer.session.atomic():  # which gathers what a copy has written
+                    pass
                 now, before = places(writer.session, path), places(base, path)
                 keys = [f"{path}/c/{number}" for _, number in chunks]
                 assert route == "fork" or all(now[key] == before[key] for key in keys)  # a fork has its own base

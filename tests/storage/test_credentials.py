@@ -20,6 +20,7 @@ from tests.support.counters import counters, create_counters, messages, session_
 from tests.support.locations import Location
 from tests.support.no_cloud import KEY_VARIABLES
 from tests.support.servers import ACCESS_KEY, REGION, SECRET_KEY
+from txstore._storage import aws
 
 KEY_OPTIONS = ("access_key_id", "secret_access_key", "account_key", "service_account_key")
 WRONG_KEY = base64.b64encode(b"not the right key").decode()
@@ -195,3 +196,17 @@ def test_a_bucket_in_another_region_is_found(proxied_s3, s3_proxy, refusal):
     )
     create_counters(proxied_s3.create())
     assert messages(proxied_s3.open()) == ["Create"]
+
+
+def test_a_profile_gives_the_endpoint_for_keys_from_elsewhere(profiles, s3_proxy, monkeypatch):
+    monkeypatch.delenv("AWS_ENDPOINT_URL")
+    monkeypatch.setenv("AWS_PROFILE", "work")
+    found = aws.resolved({"access_key_id": "given", "secret_access_key": "given"})  # a mistake here must send nothing
+    assert (found["aws_endpoint_url_s3"], found["region"]) == (s3_proxy.url, "eu-north-1")
+    assert "credential_provider" not in found
+
+
+def test_an_azure_key_beats_the_environment(azure_server, monkeypatch):
+    monkeypatch.setenv("AZURE_STORAGE_TOKEN", "of-another-account")
+    monkeypatch.setenv("AZURE_SKIP_SIGNATURE", "true")
+    assert messages(create_counters(azure_server.location().create())) == ["Create"]

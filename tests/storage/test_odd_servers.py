@@ -1,10 +1,13 @@
 """Buckets and web servers as they are: what counts as absent, odd replies, folder markers and signed URLs."""
 
+import contextlib
 import gzip
 import json
 import pickle
 import warnings
+from dataclasses import replace
 from datetime import timedelta
+from urllib.parse import unquote
 
 import numpy as np
 import pytest
@@ -17,6 +20,7 @@ from tests.support import servers
 from tests.support.counters import counters, create_counters, messages, session_that_sets
 from tests.support.locations import BUCKET
 from tests.support.static_host import StaticHost
+from txstore._storage import clients
 
 VALUES = [1, 2, 3, 4, 0, 0]
 
@@ -99,6 +103,16 @@ def test_a_host_that_hides_what_is_absent_is_read_until_access_lapses(serve, sit
         reader.readonly_session()
 
 
+def test_a_host_that_has_said_404_never_means_that_by_403(host, site):
+    writer = create_counters(txstore.Repository.create(site / "repo"))
+    reader = txstore.Repository.open(f"{host.url}/repo")
+    reader.readonly_session()
+    session_that_sets(writer, 0, 1).commit("Second")
+    host.quirk = lambda request: not request.path.endswith("000000000000") and request.refuse(403)
+    with pytest.raises(txstore.StorageError, match="403"):
+        reader.readonly_session()
+
+
 def test_a_cached_404_in_the_log_is_not_called_loss(host, site):
     writer = create_counters(txstore.Repository.create(site / "repo"))
     hint = (site / "repo/latest").read_bytes()
@@ -138,6 +152,17 @@ def test_the_storage_is_tested_once(proxied_s3, s3_proxy):
     assert [each.status for each in traffic.requests if each.path.endswith("txstore.json")] == [412]
 
 
+@pytest.mark.parametrize("conditional", [True, False])
+def test_a_writer_that_may_not_write_the_marker_tests_the_storage_all_the_same(gcs_server, conditional):
+    location = gcs_server.location()
+    create_counters(location.create())
+    gcs_server.conditional = conditional
+    gcs_server.quirk = lambda request: request.command == "PUT" and "txstore" in request.path and request.refuse(403)
+    with contextlib.nullcontext() if conditional else pytest.raises(txstore.TxstoreError, match="create-if-absent"):
+        location.open().create_tag("v1")
+    assert len(location.open().list_tags()) == conditional
+
+
 def test_testing_the_storage_does_not_bring_back_a_deleted_repository(gcs_server):
     location = gcs_server.location()
     create_counters(location.create())
@@ -167,17 +192,62 @@ def test_replies_may_be_compressed_or_lack_a_length(host, site, has_length, is_c
         )
 
     host.quirk = answer
-    assert values(imported(f"{host.url}/data.zarr", [host.url], virtual=virtual)) == VALUES
+    if is_compressed and virtual:
+        with pytest.raises(txstore.TxstoreError, match="cannot be referred to"):
+            imported(f"{host.url}/data.zarr", [host.url], virtual=True)
+    else:
+        assert values(imported(f"{host.url}/data.zarr", [host.url], virtual=virtual)) == VALUES
 
 
-def test_a_range_of_a_compressed_reply_is_of_the_file_itself(host):
+@pytest.mark.parametrize("virtual", [False, True])
+def test_gzip_that_is_an_arrays_own_codec_is_left_on(host, site, virtual):
+    zarr.create_array(site / "own.zarr", data=np.array(VALUES, "u1"), chunks=(2,), compressors=zarr.codecs.GzipCodec())
+
+    def label(request):
+        data = stored_at(site, request) if "/c/" in request.path else None
+        return data and (request.reply_with_object(data, {"Content-Encoding": "gzip"}) or True)
+
+    host.quirk = label
+    assert values(imported(f"{host.url}/own.zarr", [host.url], virtual=virtual)) == VALUES
+
+
+def test_a_login_follows_a_redirect_to_a_reply_without_a_length(host, site):
+    (site / "data.zarr").rename(site / "my dätä.zarr")
+
+    def answer(request):
+        if request.headers["Authorization"] != "Basic YTpi":
+            return request.refuse(404)
+        if request.path.startswith("/blob"):
+            return without_length(request, (site / unquote(request.path[6:])).read_bytes())
+        is_chunk = "/c/" in request.path and (site / unquote(request.path[1:])).exists()
+        return is_chunk and request.refuse(302, headers={"Location": f"/blob{request.path}"})
+
+    host.quirk = answer
+    options = {"client_options": {"default_headers": {"Authorization": "Basic YTpi"}}}
+    url = f"{host.url}/my dätä.zarr"
+    assert values(imported(url, storage_options=options)) == VALUES
+
+
+def test_a_file_that_was_just_there_is_not_absent(host, site):
+    def answer(request):
+        if "urllib" in request.headers["User-Agent"]:
+            return request.refuse(404)
+        return request.path.endswith("c/1") and without_length(request, bytes([3, 4]))
+
+    host.quirk = answer
+    with pytest.raises(txstore.StorageError, match="404"):
+        imported(f"{host.url}/data.zarr")
+
+
+def test_a_reference_to_part_of_a_compressed_reply_is_refused(host):
     packed = gzip.compress(bytes(5000) + bytes([1, 2]), mtime=0)
     host.quirk = lambda request: request.reply_with_object(packed, {"Content-Encoding": "gzip"}) or True
     repo = txstore.Repository.create("memory://", allow_virtual=[host.url])
     with repo.transaction("main", message="Refer") as store:
         zarr.create_array(store, name="a", shape=(2,), dtype="u1", compressors=None)
-        store.session.set_virtual_ref("a/c/0", f"{host.url}/file", 5000, 2)
-    assert values(repo) == [1, 2]
+        store.session.set_virtual_ref("a/c/0", f"{host.url}/file", 10, 2)
+    with pytest.raises(txstore.VirtualSourceError, match="Content-Encoding"):
+        values(repo)
 
 
 @pytest.mark.parametrize(("encoding", "words"), [("br", "Only gzip"), ("gzip", "not valid gzip")])
@@ -187,7 +257,9 @@ def test_a_reply_that_cannot_be_decompressed_is_refused(host, encoding, words):
         imported(f"{host.url}/data.zarr")
 
 
-def test_a_reply_without_a_length_that_breaks_off_is_an_error(host):
+def test_a_reply_without_a_length_that_breaks_off_is_an_error(host, monkeypatch):
+    monkeypatch.setitem(clients.SECONDS_OF_TROUBLE, clients.Trouble.OUTAGE, 0)
+
     def break_off(request):
         request.send_head(200, [("Transfer-Encoding", "chunked")])
         request.wfile.write(b"1\r\n\x01\r\n" if request.command == "GET" else b"")
@@ -266,6 +338,16 @@ def test_exports_and_imports_pass_over_folder_markers(s3_server, s3, site, throu
     repo = imported(source[through], storage_options=s3.options)
     assert values(repo) == VALUES
     assert sorted(repo.readonly_session().list_keys("a/")) == ["a/c/0", "a/c/1", "a/zarr.json"]
+
+
+def test_a_marker_may_have_a_body(gcs_server, site):
+    location = gcs_server.location()
+    store = imported(site / "data.zarr").readonly_session().store
+    txstore.export_zarr(store, location.url, group="a", storage_options=location.options)
+    prefix = location.url.split("/", 3)[3]
+    for folder in ("", "c/", "empty/"):
+        gcs_server.objects[f"{prefix}/{folder}"] = replace(gcs_server.objects[f"{prefix}/c/0"], data=b"placeholder")
+    assert values(imported(location.url, storage_options=location.options)) == VALUES
 
 
 def test_an_empty_file_in_a_bucket_is_not_a_marker(s3, site):
@@ -358,6 +440,7 @@ def test_the_signature_of_a_repository_stays_out_of_errors_encodings_and_exports
     for action in (
         repo.writable_session,
         lambda: txstore.Repository.open(f"{host.url}/absent?sig=SECRET"),
+        lambda: txstore.Repository.open(f"{host.url}/not here?sig=SECRET"),
         lambda: txstore.Repository.open(f"{host.url}/repo?sig=SECRET-expired"),
         lambda: xr.open_dataset(url, engine="txstore", group="absent"),
     ):

@@ -167,3 +167,11 @@ store.head("txstore.json")
         outcome
         in subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True, cwd=root).stdout
     )
+
+
+def test_a_hint_that_is_refused_is_not_waited_for(proxied_s3, s3_proxy):
+    create_counters(proxied_s3.create())
+    asked = []
+    s3_proxy.quirk = lambda request: request.path.endswith("latest") and not asked.append(1) and request.refuse(503)
+    assert messages(proxied_s3.open()) == ["Create"]
+    assert len(asked) < 10

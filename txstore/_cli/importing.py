@@ -157,8 +157,13 @@ def _import_history(place: Place, source: tuple[str, ...], source_options: dict[
         print_json({"branches": sorted(branches), "tags": sorted(tags), "commits": commits})
         return
     say(f"{place.location} now has {counted(commits, 'commit')}. Branches: {len(branches):,}. Tags: {len(tags):,}.")
-    for folder in sorted({each.url.rpartition("/")[0] for each in repo.list_sources()})[:_ARRAYS_SHOWN]:
-        say(f"Readers must allow {folder}/")
+    from txstore._interop.exchange.urls import UrlResolver
+
+    resolver = UrlResolver()
+    for each in repo.list_sources():
+        resolver.resolve(each.url)
+    for prefix in resolver.prefixes:
+        say(f"Readers must allow {prefix}")
 
 
 def _commit(

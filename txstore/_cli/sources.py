@@ -11,6 +11,7 @@ from txstore._cli.options import as_epilog, command, repository
 from txstore._cli.terminal import counted, heading, print_json, say, showing_progress, table
 from txstore._cli.transfer import commit_if_changed, say_outcome
 from txstore._display import size
+from txstore._storage.urls import Url
 
 if TYPE_CHECKING:
     from txstore import Repository
@@ -48,7 +49,7 @@ def relocate(repo: Repository, old_prefix: str, new_prefix: str, as_json: bool) 
     if as_json:
         print_json({"sources_relocated": count})
     else:
-        say(f"Relocated {counted(count, 'source')} to {new_prefix}")
+        say(f"Relocated {counted(count, 'source')} to {Url(new_prefix).without_secrets}")
 
 
 @command(example="txstore sources materialize weather air --allow s3://archive/")

@@ -84,13 +84,14 @@ class Replay:
 
 
 class Replayer:
-    """Branches and tags get the time of the last commit, so that the log's times stay in order for a later run."""
+    """Branches and tags get the time of the last commit that was replayed, which tells them from those set here."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection, self._log = connection, connection.log
         self.state = self._log.refresh_for_history()
         """As this knows it. A branch that somebody else has moved since is not moved again."""
-        self._time_ns = self._log.history.entry(self.state.position).time_ns
+        _, self._replayed = times.own_times(self._log.history, self.state.position)
+        self._time_ns = self._log.history.entry(max(self._replayed, default=0)).time_ns
 
     @staticmethod
     def create_if_absent(url: Any, options: Any, message: str, metadata: Mapping[str, Any], time: datetime) -> None:
@@ -111,6 +112,14 @@ class Replayer:
                 problems.append(str(error).removesuffix(" Choose another."))
         return problems
 
+    @staticmethod
+    def description_problem(message: str, metadata: Mapping[str, Any]) -> str | None:
+        try:
+            Description.of("import", message, metadata)
+        except TxstoreError as error:
+            return str(error)
+        return None
+
     def imported(self, key: str) -> dict[str, Ref]:
         """The latest snapshot that was replayed with each value of a key of its metadata."""
         found: dict[str, Ref] = {}
@@ -119,6 +128,17 @@ class Replayer:
             if ref and isinstance(action, Commit) and action.operation in ("init", "import"):
                 found.setdefault(str((parse_object(action.metadata) or {}).get(key)), ref)
         return found
+
+    def as_left(self) -> dict[str, Ref | None]:
+        """Where earlier runs left the branches that they set."""
+        left: dict[str, Ref | None] = {}
+        for entry in self._log.history.backwards(self.state.position):
+            action = entry.action
+            if entry.position in self._replayed and isinstance(action, Commit):
+                left.setdefault(action.branch, committed_ref(entry))
+            elif entry.position in self._replayed and isinstance(action, SetBranch):
+                left.setdefault(action.name, action.target)
+        return left
 
     def tip(self, branch: str) -> Ref | None:
         return self.state.branches.get(branch)

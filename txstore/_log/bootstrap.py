@@ -26,7 +26,7 @@ def open_log(storage: Storage) -> Log:
                 f"{storage.url} is not a txstore repository: it has no {names.MARKER}. "
                 "Check the location, or create one with `txstore init`",
                 Wording(" or Repository.create", ""),
-                ".",
+                ". If it is a Zarr store or an Icechunk repository, `txstore import` brings it in.",
             )
         )
     return Log(storage, decode_marker(marker, storage.url_of(names.MARKER)), hint)

@@ -43,7 +43,8 @@ class Log:
         self._refreshed_at = -math.inf
         self._hinted: State | None = None
         self._hint_lock = new_lock()
-        self._hides_absence = False
+        self._hides_absence: bool | None = None
+        """Whether the storage answers 403 for what is absent. It is False for good once it has answered 404."""
         self.is_storage_tested = not storage.remote
         """Whether the storage is known to have create-if-absent. A link on disk always does."""
         self._lock = new_lock()
@@ -143,11 +144,19 @@ class Log:
 
     def _test_storage(self) -> None:
         marker = encode_marker(self.history.repository_id)
-        if self.storage.create(names.MARKER, marker):
+        try:
             if self.storage.create(names.MARKER, marker):
-                raise ignores_create_if_absent(self.storage)
-            self.storage.delete([names.MARKER])  # the repository had been deleted, as reading the log will show
+                if self.storage.create(names.MARKER, marker):
+                    raise ignores_create_if_absent(self.storage)
+                self.storage.delete([names.MARKER])  # the repository had been deleted, as reading the log will show
+        except AccessDeniedError:  # a policy may protect the marker
+            self.test_with_first_entry()
         self.is_storage_tested = True
+
+    def test_with_first_entry(self) -> None:
+        """It takes a round trip more than the marker, whose bytes are known."""
+        if self.storage.create(names.entry(0), self.storage.read(names.entry(0))):
+            raise ignores_create_if_absent(self.storage)
 
     def is_overtaken(self, state: State) -> bool:
         """Whether expiry or collection has moved on since a state, which would explain a missing object."""
@@ -192,7 +201,8 @@ class Log:
                 refused = number == 0 and isinstance(failure, AccessDeniedError)
                 if failure and (refused or not self.storage.remote):
                     raise failure
-            backoff.pause("The storage did not confirm a write to the log")
+            if not backoff.pause("The storage did not confirm a write to the log"):
+                break
         raise self._outcome_unknown(name, failure)
 
     def settle(self, attempt: Attempt) -> bool:
@@ -242,7 +252,7 @@ class Log:
         data = envelope.encode(Kind.HINT, Hint(state.position, state))
         if len(data) > _LARGEST_HINT_BYTES:
             data = envelope.encode(Kind.HINT, Hint(state.position, None))
-        self.storage.put(names.HINT, data, durable=False)
+        self.storage.for_hints().put(names.HINT, data, durable=False)
         self._hinted = state
 
     def _landed(self, attempt: Attempt) -> bool:
@@ -346,28 +356,25 @@ class Log:
 
         def read(position: int) -> Bytes | None:
             try:
-                return self.storage.read_if_present(names.entry(position))
+                return self.storage.read(names.entry(position))
+            except MissingObjectError:
+                self._hides_absence = False
             except AccessDeniedError as error:
                 denials.append(error)
-                return None
+            return None
 
         found = list(self.storage.map(read, positions))
-        if denials and not self._denial_means_absence():
-            raise denials[0]
+        if denials and self._hides_absence is None:
+            # A public bucket that may not be listed denies what cannot exist too. Ask again, in case it was a spell.
+            read(_NEVER_REACHED)
+            if self._hides_absence is None and self.storage.read(names.entry(0)):
+                found = list(self.storage.map(read, positions))
+                self._hides_absence = self._hides_absence is None
+        if denials:
+            if not self._hides_absence:
+                raise denials[0]
+            self.storage.read(names.entry(0))  # it still gives what must exist, so our access has not lapsed
         return found
-
-    def _denial_means_absence(self) -> bool:
-        """A public bucket that may not be listed answers 403 for what is not there. So does one whose access lapsed.
-
-        It is the first kind if it denies what cannot exist too, and if it still gives us what must.
-        """
-        if not self._hides_absence:
-            with contextlib.suppress(AccessDeniedError):
-                self.storage.read_if_present(names.entry(_NEVER_REACHED))
-                return False
-        self.storage.read(names.entry(0))
-        self._hides_absence = True
-        return True
 
 
 def ignores_create_if_absent(storage: Storage) -> TxstoreError:
@@ -379,7 +386,7 @@ def ignores_create_if_absent(storage: Storage) -> TxstoreError:
 
 def read_hint(storage: Storage) -> Bytes | None:
     try:
-        return storage.read_if_present(names.HINT)
+        return storage.for_hints().read_if_present(names.HINT)
     except (StorageError, CorruptionError):
         return None
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
 import difflib
 import re
 from collections.abc import Iterable
@@ -98,24 +97,30 @@ def find_snapshot(history: History, state: State, prefix: str) -> Ref:
 
 
 def as_of(history: History, state: State, ref: Ref, branch: str | None, moment: datetime, now: int) -> Ref:
-    """Where a branch was at some time. Before it was made, or with no branch, the first-parent ancestor of then."""
+    """Where a branch was at some time.
+
+    Before it was made or imported, or with no branch, it is the first-parent ancestor of then.
+    """
     wanted = times.to_ns(moment)
-    claimed = times.claimed_times(history, state.position)
+    local, replayed = times.own_times(history, state.position)
+    claimed = list(local.values())
     estimates = times.likely_times(claimed, now)
     if abs(claimed[-1] - now) > _ABOUT_NOW_NS and estimates[-1] == now and wanted > now - _ABOUT_NOW_NS:
         wanted = now
-    last = bisect.bisect_right(estimates, wanted) - 1
+    time_of = dict(zip(local, estimates, strict=True)) | replayed
     for entry in history.backwards(state.position if branch else -1):
         action = entry.action
-        if entry.position <= last:
-            return ref
         if isinstance(action, Commit | SetBranch) and branch == (
             action.branch if isinstance(action, Commit) else action.name
         ):
+            if entry.position in replayed:
+                break
+            if time_of[entry.position] <= wanted:
+                return ref
             if action.previous is None:
                 break
             ref = action.previous
-    while ref.position > last:
+    while time_of[ref.position] > wanted:
         parents = history.commit(ref).parents
         if not parents:
             created = times.to_datetime(estimates[0]).isoformat()

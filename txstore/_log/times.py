@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
 from txstore._errors import TxstoreError
+from txstore._format.entries import Commit, Entry
 from txstore._log.history import History
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -33,6 +34,22 @@ def duration_ns(duration: timedelta) -> int:
 
 def claimed_times(history: History, last: int) -> list[int]:
     return [entry.time_ns for entry in history.backwards(last)][::-1]
+
+
+def is_replayed(entry: Entry) -> bool:
+    """Whether it is a commit of a history that was made elsewhere. Its time is its own, wherever it is in the log."""
+    return isinstance(entry.action, Commit) and entry.action.operation == "import"
+
+
+def own_times(history: History, last: int) -> tuple[dict[int, int], dict[int, int]]:
+    """The claimed times, by position, of the entries that were made here, and of those that an import replayed.
+
+    An import gives its other entries the time of one of its commits, which is what marks them.
+    """
+    claimed = [(entry.position, entry.time_ns, is_replayed(entry)) for entry in history.backwards(last)][::-1]
+    imported = {time for _, time, is_commit in claimed if is_commit}
+    replayed = {position: time for position, time, _ in claimed if time in imported and position}
+    return {position: time for position, time, _ in claimed if position not in replayed}, replayed
 
 
 def cautious_times(claimed: Sequence[int], now: int) -> list[int]:

@@ -16,7 +16,7 @@ from txstore._format.entries import Action, Commit, Ref, Relocate, State, encode
 from txstore._format.records import LENGTH_LIMIT, NodeWrite, WriteSet
 from txstore._log import bootstrap
 from txstore._log.bootstrap import DEFAULT_BRANCH
-from txstore._log.log import Attempt, Log, ignores_create_if_absent
+from txstore._log.log import Attempt, Log
 from txstore._log.state import require_known_features
 from txstore._maintenance.marking import Marks
 from txstore._objects.allowlist import AllowList
@@ -102,9 +102,7 @@ def _clone_history(copier: _Copier, state: State) -> None:
     ):
         raise _not_a_plain_copy(target)
     if copied.position >= 0 and not copier.dry_run:
-        first = names.entry(0)
-        if target.create(first, target.read(first)):
-            raise ignores_create_if_absent(target)
+        log.test_with_first_entry()
     refs = [ref for ref in live_snapshots(source.history, state) if ref.position > copied.position]
     copier.mark(state, copier.progress, refs)
     copier.flush()

@@ -183,7 +183,7 @@ class AllowList:
             else:
                 storage = cloud_storage(root, options) if url.is_web else open_storage(root, options)
             storage.gate = self.gate
-            return storage, _CLIENT_BYTES
+            return storage.as_sent(), _CLIENT_BYTES  # a reference counts the bytes that are sent
 
         return self._clients.peek((rule.prefix, root)) or self._clients.get((rule.prefix, root), connect)
 

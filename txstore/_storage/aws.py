@@ -35,11 +35,10 @@ class Profile:
 
         self._session = botocore.session.Session(profile=name)
         self._settings = self._session.get_scoped_config()
-        self._credentials = self._session.get_credentials()
 
     @property
     def has_keys(self) -> bool:
-        return self._credentials is not None
+        return self._session.get_credentials() is not None
 
     def setting(self, name: str) -> str | None:
         services = self._session.full_config.get("services", {}).get(self._settings.get("services"), {})
@@ -47,7 +46,7 @@ class Profile:
         return value
 
     def __call__(self) -> dict[str, Any]:
-        keys = self._credentials.get_frozen_credentials()
+        keys = self._session.get_credentials().get_frozen_credentials()
         expires_at = datetime.now(UTC) + _KEYS_TRUSTED_FOR
         return {
             "access_key_id": keys.access_key,
@@ -69,18 +68,11 @@ def resolved(given: Mapping[str, Any]) -> dict[str, Any]:
     name, senders = options.pop("profile", None), options.pop("senders_profile", None)
     if "access_key_id" in options or "credential_provider" in options:
         options.setdefault("skip_signature", False)
-    if {"access_key_id", "secret_access_key"} <= options.keys() and "session_token" not in options:
-        if os.getenv("AWS_SESSION_TOKEN") or os.getenv("AWS_TOKEN"):  # which belongs to other keys
-            keys = {each: options[each] for each in ("access_key_id", "secret_access_key")}
-            options.setdefault("credential_provider", FixedKeys(keys))
-    elif profile := _profile(options, name, senders):
-        if profile.has_keys and not _says_whose_keys(options):
-            options["credential_provider"] = profile
-        has_region = "region" in options or os.getenv("AWS_REGION") or os.getenv("AWS_DEFAULT_REGION")
-        if not has_region and (region := profile.setting("region")):
-            options["region"] = region
-        if not endpoint_of(options) and (endpoint := profile.setting("endpoint_url")):
-            options["endpoint"] = endpoint
+    keys = {each: options.get(each) for each in ("access_key_id", "secret_access_key")}
+    has_foreign_token = "session_token" not in options and (os.getenv("AWS_SESSION_TOKEN") or os.getenv("AWS_TOKEN"))
+    if all(keys.values()) and has_foreign_token:
+        options.setdefault("credential_provider", FixedKeys(keys))
+    options |= _from_profile(options, name, senders)
     if endpoint := endpoint_of(options):
         options["aws_endpoint_url_s3"] = endpoint  # it outranks every other, and has no short name
         options.pop("endpoint_url_s3", None)
@@ -113,19 +105,30 @@ def _says_whose_keys(options: Mapping[str, Any]) -> bool:
     return is_anonymous or any(name in options for name in ("access_key_id", "credential_provider", *_ROLE_OPTIONS))
 
 
-def _profile(options: Mapping[str, Any], name: str | None, senders: str | None) -> Profile | None:
-    """The one that applies, if any. That of the process which sent the options applies if it is known here too."""
+def _from_profile(options: Mapping[str, Any], name: str | None, senders: str | None) -> dict[str, Any]:
+    """What is still unsaid. The profile of the process that sent the options is used if it is known here too."""
+    needs_keys = not _says_whose_keys(options) and bool(name or not os.getenv("AWS_ACCESS_KEY_ID"))
+    needs_region = not ("region" in options or os.getenv("AWS_REGION") or os.getenv("AWS_DEFAULT_REGION"))
     has_boto = importlib.util.find_spec("botocore") is not None
+    has_files = any(os.path.isfile(os.path.expanduser(os.getenv(each, usual))) for each, usual in _FILES.items())
     if name and not has_boto:
         raise StorageError("The storage option profile needs boto3. Run: pip install boto3")
-    has_files = any(os.path.isfile(os.path.expanduser(os.getenv(each, usual))) for each, usual in _FILES.items())
-    is_wanted = (has_files or os.getenv("AWS_PROFILE")) and not os.getenv("AWS_ACCESS_KEY_ID")
-    if not name and not (has_boto and is_wanted and not _says_whose_keys(options)):
-        return None
+    if not (has_boto and (name or has_files or os.getenv("AWS_PROFILE"))):
+        return {}
+    if not (needs_keys or needs_region or not endpoint_of(options)):
+        return {}
     import botocore.exceptions
     import botocore.session
 
     try:
-        return Profile(name or (senders if senders in botocore.session.Session().available_profiles else None))
+        profile = Profile(name or (senders if senders in botocore.session.Session().available_profiles else None))
+        found = {
+            "credential_provider": needs_keys and profile.has_keys and profile,
+            "region": needs_region and profile.setting("region"),
+            "endpoint": not endpoint_of(options) and profile.setting("endpoint_url"),
+        }
     except (botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError) as error:
+        if not (name or needs_keys):  # the keys were given, and nobody asked for a profile
+            return {}
         raise StorageError(f"Cannot use the AWS profile: {error}. Check AWS_PROFILE and ~/.aws.") from None
+    return {option: value for option, value in found.items() if value}

@@ -41,6 +41,8 @@ class ObjectInfo(NamedTuple):
     size: int
     etag: str | None = None
     modified_ns: int | None = None
+    is_compressed: bool = False
+    """A web server sent it with a Content-Encoding."""
 
 
 class Storage(ABC):
@@ -96,6 +98,14 @@ class Storage(ABC):
 
     def prune(self, folder: str) -> None:  # noqa: B027
         """Remove the empty folders at and below one that will not be written to again."""
+
+    def for_hints(self) -> Storage:
+        """The same, for an object that can be done without. It is hardly retried, and no refusal slows others."""
+        return self
+
+    def as_sent(self) -> Storage:
+        """The same, but a web server's Content-Encoding is left on. Such a file can only be read whole."""
+        return self
 
     def read(self, name: str, start: int = 0, length: int | None = None) -> Bytes:
         return self.fetch(name, start, length)[0]

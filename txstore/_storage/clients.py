@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
+import posixpath
 import random
 import time
 from collections.abc import Callable, Mapping
 from datetime import timedelta
 from functools import partial
 from typing import Any, TypeVar
-from urllib.parse import parse_qsl
+from urllib.parse import unquote
 
 from obstore.store import HTTPStore, S3Store, from_url
 
@@ -50,7 +51,8 @@ class Clients:
     def headers(self) -> Mapping[str, str | bytes]:
         """Those that the user wants sent."""
         client = self._access.get("client_options") if self._is_ours else self._access.client_options
-        return (client or {}).get("default_headers") or {}
+        agent = {"User-Agent": client["user_agent"]} if client and "user_agent" in client else {}
+        return {**agent, **((client or {}).get("default_headers") or {})}
 
     def send(self, gate: Gate, request: Callable[[Any], T], *, level: int = 0, accept_gzip: bool = False) -> T:
         """Make a request of a client, again and again while the failure is of a kind that passes."""
@@ -104,7 +106,7 @@ class Clients:
         url = Url(self._url)
         if self._options is None:
             given = plain(url.text, self._access)
-            self._options = aws.resolved(given) if url.scheme == "s3" else _with_given_signature(given)
+            self._options = aws.resolved(given) if url.scheme == "s3" else _azure_resolved(url, given)
         options = {"retry_config": _PATIENT_RETRIES if level else _QUICK_RETRIES, **self._options}
         client = dict(options.get("client_options") or {})
         if not {"timeout", "read_timeout"} & {*options, *client}:
@@ -118,7 +120,7 @@ class Clients:
         options["client_options"] = client
         try:
             if url.scheme == "s3":  # from_url cannot pass on the endpoint that outranks the environment's
-                return S3Store(url.host, prefix=url.path.strip("/") or None, **options)
+                return S3Store(url.host, prefix=_without_dots(url.path).strip("/") or None, **options)
             return HTTPStore(url.text, **options) if url.is_web else from_url(_encoded(url.text), **options)
         except Exception as error:
             raise TxstoreError(f"Cannot use {url.text} with these storage options: {summary(error)}") from None
@@ -128,12 +130,30 @@ def _is_overload(error: Exception) -> bool:
     return trouble_of(error) is Trouble.OVERLOAD
 
 
-def _with_given_signature(options: dict[str, Any]) -> dict[str, Any]:
-    """obstore would put an Azure account key in the environment before a shared-access signature in the options."""
-    signature = next((value for name, value in options.items() if name.endswith(("sas_key", "sas_token"))), None)
-    if signature is None or any(name.endswith(("account_key", "access_key")) for name in options):
+def _azure_resolved(url: Url, options: dict[str, Any]) -> dict[str, Any]:
+    """obstore ranks Azure's credentials by kind, so a key or token in the environment would beat those given."""
+
+    def given(*endings: str) -> Any:
+        return next((value for name, value in options.items() if name.endswith(endings)), None)
+
+    key, signature = given("account_key", "access_key"), given("sas_key", "sas_token")
+    if url.is_web or url.scheme == "gs" or given("storage_token", "bearer_token") or "token" in options:
         return options
-    return {"credential_provider": aws.FixedKeys({"sas_token": parse_qsl(signature.lstrip("?"))}), **options}
+    if key and os.getenv("AZURE_STORAGE_TOKEN"):
+        options = {"credential_provider": aws.FixedKeys({"access_key": key}), **options}
+    elif signature and not key:
+        pairs = [tuple(map(unquote, pair.partition("=")[::2])) for pair in signature.lstrip("?").split("&") if pair]
+        options = {"credential_provider": aws.FixedKeys({"sas_token": pairs}), **options}
+    return (
+        options
+        if given("skip_signature") is not None or not (key or signature)
+        else {**options, "skip_signature": False}
+    )
+
+
+def _without_dots(path: str) -> str:
+    """As in any URL, `.` and `..` are steps."""
+    return posixpath.normpath(path) if {".", ".."} & set(path.split("/")) else path
 
 
 def _encoded(url: str) -> str:

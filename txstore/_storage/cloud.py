@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import contextlib
+import copy
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -39,6 +40,7 @@ _PARTS_AT_ONCE = 4
 # No answer comes while an upload is under way, so a large one is given longer before it counts as stalled.
 _QUICK_UPLOAD_BYTES = 256 << 10
 _DELETES_AT_ONCE = 1000
+_MARKER_BYTES = (0, len("placeholder"))  # which GCS's console used to write
 
 
 class _Reply(NamedTuple):
@@ -53,7 +55,7 @@ class CloudStorage(Storage):
 
     remote = True
 
-    def __init__(self, url: str, access: Any = None) -> None:
+    def __init__(self, url: str, access: Any = None, decompresses: bool = True) -> None:
         self.url = url
         self._access = {} if access is None else access
         self._is_web = Url(url).is_web
@@ -61,14 +63,30 @@ class CloudStorage(Storage):
         self.writable = not self._is_web
         self.gate = Gate()
         self._clients = Clients(url, self._access)
-        # S3 and Azure send an object as it was stored, and their other clients leave it so.
-        self._decompresses = self._is_web or Url(url).scheme == "gs"
+        self._decompresses = decompresses
+        self._is_for_hints = False
         self._head_is_useless = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.process_local:
             return reduce_in_process(self)
-        return CloudStorage, (self.url, options.for_workers(self.url, self._access))
+        return CloudStorage, (self.url, options.for_workers(self.url, self._access), self._decompresses)
+
+    def __copy__(self) -> CloudStorage:
+        """It shares the clients."""
+        twin = object.__new__(CloudStorage)
+        vars(twin).update(vars(self))
+        return twin
+
+    def for_hints(self) -> Storage:
+        twin = copy.copy(self)
+        twin._is_for_hints = True
+        return twin
+
+    def as_sent(self) -> Storage:
+        twin = copy.copy(self)
+        twin._decompresses = not self._is_web
+        return twin
 
     @property
     def service(self) -> str:
@@ -81,6 +99,11 @@ class CloudStorage(Storage):
         in_parts = length is not None and length > LARGEST_REQUEST_BYTES
         first, info, is_whole = self._get(name, start, _PART_BYTES if in_parts else length)
         end = info.size if length is None else min(start + length, info.size)
+        if info.is_compressed and not self._decompresses and (start, end) != (0, info.size):
+            raise StorageError(
+                f"{self.url_of(name)} is sent with a Content-Encoding, so a range of it cannot be referred to. "
+                "Download it, or have the server send it as it is."
+            )
         if is_whole:
             return first[start:end], info
         if not in_parts:
@@ -96,51 +119,52 @@ class CloudStorage(Storage):
         return b"".join([first, *rest]), info
 
     def _get(self, name: str, start: int, length: int | None) -> _Reply:
-        download = partial(self._download, name, start, length)
         with self._translating("read", name):
             try:
-                return self._send(download)
+                return self._send(partial(self._download, name, start, length, self._is_web))
             except exceptions.GenericError as error:
                 if not failures.lacks_length(error):
                     raise
             if self._is_web:
-                return self._send(lambda _: self._download_without_length(name))
+                return self._send(lambda _: self._download_without_length(name, start, length))
             # GCS gives no length for an object that it decompresses on the way, which it does unless we take gzip.
-            return self._send(download, accept_gzip=True)
+            return self._send(partial(self._download, name, start, length, True), accept_gzip=True)
 
-    def _download(self, name: str, start: int, length: int | None, client: Any) -> _Reply:
-        is_ranged = bool(start or length is not None)
-        if is_ranged:
+    def _download(self, name: str, start: int, length: int | None, heeds_encoding: bool, client: Any) -> _Reply:
+        """A bucket sends an object as it was stored, whatever its Content-Encoding, and other clients leave it so."""
+
+        def compressions(result: Any) -> Sequence[str]:
+            return web.compressions_in(result.attributes.get("Content-Encoding")) if heeds_encoding else ()
+
+        def may_hold_start() -> bool:
+            """A range beyond the end is no error if the object is empty or compressed."""
+            return start == 0 or bool(compressions(obstore.get(client, name, options={"range": (0, 1)})))
+
+        if start or length is not None:
             wanted: Any = {"offset": start} if length is None else (start, start + length)
             try:
                 result = obstore.get(client, name, options={"range": wanted})
-                if not self._compressions(result):  # or else this is a range of the compressed bytes
+                if not compressions(result):  # or else this is a range of the compressed bytes
                     info = _info(result.meta)
                     return _Reply(memoryview(result.bytes()), info, False)
             except exceptions.BaseError as error:
                 # A cache that ignores one Range may honour the next, so nothing is remembered.
-                is_beyond = failures.status_of(error) == 416
-                if not (failures.ignores_range(error) or (is_beyond and self._may_hold(name, start, client))):
+                if not (failures.ignores_range(error) or (failures.status_of(error) == 416 and may_hold_start())):
                     raise
         result = obstore.get(client, name)
-        info, compressions = _info(result.meta), self._compressions(result)
+        info, found = _info(result.meta), compressions(result)
         if length is not None and info.size > web.LARGEST_WHOLE_BYTES:
             raise StorageError(f"The server of {self.url_of(name)} ignores Range requests. Use one that does not.")
-        return self._whole(name, memoryview(result.bytes()), info, compressions)
+        return self._whole(name, memoryview(result.bytes()), info, found)
 
-    def _may_hold(self, name: str, start: int, client: Any) -> bool:
-        """Whether a range that the server cannot satisfy may be met all the same: the object is empty or compressed."""
-        return start == 0 or bool(self._compressions(obstore.get(client, name, options={"range": (0, 1)})))
-
-    def _download_without_length(self, name: str) -> _Reply:
-        return self._whole(name, *web.download(self.url_of(quote(name)), self._clients.headers))
+    def _download_without_length(self, name: str, start: int, length: int | None) -> _Reply:
+        data, info, compressions = web.download(self.url_of(quote(name)), self._clients.headers, start, length)
+        is_part = len(data) < info.size
+        return _Reply(data, info, False) if is_part else self._whole(name, data, info, compressions)
 
     def _whole(self, name: str, data: Bytes, info: ObjectInfo, compressions: Sequence[str]) -> _Reply:
-        data = web.decompressed(data, compressions, self.url_of(name))
-        return _Reply(memoryview(data), info._replace(size=len(data)), True)
-
-    def _compressions(self, result: Any) -> Sequence[str]:
-        return web.compressions_in(result.attributes.get("Content-Encoding")) if self._decompresses else ()
+        data = web.decompressed(data, compressions, self.url_of(name)) if self._decompresses else data
+        return _Reply(memoryview(data), info._replace(size=len(data), is_compressed=bool(compressions)), True)
 
     def stat(self, name: str) -> ObjectInfo:
         """A web server may refuse HEAD, or answer it wrongly, so only GET can tell that a file there is absent."""
@@ -149,7 +173,7 @@ class CloudStorage(Storage):
             try:
                 head = self._head(name)
                 info = _info(head.meta)
-                if not self._compressions(head) and (info.size or not self._is_web):
+                if not self._is_web or (info.size and not web.compressions_in(head.attributes.get("Content-Encoding"))):
                     return info
             except (MissingObjectError, StorageError) as error:
                 if not (self._is_web or "Content-Length" in str(error)):
@@ -215,9 +239,10 @@ class CloudStorage(Storage):
 
     def _without_markers(self, listed: Sequence[Any]) -> builtins.list[tuple[str, int]]:
         """Consoles and mounts store an empty object for a folder. obstore drops the final slash that marks one."""
-        empty = [item["path"] for item in listed if not item["size"]]
-        markers = {name for name, is_file in zip(empty, self.map(self._is_file, empty), strict=True) if not is_file}
-        return [(item["path"], item["size"]) for item in listed if item["size"] or item["path"] not in markers]
+        folders = {"", *(item["path"].rpartition("/")[0] for item in listed)}  # a few kinds are not empty
+        likely = [item["path"] for item in listed if item["size"] in _MARKER_BYTES or item["path"] in folders]
+        markers = {name for name, is_file in zip(likely, self.map(self._is_file, likely), strict=True) if not is_file}
+        return [(item["path"], item["size"]) for item in listed if item["path"] not in markers]
 
     def _is_file(self, name: str) -> bool:
         if not name or name.endswith("_$folder$"):  # Hadoop's kind
@@ -228,6 +253,8 @@ class CloudStorage(Storage):
             return False
 
     def _send(self, request: Callable[[Any], T], *, level: int = 0, accept_gzip: bool = False) -> T:
+        if self._is_for_hints:  # GCS takes one write a second to an object, which says nothing of its load
+            return self.gate.send(partial(request, self._clients.client()), lambda _: False)
         return self._clients.send(self.gate, request, level=level, accept_gzip=accept_gzip)
 
     @contextlib.contextmanager

@@ -57,7 +57,7 @@ def status_of(error: Exception) -> int | None:
 
 def is_absence(error: Exception) -> bool:
     """obstore also raises FileNotFoundError for 405 Method Not Allowed, which says nothing of the object."""
-    return isinstance(error, FileNotFoundError | StatusError) and status_of(error) in (None, 404)
+    return isinstance(error, FileNotFoundError) and status_of(error) in (None, 404)
 
 
 def lacks_length(error: Exception) -> bool:
@@ -74,6 +74,8 @@ def names_wrong_region(error: Exception) -> bool:
 
 def trouble_of(error: Exception) -> Trouble | None:
     status, connection = status_of(error), _CONNECTION_FAILURE.search(str(error))
+    if isinstance(error, ConnectionError):
+        return Trouble.OUTAGE
     if status in (429, 503):
         return Trouble.OVERLOAD
     if status in (408, 500, 502, 504) or (status == 400 and "<Code>RequestTimeout<" in str(error)):

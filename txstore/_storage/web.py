@@ -6,12 +6,15 @@ import contextlib
 import gzip
 import http.client
 import io
+import re
+import string
 import urllib.error
 import urllib.request
 import zlib
 from collections.abc import Mapping, Sequence
 from email.utils import parsedate_to_datetime
-from typing import IO
+from typing import IO, Any
+from urllib.parse import quote, urlsplit
 
 from txstore._errors import StorageError
 from txstore._storage.base import Bytes, ObjectInfo
@@ -44,22 +47,55 @@ def decompressed(data: Bytes, compressions: Sequence[str], url: str) -> Bytes:
     return data
 
 
-def download(url: str, headers: Mapping[str, str | bytes]) -> tuple[Bytes, ObjectInfo, list[str]]:
-    """A reply of any length as it was sent, what it says of the object, and how it is compressed."""
-    request = urllib.request.Request(url)
-    for name, value in headers.items():
-        request.add_unredirected_header(name, value.decode() if isinstance(value, bytes) else value)
+def download(
+    url: str, headers: Mapping[str, str | bytes], start: int = 0, length: int | None = None
+) -> tuple[Bytes, ObjectInfo, list[str]]:
+    """A range of a file that is known to exist, or else all of it, as it was sent; and how that is compressed."""
+    request = _request(url, headers)
+    is_ranged = bool(start or length is not None)
+    if is_ranged:
+        request.add_header("Range", f"bytes={start}-{'' if length is None else start + length - 1}")
     try:
-        with urllib.request.urlopen(request, timeout=_SILENT_SECONDS) as reply:
+        with urllib.request.build_opener(_KeepingHeaders).open(request, timeout=_SILENT_SECONDS) as reply:
             data, sent = _read_whole(reply, url), reply.headers
             if reply.length:
                 raise http.client.IncompleteRead(data, reply.length)
     except urllib.error.HTTPError as error:
         raise StatusError(error.code, error.reason) from None
+    except (OSError, http.client.HTTPException) as error:
+        raise ConnectionError(f"the connection failed: {error}") from None
+    size, compressions = len(data), compressions_in(sent["Content-Encoding"])
+    if reply.status == 206:
+        extent = re.fullmatch(rf"bytes {start}-{start + len(data) - 1}/(\d+)", sent["Content-Range"] or "")
+        if not is_ranged:
+            raise StorageError(f"The server of {url} sent a part of it, when it was asked for all.")
+        if compressions or not extent:
+            return download(url, headers)
+        size = int(extent[1])
     modified_ns = None
     with contextlib.suppress(ValueError):
         modified_ns = round(parsedate_to_datetime(sent["Last-Modified"]).timestamp()) * 10**9
-    return data, ObjectInfo(len(data), bare_etag(sent["ETag"]), modified_ns), compressions_in(sent["Content-Encoding"])
+    return data, ObjectInfo(size, bare_etag(sent["ETag"]), modified_ns), compressions
+
+
+def _request(url: str, headers: Mapping[str, str | bytes]) -> urllib.request.Request:
+    """urllib would not encode the URL, and would take a user in it for part of the host."""
+    parts = urlsplit(url)
+    address = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+    request = urllib.request.Request(quote(address, safe=string.punctuation))
+    for name, value in headers.items():
+        request.add_unredirected_header(name, value.decode() if isinstance(value, bytes) else value)
+    return request
+
+
+class _KeepingHeaders(urllib.request.HTTPRedirectHandler):
+    """The user's headers follow a redirect within a host, and no other."""
+
+    def redirect_request(self, req: urllib.request.Request, *arguments: Any) -> Any:
+        following = super().redirect_request(req, *arguments)
+        if following and (following.type, following.host) == (req.type, req.host):
+            following.unredirected_hdrs.update(req.unredirected_hdrs)
+        return following
 
 
 def header_of(url: str, name: str) -> str | None:

@@ -133,9 +133,67 @@ def test_a_later_run_keeps_what_was_done_here(original, repo, tmp_path):
     txstore.import_icechunk(original, tmp_path / "new")
     np.testing.assert_array_equal(values(repo, branch="side"), ROWS)
     add_attribute(original)
-    with pytest.raises(txstore.ConflictError, match="'main' has new commits both here and there"):
+    with pytest.raises(txstore.ConflictError, match="'main' has changed here, and has new commits there"):
         txstore.import_icechunk(original, tmp_path / "new")
     assert repo.lookup_branch("main") == ours
+
+
+def test_a_later_run_undoes_no_merge_deletion_or_reset(original, tmp_path):
+    original.create_branch("side", original.lookup_branch("main"))
+    add_attribute(original, "side")
+    repo = txstore.import_icechunk(original, tmp_path / "new")
+    merged = repo.merge_branch("side", into="main")
+    repo.delete_branch("side")
+    txstore.import_icechunk(original, tmp_path / "new")
+    assert (repo.lookup_branch("main"), sorted(repo.list_branches())) == (merged, ["main"])
+    original.reset_branch("main", original.lookup_branch("side"))
+    add_attribute(original)
+    txstore.import_icechunk(original, tmp_path / "new")
+    assert repo.lookup_snapshot("main~1").id == merged
+    repo.reset_branch("main", merged)
+    txstore.import_icechunk(original, tmp_path / "new")
+    assert repo.lookup_branch("main") == merged
+
+
+@pytest.mark.parametrize(("there", "here"), [(2, 4), (6, 2)])
+def test_as_of_holds_on_both_sides_after_a_later_run(original, tmp_path, there, here):
+    repo = txstore.import_icechunk(original, tmp_path / "new")
+    repo.create_branch("ours")
+    for _ in range(there):
+        add_attribute(original)
+    for _ in range(here):
+        add_attribute(repo, "ours")
+    txstore.import_icechunk(original, tmp_path / "new")
+    for branch in ("main", "ours"):
+        for each in repo.ancestry(branch=branch):
+            assert repo.readonly_session(branch, as_of=each.written_at).snapshot_id == each.id
+
+
+def test_what_a_run_cannot_keep_is_told(original, tmp_path):
+    repo = txstore.import_icechunk(original, tmp_path / "new")
+    before = repo.lookup_branch("main")
+    original.writable_session("main").commit("Large", {"table": "x" * 2**20}, allow_empty=True)
+    original.expire_snapshots(datetime.now(UTC))
+    with pytest.warns(UserWarning) as caught:
+        txstore.import_icechunk(original, tmp_path / "new")
+    left_behind, cut = (str(each.message) for each in caught)
+    assert before in left_behind
+    assert original.lookup_branch("main") in cut
+    np.testing.assert_array_equal(values(repo), ROWS)
+
+
+@pytest.mark.parametrize("folder", ["My Data", "year=2020/é"])
+@pytest.mark.parametrize("commit", [True, False])
+def test_an_export_is_read_from_any_folder_committed_or_not(tmp_path, folder, commit):
+    session = txstore.Repository.create(tmp_path / folder / "repo").writable_session()
+    array = zarr.create_array(session.store, name="a", data=ROWS, chunks=(1, 20_000), attributes={"odd": np.nan})
+    with pytest.raises(txstore.TxstoreError, match="'odd' of /a"):
+        txstore.export_icechunk(session.store, tmp_path / "out")
+    del array.attrs["odd"]
+    if commit:
+        session.commit("Rows")
+    txstore.export_icechunk(session.store, tmp_path / "out")
+    np.testing.assert_array_equal(values(opened(tmp_path / "out")), ROWS)
 
 
 def test_the_command_takes_one_snapshot_or_all(original, archive, tmp_path):

@@ -11,7 +11,7 @@ from typing import IO, Any, TypeVar
 from txstore._errors import NotFoundError, StorageError
 from txstore._interop.limits import MiB
 from txstore._interop.parsing import refuse_lfs_pointer
-from txstore._runtime import PARALLEL_REQUESTS, Runtime, in_this_thread
+from txstore._runtime import PARALLEL_REQUESTS, Runtime
 from txstore._storage.base import MissingObjectError, Storage
 from txstore._storage.local import file_path
 from txstore._storage.locations import normalize_url, open_object, open_storage
@@ -75,7 +75,7 @@ class _Reader(io.RawIOBase):
         return position
 
     def readinto(self, buffer: Any) -> int:
-        data = in_this_thread(self._file.read, self._position, len(buffer))
+        data = self._file.read(self._position, len(buffer))
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)

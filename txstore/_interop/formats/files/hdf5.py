@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -30,10 +31,17 @@ def parse(file: File) -> Iterator[Contents]:
     with contextlib.suppress(ImportError):
         import hdf5plugin  # noqa: F401 (it lets HDF5 read further compressors)
     url = Url(file.url)
-    with h5py.File(
-        file_path(url.text) if url.is_local else file.open(_REMOTE_READ_BYTES), "r", locking=False
-    ) as opened:
-        yield _Walk(file, opened).contents
+    source = file_path(url.text) if url.is_local else file.open(_REMOTE_READ_BYTES)
+    # h5py holds a lock while another thread makes its request. That one would hang if it collected an h5py object.
+    pauses_collection = gc.isenabled() and not url.is_local
+    try:
+        if pauses_collection:
+            gc.disable()
+        with h5py.File(source, "r", locking=False) as opened:
+            yield _Walk(file, opened).contents
+    finally:
+        if pauses_collection:
+            gc.enable()
 
 
 class _Walk:

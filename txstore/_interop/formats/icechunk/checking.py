@@ -5,8 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 import numpy as np
-import obstore
-from obstore.store import LocalStore
 
 from txstore._cache import Cache
 from txstore._errors import VirtualAccessError, VirtualSourceError
@@ -77,8 +75,10 @@ class Checker:
         """For a local file, Icechunk has the one that obstore makes up."""
         if not Url(url).is_local or now is _MISSING:
             return now.etag
+        from obstore.store import LocalStore  # it is not loaded for other local work
+
         try:
             folder, _, name = file_path(url).rpartition("/")
-            return (obstore.head(LocalStore(folder or "/"), name)["e_tag"] or "").strip('"')
+            return (LocalStore(folder or "/").head(name)["e_tag"] or "").strip('"')
         except Exception as error:
             raise VirtualSourceError(f"The source {url} cannot be read: {error}") from None

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import itertools
+import json
 import os
 import posixpath
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
 from zarr.core.buffer import default_buffer_prototype
 from zarr.core.sync import sync
@@ -84,12 +86,13 @@ class _Export:
         self._nodes = {path: _in_v3(path, node) for path, node in self.contents.nodes.items()}
         stats = [session.chunk_stats(path) for path in self.contents.arrays]
         self._done, self._total = 0, sum(each.inline + each.native + each.virtual for each in stats)
-        self._refers_to_native, self._refers_to_virtual = not (embed or home.is_memory), not embed or keep_virtual
+        self._refers_to_native = not (embed or home.is_memory or session.has_uncommitted_changes)
+        self._refers_to_virtual = not embed or keep_virtual
         urls = list(session._source_counts("")) if self._refers_to_virtual else []
         self.prefixes = _prefixes(urls)
-        own = f"{home.text.rstrip('/')}/"
-        if self._refers_to_native and any(each.native for each in stats) and not own.startswith(tuple(self.prefixes)):
-            self.prefixes.append(own)
+        if self._refers_to_native and any(each.native for each in stats):
+            [own] = _prefixes([f"{home.without_query.rstrip('/')}/chunks"])
+            self.prefixes += [] if own.startswith(tuple(self.prefixes)) else [own]
 
     def write(self, target: Any) -> None:
         for path, (document, _) in self._nodes.items():
@@ -144,6 +147,14 @@ def _checksum(source: Source) -> dict[str, Any]:
 
 def _in_v3(path: str, node: Metadata) -> tuple[dict[str, Any], Callable[[bytes], bytes] | None]:
     """Its document, and what must be done to each chunk, if anything."""
+    for name, value in node.attributes.items():
+        try:
+            json.dumps(value, allow_nan=False)
+        except ValueError:
+            raise TxstoreError(
+                f"Icechunk cannot hold the attribute {name!r} of /{path}, which has NaN or infinity. Change or delete "
+                "it in a session, which need not commit, and export that."
+            ) from None
     if node.kind == "group":
         return {"zarr_format": 3, "node_type": "group", "attributes": node.attributes}, None
     try:
@@ -162,6 +173,13 @@ def _prefixes(urls: Iterable[str]) -> list[str]:
     folders: dict[tuple[str, str], str] = {}
     for url in map(Url, urls):
         folder = posixpath.dirname(Url(url.without_query).path)
+        # Icechunk matches no location to a prefix that had to be percent-encoded.
+        while not url.is_web and quote(folder) != folder:
+            folder = posixpath.dirname(folder)
+        if url.is_local and folder == "/":
+            raise TxstoreError(
+                f"Icechunk cannot refer to {url.path}, as it cannot name its top folder. Embed the chunks."
+            )
         top = url.origin, folder.split("/")[1] if url.is_local else ""
         folders[top] = posixpath.commonpath([folders.get(top, folder), folder])
     return sorted(f"{origin}{folder.rstrip('/')}/" for (origin, _), folder in folders.items())

@@ -27,6 +27,7 @@ ID_KEY = "icechunk_snapshot_id"
 
 _CARRIER = "icechunk-import-in-progress"
 _SOURCES_NAMED = 5
+_LONGEST_CUT_MESSAGE = 100_000
 
 
 def import_icechunk(
@@ -49,14 +50,16 @@ def import_icechunk(
     changed, whose chunks cannot be read here either.
 
     Raises TxstoreError, before anything is copied, for names that txstore cannot hold. Raises AlreadyExistsError if
-    `url` has another repository, and ConflictError if a branch has gained commits on both sides.
+    `url` has another repository, and ConflictError if a branch has changed here and has new commits there.
 
         repo = txstore.import_icechunk("s3://bucket/old", "s3://bucket/new", allow_virtual=["s3://archive/"])
     """
     original = IceRepository(source, source_options, checks_sources=check_sources)
     with reading(f"the history of {original.name}"):
         history = _History(original)
-    if problems := Replayer.name_problems([*history.branches, _CARRIER], history.tags):
+    problems = Replayer.name_problems([*history.branches, _CARRIER], history.tags)
+    problems += [f"The import itself needs the name {_CARRIER!r}."] if _CARRIER in history.branches else []
+    if problems:
         listed = "\n".join(f"  {problem}" for problem in problems)
         raise TxstoreError(f"Nothing was imported. Rename or delete these in Icechunk first:\n{listed}")
 
@@ -104,11 +107,13 @@ class _Import:
         self._imported = self._replayer.imported(ID_KEY)
         self._latest: dict[bytes, Imported] = {}
         """Of each node, for one whose parent snapshot lacks it because the commits between have expired."""
+        self._notes: list[str] = []
         self._last_nodes: tuple[str, dict[str, IceNode]] = "", {}
 
     def run(self, progress: Progress) -> None:
         history, replayer = self._history, self._replayer
         branches, tags = self._refs_to_set()
+        self._note_what_is_left_behind(branches)
         lines = {name: history.line_to(tip) for name, tip in branches.items() if replayer.tip(name)}
         tips = {*branches.values(), *tags.values()}
         due = [
@@ -132,11 +137,13 @@ class _Import:
         replayer.set_branch(_CARRIER, None)
         progress("Importing commits", len(due), len(due))
         if changed := sorted(self._checker.changed):
-            warnings.warn(
+            self._notes.append(
                 f"Some sources are missing, or have changed since Icechunk recorded them: {len(changed):,}, such as "
-                f"{', '.join(map(shown, changed[:_SOURCES_NAMED]))}. Those references cannot be read, here as there.",
-                stacklevel=3,
+                f"{', '.join(map(shown, changed[:_SOURCES_NAMED]))}. Those references cannot be read, and "
+                "another run will not mend them. If the files can be restored, do that and import to a new place."
             )
+        for note in self._notes:
+            warnings.warn(note, stacklevel=3)
 
     def _refs_to_set(self) -> tuple[dict[str, str], dict[str, str]]:
         """Work that has been done here since an earlier import is never moved aside."""
@@ -146,15 +153,17 @@ class _Import:
                 f"There is a repository at {shown(self._repo.url)} that was not imported from {self._original.name}. "
                 "Choose a new place: a history can only begin at the start of a log."
             )
-        from_icechunk, branches, problems = set(self._imported.values()), {}, []
+        as_left, branches, problems = replayer.as_left(), {}, []
         for name, tip in history.branches.items():
-            ours = replayer.tip(name)
+            ours, left = replayer.tip(name), as_left.get(name)
+            is_untouched = ours == left or (left is None and ours == self._imported[root.id])
+            has_moved_there = self._imported.get(tip, "new") not in (left, ours)
             if name in replayer.state.tags:
                 problems.append(f"{name!r} is a branch there and a tag here")
-            elif ours is None or ours in from_icechunk:
+            elif is_untouched or (has_moved_there and (ours is None or self._is_behind(ours, left, tip))):
                 branches[name] = tip
             elif tip not in self._imported:
-                problems.append(f"the branch {name!r} has new commits both here and there")
+                problems.append(f"the branch {name!r} has changed here, and has new commits there")
         tags = {name: tip for name, tip in history.tags.items() if name not in replayer.state.deleted_tags}
         for name in sorted(tags.keys() & {*replayer.state.tags, *replayer.state.branches}):
             if name not in replayer.state.tags or replayer.state.tags[name] != self._imported.get(tags.pop(name)):
@@ -166,6 +175,20 @@ class _Import:
             )
         return branches, tags
 
+    def _is_behind(self, ours: Ref, left: Ref | None, tip: str) -> bool:
+        """Whether a branch was moved here only part of the way that it has gone there, as by the same merge."""
+        line = {self._imported.get(each) for each in self._history.line_to(tip)}
+        return ours in line and (left is None or (left in line and left.position < ours.position))
+
+    def _note_what_is_left_behind(self, branches: Mapping[str, str]) -> None:
+        for name, tip in branches.items():
+            ours = self._replayer.tip(name)
+            if ours and ours not in {self._imported.get(each) for each in self._history.line_to(tip)}:
+                self._notes.append(
+                    f"In Icechunk, {name!r} was reset or its commits have expired, so it no longer leads back to "
+                    f"{ours.id}, where it was here. To keep that history, tag it."
+                )
+
     def _commit(self, snapshot: Any, parent: Ref, branch: str) -> Ref:
         before = self._nodes(snapshot.parent_id) if self._live(snapshot.parent_id) else None
         nodes, replay = self._nodes(snapshot.id), self._replayer.begin(parent, is_empty=before is None)
@@ -176,7 +199,13 @@ class _Import:
                 replay.remove(path)
         for node in nodes.values():
             copier.put(node, earlier.get(node.id) or self._latest.get(node.id))
-        ref = self._replayer.commit(replay, branch, snapshot.message, _metadata(snapshot), snapshot.written_at)
+        message, metadata = snapshot.message, _metadata(snapshot)
+        if problem := Replayer.description_problem(message, metadata):
+            self._notes.append(
+                f"The metadata of the commit {snapshot.id} was left out, and its message may be cut. {problem}"
+            )
+            message, metadata = message[:_LONGEST_CUT_MESSAGE], {ID_KEY: snapshot.id}
+        ref = self._replayer.commit(replay, branch, message, metadata, snapshot.written_at)
         self._latest |= {node.id: Imported(node, ref) for node in nodes.values()}
         return ref
 

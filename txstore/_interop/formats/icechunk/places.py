@@ -12,6 +12,7 @@ from txstore._errors import TxstoreError
 from txstore._storage.base import Storage
 from txstore._storage.local import file_path
 from txstore._storage.locations import normalize_url
+from txstore._storage.options import plain
 from txstore._storage.urls import Url
 
 Options = Mapping[str, Any] | None
@@ -41,16 +42,18 @@ def is_icechunk(folder: Storage) -> bool:
 
 def storage_at(location: str, options: Options) -> Any:
     library, url = icechunk(), Url(location)
-    prefix, settings = url.path.strip("/"), _plain(options)
+    prefix, settings = url.path.strip("/"), _settings(location, options)
     is_anonymous = _is_true(settings.pop("skip_signature", False))
     if url.is_local:
         return library.local_filesystem_storage(file_path(url.text))
     if url.is_web:
         return library.http_storage(location)
     if url.scheme == "s3":
-        keys: dict[str, Any] = {name: settings[name] for name in _S3_KEYS if name in settings}
+        given = settings["credential_provider"]() if "credential_provider" in settings else settings
+        given = {"session_token": given.get("token"), **given}
+        keys: dict[str, Any] = {name: given[name] for name in _S3_KEYS if given.get(name)}
         access = keys or {"anonymous" if is_anonymous else "from_env": True}
-        return library.s3_storage(bucket=url.host, prefix=prefix or None, **_s3_service(options), **access)
+        return library.s3_storage(bucket=url.host, prefix=prefix or None, **_s3_service(settings), **access)
     config = {name: str(value) for name, value in settings.items() if isinstance(value, str | bool)}
     access = {"anonymous" if is_anonymous else "from_env": True}
     if url.scheme == "gs":
@@ -69,12 +72,12 @@ def container_for(prefix: str, options: Options) -> Any:
     elif url.is_web:
         store = library.http_store()
     elif url.scheme == "s3":
-        service = _s3_service(options)
+        service = _s3_service(_settings(prefix, options))
         store = library.s3_store(**service, s3_compatible=service["endpoint_url"] is not None)
     elif url.scheme == "gs":
         store = library.gcs_store({})
     else:
-        account = _plain(options).get("account_name") or os.environ.get("AZURE_STORAGE_ACCOUNT_NAME", "")
+        account = _settings(prefix, options).get("account_name") or os.environ.get("AZURE_STORAGE_ACCOUNT_NAME", "")
         store = library.ObjectStoreConfig.Azure({"account": account})
     return library.VirtualChunkContainer(as_location(prefix), store)
 
@@ -90,13 +93,17 @@ def as_url(location: str) -> str:
     return normalize_url(location if parts.is_web else parts.origin + unquote(parts.path))
 
 
-def _plain(options: Options) -> dict[str, Any]:
-    return {name.lower().removeprefix("aws_"): value for name, value in (options or {}).items()}
+def _settings(location: str, options: Options) -> dict[str, Any]:
+    """Those with which txstore itself would reach the place."""
+    if Url(location).scheme != "s3":
+        return plain(location, options)
+    from txstore._storage import aws  # obstore is not loaded for local work
+
+    return aws.resolved(plain(location, options))
 
 
-def _s3_service(options: Options) -> dict[str, Any]:
-    settings, environment = _plain(options), os.environ
-    endpoint = settings.get("endpoint") or settings.get("endpoint_url") or environment.get("AWS_ENDPOINT_URL")
+def _s3_service(settings: Mapping[str, Any]) -> dict[str, Any]:
+    endpoint, environment = settings.get("aws_endpoint_url_s3"), os.environ
     region = settings.get("region") or environment.get("AWS_REGION") or environment.get("AWS_DEFAULT_REGION")
     return {
         "region": region or "us-east-1",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 from urllib.parse import quote
 
@@ -76,12 +76,15 @@ class _Folder(ZarrFiles):
 
     def read(self, key: str) -> bytes:
         try:
-            return bytes(self._storage.read(key))
+            return bytes(self._storage_of(key).read(key))
         except MissingObjectError:
             raise _vanished(key, self) from None
 
     def locate(self, key: str) -> tuple[str, int]:
         return self._storage.url_of(key), 0
+
+    def _storage_of(self, key: str) -> Storage:
+        return self._storage
 
 
 class _WebFolder(_Folder):
@@ -89,6 +92,9 @@ class _WebFolder(_Folder):
 
     def __init__(self, storage: Storage) -> None:
         super().__init__(storage)
+        self._as_sent, self._is_compressed = storage.as_sent(), False
+        self._gzipped: set[str] = set()
+        """The arrays whose chunks are gzip files. A Content-Encoding that says so is not to be undone."""
         found = {name: storage.read_if_present(name) for name in _ROOT_DOCUMENTS}
         self._documents = {name: bytes(data) for name, data in found.items() if data is not None}
         root = parse_document(self._documents.get("zarr.json", b"{}"), f"zarr.json in {self.name}")
@@ -114,6 +120,7 @@ class _WebFolder(_Folder):
                 f"{self.name} has more chunks than the limit of {limits.BLIND_REQUESTS:,} for a server that cannot "
                 "list them. Use the bucket's own URL, or download the store."
             )
+        self._gzipped = {array.path for array in arrays if _ends_with_gzip(array.given.document)}
         for array in arrays:
             yield from self._chunks(array)
 
@@ -126,15 +133,28 @@ class _WebFolder(_Folder):
                 return
 
     def _size(self, key: str) -> int | None:
-        try:
-            return self._storage.stat(key).size
-        except MissingObjectError:
-            return None
+        storage = self._storage_of(key)
+        info = storage.stat_if_present(key)
+        if info and info.is_compressed and storage is self._storage:
+            self._is_compressed = True
+        return info and info.size
+
+    def _storage_of(self, key: str) -> Storage:
+        return self._storage if self._gzipped.isdisjoint(ancestors(key)) else self._as_sent
 
     def read(self, key: str) -> bytes:
         return self._documents[key] if key in self._documents else super().read(key)
 
     def locate(self, key: str) -> tuple[str, int]:
+        if self._is_compressed:
+            raise TxstoreError(
+                Message(
+                    f"The chunks in {self.name} are sent with a Content-Encoding, so they cannot be referred to. "
+                    "To copy them, leave out ",
+                    Option("virtual", True),
+                    ".",
+                )
+            )
         return self._storage.url_of(quote(key)), 0
 
 
@@ -187,6 +207,12 @@ class _SessionStore(_StoreObject):
             if data is None:
                 raise _vanished(key, self)
             yield data
+
+
+def _ends_with_gzip(document: Mapping[str, Any]) -> bool:
+    last = (document.get("codecs") or [document.get("compressor")])[-1]
+    name = last.get("name", last.get("id")) if isinstance(last, dict) else last
+    return name in ("gzip", "numcodecs.gzip")
 
 
 def _vanished(key: str, files: ZarrFiles) -> StorageError:
