@@ -50,7 +50,7 @@ def say_outcome(branch: str, snapshot_id: str | None) -> None:
 
 def name_of(source: str) -> str:
     """Without its folder, and without a URL's query or user, either of which may be a secret."""
-    url = Url(normalize_url(source) if Url(source).scheme else source)
+    url = Url(normalize_url(source) if Url(source).scheme else source.replace(os.sep, "/"))
     return url.without_query.rstrip("/").rpartition("/")[2].rpartition("@")[2]
 
 
