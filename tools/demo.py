@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import textwrap
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -82,6 +83,8 @@ def main():
     folder = parser.parse_args().folder
     if folder and folder.exists():
         parser.error(f"{folder} exists already. Name a new folder.")
+    # zarr 3.1 says this whenever it opens an array with netCDF's compression. Later versions do not.
+    warnings.filterwarnings("ignore", "Numcodecs codecs are not in the Zarr version 3")
     with tempfile.TemporaryDirectory() as scratch:
         demonstrate((folder or Path(scratch)).resolve())
 

@@ -22,7 +22,7 @@ PROGRAMS = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
 # For each job, the extras that it needs and its commands. The caller's arguments go to the last command.
 JOBS = {
     "demo": (["demo"], ["python tools/demo.py"]),
-    "test": (["test"], ["python -m pytest -n 2"]),
+    "test": (["test"], ["python -m pytest -n 2 --dist worksteal"]),
     "lint": (["test", "lint"], ["ruff check", "ruff format --check", "mypy", "lint-imports"]),
     "benchmark": (["benchmark"], ["python -m tools.benchmark"]),
     "setup": (["test", "lint"], []),

@@ -1,6 +1,7 @@
 """Ctrl-C at every step of an operation, followed by what a user would do next: try again, or discard."""
 
 import itertools
+import os
 import pickle
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +21,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptio
 BEFORE = {"a/zarr.json": array([4]), "a/c/0": noise(0)}
 MINE = {"a/c/1": noise(1), "notes": b"mine"}
 THEIRS = {"a/zarr.json": array([6])}
+STRIDE = 1 if os.environ.get("TXSTORE_TEST_SLOW") else 7
+"""Every step takes minutes, so the quick run samples them."""
 
 
 class Bucket(MemoryStorage):
@@ -35,10 +38,10 @@ def another_thread():
     pool.shutdown(wait=False)
 
 
-def at_every_step(set_up, storage=lambda: MemoryStorage("memory://"), stride=1):
+def at_every_step(set_up, storage=lambda: MemoryStorage("memory://")):
     """Yields a repository, a session, its interrupted work, and whether to try that again."""
     chance = random.Random(0)
-    for step in itertools.count(1, stride):
+    for step in itertools.count(1, STRIDE):
         repo = txstore.Repository.create(storage())
         commit(repo, BEFORE, message="Before")
         session = repo.writable_session()

@@ -69,6 +69,8 @@ class StoreAsDict(RuleBasedStateMachine):
     def discard(self):
         self.session.discard_changes()
         self.model = self.committed
+        for folder in FOLDERS:  # a store refuses a node that was undone, until that is opened again
+            self.session.store.get_sync(key(folder, "zarr.json"))
 
     @invariant()
     def reads_and_lists_as_the_model(self):
