@@ -38,10 +38,10 @@ def another_thread():
     pool.shutdown(wait=False)
 
 
-def at_every_step(set_up, storage=lambda: MemoryStorage("memory://")):
+def at_every_step(set_up, storage=lambda: MemoryStorage("memory://"), stride=1):
     """Yields a repository, a session, its interrupted work, and whether to try that again."""
     chance = random.Random(0)
-    for step in itertools.count(1, STRIDE):
+    for step in itertools.count(1, stride * STRIDE):
         repo = txstore.Repository.create(storage())
         commit(repo, BEFORE, message="Before")
         session = repo.writable_session()

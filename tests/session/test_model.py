@@ -386,7 +386,7 @@ class Versioning(RuleBasedStateMachine):
 
 
 # Shrinking a failure of this machine takes many minutes.
-UNTIL_CAUGHT = settings(max_examples=500, stateful_step_count=40, phases=[Phase.generate], report_multiple_bugs=False)
+UNTIL_CAUGHT = settings(max_examples=3000, stateful_step_count=40, phases=[Phase.generate], report_multiple_bugs=False)
 
 
 def test_the_repository_does_what_the_model_does():
