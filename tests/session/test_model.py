@@ -158,7 +158,7 @@ class Writer:
         self.written.setdefault(path, set()).update(chunks)
         values = {f"{path}/c/{fact[1]}": facts[fact] for fact in chunks}
         if facts.keys() - chunks:
-            values[f"{path}/zarr.json"] = document(self.tree[path])
+            values[f"{path}/zarr.json"] = self.spelled(f"{path}/zarr.json", document(self.tree[path]))
         if route == "fork":
             fork = pickle.loads(pickle.dumps(self.session.fork()))
             write(fork.store, values)
@@ -167,6 +167,11 @@ class Writer:
             write(pickle.loads(pickle.dumps(self.session.store)), values)
         else:
             write(self.session.store if route == "session" else route, values)
+
+    def spelled(self, key, new):
+        """As the base has it, if that says the same. Another spelling counts as an edit, which the model cannot see."""
+        old = self.session.repository.readonly_session(rev=self.session.snapshot_id).store.get_sync(key)
+        return old.to_bytes() if old and json.loads(old.to_bytes()) == json.loads(new) else new
 
     def use_old_store(self, store, old_tree, number):
         """Write as an array would that was opened before the last commit."""
