@@ -89,6 +89,57 @@ def test_times_text_large_integers_and_scalars(repo):
     assert diff.attributes("time") == {"units": ("days since 2000-01-01", "hours since 1990-01-01")}
 
 
+def replaced(session, old, new):
+    """Each is an array's values and attributes."""
+    zarr.create_array(session.store, name="a", data=old[0], attributes=old[1])
+    session.commit("Add")
+    zarr.create_array(session.store, name="a", data=new[0], attributes=new[1], overwrite=True)
+    return session.status()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "changed", "largest"),
+    [
+        (np.array([2**53 + 1, -1, 5], "i8"), np.array([2**53, -1, 5], "f8"), 1, 1),
+        (np.array([-(2**62), 2**63, np.inf], "f8"), np.array([-(2**62) - 3, 2**63 - 1, 0], "i8"), 3, np.inf),
+        (np.array([2**63 + 1, 7], "u8"), np.array([2**63 - 1, 7], "i8"), 1, 2),
+        (np.array([2**64 - 1], "u8"), np.array([0], "u8"), 1, 2.0**64),
+        (np.array([-1], "i8"), np.array([-1 - 2.0**-52]), 1, 2.0**-52),
+        (np.array([-128], "i1"), np.array([127], "i1"), 1, 255),
+        (np.array([2**53 + 1], "m8[us]"), np.array([(2**53 + 1) * 1000], "m8[ns]"), 0, 0),
+        (np.array([2**53 + 1], "m8[us]"), np.array([2**53 * 1000], "m8[ns]"), 1, 1000),
+    ],
+)
+def test_integers_are_compared_exactly_with_any_type(session, old, new, changed, largest):
+    figures = replaced(session, (old, {}), (new, {})).values("a")
+    assert (figures.cells_changed, figures.max_difference) == (changed, largest)
+
+
+@pytest.mark.parametrize(
+    "new",
+    [
+        {"units": "months since 2001-01-01"},
+        {"units": "months since 2000-01-01", "calendar": "noleap"},
+        {"units": "days since 2000-01-01"},
+        {},
+    ],
+)
+def test_times_in_units_that_cannot_be_converted_are_not_called_the_same(session, new):
+    diff = replaced(session, (np.arange(3), {"units": "months since 2000-01-01"}), (np.arange(3), new))
+    with pytest.raises(txstore.TxstoreError, match=r"Cannot compare /a: .*months since 2000-01-01"):
+        diff.values("a")
+
+
+def test_numbers_that_became_times_are_not_called_the_same(session):
+    with pytest.raises(txstore.TxstoreError, match="Cannot compare /a"):
+        replaced(session, (np.arange(3), {}), (np.arange(3).astype("M8[s]"), {})).values("a")
+
+
+def test_months_are_compared_while_their_units_stay(session):
+    units = {"units": "months since 2000-01-01"}
+    assert replaced(session, (np.array([0, 1]), units), (np.array([0, 3]), units)).values("a").max_difference == 2
+
+
 def test_arrays_that_came_went_or_moved(repo, session):
     zarr.create_array(session.store, name="a", data=np.array([1, np.nan, 3]))
     assert session.status().values("a") == txstore.ValueDiff(2, 0, 0, 0, 2, {"dim_0": (0, 2)})

@@ -73,7 +73,7 @@ def _differences(old: Decoded, new: Decoded) -> tuple[Mask, Array]:
             before, after = before.astype(object), after.astype(object)
         return _unequal(before, after), np.zeros(0)
     with np.errstate(all="ignore"):
-        if old.units and new.units and old.units != new.units and new.units.epoch is not None:
+        if old.units and new.units and old.units != new.units and (new.units.epoch is not None or "f" not in kinds):
             whole, fraction = recount(before, old.units, new.units)
             distances = np.abs((whole - after) + fraction)
             differs = distances > (NOISE / new.units.step if "f" in kinds else 0)
@@ -81,12 +81,27 @@ def _differences(old: Decoded, new: Decoded) -> tuple[Mask, Array]:
         if old.units and new.units and old.units.step != new.units.step:
             before = before * (old.units.step / new.units.step)
         differs = _unequal(before, after)
-        before, after = before[differs], after[differs]
-        if np.result_type(before, after).kind in "iu":  # floats cannot tell large neighbours apart
-            high, low = np.maximum(before, after).astype(np.uint64), np.minimum(before, after).astype(np.uint64)
-            return differs, (high - low).astype(np.float64)
-        wide = np.complex128 if "c" in kinds else np.float64
-        return differs, np.abs(before.astype(wide) - after.astype(wide))
+        if _is_long(before) or _is_long(after):  # NumPy rounds them to compare them with floats
+            differs |= _distances(before, after) > 0
+        return differs, _distances(before[differs], after[differs])
+
+
+def _is_long(values: Array) -> bool:
+    """Floats cannot tell large neighbours of these integers apart."""
+    return values.dtype.kind in "iu" and values.dtype.itemsize == 8
+
+
+def _distances(before: Array, after: Array) -> Array:
+    (before_high, before_low), (after_high, after_low) = _as_two_floats(before), _as_two_floats(after)
+    return np.asarray(np.abs((before_high - after_high) + (before_low - after_low)))
+
+
+def _as_two_floats(values: Array) -> tuple[Array, Array | float]:
+    """Their sum is exactly the value."""
+    if not _is_long(values):
+        return values.astype(np.complex128 if values.dtype.kind == "c" else np.float64), 0.0
+    low = np.fmod(values, 1 << 12)  # what is left has at most 52 bits
+    return (values - low).astype(np.float64), low.astype(np.float64)
 
 
 def _unequal(before: Array, after: Array) -> Mask:

@@ -18,6 +18,8 @@ from txstore._interop.comparing.axes import NONE, Axis, Cells, LabelledAxis
 from txstore._interop.comparing.figures import Cell, Figures, compare
 from txstore._interop.comparing.sides import Side
 from txstore._interop.load.labels import comparable
+from txstore._interop.metadata.arrays import ArrayInfo
+from txstore._interop.metadata.times import is_time
 from txstore._interop.parsing import reading
 from txstore._runtime import PARALLEL_REQUESTS, threads_for
 
@@ -55,6 +57,7 @@ class _Comparison:
     def __init__(self, diff: Diff, old: Side, new: Side) -> None:
         if len(old.shape) != len(new.shape):
             raise TxstoreError(f"Cannot compare /{new.path}: its shape went from {old.shape} to {new.shape}.")
+        _refuse_incomparable_times(old.info, new.info)
         self._diff, self._old, self._new = diff, old.arranged_like(new), new
         self._axes = [self._axis(number) for number in range(len(new.shape))]
         self._chunk_cells = math.prod(new.chunk_shape)
@@ -170,6 +173,24 @@ class _Comparison:
     def _label(self, axis: int, cell: Cell) -> Any:
         _, old, new = cell
         return self._old.label(axis, old) if new == NONE else self._new.label(axis, new)
+
+
+def _refuse_incomparable_times(old: ArrayInfo, new: ArrayInfo) -> None:
+    """The same numbers would stand for other times, and there is no telling by how much."""
+    sides = (old, new)
+    have_dates = [side.dtype.kind == "M" or is_time(side.meaning.get("units")) for side in sides]
+    are_understood = [side.dtype.kind == "M" or side.time_units is not None for side in sides]
+    if not any(have_dates) or all(have_dates + are_understood):
+        return
+    before, after = (
+        f"{side.meaning['units']!r} in the {side.calendar} calendar" if has_dates and side.meaning else str(side.dtype)
+        for side, has_dates in zip(sides, have_dates, strict=True)
+    )
+    if before != after:
+        raise TxstoreError(
+            f"Cannot compare /{new.path}: it went from {before} to {after}, and one cannot be converted to the other. "
+            "Open both versions, and compare them as you read them."
+        )
 
 
 def _encoding(side: Side) -> str:
