@@ -4,13 +4,15 @@ import contextlib
 import gzip
 import json
 import pickle
+import ssl
 import warnings
 from dataclasses import replace
 from datetime import timedelta
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 import numpy as np
 import pytest
+import trustme
 import xarray as xr
 import zarr
 from zarr.storage import ObjectStore, WrapperStore
@@ -19,6 +21,7 @@ import txstore
 from tests.support import servers
 from tests.support.counters import counters, create_counters, messages, session_that_sets
 from tests.support.locations import BUCKET
+from tests.support.no_cloud import DeadEnd
 from tests.support.static_host import StaticHost
 from txstore._storage import clients
 
@@ -226,6 +229,43 @@ def test_a_login_follows_a_redirect_to_a_reply_without_a_length(host, site):
     options = {"client_options": {"default_headers": {"Authorization": "Basic YTpi"}}}
     url = f"{host.url}/my dätä.zarr"
     assert values(imported(url, storage_options=options)) == VALUES
+
+
+def send_no_lengths(host, site):
+    def answer(request):
+        path = site / urlsplit(request.path).path.lstrip("/")
+        return path.is_file() and without_length(request, path.read_bytes())
+
+    host.quirk = answer
+
+
+def test_a_reply_without_a_length_comes_through_the_proxy_too(host, site, serve):
+    send_no_lengths(host, site)
+    origin = serve(DeadEnd())
+    options = {"client_options": {"proxy_url": host.url}}
+    assert values(imported(f"{origin.url}/data.zarr", storage_options=options)) == VALUES
+    assert not origin.paths
+
+
+@pytest.mark.parametrize("excludes", ["127.0.0.1", ".example.org, 127.0.0.0/8"])
+def test_a_host_that_is_excluded_from_the_proxy_is_asked_directly(host, site, serve, excludes):
+    send_no_lengths(host, site)
+    proxy = serve(DeadEnd())
+    options = {"client_options": {"proxy_url": proxy.url, "proxy_excludes": excludes}}
+    assert values(imported(f"{host.url}/data.zarr", storage_options=options)) == VALUES
+    assert not proxy.paths
+
+
+@pytest.mark.parametrize("option", ["root_certificate", "allow_invalid_certificates"])
+def test_a_reply_without_a_length_may_come_from_a_host_with_a_private_certificate(site, serve, option):
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    host = StaticHost(site)
+    host.socket = context.wrap_socket(host.socket, server_side=True)
+    send_no_lengths(serve(host), site)
+    url = f"https://{host.address}/data.zarr"
+    client = {option: authority.cert_pem.bytes() if option == "root_certificate" else True}
+    assert values(imported(url, storage_options={"client_options": client})) == VALUES
 
 
 def test_a_file_that_was_just_there_is_not_absent(host, site):

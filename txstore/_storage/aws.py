@@ -96,7 +96,7 @@ def region_of(bucket: str, options: Mapping[str, Any], error: Exception) -> str 
     if named := re.search(r"<Region>([\w-]+)</Region>", str(error)):
         return named[1]
     endpoint = (endpoint_of(options) or options.get("aws_endpoint_url_s3") or "https://s3.amazonaws.com").rstrip("/")
-    region = web.header_of(f"{endpoint}/{bucket}", "x-amz-bucket-region")
+    region = web.header_of(f"{endpoint}/{bucket}", "x-amz-bucket-region", options.get("client_options") or {})
     return region if region and re.fullmatch(r"[\w-]+", region) else None
 
 

@@ -6,6 +6,7 @@ import os
 import posixpath
 import random
 import time
+import warnings
 from collections.abc import Callable, Mapping
 from datetime import timedelta
 from functools import partial
@@ -16,7 +17,7 @@ from obstore.store import HTTPStore, S3Store, from_url
 
 from txstore._errors import TxstoreError
 from txstore._runtime import interruptibly, new_lock
-from txstore._storage import aws
+from txstore._storage import aws, web
 from txstore._storage.failures import Trouble, names_wrong_region, summary, trouble_of
 from txstore._storage.gate import Gate
 from txstore._storage.options import plain
@@ -34,6 +35,20 @@ _QUICK_RETRIES = {"max_retries": 2, "retry_timeout": timedelta(seconds=1)}
 # Only obstore can send one part of an upload again, so at higher levels it does more of the trying.
 _PATIENT_RETRIES = {"max_retries": 8, "retry_timeout": timedelta(seconds=20)}
 
+# Options that obstore ranks below these variables, and that it gives no way to put first.
+_AZURE_KEYS = (
+    "AZURE_STORAGE_TOKEN",
+    "AZURE_STORAGE_ACCOUNT_KEY",
+    "AZURE_STORAGE_ACCESS_KEY",
+    "AZURE_STORAGE_MASTER_KEY",
+)
+_GOOGLE_KEYS = ("GOOGLE_SERVICE_ACCOUNT", "GOOGLE_SERVICE_ACCOUNT_PATH", "GOOGLE_SERVICE_ACCOUNT_KEY")
+_OUTRANKED = {
+    "client_secret": _AZURE_KEYS,
+    "federated_token_file": _AZURE_KEYS,
+    "application_credentials": _GOOGLE_KEYS,
+}
+
 
 class Clients:
     """`access` is storage options, or a ready obstore store, which is used as it is."""
@@ -48,11 +63,9 @@ class Clients:
         self._lock = new_lock()
 
     @property
-    def headers(self) -> Mapping[str, str | bytes]:
-        """Those that the user wants sent."""
-        client = self._access.get("client_options") if self._is_ours else self._access.client_options
-        agent = {"User-Agent": client["user_agent"]} if client and "user_agent" in client else {}
-        return {**agent, **((client or {}).get("default_headers") or {})}
+    def client_options(self) -> web.ClientOptions:
+        """Those that the user gave."""
+        return (self._access.get("client_options") if self._is_ours else self._access.client_options) or {}
 
     def send(self, gate: Gate, request: Callable[[Any], T], *, level: int = 0, accept_gzip: bool = False) -> T:
         """Make a request of a client, again and again while the failure is of a kind that passes."""
@@ -106,6 +119,7 @@ class Clients:
         url = Url(self._url)
         if self._options is None:
             given = plain(url.text, self._access)
+            _warn_if_outranked(url, given)
             self._options = aws.resolved(given) if url.scheme == "s3" else _azure_resolved(url, given)
         options = {"retry_config": _PATIENT_RETRIES if level else _QUICK_RETRIES, **self._options}
         client = dict(options.get("client_options") or {})
@@ -116,7 +130,7 @@ class Clients:
         if "allow_http" in options or any(Url(place).scheme == "http" for place in [url.text, *endpoints]):
             client.setdefault("allow_http", options.pop("allow_http", True))
         if accept_gzip:
-            client["default_headers"] = {**self.headers, "Accept-Encoding": "gzip"}
+            client["default_headers"] = {**web.headers_in(self.client_options), "Accept-Encoding": "gzip"}
         options["client_options"] = client
         try:
             if url.scheme == "s3":  # from_url cannot pass on the endpoint that outranks the environment's
@@ -128,6 +142,19 @@ class Clients:
 
 def _is_overload(error: Exception) -> bool:
     return trouble_of(error) is Trouble.OVERLOAD
+
+
+def _warn_if_outranked(url: Url, options: Mapping[str, Any]) -> None:
+    if url.is_web or url.scheme == "s3" or "credential_provider" in options:
+        return
+    for option, variables in _OUTRANKED.items():
+        winners = [variable for variable in variables if os.getenv(variable)]
+        if winners and any(name.endswith(option) for name in options):
+            warnings.warn(
+                f"The option {option} is passed over for {url.text}, because obstore prefers the credentials in the "
+                f"environment. Unset {' and '.join(winners)} to use it.",
+                stacklevel=2,
+            )
 
 
 def _azure_resolved(url: Url, options: dict[str, Any]) -> dict[str, Any]:

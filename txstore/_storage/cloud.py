@@ -158,7 +158,7 @@ class CloudStorage(Storage):
         return self._whole(name, memoryview(result.bytes()), info, found)
 
     def _download_without_length(self, name: str, start: int, length: int | None) -> _Reply:
-        data, info, compressions = web.download(self.url_of(quote(name)), self._clients.headers, start, length)
+        data, info, compressions = web.download(self.url_of(quote(name)), self._clients.client_options, start, length)
         is_part = len(data) < info.size
         return _Reply(data, info, False) if is_part else self._whole(name, data, info, compressions)
 

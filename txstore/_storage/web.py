@@ -6,7 +6,9 @@ import contextlib
 import gzip
 import http.client
 import io
+import ipaddress
 import re
+import ssl
 import string
 import urllib.error
 import urllib.request
@@ -19,6 +21,9 @@ from urllib.parse import quote, urlsplit
 from txstore._errors import StorageError
 from txstore._storage.base import Bytes, ObjectInfo
 from txstore._storage.failures import StatusError
+
+ClientOptions = Mapping[str, Any]
+"""obstore's `client_options`, which hold for the requests that are made here too."""
 
 LARGEST_WHOLE_BYTES = 1 << 30
 """For an object that can only be had whole, however little of it is wanted."""
@@ -47,16 +52,21 @@ def decompressed(data: Bytes, compressions: Sequence[str], url: str) -> Bytes:
     return data
 
 
+def headers_in(client: ClientOptions) -> dict[str, str | bytes]:
+    agent = {"User-Agent": client["user_agent"]} if "user_agent" in client else {}
+    return {**agent, **(client.get("default_headers") or {})}
+
+
 def download(
-    url: str, headers: Mapping[str, str | bytes], start: int = 0, length: int | None = None
+    url: str, client: ClientOptions, start: int = 0, length: int | None = None
 ) -> tuple[Bytes, ObjectInfo, list[str]]:
     """A range of a file that is known to exist, or else all of it, as it was sent; and how that is compressed."""
-    request = _request(url, headers)
+    request = _request(url, headers_in(client))
     is_ranged = bool(start or length is not None)
     if is_ranged:
         request.add_header("Range", f"bytes={start}-{'' if length is None else start + length - 1}")
     try:
-        with urllib.request.build_opener(_KeepingHeaders).open(request, timeout=_SILENT_SECONDS) as reply:
+        with _opener(url, client).open(request, timeout=_SILENT_SECONDS) as reply:
             data, sent = _read_whole(reply, url), reply.headers
             if reply.length:
                 raise http.client.IncompleteRead(data, reply.length)
@@ -70,7 +80,7 @@ def download(
         if not is_ranged:
             raise StorageError(f"The server of {url} sent a part of it, when it was asked for all.")
         if compressions or not extent:
-            return download(url, headers)
+            return download(url, client)
         size = int(extent[1])
     modified_ns = None
     with contextlib.suppress(ValueError):
@@ -88,6 +98,34 @@ def _request(url: str, headers: Mapping[str, str | bytes]) -> urllib.request.Req
     return request
 
 
+def _opener(url: str, client: ClientOptions) -> urllib.request.OpenerDirector:
+    handlers: list[Any] = [_KeepingHeaders]
+    if proxy := client.get("proxy_url"):
+        is_direct = _is_listed(urlsplit(url).hostname or "", client.get("proxy_excludes") or "")
+        handlers.append(urllib.request.ProxyHandler({} if is_direct else {"http": proxy, "https": proxy}))
+    certificates = [client[name] for name in ("root_certificate", "proxy_ca_certificate") if client.get(name)]
+    trusts_any = str(client.get("allow_invalid_certificates")).lower() in ("true", "1")
+    if certificates or trusts_any:
+        context = ssl.create_default_context()
+        for pem in certificates:
+            context.load_verify_locations(cadata=pem.decode() if isinstance(pem, bytes) else pem)
+        if trusts_any:
+            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        handlers.append(urllib.request.HTTPSHandler(context=context))
+    return urllib.request.build_opener(*handlers)
+
+
+def _is_listed(host: str, excludes: str) -> bool:
+    """As in NO_PROXY, each entry is a host, a domain, a network or `*`."""
+    for entry in (each.strip().lower().lstrip(".") for each in excludes.split(",")):
+        if entry in ("*", host) or host.endswith(f".{entry}"):
+            return True
+        with contextlib.suppress(ValueError):
+            if ipaddress.ip_address(host) in ipaddress.ip_network(entry, strict=False):
+                return True
+    return False
+
+
 class _KeepingHeaders(urllib.request.HTTPRedirectHandler):
     """The user's headers follow a redirect within a host, and no other."""
 
@@ -98,10 +136,10 @@ class _KeepingHeaders(urllib.request.HTTPRedirectHandler):
         return following
 
 
-def header_of(url: str, name: str) -> str | None:
+def header_of(url: str, name: str, client: ClientOptions) -> str | None:
     """One header of the reply to a HEAD, whatever its status."""
     try:
-        with urllib.request.urlopen(urllib.request.Request(url, method="HEAD"), timeout=10) as reply:
+        with _opener(url, client).open(urllib.request.Request(url, method="HEAD"), timeout=10) as reply:
             value: str | None = reply.headers[name]
     except urllib.error.HTTPError as error:
         value = error.headers[name]
