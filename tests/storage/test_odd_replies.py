@@ -18,7 +18,7 @@ from txstore._storage import clients
 
 
 def stored_at(site, request):
-    path = site / request.path.partition("?")[0].lstrip("/")
+    path = site / urlsplit(request.path).path.lstrip("/")
     return path.read_bytes() if path.is_file() else None
 
 
@@ -82,8 +82,8 @@ def test_a_login_follows_a_redirect_to_a_reply_without_a_length(host, site):
 
 def send_no_lengths(host, site):
     def answer(request):
-        path = site / urlsplit(request.path).path.lstrip("/")
-        return path.is_file() and without_length(request, path.read_bytes())
+        data = stored_at(site, request)
+        return data is not None and without_length(request, data)
 
     host.quirk = answer
 
