@@ -95,8 +95,10 @@ def _look(draft: Draft, lengths: Sequence[int], look: Callable[[], T]) -> T | No
 
 
 def _native_at(draft: Draft, key: str) -> Native | None:
-    home = draft.base.chunk_home(key)
-    found = None if home and not _has_native(home.index) else draft.base.get(key)
+    if home := draft.base.chunk_home(key):
+        found = home.look_up(draft.base.reader) if _has_native(home.index) else None
+    else:
+        found = draft.base.values.get(key)
     return found if isinstance(found, Native) else None
 
 
