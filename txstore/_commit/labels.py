@@ -7,7 +7,6 @@ values are stored in another way. Only then are the chunks in doubt decoded, by 
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
@@ -20,6 +19,7 @@ from txstore._errors import CorruptionError, StorageError
 from txstore._format.metadata import meaning_attributes, parse_metadata
 from txstore._format.records import Node
 from txstore._format.rows import Rows
+from txstore._quiet import without_zarrs_warnings
 from txstore._tree import index
 from txstore._tree.compare import same_layout
 from txstore._tree.connection import Connection
@@ -97,7 +97,7 @@ class Labels:
             files |= {names[row]: data for row, data in self._connection.values.fetch(rows)}
         buffer = zarr.core.buffer.default_buffer_prototype().buffer
         store = zarr.storage.MemoryStore({key: buffer.from_bytes(bytes(data)) for key, data in files.items()})
-        with warnings.catch_warnings(action="ignore"):  # zarr's, about codecs outside its specification
+        with without_zarrs_warnings():
             return np.asarray(zarr.open_array(store, mode="r")[: self._length])
 
 

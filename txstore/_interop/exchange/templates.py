@@ -10,7 +10,6 @@ from __future__ import annotations
 import ast
 import operator
 import re
-import warnings
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
@@ -20,6 +19,7 @@ import numpy as np
 from txstore._errors import TxstoreError
 from txstore._interop import limits
 from txstore._interop.parsing import brief, reading
+from txstore._quiet import ignoring
 
 _PLACEHOLDER = re.compile(r"\{\{(.*?)\}\}", re.DOTALL)
 _PERCENT_FORMAT = re.compile(r"(?:[^%]|%%|%[-+0 ]?\d{0,2}(?:\.\d{1,2})?[dfisx])*")
@@ -133,7 +133,7 @@ class Templates:
 @lru_cache(maxsize=1024)
 def _parse(expression: str) -> ast.expr:
     spelled = re.sub(r"""('[^']*'|"[^"]*")|\|\s*(\w+)""", lambda match: match[1] or f"[{match[2]}]", expression)
-    with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
+    with ignoring(SyntaxWarning):
         return ast.parse(spelled.strip(), mode="eval").body
 
 

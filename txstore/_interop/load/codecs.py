@@ -10,8 +10,9 @@ import zarr
 
 from txstore._errors import TxstoreError
 from txstore._interop.exchange.nodes import codecs_of
-from txstore._interop.load.stored import StoredArray, without_zarrs_warnings
+from txstore._interop.load.stored import StoredArray
 from txstore._interop.metadata.values import Array, MisfitError, differing
+from txstore._quiet import without_zarrs_warnings
 
 _LOSSLESS = {"bytes", "transpose", "sharding_indexed", "vlen-utf8", "vlen-bytes", "shuffle"}
 _LOSSLESS |= {"blosc", "bz2", "gzip", "lz4", "lzma", "zlib", "zstd", "adler32", "crc32", "crc32c", "fletcher32"}

@@ -17,11 +17,12 @@ import zarr
 from txstore._format.metadata import MEANING_ATTRIBUTES
 from txstore._interop.exchange.sessions import set_documents
 from txstore._interop.load.routes import Route, with_item
-from txstore._interop.load.stored import StoredArray, without_zarrs_warnings
+from txstore._interop.load.stored import StoredArray
 from txstore._interop.metadata.arrays import ArrayInfo
 from txstore._interop.metadata.times import is_time
 from txstore._interop.metadata.values import TEXT_KINDS, Array, Converter, MisfitError, Rounding, decode
 from txstore._interop.parsing import dump_json
+from txstore._quiet import without_zarrs_warnings
 
 if TYPE_CHECKING:
     from txstore._api.session import Session

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import threading
-import warnings
 from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -23,6 +20,7 @@ from txstore._interop.load.routes import Route, Selection
 from txstore._interop.metadata.arrays import ArrayInfo, describe_arrays
 from txstore._interop.metadata.values import Array
 from txstore._interop.parsing import dump_json, reading
+from txstore._quiet import without_zarrs_warnings
 
 if TYPE_CHECKING:
     from txstore._api.session import Session
@@ -177,10 +175,3 @@ class IncomingReader:
 
     def read(self, array: IncomingArray) -> Array:
         return np.asarray(array.data) if isinstance(array, IncomingValues) else self.staged(array).read()
-
-
-def without_zarrs_warnings() -> contextlib.AbstractContextManager[Any]:
-    """Those about codecs and types outside its specification. Python's filters are not safe to change in a thread."""
-    if threading.current_thread() is not threading.main_thread():
-        return contextlib.nullcontext()
-    return warnings.catch_warnings(action="ignore")

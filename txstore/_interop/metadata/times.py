@@ -5,13 +5,14 @@ from __future__ import annotations
 import datetime
 import math
 import re
-import warnings
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from txstore._quiet import ignoring
 
 MICROSECOND = 1000
 NOISE = 50 * MICROSECOND
@@ -103,7 +104,7 @@ def parse_units(units: str, calendar: str) -> TimeUnits | None:
     day = f"{epoch['year'] or compact[:4]}-{epoch['month'] or compact[4:6] or 1}-{epoch['day'] or compact[6:] or 1}"
     is_finer = unit.lower() in ("nanosecond", "nanoseconds")  # cftime stops at microseconds
     try:
-        with warnings.catch_warnings(action="ignore"):  # about years before 1
+        with ignoring(cftime.CFWarning):  # about years before 1
             dates = cftime.num2date([0, 1], f"{'microseconds' if is_finer else unit} since {day}", calendar)
             midnight, after_one = (int(count) * MICROSECOND for count in cftime.date2num(dates, _UNIX_MICROSECONDS))
     except (ValueError, TypeError, OverflowError):

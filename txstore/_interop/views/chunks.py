@@ -18,10 +18,10 @@ from txstore._format.keys import Coords, Layout, join
 from txstore._format.records import Value
 from txstore._interop import limits
 from txstore._interop.exchange.sessions import get_keys
-from txstore._interop.load.stored import without_zarrs_warnings
 from txstore._interop.parsing import reading
 from txstore._interop.views.forms import Translation, recipe
 from txstore._interop.views.items import Item, tag_of, tag_of_bytes
+from txstore._quiet import without_zarrs_warnings
 from txstore._runtime import Runtime, threads_for
 from txstore._storage.base import Bytes
 
