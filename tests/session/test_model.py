@@ -89,6 +89,16 @@ def check_edits(base, one, one_facts, other_facts):
         raise Clash
 
 
+def check_resizes(base, one, other):
+    """Where the sides would otherwise seem to agree."""
+    written = {fact for fact in differing(base, other) if fact[0] == "chunk"}
+    if one["size"] == other["size"] > base["size"]:
+        if any(fact[1] >= base["size"] for fact in written - differing(base, one)):
+            raise Clash
+    elif one["size"] < base["size"] == other["size"] and any(fact[1] >= one["size"] for fact in written):
+        raise Clash
+
+
 def merge_trees(base, ours, theirs):
     for path, node in base.items():
         places = [
@@ -108,6 +118,8 @@ def merge_nodes(base, ours, theirs):
     if not base.get("id") == ours.get("id") == theirs.get("id"):
         raise Clash
     our_facts, their_facts = (differing(base, side) & differing(ours, theirs) for side in (ours, theirs))
+    check_resizes(base, ours, theirs)
+    check_resizes(base, theirs, ours)
     check_edits(base, ours, our_facts, their_facts)
     check_edits(base, theirs, their_facts, our_facts)
     return taking(ours, their_facts, theirs)

@@ -144,19 +144,40 @@ def test_restoring_a_group_copies_nothing_and_survives_the_expiry_of_its_source(
         late.commit("Too late")
 
 
+def roll(store):
+    txstore.to_store(weather(4, 1), store, group="w", along="time")
+    txstore.trim(store, "time", before="2020-01-02", group="w")
+
+
 @pytest.mark.parametrize(
-    ("change", "words"), [(weather(4, 1), "length 4 along 'time'"), (weather().isel(lat=[1, 0]), "other labels")]
+    ("change", "path", "words"),
+    [
+        (lambda store: txstore.to_store(weather(4, 1), store, group="w", along="time"), "air", "length 4 along 'time'"),
+        (lambda store: txstore.to_store(weather().isel(lat=[1, 0]), store, group="w", mode="a"), "air", "2 of these"),
+        (roll, "air", "4 of these labels"),
+        (roll, "time", "/w/air has since been written"),
+    ],
 )
-def test_restoring_an_array_that_no_longer_fits_its_labels_warns(repo, change, words, recwarn):
+def test_restoring_an_array_that_no_longer_fits_its_dataset_is_refused(repo, change, path, words):
+    with repo.transaction(message="Weather") as store:
+        txstore.to_store(weather(), store, group="w", encoding={"air": {"chunks": (1, 2, 3)}})
+    with repo.transaction(message="Change") as store:
+        change(store)
+    session = repo.writable_session()
+    with pytest.raises(txstore.ConflictError, match=f"{words}.*Restore the group /w"):
+        session.restore(f"w/{path}", "main~1")
+    assert not session.has_uncommitted_changes
+    session.restore("w", "main~1")
+    xr.testing.assert_identical(xr.open_dataset(session, engine="txstore", group="w"), weather())
+
+
+def test_a_mistake_in_the_labels_alone_is_undone_by_restoring_them(repo):
     with repo.transaction(message="Weather") as store:
         txstore.to_store(weather(), store, group="w")
-    with repo.transaction(message="Change") as store:
-        txstore.to_store(change, store, group="w", **{"along": "time"} if "time" in words else {"mode": "a"})
-    with pytest.warns(UserWarning, match=f"{words}.*restore its group"):
-        repo.writable_session().restore("w/air", "main~1")
+    with repo.transaction(message="Mistake") as store:
+        txstore.to_store(xr.Dataset(coords={"lat": [1.0, 2.0]}), store, group="w", mode="a")
     session = repo.writable_session()
-    session.restore("w", "main~1")
-    assert not [each for each in recwarn if "restore" in str(each.message)]
+    session.restore("w/lat", "main~1")
     xr.testing.assert_identical(xr.open_dataset(session, engine="txstore", group="w"), weather())
 
 

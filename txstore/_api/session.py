@@ -275,7 +275,7 @@ class Session:
     def restore(self, path: str, rev: str) -> None:
         """Make an array or group, and all below it, as it was at a rev. No chunk is copied.
 
-        Raises NotFoundError if it was not there. Warns if it no longer fits the labels or lengths around it.
+        Raises NotFoundError if it was not there, and ConflictError if it does not fit the labels or lengths around it.
         """
         restore(self._reader, self._writer, node_path(path), self.repository._resolve(rev))
 
@@ -347,6 +347,16 @@ class Session:
     @property
     def _handles(self) -> Handles:
         return self._readable.generations.current
+
+    @property
+    def _own_store(self) -> txstore.Store:
+        """For txstore's own work. What is opened through it is not the program's, and is never kept."""
+        from txstore._api.store import Store
+
+        ensure_marked()
+        store = Store(self)
+        store._handles = Handles()
+        return store
 
     def _source_counts(self, top: str) -> Counter[str]:
         """How many references there are to each source, at and below a path."""

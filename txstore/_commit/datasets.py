@@ -1,78 +1,83 @@
-"""Two conflict rules about whole datasets, for changes that are each sound and that touch different arrays.
-
-A *coordinate* is an array with one dimension that it is named after. Its values are the *labels* of that dimension,
-for the arrays in its group, and in groups below that have no such coordinate of their own.
+"""Conflict rules about whole datasets, for changes that are each sound. `dimensions` says what labels what.
 
 1. What a side wrote must not end up under other labels than that side saw.
 2. The result must not give a dimension two lengths, unless one side does so alone.
+3. In a merge, where both sides changed the same labels, they must agree on those and on all that they label.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
-from txstore._commit.labels import Labels
+from txstore._commit.dimensions import Dimensions, Labelling, Nodes
+from txstore._commit.labels import relabelling
 from txstore._errors import Conflict
-from txstore._format import keys
 from txstore._format.metadata import parse_metadata
 from txstore._format.records import Node, NodeWrite
+from txstore._tree.compare import Comparer
 from txstore._tree.connection import Connection
-from txstore._tree.table import SortedMapping
-
-Nodes = SortedMapping[Node]
+from txstore._tree.table import Table
 
 
-class _Axis(NamedTuple):
-    """One named dimension of one array."""
-
-    array: str
-    name: str
-    length: int
-
-    def possible_coordinates(self) -> Iterator[str]:
-        return (keys.join(group, self.name) for group in keys.ancestors(self.array))
-
-
+@dataclass
 class Side:
     """The nodes as one side left them, and what it did to them."""
 
-    def __init__(self, nodes: Nodes, writes: Sequence[NodeWrite]) -> None:
-        self.nodes = nodes
-        self._writes = writes
-        self._known_coordinates: dict[str, bool] = {}
+    dimensions: Dimensions
+    paths: set[str]
+    """Those that it touched."""
+    has_shaped: Callable[[str], bool]
+    """Whether it created or resized a node."""
+    has_written: Callable[[str], bool]
+    """Whether it wrote chunks of a node."""
+
+    @classmethod
+    def of_writes(cls, nodes: Nodes, writes: Sequence[NodeWrite]) -> Side:
+        shaped = {write.path for write in writes if write.resized or write.effect != "edit"}
+        written = {write.path for write in writes if write.chunks}
+        return cls(Dimensions(nodes), {write.path for write in writes}, shaped.__contains__, written.__contains__)
+
+    @classmethod
+    def of_differences(cls, comparer: Comparer, base: Table[Node], nodes: Table[Node]) -> Side:
+        """All that a side changed, whether or not the other has the same bytes there: they may have other labels."""
+        pairs = {path: (before, after) for path, before, after in base.differences(nodes)}
+
+        def has_shaped(path: str) -> bool:
+            before, after = (parse_metadata(node.documents if node else {}).shape for node in pairs[path])
+            return before != after
+
+        def has_written(path: str) -> bool:
+            before, after = pairs[path]
+            return not (before and after and comparer.same_chunks(before, after))
+
+        return cls(Dimensions(nodes), set(pairs), has_shaped, has_written)
 
     @cached_property
-    def paths(self) -> set[str]:
-        return {write.path for write in self._writes}
+    def labellings(self) -> set[Labelling]:
+        """Those whose arrays it touched."""
+        return {labelling for path in self.paths for labelling in self.dimensions.labellings_in(path)}
 
     @cached_property
-    def coordinates(self) -> set[str]:
-        """Those that it touched."""
-        return {path for path in self.paths if _is_coordinate(path, self.nodes.get(path))}
-
-    @cached_property
-    def written(self) -> dict[str, str]:
-        """By each coordinate, an array that it labels, which this side created or wrote chunks of."""
-        paths = {write.path for write in self._writes if write.chunks or write.effect != "edit"}
-        found = ((self._home_of(axis), axis.array) for axis in self._axes(paths))
-        return {coordinate: array for coordinate, array in found if coordinate != array}
+    def written(self) -> dict[Labelling, str]:
+        """By each labelling, an array that it labels, which this side created, resized or wrote chunks of."""
+        written: dict[Labelling, str] = {}
+        for path in sorted(self.paths):
+            new = [labelling for labelling in self.dimensions.labellings_of(path) if labelling not in written]
+            if new and (self.has_shaped(path) or self.has_written(path)):
+                written |= dict.fromkeys(new, path)
+        return written
 
     @cached_property
     def lengths(self) -> dict[str, set[int]]:
         """By each dimension's home, its lengths in the arrays that this side created or resized."""
         lengths = defaultdict(set)
-        for axis in self._axes({write.path for write in self._writes if write.resized or write.effect != "edit"}):
-            lengths[self._home_of(axis)].add(axis.length)
+        for path in sorted(filter(self.has_shaped, self.paths)):
+            for axis in self.dimensions.axes_of(path):
+                lengths[self.dimensions.home_of(axis)].add(axis.length)
         return lengths
-
-    def _axes(self, paths: set[str]) -> Iterator[_Axis]:
-        return (axis for path in sorted(paths) for axis in _axes_of(path, self.nodes.get(path)))
-
-    def _home_of(self, axis: _Axis) -> str:
-        return _home_of(self.nodes, axis, self._known_coordinates)
 
 
 class DatasetRules:
@@ -83,86 +88,52 @@ class DatasetRules:
         self._ours = ours
 
     def conflicts(self, base: Nodes, theirs: Side, result: Nodes) -> list[Conflict]:
+        """By the first two rules."""
         if not theirs.paths:
             return []
-        ours = self._ours
-        suspects = [(path, ours) for path in sorted(theirs.paths) if path in ours.written]
-        if ours.coordinates:
-            suspects += [(path, theirs) for path in theirs.written if path in ours.coordinates]
-        found = [self._mislabelled(path, side, base, result) for path, side in suspects]
+        ours, before, after = self._ours, Dimensions(base), Dimensions(result)
+        suspects = [(each, ours) for each in ours.written if {each.path, ours.dimensions.array_of(each)} & theirs.paths]
+        if ours.labellings:
+            suspects += [(each, theirs) for each in theirs.written if each in ours.labellings]
+        found = [self._mislabelled(labelling, side, before, after) for labelling, side in suspects]
         if ours.lengths:
-            found += [self._two_lengths(home, theirs, result) for home in theirs.lengths if home in ours.lengths]
+            found += [self._two_lengths(home, theirs, after) for home in theirs.lengths if home in ours.lengths]
         return [conflict for conflict in found if conflict]
 
-    def _mislabelled(self, path: str, side: Side, base: Nodes, result: Nodes) -> Conflict | None:
-        seen, final = side.nodes.get(path), result.get(path)
-        if seen is None or final is None or not (_is_coordinate(path, seen) and _is_coordinate(path, final)):
-            return None
-        change = Labels(self._connection, seen, final).change(base.get(path))
+    def disagreements(self, base: Nodes, theirs: Side) -> list[Conflict]:
+        """By the third rule. There the base has other labels at each position, so it cannot tell who changed what."""
+        shared = self._ours.labellings & theirs.labellings if self._ours.labellings else set()
+        found = (self._disagreement(labelling, Dimensions(base), theirs.dimensions) for labelling in sorted(shared))
+        return [conflict for conflict in found if conflict]
+
+    def _mislabelled(self, labelling: Labelling, side: Side, base: Dimensions, result: Dimensions) -> Conflict | None:
+        change = relabelling(self._connection, labelling, side.dimensions, result, base)
         if change is None:
             return None
-        return Conflict(path, "labels", f"one side {change}, and the other wrote /{side.written[path]} by the old ones")
+        reason = f"one side {change}, and the other wrote /{side.written[labelling]} by the old ones"
+        return Conflict(labelling.path, "labels", reason)
 
-    def _two_lengths(self, home: str, theirs: Side, result: Nodes) -> Conflict | None:
+    def _two_lengths(self, home: str, theirs: Side, result: Dimensions) -> Conflict | None:
         if theirs.lengths[home] == self._ours.lengths[home]:
             return None
-        lengths = _all_lengths(result, home)
-        if len(lengths) < 2 or any(len(_all_lengths(side.nodes, home)) > 1 for side in (self._ours, theirs)):
+        lengths = result.lengths(home)
+        if len(lengths) < 2 or any(len(side.dimensions.lengths(home)) > 1 for side in (self._ours, theirs)):
             return None
         (short, one), *_, (long, other) = sorted(lengths.items())
         group, _, name = home.rpartition("/")
         reason = f"together, the two sides give {name!r} the length {short:,} in /{one} and {long:,} in /{other}"
         return Conflict(group, "shape", reason)
 
-
-def misfits_of_restored(
-    connection: Connection, then: Nodes, now: Nodes, top: str, replaced: Sequence[tuple[str, Node | None, Node | None]]
-) -> list[str]:
-    """In words, where nodes that were put back as they were `then` do not fit the rest of their dataset."""
-    misfits: dict[str, str] = {}
-    known: dict[str, bool] = {}
-    for axis in (axis for path, _, node in replaced for axis in _axes_of(path, node)):
-        home = _home_of(now, axis, known)
-        labels, old_labels = now.get(home), then.get(home)
-        if home in misfits or (keys.is_within(home, top) and home != top):
-            continue
-        is_labelled = labels is not None and _is_coordinate(home, labels) and home != top
-        lengths = {_axes_of(home, labels)[0].length: home} if is_labelled else _all_lengths(now, home)
-        if others := sorted(lengths.keys() - {axis.length}):
-            other = f"/{lengths[others[0]]} has {others[0]:,}"
-            misfits[home] = f"/{axis.array} now has length {axis.length:,} along {axis.name!r}, but {other}"
-        elif is_labelled and labels and old_labels and _is_coordinate(home, old_labels):
-            change = Labels(connection, old_labels, labels).change(None)
-            if change is not None:
-                misfits[home] = f"/{axis.array} was written by other labels: later commits to /{home} {change}"
-    return list(misfits.values())
-
-
-def _axes_of(path: str, node: Node | None) -> list[_Axis]:
-    if node is None or not path:  # an array at the root is in no group
-        return []
-    return [_Axis(path, name, length) for name, length in parse_metadata(node.documents).dimensions]
-
-
-def _is_coordinate(path: str, node: Node | None) -> bool:
-    if not (node and node.index and node.index.layout.rank == 1):
-        return False
-    return [axis.name for axis in _axes_of(path, node)] == [path.rpartition("/")[2]]
-
-
-def _home_of(nodes: Nodes, axis: _Axis, known: dict[str, bool]) -> str:
-    """The path of the coordinate that labels an axis, or with none where it would be in the array's own group."""
-    for path in axis.possible_coordinates():
-        if path not in known:
-            known[path] = _is_coordinate(path, nodes.get(path))
-        if known[path]:
-            return path
-    return next(axis.possible_coordinates())
-
-
-def _all_lengths(nodes: Nodes, home: str) -> dict[int, str]:
-    """Each length that a dimension has, with an array that has it."""
-    group, _, name = home.rpartition("/")
-    known: dict[str, bool] = {}
-    axes = (axis for path, node in nodes.items(keys.folder_prefix(group)) for axis in _axes_of(path, node))
-    return {axis.length: axis.array for axis in axes if axis.name == name and _home_of(nodes, axis, known) == home}
+    def _disagreement(self, labelling: Labelling, base: Dimensions, theirs: Dimensions) -> Conflict | None:
+        ours, connection = self._ours.dimensions, self._connection
+        if not all(relabelling(connection, labelling, base, side, base) for side in (ours, theirs)):
+            return None
+        if relabelling(connection, labelling, ours, theirs):
+            return Conflict(labelling.path, "labels", "both sides changed these labels, in different ways")
+        for path in ours.labelled_by(labelling):
+            one, other = ours.nodes.get(path), theirs.nodes.get(path)
+            if one and other and not connection.comparer.same_chunks(one, other):
+                return Conflict(
+                    labelling.path, "labels", f"both sides changed these labels, and they differ in /{path}"
+                )
+        return None

@@ -1,7 +1,8 @@
 """Three-way merges of snapshots: branch merge, cherry-pick and revert.
 
 Each side's difference from the base, less what the two agree on, is turned into changes, and those meet the same
-rules as a rebase. No chunk is copied, and none is read but a coordinate's.
+rules as a rebase. Equal bytes at one position are not always agreement, so the rules about labels and resizes see the
+whole of each difference. No chunk is copied, and none is read but a coordinate's.
 """
 
 from __future__ import annotations
@@ -14,9 +15,11 @@ from msgspec.structs import replace
 
 from txstore._commit.commit import Description, once_per_tip
 from txstore._commit.datasets import DatasetRules, Side
+from txstore._commit.dimensions import Nodes
+from txstore._commit.edges import Resizes, lost_appends
 from txstore._commit.pending import PendingCommit
 from txstore._commit.resolving import OnConflict, check_choice, give_way, require_resolved
-from txstore._commit.rules import Judge
+from txstore._commit.rules import RESOLVED_BY_CHOICE, Judge
 from txstore._draft.changes import Changes, Edit, is_same_lineage
 from txstore._draft.draft import Draft
 from txstore._errors import Conflict, ConflictError, SessionExpiredError, TxstoreError
@@ -29,6 +32,7 @@ from txstore._log.state import is_live, require_live
 from txstore._tree import index
 from txstore._tree.compaction import write_run
 from txstore._tree.connection import Connection
+from txstore._tree.table import Table
 from txstore._tree.tree import StoredTree
 
 
@@ -143,16 +147,30 @@ class Merger:
 
         conflicts = Judge(self._connection.reader, ours_written).conflicts(theirs_written)
         conflicts += _diverging_moves(base, ours, theirs)
-        require_resolved(conflicts, on_conflict, failure, way_out)
+        if any(conflict.kind not in RESOLVED_BY_CHOICE for conflict in conflicts):
+            require_resolved(conflicts, on_conflict, failure, way_out)
+        if conflicts and on_conflict != "raise":
+            loser, winner = (theirs, ours) if on_conflict == "ours" else (ours, theirs)
+            conflicts += lost_appends(conflicts, base.nodes, loser.nodes, winner.nodes)
         if conflicts and on_conflict == "ours":
             incoming = give_way(incoming, ours_written, self._writer)
         draft = Draft(ours, self._writer)
         draft.absorb(incoming)
 
-        rules = DatasetRules(self._connection, Side(theirs.nodes, theirs_written.nodes))
-        conflicts = rules.conflicts(base.nodes, Side(ours.nodes, ours_written.nodes), draft.nodes)
-        require_resolved(conflicts, on_conflict, failure, way_out)
+        # These come before any advice to choose a side, since no choice resolves them.
+        conflicts += self._dataset_conflicts(base.nodes, ours.nodes, theirs.nodes, draft.nodes)
+        require_resolved(list(dict.fromkeys(conflicts)), on_conflict, failure, way_out)
         return draft
+
+    def _dataset_conflicts(
+        self, base: Table[Node], ours: Table[Node], theirs: Table[Node], result: Nodes
+    ) -> list[Conflict]:
+        """By the rules that look at all that each side changed, and not only at where the two differ."""
+        reader, comparer = self._connection.reader, self._connection.comparer
+        our_side, their_side = (Side.of_differences(comparer, base, nodes) for nodes in (ours, theirs))
+        rules = DatasetRules(self._connection, their_side)
+        mislabelled = rules.disagreements(base, our_side) or rules.conflicts(base, our_side, result)
+        return Resizes(reader, comparer).conflicts(our_side.paths & their_side.paths, base, ours, theirs) + mislabelled
 
     def _changes(self, base: StoredTree, side: StoredTree, other: StoredTree, versus: Changes | None) -> Changes:
         """What one side changed and the other does not have. With `versus`, only enough to judge against that."""

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from txstore._commit.commit import Description, store_snapshot
 from txstore._commit.datasets import DatasetRules, Side
+from txstore._commit.edges import lost_appends
+from txstore._commit.labels import relabelled_arrays
 from txstore._commit.reads import ReadSet, Validator
 from txstore._commit.resolving import OnConflict, give_way, require_resolved
 from txstore._commit.rules import Judge
@@ -55,7 +57,7 @@ class PendingCommit:
         self._own_changes = draft.changes.compacted(draft.writer)
         self._own_write_set = self._own_changes.write_set()
         self._judge: Judge | None = None
-        self._dataset_rules = DatasetRules(connection, Side(draft.nodes, self._own_write_set.nodes))
+        self._dataset_rules = DatasetRules(connection, Side.of_writes(draft.nodes, self._own_write_set.nodes))
         self._start_over()
 
     def _start_over(self) -> None:
@@ -92,7 +94,7 @@ class PendingCommit:
         if theirs:
             writes = [write for write_set in theirs for write in write_set.nodes]
             base = self._draft.base.nodes
-            self._require_resolved(self._dataset_rules.conflicts(base, Side(now.nodes, writes), draft.nodes))
+            self._require_resolved(self._dataset_rules.conflicts(base, Side.of_writes(now.nodes, writes), draft.nodes))
             self._redescribed.update(
                 write.path
                 for write in writes
@@ -120,6 +122,12 @@ class PendingCommit:
         for path in sorted(self._redescribed):
             yield path, self._draft.nodes.get(path), self.tree.nodes.get(path)
 
+    def relabelled(self, paths: Iterable[str]) -> Iterable[str]:
+        """Those of some arrays whose labels others have changed."""
+        if self.tip == self._base:
+            return ()
+        return relabelled_arrays(self._connection, paths, self._draft.nodes, self.tree.nodes, self._draft.base.nodes)
+
     def _write_sets_up_to(self, state: State, tip: Ref) -> list[WriteSet]:
         """Of the commits since the last attempt, oldest first."""
         if tip != self._base and self._description.operation == "amend":
@@ -143,6 +151,10 @@ class PendingCommit:
         conflicts = [conflict for verdict in verdicts for conflict in verdict]
         if self._reads is not None:
             conflicts += self._reads.conflicts(before, now)
+        if conflicts and self._on_conflict != "raise":
+            ours = self._draft.nodes
+            loser, winner = (now.nodes, ours) if self._on_conflict == "ours" else (ours, now.nodes)
+            conflicts += lost_appends(conflicts, self._draft.base.nodes, loser, winner)
         self._require_resolved(conflicts)
         if conflicts and self._on_conflict == "theirs":
             for write_set, verdict in zip(theirs, verdicts, strict=True):

@@ -5,18 +5,22 @@ from __future__ import annotations
 import bisect
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import numpy as np
 
 from txstore._errors import Conflict
 from txstore._format import keys
 from txstore._format.metadata import meaning_attributes
 from txstore._format.records import NodeWrite, WriteSet
-from txstore._format.rows import Ints
+from txstore._format.rows import Ints, Mask
 from txstore._objects.reader import ObjectReader
 from txstore._tree import index
 
 RESOLVED_BY_CHOICE = frozenset({"chunks", "attributes", "key"})
 """The kinds of conflict that on_conflict="ours" or "theirs" can resolve."""
+
+PAST_THE_EDGE = "one side shrank the array, and the other wrote past the new edge"
 
 _CHUNKS_LISTED = 1000
 _CLAIMS = {"remove": "deleted or moved", "replace": "replaced", "create": "created"}
@@ -61,13 +65,8 @@ def both_resized(reader: ObjectReader, one: NodeWrite, other: NodeWrite) -> Conf
 def written_past_the_edge(reader: ObjectReader, one: NodeWrite, other: NodeWrite) -> Conflict | None:
     if not (one.cut and other.chunks):
         return None
-
-    def beyond(axes: Ints) -> Ints:
-        lost = [column >= first for column, first in zip(axes, one.cut, strict=False) if first is not None]
-        return axes[:, sum(lost) > 0]
-
-    batches = (beyond(rows.axes) for rows in index.rows_in(reader, [other.chunks]))
-    return _about_chunks(one.path, "shape", "one side shrank the array, and the other wrote past the new edge", batches)
+    batches = (rows.axes[:, from_the_edge(rows.axes, one.cut)] for rows in index.rows_in(reader, [other.chunks]))
+    return about_chunks(one.path, "shape", PAST_THE_EDGE, batches)
 
 
 def same_attributes(reader: ObjectReader, one: NodeWrite, other: NodeWrite) -> Conflict | None:
@@ -77,7 +76,7 @@ def same_attributes(reader: ObjectReader, one: NodeWrite, other: NodeWrite) -> C
 
 def same_chunks(reader: ObjectReader, one: NodeWrite, other: NodeWrite) -> Conflict | None:
     batches = index.overlap(reader, one.chunks, other.chunks) if one.chunks and other.chunks else ()
-    return _about_chunks(one.path, "chunks", "both sides wrote the chunks", batches)
+    return about_chunks(one.path, "chunks", "both sides wrote the chunks", batches)
 
 
 _DECISIVE_RULES: tuple[Rule, ...] = (node_taken_away, created_differently, reinterpreted)
@@ -146,7 +145,16 @@ def _first_below(names: list[str], path: str) -> str | None:
     return names[at] if at < len(names) and names[at].startswith(prefix) else None
 
 
-def _about_chunks(path: str, kind: str, reason: str, batches: Iterable[Ints]) -> Conflict | None:
+def from_the_edge(axes: Ints, edge: Sequence[int | None]) -> Mask:
+    """Which coordinates are at or past an edge, which has for each axis its first chunk, if it has one."""
+    found = np.zeros(axes.shape[1], bool)
+    for column, first in zip(axes, edge, strict=False):
+        if first is not None:
+            found |= column >= first
+    return found
+
+
+def about_chunks(path: str, kind: str, reason: str, batches: Iterable[Ints]) -> Conflict | None:
     listed: list[tuple[int, ...]] = []
     count = 0
     for axes in batches:

@@ -142,7 +142,7 @@ def merge(writer: Writer, others: Sequence[Readable]) -> None:
     if isinstance(writer, Fork):
         writer.take_in(arrivals)
     else:
-        writer.edit(lambda draft: draft.at_once(merge_all))
+        writer.edit_behind_handles(merge_all)
 
 
 def _take_over(writer: Writer, draft: Draft, fork: Fork) -> None:
@@ -198,8 +198,9 @@ def _merge_parts(connection: Connection, draft: Draft, parts: Sequence[Part], si
     our_nodes = _patched(draft.nodes, before)
     base = _patched(our_nodes, {path: edit.before for each in reversed(since) for path, edit in each.edits.items()})
     their_nodes = _patched(base, {path: edit.result for part in new for path, edit in part.changes.edits.items()})
-    rules = DatasetRules(connection, Side(their_nodes, [write for each in theirs for write in each.nodes]))
-    _refuse(rules.conflicts(base, Side(our_nodes, [write for each in ours for write in each.nodes]), draft.nodes))
+    our_side = Side.of_writes(our_nodes, [write for each in ours for write in each.nodes])
+    their_side = Side.of_writes(their_nodes, [write for each in theirs for write in each.nodes])
+    _refuse(DatasetRules(connection, their_side).conflicts(base, our_side, draft.nodes))
 
 
 def _patched(nodes: Overlay[Node], changed: dict[str, Node | None]) -> Overlay[Node]:

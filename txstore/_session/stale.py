@@ -1,19 +1,23 @@
-"""Guards against Zarr arrays and groups whose metadata has changed beneath them.
+"""Guards against Zarr arrays and groups whose metadata or labels have changed beneath them.
 
-Such a *handle* keeps its metadata in memory, decodes chunks by it, and writes all of it back for any change. We cannot
-see which handle a call comes from, but we can see which store. So after a rebase has changed metadata, the session
-gives out a new store, and the older ones refuse for good whatever would be wrong coming from a stale handle.
+Such a *handle* keeps its metadata in memory, decodes chunks by it, and writes all of it back for any change. Its user
+picks positions by the labels that it had. We cannot see which handle a call comes from, but we can see which store.
 
-Undoing a session's own changes makes handles stale too. That involves no other writer, and programs go on with the
-store that they have, so there a store refuses only until the node has been opened through it again.
+- After a rebase, the session gives out a new store, and the older ones refuse for good whatever would be wrong coming
+  from a stale handle.
+- After txstore has changed an array for the session, as a trim does, programs go on with the store that they have. So
+  each array that is open by then is given a store of its own, which refuses in the same way.
+- After changes of metadata were undone, a store refuses until the node has been opened through it again.
 """
 
 from __future__ import annotations
 
+import gc
 import itertools
+import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from txstore._draft.changes import describe_documents, first_chunks_lost
 from txstore._errors import Conflict, ConflictError
@@ -35,7 +39,7 @@ class Hazard(NamedTuple):
     facts: frozenset[Fact]
     """What has changed in its documents, and would be put back by the handle's."""
     reinterpreted: bool = False
-    """Its chunks are gone, or mean something else."""
+    """Its chunks are gone, mean something else, or have other labels."""
     layout: Layout | None = None
     lost: Edge = ()
     gained: Edge = ()
@@ -77,31 +81,36 @@ def find_hazards(changed: Iterable[tuple[str, Node | None, Node | None]]) -> dic
     return {path: hazard for path, old, new in differing if (hazard := Hazard.between(old, new)).facts}
 
 
+def with_relabelled(hazards: dict[str, Hazard], paths: Iterable[str]) -> dict[str, Hazard]:
+    return _combined(hazards, dict.fromkeys(paths, Hazard(frozenset(), reinterpreted=True)))
+
+
 class Handles:
     """Stands for all the handles that were opened through one store, its read-only twin and its pickles."""
 
     def __init__(self) -> None:
-        self.rebased: dict[str, Hazard] = {}
+        self.is_for_one_array = False
+        self.lasting: dict[str, Hazard] = {}
         self.undone: dict[str, Hazard] = {}
         self.opened: set[str] = set()
         self.lifted: dict[str, Hazard] = {}
-        """Those of `rebased` whose node was cleared away. They hold again if that is undone."""
+        """Those of `lasting` whose node was cleared away. They hold again if that is undone."""
 
     def for_a_copy(self) -> Handles:
         copy = Handles()
-        copy.rebased, copy.undone = dict(self.rebased), dict(self.undone)
+        copy.lasting, copy.undone = dict(self.lasting), dict(self.undone)
         return copy
 
     def check_read(self, key: str) -> None:
         if document := keys.split_document(key):
             self.opened.add(document[0])
             self.undone.pop(document[0], None)
-        elif self.rebased or self.undone:
+        elif self.lasting or self.undone:
             self._check_chunk(key, writing=False)
 
     def check_write(self, key: str, data: Bytes | None, get: Callable[[str], Value | None]) -> None:
         """Changes nothing. `get` reads a key of the session."""
-        if not (self.rebased or self.undone):
+        if not (self.lasting or self.undone):
             return
         document = keys.split_document(key)
         if document is None:
@@ -115,17 +124,17 @@ class Handles:
                     _refuse("write", key, path, cause)
 
     def check_chunks(self, path: str, layout: Layout, axes: Ints, *, writing: bool) -> None:
-        if path in self.rebased or path in self.undone:
+        if path in self.lasting or path in self.undone:
             for coords in axes.T.tolist():
                 self._check_chunk(keys.join(path, layout.spell(coords)), writing=writing)
 
     def note_cleared(self, folder: str) -> None:
         """Nothing is left there for a handle to spoil, and Zarr may be about to make a new one without reading."""
         self.opened.add(folder)
-        self.lifted |= {path: hazard for path, hazard in self.rebased.items() if keys.is_within(path, folder)}
-        self.rebased, self.undone = (
+        self.lifted |= {path: hazard for path, hazard in self.lasting.items() if keys.is_within(path, folder)}
+        self.lasting, self.undone = (
             {path: hazard for path, hazard in hazards.items() if not keys.is_within(path, folder)}
-            for hazards in (self.rebased, self.undone)
+            for hazards in (self.lasting, self.undone)
         )
 
     def _check_chunk(self, key: str, *, writing: bool) -> None:
@@ -135,8 +144,8 @@ class Handles:
                     _refuse("write" if writing else "read", key, path, cause)
 
     def _hazards_at(self, path: str) -> Iterator[tuple[Hazard, str]]:
-        if hazard := self.rebased.get(path):
-            yield hazard, "a commit has since brought in another writer's change to its metadata"
+        if hazard := self.lasting.get(path):
+            yield hazard, "its metadata or its labels have changed since it was opened"
         if hazard := self.undone.get(path):
             yield hazard, "a change to its metadata has since been undone"
 
@@ -148,9 +157,34 @@ class Generations:
         self.current = current
         self._all = weakref.WeakSet([current])
 
+    @property
+    def opened(self) -> set[str]:
+        """The paths of the nodes that may be open."""
+        return {path for handles in list(self._all) for path in list(handles.opened)}
+
+    def note_own_change(self, hazards: dict[str, Hazard]) -> None:
+        """Only the arrays that are open now are stale, and not those that are opened through the same store later."""
+        shared = [each for each in list(self._all) if not each.is_for_one_array and each.opened & hazards.keys()]
+        for array in _open_arrays() if shared else ():
+            store = array.store_path.store
+            if array.path in hazards and any(getattr(store, "_handles", None) is handles for handles in shared):
+                array.store_path.store = self._store_for_one_array(store, array.path)
+        for handles in list(self._all):
+            if handles.is_for_one_array:
+                handles.lasting = _combined(handles.lasting, _only(hazards, handles.opened))
+            else:
+                handles.opened -= hazards.keys()
+
+    def _store_for_one_array(self, shared: Any, path: str) -> Any:
+        store = shared.with_read_only(shared.read_only)
+        store._handles = shared._handles.for_a_copy()
+        store._handles.is_for_one_array, store._handles.opened = True, {path}
+        self._all.add(store._handles)
+        return store
+
     def note_commit(self, hazards: dict[str, Hazard]) -> None:
         for handles in list(self._all):
-            handles.rebased, handles.lifted = _combined(handles.rebased, hazards), {}
+            handles.lasting, handles.lifted = _combined(handles.lasting, hazards), {}
         if hazards:
             fresh = Handles()
             self._all.add(fresh)
@@ -161,10 +195,18 @@ class Generations:
         hazards = find_hazards(item for item in changed if any(item[0] in handles.opened for handles in everyone))
         for handles in everyone:
             restored = {path: handles.lifted[path] for path, _, _ in changed if path in handles.lifted}
-            handles.rebased = _combined(handles.rebased, restored)
-            handles.undone = _combined(
-                handles.undone, {path: hazards[path] for path in handles.opened & hazards.keys()}
-            )
+            handles.lasting = _combined(handles.lasting, restored)
+            handles.undone = _combined(handles.undone, _only(hazards, handles.opened))
+
+
+def _open_arrays() -> list[Any]:
+    """Zarr does not tell a store which arrays use it, so we ask Python. That takes a pass over all its objects."""
+    kind = sys.modules["zarr"].AsyncArray
+    return [each for each in gc.get_referrers(kind) if type(each) is kind and hasattr(each, "store_path")]
+
+
+def _only(hazards: dict[str, Hazard], paths: set[str]) -> dict[str, Hazard]:
+    return {path: hazards[path] for path in paths & hazards.keys()}
 
 
 def _combined(earlier: dict[str, Hazard], later: dict[str, Hazard]) -> dict[str, Hazard]:

@@ -12,9 +12,10 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from txstore._commit.commit import Description, once_per_tip
+from txstore._commit.labels import relabelled_arrays
 from txstore._commit.pending import PendingCommit
 from txstore._commit.reads import ReadSet
 from txstore._commit.resolving import OnConflict, check_choice
@@ -33,13 +34,14 @@ from txstore._runtime import WouldBlock, about_to_block, finish, from_memory, ho
 from txstore._session.fence import Fence, Mark, new_mark
 from txstore._session.readable import Matters, Readable, no_chunks, start_tree
 from txstore._session.staging import Stage, StageClosedError, StagedWrite, publish
-from txstore._session.stale import Handles, find_hazards
+from txstore._session.stale import Handles, find_hazards, with_relabelled
 from txstore._session.states import Open, Origin, Staged, Start, State, Unknown
 from txstore._storage.base import Bytes
 from txstore._tree.connection import Connection
 from txstore._tree.tree import ChunkHome
 
 T = TypeVar("T")
+Block = Literal["program's", "txstore's"]
 
 _KEYS_DELETED_SINGLY = 1000
 
@@ -61,7 +63,7 @@ class Writer(Readable):
         """A commit that has landed and whose caller has not been told, and its operation."""
         self._fence = Fence()
         self._block_lock = new_lock()
-        self._in_block = False
+        self._block: Block | None = None
         self._pid: int | None = os.getpid()
 
     # What the reader sees
@@ -113,6 +115,14 @@ class Writer(Readable):
             draft = self._ready().draft
             draft.spill()
             return change(draft)
+
+    def edit_behind_handles(self, change: Callable[[Draft], None]) -> None:
+        """As `edit`, for several steps that may change arrays which the program has open."""
+        with self.lock:
+            before = self.edit(lambda draft: draft.copy()) if self.generations.opened else None
+            self.edit(lambda draft: draft.at_once(change))
+            if before is not None:
+                self._outdate_handles(before)
 
     def set_value(self, key: str, make: Callable[[], Value | None]) -> None:
         """As `edit`, for one key. It leaves chunks in the buffer, where the next may join them."""
@@ -178,29 +188,35 @@ class Writer(Readable):
             list(self.connection.storage.map(in_context(lambda key: self.set(key, None, Handles())), doomed))
         handles.note_cleared(folder)
 
+    def turn(self) -> contextlib.AbstractContextManager[object]:
+        """While it lasts, no other thread's block, commit or discard runs."""
+        return self._block_lock
+
     @contextlib.contextmanager
-    def atomic(self, *, keeps_handles: bool = True) -> Iterator[None]:
+    def atomic(self, kind: Block = "program's") -> Iterator[None]:
         """A block that is undone if it raises. It does not hold the lock, as its writes come through Zarr's threads.
 
-        `keeps_handles` is whether arrays that the block changes may be used after it.
+        The program's arrays become stale if its own block fails, or if one of txstore's succeeds.
         """
         with self._block_lock:
             with self.lock:
                 self._fence.check()
                 state = self.gathered()
                 saved = replace(state, draft=state.draft.copy())
-            outer, first = (self._in_block, self.stamper), new_mark()
+            outer, first = (self._block, self.stamper), new_mark()
             try:
-                self._in_block = True
+                self._block = kind
                 self.stamper = self.stamper if outer[0] else Stamper(self.connection, remember_local=True)
                 yield
+                if kind == "txstore's" and outer[0] != "txstore's":
+                    self._outdate_handles(saved.draft)
             except BaseException as error:
                 if not _is_being_collected(error):
                     with contextlib.suppress(StorageError):  # the block's own error matters more
-                        self._roll_back(saved, first, keeps_handles)
+                        self._roll_back(saved, first, keeps_handles=kind == "program's")
                 raise
             finally:
-                self._in_block, self.stamper = outer
+                self._block, self.stamper = outer
 
     def discard(self) -> None:
         with self._block_lock:
@@ -209,7 +225,7 @@ class Writer(Readable):
                 state = self._settled()
                 fresh = Open(state.base, self._empty_draft(state.draft))
                 self._unreported = None
-            self._roll_back(fresh, None, True)
+            self._roll_back(fresh, None, keeps_handles=True)
 
     def abandon(self) -> None:
         """Refuse all later writes and commits. It takes no lock, so an event loop may call it."""
@@ -319,7 +335,7 @@ class Writer(Readable):
             )
 
     def _require_outside_block(self, verb: str) -> None:
-        if self._in_block:
+        if self._block:
             raise TxstoreError(f"Cannot {verb} inside session.atomic(). Do so after the block.")
 
     def _settled(self) -> Open | Staged:
@@ -401,7 +417,7 @@ class Writer(Readable):
                 return
             if pending.tip != state.base:  # the contents are about to gain what others have written
                 state = self._changing(state)
-            hazards = find_hazards(pending.redescribed())
+            hazards = with_relabelled(find_hazards(pending.redescribed()), pending.relabelled(self.generations.opened))
             self._state = Unknown(state.base, state.draft, state.closed_stage, attempt, pending.tree, hazards)
 
         self.connection.log.append(once_per_tip(pending.find_tip, pending.propose_on), sending)
@@ -423,7 +439,7 @@ class Writer(Readable):
         if self.reads is not None:
             self.reads.clear()
 
-    def _roll_back(self, target: Open, first: Mark | None, keeps_handles: bool) -> None:
+    def _roll_back(self, target: Open, first: Mark | None, *, keeps_handles: bool) -> None:
         """Go back to a state. `first` is the mark that the work to undo began with, or None for all work."""
 
         def go_back() -> None:
@@ -439,9 +455,30 @@ class Writer(Readable):
                 stage = state.stage if isinstance(state, Staged) else state.closed_stage
                 self._state = Open(target.base, target.draft, stage)
 
+        undone = self._current().draft
         finish(go_back)
+        if keeps_handles:
+            finish(partial(self._outdate_relabelled, undone, target.draft))
         finish(self._fence.wait_for_unmarked)
         finish(self._retire_stage)
+
+    def _outdate_handles(self, before: Draft) -> None:
+        """Stop the open arrays that txstore has changed since an earlier state of the draft."""
+        if opened := self.generations.opened:
+            with self.lock:
+                now = self.gathered().draft
+                paths = opened.intersection(path for path, _, _ in _differences(now, before))
+                arrays = ((path, node) for path in paths if (node := before.nodes.get(path)) and node.index)
+                hazards = find_hazards((path, node, now.nodes.get(path)) for path, node in arrays)
+                relabelled = relabelled_arrays(self.connection, opened, before.nodes, now.nodes, before.nodes)
+                self.generations.note_own_change(with_relabelled(hazards, relabelled))
+
+    def _outdate_relabelled(self, undone: Draft, restored: Draft) -> None:
+        if opened := self.generations.opened:
+            with self.lock, contextlib.suppress(TxstoreError):  # collection may have taken what was undone
+                undone.spill()
+                relabelled = relabelled_arrays(self.connection, opened, undone.nodes, restored.nodes, restored.nodes)
+                self.generations.note_own_change(with_relabelled({}, relabelled))
 
     def _documents_now(self) -> Draft:
         """A draft with every node's documents, those in an open stage too if they can be read."""

@@ -38,7 +38,7 @@ def session_of(store: Any) -> Session:
 
 
 def get_key(session: Session, key: str) -> bytes | None:
-    value = session.store.get_sync(key, prototype=default_buffer_prototype())
+    value = session._own_store.get_sync(key, prototype=default_buffer_prototype())
     return None if value is None else value.to_bytes()
 
 
@@ -55,7 +55,7 @@ def get_documents(session: Session, path: str) -> dict[str, bytes]:
 
 
 def set_key(session: Session, key: str, data: bytes) -> None:
-    session.store.set_sync(key, default_buffer_prototype().buffer.from_bytes(data))
+    session._own_store.set_sync(key, default_buffer_prototype().buffer.from_bytes(data))
 
 
 def set_documents(session: Session, path: str, documents: Documents) -> None:
@@ -66,4 +66,9 @@ def set_documents(session: Session, path: str, documents: Documents) -> None:
 def all_or_nothing(session: Session) -> AbstractContextManager[None]:
     """As `Session.atomic`, for work that opens arrays of its own. The caller's stay good if it fails."""
     session._reader.explained(session._writer.gathered)
-    return session._writer.atomic(keeps_handles=False)
+    return session._writer.atomic("txstore's")
+
+
+def taking_turns(session: Session) -> AbstractContextManager[object]:
+    """Keeps other threads' blocks out from when work first looks at a session until it has written."""
+    return session._writer.turn()

@@ -73,7 +73,7 @@ class Destination:
             )
         if kind == "array":
             self.refuse_unless_overwriting(f"The import needs a group at '/{path}', but there is an array")
-            self.session.store.delete_dir_sync(path)
+            self.session._own_store.delete_dir_sync(path)
         if kind != "group":
             set_documents(self.session, path, empty_group(zarr_format))
 
@@ -105,7 +105,7 @@ class Destination:
         if old.kind == "array" and declared_dimensions(old.document, old.attributes) == [path.rpartition("/")[2]]:
             self._note_relabelled(path, incoming)
         if old.kind is not None or new.kind == "array":
-            self.session.store.delete_dir_sync(path)
+            self.session._own_store.delete_dir_sync(path)
         set_documents(self.session, path, node.documents)
 
     def _note_relabelled(self, path: str, incoming: set[str]) -> None:

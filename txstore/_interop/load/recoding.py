@@ -70,7 +70,7 @@ def store_anew(session: Session, old: ArrayInfo, new: ArrayInfo, kept: Iterable[
     """Replace an array with one of another encoding that has the same values in the boxes that are kept."""
     assert new.metadata is not None
     before = StoredArray(session._scratch(), old)
-    session.store.delete_dir_sync(old.path)
+    session._own_store.delete_dir_sync(old.path)
     set_documents(session, old.path, {"zarr.json": dump_json(new.metadata.document)})
     after, convert = StoredArray(session, new), Converter(old, new, Rounding.NOISE)
     for part in (route.part(slab) for route in kept for slab in route.slabs(new)):
@@ -85,7 +85,7 @@ def _create_like(old: StoredArray, info: ArrayInfo, chunks: tuple[int, ...]) -> 
     fill = old.zarr.fill_value if is_same else np.nan if info.dtype.kind == "f" else None
     with without_zarrs_warnings():
         return zarr.create_array(
-            old.session.store,
+            old.session._own_store,
             name=info.path,
             shape=info.shape,
             chunks=chunks,

@@ -37,14 +37,14 @@ class StoredArray:
         zarr_format: Any = self.metadata.zarr_format
         mode: Any = "r" if self.session.read_only else "r+"
         with reading(f"the metadata of the array {self.info.path!r}"), without_zarrs_warnings():
-            array = zarr.open_array(self.session.store, path=self.info.path, zarr_format=zarr_format, mode=mode)
+            array = zarr.open_array(self.session._own_store, path=self.info.path, zarr_format=zarr_format, mode=mode)
             return array.with_config({"write_empty_chunks": True}) if self._keep_empty else array
 
     @cached_property
     def chunks(self) -> Any:
         """Its chunks, to move and compare without decoding them."""
         assert self.metadata.layout is not None
-        return self.session.store._chunks(self.info.path, self.metadata.layout)
+        return self.session._own_store._chunks(self.info.path, self.metadata.layout)
 
     @property
     def has_regular_chunks(self) -> bool:
@@ -153,7 +153,7 @@ class IncomingReader:
     def _scratch(self) -> Session:
         scratch = self._session._scratch()
         if parse_metadata(get_documents(scratch, "")).kind == "array":
-            scratch.store.delete_dir_sync("")
+            scratch._own_store.delete_dir_sync("")
         return scratch
 
     def prepare(self, arrays: Collection[IncomingArray]) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from txstore._api.store import Store
 from txstore._errors import NotFoundError, TxstoreError
 from txstore._format.keys import join
-from txstore._interop.exchange.sessions import all_or_nothing
+from txstore._interop.exchange.sessions import all_or_nothing, taking_turns
 from txstore._interop.load.actions import Move, Plan, Request
 from txstore._interop.load.applying import Applier
 from txstore._interop.load.destination import Destination
@@ -38,9 +38,14 @@ def trim(store: Store, dim: str, *, before: Any = None, after: Any = None, group
         txstore.trim(session.store, "time", before="2025-01-01")
     """
     destination = Destination(store, group, overwrite=False)
-    session, nodes = destination.session, StoredNodes(destination.session)
     if before is None and after is None:
         raise TxstoreError("Give before or after: the first or the last label to keep.")
+    with taking_turns(destination.session):
+        return _trim(destination, dim, before, after)
+
+
+def _trim(destination: Destination, dim: str, before: Any, after: Any) -> int:
+    session, nodes = destination.session, StoredNodes(destination.session)
     coordinate = nodes.array(join(destination.group, dim))
     if coordinate is None or not coordinate.is_coordinate:
         found = [node.path.rpartition("/")[0] for node in session.nodes() if node.path.rpartition("/")[2] == dim]

@@ -35,7 +35,7 @@ def write_groups(
     target = session.fork() if is_lazy else session
     with all_or_nothing(target):
         if request.mode == "w":
-            target.store.delete_dir_sync(root)
+            target._own_store.delete_dir_sync(root)
         write(target, datasets, request)
     if is_lazy:
         session.merge(target)

@@ -49,7 +49,7 @@ class Datasets(Incoming):
     def create(self, session: Session, paths: Collection[str]) -> None:
         wanted = set(paths)
         for path in self.groups:
-            group = zarr.open_group(session.store, path=path, mode="a", zarr_format=self._zarr_format)  # type: ignore[arg-type]
+            group = zarr.open_group(session._own_store, path=path, mode="a", zarr_format=self._zarr_format)  # type: ignore[arg-type]
             stored = group.attrs.asdict()
             attributes = self._attributes[path] | self._coordinates_attribute(group, wanted)
             if canonical(stored | attributes) != canonical(stored):
@@ -73,7 +73,7 @@ class Datasets(Incoming):
 
     def _create(self, session: Session, path: str) -> None:
         array = self.arrays[path]
-        session.store.delete_dir_sync(path)
+        session._own_store.delete_dir_sync(path)
         if isinstance(array, IncomingChunks):
             set_documents(session, path, array.metadata_documents())
         else:

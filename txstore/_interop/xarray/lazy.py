@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,26 +32,32 @@ class _LazyArray(BackendArray):
     def __init__(self, array: zarr.Array[Any], unplanned: Any) -> None:
         self._array = array
         self._unplanned = unplanned
+        self._plan: tuple[object, PlannedArray | None] | None = None
         self.shape = unplanned.shape
         self.dtype = unplanned.dtype
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _LazyArray, (self._array, self._unplanned)
 
-    @cached_property
+    @property
     def _planned(self) -> PlannedArray | None:
-        return PlannedArray.of(self._array)
+        """An array that has become stale is given another store, and the plan must follow it."""
+        store = self._array.store
+        if self._plan is None or self._plan[0] is not store:
+            self._plan = store, PlannedArray.of(self._array)
+        return self._plan[1]
 
     def get_array(self) -> zarr.Array[Any]:
         return self._array
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
-        if self._planned is None:
+        planned = self._planned
+        if planned is None:
             return self._unplanned[key]
         read = _read_points if isinstance(key, indexing.VectorizedIndexer) else _read_outer
         # The adapter takes slices that run backwards off our hands.
         support = indexing.IndexingSupport.VECTORIZED
-        return indexing.explicit_indexing_adapter(key, self.shape, support, partial(read, self._planned, self.shape))
+        return indexing.explicit_indexing_adapter(key, self.shape, support, partial(read, planned, self.shape))
 
     async def async_getitem(self, key: indexing.ExplicitIndexer) -> Any:
         if self._planned is None:  # in a thread, it would wait for the store, which needs those same threads

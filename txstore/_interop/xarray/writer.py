@@ -54,15 +54,16 @@ def to_store(
     """
     if find_spec("xarray") is None:
         raise TxstoreError('to_store needs xarray. In a clone of txstore, run: pip install ".[xarray]"')
+    from txstore._interop.exchange.sessions import taking_turns
     from txstore._interop.load.actions import Request
     from txstore._interop.xarray.arguments import choose_mode, datasets_by_path, session_of, with_dimension
     from txstore._interop.xarray.groups import write_groups
 
     session = session_of(store)
-    groups = with_dimension(
-        session, datasets_by_path(obj, group, encoding or {}, inherit=write_inherited_coords), along
-    )
-    dimensions = {dimension for dataset, _ in groups.values() for dimension in dataset.dims}
-    chosen_mode = choose_mode(mode, append_dim, along, region, dimensions)
-    request = Request(chosen_mode, append_dim, region, allow_duplicates, along, existing)
-    write_groups(session, groups, request, zarr_format, write_empty_chunks)
+    datasets = datasets_by_path(obj, group, encoding or {}, inherit=write_inherited_coords)
+    with taking_turns(session):
+        groups = with_dimension(session, datasets, along)
+        dimensions = {dimension for dataset, _ in groups.values() for dimension in dataset.dims}
+        chosen_mode = choose_mode(mode, append_dim, along, region, dimensions)
+        request = Request(chosen_mode, append_dim, region, allow_duplicates, along, existing)
+        write_groups(session, groups, request, zarr_format, write_empty_chunks)

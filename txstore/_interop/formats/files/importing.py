@@ -19,7 +19,7 @@ from txstore._errors import Message, Option, TxstoreError, VirtualSourceError, W
 from txstore._format.keys import ancestors, join
 from txstore._format.metadata import Metadata
 from txstore._interop.exchange.files import shown
-from txstore._interop.exchange.sessions import all_or_nothing
+from txstore._interop.exchange.sessions import all_or_nothing, taking_turns
 from txstore._interop.exchange.urls import UrlResolver
 from txstore._interop.formats.files.arrays import describe_copy
 from txstore._interop.formats.files.checking import find_misfits, refuse_files
@@ -132,10 +132,10 @@ def load_files(paths: Any, store: Any, options: Options, progress: Progress, sca
     session, allowed = destination.session, destination.session.repository._connection.sources.allowed
     urls = find_files(paths, lambda url: options.storage_options or allowed.options_for(url), destination.notes)
     urls = list(dict.fromkeys(map(allowed.take_signature, urls)))
-    sources = session._source_counts(destination.group)
-    with allowed.allowing([*urls, *_siblings(sources, urls)], options.storage_options):
+    with taking_turns(session):
+        sources = session._source_counts(destination.group)
         target = session._scratch() if options.dry_run else session
-        with all_or_nothing(target):
+        with allowed.allowing([*urls, *_siblings(sources, urls)], options.storage_options), all_or_nothing(target):
             report = _Import(destination.in_session(target), options, urls, sources, progress, scans).run()
             if options.copy == "all" and not options.dry_run and target._source_counts(destination.group):
                 report = replace(report, notes=(*report.notes, _STILL_REFERENCED))
@@ -304,7 +304,7 @@ class _Import:
             )
         if options.overwrite:
             for path in {path for file in files for path in file.scan.variables}:
-                self._session.store.delete_dir_sync(destination.path(path))
+                self._session._own_store.delete_dir_sync(destination.path(path))
         stored = StoredNodes(self._session)
         for file in files:
             describe_file(file, destination, stored, options.copy != "never")

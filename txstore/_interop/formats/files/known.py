@@ -68,7 +68,7 @@ class KnownFiles:
             for (identity, _, _, chunks), found in zip(files, places, strict=True)
         ]
         for key in [key for key, old in self._keys.items() if not any(map(self._holds, old))]:
-            self._session.store.delete_sync(key)
+            self._session._own_store.delete_sync(key)
             del self._keys[key]
         number = max((int(name) for key in self._keys if (name := key.rpartition("/")[2]).isdecimal()), default=0)
         last = self._keys.get(join(self._folder, str(number)), [])

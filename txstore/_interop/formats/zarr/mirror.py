@@ -67,7 +67,7 @@ def mirror_zarr(
 def delete_keys(session: Session, keys: Iterable[str]) -> None:
     """Documents go last, so that each chunk still finds its array."""
     for key in sorted(keys, key=lambda key: (split_document(key) is not None, key)):
-        session.store.delete_sync(key)
+        session._own_store.delete_sync(key)
 
 
 def fingerprint(data: bytes) -> Fingerprint:

@@ -1,0 +1,113 @@
+"""Arrays and lazy datasets that were opened before their labels moved."""
+
+import contextlib
+
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+
+import txstore
+from tests.support.series import as_dict, by_label, create, series, write
+
+START = {10: 10, 20: 20, 30: 30}
+
+
+def roll(store):
+    txstore.trim(store, "t", before=20)
+    write(store, {40: 40})
+
+
+def in_a_fork(session):
+    fork = session.fork()
+    roll(fork.store)
+    session.merge(fork)
+
+
+def by_a_colleague(session):
+    with session.repository.transaction(message="Roll") as store:
+        roll(store)
+    session.commit("Unrelated", allow_empty=True)
+
+
+def by_restoring(session):
+    repo = session.repository
+    repo.create_branch("rolled")
+    with repo.transaction("rolled", message="Roll") as store:
+        roll(store)
+    session.restore("", "rolled")
+
+
+MOVES = {
+    "insert": lambda session: write(session.store, {5: 5}),
+    "insert with Dask": lambda session: txstore.to_store(series({5: 5}).chunk(), session.store, along="t"),
+    "roll": lambda session: roll(session.store),
+    "cut and append": lambda session: (txstore.trim(session.store, "t", after=20), write(session.store, {35: 35})),
+    "replace": lambda session: txstore.to_store(series({20: 20, 30: 30, 40: 40}), session.store, mode="w"),
+    "fork": in_a_fork,
+    "rebase": by_a_colleague,
+    "restore": by_restoring,
+}
+OPENERS = {
+    "engine": lambda store: xr.open_dataset(store, engine="txstore", cache=False).a,
+    "open_zarr": lambda store: xr.open_zarr(store, consolidated=False).a,
+    "zarr": lambda store: zarr.open_array(store, path="a"),
+}
+
+
+@pytest.fixture
+def session(repo):
+    return create(repo, START).writable_session()
+
+
+@pytest.mark.parametrize("opener", OPENERS)
+@pytest.mark.parametrize("move", MOVES)
+def test_what_was_opened_before_a_move_refuses_and_what_is_opened_after_it_reads(session, move, opener):
+    store = session.store
+    before = OPENERS[opener](store)
+    assert np.asarray(before[2]).tolist() == [30, 30]
+    MOVES[move](session)
+    after = OPENERS[opener](session.store if move == "rebase" else store)
+    assert np.asarray(after[:, 0]).tolist() == [*by_label(session)]
+    with pytest.raises(txstore.ConflictError, match="Open it again"):
+        np.asarray(before[2])
+
+
+@pytest.mark.parametrize("move", MOVES)
+def test_an_array_from_before_a_move_cannot_write_under_another_label(session, move):
+    array = zarr.open_array(session.store, path="a")
+    MOVES[move](session)
+    with pytest.raises(txstore.ConflictError):
+        array[2] = -1
+    assert all(label == value for label, value in by_label(session).items())
+
+
+@pytest.mark.parametrize("undo", ["discard", "failed block"])
+def test_a_dataset_from_between_a_move_and_its_undoing_refuses(session, undo):
+    with contextlib.suppress(KeyError), session.atomic():
+        roll(session.store)
+        opened = xr.open_dataset(session, engine="txstore")
+        if undo == "failed block":
+            raise KeyError
+    if undo == "discard":
+        session.discard_changes()
+    assert by_label(session) == START
+    with pytest.raises(txstore.ConflictError):
+        as_dict(opened)
+
+
+def test_appends_corrections_and_failed_writes_leave_a_dataset_readable(session):
+    opened = xr.open_dataset(session, engine="txstore")
+    write(session.store, {40: 40, 20: 21})
+    with pytest.raises(txstore.AlreadyExistsError):
+        txstore.to_store(series({5: 5, 10: 11}), session.store, along="t")
+    assert as_dict(opened) == START | {20: 21}
+
+
+def test_an_array_from_before_an_append_cannot_take_it_back(session):
+    array = zarr.open_array(session.store, path="a")
+    write(session.store, {40: 40})
+    array[0] = 11
+    with pytest.raises(txstore.ConflictError):
+        array.attrs["title"] = "With the old shape"
+    assert by_label(session) == START | {10: 11, 40: 40}
