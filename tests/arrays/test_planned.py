@@ -171,10 +171,11 @@ def test_neighbouring_chunks_come_in_one_request(repo, opener):
     assert len(usage.reads_in("chunks")) == 1
 
 
-def test_part_of_a_shard_costs_its_index_and_the_inner_chunks(repo, opener):
+def test_part_of_a_shard_costs_its_index_and_the_blocks_of_the_inner_chunks(repo, opener):
     with metered(create(repo, shards=(64, 400), compressors=None)) as (counted, usage):
         assert np.array_equal(opener(counted.readonly_session())[5, 150:250], VALUES[5, 150:250])
-    assert sum(usage.reads_in("chunks")) == 256 * 16 + 4 + 2 * 800
+    index, inner = usage.reads_in("chunks")
+    assert index < 256 * 16 + 4 + 2 * 4096 and inner <= 3 * 4096
 
 
 def crops(chance):
@@ -333,7 +334,7 @@ def test_materializing_exporting_and_copying_fetch_in_batches(repo, tmp_path):
 def test_one_bad_frame_among_many_raises_and_shifts_no_other(repo, damage):
     session = create(repo).writable_session()
     put(session, {"a/c/9/1": damage(get(session, "a/c/9/1"))})
-    with pytest.raises((RuntimeError, ValueError)):
+    with pytest.raises(txstore.CorruptionError, match="chunk of /a cannot be decoded"):
         by_engine(session).load()
 
 

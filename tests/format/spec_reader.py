@@ -133,7 +133,7 @@ class Reader:
         assert length in (-1, len(data)) and checksum in ([], [xxhash.xxh3_64_intdigest(data)])
         return data
 
-    def source(self, url, stamp, relocations_seen):
+    def source(self, url, stamp, relocations_seen, *_):
         for _, old, new, stamps, _ in self.state["relocations"][relocations_seen:]:
             old, new = old.removesuffix("/"), new.removesuffix("/")
             if url == old or url.startswith(f"{old}/"):

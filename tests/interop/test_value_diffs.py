@@ -193,3 +193,12 @@ def test_nan_in_a_record_is_no_change(session):
     records["n"][1] = 3
     zarr.open_array(session.store, path="a")[:] = records
     assert session.status().values("a") == txstore.ValueDiff(1, None, None, 0, 0, {"dim_0": (1, 1)})
+
+
+@pytest.mark.parametrize("path", ["air", "time", "height"])
+def test_an_array_that_has_not_changed_has_no_differences(repo, path):
+    with repo.transaction(message="Write") as store:
+        txstore.to_store(weather().assign(height=2.0), store)
+    with repo.transaction(message="Add") as store:
+        zarr.create_array(store, name="other", data=np.ones(2))
+    assert repo.diff("main~1", "main").values(path) == txstore.ValueDiff(0, 0, 0, 0, 0, {})

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,13 +14,29 @@ from zarr.core.array_spec import ArraySpec
 from zarr.core.codec_pipeline import BatchedCodecPipeline
 from zarr.core.sync import sync
 
-from txstore._arrays.compressors import Step, as_rows, direct_step
+from txstore._arrays.compressors import OverlongError, Step, as_rows, direct_step
+from txstore._errors import CorruptionError, TxstoreError
 from txstore._storage.base import Bytes
 
 Values = NDArray[Any]
 
 _BATCH_BYTES = 1 << 20
 _BATCH_CHUNKS = 256
+
+
+class UndecodableError(CorruptionError):
+    """Says why a chunk's bytes are not what its codecs make. `naming` turns that into a whole message."""
+
+
+@contextlib.contextmanager
+def naming(path: str) -> Iterator[None]:
+    try:
+        yield
+    except UndecodableError as error:
+        raise CorruptionError(
+            f"A chunk of /{path} cannot be decoded: {error}. It is damaged, or its source is not the file that was "
+            "scanned. Write it again."
+        ) from error
 
 
 class ChunkCodec:
@@ -39,9 +55,21 @@ class ChunkCodec:
 
     def decode(self, chunks: Sequence[Bytes]) -> Values:
         """The values have one more axis than a chunk, and may be read-only. Take `batch_size` chunks at a time."""
+        try:
+            return self._decode(chunks)
+        except (TxstoreError, MemoryError):
+            raise
+        except Exception as error:  # codecs raise all manner of exceptions
+            raise UndecodableError(str(error).rstrip(".") or type(error).__name__) from error
+
+    def _decode(self, chunks: Sequence[Bytes]) -> Values:
         if self._direct is not None and chunks:
-            with contextlib.suppress(Exception):  # such as several zstd frames, or damage in a source
+            try:
                 return self._direct.decode(chunks)
+            except OverlongError:
+                raise
+            except Exception:  # such as several zstd frames, or damage in a source
+                pass
         values = np.empty((len(chunks), *self.shape), self.dtype)
         buffers = [(self.spec.prototype.buffer.from_bytes(bytes(data)), self.spec) for data in chunks]
         for number, decoded in enumerate(sync(self._pipeline().decode_batch(buffers)) if buffers else ()):

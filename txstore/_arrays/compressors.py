@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import bz2
+import lzma
 import threading
 import zlib
 from collections.abc import Callable, Mapping, Sequence
@@ -14,6 +16,13 @@ import zstandard
 from numpy.typing import NDArray
 
 _FROM_NUMCODECS = frozenset({"blosc", "bz2", "fletcher32", "gzip", "lz4", "lzma"})
+_DECOMPRESSORS: dict[str, Callable[[Any], Any]] = {
+    "bz2": lambda codec: bz2.BZ2Decompressor(),
+    "gzip": lambda codec: zlib.decompressobj(16 + zlib.MAX_WBITS),
+    "lzma": lambda codec: lzma.LZMADecompressor(codec.format, filters=codec.filters),
+}
+_DECLARED_SIZES = {"blosc": slice(4, 8), "lz4": slice(0, 4)}
+"""Where in its header a chunk says how long it is once decompressed."""
 _MANY_CHUNKS = 16
 _BLOSC_SHUFFLES = {"noshuffle": 0, "shuffle": 1, "bitshuffle": 2}
 
@@ -35,14 +44,13 @@ def direct_step(name: str, settings: Mapping[str, Any], chunk_bytes: int) -> Ste
     """The step for a codec as Zarr v2 or v3 describes it. None if it is not a usual one."""
     name = name.removeprefix("numcodecs.")
     settings = {key: value for key, value in settings.items() if key != "id"}
+    most = chunk_bytes + chunk_bytes // 8 + 1024  # an earlier step may have added a checksum, or failed to compress
     if name == "zstd":
         level, checksum = settings.get("level", 0), settings.get("checksum", False)
-        return Step(partial(_zstd_encode, level, checksum), partial(_zstd_decode, chunk_bytes))
+        return Step(partial(_zstd_encode, level, checksum), partial(_zstd_decode, chunk_bytes, most))
     if name == "zlib":
         level = settings.get("level", 1)
-        return Step.one_by_one(
-            lambda data: zlib.compress(data, level), lambda data: zlib.decompress(data, bufsize=chunk_bytes)
-        )
+        return Step.one_by_one(lambda data: zlib.compress(data, level), partial(_inflate, zlib.decompressobj, most))
     if name == "shuffle" and (width := settings.get("elementsize", 4)) > 1:
         return Step(partial(_shuffle, width), partial(_unshuffle, width))
     if name not in _FROM_NUMCODECS:
@@ -50,7 +58,39 @@ def direct_step(name: str, settings: Mapping[str, Any], chunk_bytes: int) -> Ste
     if name == "blosc" and "shuffle" in settings:
         settings["shuffle"] = _BLOSC_SHUFFLES.get(settings["shuffle"], settings["shuffle"])
     codec = numcodecs.get_codec({"id": name, **settings})
+    if name in _DECOMPRESSORS:
+        return Step.one_by_one(codec.encode, partial(_inflate, partial(_DECOMPRESSORS[name], codec), most))
+    if name in _DECLARED_SIZES:
+        return Step.one_by_one(codec.encode, partial(_decode_as_declared, codec, _DECLARED_SIZES[name], most))
     return Step.one_by_one(codec.encode, codec.decode)
+
+
+class OverlongError(ValueError):
+    """A chunk would decompress to more than it can hold. Unlike other failures, it is not handed on to Zarr."""
+
+
+def _require_at_most(length: int, most: int) -> None:
+    if length > most:
+        raise OverlongError("it decompresses to more than a chunk of that shape can hold")
+
+
+def _inflate(new_decompressor: Callable[[], Any], most: int, data: Any) -> bytes:
+    """Several streams may follow each other."""
+    parts: list[bytes] = []
+    length = 0
+    while len(data):
+        decompressor = new_decompressor()
+        parts.append(decompressor.decompress(data, most + 1 - length))
+        _require_at_most(length := length + len(parts[-1]), most)
+        if not decompressor.eof:
+            raise ValueError("it is cut short")
+        data = decompressor.unused_data
+    return b"".join(parts)
+
+
+def _decode_as_declared(codec: Any, size: slice, most: int, data: Any) -> Any:
+    _require_at_most(int.from_bytes(memoryview(data).cast("B")[size], "little"), most)
+    return codec.decode(data)
 
 
 class _Contexts(threading.local):
@@ -72,8 +112,10 @@ def _zstd_encode(level: int, checksum: bool, batch: Batch) -> Batch:
     return list(map(made[1].compress, batch))
 
 
-def _zstd_decode(chunk_bytes: int, batch: Batch) -> Batch:
-    if len(batch) < _MANY_CHUNKS or set(map(zstandard.frame_content_size, batch)) != {chunk_bytes}:
+def _zstd_decode(chunk_bytes: int, most: int, batch: Batch) -> Batch:
+    declared = set(map(zstandard.frame_content_size, batch))
+    _require_at_most(max(declared), most)
+    if len(batch) < _MANY_CHUNKS or declared != {chunk_bytes}:
         return [_zstd.decompressor.decompress(data, chunk_bytes, allow_extra_data=False) for data in batch]
     # As one stream: with a call for each small chunk, threads spend their time handing the interpreter to each other.
     # zstandard's own batch calls are no way out, since a damaged frame can make them crash the process.

@@ -11,7 +11,7 @@ from zarr.core.array_spec import ArraySpec
 from zarr.core.buffer.cpu import buffer_prototype
 from zarr.storage import MemoryStore, StorePath
 
-from txstore._arrays.codecs import ChunkCodec, Values
+from txstore._arrays.codecs import ChunkCodec, Values, naming
 from txstore._arrays.pieces import Pieces, Selection
 from txstore._arrays.reading import read_pieces
 from txstore._arrays.shards import Shards
@@ -55,10 +55,12 @@ class PlannedArray:
             self.write_pieces(pieces, values)
 
     def read_pieces(self, pieces: Pieces, out: Values) -> Mask:
-        return read_pieces(self._stored, self._codec, self._shards, pieces, out)
+        with naming(self._stored.path):
+            return read_pieces(self._stored, self._codec, self._shards, pieces, out)
 
     def write_pieces(self, pieces: Pieces, values: Values) -> None:
-        write_pieces(self._stored, self._codec, self._shards, pieces, values)
+        with naming(self._stored.path):
+            write_pieces(self._stored, self._codec, self._shards, pieces, values)
 
 
 def codec_for(array: Metadata) -> ChunkCodec:

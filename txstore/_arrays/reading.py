@@ -16,6 +16,7 @@ from txstore._errors import CorruptionError
 from txstore._format.rows import Ints, Mask, Rows
 from txstore._session.chunks import ArrayChunks
 from txstore._storage.base import Bytes
+from txstore._tree.values import Parts
 
 _SCRATCH_BYTES = 64 << 20
 _INNER_CHUNKS_AT_ONCE = 1 << 16
@@ -77,7 +78,7 @@ class _ShardRead(ShardPart):
 
 
 def _read_whole_shards(stored: ArrayChunks, shards: Shards, rows: Rows, reads: list[_ShardRead]) -> None:
-    """One round trip, and their checksums are checked."""
+    """One round trip."""
 
     def decode(numbers: Ints, fetched: list[Bytes]) -> None:
         for number, shard in zip(numbers.tolist(), fetched, strict=True):
@@ -95,14 +96,8 @@ def _read_parts_of_shards(stored: ArrayChunks, shards: Shards, rows: Rows, reads
         return
     if (rows.length < shards.index_bytes).any():
         raise CorruptionError(f"A shard of /{stored.path} is damaged: it is shorter than its index. Write it again.")
-    wanted: dict[int, Ints] = {}
-
-    def note_index(numbers: Ints, fetched: list[Bytes]) -> None:
-        for number, data in zip(numbers.tolist(), fetched, strict=True):
-            wanted[number] = shards.decode_index(data, int(rows.length[number]), stored.path)[reads[number].slots]
-
-    starts = 0 if shards.index_comes_first else rows.length - shards.index_bytes
-    stored.fetch(rows.narrowed(starts, shards.index_bytes), note_index, whole=False)
+    indexes = zip(stored.fetch_each(rows, shards.index_slice), rows.length.tolist(), reads, strict=True)
+    wanted = [shards.decode_index(data, length, stored.path)[read.slots] for data, length, read in indexes]
 
     # One row for each inner chunk that is there, with its shard and its number among that shard's pieces.
     present = [np.flatnonzero(wanted[number][:, 0] != ABSENT) for number in range(len(reads))]
@@ -118,4 +113,4 @@ def _read_parts_of_shards(stored: ArrayChunks, shards: Shards, rows: Rows, reads
             _, pieces, data = zip(*group, strict=True)
             reads[shard].decode(list(pieces), list(data))
 
-    stored.fetch(rows[shard_of].narrowed(offset, length), decode, whole=False, decoded_bytes=shards.inner.chunk_bytes)
+    stored.fetch(rows, decode, parts=Parts(shard_of, offset, length), decoded_bytes=shards.inner.chunk_bytes)

@@ -35,14 +35,12 @@ class Shards:
         for codec in sharding.index_codecs:
             self.index_bytes = codec.compute_encoded_size(self.index_bytes, spec)
         self.index_comes_first = sharding.to_dict()["configuration"]["index_location"] == "start"
+        self.index_slice = slice(self.index_bytes) if self.index_comes_first else slice(-self.index_bytes, None)
 
     @classmethod
     def of(cls, codec: ChunkCodec) -> Shards | None:
         """None unless sharding is the only codec. With others around it, a shard can only be treated as one chunk."""
         return cls(codec) if len(codec.codecs) == 1 and hasattr(codec.codecs[0], "index_codecs") else None
-
-    def index_of(self, shard: Bytes) -> Bytes:
-        return shard[: self.index_bytes] if self.index_comes_first else shard[-self.index_bytes :]
 
     def decode_index(self, data: Bytes, shard_bytes: int, path: str) -> Ints:
         """The offset and length of each inner chunk, in C order."""
@@ -55,7 +53,7 @@ class Shards:
 
     def split(self, shard: Bytes, path: str) -> list[Bytes | None]:
         """The bytes of each inner chunk, in C order."""
-        index, view = self.decode_index(self.index_of(shard), len(shard), path), memoryview(shard)
+        index, view = self.decode_index(shard[self.index_slice], len(shard), path), memoryview(shard)
         return [None if offset == ABSENT else view[offset : offset + length] for offset, length in index.tolist()]
 
     def join(self, inner: Sequence[Bytes | None]) -> bytes | None:

@@ -107,6 +107,8 @@ class DatasetRules:
         return [conflict for conflict in found if conflict]
 
     def _mislabelled(self, labelling: Labelling, side: Side, base: Dimensions, result: Dimensions) -> Conflict | None:
+        if self._made_the_same_change(labelling, base, side.dimensions, result):
+            return None
         change = relabelling(self._connection, labelling, side.dimensions, result, base)
         if change is None:
             return None
@@ -128,12 +130,18 @@ class DatasetRules:
         ours, connection = self._ours.dimensions, self._connection
         if not all(relabelling(connection, labelling, base, side, base) for side in (ours, theirs)):
             return None
-        if relabelling(connection, labelling, ours, theirs):
+        is_alike = self._made_the_same_change(labelling, base, ours, theirs)
+        if not is_alike and relabelling(connection, labelling, ours, theirs):
             return Conflict(labelling.path, "labels", "both sides changed these labels, in different ways")
         for path in ours.labelled_by(labelling):
             one, other = ours.nodes.get(path), theirs.nodes.get(path)
-            if one and other and not connection.comparer.same_chunks(one, other):
+            if one and other and not connection.comparer.whenever_referenced().same_chunks(one, other):
                 return Conflict(
                     labelling.path, "labels", f"both sides changed these labels, and they differ in /{path}"
                 )
         return None
+
+    def _made_the_same_change(self, labelling: Labelling, base: Dimensions, one: Dimensions, other: Dimensions) -> bool:
+        """It needs no reading, and so holds also for references that are not allowed."""
+        old, *new = (version.labels(labelling) for version in (base, one, other))
+        return old not in new and self._connection.comparer.whenever_referenced().same_state(*new)

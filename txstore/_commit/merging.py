@@ -46,6 +46,7 @@ class Merger:
         self._description = description
         self._on_conflict = on_conflict
         self._writer = connection.new_writer()
+        self._between_sides = connection.comparer.whenever_referenced()
         self._borrowed: list[Ref] = []
         self._pending: PendingCommit | None = None
 
@@ -170,18 +171,19 @@ class Merger:
         our_side, their_side = (Side.of_differences(comparer, base, nodes) for nodes in (ours, theirs))
         rules = DatasetRules(self._connection, their_side)
         mislabelled = rules.disagreements(base, our_side) or rules.conflicts(base, our_side, result)
-        return Resizes(reader, comparer).conflicts(our_side.paths & their_side.paths, base, ours, theirs) + mislabelled
+        resizes = Resizes(reader, self._between_sides)
+        return resizes.conflicts(our_side.paths & their_side.paths, base, ours, theirs) + mislabelled
 
     def _changes(self, base: StoredTree, side: StoredTree, other: StoredTree, versus: Changes | None) -> Changes:
         """What one side changed and the other does not have. With `versus`, only enough to judge against that."""
-        changes, same_state = Changes(), self._connection.comparer.same_state
+        changes, since_base, between_sides = Changes(), self._connection.comparer, self._between_sides
         for path, before, after in base.nodes.differences(side.nodes):
             theirs = other.nodes.get(path)
             if before is None or after is None or not is_same_lineage(before, after):
-                if not (same_state(after, theirs) or same_state(after, before)):
+                if not (self._agree(before, after, theirs) or since_base.same_state(after, before)):
                     changes.put(path, Edit(before, after, True))
                 continue
-            if not is_same_lineage(before, theirs) and same_state(after, theirs):
+            if not is_same_lineage(before, theirs) and between_sides.same_state(after, theirs):
                 continue  # the other side has come to the same by replacing the node
             comparable = theirs if is_same_lineage(before, theirs) and theirs != before else None
             batches = self._changed_rows(before, after, comparable)
@@ -190,17 +192,25 @@ class Merger:
             run = write_run(self._writer, batches)
             edited = replace(before, documents=_unshared_documents(before, after, comparable))
             changes.put(path, Edit(before, edited, False, (run,) if run else ()))
-        same = self._connection.comparer.same_value
         for key, old, new in base.values.differences(side.values):
-            if not same(old, new) and not same(new, other.values.get(key)):
+            others = other.values.get(key)
+            is_agreed = between_sides.same_value(new, others) and not since_base.same_value(old, others)
+            if not (since_base.same_value(old, new) or is_agreed):
                 changes.values[key] = new
         return changes
 
+    def _agree(self, before: Node | None, one: Node | None, other: Node | None) -> bool:
+        """Whether both sides have changed a node, and to the same."""
+        return self._between_sides.same_state(one, other) and not self._connection.comparer.same_state(before, other)
+
     def _changed_rows(self, before: Node, after: Node, other: Node | None) -> Iterator[Rows]:
-        comparer = self._connection.comparer
-        for _, rows in comparer.changed_rows(index.runs_of(before), index.runs_of(after)):
+        since_base = self._connection.comparer
+        for old, rows in since_base.changed_rows(index.runs_of(before), index.runs_of(after)):
             if other is not None:
-                rows = rows[~comparer.same_rows(rows, index.take(self._writer.reader, index.runs_of(other), rows.axes))]
+                others = index.take(self._writer.reader, index.runs_of(other), rows.axes)
+                is_agreed = self._between_sides.same_rows(rows, others)
+                is_agreed[is_agreed] = ~since_base.same_rows(old[is_agreed], others[is_agreed])
+                rows = rows[~is_agreed]
             if len(rows):
                 yield rows
 

@@ -67,8 +67,10 @@ class Replay:
         self, axes: Ints, sources: Sequence[tuple[str, Stamp | None]], numbers: Ints, offset: Ints, length: Ints
     ) -> Rows:
         relocations = len(self._connection.log.known_state.relocations)
-        allowed = self._connection.sources.allowed
-        places = [Source(source_url(url, allowed), stamp, relocations) for url, stamp in sources]
+        allowed, hold = self._connection.sources.allowed, self._connection.sources.hold()
+        places = [
+            Source(source_url(url, allowed), stamp, relocations, None if stamp else hold) for url, stamp in sources
+        ]
         return Rows.of_columns(axes, places, np.where(length, numbers, -1), offset * (length > 0), length)
 
     def moved(self, place: Place, old_axes: Ints, axes: Ints) -> Rows:

@@ -50,7 +50,8 @@ class Stamper:
         # A relocation that we had not seen would be applied to these references, though it came before them.
         relocations = len(self._connection.log.state_within(self._patience_seconds).relocations)
         self._patience_seconds = 1
-        return [Source(url, stamps[url], relocations) for url in urls]
+        hold = self._connection.sources.hold()
+        return [Source(url, stamps[url], relocations, None if stamps[url] else hold) for url in urls]
 
 
 def virtual_value(
@@ -75,6 +76,7 @@ def set_virtual_refs(
 def set_chunks(draft: Draft, path: str, coords: Any, values: Any) -> None:
     axes = _axes(draft, path, coords)
     blob, starts, lengths = _binary_column(path, values, axes.shape[1])
+    are_shards = reuse.has_shards(draft, path)
 
     def rows(selected_axes: Ints, selection: Selection) -> Rows:
         offset, length = starts[selection].copy(), lengths[selection]
@@ -84,7 +86,7 @@ def set_chunks(draft: Draft, path: str, coords: Any, values: Any) -> None:
         data = [memoryview(blob)[offset[row] : offset[row] + length[row]] for row in large]
         stored = reuse.stored_chunks(draft, path, selected_axes[:, large], data)
         for number, row in enumerate(large):
-            value = stored.get(number) or draft.writer.add_value(data[number])
+            value = stored.get(number) or draft.writer.add_value(data[number], is_shard=are_shards)
             if isinstance(value, Native):
                 place[row] = numbers.setdefault(value.object, len(numbers))
                 offset[row], checksums[row] = value.offset, value.checksum

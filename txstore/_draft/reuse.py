@@ -1,12 +1,14 @@
 """Storing chunks, unless the draft's base has the same bytes at that key, as when a tool saves a whole object again.
 
 A chunk that is kept counts as written all the same. It is safe from collection, as every commit borrows its base.
-Reuse only saves space, so a look that fails, or would hold up a small commit, finds nothing.
+It is read first, so that writing a damaged chunk again mends it. Reuse only saves space, so a look that fails, or would
+hold up a small commit, finds nothing.
 """
 
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeVar
@@ -15,6 +17,7 @@ import numpy as np
 
 from txstore._draft.draft import Draft
 from txstore._errors import CorruptionError, StorageError
+from txstore._format.blocks import ONE_BLOCK_BYTES
 from txstore._format.envelope import checksum
 from txstore._format.records import Index, Inline, Native, Value
 from txstore._format.rows import Ints, Rows, sort_keys
@@ -32,7 +35,7 @@ def stored_value(draft: Draft, key: str, data: Bytes) -> Native | None:
     """The base's value at a key, if that is these bytes. It changes nothing."""
     if len(data) <= INLINE_CHUNK_BYTES:
         return None
-    return _look(draft, [len(data)], lambda: _if_equal(draft, _native_at(draft, key), data))
+    return _look(draft, [len(data)], lambda: _if_sound(draft, key, _if_equal(_native_at(draft, key), data)))
 
 
 def stored_instead(draft: Draft, key: str, value: Value | None) -> Value | None:
@@ -43,7 +46,7 @@ def stored_instead(draft: Draft, key: str, value: Value | None) -> Value | None:
     def look() -> Native | None:
         old = _native_at(draft, key)
         is_equal = old and (old.length, old.checksum) == (value.length, value.checksum)
-        return old if old and is_equal and _is_sound(draft, old) else None
+        return _if_sound(draft, key, old if is_equal else None)
 
     return _look(draft, [value.length], look) or value
 
@@ -61,7 +64,10 @@ def stored_chunks(draft: Draft, path: str, axes: Ints, data: Sequence[Bytes | No
         rows = index.take(draft.reader, old.index.runs, axes[:, order])
         alike = np.flatnonzero((rows.length == lengths[order]) & (rows.length > INLINE_CHUNK_BYTES))
         pairs = zip(alike.tolist(), order[alike].tolist(), strict=True)
-        return {number: same for row, number in pairs if (same := _if_equal(draft, rows.value(row), data[number]))}
+        equal = {number: same for row, number in pairs if (same := _if_equal(rows.value(row), data[number]))}
+        is_sound = partial(draft.writer.inspector.is_sound, is_shard=has_shards(draft, path))
+        verdicts = draft.reader.storage.map(is_sound, list(equal.values()))
+        return dict(itertools.compress(equal.items(), verdicts))
 
     lengths = np.array([len(each or b"") for each in data], np.int64)
     native = lengths[lengths > INLINE_CHUNK_BYTES].tolist()
@@ -69,7 +75,19 @@ def stored_chunks(draft: Draft, path: str, axes: Ints, data: Sequence[Bytes | No
 
 
 def add_value(draft: Draft, key: str, data: Bytes) -> Inline | Native:
-    return stored_value(draft, key, data) or draft.writer.add_value(data)
+    return stored_value(draft, key, data) or draft.writer.add_value(data, is_shard=is_shard(draft, key, len(data)))
+
+
+def has_shards(draft: Draft, path: str) -> bool:
+    """A wrong "yes" costs a few bytes for each chunk, and nothing else."""
+    node = draft.nodes.get(path)
+    return node is not None and b"sharding_indexed" in node.documents.get("zarr.json", b"")
+
+
+def is_shard(draft: Draft, key: str, length: int) -> bool:
+    """Small ones are stored like any other value, and so need no look."""
+    home = draft.chunk_home(key) if length > ONE_BLOCK_BYTES else None
+    return home is not None and has_shards(draft, home.path)
 
 
 def add_chunks(draft: Draft, path: str, axes: Ints, data: Sequence[Bytes | None]) -> Rows:
@@ -77,7 +95,8 @@ def add_chunks(draft: Draft, path: str, axes: Ints, data: Sequence[Bytes | None]
     stored = stored_chunks(draft, path, axes, data)
     parts = [Rows.of_values({tuple(axes[:, at].tolist()): value for at, value in stored.items()})] if stored else []
     others = [at for at in range(len(data)) if at not in stored]
-    rows = Rows.join([*parts, draft.writer.add_values(axes[:, others], [data[at] for at in others])])
+    added = draft.writer.add_values(axes[:, others], [data[at] for at in others], are_shards=has_shards(draft, path))
+    rows = Rows.join([*parts, added])
     return rows[np.argsort(sort_keys(rows.axes)[0])]
 
 
@@ -107,18 +126,11 @@ def _has_native(found: Index) -> bool:
     return any(span.totals.native for run in found.runs for span in run)
 
 
-def _if_equal(draft: Draft, old: Value | None, data: Bytes | None) -> Native | None:
-    if data is None or not isinstance(old, Native) or (old.length, old.checksum) != (len(data), checksum(data)):
+def _if_equal(old: Value | None, data: Bytes | None) -> Native | None:
+    if data is None or not isinstance(old, Native):
         return None
-    return old if _is_sound(draft, old) else None
+    return old if old.length == len(data) and old.checksum == checksum(data) else None
 
 
-def _is_sound(draft: Draft, old: Native) -> bool:
-    """On disk it is cheap to make sure, so that writing a damaged chunk again mends it."""
-    if draft.reader.storage.remote:
-        return True
-    read = partial(draft.reader.range, old.object, old.offset, old.offset + old.length)
-    try:
-        return checksum(read()) == old.checksum
-    except CorruptionError:
-        return False
+def _if_sound(draft: Draft, key: str, old: Native | None) -> Native | None:
+    return old if old and draft.writer.inspector.is_sound(old, is_shard=is_shard(draft, key, old.length)) else None

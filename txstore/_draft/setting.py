@@ -61,7 +61,8 @@ def set_chunks(draft: Draft, path: str, axes: Ints, data: Sequence[Bytes | None]
         return
     draft.make_room()
     stored = reuse.stored_chunks(draft, path, axes, data)
-    values = [None if each is None else stored.get(at) or draft.writer.add_value(each) for at, each in enumerate(data)]
+    add = partial(draft.writer.add_value, is_shard=reuse.has_shards(draft, path))
+    values = [None if each is None else stored.get(at) or add(each) for at, each in enumerate(data)]
     draft.set_chunks(path, dict(zip(map(tuple, axes.T.tolist()), values, strict=True)))
 
 
@@ -72,8 +73,11 @@ def plan_in_memory(draft: Draft, key: str, data: Bytes | None) -> Step | None:
         return _plan_documents(draft, path, _documents_with(draft, path, name, None if data is None else bytes(data)))
     if draft.is_buffer_full or not draft.writer.has_room_for(len(data or b"")):
         return None
-    home, stored = draft.chunk_home(key), None if data is None else reuse.stored_value(draft, key, data)
-    return lambda: _put(draft, key, home, None if data is None else stored or draft.writer.add_value(data))
+    home = draft.chunk_home(key)
+    if data is None:
+        return lambda: _put(draft, key, home, None)
+    stored, is_shard = reuse.stored_value(draft, key, data), reuse.is_shard(draft, key, len(data))
+    return lambda: _put(draft, key, home, stored or draft.writer.add_value(data, is_shard=is_shard))
 
 
 def _put(draft: Draft, key: str, home: ChunkHome | None, value: Value | None) -> None:

@@ -58,6 +58,8 @@ class Source(Record, frozen=True):
     url: str
     stamp: Stamp | None
     relocations_seen: Count
+    held_to: Count | None = None
+    """For a file that could not be looked at: the second, counted from 1970, since which it must not have changed."""
 
 
 class Restamp(Record, frozen=True):

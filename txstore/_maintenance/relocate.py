@@ -14,23 +14,24 @@ from txstore._format.envelope import Kind
 from txstore._format.records import Restamp, Source, Span, Stamp, Value, Virtual
 from txstore._format.rows import VIRTUAL, Mask, Rows
 from txstore._objects.allowlist import below
-from txstore._objects.sources import is_unchanged, source_url, stamp_of
+from txstore._objects.sources import earliest_hold, is_unchanged, source_url, stamp_of
 from txstore._runtime import Progress
 from txstore._storage.base import ObjectInfo
 from txstore._storage.locations import normalize_url
 from txstore._tree.connection import Connection
 from txstore._tree.table import Table
-from txstore._tree.values import relocated_url
+from txstore._tree.values import relocated_url, renewal_key
 from txstore._tree.walk import Walk, live_snapshots
 
 
 class _Stamps(Walk):
-    """The stamps that live snapshots hold for each source under a prefix, oldest first."""
+    """The stamps that some snapshots have for each source under a prefix, oldest first, and its earliest hold."""
 
     def __init__(self, connection: Connection, prefix: str) -> None:
         super().__init__(connection)
         self._prefix = prefix
         self.by_url: dict[str, dict[Stamp | None, None]] = defaultdict(dict)
+        self.holds: dict[str, int] = {}
 
     def cares_for(self, span: Span) -> bool:
         return span.totals.virtual > 0
@@ -51,6 +52,8 @@ class _Stamps(Walk):
         current = self.connection.values.current(source)
         if below(current.url, self._prefix) is not None:
             self.by_url[current.url][current.stamp] = None
+            if current.held_to is not None:
+                self.holds[current.url] = min(current.held_to, self.holds.get(current.url, current.held_to))
 
 
 def relocate_sources(
@@ -65,14 +68,25 @@ def relocate_sources(
     if not stamps.by_url:
         raise NotFoundError(f"No reference points below {old_prefix}. `txstore sources list` shows where they do.")
 
-    def restamp(url: str) -> tuple[str, Restamp | None]:
-        moved = relocated_url(url, old_prefix, new_prefix) or url
-        return moved, _restamp(connection, url, moved, [stamp for stamp in stamps.by_url[url] if stamp])
+    at_tips, now = _Stamps(connection, old_prefix), connection.runtime.now_ns()
+    if stamps.holds:
+        list(at_tips.snapshots(list(state.branches.values())))
 
-    restamps = {}
-    for moved, found in connection.runtime.map(restamp, sorted(stamps.by_url)):
-        restamps[moved] = found
-        progress("Stamping sources", len(restamps), len(stamps.by_url))
+    def restamp(url: str) -> dict[str, Restamp | None]:
+        moved = relocated_url(url, old_prefix, new_prefix) or url
+        known = [stamp for stamp in stamps.by_url[url] if stamp]
+        found = _restamp(connection, url, moved, known)
+        if url not in stamps.holds and (found or not known or not connection.sources.check):
+            return {moved: found}
+        # A copy is of what the original is now. Failing a look at that, it is taken for what the branches refer to.
+        original = None if moved == url else _stat(connection, url)
+        earliest = earliest_hold(original) if original else at_tips.holds.get(url, 0)
+        return {moved: found, renewal_key(moved): Restamp(Stamp(0, None, earliest * 10**9), Stamp(0, None, now))}
+
+    restamps: dict[str, Restamp | None] = {}
+    for done, entries in enumerate(connection.runtime.map(restamp, sorted(stamps.by_url)), start=1):
+        restamps |= entries
+        progress("Stamping sources", done, len(stamps.by_url))
     writer = connection.new_writer()
     table: Table[Restamp] = Table(connection.reader, Kind.STAMP_TABLE)
     pointer = writer.add_page(envelope.encode(Kind.STAMP_TABLE, table.updated(restamps, writer)))

@@ -165,7 +165,7 @@ class _Mover:
         return [cut_out(value) for value in values]
 
     def _write(self, data: Bytes) -> tuple[int, int]:
-        copy = self._writer.add_value(data)
+        copy = self._writer.add_value(data, is_shard=True)  # any of them may be one
         place, offset = (copy.object, copy.offset) if isinstance(copy, Native) else (copy, 0)
         if not self._places or self._places[-1] != place:
             self._places.append(place)

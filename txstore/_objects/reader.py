@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import operator
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,8 @@ from typing import Any, TypeVar
 
 from txstore._cache import Cache
 from txstore._errors import TxstoreError
-from txstore._format import envelope, names, page
+from txstore._format import blocks, envelope, names, page
+from txstore._format.blocks import BlockChecksums
 from txstore._format.entries import Ref
 from txstore._format.envelope import Kind
 from txstore._format.records import Link, Listed, Native, Pointer, Roots, Snapshot, Span
@@ -25,7 +27,9 @@ T = TypeVar("T")
 
 _PAGE_CACHE_BYTES = 96 << 20
 _SNAPSHOT_CACHE_BYTES = 4 << 20
+_CHECKSUM_CACHE_BYTES = 16 << 20
 _PAGES_AT_ONCE = 128
+_MEMORY_PER_TRAILER_BYTE = 6
 _MEMORY_PER_DECODED_BYTE = 4
 _MEMORY_PER_PLACE = 300
 
@@ -46,18 +50,58 @@ class ObjectReader:
         self._pages: Cache[Any] = Cache(_PAGE_CACHE_BYTES)
         # Each commit makes new snapshots and pages held in place, which would crowd out the pages that last.
         self._short_lived: Cache[Any] = Cache(_SNAPSHOT_CACHE_BYTES)
+        self._block_checksums: Cache[tuple[BlockChecksums | None]] = Cache(_CHECKSUM_CACHE_BYTES)
         self._latest_rows: tuple[Span, Rows] | None = None
         self._expected: dict[Native, Task[Bytes]] = {}
         self._chunk_scans = ReadAhead(storage.read)
         self._page_scans = ReadAhead(storage.read, least_reads=1, growth=128) if storage.remote else None
 
     def chunk(self, value: Native, start: int, stop: int) -> Bytes:
-        """Part of a native value. A read of all of it is checked against its checksum."""
+        """All or part of a native value, checked."""
         if self._expected and (fetching := self._expected.get(value)):
             with contextlib.suppress(TxstoreError):
                 return self._checked(value, fetching.result())[start:stop]
-        data = self._range(self._chunk_scans, value.object, value.offset + start, stop - start)
-        return self._checked(value, data)
+        if stop - start == value.length:
+            return self._checked(value, self._range(self._chunk_scans, value.object, value.offset, value.length))
+        if (unsent := self.unsent.get(value.object)) is not None:
+            return bytes(unsent.data[value.offset + start : value.offset + stop])
+        first, end = blocks.whole_blocks(start, stop, blocks.block_bytes(value.length), value.length)
+        data, checksums = self._blocks(value, first, end)
+        self.require_sound(value, checksums, first, data)
+        return data[start - first : stop - first]
+
+    def block_checksums(self, value: Native) -> BlockChecksums | None:
+        """None for a large value that was stored without them."""
+        return self._blocks(value, value.length, value.length)[1]
+
+    def require_sound(self, value: Native, checksums: BlockChecksums | None, start: int, data: Bytes) -> None:
+        """`data` is some whole blocks of a value, from `start` on."""
+        if checksums is not None and not checksums.match(start, data):
+            raise self.damaged_chunk(value.object, value.offset)
+
+    def _blocks(self, value: Native, start: int, stop: int) -> tuple[Bytes, BlockChecksums | None]:
+        """A range of a value, and the checksums of all its blocks. A shard's index comes in one request with those."""
+        read = partial(self._range, self._chunk_scans, value.object, value.offset + start, stop - start)
+        known = self._block_checksums.peek(value)
+        if value.length <= blocks.ONE_BLOCK_BYTES:
+            known = (BlockChecksums(value.length, [value.checksum]),)
+        if known is not None or value.object in self.unsent:
+            return read() if start < stop else b"", known[0] if known else None
+
+        # An object may end with the value, and no storage gives a range that begins after its end.
+        tail = min(start if stop == value.length else value.length, value.length - 1)
+        tail_bytes = value.length - tail + blocks.trailer_bytes(value.length)
+        requests = [partial(self.storage.read, value.object, value.offset + tail, tail_bytes)]
+        ending, *others = self.storage.map(operator.call, requests if stop == value.length else [*requests, read])
+        if len(ending) < value.length - tail:
+            raise envelope.damaged(
+                self.storage.url_of(value.object), f"it ends before byte {value.offset + value.length}"
+            )
+        checksums = BlockChecksums.from_trailer(ending[value.length - tail :], value.length, value.checksum)
+        if checksums is None and value.length <= blocks.READ_WHOLE_BYTES:
+            checksums = BlockChecksums.of(self.chunk(value, 0, value.length))
+        self._block_checksums.put(value, (checksums,), blocks.trailer_bytes(value.length) * _MEMORY_PER_TRAILER_BYTE)
+        return others[0] if others else ending[start - tail : stop - tail], checksums
 
     def range(self, name: str, start: int, stop: int) -> Bytes:
         """Just these bytes of an object, unchecked."""
@@ -74,14 +118,14 @@ class ObjectReader:
         self._expected = {each: start(partial(fetch, each.object, each.offset, each.length)) for each in values}
 
     def _checked(self, value: Native, data: Bytes) -> Bytes:
-        if len(data) == value.length and envelope.checksum(data) != value.checksum:
+        if envelope.checksum(data) != value.checksum:
             raise self.damaged_chunk(value.object, value.offset)
         return data
 
     @property
     def caches(self) -> list[Cache[Any]]:
         scans = [each.cache for each in (self._chunk_scans, self._page_scans) if each]
-        return [self._pages, self._short_lived, *scans]
+        return [self._pages, self._short_lived, self._block_checksums, *scans]
 
     def rows_of(self, spans: Sequence[Span]) -> Iterator[Rows]:
         """The rows of each span. Remote pages are fetched together, with one request for those that adjoin."""

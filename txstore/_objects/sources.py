@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 
-from txstore._errors import Message, StorageError, TxstoreError, VirtualAccessError, VirtualSourceError, Wording
+from txstore._errors import Message, Option, StorageError, TxstoreError, VirtualAccessError, VirtualSourceError, Wording
 from txstore._format.keys import is_storable
 from txstore._format.records import Source, Stamp
 from txstore._objects.allowlist import AllowList
@@ -16,6 +16,8 @@ from txstore._storage.locations import is_absolute, normalize_url
 from txstore._storage.urls import Url, parse_url
 
 _LONGEST_URL = 8192
+_CLOCK_SLACK_SECONDS = 1
+"""A file's time comes from its server's clock, which may be a little ahead of ours."""
 
 
 def source_url(location: str | os.PathLike[str], allowed: AllowList) -> str:
@@ -26,7 +28,7 @@ def source_url(location: str | os.PathLike[str], allowed: AllowList) -> str:
     url = normalize_url(text)
     if len(url) > _LONGEST_URL or "\0" in url or not is_storable(url):
         raise TxstoreError(f"The source {url[:200]!r} is over {_LONGEST_URL} characters long, or is not valid text.")
-    if "@" in url and (parts := Url(url)).is_web and "@" in parts.host:
+    if "@" in url and (parts := Url(url)).has_password:
         raise TxstoreError(
             f"A source URL on {parts.host.rpartition('@')[2]} holds credentials, which a repository never stores. "
             "Leave them out, and pass them as options in allow_virtual."
@@ -45,6 +47,11 @@ def is_unchanged(stamp: Stamp, info: ObjectInfo) -> bool:
     if stamp.etag and info.etag:
         return stamp.etag == info.etag
     return not (stamp.modified_ns and info.modified_ns) or stamp.modified_ns == info.modified_ns
+
+
+def earliest_hold(info: ObjectInfo) -> int:
+    """The earliest second that a reference can be held to, and still be to the file as it is now."""
+    return max((info.modified_ns or 0) // 10**9 - _CLOCK_SLACK_SECONDS, 0)
 
 
 class Sources:
@@ -70,6 +77,10 @@ class Sources:
         except VirtualAccessError:
             return None
 
+    def hold(self) -> int | None:
+        """What a source is held to if it is referenced now, and has no stamp."""
+        return max(self._runtime.now_ns() // 10**9, 0) if self.check else None
+
     def stamps(self, urls: Sequence[str]) -> Iterator[Stamp | None]:
         in_parallel = len(urls) > 1 and self.allowed.allows_any_remote(urls)
         return self._runtime.map(self.stamp, urls) if in_parallel else map(self.stamp, urls)
@@ -85,11 +96,16 @@ class Sources:
         return data
 
     def require_unchanged(self, source: Source, info: ObjectInfo) -> None:
-        if self.check and source.stamp is not None and not is_unchanged(source.stamp, info):
+        differs = source.stamp is not None and not is_unchanged(source.stamp, info)
+        is_newer = source.held_to is not None and source.held_to < earliest_hold(info)
+        if self.check and (differs or is_newer):
             raise VirtualSourceError(
                 Message(
-                    f"The source {source.url} has changed since it was referenced. Restore it or reference it again. "
-                    "If its bytes are the same, ",
+                    f"The source {source.url} has changed since it was referenced. Restore it, or import it again with ",
+                    Option("existing", "replace"),
+                    " or ",
+                    Option("overwrite", True),
+                    ". If its bytes are the same, ",
                     Wording("open the repository with check_sources=False", "pass --no-check-sources"),
                     ".",
                 )

@@ -10,11 +10,12 @@ from typing import Any, Literal
 import numpy as np
 
 from txstore._errors import TxstoreError
-from txstore._format import envelope, names
+from txstore._format import blocks, envelope, names
 from txstore._format.records import Inline, Link, Native, Pointer
 from txstore._format.rows import NOWHERE, Ints, Place, Rows
 from txstore._log.log import Log
 from txstore._log.state import require_born_since_floor
+from txstore._objects.inspector import Inspector
 from txstore._objects.reader import ObjectReader, Unsent
 from txstore._runtime import Task
 from txstore._storage.base import Bytes
@@ -41,6 +42,7 @@ class ObjectWriter:
         self.runtime = log.storage.runtime
         self.chunks_added = self.bytes_added = 0
         """Of native values."""
+        self.inspector = Inspector(reader)
         self._log = log
         self._oldest_birth: int | None = None
         self._filling: dict[Area, tuple[Unsent, bytearray]] = {}
@@ -73,27 +75,28 @@ class ObjectWriter:
         fits_a_pack = length < _LARGEST_PACKED_BYTES and "chunks" in self._filling
         return length <= INLINE_CHUNK_BYTES or fits_a_pack
 
-    def add_value(self, data: Bytes) -> Inline | Native:
+    def add_value(self, data: Bytes, *, is_shard: bool) -> Inline | Native:
         if len(data) <= INLINE_CHUNK_BYTES:
             return Inline(bytes(data))
-        name, offset = self._add("chunks", data)
+        checksum = envelope.checksum(data)
+        name, offset = self._add("chunks", data, blocks.trailer_for(data, checksum, is_shard=is_shard))
         self.chunks_added, self.bytes_added = self.chunks_added + 1, self.bytes_added + len(data)
-        return Native(name, offset, len(data), envelope.checksum(data))
+        return Native(name, offset, len(data), checksum)
 
-    def add_values(self, axes: Ints, values: Sequence[Bytes | None]) -> Rows:
+    def add_values(self, axes: Ints, values: Sequence[Bytes | None], *, are_shards: bool) -> Rows:
         """As `add_value`, for the chunks at some coordinates. None becomes a tombstone."""
         length = np.array([-1 if data is None else len(data) for data in values], np.int64)
         place, offset = np.full(len(values), NOWHERE), np.zeros(len(values), np.int64)
         checksums = np.zeros(len(values), np.uint64)
         places: list[Place] = []
 
-        # Inline values share one string of bytes, middling ones share packs, and large ones are objects of their own.
-        packed = np.flatnonzero((length > INLINE_CHUNK_BYTES) & (length < _LARGEST_PACKED_BYTES))
+        # Inline values share one string of bytes, and middling ones share packs. The rest are added one by one.
+        most_packed = blocks.ONE_BLOCK_BYTES if are_shards else _LARGEST_PACKED_BYTES - 1
+        packed = np.flatnonzero((length > INLINE_CHUNK_BYTES) & (length <= most_packed))
         pack_numbers = (length[packed].cumsum() - length[packed]) // (2 * PACK_BYTES)
         groups = [
             np.flatnonzero((length >= 0) & (length <= INLINE_CHUNK_BYTES)),
             *np.split(packed, np.flatnonzero(np.diff(pack_numbers)) + 1),
-            *np.flatnonzero(length >= _LARGEST_PACKED_BYTES)[:, None],
         ]
         for group in filter(len, groups):
             members: list[Any] = [values[row] for row in group.tolist()]
@@ -105,6 +108,11 @@ class ObjectWriter:
                 checksums[group] = list(map(envelope.checksum, members))
             place[group], offset[group] = len(places), where[1] + length[group].cumsum() - length[group]
             places.append(where[0])
+        for row in np.flatnonzero(length > most_packed).tolist():
+            value = self.add_value(values[row] or b"", is_shard=are_shards)
+            assert isinstance(value, Native)
+            place[row], offset[row], checksums[row] = len(places), value.offset, value.checksum
+            places.append(value.object)
         return Rows.of_columns(axes, places, place, offset, np.maximum(length, 0), checksums)
 
     def add_page(self, data: bytes) -> Pointer:
@@ -131,11 +139,11 @@ class ObjectWriter:
         for unsent in list(self._owed):
             self._wait_for(unsent)
 
-    def _add(self, area: Area, data: Bytes) -> tuple[str, int]:
+    def _add(self, area: Area, data: Bytes, trailer: bytes = b"") -> tuple[str, int]:
         self._claim()
         if len(data) >= _LARGEST_PACKED_BYTES:
             self._wait_for_room()
-            alone = self._new_object(area, bytes(data))
+            alone = self._new_object(area, b"".join([data, trailer]) if trailer else bytes(data))
             self._start(alone)
             return alone.name, 0
         if area not in self._filling:
@@ -143,10 +151,12 @@ class ObjectWriter:
             buffer = bytearray()
             self._filling[area] = self._new_object(area, buffer), buffer
         pack, buffer = self._filling[area]
+        offset = len(buffer)
         buffer += data
+        buffer += trailer
         if len(buffer) >= PACK_BYTES:
             self.start_uploads(area)
-        return pack.name, len(buffer) - len(data)
+        return pack.name, offset
 
     def _new_object(self, area: Area, data: bytes | bytearray) -> Unsent:
         unsent = Unsent(names.pack(area, self.new_birth(), self.runtime.random_bytes(names.TOKEN_BYTES)), data)

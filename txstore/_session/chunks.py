@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from txstore._session.stale import Handles
 from txstore._session.writer import Writer
 from txstore._storage.base import Bytes
 from txstore._tree.compaction import write_run
+from txstore._tree.values import Parts
 
 
 class ArrayChunks:
@@ -50,9 +51,14 @@ class ArrayChunks:
         return self._reader.explained(self._reader.readable.connection.values.sized, rows)
 
     def fetch(
-        self, rows: Rows, use: Callable[[Ints, list[Bytes]], None], *, whole: bool = True, decoded_bytes: int = 0
+        self,
+        rows: Rows,
+        use: Callable[[Ints, list[Bytes]], None],
+        *,
+        parts: Parts | None = None,
+        decoded_bytes: int = 0,
     ) -> None:
-        """Call `use`, in a few threads at once, with the numbers and bytes of the rows that came together.
+        """Call `use`, in a few threads at once, with the numbers and bytes of the rows, or parts, that came together.
 
         Many more threads may be fetching. `decoded_bytes` is about how much memory each call needs.
         """
@@ -62,12 +68,20 @@ class ArrayChunks:
             with turns:
                 use(numbers, data)
 
-        for _ in self._reader.fetch_chunks(rows, use_in_turn, whole=whole):
+        for _ in self._reader.fetch_chunks(rows, use_in_turn, parts):
             pass
 
-    def same_as(self, other: ArrayChunks, theirs: Ints, ours: Ints) -> Mask:
-        """For each pair of coordinates, whether the two chunks are the same bytes or the same range of one source."""
-        return self._reader.readable.connection.comparer.same_rows(self.locate(ours), other.locate(theirs))
+    def fetch_each(self, rows: Rows, part: slice) -> Iterator[Bytes]:
+        """The same slice of each row, in order."""
+        return self._reader.fetch_each(rows, part)
+
+    def same_as(self, other: ArrayChunks, theirs: Ints, ours: Ints) -> tuple[Mask, Mask]:
+        """For each pair of coordinates, whether the two chunks are the same bytes or the same range of one source.
+
+        The second mask says whether their sources are also held to the same time.
+        """
+        comparer, left, right = self._reader.readable.connection.comparer, self.locate(ours), other.locate(theirs)
+        return comparer.whenever_referenced().same_rows(left, right), comparer.same_rows(left, right)
 
     def copy_from(self, other: ArrayChunks, theirs: Ints, ours: Ints) -> None:
         """Point to the chunks that an earlier state of this session had elsewhere. `ours` must ascend."""

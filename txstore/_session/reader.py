@@ -28,7 +28,7 @@ from txstore._tree import index
 from txstore._tree.coordinates import prefetch_coordinates
 from txstore._tree.diff import Diff
 from txstore._tree.tree import ChunkHome, Tree, chunk_keys
-from txstore._tree.values import EVERYTHING
+from txstore._tree.values import EVERYTHING, Parts
 
 T = TypeVar("T")
 
@@ -96,9 +96,16 @@ class Reader:
                     axes = np.array([chunk.coords for chunk in chunks], np.int64).reshape(len(chunks), layout.rank).T
                     yield from self.lazily(self._values.in_order(self.locate_chunks(chunks[0].path, layout, axes)))
 
-    def fetch_chunks(self, rows: Rows, use: Callable[[Ints, list[Bytes]], T], *, whole: bool = True) -> Iterator[T]:
-        """As `ValueReader.fetch_into`."""
-        return self.lazily(self.explained(lambda: self._values.fetch_into(rows, use, whole=whole)))
+    def fetch_chunks(
+        self, rows: Rows, use: Callable[[Ints, list[Bytes]], T], parts: Parts | None = None
+    ) -> Iterator[T]:
+        """As `ValueReader.fetch_into`, or for parts of them `fetch_parts_into`."""
+        if parts is None:
+            return self.lazily(self.explained(self._values.fetch_into, rows, use))
+        return self.lazily(self.explained(self._values.fetch_parts_into, rows, parts, use))
+
+    def fetch_each(self, rows: Rows, part: slice) -> Iterator[Bytes]:
+        return self.lazily(self._values.read_each(rows, part))
 
     # Listings and scans
 

@@ -26,7 +26,7 @@ from txstore._draft import reuse
 from txstore._draft.draft import Draft
 from txstore._draft.setting import set_bytes, set_value
 from txstore._errors import SessionExpiredError, StorageError
-from txstore._format import envelope, keys, names
+from txstore._format import blocks, envelope, keys, names
 from txstore._format.envelope import Kind
 from txstore._format.records import Inline, Native, StagedHeader, Value
 from txstore._objects.reader import ObjectReader
@@ -37,7 +37,7 @@ from txstore._storage.base import LARGEST_REQUEST_BYTES, Bytes, MissingObjectErr
 _FIRST_READ_BYTES = 2048
 _LARGEST_REPACKED_BYTES = 256 << 10
 _CACHE_BYTES = 64 << 20
-_LARGEST_ATTACHED_BYTES = LARGEST_REQUEST_BYTES - (64 << 10)  # the rest is for the header
+_LARGEST_ATTACHED_BYTES = LARGEST_REQUEST_BYTES - (256 << 10)  # the rest is for the header and the trailer
 
 # Each task unpickles a stage of its own, and need not make again a marker that an earlier task has made.
 _marked: Cache[str] = Cache(4 << 20)
@@ -122,11 +122,14 @@ class Stage:
             self._mark(folder if array is None else array)
         header = StagedHeader(key, None if data is None else len(data), envelope.checksum(data or b""))
         encoded = envelope.encode(Kind.STAGED, header)
-        attached = data or b""
-        if len(attached) > _LARGEST_ATTACHED_BYTES:
-            self._storage.put(names.stage_large_value(self.name, key, header.checksum), attached)
-            attached = b""
-        content = b"".join([len(encoded).to_bytes(4, "little"), encoded, attached])
+        # A value that is too large to go into a pack later stays where it is, and may be a shard.
+        attached = [data or b""]
+        if len(attached[0]) > _LARGEST_REPACKED_BYTES // 2:
+            attached.append(blocks.trailer_for(attached[0], header.checksum, is_shard=True))
+        if len(attached[0]) > _LARGEST_ATTACHED_BYTES:
+            self._storage.put(names.stage_large_value(self.name, key, header.checksum), b"".join(attached))
+            attached = []
+        content = b"".join([len(encoded).to_bytes(4, "little"), encoded, *attached])
         stem = names.staged_stem(self.name, key)
 
         # Every task may write the same document again, and each generation makes the next slower to find.
@@ -245,10 +248,9 @@ class Stage:
         if header.length > _LARGEST_ATTACHED_BYTES:
             apart = names.stage_large_value(self.name, header.key, header.checksum)
             native = Native(apart, 0, header.length, header.checksum)
-        data: Bytes | None = beginning[start:]
-        if len(beginning) != start + header.length:
-            data = None
-        elif envelope.checksum(beginning[start:]) != header.checksum:
+        attached = beginning[start : start + header.length]
+        data = attached if len(attached) == header.length else None
+        if data is not None and envelope.checksum(data) != header.checksum:
             raise self._reader.damaged_chunk(name, start)
         if header.length > INLINE_CHUNK_BYTES and not keys.split_document(header.key):
             return StagedWrite(header.key, generation, native), data

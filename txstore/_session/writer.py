@@ -19,7 +19,7 @@ from txstore._commit.labels import relabelled_arrays
 from txstore._commit.pending import PendingCommit
 from txstore._commit.reads import ReadSet
 from txstore._commit.resolving import OnConflict, check_choice
-from txstore._draft import restructure, setting
+from txstore._draft import restructure, reuse, setting
 from txstore._draft.bulk import Stamper
 from txstore._draft.draft import Draft
 from txstore._errors import StorageError, TxstoreError
@@ -133,6 +133,8 @@ class Writer(Readable):
     def set(self, key: str, data: Bytes | None, handles: Handles, only_if_absent: bool = False) -> None:
         """Set a key, or with None delete it, for one of some handles."""
         setting.check_key(key)
+        if data is not None and self.connection.storage.remote and isinstance(current := self._state, Open):
+            reuse.stored_value(current.draft, key, data)  # so that its requests are made now, and not under the lock
         with self.lock:
             state = self._staged_or_ready()
             if not only_if_absent:

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
 from txstore._format import documents
 from txstore._format.records import Node, Run, Source, Span, Value
@@ -21,6 +22,13 @@ class Comparer:
     def __init__(self, reader: ObjectReader, current: Callable[[Source], Source]) -> None:
         self._reader = reader
         self._current = current
+
+    def whenever_referenced(self) -> Comparer:
+        """One for two writers who may have done the same, to whom a source is the same whichever time it is held to.
+
+        To refer to a file again is a change all the same, since that is how a rewritten file is taken in.
+        """
+        return Comparer(self._reader, lambda source: replace(self._current(source), held_to=None))
 
     def changed_rows(self, old: Sequence[Run], new: Sequence[Run]) -> Iterator[tuple[Rows, Rows]]:
         """The old and new rows, side by side, wherever they differ. A tombstone stands for no chunk."""
@@ -57,7 +65,7 @@ class Comparer:
 
         def number(source: Source) -> int:
             current = self._current(source)
-            return numbers.setdefault((current.url, current.stamp), len(numbers))
+            return numbers.setdefault((current.url, current.stamp, current.held_to), len(numbers))
 
         left_sources, right_sources = (rows[virtual].with_used_places().per_place(number) for rows in (left, right))
         same[virtual] = left_sources == right_sources

@@ -5,11 +5,13 @@ from __future__ import annotations
 import bisect
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+from msgspec.structs import replace
 
 from txstore._errors import VirtualSourceError
+from txstore._format.blocks import whole_blocks
 from txstore._format.entries import Relocate
 from txstore._format.envelope import Kind, checksum
 from txstore._format.records import TO_THE_END, Inline, Native, Restamp, Source, Stamp, Value, Virtual
@@ -31,11 +33,24 @@ EVERYTHING = slice(None)
 _FETCHING_BYTES = 64 << 20
 
 
+class Parts(NamedTuple):
+    """Ranges within the values of some rows, as columns."""
+
+    row: Ints
+    start: Ints
+    length: Ints
+
+
 def relocated_url(url: str, old_prefix: str, new_prefix: str) -> str | None:
     rest = below(url, old_prefix)
     if rest is None:
         return None
     return f"{new_prefix.removesuffix('/')}/{rest}" if rest else new_prefix.removesuffix("/")
+
+
+def renewal_key(url: str) -> str:
+    """Where a relocation's table says which times a source may have been held to, and which it is held to now."""
+    return f"{url}\0"
 
 
 class ValueReader:
@@ -77,16 +92,46 @@ class ValueReader:
         for numbers, values in self.fetch_into(rows, lambda numbers, values: (numbers, values)):
             yield from zip(numbers.tolist(), values, strict=True)
 
-    def fetch_into(self, rows: Rows, use: Callable[[Ints, list[Bytes]], T], *, whole: bool = True) -> Iterator[T]:
+    def fetch_into(self, rows: Rows, use: Callable[[Ints, list[Bytes]], T]) -> Iterator[T]:
         """Read many rows with few requests, and call `use` with the numbers and bytes of those that came together.
 
-        That happens in several threads at once. Checksums are of whole values, so are checked only if `whole`.
+        That happens in several threads at once.
         """
-        rows = self.sized(rows)
+        return self._fetch_ranges(self.sized(rows), use, are_whole=True)
+
+    def read_each(self, rows: Rows, part: slice) -> Iterator[Bytes]:
+        """The same slice of each row, in order. None of the rows is a tombstone."""
+        values = [value for row in range(len(rows)) if (value := rows.value(row))]
+        read = partial(self.read, part=part)
+        if len(values) < 2 or not any(map(self._is_remote, rows.with_used_places().places)):
+            return map(read, values)
+        storage = self._objects.storage
+        return storage.runtime.map(read, values, min(PLANNED_REQUESTS, storage.gate.cap or PLANNED_REQUESTS))
+
+    def fetch_parts_into(self, rows: Rows, parts: Parts, use: Callable[[Ints, list[Bytes]], T]) -> Iterator[T]:
+        """As `fetch_into`, with the numbers and bytes of some parts. The rows' lengths must be known."""
+        natives = {row: value for row in range(len(rows)) if isinstance(value := rows.value(row), Native)}
+        checksums = {row: self._objects.block_checksums(value) for row, value in natives.items()}
+        sizes = np.array([found.block_bytes if (found := checksums.get(row)) else 1 for row in range(len(rows))])
+        first, end = whole_blocks(parts.start, parts.start + parts.length, sizes[parts.row], rows.length[parts.row])
+        columns = np.stack([parts.row, first, end, parts.start - first, parts.length], axis=1)
+
+        def check(numbers: Ints, fetched: list[Bytes]) -> T:
+            checked, wanted = None, []
+            for (row, low, high, skipped, length), data in zip(columns[numbers].tolist(), fetched, strict=True):
+                if row in natives and checked != (row, low, high):  # small neighbours share their blocks
+                    self._objects.require_sound(natives[row], checksums[row], low, data)
+                    checked = row, low, high
+                wanted.append(data[skipped : skipped + length])
+            return use(numbers, wanted)
+
+        return self._fetch_ranges(rows[parts.row].narrowed(first, end - first), check, are_whole=False)
+
+    def _fetch_ranges(self, rows: Rows, use: Callable[[Ints, list[Bytes]], T], *, are_whole: bool) -> Iterator[T]:
         ranges = merge_ranges(rows, self._is_remote)
 
         def load(wanted: Range) -> T:
-            return use(wanted.rows, self._load(wanted, rows[wanted.rows], whole))
+            return use(wanted.rows, self._load(wanted, rows[wanted.rows], are_whole))
 
         if len(ranges) < 2:
             return map(load, ranges)
@@ -150,19 +195,23 @@ class ValueReader:
         relocations = self._log.known_state.relocations
         if source.relocations_seen >= len(relocations):
             return source
-        url, stamp = source.url, source.stamp
         for relocation in relocations[source.relocations_seen :]:
-            if moved := relocated_url(url, relocation.old_prefix, relocation.new_prefix):
-                url, stamp = moved, stamp and self._restamped(relocation, moved, stamp)
-        return Source(url, stamp, len(relocations))
+            if moved := relocated_url(source.url, relocation.old_prefix, relocation.new_prefix):
+                source = self._relocated(relocation, replace(source, url=moved))
+        return replace(source, relocations_seen=len(relocations))
 
     def restamps(self, relocation: Relocate) -> Table[Restamp]:
         root = self._objects.record(relocation.stamps, Kind.STAMP_TABLE, PAGE_TYPES[Kind.STAMP_TABLE])
         return Table(self._objects, Kind.STAMP_TABLE, root)
 
-    def _restamped(self, relocation: Relocate, url: str, stamp: Stamp) -> Stamp:
-        restamp = self.restamps(relocation).get(url)
-        if restamp is None:
-            return Stamp(stamp.size)
-        # A reference to some other version of the file keeps its stamp, and so still fails as changed.
-        return restamp.new if restamp.old == stamp else stamp
+    def _relocated(self, relocation: Relocate, source: Source) -> Source:
+        """A reference to some other version of the file keeps its stamp or its time, and so still fails as changed."""
+        if source.stamp is None and source.held_to is None:
+            return source
+        restamps = self.restamps(relocation)
+        if source.stamp and (restamp := restamps.get(source.url)):
+            return replace(source, stamp=restamp.new, held_to=None) if restamp.old == source.stamp else source
+        renewal, held_to = restamps.get(renewal_key(source.url)), source.held_to
+        if renewal and (held_to is None or held_to >= (renewal.old.modified_ns or 0) // 10**9):
+            held_to = (renewal.new.modified_ns or 0) // 10**9
+        return replace(source, stamp=source.stamp and Stamp(source.stamp.size), held_to=held_to)

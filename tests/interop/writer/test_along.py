@@ -262,3 +262,17 @@ def test_growing_one_group_of_a_tree_warns_until_the_others_follow(session, put)
         put(weather(4))
     with warnings.catch_warnings(action="error"):
         put(weather(4), group="child")
+
+
+@pytest.mark.parametrize(("stored", "new"), [("i8", "u8"), ("u8", "i8")])
+def test_large_labels_of_either_sign_stay_apart(session, put, stored, new):
+    put(series(np.array([2**60], stored), [1.0]), "x")
+    put(series(np.array([2**60 + 1], new), [2.0]), "x", existing="replace")
+    assert (read(session).x.values.tolist(), read(session).v.values.tolist()) == ([2**60, 2**60 + 1], [1, 2])
+
+
+@pytest.mark.parametrize("stored", [np.array([-1], "i8"), np.array([0.5])])
+def test_labels_that_no_one_type_can_hold_are_refused(put, refused, stored):
+    put(series(stored), "x")
+    with refused("no one type of number"):
+        put(series(np.array([2**63 + 1], "u8")), "x")

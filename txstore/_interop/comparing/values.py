@@ -130,8 +130,8 @@ class _Comparison:
         is_same_grid = all(axis.is_unchanged for axis in axes) and old.metadata.layout == new.metadata.layout
         # If the old array has moved away, the diff pairs its chunks with those at its new path.
         if is_alike and is_same_grid and self._diff.moved.get(old.path, new.path) == new.path:
-            coords = self._diff.chunks(new.path)
-            yield coords[(coords < counts).all(axis=1)].T
+            if len(coords := self._diff.chunks(new.path)):
+                yield coords[(coords < counts).all(axis=1)].T
             return
         if (total := math.prod(counts)) > limits.COMPARED_CHUNKS:
             raise TooMuchError(
@@ -145,7 +145,8 @@ class _Comparison:
             if is_alike and axes:
                 twins = np.array([axis.twins(along) for axis, along in zip(axes, stretches, strict=True)])
                 if (paired := (twins != NONE).all(axis=0)).any():
-                    is_same[paired] = new.array.chunks.same_as(old.array.chunks, twins[:, paired], stretches[:, paired])
+                    _, identical = new.array.chunks.same_as(old.array.chunks, twins[:, paired], stretches[:, paired])
+                    is_same[paired] = identical
             yield stretches[:, ~is_same]
 
     def _boxes(self, stretches: Ints) -> Iterator[list[Ints]]:

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING
 from txstore._errors import TxstoreError, VirtualAccessError
 from txstore._interop.exchange.sessions import all_or_nothing
 from txstore._interop.load.actions import Fill, Plan, Request
-from txstore._interop.load.blocks import Findings
 from txstore._interop.load.filling import Copied, Filler
 from txstore._interop.load.incoming import Incoming, IncomingValues
 from txstore._interop.load.labels import comparable
@@ -79,15 +78,15 @@ class Applier:
         filler = Filler(session, self._incoming, self._reader, self._array, grids, request, labels, progress)
         for move in plan.moves:
             filler.move(move, StoredArray(before, old[move.path]))
-        findings = self._fill(filler, plan.fills)
+        self._fill(filler, plan.fills)
         if plan.checks and not (request.dry_run and filler.copied):
-            findings.update(filler.fill(plan.checks, set()))
+            filler.fill(plan.checks, set())
         for coordinate, *_ in plan.by_value:
             self._require_sorted(coordinate)
         if plan.updates_groups:
             self._copy_references(plan.copied)
 
-        for message in [*plan.warnings, *map(_masked, sorted(findings.masked))]:
+        for message in plan.warnings:
             warn(message)
         return Outcome(plan, filler.copied)
 
@@ -117,22 +116,20 @@ class Applier:
         if paths:
             self._nodes = StoredNodes(self._session)
 
-    def _fill(self, filler: Filler, fills: Sequence[Fill]) -> Findings:
+    def _fill(self, filler: Filler, fills: Sequence[Fill]) -> None:
         """An encoding that came with the data is tried first. That it does not hold may only show in the last block."""
         hints = {
             fill.path
             for fill in fills
             if fill.path in self._created and fill.rounding is Rounding.NONE and isinstance(fill.array, IncomingValues)
         }
-        findings = filler.fill(fills, hints if self._incoming.can_widen else set())
-        if misfits := sorted(findings.misfits):
+        if misfits := sorted(filler.fill(fills, hints if self._incoming.can_widen else set())):
             for path in misfits:
                 self._incoming.widen(self._session, path)
             self._nodes = StoredNodes(self._session)
             self._resize([path for path in misfits if path in self._plan.shapes])
             again = [replace(fill, rounding=Rounding.NOISE) for fill in fills if fill.path in misfits]
-            findings.update(filler.fill(again, set()))
-        return findings
+            filler.fill(again, set())
 
     def _require_sorted(self, path: str) -> None:
         coordinate = self._array(path)
@@ -151,10 +148,3 @@ class Applier:
                     and self._session.chunk_stats(path).virtual
                 ):
                     self._session.materialize(path)
-
-
-def _masked(path: str) -> str:
-    return (
-        f"Some new values of {path!r} equal its _FillValue or missing_value, so they will read as missing. "
-        "If they are real, store the variable with another mask."
-    )

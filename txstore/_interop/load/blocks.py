@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from txstore._errors import Message, Option, TxstoreError, VirtualAccessError, VirtualSourceError
+from txstore._errors import CorruptionError, Message, Option, TxstoreError, VirtualAccessError, VirtualSourceError
 from txstore._interop.exchange.rows import Integers, Mask
 from txstore._interop.load.codecs import check_codecs, through_codecs
 from txstore._interop.load.routes import Route, selection, with_item
@@ -17,19 +17,8 @@ from txstore._interop.metadata.values import Array, Converter, MisfitError, Roun
 
 _GATHERED_BYTES = 32 << 20
 
-
-@dataclass
-class Findings:
-    """What writing showed, as paths. Tasks return these, since a worker's warnings do not reach the caller."""
-
-    masked: set[str] = field(default_factory=set)
-    """Arrays in which a value will read as missing."""
-    misfits: set[str] = field(default_factory=set)
-    """Arrays whose encoding was a hint, and did not hold."""
-
-    def update(self, other: Findings) -> None:
-        self.masked |= other.masked
-        self.misfits |= other.misfits
+Misfits = set[str]
+"""The paths of the arrays whose encoding was a hint, and did not hold."""
 
 
 class Gatherer:
@@ -79,25 +68,24 @@ class BlockWriter:
     keep_empty: bool = False
     reads_back: Callable[[Array, Array, ArrayInfo], bool] | None = None
 
-    def write(self, target: Gatherer, spans: Sequence[slice], block: Array) -> Findings:
+    def write(self, target: Gatherer, spans: Sequence[slice], block: Array) -> Misfits:
         path, route = self.converter.stored.path, self.route.part(spans)
         wanted = ~self.equal_steps(target, spans, block)
         if not wanted.any():
-            return Findings()
+            return set()
         if not wanted.all():
             route, block = route.steps(wanted), np.compress(wanted, block, route.axis)
         try:
-            numbers, is_masked = self.converter(block)
+            numbers = self.converter(block)
             check_codecs(target.stored, numbers, exactly=self.is_hint)
         except MisfitError:
             if self.is_hint:
-                return Findings(misfits={path})
+                return {path}
             raise
         if self.reads_back and not self.reads_back(block, numbers, self.converter.stored):
-            return Findings(misfits={path})
+            return {path}
         target.write(route, numbers)
-        is_news = is_masked and self.converter.rounding is not Rounding.WHOLE  # who ordered a mask means it
-        return Findings(masked={path} if is_news else set())
+        return set()
 
     def equal_steps(self, target: Gatherer, spans: Sequence[slice], block: Array) -> Mask:
         """Which of a block's steps are stored already. Raises if one differs that must not."""
@@ -109,6 +97,10 @@ class BlockWriter:
         route, block = route.steps(known), block if known.all() else np.compress(known, block, route.axis)
         try:
             old = target.read(route)
+        except CorruptionError:
+            if self.refusal is None:  # to write it again is to mend it
+                return equal
+            raise
         except (VirtualAccessError, VirtualSourceError) as error:
             if self.refusal is None or (self.mends and isinstance(error, VirtualSourceError)):
                 return equal
@@ -116,7 +108,7 @@ class BlockWriter:
         stored = self.converter.stored
         rounding = max(self.converter.rounding, Rounding.PRECISION if stored.is_coordinate else Rounding.NOISE)
         try:
-            new, _ = Converter(self.converter.incoming, stored, rounding)(block)
+            new = replace(self.converter, rounding=rounding)(block)
             differs = route.any_in_step(differing(old, new, stored))
             if differs.any() and (lossy := through_codecs(target.stored, new)) is not None and lossy is not new:
                 differs &= route.any_in_step(differing(old, lossy, stored))

@@ -12,7 +12,7 @@ from txstore._errors import Message, Option, TxstoreError, VirtualAccessError
 from txstore._format.keys import Coords
 from txstore._interop.exchange.rows import Mask
 from txstore._interop.load.actions import Fill, Move, Request
-from txstore._interop.load.blocks import BlockWriter, Findings, Gatherer
+from txstore._interop.load.blocks import BlockWriter, Gatherer, Misfits
 from txstore._interop.load.incoming import Incoming, IncomingChunks, IncomingValues, is_dask_array
 from txstore._interop.load.placing import place
 from txstore._interop.load.routes import Route, Selection, selection
@@ -56,12 +56,14 @@ class Filler:
     progress: Progress
     copied: dict[str, Copied] = field(default_factory=dict)
     _targets: dict[str, Gatherer] = field(default_factory=dict)
+    _moved: set[str] = field(default_factory=set)
 
     def move(self, move: Move, before: StoredArray) -> None:
         """`before` is the array in a copy of the session from before any change."""
         target, route, axis = self._target(move.path), move.route, move.route.axis
         stored, whole = target.stored, route.each_step(False)
         assert axis is not None
+        self._moved.add(move.path)
         if stored.has_regular_chunks and (chunk_shape := stored.info.chunk_shape):
             grid = self.grids[move.path]
             emptied = np.arange(move.first, grid[axis])
@@ -74,9 +76,10 @@ class Filler:
             if self._may_copy(stored.info, route, "new labels fall inside its chunks, or shift them by a part of one"):
                 self._write(BlockWriter(Converter(stored.info, stored.info, Rounding.NONE), route), target, before.read)
 
-    def fill(self, fills: Sequence[Fill], hints: set[str]) -> Findings:
+    def fill(self, fills: Sequence[Fill], hints: set[str]) -> Misfits:
         """`hints` are the arrays whose encodings may be widened. Of those, misfits are reported and not refused."""
-        findings, lazy = Findings(), []
+        misfits: Misfits = set()
+        lazy = []
         to_place: dict[IncomingChunks, Route] = {}
         fills = [fill for fill in fills if fill.route.size]
         self.reader.prepare([fill.array for fill in fills if fill.known is not None or fill.chunks == "copied"])
@@ -92,17 +95,17 @@ class Filler:
                 lazy.append((self._writer(fill, fill.path in hints), array.data[selection(fill.route.taken)]))
             elif self._may_write(fill, array):
                 target = self._target(fill.path, array.keep_empty)
-                findings.update(self._write(self._writer(fill, fill.path in hints), target, _reading(array)))
+                misfits.update(self._write(self._writer(fill, fill.path in hints), target, _reading(array)))
 
         self.reader.prepare([array for array, _ in copies])
         for done, (array, fill) in enumerate(copies, 1):
-            findings.update(self._write(self._writer(fill), self._target(fill.path), self.reader.staged(array).read))
+            misfits.update(self._write(self._writer(fill), self._target(fill.path), self.reader.staged(array).read))
             self.progress("Copying data", done, len(copies))
         self.flush()
         place(self.session, self.incoming.batches(to_place), lambda array: array.info.path)
         if lazy:
-            findings.update(self.incoming.compute(self.session, lazy))
-        return findings
+            misfits.update(self.incoming.compute(self.session, lazy))
+        return misfits
 
     def flush(self) -> None:
         for target in self._targets.values():
@@ -117,20 +120,20 @@ class Filler:
     def _writer(self, fill: Fill, is_hint: bool = False) -> BlockWriter:
         array, stored = fill.array, self.arrays(fill.path)
         rounding = array.rounding_in(stored) if fill.rounding is None else fill.rounding
-        keep_empty, reads_back = (
-            (array.keep_empty, array.reads_back) if isinstance(array, IncomingValues) else (False, None)
+        keep_empty, reads_back, masks = (
+            (array.keep_empty, array.reads_back, array.ordered_masks)
+            if isinstance(array, IncomingValues)
+            else (False, None, ())
         )
         reads_back = reads_back if is_hint and stored.dtype.kind == "f" else None
-        converter = Converter(array.info, stored, Rounding.NOISE if reads_back else rounding)
+        converter = Converter(array.info, stored, Rounding.NOISE if reads_back else rounding, masks)
         return BlockWriter(converter, fill.route, fill.known, fill.refusal, fill.mends, is_hint, keep_empty, reads_back)
 
-    def _write(self, writer: BlockWriter, target: Gatherer, read: Callable[[Selection], Array]) -> Findings:
-        findings = Findings()
+    def _write(self, writer: BlockWriter, target: Gatherer, read: Callable[[Selection], Array]) -> Misfits:
         for spans in writer.route.slabs(target.stored.info):
-            findings.update(writer.write(target, spans, read(selection(writer.route.part(spans).taken))))
-            if findings.misfits:
-                break
-        return findings
+            if misfits := writer.write(target, spans, read(selection(writer.route.part(spans).taken))):
+                return misfits
+        return set()
 
     def _divide(self, fill: Fill, array: IncomingChunks) -> tuple[Route | None, Route | None]:
         """The chunks to place, whose old places it empties, and the elements to copy."""
@@ -157,24 +160,22 @@ class Filler:
         if (wanted & whole).any():
             placed = route.steps(whole & route.sharing_chunks(wanted, chunk_shape)).in_chunks(chunk_shape)
             if fill.path in self.grids:  # where the new data has no chunk, the old one must go
-                self._delete(stored, placed.within(self.grids[fill.path]))
+                self._delete(stored, placed.within(self._occupied(stored)))
         return placed, copied
+
+    def _occupied(self, stored: StoredArray) -> Coords:
+        """The grid in which an array may have chunks: its old one, unless they have been moved."""
+        path = stored.info.path
+        return (stored.metadata.grid_shape or ()) if path in self._moved else self.grids[path]
 
     def _equal_steps(self, fill: Fill, array: IncomingChunks, whole: Mask) -> Mask:
         """Chunks that are the same bytes, or the same range of one file, need not be read."""
         assert fill.known is not None
         route, target, staged = fill.route, self._target(fill.path), self.reader.staged(array)
-        equal = route.each_step(False)
-        if (candidates := whole & fill.known).any() and (chunk_shape := target.stored.info.chunk_shape) is not None:
-            target.flush()
-            candidates = route.sharing_chunks(candidates, chunk_shape)
-            in_chunks = route.steps(candidates).in_chunks(chunk_shape)
-            is_same = in_chunks.each_step(True)
-            for taken, put, steps in in_chunks.points():
-                is_same[steps[~target.stored.chunks.same_as(staged.chunks, taken, put)]] = False
-            equal[candidates] = is_same[route.steps(candidates).chunk_of_each_step(chunk_shape)]
-            equal &= fill.known
-        if not (doubtful := fill.known & ~equal).any():
+        alike, identical = self._same_chunks(fill, array, whole)
+        # A file that we may not look at may have been rewritten, so to replace its steps is to refer to it anew.
+        equal = identical if fill.refusal is None or fill.mends else alike
+        if not (doubtful := fill.known & ~alike).any():
             return equal
 
         writer = self._writer(replace(fill, route=route.steps(doubtful), known=doubtful[doubtful]))
@@ -189,6 +190,23 @@ class Filler:
             are_equal[writer.route.step_span(spans)] &= writer.equal_steps(target, spans, block)
         equal[doubtful] = are_equal
         return equal
+
+    def _same_chunks(self, fill: Fill, array: IncomingChunks, whole: Mask) -> tuple[Mask, Mask]:
+        """For each step, what `ArrayChunks.same_as` says of all its chunks."""
+        assert fill.known is not None
+        route, target, staged = fill.route, self._target(fill.path), self.reader.staged(array)
+        same = np.stack([route.each_step(False)] * 2)
+        if (candidates := whole & fill.known).any() and (chunk_shape := target.stored.info.chunk_shape) is not None:
+            target.flush()
+            candidates = route.sharing_chunks(candidates, chunk_shape)
+            in_chunks = route.steps(candidates).in_chunks(chunk_shape)
+            by_chunk = np.stack([in_chunks.each_step(True)] * 2)
+            for taken, put, steps in in_chunks.points():
+                verdicts = target.stored.chunks.same_as(staged.chunks, taken, put)
+                for line, is_same in zip(by_chunk, verdicts, strict=True):
+                    line[steps[~is_same]] = False
+            same[:, candidates] = by_chunk[:, route.steps(candidates).chunk_of_each_step(chunk_shape)]
+        return same[0] & fill.known, same[1] & fill.known
 
     def _delete(self, stored: StoredArray, chunks: Route) -> None:
         for _, put, _ in chunks.points():

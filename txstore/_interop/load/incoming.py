@@ -21,7 +21,7 @@ from txstore._interop.parsing import dump_json
 
 if TYPE_CHECKING:
     from txstore._api.session import Session
-    from txstore._interop.load.blocks import BlockWriter, Findings
+    from txstore._interop.load.blocks import BlockWriter, Misfits
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +41,8 @@ class IncomingValues:
     """Whether it is a file's own numbers, which must not be rounded."""
     why_copied: str | None = None
     """If it was meant to be referenced."""
+    ordered_masks: tuple[Any, ...] = ()
+    """The masks in the encoding that the caller gave for it."""
 
     @property
     def has_encoding(self) -> bool:
@@ -132,9 +134,13 @@ class Incoming(ABC):
         """Create an array of values again, without the encoding that it came with."""
         raise NotImplementedError
 
-    def compute(self, session: Session, writes: Sequence[tuple[BlockWriter, Any]]) -> Findings:
+    def compute(self, session: Session, writes: Sequence[tuple[BlockWriter, Any]]) -> Misfits:
         """Write Dask arrays."""
         raise NotImplementedError
+
+    def has_had_its_turn(self, segment: int) -> bool:
+        """Whether this very data was written before, so that whatever differs from it now is a later correction."""
+        return False
 
     def name_of(self, segment: int) -> str:
         """For messages."""

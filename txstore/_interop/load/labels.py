@@ -132,8 +132,19 @@ def _numbers(parts: list[Decoded], first: ArrayInfo, rounded: bool) -> list[Arra
     elif keys[0].dtype.kind == "f" and len(keys) > 1:
         known = np.sort(keys[0].astype(np.float64))
         keys[1:] = [_as_known(values, known) if values.dtype.kind == "f" else values for values in keys[1:]]
-    common = np.result_type(*{values.dtype for values in keys})
-    return [values.astype(common) for values in keys]
+    # NumPy's common type for signed and unsigned numbers is a float, in which large neighbours are one number.
+    for dtype in (np.result_type(*{values.dtype for values in keys}), np.int64, np.uint64):
+        if all(_can_hold(dtype, values) for values in keys):
+            return [values.astype(dtype) for values in keys]
+    raise ValueError("no one type of number holds them all exactly")
+
+
+def _can_hold(dtype: Any, values: Array) -> bool:
+    if values.dtype == dtype:
+        return True
+    with np.errstate(invalid="ignore"):
+        converted = values.astype(dtype)
+        return bool(((converted == values) & (converted.astype(values.dtype) == values)).all())
 
 
 def _as_known(values: Array, known: Array) -> Array:

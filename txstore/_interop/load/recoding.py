@@ -62,7 +62,7 @@ def recode_labels(family: Mapping[StoredArray, Parts], *, created: Collection[st
             array, info, with_item(tuple(max(size, 1) for size in info.shape), axis, LABELS_IN_A_CHUNK)
         )
         for _, numbers in old:
-            recoded[...] = Converter(array.info, info, Rounding.NOISE)(numbers)[0]
+            recoded[...] = Converter(array.info, info, Rounding.NOISE)(numbers)
     return True
 
 
@@ -75,7 +75,7 @@ def store_anew(session: Session, old: ArrayInfo, new: ArrayInfo, kept: Iterable[
     after, convert = StoredArray(session, new), Converter(old, new, Rounding.NOISE)
     for part in (route.part(slab) for route in kept for slab in route.slabs(new)):
         spans = tuple(slice(int(steps[0]), int(steps[-1]) + 1) for steps in part.taken)
-        after.write(spans, convert(before.read(spans))[0])
+        after.write(spans, convert(before.read(spans)))
 
 
 def _create_like(old: StoredArray, info: ArrayInfo, chunks: tuple[int, ...]) -> zarr.Array[Any]:

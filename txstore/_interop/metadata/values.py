@@ -129,6 +129,8 @@ class Converter:
     incoming: ArrayInfo
     stored: ArrayInfo
     rounding: Rounding
+    ordered_masks: tuple[Any, ...] = ()
+    """The numbers that the caller has just named as masks. Only a value that equals one of these may become missing."""
 
     def __post_init__(self) -> None:
         incoming, stored = self.incoming, self.stored
@@ -138,31 +140,31 @@ class Converter:
         if units and stored_units and units != stored_units and not (incoming.time_units and stored.time_units):
             self._cannot(f"the stored array has units {stored_units!r}, but the new data has {units!r}")
 
-    def __call__(self, block: Array) -> tuple[Array, bool]:
-        """The numbers to store, and whether any value among them will read as missing."""
+    def __call__(self, block: Array) -> Array:
+        """The numbers to store."""
         dtype = self.stored.dtype
-        if block.dtype == dtype and self._means_the_same:
-            return block, False
+        if block.dtype == dtype and self.means_the_same:
+            return block
         try:
             with np.errstate(all="ignore"):
-                numbers, is_masked = self._convert(np.atleast_1d(block))
+                numbers = self._convert(np.atleast_1d(block))
         except ValueError as error:
             self._misfit(str(error))
-        return numbers.reshape(block.shape), is_masked
+        return numbers.reshape(block.shape)
 
     @property
-    def _means_the_same(self) -> bool:
+    def means_the_same(self) -> bool:
         incoming, stored = self.incoming, self.stored
         if incoming.time_units and stored.time_units and incoming.time_units != stored.time_units:
             return False
         is_packed_alike = all(incoming.meaning.get(key) == stored.meaning.get(key) for key in (*PACKING, "_Unsigned"))
         return is_packed_alike and incoming.masks == stored.masks and stored.dtype.kind != "O"
 
-    def _convert(self, block: Array) -> tuple[Array, bool]:
+    def _convert(self, block: Array) -> Array:
         stored = self.stored
         given = decode(block, self.incoming)
         if stored.dtype.kind not in "iufmM":
-            return self._cast(given), False
+            return self._cast(given)
         if given.values.dtype.kind not in "biuf":
             self._cannot(f"it stores {stored.dtype}, and the new values are {block.dtype}")
         units = stored.time_units
@@ -181,9 +183,11 @@ class Converter:
             self._misfit(f"it stores {stored.dtype} with no _FillValue, and some new values are missing")
         if (changed := changed & ~given.missing).any():
             self._misfit(self._why_changed(given, numbers, changed))
-        if masked.any() and (stored.is_packed or self.rounding < Rounding.PRECISION):
+        if masked.any() and not stored.is_packed:  # a packed mask is no value that the caller could have meant
+            masked &= ~np.isin(numbers, self.ordered_masks)
+        if masked.any():
             self._misfit(f"a new value would be stored as {numbers[masked][0]}, which marks missing data")
-        return numbers, bool(masked.any())
+        return numbers
 
     def _pack(self, given: Decoded) -> tuple[Array, Mask]:
         """The numbers, and which of them do not read back as they were given."""

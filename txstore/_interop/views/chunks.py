@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from txstore._arrays.codecs import ChunkCodec
+from txstore._arrays.codecs import ChunkCodec, naming
 from txstore._arrays.planned import codec_for
 from txstore._arrays.shards import ABSENT, Shards
 from txstore._errors import Message, TxstoreError, Wording
@@ -47,7 +47,7 @@ class ShownChunks:
         array = self._array
         if value is not None and not (array.splits_shards or array.recodes or array.to_v3):
             return Item.of_value(self._session, value)
-        with reading(f"a chunk of {self._path!r}"):
+        with reading(f"a chunk of {self._path!r}"), naming(self._path):
             [data] = self._translate([None if value is None else self._read_part(value, part)])
         return None if data is None else Item.of_bytes(data)
 
@@ -58,7 +58,7 @@ class ShownChunks:
         for stored, value in self._stored_chunks():
             tag = how + ("" if value is None else tag_of(value))
             has_every_part = value is None or array.fills_gaps or not array.splits_shards
-            with reading(f"a shard of {self._path!r}"):
+            with reading(f"a shard of {self._path!r}"), naming(self._path):
                 index = None if value is None or has_every_part else self._index(value)
             for part, within in enumerate(np.ndindex(self._parts)):
                 coords = tuple(at * count + step for at, count, step in zip(stored, self._parts, within, strict=True))
@@ -67,7 +67,7 @@ class ShownChunks:
 
     def read(self, wanted: Sequence[Coords]) -> Iterator[bytes | None]:
         """Some of the entries, in their order."""
-        with reading(f"the chunks of {self._path!r}"):
+        with reading(f"the chunks of {self._path!r}"), naming(self._path):
             parts = self._read_parts(wanted)
             if not self._array.recodes:
                 yield from (data for part in parts for data in self._translate([part]))
@@ -118,8 +118,7 @@ class ShownChunks:
 
     def _index(self, shard: Value) -> Sequence[Sequence[int]]:
         assert self._shards is not None
-        size = self._shards.index_bytes
-        data = self._reader.fetch(shard, slice(size) if self._shards.index_comes_first else slice(-size, None))
+        data = self._reader.fetch(shard, self._shards.index_slice)
         return self._shards.decode_index(data, self._reader.size(shard), self._path).tolist()  # type: ignore[no-any-return]
 
     def _translate(self, parts: Sequence[Bytes | None]) -> list[bytes | None]:

@@ -57,4 +57,5 @@ def tag_of(value: Value) -> str:
         return tag_of_bytes(value.data)
     if isinstance(value, Native):
         return f"{value.length:x}-{value.checksum:016x}"
-    return "v" + tag_of_bytes(repr((value.source.url, value.source.stamp, value.offset, value.length)).encode())
+    version = value.source.stamp or value.source.held_to
+    return "v" + tag_of_bytes(repr((value.source.url, version, value.offset, value.length)).encode())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from txstore._errors import TxstoreError
 from txstore._format.keys import DOCUMENT_NAMES, join
 from txstore._format.metadata import Metadata, canonical
 from txstore._interop.exchange.sessions import set_documents
-from txstore._interop.load.blocks import BlockWriter, Findings
+from txstore._interop.load.blocks import BlockWriter, Misfits
 from txstore._interop.load.incoming import Batch, Incoming, IncomingArray, IncomingChunks, IncomingValues, is_dask_array
 from txstore._interop.load.routes import Route
 from txstore._interop.metadata.arrays import PACKING, ArrayInfo, inherited_units
@@ -66,7 +67,7 @@ class Datasets(Incoming):
             manifest = self.variables[array.info.path].data.manifest
             yield from ((array, batch) for batch in manifest_batches(array.info, manifest, route, self._repository))
 
-    def compute(self, session: Session, writes: Sequence[tuple[BlockWriter, Any]]) -> Findings:
+    def compute(self, session: Session, writes: Sequence[tuple[BlockWriter, Any]]) -> Misfits:
         from txstore._interop.xarray.scheduling import write_dask_arrays
 
         return write_dask_arrays(session, writes)
@@ -166,9 +167,16 @@ class Datasets(Incoming):
             None if encoding is None else frozenset(encoding),
             bool(keep_empty or self._write_empty_chunks),
         )
-        return IncomingValues(
-            info, data, order, packing, keep_empty, times_read_back if data.dtype.kind in "MO" else None
-        )
+        reads_back = times_read_back if data.dtype.kind in "MO" else None
+        masks = _ordered_masks(info, encoding or {})
+        return IncomingValues(info, data, order, packing, keep_empty, reads_back, ordered_masks=masks)
+
+
+def _ordered_masks(values: ArrayInfo, encoding: Mapping[str, Any]) -> tuple[Any, ...]:
+    try:
+        return replace(values, dtype=np.dtype(encoding.get("dtype") or values.dtype), attributes=encoding).masks
+    except TypeError:  # creating the array will say what is wrong with the type
+        return ()
 
 
 def _counted_by_name(path: str, times: Any, units: Mapping[str, Any]) -> Any:

@@ -22,7 +22,7 @@ import numpy as np
 from dask.base import get_scheduler
 from numpy.typing import NDArray
 
-from txstore._interop.load.blocks import BlockWriter, Findings, Gatherer
+from txstore._interop.load.blocks import BlockWriter, Gatherer, Misfits
 from txstore._interop.load.stored import StoredArray
 from txstore._interop.xarray.batches import batch_sizes
 
@@ -34,11 +34,11 @@ _FORKS_PER_MERGE = 8
 
 @dataclass(frozen=True)
 class _Result:
-    findings: Findings
+    misfits: Misfits
     fork: bytes | None = None
 
 
-def write_dask_arrays(session: Session, writes: Sequence[tuple[BlockWriter, Any]]) -> Findings:
+def write_dask_arrays(session: Session, writes: Sequence[tuple[BlockWriter, Any]]) -> Misfits:
     """All in one computation, so that work they share is done once."""
     is_here = get_scheduler(collections=[data for _, data in writes]) in (dask.threaded.get, dask.local.get_sync)
     # As bytes, so that each task gets a copy of its own even where the scheduler shares objects between tasks.
@@ -53,12 +53,12 @@ def write_dask_arrays(session: Session, writes: Sequence[tuple[BlockWriter, Any]
         else:
             tasks.append(_reduce(_map_batches(partial(_write_forked, writer), data, fork)))
 
-    findings = Findings()
+    misfits: Misfits = set()
     results = [result for boxes in dask.compute(*tasks) for result in boxes.flat]
     for result in results:
-        findings.update(result.findings)
+        misfits.update(result.misfits)
     session.merge(*(pickle.loads(result.fork) for result in results if result.fork))
-    return findings
+    return misfits
 
 
 def _open(session: Session, writer: BlockWriter) -> StoredArray:
@@ -92,15 +92,15 @@ class _Batch:
 
 def _write_here(stored: StoredArray, writer: BlockWriter, spans: Sequence[slice], block: Any) -> _Result:
     target = Gatherer(stored)
-    findings = writer.write(target, spans, block)
+    misfits = writer.write(target, spans, block)
     target.flush()
-    return _Result(findings)
+    return _Result(misfits)
 
 
 def _write_forked(writer: BlockWriter, pickled: bytes, spans: Sequence[slice], block: Any) -> _Result:
     fork = pickle.loads(pickled)
-    findings = _write_here(_open(fork, writer), writer, spans, block).findings
-    return _Result(findings, pickle.dumps(fork))
+    misfits = _write_here(_open(fork, writer), writer, spans, block).misfits
+    return _Result(misfits, pickle.dumps(fork))
 
 
 def _reduce(results: Any) -> Any:
@@ -114,12 +114,12 @@ def _reduce(results: Any) -> Any:
 def _merge(results: NDArray[np.object_], axis: Any = None, keepdims: bool = True) -> NDArray[np.object_]:
     if results.size <= 1:
         return results
-    findings = Findings()
+    misfits: Misfits = set()
     for result in results.flat:
-        findings.update(result.findings)
+        misfits.update(result.misfits)
     first, *others = (pickle.loads(result.fork) for result in results.flat)
     first.merge(*others)
-    return _boxed(_Result(findings, pickle.dumps(first)), 1)
+    return _boxed(_Result(misfits, pickle.dumps(first)), 1)
 
 
 def _boxed(result: _Result, ndim: int) -> NDArray[np.object_]:

@@ -97,7 +97,7 @@ def _difference(
         return f"it has another {names[0]}, so it is another grid"
 
     def read_new(selection: tuple[slice, ...]) -> Any:
-        return convert(_reader(file, path)(selection))[0]
+        return convert(_reader(file, path)(selection))
 
     try:
         if not any(differing(read(part), read_new(part), like).any() for part in slabs(info.shape, info.dtype)):

@@ -142,6 +142,8 @@ def _checksum(source: Source) -> dict[str, Any]:
         return {"etag_checksum": f'"{source.stamp.etag}"' if Url(source.url).is_web else source.stamp.etag}
     if source.stamp and source.stamp.modified_ns:
         return {"last_updated_at_checksum": datetime.fromtimestamp(-(-source.stamp.modified_ns // 10**9), UTC)}
+    if source.held_to is not None:
+        return {"last_updated_at_checksum": datetime.fromtimestamp(source.held_to + 2, UTC)}  # with our slack
     return {}
 
 

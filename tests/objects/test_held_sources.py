@@ -1,0 +1,109 @@
+"""A source that the writer may not look at is held to the time at which it was referenced."""
+
+import os
+import shutil
+import time
+from datetime import timedelta
+
+import pytest
+import xarray as xr
+
+import txstore
+from tests.support.archive import Archive, weather
+from tests.support.clocks import with_clock_off_by
+from tests.support.import_sources import scan
+
+HOUR = 3600
+WRITERS = {
+    "to_store": lambda archive, path, store, **options: txstore.to_store(archive.open(path), store, **options),
+    "kerchunk": lambda _, path, store, **options: txstore.import_kerchunk(scan(path), store, **options),
+}
+
+
+@pytest.fixture
+def archive(tmp_path):
+    return Archive(tmp_path / "archive")
+
+
+def save(archive, data, hours_ago=0):
+    path = archive.save(data.isel(lon=[0, 1, 2] * 40), name="day.nc", chunk=4, air={"zlib": False})
+    os.utime(path, (time.time() - hours_ago * HOUR,) * 2)
+    return path
+
+
+@pytest.fixture(params=WRITERS)
+def refer(request, tmp_path, archive):
+    """Writes the references to a file, some hours ago, and with nothing allowed."""
+
+    def refer(path, hours_ago=0, branch="main", **options):
+        repo = with_clock_off_by(tmp_path / "repo", timedelta(hours=-hours_ago))
+        with repo.transaction(branch, message="Refer") as store:
+            WRITERS[request.param](archive, path, store, **options)
+        return repo
+
+    refer.overwriting = {"mode": "w"} if request.param == "to_store" else {"overwrite": True}
+    return refer
+
+
+@pytest.fixture
+def first_value(tmp_path):
+    def read():
+        repo = txstore.Repository.open(tmp_path / "repo", allow_virtual=[tmp_path])
+        return xr.open_dataset(repo, engine="txstore").air[0, 0, 0].item()
+
+    return read
+
+
+def test_a_rewritten_file_fails_until_it_is_referenced_again(archive, refer, first_value):
+    refer(save(archive, weather(), hours_ago=2), hours_ago=1)
+    assert first_value() == 250
+    path = save(archive, weather() + 1)
+    with pytest.raises(txstore.VirtualSourceError, match="day.nc has changed"):
+        first_value()
+    refer(path, **refer.overwriting)
+    assert first_value() == 251
+
+
+def test_a_file_that_was_written_just_before_reads(archive, refer, first_value):
+    refer(save(archive, weather()))
+    assert first_value() == 250
+
+
+def test_replace_takes_a_file_that_was_rewritten_in_place(tmp_path, archive, first_value):
+    for hours_ago, data in ((1, weather()), (0, weather() + 1)):
+        virtual = archive.open(save(archive, data, hours_ago))
+        with with_clock_off_by(tmp_path / "repo", timedelta(hours=-hours_ago)).transaction(message="Refer") as store:
+            txstore.to_store(virtual, store, along="time", existing="replace")
+    assert first_value() == 251
+
+
+@pytest.mark.parametrize("is_allowed", [False, True])
+def test_a_relocation_accepts_a_later_copy_and_holds_it_from_then_on(tmp_path, archive, refer, first_value, is_allowed):
+    refer(save(archive, weather(), hours_ago=2), hours_ago=1)
+    copy = shutil.copytree(archive.folder, tmp_path / "copy", copy_function=shutil.copyfile) / "day.nc"
+    repo = txstore.Repository.open(tmp_path / "repo", allow_virtual=[tmp_path] if is_allowed else None)
+    repo.relocate_sources(str(archive.folder), str(copy.parent))
+    shutil.rmtree(archive.folder)
+    assert first_value() == 250
+    os.utime(copy, (time.time() + HOUR,) * 2)
+    with pytest.raises(txstore.VirtualSourceError, match="has changed"):
+        first_value()
+
+
+def test_a_relocation_does_not_bless_the_copy_of_a_file_that_was_rewritten(tmp_path, archive, refer, first_value):
+    refer(save(archive, weather(), hours_ago=2), hours_ago=1)
+    save(archive, weather() + 1)
+    copy = shutil.copytree(archive.folder, tmp_path / "copy")
+    txstore.Repository.open(tmp_path / "repo", allow_virtual=[tmp_path]).relocate_sources(
+        str(archive.folder), str(copy)
+    )
+    with pytest.raises(txstore.VirtualSourceError, match="has changed"):
+        first_value()
+
+
+def test_the_same_references_on_two_branches_merge(tmp_path, archive, refer, first_value):
+    path = save(archive, weather(), hours_ago=3)
+    with_clock_off_by(tmp_path / "repo", timedelta(hours=-3)).create_branch("other")
+    refer(path, hours_ago=2)
+    refer(path, hours_ago=1, branch="other").merge_branch("other", into="main")
+    assert first_value() == 250
