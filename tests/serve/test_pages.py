@@ -209,7 +209,7 @@ def test_pickles_are_never_decoded(repo, get, monkeypatch):
 def test_a_source_that_is_not_allowed_is_named_without_its_secrets(repo, get, server):
     with commit(repo) as store:
         zarr.create_array(store, name="a", shape=(2, 2), dtype="f4")
-        store.session.set_virtual_ref("a/c/0/0", f"{server[0]}/files/a.nc?token=hush", 0, 16)
+        store.session.set_virtual_ref("a/c/0/0", f"{server[0]}/files/a.nc?id=hush", 0, 16)
     reply = get("browse", path="a")
     assert reply.status == 502 and "not allowed to read" in reply.text
     assert f"{server[0]}/files/ 1 chunk not allowed" in reply.text and "hush" not in reply.html

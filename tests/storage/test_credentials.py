@@ -119,22 +119,21 @@ def test_an_azure_signature_beats_a_key_in_the_environment(dead_end):
     assert "SECRET" not in str(caught.value)
 
 
-def test_a_service_principal_that_the_environment_outranks_is_warned_of(dead_end):
+def test_a_service_principal_that_the_environment_outranks_is_refused(dead_end):
     principal = {"client_id": "id", "client_secret": "secret", "tenant_id": "tenant", "authority_host": dead_end.url}
     dead_end.paths.clear()
-    with pytest.warns(UserWarning, match="Unset AZURE_STORAGE_ACCOUNT_KEY"), pytest.raises(txstore.StorageError):
+    with pytest.raises(txstore.TxstoreError, match="Unset AZURE_STORAGE_ACCOUNT_KEY"):
         txstore.Repository.open("az://bucket/data", storage_options={"endpoint": dead_end.url, **principal})
-    assert dead_end.paths
-    assert not any("oauth" in path for path in dead_end.paths), "obstore now uses the principal, so drop the warning"
+    assert not dead_end.paths
 
 
-def test_a_gcs_login_that_the_environment_outranks_is_warned_of(dead_end, tmp_path):
+def test_a_gcs_login_that_the_environment_outranks_is_refused(dead_end, tmp_path):
     login = tmp_path / "login.json"
     login.write_text(
         json.dumps({"type": "authorized_user", "client_id": "a", "client_secret": "b", "refresh_token": "c"})
     )
     options = {"application_credentials": str(login), "client_options": {"proxy_url": dead_end.url, "allow_http": True}}
-    with pytest.warns(UserWarning, match="Unset GOOGLE_SERVICE_ACCOUNT_KEY"), pytest.raises(txstore.StorageError):
+    with pytest.raises(txstore.TxstoreError, match="Unset GOOGLE_SERVICE_ACCOUNT_KEY"):
         txstore.Repository.open("gs://bucket/data", storage_options=options)
 
 

@@ -37,14 +37,34 @@ def test_a_signature_is_used_but_not_stored(host, tmp_path, query):
 def test_what_names_a_file_stays_in_its_url():
     session = txstore.Repository.create("memory://").writable_session()
     with warnings.catch_warnings(action="ignore"):
-        for key, query in {"a": "id=1&sig=SECRET", "b": "id=2&sig=SECRET", "c": "token=3&expires=4"}.items():
+        for key, query in {"a": "id=1&sig=SECRET", "b": "id=2&sig=SECRET", "c": "name=3&expires=4"}.items():
             session.set_virtual_ref(key, f"https://example.org/get?{query}", 0, 1)
     session.commit("Refer")
     assert [each.url.partition("?")[2] for each in session.repository.list_sources()] == [
         "id=1",
         "id=2",
-        "token=3&expires=4",
+        "name=3&expires=4",
     ]
+
+
+@pytest.mark.parametrize("name", ["token", "Token", "api_key", "apikey", "key", "password", "auth", "X-Auth-Token"])
+def test_another_secret_is_refused_unless_the_allowed_prefix_has_it_and_is_never_stored(host, tmp_path, name):
+    query = f"{name}=SECRET"
+    require_signature(host, query)
+    session = txstore.Repository.create(tmp_path / "repo").writable_session()
+    for refer in (
+        lambda url: session.set_virtual_ref("key", url, 0, 1),
+        lambda url: txstore.import_kerchunk({".zgroup": '{"zarr_format": 2}', "key": [url, 0, 1]}, session.store),
+    ):
+        with pytest.raises(txstore.TxstoreError, match="looks like a secret") as caught:
+            refer(f"{host.url}/data.zarr/c/0?{query}")
+        assert "SECRET" not in str(caught.value) and not session.has_uncommitted_changes
+
+    repo = txstore.Repository.open(tmp_path / "repo", allow_virtual=[f"{host.url}/data.zarr?{query}"])
+    with repo.transaction("main", message="Import") as store:
+        txstore.import_zarr(f"{host.url}/data.zarr/?{query}", store, group="a", virtual=True)
+    assert values(repo) == VALUES
+    assert "SECRET" not in repr(repo.list_sources()) and not holds_secret(tmp_path / "repo")
 
 
 def test_a_signed_file_is_imported_and_known_again_under_a_new_signature(host, site, tmp_path):

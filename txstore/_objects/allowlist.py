@@ -67,19 +67,30 @@ class AllowList:
         return AllowList, (rules, (url, for_workers(url, options)))
 
     def take_signature(self, url: str) -> str:
-        """A URL as it may be stored. Its signature is kept for this process's own reads."""
+        """A URL as it may be stored. Its signature is kept for this process's own reads.
+
+        Another secret might be what names the file, so it is refused unless the allowed prefix has that very one.
+        """
         if "?" not in url:
             return url
         unsigned, signature = Url(url).split_signature()
-        if signature:
-            self._signed.put(unsigned, url, 2 * len(url))
-            found = self._match(parse_url(unsigned))
-            if not (found and Url(found[0].prefix).split_signature()[1]):
-                warnings.warn(
-                    f"The signatures in URLs on {Url(url).host.rpartition('@')[2]} are not stored. Readers must put "
-                    "a signature of their own, as a query, at the end of the prefix that they allow.",
-                    stacklevel=2,
-                )
+        if not signature:
+            return unsigned
+        found = self._match(parse_url(unsigned))
+        of_prefix = Url(found[0].prefix).split_signature()[1] if found else ""
+        if doubtful := [part for part in Url(url).doubtful_secrets() if part not in of_prefix.split("&")]:
+            raise TxstoreError(
+                f"The URL of the source {Url(url).without_secrets} has {doubtful[0].partition('=')[0]!r} in its query, "
+                "which looks like a secret, and every reader could see it. Leave it out, and put it as a query at the "
+                "end of the prefix that you allow."
+            )
+        self._signed.put(unsigned, url, 2 * len(url))
+        if not of_prefix:
+            warnings.warn(
+                f"The signatures in URLs on {Url(url).host.rpartition('@')[2]} are not stored. Readers must put "
+                "a signature of their own, as a query, at the end of the prefix that they allow.",
+                stacklevel=2,
+            )
         return unsigned
 
     def add(self, prefixes: Iterable[str]) -> None:

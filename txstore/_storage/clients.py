@@ -6,7 +6,6 @@ import os
 import posixpath
 import random
 import time
-import warnings
 from collections.abc import Callable, Mapping
 from datetime import timedelta
 from functools import partial
@@ -119,7 +118,7 @@ class Clients:
         url = Url(self._url)
         if self._options is None:
             given = plain(url.text, self._access)
-            _warn_if_outranked(url, given)
+            _refuse_if_outranked(url, given)
             self._options = aws.resolved(given) if url.scheme == "s3" else _azure_resolved(url, given)
         options = {"retry_config": _PATIENT_RETRIES if level else _QUICK_RETRIES, **self._options}
         client = dict(options.get("client_options") or {})
@@ -144,16 +143,15 @@ def _is_overload(error: Exception) -> bool:
     return trouble_of(error) is Trouble.OVERLOAD
 
 
-def _warn_if_outranked(url: Url, options: Mapping[str, Any]) -> None:
+def _refuse_if_outranked(url: Url, options: Mapping[str, Any]) -> None:
     if url.is_web or url.scheme == "s3" or "credential_provider" in options:
         return
     for option, variables in _OUTRANKED.items():
         winners = [variable for variable in variables if os.getenv(variable)]
         if winners and any(name.endswith(option) for name in options):
-            warnings.warn(
-                f"The option {option} is passed over for {url.text}, because obstore prefers the credentials in the "
-                f"environment. Unset {' and '.join(winners)} to use it.",
-                stacklevel=2,
+            raise TxstoreError(
+                f"The option {option} cannot be used for {url.text}, because obstore prefers the credentials in the "
+                f"environment. Unset {' and '.join(winners)} to use it, or leave it out to use those."
             )
 
 

@@ -6,7 +6,7 @@ import re
 from functools import lru_cache
 
 _USER = re.compile(r"(?<=://)[^/?]*@")
-# Each parameter that marks a kind of signature, with all that belong to it. A bare `token` may be what names the file.
+# Each parameter that marks a kind of signature, with all that belong to it.
 _SIGNATURES = {
     "x-amz-signature": re.compile(r"x-amz-.*"),
     "x-goog-signature": re.compile(r"x-goog-.*"),
@@ -14,6 +14,11 @@ _SIGNATURES = {
     "sig": re.compile(r"sig|s(v|s|rt|p|e|t|pr|ip|r|i|dd|koid|ktid|kt|ke|ks|kv|es|aoid|uoid|cid)"),
     "access_token": re.compile(r"access_token"),
 }
+# Parameters that mostly grant access, though on some servers they are what names the file.
+_SECRET = re.compile(
+    r".*(token|secret|passw(or)?d|credentials?|signature|hmac|jwt|ticket).*"
+    r"|(.*[-_.]|api|access|auth|app|rl|subscription)?key|(o|x-)?auth([-_].*|z|orization)?|pass|pwd|session([-_]?id)?|sid"
+)
 
 
 class Url:
@@ -61,17 +66,33 @@ class Url:
     def split_signature(self) -> tuple[str, str]:
         """The URL without those parts of its query that only grant access, and those parts."""
         parts = self.query[1:].split("&")
-        names = [part.partition("=")[0].lower() for part in parts]
-        kinds = [pattern for mark, pattern in _SIGNATURES.items() if mark in names]
-        grants = [any(kind.fullmatch(name) for kind in kinds) for name in names]
+        grants = [is_signature or is_secret for is_signature, is_secret in _judged(parts)]
         kept = "&".join(part for part, is_grant in zip(parts, grants, strict=True) if not is_grant)
         signature = "&".join(part for part, is_grant in zip(parts, grants, strict=True) if is_grant)
         return (self.without_query + (kept and f"?{kept}"), signature) if signature else (self.text, "")
+
+    def doubtful_secrets(self) -> list[str]:
+        """The parts of its query that look like secrets, and belong to no kind of signature that we know."""
+        parts = self.query[1:].split("&")
+        return [part for part, verdict in zip(parts, _judged(parts), strict=True) if verdict == (False, True)]
+
+    @property
+    def has_password(self) -> bool:
+        """On the web a user's name alone may be a token. In Azure's URLs it is the container."""
+        user = self.host.rpartition("@")[0]
+        return bool(user) if self.is_web else ":" in user
 
     @property
     def without_secrets(self) -> str:
         """With neither a query nor a user and password."""
         return Url(_USER.sub("", self.text)).without_query if self.is_web else self.text
+
+
+def _judged(parts: list[str]) -> list[tuple[bool, bool]]:
+    """For each part of a query, whether it belongs to a signature, and whether its name is that of a secret."""
+    names = [part.partition("=")[0].lower() for part in parts]
+    kinds = [pattern for mark, pattern in _SIGNATURES.items() if mark in names]
+    return [(any(kind.fullmatch(name) for kind in kinds), bool(_SECRET.fullmatch(name))) for name in names]
 
 
 parse_url = lru_cache(maxsize=4096)(Url)
