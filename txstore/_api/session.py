@@ -6,7 +6,7 @@ import importlib
 import os
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -14,12 +14,15 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from txstore._aliases import UNSET, one_of
 from txstore._api.info import NodeInfo, node_info
 from txstore._commit.commit import Description
+from txstore._commit.dimensions import Dimensions, Nodes
+from txstore._commit.labels import relabelled_arrays
 from txstore._commit.resolving import OnConflict
 from txstore._display import html_table
 from txstore._draft import bulk, restructure
 from txstore._draft.draft import Draft
 from txstore._draft.restructure import node_path
 from txstore._errors import TxstoreError
+from txstore._format.keys import ancestors
 from txstore._format.metadata import parse_object
 from txstore._format.records import Source
 from txstore._lazy import pyarrow, txstore
@@ -28,7 +31,7 @@ from txstore._runtime import Progress, call_in_thread, no_progress
 from txstore._session import copies, forking
 from txstore._session.fence import ensure_marked
 from txstore._session.materialize import materialize
-from txstore._session.readable import Readable
+from txstore._session.readable import Readable, all_chunks
 from txstore._session.reader import Reader
 from txstore._session.restoring import restore
 from txstore._session.stale import Handles
@@ -366,6 +369,23 @@ class Session:
         """A file comes once for each of the stamps that references to it have."""
         uses = partial(uses_of_sources, self._readable.connection, top=top)
         return self._reader.scan(top, lambda tree: {source for source, _, _ in uses(tree)})
+
+    def _nodes(self) -> Nodes:
+        """Every node, with all its chunks."""
+        if isinstance(readable := self._readable, Writer):
+            return self._reader.explained(readable.gathered).draft.nodes
+        return self._reader.explained(readable.tree, all_chunks).nodes
+
+    def _array_above(self, key: str) -> str | None:
+        nodes = self._nodes()
+        return next((path for path in ancestors(key) if (node := nodes.get(path)) and node.index), None)
+
+    def _has_labels(self, path: str) -> bool:
+        return bool(Dimensions(self._nodes()).labellings_of(path))
+
+    def _relabelled_since(self, earlier: Session, paths: Iterable[str]) -> list[str]:
+        """Those of some arrays whose labels differ from another session's, or cannot be read to tell."""
+        return list(relabelled_arrays(self._readable.connection, paths, earlier._nodes(), self._nodes()))
 
     def _scratch(self) -> Session:
         return Session(self._reader.explained(self._writer.scratch))

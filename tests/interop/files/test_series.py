@@ -5,6 +5,7 @@ import random
 import shutil
 
 import distributed
+import netCDF4
 import pandas as pd
 import pytest
 import xarray as xr
@@ -13,7 +14,7 @@ from xarray.testing import assert_allclose, assert_equal, assert_identical
 
 import txstore
 from tests.support.archive import packed, weather, with_bounds
-from txstore._interop.formats.files import scanning
+from txstore._interop.formats.files import scanning, scans
 
 MONTHS = [(0, 31), (31, 28), (59, 31)]
 LAYOUTS = {
@@ -273,16 +274,93 @@ def test_a_corrected_file_is_taken_on_request_also_if_it_was_rewritten_in_place(
     assert_equal(stored().air, xr.concat([corrected.air, weather(4).air], "time"))
 
 
-def test_a_known_file_still_undoes_a_correction_and_comes_back_after_a_trim(repo, save, add, stored):
-    paths = [save(weather(0)), save(weather(4))]
-    add(paths)
-    add(save(weather(1, 1) + 100), existing="replace")
-    add(paths, existing="replace")
-    assert_identical(stored(), weather(0, 8))
+@pytest.fixture
+def correct(repo):
+    def correct(day, branch="main"):
+        with repo.transaction(branch, message="Correct") as store:
+            txstore.to_store(weather(day, 1) + 100, store, along="time", existing="replace")
+
+    return correct
+
+
+def corrected(data, *days):
+    return data + 100 * data.time.isin([weather(day, 1).time.values[0] for day in days])
+
+
+@pytest.mark.parametrize("first", ["error", "skip", "replace"])
+@pytest.mark.parametrize("copy", ["needed", "all"])
+def test_a_file_that_has_not_changed_never_undoes_a_correction(repo, save, add, archive, stored, correct, first, copy):
+    for start in (0, 4):
+        save(weather(start))
+    add(archive.folder, existing=first, copy=copy)
+    correct(2)
+    save(weather(8))
+    assert add(archive.folder, existing="replace", copy=copy).files_scanned == 1
+    assert_equal(stored(), corrected(weather(0, 12), 2))
+
     with repo.transaction(message="Trim") as store:
-        txstore.trim(store, "time", before="2020-01-03")
-    assert add(paths).files_scanned == 1
-    assert_identical(stored(), weather(0, 8))
+        txstore.trim(store, "time", before="2020-01-02")
+    assert add(archive.folder, existing=first, copy=copy).files_scanned == 1
+    assert_equal(stored(), corrected(weather(0, 12), 2))
+
+
+def test_a_file_that_has_replaced_data_does_so_only_once(repo, save, add, archive, stored, correct):
+    save(weather(0) - 1, "day.nc")
+    add(archive.folder)
+    save(weather(0).assign_attrs(history="Again"), "day.nc")
+    add(archive.folder, existing="replace")
+    correct(2)
+    assert add(archive.folder, existing="replace").files_scanned == 0
+    assert_equal(stored(), corrected(weather(0), 2))
+
+
+def test_a_correction_outlives_a_new_variable_and_an_earlier_file_that_overlaps(save, add, archive, stored, correct):
+    save(weather(2), "b.nc")
+    add(archive.folder)
+    correct(4)
+    save(weather(0, 3) + xr.DataArray([0, 0, 50], dims="time"), "a.nc")
+    add(archive.folder, existing="replace")
+    assert_equal(stored(), corrected(weather(0, 6), 4))
+    save(weather(0, 6).rename(air="rain"), "rain.nc")
+    add(archive.folder, existing="replace")
+    assert_equal(stored().air, corrected(weather(0, 6), 4).air)
+
+
+def test_a_file_that_was_skipped_may_still_replace(save, add, archive, stored):
+    save(weather(0, 2) + 1, "early.nc")
+    save(weather(1, 2), "final.nc")
+    add(archive.folder, existing="skip")
+    assert add(archive.folder, existing="skip").files_scanned == 0
+    add(archive.folder, existing="replace")
+    assert_equal(stored(), xr.concat([weather(0, 1) + 1, weather(1, 2)], "time"))
+
+
+def test_replacements_of_different_days_merge(repo, save, add, stored):
+    add(save(weather(0)))
+    repo.create_branch("other")
+    for branch, day in (("main", 1), ("other", 3)):
+        with repo.transaction(branch, message="Replace") as store:
+            txstore.import_files(save(weather(day, 1) + 100), store, along="time", existing="replace")
+    repo.merge_branch("other", into="main")
+    assert_equal(stored(), corrected(weather(0), 1, 3))
+
+
+def test_a_replacing_file_that_also_inserts_clears_a_step_that_it_lacks(add, archive, stored):
+    for name, labels in {"old.nc": [2], "new.nc": [1, 2]}.items():
+        with netCDF4.Dataset(archive.folder / name, "w") as file:
+            file.createDimension("t", len(labels))
+            file.createDimension("x", 2)
+            file.createVariable("t", "i4", ("t",))[:] = labels
+            file.createVariable("a", "f4", ("t", "x"), chunksizes=(1, 2), fill_value=-99)[0] = 11 * labels[0]
+        add(archive.folder / name, along="t", existing="replace")
+    assert stored().a.fillna(0).values.tolist() == [[11, 11], [0, 0]]
+
+
+def test_overwriting_never_relabels_the_variables_that_stay(save, add, stored):
+    add(save(weather(0)), along=None)
+    with pytest.raises(txstore.TxstoreError, match="labels of 'air'"):
+        add(save(weather(4).rename(air="rain")), along=None, overwrite=True)
+    assert_equal(stored(), weather(0))
 
 
 def test_naming_a_file_allows_its_series_for_that_call_and_nothing_else(repo, save, add, archive, monkeypatch):
@@ -341,7 +419,7 @@ def test_scanning_in_parallel(save, add, stored, monkeypatch, where):
             add(paths, progress=lambda *call: calls.append(call))
         assert len(tasks.data) == 6
     else:
-        monkeypatch.setattr(scanning, "scan", None)
+        monkeypatch.setattr(scans.Job, "run", None)
         add(paths, progress=lambda *call: calls.append(call))
     assert ("Scanning files", 6, 6) in calls
     assert_allclose(stored(), weather(0, 6))

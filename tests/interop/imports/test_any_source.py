@@ -43,7 +43,7 @@ def make_source(folder, kind):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_source_is_recognised_by_its_content_here_or_on_the_web(tmp_path, session, http_server, kind):
-    import_any(make_source(tmp_path, kind), session.store, rewrite={}, virtual=False, zarr_format=3)
+    import_any(make_source(tmp_path, kind), session.store, rewrite={}, virtual=False, zarr_format=None)
     import_any(f"{http_server(tmp_path)}/source", session.store, group="web")
     np.testing.assert_array_equal([values(session), values(session, "web/a")], [VALUES, VALUES])
 

@@ -56,12 +56,17 @@ def test_progress_reaches_its_total(tmp_path, session):
     assert calls[-1] == ("Importing chunks", 6, 6)
 
 
-def test_the_report_tells_of_a_replaced_coordinate_and_of_data_that_zarr_will_not_list(tmp_path, session):
-    for name in ("a", "b"):
-        for array in (name, "x"):
-            zarr.create_array(tmp_path / name, name=array, data=np.ones(2), dimension_names=["x"])
-    assert txstore.import_zarr(tmp_path / "a", session.store).notes == ()
-    [note] = txstore.import_zarr(tmp_path / "b", session.store, overwrite=True).notes
-    assert "'/x' was replaced" in note and "'/a'" in note
+def test_overwriting_never_relabels_the_arrays_that_stay(tmp_path, session):
+    for name, labels in {"a": [1, 2], "b": [1, 2], "c": [2, 3]}.items():
+        zarr.create_array(tmp_path / name, name=name, data=np.ones(2), dimension_names=["x"])
+        zarr.create_array(tmp_path / name, name="x", data=np.array(labels), dimension_names=["x"])
+    for name in "ab":
+        txstore.import_zarr(tmp_path / name, session.store, overwrite=True)
+    refused(session, "labels of 'a' but not that array", txstore.import_zarr, tmp_path / "c", overwrite=True)
+    assert values(session, "x").tolist() == [1, 2]
+
+
+def test_the_report_tells_of_data_that_zarr_will_not_list(tmp_path, session):
+    zarr.create_group(session.store)
     [note] = import_kerchunk(row_references(tmp_path), session.store, group="old", zarr_format=2).notes
     assert "will not list the v2 data" in note

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import xarray as xr
+import zarr
 from kerchunk.df import refs_to_dataframe
 
 from tests.support.archive import Archive, packed, weather
@@ -25,7 +26,7 @@ from tests.support.import_sources import (
     values,
     zarray,
 )
-from txstore import import_kerchunk
+from txstore import export_kerchunk, import_kerchunk
 
 
 @pytest.mark.parametrize("format", ["NETCDF4", "NETCDF3_CLASSIC"])
@@ -53,6 +54,31 @@ def test_null_rows_and_absent_files_are_absent_chunks_and_are_counted(tmp_path, 
     np.testing.assert_array_equal(values(session), np.where(np.isin(np.arange(6), [1, 2, 3])[:, None], -1, VALUES))
     assert [(array.path, array.chunks_found, array.chunks_expected) for array in report.arrays] == [("a", 3, 6)]
     assert "/a has 3 of 6 chunks" in str(report)
+
+
+@pytest.mark.parametrize("lost", [[0], [1], [2], [0, 2], [0, 1, 2]], ids=str)
+@pytest.mark.parametrize("place", ["disk", "web", "zip"])
+def test_a_set_that_lacks_whole_files_is_refused_unless_it_is_said_to_be_sparse(
+    tmp_path, session, http_server, lost, place
+):
+    source = refs = save_parquet(tmp_path, row_references(tmp_path, fill_value=-1), record_size=2)
+    for number in lost:
+        (refs / f"a/refs.{number}.parq").unlink()
+    if place != "disk":
+        source = f"{http_server(tmp_path)}/refs" if place == "web" else shutil.make_archive(refs, "zip", refs)
+    refused(session, f"lacks a/refs.{lost[0]}.parq.*sparse=True", import_kerchunk, source)
+    import_kerchunk(source, session.store, sparse=True)
+    np.testing.assert_array_equal(values(session), np.where(np.isin(np.arange(6) // 2, lost)[:, None], -1, VALUES))
+
+
+def test_an_export_is_known_to_be_whole_or_not_whatever_its_gaps(tmp_path, session):
+    zarr.create_array(session.store, name="empty", shape=(4,), dtype="i4")
+    zarr.create_array(session.store, name="a", shape=(4,), chunks=(1,), dtype="i4")[1] = 5
+    export_kerchunk(session.store, tmp_path / "refs")
+    import_kerchunk(tmp_path / "refs", (copy := new_session(tmp_path)).store)
+    assert values(copy).tolist() == [0, 5, 0, 0]
+    (tmp_path / "refs/a/refs.0.parq").unlink()
+    refused(new_session(tmp_path), "has 0 of its 1 files", import_kerchunk, tmp_path / "refs")
 
 
 def test_files_are_ordered_by_number_and_rows_in_c_order(tmp_path, session):
@@ -137,7 +163,7 @@ def test_a_set_on_a_web_server_resolves_relative_paths_against_itself(tmp_path, 
     save_parquet(tmp_path, references)
     url = http_server(tmp_path)
     session = new_session(tmp_path, allow_virtual=[url])
-    assert import_kerchunk(f"{url}/refs", session.store).prefixes == (f"{url}/",)
+    assert import_kerchunk(f"{url}/refs", session.store, sparse=True).prefixes == (f"{url}/",)
     np.testing.assert_array_equal(values(session)[:4], VALUES[:4])
 
 

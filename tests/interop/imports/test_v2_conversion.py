@@ -240,15 +240,17 @@ def test_nczarr_dimensions_become_names_and_the_mask_is_kept(session, document, 
         ({"multiscales": [{"version": "0.4", "datasets": [{"path": "0"}]}]}, True),
         ({"plate": {"wells": []}}, True),
         ({"well": {"images": []}}, True),
-        ({"labels": ["cells"]}, True),
+        ({"image-label": {"version": "0.4"}}, True),
+        ({"labels": ["cells"]}, False),
         ({"well": "A1"}, False),
     ],
 )
-@pytest.mark.parametrize("zarr_format", [2, 3])
-def test_converting_ome_zarr_earns_a_note(tmp_path, attributes, is_ome, zarr_format):
+@pytest.mark.parametrize("zarr_format", [None, 2, 3])
+def test_ome_zarr_stays_in_v2_unless_v3_is_asked_for(tmp_path, attributes, is_ome, zarr_format):
     zarr.open_group(tmp_path / "image", zarr_format=2).create_group("g", attributes=attributes)
     references = row_references(tmp_path) | {".zattrs": json.dumps(attributes)}
     sources = [(import_zarr, tmp_path / "image"), (import_kerchunk, references)]
     for importer, source in [*sources, (import_kerchunk, save_parquet(tmp_path, references))]:
-        report = importer(source, new_session(tmp_path).store, zarr_format=zarr_format)
-        assert ["zarr_format=2" in note for note in report.notes] == [True] * (is_ome and zarr_format == 3)
+        report = importer(source, (session := new_session(tmp_path)).store, zarr_format=zarr_format)
+        assert {node.zarr_format for node in session.nodes()} == {zarr_format or (2 if is_ome else 3)}
+        assert ["OME-Zarr" in note for note in report.notes] == [True] * (is_ome and zarr_format == 3)

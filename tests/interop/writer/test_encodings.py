@@ -95,11 +95,25 @@ def test_undecoded_values_in_another_packing_are_packed_again(session):
 
 
 @pytest.mark.parametrize("lazy", [False, True])
-def test_an_appended_value_that_equals_the_mask_warns(session, lazy):
-    txstore.to_store(series([1.0]), session.store, encoding={"v": {"_FillValue": -999.0}})
-    with pytest.warns(UserWarning, match="'v'.*will read as missing"):
-        txstore.to_store(series([-999.0]).chunk() if lazy else series([-999.0]), session.store, append_dim="i")
-    assert read(session).v.isnull().values.tolist() == [False, True]
+@pytest.mark.parametrize(("mask", "value"), [(-999.0, -999.0), (0.0, 0.0), (np.float32(0.1), 0.1)])
+def test_a_value_that_would_be_stored_as_the_mask_is_refused(session, refused, lazy, mask, value):
+    txstore.to_store(series(np.array([1, 2], type(mask))), session.store, encoding={"v": {"_FillValue": mask}})
+    new = series([value]).chunk() if lazy else series([value])
+    for options in ({"append_dim": "i"}, {"region": {"i": slice(1, 2)}}):
+        with refused("'v'.*marks missing data"):
+            txstore.to_store(new, session.store, **options)
+
+
+def test_a_mask_that_is_ordered_in_the_same_call_masks_the_values_that_equal_it(session, refused):
+    def put(label, value, mask):
+        data = series([value]).assign_coords(i=[label])
+        txstore.to_store(data, session.store, along="i", encoding={"v": {"_FillValue": mask}})
+
+    for label, value in [(0, -999.0), (1, 5.0), (2, -999.0), (2, -999.0)]:
+        put(label, value, -999.0)
+    np.testing.assert_array_equal(read(session).v, [np.nan, 5, np.nan])
+    with refused("marks missing data"):
+        put(3, -999.0, -1.0)
 
 
 def test_a_time_with_no_calendar_is_in_the_standard_one(session, refused):
@@ -192,7 +206,7 @@ def test_corrections_of_different_days_merge_beside_a_static_variable(repo, arch
 
 def test_virtual_bounds_that_were_joined_across_epochs_are_refused(session, archive, refused):
     paths = [archive.save(with_bounds(weather(start))) for start in (0, 4)]
-    with refused("'time_bnds' miss their times.*loadable_variables"):
+    with refused("'time_bnds' joins files.*days since 2020-01-05.*loadable_variables"):
         txstore.to_store(archive.open_all(paths, data_vars="minimal"), session.store)
     loaded = archive.open_all(paths, data_vars="minimal", loadable_variables=["time", "lat", "lon", "time_bnds"])
     txstore.to_store(loaded, session.store)

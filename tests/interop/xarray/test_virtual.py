@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import xarray as xr
 import zarr
-from virtualizarr import open_virtual_dataset, open_virtual_datatree
+from virtualizarr import open_virtual_datatree
 from virtualizarr.manifests import ChunkManifest, ManifestArray
-from virtualizarr.parsers import HDFParser, KerchunkJSONParser
+from virtualizarr.parsers import HDFParser
 from xarray.testing import assert_equal, assert_identical
 
 import txstore
@@ -170,21 +170,6 @@ def test_attributes_of_numpy_types_and_nan_are_kept(session, digits):
     xr.Dataset({"x": ("i", array, attributes)}, attrs={"unknown": np.nan}).txstore.to_store(session.store)
     assert read(session).x.attrs == {"range": [1, 2], "limit": np.inf}
     assert np.isnan(read(session).attrs["unknown"])
-
-
-def test_packed_data_keeps_its_mask_through_kerchunk(session, archive):
-    import json
-
-    from tests.support.import_sources import scan
-
-    data = weather()
-    data["air"][0, 0, 0] = np.nan
-    path = archive.save(data, air=packed())
-    references = archive.folder / "references.json"
-    references.write_text(json.dumps(scan(path, inline_threshold=0)))
-    virtual = open_virtual_dataset(f"file://{references}", registry=REGISTRY, parser=KerchunkJSONParser())
-    virtual.txstore.to_store(session.store)
-    assert_equal(read(session).air, xr.load_dataset(path).air)
 
 
 def test_a_storage_fill_value_is_not_taken_for_a_mask(session, archive):

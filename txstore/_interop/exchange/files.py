@@ -30,12 +30,12 @@ _READ_BYTES = 4 * MiB
 class File:
     """One object. A small one is fetched whole and once, which also suits servers that ignore Range requests."""
 
-    def __init__(self, storage: Storage, name: str) -> None:
+    def __init__(self, storage: Storage, name: str, small_bytes: int = BATCH_BYTES) -> None:
         self._storage, self._name = storage, name
         self.url = storage.url_of(name)
         self._info = storage.stat(name)
         self.size = self._info.size
-        self._whole = storage.read(name) if storage.remote and self.size <= BATCH_BYTES else None
+        self._whole = storage.read(name) if storage.remote and self.size <= small_bytes else None
         self.start = self.read(0, 64)
         refuse_lfs_pointer(self.start, str(self))
 

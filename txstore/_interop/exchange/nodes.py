@@ -12,7 +12,7 @@ from typing import Any
 
 from zarr.registry import get_codec_class
 
-from txstore._errors import Message, Option, TxstoreError, Wording
+from txstore._errors import Message, Option, TxstoreError
 from txstore._format.keys import Coords, ancestors, join
 from txstore._format.metadata import Documents, Metadata, parse_metadata, parse_object
 from txstore._interop import limits
@@ -25,9 +25,7 @@ _NOT_IN_NAMES = re.compile("[\0\ud800-\udfff]")
 _CORE_TYPES = ("bool", "int", "uint", "float", "complex", "string")
 _OME_ATTRIBUTES = {
     "multiscales": list,
-    "labels": list,
     "image-label": dict,
-    "omero": dict,
     "plate": dict,
     "well": dict,
     "bioformats2raw.layout": int,
@@ -83,22 +81,15 @@ def convert_nodes(nodes: InputNodes, zarr_format: int, mask_fill_value: bool | N
     return {path: _in_v3(node, mask_fill_value) for path, node in nodes.items()}
 
 
-def conversion_notes(nodes: InputNodes) -> list[str]:
-    """What the conversion to v3 spoils for other tools."""
+def old_ome_group(nodes: InputNodes) -> str | None:
+    """The path of a group of OME-Zarr 0.4 or earlier, which is valid only in Zarr v2, if there is one."""
     for node in nodes.values():
-        if node.given.kind == "group" and node.given.zarr_format != node.stored.zarr_format:
-            for name, kind in _OME_ATTRIBUTES.items():
-                if isinstance(node.given.attributes.get(name), kind):
-                    return [
-                        Message(
-                            f"The source's group '/{node.path}' has the attribute {name!r} of OME-Zarr 0.4 or earlier, "
-                            "which is valid only in Zarr v2. It is now in Zarr v3, so OME-Zarr readers may refuse it. "
-                            "Import with ",
-                            Wording("zarr_format=2 (--zarr-format 2)", "--zarr-format 2"),
-                            " to keep it valid.",
-                        )
-                    ]
-    return []
+        is_v2_group = node.given.kind == "group" and node.given.zarr_format == 2
+        if is_v2_group and any(
+            isinstance(node.given.attributes.get(key), kind) for key, kind in _OME_ATTRIBUTES.items()
+        ):
+            return node.path
+    return None
 
 
 def arrays_of(nodes: InputNodes) -> list[InputNode]:

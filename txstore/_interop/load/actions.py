@@ -108,5 +108,6 @@ class Plan:
     updates_groups: bool = True
     labels_added: int = 0
     labels_known: int = 0
+    skipped: set[int] = field(default_factory=set)
+    """The segments of which some steps gave way to other data, without being compared with it."""
     warnings: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)

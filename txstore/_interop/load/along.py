@@ -278,7 +278,8 @@ class _Series:
             self._plan.moves.append(Move(stored.path, Route.by_steps(stored.shape, axis, taken, places[taken]), first))
 
     def _plan_fills(self, number: int, array: IncomingArray, route: Route, is_stored: Mask, is_given: Mask) -> None:
-        path, existing = array.info.path, self._request.existing
+        path = array.info.path
+        existing = "skip" if self._incoming.has_had_its_turn(number) else self._request.existing
         is_labels, is_new = path in self._label_paths, path not in self._stored
         rounding = Rounding.NOISE if is_labels else first_rounding(array) if is_new else None
         if isinstance(array, IncomingChunks):
@@ -288,6 +289,8 @@ class _Series:
         labels = self._order.labels.select(self._order.segments[number])
         refusal = partial(_is_stored_already, path, self._incoming.name_of(number), labels)
 
+        if existing == "skip" and not is_labels and (is_stored | is_given).any():
+            self._plan.skipped.add(number)
         if (wanted := ~is_given & (compares | ~is_stored)).any():
             known = is_stored[wanted] if is_stored[wanted].any() else None
             self._plan.fills.append(fill(route.steps(wanted), known, refusal if existing == "error" else None))

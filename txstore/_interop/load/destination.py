@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 from txstore._errors import AlreadyExistsError, Message, Option, TxstoreError
 from txstore._format.keys import DOCUMENT_NAMES, ancestors, folder_prefix, join
-from txstore._format.metadata import Metadata, canonical, declared_dimensions, parse_metadata
+from txstore._format.metadata import Metadata, canonical, parse_metadata
 from txstore._interop.exchange.nodes import InputNode, InputNodes, check_key, empty_group
 from txstore._interop.exchange.sessions import get_documents, session_of, set_documents, set_key
 from txstore._interop.parsing import dump_json
@@ -57,6 +58,21 @@ class Destination:
             self._create(path, node, incoming)
             known.add(path)
 
+    def before_overwriting(self) -> Session | None:
+        """A copy for `require_labels_kept`, if one is needed."""
+        return self.session._scratch() if self.overwrite else None
+
+    def require_labels_kept(self, before: Session | None, replaced: Collection[str]) -> None:
+        """Overwriting a coordinate must not change the labels of the arrays that stay."""
+        if before is None:
+            return
+        arrays = [node.path for node in self.session.nodes(self.group) if node.kind == "array"]
+        for path in self.session._relabelled_since(before, [path for path in arrays if path not in replaced]):
+            raise TxstoreError(
+                f"The import replaces the labels of {path!r} but not that array, and they differ or cannot be read to "
+                "compare. Import that array too, delete it first, or import into another group."
+            )
+
     def refuse_unless_overwriting(self, what: str) -> None:
         if not self.overwrite:
             raise AlreadyExistsError(
@@ -102,21 +118,9 @@ class Destination:
             self.refuse_unless_overwriting(f"There is already a Zarr v{old.zarr_format} {old.kind} at '/{path}'")
         elif old.kind is None and new.kind == "array" and next(self.session.list_keys(folder_prefix(path)), None):
             self.refuse_unless_overwriting(f"There are already keys below '/{path}'")
-        if old.kind == "array" and declared_dimensions(old.document, old.attributes) == [path.rpartition("/")[2]]:
-            self._note_relabelled(path, incoming)
         if old.kind is not None or new.kind == "array":
             self.session._own_store.delete_dir_sync(path)
         set_documents(self.session, path, node.documents)
-
-    def _note_relabelled(self, path: str, incoming: set[str]) -> None:
-        group, _, name = path.rpartition("/")
-        for other in self.session.nodes(group):
-            if other.path not in incoming and name in declared_dimensions(other.metadata, other.attributes):
-                self.notes.append(
-                    f"The coordinate '/{path}' was replaced, and also labels arrays that were not, such as "
-                    f"'/{other.path}'. If its values have changed, they are now mislabelled."
-                )
-                return
 
     def _is_empty_group(self, path: str, old: Metadata) -> bool:
         own = {join(path, name) for name in DOCUMENT_NAMES}

@@ -13,7 +13,15 @@ import pyarrow as pa
 from txstore._errors import Message, Option, TxstoreError
 from txstore._format.keys import Coords
 from txstore._format.records import TO_THE_END
-from txstore._interop.exchange.nodes import InputNode, InputNodes, arrays_of, convert_nodes, no_v3_form, read_nodes
+from txstore._interop.exchange.nodes import (
+    InputNode,
+    InputNodes,
+    arrays_of,
+    convert_nodes,
+    no_v3_form,
+    old_ome_group,
+    read_nodes,
+)
 from txstore._interop.exchange.rows import Chunks, InputRows, Integers, Keyed, Mask, is_valid, strings, to_arrow
 from txstore._interop.exchange.sessions import all_or_nothing, set_key
 from txstore._interop.exchange.urls import UrlResolver
@@ -49,13 +57,33 @@ class Input:
 
 
 def converted_nodes(
-    documents: Mapping[str, bytes], name: str, zarr_format: int, mask_fill_value: bool | None
+    destination: Destination,
+    documents: Mapping[str, bytes],
+    name: str,
+    zarr_format: int | None,
+    mask_fill_value: bool | None,
 ) -> InputNodes:
     if not documents:
         raise TxstoreError(
             f"There is nothing to import: {name} holds no Zarr metadata (.zgroup, .zarray or zarr.json)."
         )
-    return convert_nodes(read_nodes(documents, name, prefer_format=zarr_format), zarr_format, mask_fill_value)
+    nodes = read_nodes(documents, name, prefer_format=zarr_format or 3)
+    if (image := old_ome_group(nodes)) is None:
+        return convert_nodes(nodes, 3 if zarr_format is None else zarr_format, mask_fill_value)
+    if zarr_format is None:
+        stored = (destination.existing(destination.path(node.path)) for node in arrays_of(nodes))
+        adds_to_v3 = not destination.overwrite and any(array.zarr_format == 3 for array in stored)
+        return convert_nodes(nodes, 3 if adds_to_v3 else 2, mask_fill_value)
+    if zarr_format == 3:
+        destination.notes.append(
+            Message(
+                f"The source's group '/{image}' is OME-Zarr 0.4 or earlier, which is valid only in Zarr v2. It is now "
+                "in Zarr v3, so OME-Zarr readers may refuse it. Leave out ",
+                Option("zarr_format"),
+                " to keep it valid.",
+            )
+        )
+    return convert_nodes(nodes, zarr_format, mask_fill_value)
 
 
 def import_request(
@@ -77,7 +105,9 @@ def import_request(
 def load_input(destination: Destination, request: Request, given: Input, progress: Progress) -> ImportReport:
     incoming = _Import(destination, request, given, progress)
     with all_or_nothing(destination.session):
+        before = destination.before_overwriting()
         outcome = write(destination.session, incoming, request)
+        destination.require_labels_kept(before, incoming.segments[0])
         if request.along is None:  # only coordinates are copied
             outcome.copied.clear()
         return report_of(outcome, incoming.counted(), given.urls.prefixes, destination.notes)

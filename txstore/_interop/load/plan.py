@@ -217,12 +217,16 @@ class _GroupPlanner:
         old = StoredArray(self._nodes.session, stored).read()
         return comparable([(stored, old), (array.info, self._reader.read(array))], rounded=rounded)
 
-    def _labels_if_allowed(self, array: IncomingArray, stored: ArrayInfo, *, rounded: bool) -> list[Labels]:
+    def _labels_to_check(self, array: IncomingArray, stored: ArrayInfo, *, rounded: bool) -> list[Labels]:
+        """As `_labels`. There are none if they may not be read, and checks of sources are off."""
         try:
             return self._labels(array, stored, rounded=rounded)
-        except VirtualAccessError:  # references may be written by somebody who cannot read them
-            self._plan.notes.append(f"The labels of '/{stored.path}' were not checked: its sources are not allowed.")
-            return []
+        except VirtualAccessError as error:
+            if not self._nodes.session.repository._connection.sources.check:
+                return []
+            raise VirtualAccessError(
+                Message(f"Cannot check the labels of {stored.path!r} without reading them. ", error)
+            ) from error
 
     def _find_region(self, outer: Mapping[str, slice]) -> dict[str, slice]:
         asked = self._request.region or {}
@@ -255,7 +259,7 @@ class _GroupPlanner:
         if asked == "auto" or (asked and asked.get(stored.name) == "auto"):  # they were found by their labels
             return
         start = start_of(stored, 0, span, array.info.shape[0])
-        if labels := self._labels_if_allowed(array, stored, rounded=True):
+        if labels := self._labels_to_check(array, stored, rounded=True):
             old, new = labels[0].select(slice(start, start + array.info.shape[0])), labels[1]
             if (wrong := ~old.are_same(old.keys, new.keys) | (old.missing != new.missing)).any():
                 at = int(wrong.argmax())
@@ -267,7 +271,7 @@ class _GroupPlanner:
 
     def _check_appended_labels(self, array: IncomingArray, stored: ArrayInfo) -> None:
         """Catches a file that comes twice, or late. A coordinate that repeats labels by nature is left alone."""
-        if not (labels := self._labels_if_allowed(array, stored, rounded=False)):
+        if not (labels := self._labels_to_check(array, stored, rounded=False)):
             return
         old, new = labels
         if old.are_unique and new.are_unique and (repeated := int((old.find(new) >= 0).sum())):

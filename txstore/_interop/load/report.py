@@ -28,11 +28,11 @@ class ImportedArray:
 class ImportReport:
     """What an import found in its source.
 
-    A chunk that was expected but not found reads as the fill value. That is normal in sparse data, and it is also the
-    only sign of an incomplete copy. `prefixes` are the locations that readers must allow with `allow_virtual`.
-    `notes` tell of anything else that deserves a look. An import by label counts the labels that it added, and
-    those that were stored already. `bytes_copied` is the decoded size of the data that could not go in as it was.
-    `import_files` also counts its files, and gives the line of Python that opens the result once it is committed.
+    A chunk that was expected but not found reads as the fill value, which is normal in sparse data. `prefixes` are the
+    locations that readers must allow with `allow_virtual`. `notes` tell of anything else that deserves a look. An
+    import by label counts the labels that it added, and those that were stored already. `bytes_copied` is the decoded
+    size of the data that could not go in as it was. `import_files` also counts its files, and gives the line of Python
+    that opens the result once it is committed.
     """
 
     arrays: tuple[ImportedArray, ...]
@@ -75,7 +75,7 @@ def report_of(
     return ImportReport(
         tuple(arrays),
         tuple(prefixes),
-        (*notes, *plan.notes, *reasons),
+        (*notes, *reasons),
         plan.labels_added,
         plan.labels_known,
         sum(copy.bytes for copy in copied.values()),

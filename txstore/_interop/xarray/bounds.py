@@ -10,13 +10,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from txstore._errors import TxstoreError, VirtualAccessError
-from txstore._interop.load.applying import warn
+from txstore._errors import Message, TxstoreError, VirtualAccessError
 from txstore._interop.load.incoming import IncomingChunks, IncomingValues
 from txstore._interop.load.labels import comparable
 from txstore._interop.load.stored import IncomingReader
 from txstore._interop.xarray.incoming import Datasets
-from txstore._interop.xarray.manifests import has_several_files
+from txstore._interop.xarray.originals import joins_files
 
 if TYPE_CHECKING:
     from txstore._api.session import Session
@@ -32,13 +31,16 @@ def check_virtual_bounds(session: Session, datasets: Datasets) -> None:
         ):
             continue
         path = bounds.info.path
-        if bounds.info.shape[:-1] != times.info.shape or not has_several_files(datasets.variables[path].data.manifest):
+        if bounds.info.shape[:-1] != times.info.shape or not joins_files(path, datasets.variables[path]):
             continue
         try:
             edges = IncomingReader(session, datasets).read(bounds)
-        except VirtualAccessError:
-            warn(f"{path!r} joins files that are not allowed, so their units of time could not be checked. {_WAY_OUT}")
-            continue
+        except VirtualAccessError as error:
+            if not session.repository._connection.sources.check:
+                continue
+            raise VirtualAccessError(
+                Message(f"{path!r} joins files, whose units of time must be checked. {_WAY_OUT} Or allow them. ", error)
+            ) from error
         ends, labels = comparable([(bounds.info, edges.ravel()), (times.info, np.asarray(times.data).ravel())])
         keys = ends.keys.reshape(len(labels), -1)
         is_known = ~(labels.missing | ends.missing.reshape(keys.shape).any(axis=1))

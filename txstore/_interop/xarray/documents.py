@@ -27,7 +27,7 @@ def describe_virtual(path: str, variable: xr.Variable) -> Document:
         _check_grid(path, document, variable.data.manifest.shape_chunk_grid)
     attributes = {key: variable.encoding[key] for key in MEANING_ATTRIBUTES if variable.encoding.get(key) is not None}
     attributes = json_attributes(path, attributes | variable.attrs)
-    fill = attributes.pop("_FillValue", _lost_mask(variable, document))
+    fill = attributes.pop("_FillValue", None)
     if (mask := _parse_mask(path, fill, variable.dtype)) is not None:
         attributes["_FillValue"] = mask_attribute(mask)
     return document | {
@@ -74,20 +74,3 @@ def _check_grid(path: str, document: Document, manifest_grid: tuple[int, ...]) -
             f"The manifest of {path!r} has a grid of {manifest_grid} chunks, but the array's shape needs {grid}. "
             "That happens when files that end in a partial chunk are joined. Load this variable and write its values."
         )
-
-
-def _lost_mask(variable: xr.Variable, document: Document) -> Any:
-    """The `_FillValue` of a variable that came through kerchunk, which keeps it only as Zarr's fill value.
-
-    Elsewhere a fill value masks nothing, so it is taken for a mask only where it can hardly be anything else: in
-    netCDF3 data, which VirtualiZarr 2.5 reads through kerchunk, and in packed data.
-    """
-    fill, dtype = variable.data.metadata.fill_value, variable.dtype
-    if dtype.kind not in "iuf" or fill == 0 or np.isnan(fill):
-        return None
-    if document["codecs"] == [{"name": "bytes", "configuration": {"endian": "big"}}]:
-        return fill
-    if dtype.kind in "iu" and "scale_factor" in variable.attrs:
-        netcdf_default = np.iinfo(dtype).max if dtype.kind == "u" else np.iinfo(dtype).min + 1
-        return None if fill == netcdf_default else fill
-    return None

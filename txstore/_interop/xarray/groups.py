@@ -13,6 +13,7 @@ from txstore._interop.load.stored import StoredNodes
 from txstore._interop.xarray.arguments import Groups
 from txstore._interop.xarray.bounds import check_virtual_bounds
 from txstore._interop.xarray.incoming import Datasets
+from txstore._interop.xarray.originals import checked_against_files
 
 if TYPE_CHECKING:
     from txstore._api.session import Session
@@ -27,6 +28,7 @@ def write_groups(
             f"The group {root or '/'!r} exists already. Pass along, append_dim or region to write a part of it, "
             "mode='a' to add variables, or mode='w' to replace it."
         )
+    groups = checked_against_files(session.repository, groups)
     datasets = Datasets(session, groups, _choose_format(session, groups, request, zarr_format), write_empty_chunks)
     check_virtual_bounds(session, datasets)
 

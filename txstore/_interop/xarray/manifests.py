@@ -43,8 +43,24 @@ def is_empty(manifest: Any) -> bool:
 
 
 def has_several_files(manifest: Any) -> bool:
-    paths = manifest._paths[manifest._paths != _MISSING]
+    paths = manifest._paths.reshape(-1)
+    if len({*paths[:1].tolist(), *paths[-1:].tolist()} - {_MISSING, _INLINED}) > 1:  # the usual case, found at once
+        return True
+    paths = paths[(paths != _MISSING) & (paths != _INLINED)]
     return bool((paths != paths[:1]).any())
+
+
+def files_of(name: str, manifest: Any, batch_rows: int | None = None) -> Iterator[tuple[str, int]]:
+    """Each file that a manifest refers to, once, with the offset of one of its chunks."""
+    seen: set[str] = set()
+    for cells in manifest_cells(name, manifest, batch_rows):
+        present = np.flatnonzero(cells.lengths)
+        _, firsts = np.unique(cells.paths.indices.to_numpy()[present], return_index=True)
+        rows = present[np.sort(firsts)]
+        for path, offset in zip(cells.paths.take(rows).to_pylist(), cells.offsets[rows].tolist(), strict=True):
+            if path not in seen:
+                seen.add(path)
+                yield path, offset
 
 
 def inline_chunks(manifest: Any) -> dict[int, bytes]:
@@ -54,14 +70,15 @@ def inline_chunks(manifest: Any) -> dict[int, bytes]:
     return {int(np.ravel_multi_index(index, grid)) if index else 0: data for index, data in inlined.items()}
 
 
-def manifest_cells(name: str, manifest: Any) -> Iterator[Cells]:
+def manifest_cells(name: str, manifest: Any, batch_rows: int | None = None) -> Iterator[Cells]:
     """Every cell of the manifest, in order."""
     paths, offsets, lengths = (column.reshape(-1) for column in (manifest._paths, manifest._offsets, manifest._lengths))
     # These take priority over the paths, because `rename_paths` renames the marker as well.
     is_inline = np.zeros(len(paths), bool)
     is_inline[list(inline_chunks(manifest))] = True
-    for start in range(0, len(paths), _BATCH_ROWS):
-        batch = slice(start, start + _BATCH_ROWS)
+    batch_rows = batch_rows or _BATCH_ROWS
+    for start in range(0, len(paths), batch_rows):
+        batch = slice(start, start + batch_rows)
         encoded = _dictionary_encode(paths[batch])
         if (_has_path(encoded, _INLINED) & ~is_inline[batch]).any():
             raise TxstoreError(

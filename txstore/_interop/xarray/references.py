@@ -53,15 +53,15 @@ def _literal_urls(paths: pa.DictionaryArray, repository: Repository) -> pa.Dicti
     escaped = pc.and_(pc.starts_with(names, _FILE), pc.match_substring(names, "%"))
     if not escaped.true_count:
         return paths
-    literal = pa.array([_literal_url(url, repository) for url in names.filter(escaped).to_pylist()], pa.string())
+    literal = pa.array([literal_url(url, repository) for url in names.filter(escaped).to_pylist()], pa.string())
     return pa.DictionaryArray.from_arrays(paths.indices, pc.replace_with_mask(names, escaped, literal))
 
 
-def _literal_url(url: str, repository: Repository) -> str:
+def literal_url(url: str, repository: Repository) -> str:
     """VirtualiZarr percent-encodes a bare path but keeps a file:// URL as it was given, so `%20` can mean either."""
     path = Url(url).without_scheme
     decoded = _FILE + unquote(path)
-    if quote(unquote(path)) != path:
+    if not url.startswith(_FILE) or quote(unquote(path)) != path or decoded == url:
         return url
 
     def exists(candidate: str) -> bool:

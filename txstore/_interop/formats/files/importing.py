@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 import os
 import posixpath
@@ -143,13 +144,6 @@ def load_files(paths: Any, store: Any, options: Options, progress: Progress, sca
     return replace(report, opening_line=opening_line(session.repository.url, session.branch, destination.group, report))
 
 
-class _DisplacedError(Exception):
-    """The write took labels from known files that are named later, and so have the last word."""
-
-    def __init__(self, urls: set[str]) -> None:
-        self.urls = urls
-
-
 class _Import:
     def __init__(
         self,
@@ -165,35 +159,32 @@ class _Import:
         self._problems: dict[str, str] = {}
         self._labels = self._find_labels()
         self._states = self._look_at(urls)
+        self._known = None if options.along is None else KnownFiles(self._session, destination.group, options.along)
 
     def run(self) -> ImportReport:
-        urls = [url for url in self._urls if url not in self._problems]
-        new = set(self._unknown(urls) if self._options.along is not None else urls)
-        while True:
-            try:
-                with all_or_nothing(self._session):
-                    return self._import(urls, [url for url in urls if url in new])
-            except _DisplacedError as error:
-                new |= error.urls
-
-    def _import(self, urls: list[str], new: list[str]) -> ImportReport:
         options, notes = self._options, self._destination.notes
-        files = self._scan(new)
+        urls = [url for url in self._urls if url not in self._problems]
+        new = [url for url in urls if not self._is_done(url)]
+        files, before = self._scan(new), self._destination.before_overwriting()
         self._check(files)
         if not files:
             return ImportReport(tuple(self._arrays()), notes=tuple(notes), files_unchanged=len(urls) - len(new))
+        if options.existing == "replace" and (later := self._having_the_last_word(urls, new, files)):
+            scanned = later.union(new)
+            files = self._scan(new := [url for url in urls if url in scanned])
+            self._check(files)
 
-        incoming = Files(files, self._destination, options.along, options.copy == "all")
-        outcome = self._write(incoming)
-        if options.existing == "replace" and (displaced := self._displaced(urls, new)):
-            raise _DisplacedError(displaced)
+        outcome = self._write(Files(files, self._destination, options.along, options.copy == "all"))
+        self._destination.require_labels_kept(before, {path for file in files for path in file.arrays})
         # References are stamped as they are written, so a change since the scan would never be noticed.
         now = self._look_at([file.url for file in files])
         refuse_files(
             self._problems | {url: "it changed during the import" for url in now if now[url] != self._states[url]}
         )
-        if options.along is not None and outcome.plan.updates_groups:
-            self._remember(files, options.along)
+        if options.along is not None and (outcome.plan.updates_groups or options.existing == "replace"):
+            known = KnownFiles(self._session, self._destination.group, options.along)
+            skipped = {files[number].url for number in outcome.plan.skipped if not files[number].was_taken}
+            known.remember(files, skipped, is_alone=outcome.plan.updates_groups)
         notes += dict.fromkeys(note for file in files for note in file.scan.notes)
         notes += self._left_unreadable(now)
         report = report_of(outcome, self._arrays(), (), notes)
@@ -253,26 +244,24 @@ class _Import:
         return {url: state for url, state in zip(urls, states, strict=True) if state is not None}
 
     def _identity(self, url: str) -> str:
-        """Differs if the file, or what is asked of it, does."""
         options = self._options
         return repr([url, tuple(self._states[url]), options.along, options.variables, self._labels.get(url)])
 
-    def _unknown(self, urls: list[str]) -> list[str]:
-        known = KnownFiles(self._session, self._destination.group, str(self._options.along))
+    def _was_taken(self, url: str) -> bool:
+        return self._known is not None and self._known.was_taken(self._identity(url))
 
-        def is_known(url: str) -> bool:
-            chunks = known.chunks_of(self._identity(url))
-            if self._options.existing == "replace":  # it must undo any later correction, so all must still point to it
-                return bool(chunks) and chunks == self._sources[url]
-            return chunks is not None
+    def _is_done(self, url: str) -> bool:
+        """A file that was skipped is still to have its turn at replacing."""
+        if self._known is None or not self._known.is_complete(self._identity(url)):
+            return False
+        return self._options.existing != "replace" or self._was_taken(url)
 
-        return [url for url in urls if not is_known(url)]
-
-    def _displaced(self, urls: list[str], new: list[str]) -> set[str]:
-        """The files that were passed over, though they come after a new one, and have now lost chunks."""
-        later = set(urls[urls.index(new[0]) :]) - set(new)
-        now = self._session._source_counts(self._destination.group) if later else self._sources
-        return {url for url in later if now[url] < self._sources[url]}
+    def _having_the_last_word(self, urls: list[str], new: list[str], files: Sequence[ScannedFile]) -> set[str]:
+        """The files that were passed over, though they come after a new one and may share labels with it."""
+        assert self._known is not None
+        later = sorted(set(urls[urls.index(new[0]) :]) - set(new))
+        overlaps = self._known.may_overlap(map(self._identity, later), files) if later else ()
+        return set(itertools.compress(later, overlaps))
 
     def _scan(self, urls: list[str]) -> list[ScannedFile]:
         options, allowed = self._options, self._session.repository._connection.sources.allowed
@@ -292,7 +281,10 @@ class _Import:
                     )
                 self._scans[self._identity(url)] = scan
                 self._progress("Scanning files", done, len(waiting))
-        files = [ScannedFile(url, jobs[url], self._scans[self._identity(url)], self._labels.get(url)) for url in urls]
+        files = [
+            ScannedFile(url, identity, jobs[url], self._scans[identity], self._labels.get(url), self._was_taken(url))
+            for url, identity in zip(urls, map(self._identity, urls), strict=True)
+        ]
         self._problems |= {file.url: file.scan.problem for file in files if file.scan.problem}
         return [file for file in files if not file.scan.problem and (file.scan.variables or options.variables is None)]
 
@@ -365,27 +357,23 @@ class _Import:
         coordinate = next(filter(None, (stored.array(join(group, along)) for group in ancestors(old.path))), None)
         if coordinate is None or coordinate.shape != (old.length(along),):
             return [Route.whole(old.shape)]
-        given = [segment.get(coordinate.path) for segment in incoming.segments if old.path in segment]
-        labels, *replacing = comparable(
+        segments = {
+            number: labels
+            for number, segment in enumerate(incoming.segments)
+            if old.path in segment and isinstance(labels := segment.get(coordinate.path), IncomingValues)
+        }
+        own, *given = comparable(
             [
                 (coordinate, StoredArray(self._session, coordinate).read()),
-                *((each.info, np.asarray(each.data)) for each in given if isinstance(each, IncomingValues)),
+                *((each.info, np.asarray(each.data)) for each in segments.values()),
             ]
         )
-        kept = np.setdiff1d(np.arange(len(labels)), [step for each in replacing for step in labels.find(each)])
+        is_kept = np.ones(len(own), bool)
+        for number, found in zip(segments, map(own.find, given), strict=True):
+            is_kept[found[found >= 0]] = incoming.has_had_its_turn(number)
+        kept = np.flatnonzero(is_kept)
         runs = np.split(kept, np.flatnonzero(np.diff(kept) > 1) + 1)
         return [Route.by_steps(old.shape, old.dimensions.index(along), run, run) for run in runs if len(run)]
-
-    def _remember(self, files: Sequence[ScannedFile], along: str) -> None:
-        known = KnownFiles(self._session, self._destination.group, along)
-        path = known.coordinate.path if known.coordinate else ""
-        # Skipping keeps the references to a file as it was before it changed, so a later "replace" must scan it.
-        stale = self._sources if self._options.existing == "skip" else ()
-        known.remember(
-            (self._identity(file.url), labels.info, labels.data, 0 if file.url in stale else _chunk_count(file, along))
-            for file in files
-            if isinstance(labels := file.arrays.get(path), IncomingValues)
-        )
 
     def _arrays(self) -> Iterator[ImportedArray]:
         """All that the group now has. A chunk that a file leaves out is sparse data, so none counts as missing."""
@@ -393,16 +381,6 @@ class _Import:
             if node.kind == "array":
                 chunks = math.prod(Metadata("array", node.zarr_format, node.metadata).grid_shape or ())
                 yield ImportedArray(node.path, node.shape or (), chunks, chunks)
-
-
-def _chunk_count(file: ScannedFile, along: str) -> int:
-    """Of its series. It is zero if any of that is copied whatever happens."""
-    series = [
-        path for path, variable in file.variables.items() if along in variable.dimensions and variable.role == "data"
-    ]
-    if any(isinstance(file.arrays[path], IncomingValues) for path in series):
-        return 0
-    return sum(len(layout.coords) for path, layout in file.layouts.items() if along in file.variables[path].dimensions)
 
 
 def _plain_label(label: Any) -> Any:

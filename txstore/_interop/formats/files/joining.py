@@ -45,9 +45,13 @@ _SECOND = 10**9
 @dataclass
 class ScannedFile:
     url: str
+    identity: str
+    """Differs if the file, or what is asked of it, does."""
     job: Job
     scan: Scan
     label: Any = None
+    was_taken: bool = False
+    """Whether an earlier import took its data, and it has not changed since."""
     arrays: dict[str, IncomingArray] = field(default_factory=dict)
     """By path in the repository, as are the next two."""
     variables: dict[str, Scanned] = field(default_factory=dict)
@@ -118,6 +122,9 @@ class Files(Incoming):
     def is_packed_otherwise(self, stored: ArrayInfo) -> bool:
         parts = self._parts.get(stored.path, [])
         return stored.is_packed and any(_packing(part.info) != _packing(stored) for part in parts)
+
+    def has_had_its_turn(self, segment: int) -> bool:
+        return self._files[segment].was_taken
 
     def name_of(self, segment: int) -> str:
         return shown(self._files[segment].url)

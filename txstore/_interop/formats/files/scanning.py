@@ -14,16 +14,26 @@ import subprocess
 import sys
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import IO, Any
+from typing import IO, Any, Protocol
 
 from txstore._errors import TxstoreError
-from txstore._interop.formats.files.scans import Job, Scan, scan
+from txstore._interop.formats.files.scans import Scan
+from txstore._storage.base import Storage
 
 _LOCAL_FILES_A_PROCESS = 48
 """Fewer are scanned sooner than a process starts."""
 _REMOTE_FILES_A_PROCESS = 4
 _MOST_PROCESSES = 16
 _FILES_A_TASK = 16
+
+
+class Job(Protocol):
+    """Something to find out about one file."""
+
+    @property
+    def storage(self) -> Storage: ...
+
+    def run(self) -> Scan: ...
 
 
 def scan_all(jobs: Sequence[Job]) -> Generator[Scan]:
@@ -37,7 +47,7 @@ def scan_all(jobs: Sequence[Job]) -> Generator[Scan]:
     elif can_travel and wanted > 1 and sys.executable:
         yield from _in_processes(jobs, min(wanted, _MOST_PROCESSES, 4 * cores))
     else:
-        yield from map(scan, jobs)
+        yield from (job.run() for job in jobs)
 
 
 def _dask_client() -> Any:
@@ -59,7 +69,7 @@ def _on_dask(client: Any, jobs: Sequence[Job]) -> Iterator[Scan]:
 
 
 def _scan_several(jobs: Sequence[Job]) -> list[Scan]:
-    return [scan(job) for job in jobs]
+    return [job.run() for job in jobs]
 
 
 def _in_processes(jobs: Sequence[Job], count: int) -> Iterator[Scan]:
@@ -136,7 +146,7 @@ def serve() -> None:
         while True:
             job = pickle.load(sys.stdin.buffer)
             try:
-                reply: Scan | TxstoreError = scan(job)
+                reply: Scan | TxstoreError = job.run()
             except TxstoreError as error:
                 reply = error
             pickle.dump(reply, replies)

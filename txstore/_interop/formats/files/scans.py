@@ -39,6 +39,9 @@ class Job:
     has_label: bool
     """Whether the caller has one for this file."""
 
+    def run(self) -> Scan:
+        return _scan(self)
+
 
 @dataclass(frozen=True)
 class Scanned:
@@ -68,8 +71,13 @@ class Scan:
     notes: list[str] = field(default_factory=list)
     problem: str | None = None
 
+    @classmethod
+    def failed(cls, error: Exception) -> Scan:
+        reason = Message(error if isinstance(error, TxstoreError | ValueError | OSError) else repr(error))
+        return cls(problem=reason.as_clause() if len(reason) <= 400 else reason[:400].rstrip("."))
 
-def scan(job: Job) -> Scan:
+
+def _scan(job: Job) -> Scan:
     try:
         file = File(job.storage, job.name)
         with parse(file) as contents:
@@ -84,8 +92,7 @@ def scan(job: Job) -> Scan:
     except MissingParserError:
         raise
     except Exception as error:  # parsers raise all manner of exceptions
-        reason = Message(error if isinstance(error, TxstoreError | ValueError | OSError) else repr(error))
-        return Scan(problem=reason.as_clause() if len(reason) <= 400 else reason[:400].rstrip("."))
+        return Scan.failed(error)
 
 
 def _chosen(variables: dict[str, Variable], job: Job) -> dict[str, Variable]:

@@ -57,7 +57,9 @@ def import_snapshot(
 
     documents = {join(path, "zarr.json"): node.document for path, node in nodes.items()}
     total = sum(len(original.refs(node)) for node in arrays)
-    given = Input(converted_nodes(documents, original.name, 3, None), batches, total, UrlResolver(), "impossible")
+    given = Input(
+        converted_nodes(destination, documents, original.name, 3, None), batches, total, UrlResolver(), "impossible"
+    )
     return load_input(destination, request, given, progress or no_progress)
 
 

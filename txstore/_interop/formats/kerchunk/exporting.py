@@ -22,6 +22,7 @@ from txstore._interop.exchange.contents import Contents
 from txstore._interop.exchange.outputs import output_file, write_folder
 from txstore._interop.exchange.rows import Integers
 from txstore._interop.exchange.sessions import session_of
+from txstore._interop.formats.kerchunk.parquet_sets import FILE_COUNT
 from txstore._interop.load.importing import chunk_numbers
 from txstore._interop.load.keyed import coordinates_of
 from txstore._interop.metadata.summaries import CONSOLIDATED
@@ -117,6 +118,14 @@ class _Export:
                 yield dict(zip(keys, map(_json_value, *columns), strict=True))
 
     def parquet_files(self) -> Iterator[tuple[str, bytes]]:
+        count = 0
+        for file in self._record_files():
+            count += 1
+            yield file
+        header = {"metadata": self._in_v2, "record_size": _RECORD_SIZE, FILE_COUNT: count}
+        yield CONSOLIDATED, json.dumps(header).encode()
+
+    def _record_files(self) -> Iterator[tuple[str, bytes]]:
         for path, array in self._contents.arrays.items():
             count = math.prod(array.grid_shape or ())
             if array.shape == () and not self._contents.count_chunks(path):  # fsspec needs a scalar's file regardless
@@ -132,7 +141,6 @@ class _Export:
                 sources[present] = np.arange(len(present))
                 table = pa.Table.from_batches(batches).take(pa.array(sources, mask=sources < 0))
                 yield f"{path}/refs.{number}.parq", _record_file(table)
-        yield CONSOLIDATED, json.dumps({"metadata": self._in_v2, "record_size": _RECORD_SIZE}).encode()
 
     def _split_by_file(self, path: str) -> Iterator[tuple[int, Integers, pa.RecordBatch]]:
         for coords, batch in self._chunks(path):

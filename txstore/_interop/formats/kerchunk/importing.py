@@ -10,7 +10,7 @@ from typing import Any
 from txstore._api.store import Store
 from txstore._errors import TxstoreError
 from txstore._interop.exchange.files import PARQUET_MAGIC, ZIP_MAGIC, File, locate, shown
-from txstore._interop.exchange.nodes import arrays_of, conversion_notes
+from txstore._interop.exchange.nodes import arrays_of
 from txstore._interop.exchange.routing import Router
 from txstore._interop.exchange.templates import Templates
 from txstore._interop.exchange.urls import UrlResolver, folder_of
@@ -34,7 +34,7 @@ def import_kerchunk(
     group: str = "",
     rewrite: Mapping[str, str] | None = None,
     templates: Mapping[str, str] | None = None,
-    zarr_format: int = 3,
+    zarr_format: int | None = None,
     append_dim: str | None = None,
     allow_duplicates: bool = False,
     mask_fill_value: bool | None = None,
@@ -43,15 +43,20 @@ def import_kerchunk(
     progress: Progress | None = None,
     along: str | None = None,
     existing: Existing = "error",
+    sparse: bool = False,
 ) -> ImportReport:
     """Import a kerchunk reference set into a session's store. Nothing is committed, and no chunk is copied.
 
     `source` is the path or URL of a Parquet set, zipped or not, or a JSON file, or the dictionary that kerchunk
-    returns. `rewrite` maps old URL prefixes to new, and `templates` overrides the set's own. With `zarr_format=3`, v2
-    metadata is converted; `mask_fill_value` then says whether xarray should go on masking each fill value, which by
-    default it does for arrays with dimension names. `append_dim` adds the set to existing arrays along that dimension,
-    and refuses labels that its coordinate has already unless `allow_duplicates` is set. `along` and `existing` put the
-    set where its labels belong, as in `to_store`.
+    returns. `rewrite` maps old URL prefixes to new, and `templates` overrides the set's own. A Parquet set that looks
+    like an incomplete copy is refused, unless `sparse` says that its absent files are meant to be.
+
+    v2 metadata becomes v3, unless `zarr_format` is 2, or is left out and the data is OME-Zarr. `mask_fill_value` then
+    says whether xarray should go on masking each fill value, which by default it does for arrays with dimension names.
+
+    `append_dim` adds the set to existing arrays along that dimension, and refuses labels that its coordinate has
+    already unless `allow_duplicates` is set. `along` and `existing` put the set where its labels belong, as in
+    `to_store`.
 
     `group` is where to put it, `overwrite` replaces the nodes that are in the way, and `storage_options` are for
     reaching `source`.
@@ -66,9 +71,8 @@ def import_kerchunk(
     place = None if isinstance(source, Mapping | list) else _locate_set(source, storage_options)
     base = None if place is None else folder_of(place.url)
     if isinstance(place, Storage | Zip):
-        parquet = ParquetSet(place)
-        nodes = converted_nodes(parquet.documents, parquet.name, zarr_format, mask_fill_value)
-        destination.notes += conversion_notes(nodes)
+        parquet = ParquetSet(place, sparse=sparse)
+        nodes = converted_nodes(destination, parquet.documents, parquet.name, zarr_format, mask_fill_value)
         urls = UrlResolver(base, rewrite, Templates(templates or {}))
         total = sum(math.prod(array.grid) for array in arrays_of(nodes))
         given = Input(nodes, partial(parquet.batches, nodes), total, urls, "impossible")
@@ -79,8 +83,7 @@ def import_kerchunk(
     references = ReferenceSet([source] if place is None else pieces(place, progress), name, templates)
     urls = UrlResolver(base, rewrite, references.templates)
     documents, _ = collect_documents(references.listed, destination, urls, "last holds")
-    nodes = converted_nodes(documents, name, zarr_format, mask_fill_value)
-    destination.notes += conversion_notes(nodes)
+    nodes = converted_nodes(destination, documents, name, zarr_format, mask_fill_value)
     router, total = Router(nodes, strict=True), references.count - len(documents)
     given = Input(nodes, lambda: route_chunks(references.batches(), router), total, urls, "last holds")
     return load_input(destination, request, given, progress)

@@ -5,17 +5,18 @@ There is no key column. Row `r` of file `N` is chunk number `N * record_size + r
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from txstore._errors import TxstoreError
+from txstore._errors import Message, Option, TxstoreError
 from txstore._format.keys import DOCUMENT_NAMES, join
 from txstore._format.records import TO_THE_END
 from txstore._interop import limits
@@ -30,11 +31,21 @@ from txstore._interop.parsing import brief, dump_json, parse_document, reading, 
 from txstore._storage.base import Storage
 
 RECORD_FILE = re.compile(r"(?:(.*)/)?refs\.(0|[1-9]\d{0,17})\.parq")
+FILE_COUNT = "record_files"
+"""The field of `.zmetadata` in which our own exports say how many files they have."""
+
+
+@dataclass
+class _Tally:
+    """What was found of one array."""
+
+    files: set[int] = field(default_factory=set)
+    chunks: int = 0
 
 
 class ParquetSet:
-    def __init__(self, folder: Storage | Zip) -> None:
-        self._folder, self.name = folder, shown(folder.url)
+    def __init__(self, folder: Storage | Zip, *, sparse: bool) -> None:
+        self._folder, self.name, self._is_sparse = folder, shown(folder.url), sparse
         self._can_list = isinstance(folder, Zip) or can_list(folder)
         header = read_consolidated(folder)
         if header is None:
@@ -48,13 +59,14 @@ class ParquetSet:
                 f"The .zmetadata of {self.name} has no valid record_size (found {brief(record_size)}), so rows "
                 "cannot be matched to chunks. If this is a Zarr store and not a reference set, use import_zarr."
             )
-        self._record_size = record_size
+        self._record_size, self._file_count = record_size, header.get(FILE_COUNT)
         self.documents = consolidated_documents(header, self.name)
 
     def batches(self, nodes: InputNodes) -> Iterator[Chunks]:
         arrays = {array.path: array for array in arrays_of(nodes)}
+        tallies = {path: _Tally() for path in arrays}
         for path, numbers in self._record_numbers(arrays).items():
-            array = arrays[path]
+            array, tally = arrays[path], tallies[path]
             used_in_part = cache(partial(self._paths_used_in_part, array, numbers))
             for first, rows in self._rows(array, numbers):
                 whole = (rows.offset == 0) & (rows.size == 0) & is_valid(rows.path) & ~rows.is_stored
@@ -64,8 +76,39 @@ class ParquetSet:
                     whole[whole] = np.array([path not in used_in_part() for path in paths])[which]
                     rows = replace(rows, size=np.where(whole, TO_THE_END, rows.size))
                 present = rows.is_stored | rows.is_reference
+                tally.files.add(first // self._record_size)
+                tally.chunks += int(present.sum())
                 if present.any():
                     yield self._chunks(array, first + np.flatnonzero(present), rows.where(present))
+        if not self._is_sparse and (lack := self._lack(arrays, tallies)):
+            raise TxstoreError(
+                Message(
+                    f"{self.name} {lack}, so it looks like an incomplete copy. Copy it again. If those chunks are "
+                    "meant to be absent, and to read as the fill value, pass ",
+                    Option("sparse", True),
+                    ".",
+                )
+            )
+
+    def _lack(self, arrays: dict[str, InputNode], tallies: dict[str, _Tally]) -> str | None:
+        """Writers leave out a file that would hold no chunk. But sparse data seldom lacks whole files alone."""
+        if type(self._file_count) is int:
+            found = sum(len(tally.files) for tally in tallies.values())
+            return f"has {found:,} of its {self._file_count:,} files" if found < self._file_count else None
+
+        def has_full_files(path: str) -> bool:
+            size, count = self._record_size, math.prod(arrays[path].grid)
+            return tallies[path].chunks == sum(min(size, count - number * size) for number in tallies[path].files)
+
+        for path, array in arrays.items():
+            files = tallies[path].files
+            absent = next(number for number in itertools.count() if number not in files)
+            is_marker = not array.grid  # such as a grid mapping, which has only attributes
+            if is_marker or absent * self._record_size >= math.prod(array.grid):
+                continue
+            if all(map(has_full_files, [path] if files else arrays)):
+                return f"lacks {self._file(array, absent)}, and its other files are full"
+        return None
 
     def _chunks(self, array: InputNode, numbers: Any, rows: InputRows) -> Chunks:
         if numbers[-1] >= math.prod(array.grid):
@@ -108,7 +151,7 @@ class ParquetSet:
         return None if data is None else bytes(data)
 
     def _record_numbers(self, arrays: dict[str, InputNode]) -> dict[str, list[int]]:
-        """The files that each array has. Writers leave out a file that would hold no chunk."""
+        """The files that each array has, or may have."""
         if not self._can_list:
             counts = {path: -(-math.prod(array.grid) // self._record_size) for path, array in arrays.items()}
             if sum(counts.values()) > limits.BLIND_REQUESTS:

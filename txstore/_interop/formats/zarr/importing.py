@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import Any
 
 from txstore._api.store import Store
-from txstore._interop.exchange.nodes import conversion_notes
 from txstore._interop.exchange.routing import Router
 from txstore._interop.exchange.urls import UrlResolver
 from txstore._interop.formats.zarr.files import open_zarr_files
@@ -26,7 +25,7 @@ def import_zarr(
     store: Store,
     *,
     group: str = "",
-    zarr_format: int = 3,
+    zarr_format: int | None = None,
     virtual: bool = False,
     append_dim: str | None = None,
     allow_duplicates: bool = False,
@@ -48,8 +47,7 @@ def import_zarr(
     destination = Destination(store, group, overwrite=overwrite)
     request = import_request(destination, append_dim, allow_duplicates, along, existing)
     listing = ZarrListing(open_zarr_files(source, storage_options, by_reference=virtual))
-    nodes = converted_nodes(listing.documents, listing.files.name, zarr_format, mask_fill_value)
-    destination.notes += conversion_notes(nodes)
+    nodes = converted_nodes(destination, listing.documents, listing.files.name, zarr_format, mask_fill_value)
     router = Router(nodes, strict=False)
     given = Input(
         nodes,
