@@ -135,7 +135,8 @@ def test_what_cannot_be_checked_out_or_committed(repo, run, tmp_path):
     repo.expire_snapshots(datetime.now(UTC))
     assert "has expired" in run("commit repo work", status=1)
     run("export repo work --overwrite --group w")
-    assert "Removed what the folder lacks" in run("commit repo work")
+    assert "--replace" in run("commit repo work", status=1)
+    assert "Removed what the folder lacks" in run("commit repo work --replace")
 
 
 def test_an_array_copied_from_another_checkout_does_not_redirect_the_commit(repo, run, tmp_path):

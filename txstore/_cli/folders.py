@@ -42,6 +42,7 @@ def checkout(repo: Repository, directory: str, rev: str, group: str) -> None:
 @click.option("-b", "--branch", shell_complete=options.complete_refs, help="By default the checkout's, or else main.")
 @create
 @click.option("--plain", is_flag=True, help="Treat a checkout as a plain folder.")
+@click.option("--replace", is_flag=True, help="Commit a plain folder even if that undoes what came from elsewhere.")
 @options.on_conflict
 @source_options
 @options.as_json
@@ -51,12 +52,17 @@ def commit(
     message: str | None,
     branch: str | None,
     plain: bool,
+    replace: bool,
     as_json: bool,
     **settings: Any,
 ) -> None:
-    """Commit the edits in a checkout, or make a branch equal to any other Zarr store."""
+    """Commit the edits in a checkout, or make a branch equal to any other Zarr store.
+
+    The second is refused if it would undo a commit that did not come from that store.
+    """
     from txstore._interop.formats.zarr.checkout import Checkout
     from txstore._interop.formats.zarr.mirror import mirror_zarr
+    from txstore._interop.formats.zarr.undoing import folder_mark, refuse_undoing_others
 
     found = None if plain else Checkout.at(zarr_dir)
     branch = branch or (found and found.branch) or "main"
@@ -69,11 +75,14 @@ def commit(
             report = mirror_zarr(
                 zarr_dir, session.store, progress=progress, storage_options=settings["storage_options"]
             )
+    if not (found or replace):
+        refuse_undoing_others(session, zarr_dir)
     removed, snapshot_id, brought_in = session.status().removed, None, 0
     if session.has_uncommitted_changes:
         before = found.tags(session) if found else {}
+        metadata = None if found else folder_mark(zarr_dir, session.snapshot_id)
         try:
-            snapshot_id = session.commit(message, on_conflict=settings["on_conflict"])
+            snapshot_id = session.commit(message, metadata, on_conflict=settings["on_conflict"])
         except ConflictError:
             if found:
                 show_warning("The folder is as it was. To redo your edits on the new tip, make a new checkout.")
@@ -102,5 +111,6 @@ def _session_on_base(repo: Repository, branch: str, found: Checkout) -> Session:
         cause = "has expired" if isinstance(error, SessionExpiredError) else "is not in this repository"
         raise type(error)(
             f"{found.folder} is a checkout of snapshot {found.base}, which {cause}. Make a new checkout, and copy your "
-            "edits into it. Or pass --plain, which makes the whole branch equal to the folder and drops all else."
+            "edits into it. Or pass --plain --replace, which makes the whole branch equal to the folder and "
+            "drops all else."
         ) from None

@@ -85,8 +85,8 @@ class Checkout:
         if paths and not records:
             raise TxstoreError(
                 f"{folder} is part of a checkout, or one that has lost its record. Commit the checkout's top folder, "
-                "or make a new checkout and copy your edits into it. Or pass --plain, which makes the whole branch "
-                "equal to the folder and drops all else."
+                "or make a new checkout and copy your edits into it. Or pass --plain --replace, which makes the whole "
+                "branch equal to the folder and drops all else."
             )
         # A record that is not at its name is that of another checkout, or its array has been renamed.
         own = {path: each for path, (name, each) in records.items() if path in (folder / name, _beside(folder))}
@@ -94,8 +94,8 @@ class Checkout:
             path, (name, _) = next(iter(records.items()))
             raise TxstoreError(
                 f"{folder} holds a checkout's record, {path}, which belongs at {name} in that checkout. Commit the "
-                "checkout's top folder, or if an array was renamed, move the record back. Or pass --plain, which "
-                "makes the whole branch equal to the folder and drops all else."
+                "checkout's top folder, or if an array was renamed, move the record back. Or pass --plain --replace, "
+                "which makes the whole branch equal to the folder and drops all else."
             )
         if len({(each.base, each.branch, each.group) for each in own.values()}) > 1:
             listed = "".join(
