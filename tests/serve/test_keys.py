@@ -149,11 +149,7 @@ def test_damage_is_never_served_whole(repo, start, monkeypatch, piece_bytes):
         pack.seek(row["offset"] + 5)
         pack.write(b"\0")
     url = start(txstore.Repository.open(repo.url))
-    if piece_bytes < len(CHUNK):
-        with pytest.raises(http.client.IncompleteRead):
-            ask(url, KEY)
-    else:
-        assert ask(url, KEY).status == 500
+    assert ask(url, KEY).status == ask(url, KEY, Range="bytes=0-9").status == 500
 
 
 def test_it_is_read_only(url):
@@ -189,8 +185,9 @@ def test_the_command(repo):
     command = [sys.executable, "-m", "txstore", "serve", repo.url, "--port"]
     with subprocess.Popen([*command, "0"], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
-            url = re.search(r"http://127.0.0.1:(\d+)", process.stdout.readline())
+            url = re.search(r"http://127.0.0.1:(\d+)", line := process.stdout.readline())
             assert ask(url[0], KEY).body == CHUNK
+            assert line.endswith(f"{url[0]}/stored/{repo.lookup_branch('main')}\n")
             assert ask(url[0], KEY, Host="example.org").status == 403
             second = subprocess.run([*command, url[1]], capture_output=True, text=True)
             assert second.returncode == 1 and "Choose another --port" in second.stderr

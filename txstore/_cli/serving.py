@@ -35,7 +35,8 @@ def serve(repo: Repository, host: str, port: int, cors: tuple[str, ...], allow_h
         address, port = listener.getsockname()[:2]
         app = asgi_app(repo, cors=cors, allowed_hosts=[host, *allow_host] if is_loopback(address) else "*")
         name = socket.gethostname() if address in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
-        say(f"Serving http://{name}:{port}/ until Ctrl-C. As Zarr, main is http://{name}:{port}/stored/main")
+        root, tip = f"http://{name}:{port}/", repo.lookup_branch("main")
+        say(f"Serving {root} until Ctrl-C. As Zarr, main as it is now is {root}stored/{tip}")
         if not is_loopback(address):
             say("Anyone who can reach that address can read all of the repository's history.")
         settings = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=2)

@@ -19,7 +19,9 @@ from txstore._errors import NotFoundError
 from txstore._interop.views.items import Item
 from txstore._interop.views.view import View, is_metadata
 from txstore._runtime import PARALLEL_REQUESTS
-from txstore._serve.failures import report
+from txstore._serve.addresses import base_url, client_of
+from txstore._serve.failures import log, report
+from txstore._serve.pins import Moves, Pins
 from txstore._serve.snapshots import Snapshots
 from txstore._storage.base import Bytes
 
@@ -33,7 +35,7 @@ _ALWAYS = {"Cache-Control": "no-cache", "X-Content-Type-Options": "nosniff"}
 
 class Keys:
     def __init__(self, snapshots: Snapshots) -> None:
-        self._snapshots = snapshots
+        self._snapshots, self._pins, self._moves = snapshots, Pins(), Moves(snapshots.repository)
         # Each thread comes to hold a decoder and an arena of its own, so more would only add memory.
         self._threads = ThreadPoolExecutor(PARALLEL_REQUESTS, thread_name_prefix="txstore-serve")
 
@@ -51,15 +53,19 @@ class Keys:
         except Exception as error:
             return _refusal(*report(error, request.url.path))
         try:
-            item = view.find(key)
-            if item is None:
-                return _refusal(HTTPStatus.NOT_FOUND, "There is no such key. A Zarr client can open a group's URL.")
-            snapshot_id = view.session.snapshot_id
-            headers = _ALWAYS | {"ETag": f'"{item.tag}"', "Accept-Ranges": "bytes", SNAPSHOT_HEADER: snapshot_id}
-            headers["Content-Type"] = "application/json" if is_metadata(key) else "application/octet-stream"
-            if rev == snapshot_id:
-                headers["Cache-Control"] = _FOR_EVER
-            return _send(request, item, headers)
+            reader = client_of(request), name, rev
+            if rev == view.session.snapshot_id:
+                return _reply(request, view, key, {"Cache-Control": _FOR_EVER})
+            if is_metadata(key):
+                reply = _reply(request, view, key, {})
+                if request.method == "GET" and reply.status_code < HTTPStatus.BAD_REQUEST:
+                    self._pins.note(reader, key, view.session.snapshot_id)
+                return reply
+            if pinned := self._pins.snapshot_for(reader, key):
+                return _reply(request, self._snapshots.view(name, pinned), key, {})
+            if self._moves.may_have_moved(rev, view.session, key):
+                return _unplaced(request, rev, f"{base_url(request)}/{name}/{view.session.snapshot_id}")
+            return _reply(request, view, key, {})
         except Exception as error:
             return _refusal(*report(error, request.url.path))
 
@@ -84,6 +90,25 @@ def _path_parts(scope: Scope) -> list[str]:
     if "/".join(parts) != path:  # the server gives none, or a middleware has changed the path
         parts = path.split("/")
     return parts[1 + (root.count("/") if path.startswith(f"{root}/") else 0) :]
+
+
+def _reply(request: Request, view: View, key: str, caching: dict[str, str]) -> Response:
+    item = view.find(key)
+    if item is None:
+        return _refusal(HTTPStatus.NOT_FOUND, "There is no such key. A Zarr client can open a group's URL.")
+    headers = _ALWAYS | caching | {"ETag": f'"{item.tag}"', "Accept-Ranges": "bytes"}
+    headers[SNAPSHOT_HEADER] = view.session.snapshot_id
+    headers["Content-Type"] = "application/json" if is_metadata(key) else "application/octet-stream"
+    return _send(request, item, headers)
+
+
+def _unplaced(request: Request, rev: str, pinned_url: str) -> Response:
+    words = (
+        f"Labels may have moved on {rev!r}, and the server does not know which version's metadata this client has. "
+        f"Open {pinned_url}, which stays the same."
+    )
+    log.warning("%r was refused: %s", request.url.path, words)
+    return _refusal(HTTPStatus.CONFLICT, words)
 
 
 def _send(request: Request, item: Item, headers: dict[str, str]) -> Response:

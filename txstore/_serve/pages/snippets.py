@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from typing import NamedTuple
 from urllib.parse import quote
 
@@ -11,9 +10,7 @@ from starlette.requests import Request
 
 from txstore._format.keys import join
 from txstore._format.metadata import Metadata
-
-# What is pasted into a shell or into Python must not be able to end its quotes.
-_HOST = re.compile(r"[A-Za-z0-9._:\[\]-]+")
+from txstore._serve.addresses import base_url
 
 
 class Snippet(NamedTuple):
@@ -39,18 +36,3 @@ def snippets(request: Request, snapshot_id: str, path: str, node: Metadata) -> l
         python = Snippet("zarr", code, "xarray needs a group, and named dimensions")
     source = f"zarr{node.zarr_format}://{url('stored', path)}"
     return [python, gdal, Snippet("Neuroglancer", source, "serve with --cors and the viewer's origin")]
-
-
-def base_url(request: Request) -> str:
-    """Where the visitor reaches the app, which a proxy may know better than the server."""
-
-    def forwarded(name: str) -> str:
-        return request.headers.get(f"x-forwarded-{name}", "").partition(",")[0].strip()
-
-    scheme = forwarded("proto") if forwarded("proto") in ("http", "https") else request.scope["scheme"]
-    hosts = (forwarded("host"), request.headers.get("host", ""), "localhost")
-    host = next(host for host in hosts if _HOST.fullmatch(host))
-    prefix, root = quote(forwarded("prefix").strip("/"), "/%"), quote(request.scope.get("root_path", "").strip("/"))
-    # A proxy and the server's own settings may both tell of the same prefix.
-    below = root if f"{root}/".startswith(f"{prefix}/") else join(prefix, root)
-    return join(f"{scheme}://{host}", below)

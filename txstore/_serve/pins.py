@@ -1,0 +1,101 @@
+"""Which snapshot answers a client that reads through a branch, whose tip may move while it reads.
+
+Metadata comes from the tip, and *pins* the client: it then gets the chunks of that snapshot. A client with no pin got
+its metadata elsewhere, at some time. It gets the tip's chunks only if they would fit any metadata that it could have.
+"""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any
+
+from txstore._cache import Cache
+from txstore._errors import NotFoundError, SessionExpiredError
+from txstore._format.keys import ancestors
+from txstore._format.metadata import MEANING_ATTRIBUTES, canonical
+
+if TYPE_CHECKING:
+    from txstore import Repository, Session
+
+_PINS_BYTES = 32 << 20
+_VERDICTS_BYTES = 1 << 20
+_MOST_TIPS = 1000
+_MOST_ENTRIES = 20_000
+
+
+class Pins:
+    def __init__(self) -> None:
+        self._pins: Cache[tuple[int, str]] = Cache(_PINS_BYTES)
+        self._clock = itertools.count()
+
+    def note(self, reader: Hashable, document_key: str, snapshot_id: str) -> None:
+        """`reader` is a client, with the view and the rev that it asked for."""
+        path = document_key.rpartition("/")[0]
+        self._pins.put((reader, path), (next(self._clock), snapshot_id), len(path))
+
+    def snapshot_for(self, reader: Hashable, key: str) -> str | None:
+        """That of the latest metadata which covers a key. A group's covers all that is below it."""
+        pins = [pin for path in ancestors(key) if (pin := self._pins.peek((reader, path)))]
+        return max(pins)[1] if pins else None
+
+
+class Moves:
+    """Tells whether the chunks of an array with labels have always meant the same on a branch. Its calls may wait."""
+
+    def __init__(self, repository: Repository) -> None:
+        self._repository = repository
+        self._at_tips: Cache[bool] = Cache(_VERDICTS_BYTES)
+        self._steady_until: Cache[int] = Cache(_VERDICTS_BYTES)
+        """For a branch and an array, a position in the log up to which it has not moved."""
+
+    def may_have_moved(self, rev: str, tip: Session, key: str) -> bool:
+        """A history that is too long to go through, or has expired, may have moved anything."""
+        path = tip._array_above(key)
+        if path is None:
+            return False
+
+        def judge() -> tuple[bool, int]:
+            branch = re.split("[~^@]", rev)[0]
+            is_at_risk = tip._has_labels(path) and branch in self._repository.list_branches()
+            return is_at_risk and self._has_moved(branch, path), len(path)
+
+        return self._at_tips.get((rev, tip.snapshot_id, path), judge)
+
+    def _has_moved(self, branch: str, path: str) -> bool:
+        steady = self._steady_until.peek((branch, path)) or 0
+        unseen = itertools.takewhile(lambda entry: entry.position > steady, self._repository.ops_log())
+        entries = list(itertools.islice(unseen, _MOST_ENTRIES + 1))
+        steps = [(each.previous_id, each.snapshot_id) for each in entries if each.name == branch and each.previous_id]
+        if len(entries) > _MOST_ENTRIES or len(steps) > _MOST_TIPS:
+            return True
+        try:
+            if any(self._repository._connection.runtime.map(lambda step: self._moves(path, *step), steps)):
+                return True
+        except (NotFoundError, SessionExpiredError):
+            return True
+        if entries:
+            self._steady_until.put((branch, path), entries[0].position, len(path))
+        return False
+
+    def _moves(self, path: str, old_id: str, new_id: str | None) -> bool:
+        old = self._repository.readonly_session(snapshot_id=old_id)
+        if (before := _description(old, path)) is None:
+            return False
+        new = self._repository.readonly_session(snapshot_id=new_id) if new_id else None
+        if new is None or (after := _description(new, path)) is None or before[1] != after[1]:
+            return True
+        has_shrunk = len(before[0]) != len(after[0]) or any(
+            now < was for was, now in zip(before[0], after[0], strict=True)
+        )
+        return has_shrunk or bool(new._relabelled_since(old, [path]))
+
+
+def _description(session: Session, path: str) -> tuple[tuple[int, ...], Any] | None:
+    """An array's shape, and all else that a client needs to read its chunks."""
+    node = next(session.nodes(path), None)
+    if node is None or node.path != path or node.shape is None:
+        return None
+    fields = {name: value for name, value in node.metadata.items() if name not in ("shape", "attributes")}
+    return node.shape, canonical([fields, [node.attributes.get(name) for name in MEANING_ATTRIBUTES]])
