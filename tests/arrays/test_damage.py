@@ -75,8 +75,8 @@ def test_a_shard_that_was_stored_without_checksums_of_its_blocks_is_checked_too(
         np.asarray(opener(reopened(repo).readonly_session())[3])
 
 
-@pytest.mark.parametrize("way", ["fork", "repack", "bulk"])
-def test_a_shard_is_read_in_parts_and_checked_however_it_came(repo, way):
+@pytest.mark.parametrize("way", ["fork", "repack", "bulk", "clone"])
+def test_a_shard_is_read_in_parts_and_checked_however_it_came(repo, tmp_path, way):
     wide = np.tile(VALUES, 3)
     create(repo, wide // 2, chunks=(1, 9000), shards=(40, 9000), compressors=None)
     session = repo.writable_session()
@@ -89,6 +89,9 @@ def test_a_shard_is_read_in_parts_and_checked_however_it_came(repo, way):
     session.commit("Write")
     if way == "repack":
         repo.repack()
+    if way == "clone":
+        repo.clone(tmp_path / "clone", rev="main")
+        repo = txstore.Repository.open(tmp_path / "clone")
     with metered(repo) as (counted, usage):
         assert np.array_equal(by_engine(counted.readonly_session())[7], wide[7])
     assert sum(size for _, size in usage.reads) < wide.size / 8

@@ -1,12 +1,14 @@
 """Clones, whole and of one snapshot."""
 
+import re
 import shutil
 
 import pytest
+import zstandard
 
 import txstore
 from tests.support.folders import collect_everything, files, folder_of, reopened
-from tests.support.keys import array, commit, noise, stored
+from tests.support.keys import array, commit, noise, put, stored
 
 
 @pytest.fixture
@@ -72,6 +74,31 @@ def test_a_clone_of_one_snapshot_holds_no_other_and_can_be_updated_and_written_t
     collect_everything(clone)
     assert stored(reopened(clone)) == stored(repo, "side") | {"key": noise(0)}
     assert clone.verify().ok
+
+
+def test_a_clone_of_one_snapshot_gives_away_nothing_that_was_withdrawn(repo, tmp_path):
+    secrets = [noise("native"), noise("inline", 40), noise("key")]
+    session = put(repo.writable_session(), {"b/zarr.json": array([900]), "notes": secrets[2]})
+    put(session, {f"b/c/{number}": noise(number, 40 if number % 2 else 600) for number in range(800)})
+    put(session, {"b/c/800": secrets[0], "b/c/801": secrets[1]})
+    session.set_virtual_ref("b/c/802", "s3://archive/EMBARGOED.nc", 0, 1)
+    session.commit("With secrets")
+    repo.relocate_sources("s3://archive", "s3://moved")
+    commit(repo, {"b/c/800": noise("corrected"), "b/c/801": None, "b/c/802": None, "notes": None})
+
+    repo.clone(tmp_path / "clone", rev="main")
+    clone = txstore.Repository.open(tmp_path / "clone")
+    assert stored(clone) == stored(repo) and clone.verify().ok
+    everything = b"".join(map(unpacked, files(tmp_path / "clone").values()))
+    assert [secret for secret in [*secrets, b"EMBARGOED"] if secret in everything] == []
+    original = b"".join(map(unpacked, files(folder_of(repo)).values()))
+    assert all(secret in original for secret in [*secrets, b"EMBARGOED"])
+
+
+def unpacked(data):
+    """With the contents of any zstd frames in it."""
+    frames = (data[found.start() :] for found in re.finditer(re.escape(zstandard.FRAME_HEADER), data))
+    return b"".join([data, *(zstandard.ZstdDecompressor().decompressobj().decompress(frame) for frame in frames)])
 
 
 def test_a_clone_of_one_snapshot_keeps_relocations(repo, tmp_path):

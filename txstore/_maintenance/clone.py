@@ -1,7 +1,7 @@
 """Copying a repository, or one snapshot of it, so that the copy can be resumed and brought up to date.
 
-Objects keep their names, so whatever the target already has is skipped. Each is copied before any entry that needs it.
-A target that has had anything else done to it is refused, so no collector can be at work there.
+An object's copy always gets the same name, so whatever the target already has is skipped. Each is copied before any
+entry that needs it. A target that has had anything else done to it is refused, so no collector can be at work there.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from txstore._log.bootstrap import DEFAULT_BRANCH
 from txstore._log.log import Attempt, Log
 from txstore._log.state import require_known_features
 from txstore._maintenance.marking import Marks
+from txstore._maintenance.sifting import Sifter
 from txstore._objects.allowlist import AllowList
 from txstore._runtime import Progress
 from txstore._storage.base import MissingObjectError, Storage
@@ -50,7 +51,7 @@ def clone(source: Connection, target: Storage, only: Ref | None, progress: Progr
         if only is None:
             _clone_history(copier, state)
         else:
-            _clone_snapshot(copier, state, only)
+            _clone_snapshot(copier, only)
     except MissingObjectError:
         if not source.log.is_overtaken(state):
             raise
@@ -65,13 +66,15 @@ class _Copier(Marks):
         self.progress = progress
         self.dry_run = dry_run
         self.objects = self.bytes = 0
+        self.sifter: Sifter | None = None
+        """Without one, objects are copied as they are."""
         self._queued: list[str] = []
         self._present = DigestSet()
         for name, _ in (item for area in names.COLLECTED_AREAS for item in target.list(area)):
             self._present.add(name)
 
     def on_first_mark(self, name: str) -> None:
-        if name not in self._present:
+        if self._name_of_copy(name) not in self._present:
             self._queued.append(name)
             if len(self._queued) >= _COPIES_QUEUED:
                 self.flush()
@@ -89,8 +92,11 @@ class _Copier(Marks):
         if self.dry_run:
             return self.connection.storage.stat(name).size
         data = self.connection.storage.read(name, 0, LENGTH_LIMIT)  # with a length, a large object comes in parts
-        self.target.put(name, data)
+        self.target.put(self._name_of_copy(name), self.sifter.sift(name, data) if self.sifter else data)
         return len(data)
+
+    def _name_of_copy(self, name: str) -> str:
+        return self.sifter.new_names[name] if self.sifter else name
 
 
 def _clone_history(copier: _Copier, state: State) -> None:
@@ -120,8 +126,8 @@ def _clone_history(copier: _Copier, state: State) -> None:
         target.put(names.MARKER, encode_marker(source.history.repository_id))
 
 
-def _clone_snapshot(copier: _Copier, state: State, ref: Ref) -> None:
-    """Commit the snapshot's tree on the target's main branch, after the relocations that its references count on."""
+def _clone_snapshot(copier: _Copier, ref: Ref) -> None:
+    """Commit the snapshot's tree on the target's main branch."""
     source, target = copier.connection, copier.target
     exists = target.stat_if_present(names.MARKER) is not None
     origin = json.dumps({"snapshots_of": source.history.repository_id}).encode()
@@ -130,38 +136,38 @@ def _clone_snapshot(copier: _Copier, state: State, ref: Ref) -> None:
         first = log.history.entry(0).action
         if not isinstance(first, Commit) or first.metadata != origin:
             raise _not_a_plain_copy(target)
-        _require_only_clones(log, log.refresh(), state)
+        _require_only_clones(log, log.refresh())
     elif not copier.dry_run:
         log = bootstrap.create_log(target, default_author(), origin)
-    copier.mark(state, copier.progress, [])
-    copier.tree(source.tree(ref))
+    copier.sifter = sifter = Sifter(source, source.tree(ref))
+    for name in sifter.new_names:
+        copier.on_object(name)
     copier.flush()
     if copier.dry_run:
         return
 
     copy = Connection(log, AllowList(None), check_sources=False)
-    roots, original = source.reader.snapshot(ref).roots, source.history.commit(ref)
+    original = source.history.commit(ref)
     description = Description("clone", original.message, original.author, original.metadata)
 
     def propose(copied: State) -> Action | None:
-        _require_only_clones(log, copied, state)
-        if len(copied.relocations) < len(state.relocations):
-            return state.relocations[len(copied.relocations)]
+        _require_only_clones(log, copied)
         tip = copied.branches[DEFAULT_BRANCH]
-        if copy.reader.snapshot(tip).roots == roots:
+        draft = sifter.draft_on(copy, copy.tree(tip))
+        if not draft.changes:
             return None
         everything = WriteSet((NodeWrite("", "replace"),))
         return store_snapshot(
-            copy.new_writer(), roots, everything, description, branch=DEFAULT_BRANCH, tip=tip, parents=[tip]
+            draft.writer, draft.build(), everything, description, branch=DEFAULT_BRANCH, tip=tip, parents=[tip]
         )
 
-    for _ in range(len(state.relocations) + 1):
-        log.append(propose)
+    log.append(propose)
 
 
-def _require_only_clones(log: Log, copied: State, original: State) -> None:
+def _require_only_clones(log: Log, copied: State) -> None:
+    """A relocation changes no snapshot, and does not apply to the references that come after it."""
     actions = (entry.action for entry in log.history.backwards(copied.position))
-    if copied.relocations != original.relocations[: len(copied.relocations)] or not all(
+    if not all(
         action.operation in ("init", "clone") if isinstance(action, Commit) else isinstance(action, Relocate)
         for action in actions
     ):
