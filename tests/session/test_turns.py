@@ -6,6 +6,7 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
+import zarr
 
 import txstore
 from tests.support.series import by_label, create, series, write
@@ -56,3 +57,32 @@ def test_commits_that_compare_labels_in_threads_leave_the_warning_filters_alone(
     with ThreadPoolExecutor(len(sessions)) as pool:
         list(pool.map(lambda session: (together.wait(), session.commit("Correct")), sessions))
     assert warnings.filters == before
+
+
+WRITES = {
+    "zarr": lambda session: zarr.open_array(session.store, path="a").__setitem__(0, 7),
+    "reference": lambda session: session.set_virtual_ref("key", "s3://archive/file"),
+    "move": lambda session: session.move("a", "b"),
+}
+
+
+@pytest.mark.parametrize("other_write", [None, *WRITES])
+def test_writes_that_a_failed_import_has_undone_with_its_own_stop_the_commit(repo, tmp_path, other_write):
+    session = create(repo, {1: 1}).writable_session()
+    zarr.create_array(tmp_path / "input", name="new", shape=(2,), dtype="u1")
+    write(session.store, {2: 2})
+
+    def interrupt(*_):
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(WRITES.get(other_write, id), session).result()
+        fail()
+
+    with pytest.raises(KeyError):
+        txstore.import_zarr(tmp_path / "input", session.store, progress=interrupt)
+    if other_write:
+        with pytest.raises(txstore.TxstoreError, match="its writes were undone too"):
+            session.commit("Write")
+        session.discard_changes()
+        write(session.store, {2: 2})
+    session.commit("Write")
+    assert by_label(repo) == {1: 1, 2: 2}

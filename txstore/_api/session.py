@@ -358,7 +358,7 @@ class Session:
 
         ensure_marked()
         store = Store(self)
-        store._handles = Handles()
+        store._handles = Handles(are_ours=True)
         return store
 
     def _source_counts(self, top: str) -> Counter[str]:

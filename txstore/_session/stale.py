@@ -88,7 +88,9 @@ def with_relabelled(hazards: dict[str, Hazard], paths: Iterable[str]) -> dict[st
 class Handles:
     """Stands for all the handles that were opened through one store, its read-only twin and its pickles."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, are_ours: bool = False) -> None:
+        self.are_ours = are_ours
+        """Whether they are txstore's own, and not the program's."""
         self.is_for_one_array = False
         self.lasting: dict[str, Hazard] = {}
         self.undone: dict[str, Hazard] = {}

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -64,6 +65,10 @@ class Writer(Readable):
         self._fence = Fence()
         self._block_lock = new_lock()
         self._block: Block | None = None
+        self._block_thread: int | None = None
+        self._programs_writes = 0
+        """Counts the changes that cannot be part of a block of txstore's."""
+        self._has_lost_writes = False
         self._pid: int | None = os.getpid()
 
     # What the reader sees
@@ -112,6 +117,11 @@ class Writer(Readable):
     def edit(self, change: Callable[[Draft], T]) -> T:
         """Call `change` with a draft that holds every write so far. It must make one step: see `Draft.at_once`."""
         with self.lock:
+            self._programs_writes += threading.get_ident() != self._block_thread
+            return self._edit(change)
+
+    def _edit(self, change: Callable[[Draft], T]) -> T:
+        with self.lock:
             draft = self._ready().draft
             draft.spill()
             return change(draft)
@@ -128,6 +138,7 @@ class Writer(Readable):
         """As `edit`, for one key. It leaves chunks in the buffer, where the next may join them."""
         setting.check_key(key)
         with self.lock:
+            self._programs_writes += threading.get_ident() != self._block_thread
             setting.set_value(self._ready().draft, key, make())
 
     def set(self, key: str, data: Bytes | None, handles: Handles, only_if_absent: bool = False) -> None:
@@ -137,6 +148,7 @@ class Writer(Readable):
             reuse.stored_value(current.draft, key, data)  # so that its requests are made now, and not under the lock
         with self.lock:
             state = self._staged_or_ready()
+            self._programs_writes += not handles.are_ours
             if not only_if_absent:
                 handles.check_write(key, data, self.get)
             if isinstance(state, Open):
@@ -162,6 +174,7 @@ class Writer(Readable):
         """As `set`, for many chunks of one array."""
         with self.lock:
             state = self._staged_or_ready()
+            self._programs_writes += not handles.are_ours
             handles.check_chunks(path, layout, axes, writing=True)
             if isinstance(state, Open):
                 restructure.array_as_opened(state.draft, path, layout)
@@ -182,12 +195,17 @@ class Writer(Readable):
     def delete_folder(self, folder: str, list_keys: Callable[[], Iterator[str]], handles: Handles) -> None:
         with self.lock:
             is_staged = isinstance(self._staged_or_ready(), Staged)
+            self._programs_writes += not handles.are_ours
         limit = 1 if not is_staged else _KEYS_DELETED_SINGLY if self.owns_stage else None
         doomed = list(itertools.islice(list_keys(), limit))
         if len(doomed) == limit:
-            self.edit(lambda draft: draft.at_once(partial(restructure.delete_folder, folder=folder)))
+            self._edit(lambda draft: draft.at_once(partial(restructure.delete_folder, folder=folder)))
         else:  # other processes may be at work elsewhere, so the stage stays open
-            list(self.connection.storage.map(in_context(lambda key: self.set(key, None, Handles())), doomed))
+            list(
+                self.connection.storage.map(
+                    in_context(lambda key: self.set(key, None, Handles(are_ours=handles.are_ours))), doomed
+                )
+            )
         handles.note_cleared(folder)
 
     def turn(self) -> contextlib.AbstractContextManager[object]:
@@ -205,9 +223,10 @@ class Writer(Readable):
                 self._fence.check()
                 state = self.gathered()
                 saved = replace(state, draft=state.draft.copy())
+                writes = self._programs_writes if kind == "txstore's" else None
             outer, first = (self._block, self.stamper), new_mark()
             try:
-                self._block = kind
+                self._block, self._block_thread = kind, threading.get_ident()
                 self.stamper = self.stamper if outer[0] else Stamper(self.connection, remember_local=True)
                 yield
                 if kind == "txstore's" and outer[0] != "txstore's":
@@ -215,7 +234,7 @@ class Writer(Readable):
             except BaseException as error:
                 if not _is_being_collected(error):
                     with contextlib.suppress(StorageError):  # the block's own error matters more
-                        self._roll_back(saved, first, keeps_handles=kind == "program's")
+                        self._roll_back(saved, first, keeps_handles=kind == "program's", programs_writes=writes)
                 raise
             finally:
                 self._block, self.stamper = outer
@@ -228,6 +247,7 @@ class Writer(Readable):
                 fresh = Open(state.base, self._empty_draft(state.draft))
                 self._unreported = None
             self._roll_back(fresh, None, keeps_handles=True)
+            self._has_lost_writes = False
 
     def abandon(self) -> None:
         """Refuse all later writes and commits. It takes no lock, so an event loop may call it."""
@@ -253,6 +273,11 @@ class Writer(Readable):
                 raise TxstoreError("The commit was cancelled before it began.")
             self._fence.require_not_shut()
             self._require_outside_block("commit")
+            if self._has_lost_writes:
+                raise TxstoreError(
+                    "Cannot commit: another thread wrote to this session while to_store, trim or an import was "
+                    "failing, and its writes were undone too. Call discard_changes, and do the work again."
+                )
             state = self.gathered()
             is_repeat = self._unreported and self._unreported[1] == description.operation
             if state.draft.has_changes or not is_repeat:
@@ -394,6 +419,7 @@ class Writer(Readable):
         step = from_memory(plan)
         if step is not None:
             self._ready()
+            self._programs_writes += not handles.are_ours
             step()
         return step is not None
 
@@ -441,12 +467,18 @@ class Writer(Readable):
         if self.reads is not None:
             self.reads.clear()
 
-    def _roll_back(self, target: Open, first: Mark | None, *, keeps_handles: bool) -> None:
-        """Go back to a state. `first` is the mark that the work to undo began with, or None for all work."""
+    def _roll_back(
+        self, target: Open, first: Mark | None, *, keeps_handles: bool, programs_writes: int | None = None
+    ) -> None:
+        """Go back to a state. `first` is the mark that the work to undo began with, or None for all work.
+
+        `programs_writes` is their count in that state, if the program does not expect any to be undone.
+        """
 
         def go_back() -> None:
             with self.lock:
                 self._fence.put_up(first)
+                self._has_lost_writes |= programs_writes not in (None, self._programs_writes)
                 state = self._current()
                 assert not isinstance(state, Unknown)
                 if keeps_handles:
