@@ -62,6 +62,12 @@ class ChunkCodec:
         except Exception as error:  # codecs raise all manner of exceptions
             raise UndecodableError(str(error).rstrip(".") or type(error).__name__) from error
 
+    def encoded_fill(self) -> bytes | None:
+        """A chunk that reads as an absent one does."""
+        values = np.empty((1, *self.shape), self.dtype)
+        values[...] = self.fill_value
+        return self.encode(values)[0]
+
     def _decode(self, chunks: Sequence[Bytes]) -> Values:
         if self._direct is not None and chunks:
             try:

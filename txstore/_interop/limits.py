@@ -21,5 +21,7 @@ TEMPLATE_CALLS = 100
 """Uses of one template by another, in filling in one string."""
 FILLED_GAPS = 1_000_000
 """Absent chunks of one array that an export to Zarr v2 must write out."""
+FILLED_GAP_BYTES = 256 * MiB
+"""What those may take in a reference set, which embeds each."""
 COMPARED_CHUNKS = 200_000_000
 """In the grid of an array whose values are compared after a change of its shape or encoding."""

@@ -101,7 +101,7 @@ class Sources:
         if self.check and (differs or is_newer):
             raise VirtualSourceError(
                 Message(
-                    f"The source {source.url} has changed since it was referenced. Restore it, or import it again with ",
+                    f"The source {source.url} has changed since it was referenced. Restore it, or import it anew with ",
                     Option("existing", "replace"),
                     " or ",
                     Option("overwrite", True),

@@ -28,6 +28,7 @@ from tests.support.import_sources import (
     zarray,
 )
 from txstore import TxstoreError, export_kerchunk, export_manifest, export_zarr
+from txstore._interop import limits
 from txstore._interop.formats.kerchunk import exporting
 from txstore._interop.formats.zarr.mirror import mirror_zarr
 
@@ -115,6 +116,22 @@ def test_xarray_sees_the_same_masks_and_byte_order_through_kerchunk(tmp_path, fo
     exported = xr.open_zarr(through_fsspec(tmp_path / "out"), zarr_format=2, consolidated=False, chunks=None)
     xr.testing.assert_identical(exported.load(), dataset(session))
     xr.testing.assert_allclose(exported, data)
+
+
+@pytest.mark.parametrize("format", ["json", "parquet"])
+@pytest.mark.parametrize("mask", [None, 3])
+def test_a_fill_value_that_is_no_mask_does_not_become_one_through_kerchunk(tmp_path, format, mask, monkeypatch):
+    session, attributes = new_session(tmp_path), {} if mask is None else {"_FillValue": mask}
+    data = np.array([[7, 7, 1, 7], [7, 7, 7, 7], [3, 7, 7, 7]], "i2")
+    layout = {"chunks": (1, 2), "fill_value": 7, "dimension_names": ["y", "x"], "attributes": attributes}
+    zarr.create_array(session.store, name="a", data=data, **layout)
+    zarr.create_array(session.store, name="scalar", shape=(), dtype="i4", fill_value=5)
+    export_kerchunk(session.store, tmp_path / "out", format=format)
+    exported = xr.open_zarr(through_fsspec(tmp_path / "out"), zarr_format=2, consolidated=False, chunks=None)
+    xr.testing.assert_equal(exported.load(), dataset(session))
+    monkeypatch.setattr(limits, "FILLED_GAPS", 3)
+    with pytest.raises(txstore.TxstoreError, match="4 absent chunks.*format='json'"):
+        export_kerchunk(session.store, tmp_path / "refused")
 
 
 def test_a_coordinate_that_starts_at_zero_keeps_its_null_fill_value(tmp_path):

@@ -204,6 +204,14 @@ def test_a_file_that_is_no_part_is_never_passed_over_in_silence(tmp_path, sessio
     assert "part-1" in imported(session, folder).notes[0]
 
 
+def test_a_csv_part_among_parquet_parts_is_imported_and_other_text_is_not(tmp_path, session, rows):
+    (folder := tmp_path / "table").mkdir()
+    pq.write_table(table(rows)[:-2], folder / "part-0.parquet")
+    table(rows)[-2:].to_pandas().to_csv(folder / "part-1.csv")
+    (folder / "README.txt").write_text("Made on Monday, by hand.")
+    assert "README.txt" in imported(session, folder).notes[0]
+
+
 def test_a_lazy_frame_is_imported(tmp_path, session, rows):
     pq.write_table(table(rows), tmp_path / "t")
     assert imported(session, pl.scan_parquet(tmp_path / "t")).chunks_found == 6

@@ -127,8 +127,9 @@ def _fill(fill: Any, dtype: DType, attributes: dict[str, Any], has_every_chunk: 
     if canonical(fill) == canonical(zero):
         attributes |= {} if mask is None else {"_FillValue": mask if dtype.kind == "c" else number}
         return None
-    if mask is not None and dtype.kind != "c":
-        attributes.setdefault("missing_value", number)
+    if fill != "NaN":
+        return mask  # the caller must make up the absent chunks: see `v2_fills_alike`
+    attributes.setdefault("missing_value", number)
     return fill
 
 

@@ -144,11 +144,7 @@ class ShownChunks:
 
     @cached_property
     def _gap(self) -> bytes | None:
-        if not self._array.fills_gaps:
-            return None
-        values = np.empty((1, *self._encoder.shape), self._encoder.dtype)
-        values[...] = self._encoder.fill_value
-        return self._encoder.encode(values)[0]
+        return self._encoder.encoded_fill() if self._array.fills_gaps else None
 
     @cached_property
     def _shards(self) -> Shards | None:

@@ -16,8 +16,11 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from txstore._api.store import Store
+from txstore._arrays.planned import codec_for
 from txstore._errors import Message, TxstoreError, Wording
-from txstore._format.keys import Layout, join
+from txstore._format.keys import Coords, Layout, join
+from txstore._format.metadata import Metadata
+from txstore._interop import limits
 from txstore._interop.exchange.contents import Contents
 from txstore._interop.exchange.outputs import output_file, write_folder
 from txstore._interop.exchange.rows import Integers
@@ -26,8 +29,9 @@ from txstore._interop.formats.kerchunk.parquet_sets import FILE_COUNT
 from txstore._interop.load.importing import chunk_numbers
 from txstore._interop.load.keyed import coordinates_of
 from txstore._interop.metadata.summaries import CONSOLIDATED
-from txstore._interop.metadata.v3_to_v2 import NoV2FormError, v2_documents
+from txstore._interop.metadata.v3_to_v2 import NoV2FormError, v2_documents, v2_fills_alike
 from txstore._interop.parsing import reading
+from txstore._quiet import without_zarrs_warnings
 from txstore._runtime import Progress, no_progress
 
 _RECORD_SIZE = 100_000
@@ -71,10 +75,15 @@ class _Export:
         self._done, self._total = 0, sum(counts.values())
         self._in_v2: dict[str, Any] = {}
         self._not_in_v2: str | None = None
+        self._fills: dict[str, bytes] = {}
+        """For each array whose absent chunks would read otherwise in v2, the chunk to put in their place."""
         for path, node in contents.nodes.items():
+            gaps = math.prod(node.grid_shape or ()) - counts[path] if path in counts else 0
             with reading(f"the metadata of {path!r}"):
                 try:
-                    documents = v2_documents(node, has_every_chunk=counts.get(path) == math.prod(node.grid_shape or ()))
+                    documents = v2_documents(node, has_every_chunk=not gaps)
+                    if gaps and node.zarr_format == 3 and not v2_fills_alike(node, documents[".zarray"]):
+                        self._fills[path] = _fill_chunk(node, gaps)
                 except NoV2FormError as reason:
                     self._not_in_v2 = f"the array {path!r} has no Zarr v2 form: {reason}"
                     break
@@ -110,8 +119,9 @@ class _Export:
         yield from ({key: _inline(data)} for key, data in contents.read(contents.other_keys))
         for path in contents.arrays:
             for coords, batch in self._chunks(path):
-                keys = batch["key"].to_pylist()
-                if not self._not_in_v2:
+                if self._not_in_v2:
+                    keys = batch["key"].to_pylist()
+                else:
                     layout = Layout.of(coords.shape[1], ".")
                     keys = [join(path, layout.spell(chunk)) for chunk in coords.tolist()]
                 columns = (batch[name].to_pylist() for name in _RECORD.names)
@@ -128,7 +138,8 @@ class _Export:
     def _record_files(self) -> Iterator[tuple[str, bytes]]:
         for path, array in self._contents.arrays.items():
             count = math.prod(array.grid_shape or ())
-            if array.shape == () and not self._contents.count_chunks(path):  # fsspec needs a scalar's file regardless
+            is_absent_scalar = array.shape == () and not (self._contents.count_chunks(path) or path in self._fills)
+            if is_absent_scalar:  # fsspec needs its file regardless
                 yield (
                     f"{path}/refs.0.parq",
                     _record_file(pa.table([pa.nulls(1, each.type) for each in _RECORD], _RECORD.names)),
@@ -150,6 +161,13 @@ class _Export:
                 yield number, rows[start : start + count], batch.select(_RECORD.names).slice(start, count)
 
     def _chunks(self, path: str) -> Iterator[tuple[Integers, pa.RecordBatch]]:
+        if self._not_in_v2 or path not in self._fills:
+            return self._stored_chunks(path)
+        return _with_gaps_filled(
+            self._stored_chunks(path), self._contents.arrays[path].grid_shape or (), self._fills[path]
+        )
+
+    def _stored_chunks(self, path: str) -> Iterator[tuple[Integers, pa.RecordBatch]]:
         """An array's chunks within its grid, with no size left open unless the chunk is a whole object."""
         array = self._contents.arrays[path]
         for batch in self._contents.references(path, self._embed):
@@ -165,6 +183,35 @@ class _Export:
                 batch = batch.set_column(batch.schema.get_field_index("size"), "size", size)
             yield coords, batch
             self._progress("Exporting references", self._done, self._total)
+
+
+def _fill_chunk(array: Metadata, gaps: int) -> bytes:
+    with without_zarrs_warnings():
+        chunk = codec_for(array).encoded_fill() or b""
+    if gaps > limits.FILLED_GAPS or gaps * len(chunk) > limits.FILLED_GAP_BYTES:
+        raise NoV2FormError(f"its {gaps:,} absent chunks would read as other values, and are too many to write out")
+    return chunk
+
+
+def _with_gaps_filled(
+    batches: Iterator[tuple[Integers, pa.RecordBatch]], grid: Coords, fill: bytes
+) -> Iterator[tuple[Integers, pa.RecordBatch]]:
+    """Every chunk of a grid, in order."""
+
+    def span(start: int, stop: int, numbers: Integers, stored: list[pa.RecordBatch]) -> tuple[Integers, pa.RecordBatch]:
+        filler = pa.RecordBatch.from_pylist([{"raw": fill}], _RECORD)
+        rows = np.full(stop - start, len(numbers))
+        rows[numbers - start] = np.arange(len(numbers))
+        coords = np.array(np.unravel_index(np.arange(start, stop), grid or (1,))).T[:, : len(grid)]
+        [batch] = pa.Table.from_batches([*stored, filler]).take(rows).combine_chunks().to_batches()
+        return coords, batch
+
+    done = 0
+    for coords, batch in batches:
+        if len(numbers := chunk_numbers(coords, grid)):
+            yield span(done, done := int(numbers[-1]) + 1, numbers, [batch.select(_RECORD.names).cast(_RECORD)])
+    if done < math.prod(grid):
+        yield span(done, math.prod(grid), np.empty(0, np.int64), [])
 
 
 def _inline(data: bytes) -> str:

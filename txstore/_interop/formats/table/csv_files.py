@@ -31,6 +31,14 @@ def is_csv(file: File) -> bool:
     return not _BINARY_OR_JSON.search(head) and any(delimiter.encode() in head for delimiter in _DELIMITERS)
 
 
+def is_csv_table(file: File) -> bool:
+    """Whether it also has a header that names the columns of a table of references."""
+    try:
+        return is_csv(file) and bool(_header(file))
+    except ValueError:
+        return False
+
+
 def csv_batches(file: File, wanted: Sequence[str], constants: Constants) -> Iterator[Columns]:
     start, delimiter, names = _header(file)
     selection = Selection(names, wanted, constants)

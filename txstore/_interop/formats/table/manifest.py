@@ -17,7 +17,7 @@ from txstore._interop.exchange.rows import Keyed
 from txstore._interop.exchange.tables import BATCH_ROWS, Constants, Selection, parquet_batches
 from txstore._interop.exchange.urls import folder_of
 from txstore._interop.formats.table.cells import keyed, keyed_text
-from txstore._interop.formats.table.csv_files import csv_batches, is_csv
+from txstore._interop.formats.table.csv_files import csv_batches, is_csv, is_csv_table
 from txstore._interop.parsing import reading
 from txstore._storage.base import Storage
 
@@ -62,10 +62,10 @@ class Manifest:
         if not names:
             raise TxstoreError(f"There is no Parquet or CSV file at {self.name}.")
         if any(name.endswith(_PARQUET_SUFFIXES) for name in names):  # then other files may lie beside the parts
-            others = {name for name in names if not _is_parquet(folder, name)}
+            others = {name for name in names if not _is_part(folder, name)}
             names = [name for name in names if name not in others]
             if others:
-                self.notes.append(f"Files in {self.name} that are not Parquet were left out, such as {min(others)}.")
+                self.notes.append(f"Files in {self.name} that are not tables were left out, such as {min(others)}.")
         return [(File(folder, name), _partitions(name)) for name in names]
 
 
@@ -85,8 +85,11 @@ def _visible(names: Iterable[str]) -> list[str]:
     return sorted(name for name in names if all(part[:1] not in ("", "_", ".") for part in name.split("/")))
 
 
-def _is_parquet(folder: Storage, name: str) -> bool:
-    return name.endswith(_PARQUET_SUFFIXES) or File(folder, name).start.startswith(PARQUET_MAGIC)
+def _is_part(folder: Storage, name: str) -> bool:
+    if name.endswith(_PARQUET_SUFFIXES):
+        return True
+    file = File(folder, name)
+    return file.start.startswith(PARQUET_MAGIC) or is_csv_table(file)
 
 
 def _partitions(name: str) -> Constants:
