@@ -1,6 +1,7 @@
 """Programs written against a release must keep working, so every public name, argument and flag is on record.
 
-A line of public_interface.txt may be added, or gain an optional argument. Nothing may be removed or changed.
+A line of public_interface.txt may be added, or gain an optional argument. Any other change needs an upgrade step in
+CHANGELOG.md.
 """
 
 import dataclasses

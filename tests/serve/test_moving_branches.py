@@ -46,6 +46,17 @@ def test_each_client_reads_the_version_that_it_opened(repo, url, view, edit, aft
     assert as_dict(opened(f"{url}/{view}/main", "early")) == after
 
 
+def test_two_programs_on_one_machine_are_told_apart_by_a_cookie(repo, url):
+    def in_a_program_of_its_own():
+        return xr.open_zarr(f"{url.replace('127.0.0.1', 'localhost')}/v2/main", chunks=None, storage_options=fresh)
+
+    fresh = {"skip_instance_cache": True}
+    early = in_a_program_of_its_own()
+    change(repo, MOVES["trim"][0])
+    late = in_a_program_of_its_own()
+    assert (as_dict(early), as_dict(late)) == (START, MOVES["trim"][1])
+
+
 def test_an_arrays_own_metadata_pins_that_array_and_a_look_at_its_headers_does_not(repo, url):
     def snapshot_of(key):
         return ask(url, f"/stored/main/{key}").headers["Txstore-Snapshot"]

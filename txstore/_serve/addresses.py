@@ -29,6 +29,6 @@ def base_url(request: Request) -> str:
     return join(f"{scheme}://{host}", below)
 
 
-def client_of(request: Request) -> int:
-    """A number for all that tells one client from another. Two that run the same program on one machine share it."""
-    return hash((request.client and request.client.host, *map(request.headers.get, _TELLING_HEADERS)))
+def client_of(request: Request, cookie: str | None) -> int:
+    """A number for all that tells one client from another. Without a cookie, those on one machine may share it."""
+    return hash((request.client and request.client.host, cookie, *map(request.headers.get, _TELLING_HEADERS)))

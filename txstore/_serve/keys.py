@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import itertools
 import re
+import secrets
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from http import HTTPStatus
@@ -27,6 +28,7 @@ from txstore._storage.base import Bytes
 
 SNAPSHOT_HEADER = "Txstore-Snapshot"
 
+_CLIENT_COOKIE = "txstore-client"
 _PIECE_BYTES = 8 << 20
 _ONE_RANGE = re.compile(r"bytes=([0-9]{0,19})-([0-9]{0,19})", re.IGNORECASE)
 _FOR_EVER = "max-age=31536000, immutable"
@@ -53,15 +55,18 @@ class Keys:
         except Exception as error:
             return _refusal(*report(error, request.url.path))
         try:
-            reader = client_of(request), name, rev
+            cookie = request.cookies.get(_CLIENT_COOKIE)
             if rev == view.session.snapshot_id:
                 return _reply(request, view, key, {"Cache-Control": _FOR_EVER})
             if is_metadata(key):
                 reply = _reply(request, view, key, {})
                 if request.method == "GET" and reply.status_code < HTTPStatus.BAD_REQUEST:
-                    self._pins.note(reader, key, view.session.snapshot_id)
+                    if cookie is None:
+                        reply.set_cookie(_CLIENT_COOKIE, cookie := secrets.token_hex(8), httponly=True)
+                    for sent in (cookie, None):  # it may keep no cookies, and its workers do not have them
+                        self._pins.note((client_of(request, sent), name, rev), key, view.session.snapshot_id)
                 return reply
-            if pinned := self._pins.snapshot_for(reader, key):
+            if pinned := self._pins.snapshot_for((client_of(request, cookie), name, rev), key):
                 return _reply(request, self._snapshots.view(name, pinned), key, {})
             if self._moves.may_have_moved(rev, view.session, key):
                 return _unplaced(request, rev, f"{base_url(request)}/{name}/{view.session.snapshot_id}")
