@@ -254,3 +254,17 @@ def test_ome_zarr_stays_in_v2_unless_v3_is_asked_for(tmp_path, attributes, is_om
         report = importer(source, (session := new_session(tmp_path)).store, zarr_format=zarr_format)
         assert {node.zarr_format for node in session.nodes()} == {zarr_format or (2 if is_ome else 3)}
         assert ["OME-Zarr" in note for note in report.notes] == [True] * (is_ome and zarr_format == 3)
+
+
+@pytest.mark.parametrize(("kind", "zarr_format"), [({"type": "space"}, 2), ({}, 3)])
+def test_an_image_stays_in_v2_if_it_is_valid_there_and_reads_the_same_either_way(tmp_path, session, kind, zarr_format):
+    entry = {"version": "0.4", "axes": [{"name": name, **kind} for name in "yx"], "datasets": [{"path": "a"}]}
+    image = zarr.create_group(tmp_path / "image", zarr_format=2, attributes={"multiscales": [entry]})
+    image.create_array("a", data=VALUES, chunks=(3, 2), chunk_key_encoding={"name": "v2", "separator": "/"})
+    document = json.loads((tmp_path / "image/a/.zarray").read_text())
+    del document["dimension_separator"]  # as the first writers of nested keys left it out
+    (tmp_path / "image/a/.zarray").write_text(json.dumps(document))
+    report = import_zarr(tmp_path / "image", session.store)
+    assert {node.zarr_format for node in session.nodes()} == {zarr_format}
+    assert any("zarr_format=2" in note for note in report.notes) == (zarr_format == 3)
+    np.testing.assert_array_equal(values(session), VALUES)

@@ -81,15 +81,26 @@ def convert_nodes(nodes: InputNodes, zarr_format: int, mask_fill_value: bool | N
     return {path: _in_v3(node, mask_fill_value) for path, node in nodes.items()}
 
 
-def old_ome_group(nodes: InputNodes) -> str | None:
-    """The path of a group of OME-Zarr 0.4 or earlier, which is valid only in Zarr v2, if there is one."""
-    for node in nodes.values():
-        is_v2_group = node.given.kind == "group" and node.given.zarr_format == 2
-        if is_v2_group and any(
-            isinstance(node.given.attributes.get(key), kind) for key, kind in _OME_ATTRIBUTES.items()
-        ):
-            return node.path
-    return None
+def old_ome_groups(nodes: InputNodes) -> list[InputNode]:
+    """Those with the attributes of OME-Zarr 0.4 or earlier, which is defined only on Zarr v2."""
+    groups = (node for node in nodes.values() if node.given.kind == "group" and node.given.zarr_format == 2)
+    return [
+        group
+        for group in groups
+        if any(isinstance(group.given.attributes.get(name), kind) for name, kind in _OME_ATTRIBUTES.items())
+    ]
+
+
+def only_resembles_ome(group: InputNode) -> bool:
+    """Whether it claims version 0.4 without the two axes of type "space" that every image of that version has."""
+
+    def is_image(entry: Any) -> bool:
+        if not isinstance(entry, dict) or entry.get("version") != "0.4" or not isinstance(entry.get("axes"), list):
+            return True
+        return sum(isinstance(axis, dict) and axis.get("type") == "space" for axis in entry["axes"]) >= 2
+
+    entries = group.given.attributes.get("multiscales")
+    return isinstance(entries, list) and not any(map(is_image, entries))
 
 
 def arrays_of(nodes: InputNodes) -> list[InputNode]:

@@ -19,7 +19,8 @@ from txstore._interop.exchange.nodes import (
     arrays_of,
     convert_nodes,
     no_v3_form,
-    old_ome_group,
+    old_ome_groups,
+    only_resembles_ome,
     read_nodes,
 )
 from txstore._interop.exchange.rows import Chunks, InputRows, Integers, Keyed, Mask, is_valid, strings, to_arrow
@@ -68,19 +69,19 @@ def converted_nodes(
             f"There is nothing to import: {name} holds no Zarr metadata (.zgroup, .zarray or zarr.json)."
         )
     nodes = read_nodes(documents, name, prefer_format=zarr_format or 3)
-    if (image := old_ome_group(nodes)) is None:
-        return convert_nodes(nodes, 3 if zarr_format is None else zarr_format, mask_fill_value)
+    images = old_ome_groups(nodes)
     if zarr_format is None:
         stored = (destination.existing(destination.path(node.path)) for node in arrays_of(nodes))
-        adds_to_v3 = not destination.overwrite and any(array.zarr_format == 3 for array in stored)
-        return convert_nodes(nodes, 3 if adds_to_v3 else 2, mask_fill_value)
-    if zarr_format == 3:
+        is_ome = not all(map(only_resembles_ome, images))
+        stays = is_ome and (destination.overwrite or not any(array.zarr_format == 3 for array in stored))
+        zarr_format = 2 if stays else 3
+    if images and zarr_format == 3:
         destination.notes.append(
             Message(
-                f"The source's group '/{image}' is OME-Zarr 0.4 or earlier, which is valid only in Zarr v2. It is now "
-                "in Zarr v3, so OME-Zarr readers may refuse it. Leave out ",
-                Option("zarr_format"),
-                " to keep it valid.",
+                f"The source's group '/{images[0].path}' has attributes of OME-Zarr 0.4 or earlier, which viewers look "
+                "for only in Zarr v2. It is now in Zarr v3. To keep it as it is, import it with ",
+                Option("zarr_format", 2),
+                ".",
             )
         )
     return convert_nodes(nodes, zarr_format, mask_fill_value)
