@@ -50,7 +50,7 @@ def direct_step(name: str, settings: Mapping[str, Any], chunk_bytes: int) -> Ste
         return Step(partial(_zstd_encode, level, checksum), partial(_zstd_decode, chunk_bytes, most))
     if name == "zlib":
         level = settings.get("level", 1)
-        return Step.one_by_one(lambda data: zlib.compress(data, level), partial(_inflate, zlib.decompressobj, most))
+        return Step.one_by_one(lambda data: zlib.compress(data, level), partial(_inflate_zlib, most))
     if name == "shuffle" and (width := settings.get("elementsize", 4)) > 1:
         return Step(partial(_shuffle, width), partial(_unshuffle, width))
     if name not in _FROM_NUMCODECS:
@@ -77,15 +77,24 @@ def _require_at_most(length: int, most: int) -> None:
 def _inflate(new_decompressor: Callable[[], Any], most: int, data: Any) -> bytes:
     """Several streams may follow each other."""
     parts: list[bytes] = []
-    length = 0
     while len(data):
-        decompressor = new_decompressor()
-        parts.append(decompressor.decompress(data, most + 1 - length))
-        _require_at_most(length := length + len(parts[-1]), most)
-        if not decompressor.eof:
-            raise ValueError("it is cut short")
+        parts.append(_one_stream(decompressor := new_decompressor(), most, data))
+        most -= len(parts[-1])
         data = decompressor.unused_data
     return b"".join(parts)
+
+
+def _inflate_zlib(most: int, data: Any) -> bytes:
+    """Whatever follows the one stream is padding, as it is to Zarr."""
+    return _one_stream(zlib.decompressobj(), most, data)
+
+
+def _one_stream(decompressor: Any, most: int, data: Any) -> bytes:
+    inflated: bytes = decompressor.decompress(data, most + 1)
+    _require_at_most(len(inflated), most)
+    if not decompressor.eof:
+        raise ValueError("it is cut short")
+    return inflated
 
 
 def _decode_as_declared(codec: Any, size: slice, most: int, data: Any) -> Any:
