@@ -209,6 +209,9 @@ def test_a_csv_part_among_parquet_parts_is_imported_and_other_text_is_not(tmp_pa
     pq.write_table(table(rows)[:-2], folder / "part-0.parquet")
     table(rows)[-2:].to_pandas().to_csv(folder / "part-1.csv")
     (folder / "README.txt").write_text("Made on Monday, by hand.")
+    (folder / "part-2.csv").touch()
+    refused(session, "part-2.csv", import_manifest, folder)
+    (folder / "part-2.csv").unlink()
     assert "README.txt" in imported(session, folder).notes[0]
 
 

@@ -89,7 +89,8 @@ def _is_part(folder: Storage, name: str) -> bool:
     if name.endswith(_PARQUET_SUFFIXES):
         return True
     file = File(folder, name)
-    return file.start.startswith(PARQUET_MAGIC) or is_csv_table(file)
+    is_failed_export = not file.size and name.endswith(".csv")
+    return file.start.startswith(PARQUET_MAGIC) or is_csv_table(file) or is_failed_export
 
 
 def _partitions(name: str) -> Constants:
