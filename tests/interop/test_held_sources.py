@@ -9,7 +9,7 @@ import pytest
 import xarray as xr
 
 import txstore
-from tests.support.archive import Archive, weather
+from tests.support.archive import weather
 from tests.support.clocks import with_clock_off_by
 from tests.support.import_sources import scan
 
@@ -18,11 +18,6 @@ WRITERS = {
     "to_store": lambda archive, path, store, **options: txstore.to_store(archive.open(path), store, **options),
     "kerchunk": lambda _, path, store, **options: txstore.import_kerchunk(scan(path), store, **options),
 }
-
-
-@pytest.fixture
-def archive(tmp_path):
-    return Archive(tmp_path / "archive")
 
 
 def save(archive, data, hours_ago=0):
