@@ -246,10 +246,12 @@ def test_a_row_is_broadcast_into_a_shard_and_chunks_of_any_nan_are_left_out(repo
     assert session.chunk_stats("a").inline == 0
 
 
-def test_a_scan_of_single_chunks_is_still_read_ahead(tiles):
-    with metered(tiles) as (counted, usage):
+@pytest.mark.parametrize(("concurrency", "most_reads"), [(1, 20), (10, 1000)])
+def test_a_scan_of_single_chunks_is_still_read_ahead(tiles, concurrency, most_reads):
+    """There are 4,096 chunks. A thread that stalls breaks a streak, so only a scan in order has an exact count."""
+    with metered(tiles) as (counted, usage), zarr.config.set({"async.concurrency": concurrency}):
         by_zarr(counted.readonly_session())[:]
-    assert len(usage.reads_in("chunks")) < 100
+    assert len(usage.reads_in("chunks")) < most_reads
 
 
 @pytest.mark.parametrize(("cache_bytes", "pages_read_again"), [(None, False), (0, True)])
