@@ -85,3 +85,16 @@ def test_a_history_too_long_to_check_counts_as_moved_for_arrays_with_labels_alon
     monkeypatch.setattr(pins, "_MOST_TIPS", 1)
     change(repo, lambda store: zarr.create_array(store, name="image", shape=(2,), dtype="u1").__setitem__(0, 1))
     assert [ask(url, f"/stored/main/{key}").status for key in ("a/c/0/0", "image/c/0")] == [409, 200]
+
+
+@pytest.mark.parametrize("branch", ["ops@night", "a^b"])
+def test_a_branch_is_checked_whatever_its_name(repo, url, branch):
+    repo.create_branch(branch)
+    with repo.transaction(branch, message="Trim") as store:
+        MOVES["trim"][0](store)
+    assert ask(url, f"/stored/{branch}/a/c/0/0").status == 409
+
+
+def test_a_chunk_of_an_array_that_has_gone_is_not_called_absent(repo, url):
+    change(repo, lambda store: store.delete_dir_sync("a"))
+    assert [ask(url, f"/stored/main/{name}/c/0/0").status for name in ("a", "never")] == [409, 404]

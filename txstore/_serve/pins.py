@@ -7,13 +7,12 @@ its metadata elsewhere, at some time. It gets the tip's chunks only if they woul
 from __future__ import annotations
 
 import itertools
-import re
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
 from txstore._cache import Cache
 from txstore._errors import NotFoundError, SessionExpiredError
-from txstore._format.keys import ancestors
+from txstore._format.keys import ancestors, chunk_splits
 from txstore._format.metadata import MEANING_ATTRIBUTES, canonical
 
 if TYPE_CHECKING:
@@ -52,13 +51,15 @@ class Moves:
 
     def may_have_moved(self, rev: str, tip: Session, key: str) -> bool:
         """A history that is too long to go through, or has expired, may have moved anything."""
-        path = tip._array_above(key)
-        if path is None:
-            return False
+        if (path := tip._array_above(key)) is not None:
+            return self._may_have_moved(rev, tip, path, is_there=True)
+        # The client would read a chunk of an array that has gone as fill.
+        return any(self._may_have_moved(rev, tip, path, is_there=False) for path, _ in chunk_splits(key))
 
+    def _may_have_moved(self, rev: str, tip: Session, path: str, *, is_there: bool) -> bool:
         def judge() -> tuple[bool, int]:
-            branch = re.split("[~^@]", rev)[0]
-            is_at_risk = tip._has_labels(path) and branch in self._repository.list_branches()
+            branch = rev.partition("~")[0]
+            is_at_risk = (not is_there or tip._has_labels(path)) and branch in self._repository.list_branches()
             return is_at_risk and self._has_moved(branch, path), len(path)
 
         return self._at_tips.get((rev, tip.snapshot_id, path), judge)
