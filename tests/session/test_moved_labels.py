@@ -111,3 +111,25 @@ def test_an_array_from_before_an_append_cannot_take_it_back(session):
     with pytest.raises(txstore.ConflictError):
         array.attrs["title"] = "With the old shape"
     assert by_label(session) == START | {10: 11, 40: 40}
+
+
+@pytest.mark.parametrize("wrap", [zarr.storage.WrapperStore, zarr.storage.LoggingStore])
+def test_an_array_that_is_open_through_a_wrapper_is_stopped_too(repo, wrap):
+    session = create(repo, START).writable_session()
+    wrapper = wrap(session.store)
+    array = zarr.open_array(wrapper, path="a")
+    roll(session.store)
+    with pytest.raises(txstore.ConflictError):
+        array[0]
+    assert zarr.open_array(wrapper, path="a")[:, 0].tolist() == [20, 30, 40]
+
+
+def test_a_shift_stops_an_open_array_once_its_labels_have_moved(repo):
+    session = repo.writable_session()
+    txstore.to_store(series(START), session.store, encoding={"a": {"chunks": (1, 2)}, "t": {"chunks": (1,)}})
+    array = zarr.open_array(session.store, path="a")
+    session.shift_array("a", (-1, 0))
+    assert array[0, 0] == 20
+    session.shift_array("t", (-1,))
+    with pytest.raises(txstore.ConflictError):
+        array[0]

@@ -12,6 +12,7 @@ picks positions by the labels that it had. We cannot see which handle a call com
 
 from __future__ import annotations
 
+import copy
 import gc
 import itertools
 import sys
@@ -99,9 +100,9 @@ class Handles:
         """Those of `lasting` whose node was cleared away. They hold again if that is undone."""
 
     def for_a_copy(self) -> Handles:
-        copy = Handles()
-        copy.lasting, copy.undone = dict(self.lasting), dict(self.undone)
-        return copy
+        other = Handles()
+        other.lasting, other.undone = dict(self.lasting), dict(self.undone)
+        return other
 
     def check_read(self, key: str) -> None:
         if document := keys.split_document(key):
@@ -168,14 +169,23 @@ class Generations:
         """Only the arrays that are open now are stale, and not those that are opened through the same store later."""
         shared = [each for each in list(self._all) if not each.is_for_one_array and each.opened & hazards.keys()]
         for array in _open_arrays() if shared else ():
-            store = array.store_path.store
-            if array.path in hazards and any(getattr(store, "_handles", None) is handles for handles in shared):
-                array.store_path.store = self._store_for_one_array(store, array.path)
+            if array.path in hazards:
+                array.store_path.store = self._set_apart(array.store_path.store, array.path, shared)
         for handles in list(self._all):
             if handles.is_for_one_array:
                 handles.lasting = _combined(handles.lasting, _only(hazards, handles.opened))
             else:
                 handles.opened -= hazards.keys()
+
+    def _set_apart(self, store: Any, path: str, shared: list[Handles]) -> Any:
+        """A store for one array, within copies of any that wrap it. A store that is not one of these stays as it is."""
+        if isinstance(store, sys.modules["zarr"].storage.WrapperStore):
+            if (inner := self._set_apart(store._store, path, shared)) is not store._store:
+                store = copy.copy(store)
+                store._store = inner
+            return store
+        is_shared = any(getattr(store, "_handles", None) is handles for handles in shared)
+        return self._store_for_one_array(store, path) if is_shared else store
 
     def _store_for_one_array(self, shared: Any, path: str) -> Any:
         store = shared.with_read_only(shared.read_only)
