@@ -27,7 +27,7 @@ _MOST_PROCESSES = 16
 _FILES_A_TASK = 16
 
 
-class Job(Protocol):
+class FileTask(Protocol):
     """Something to find out about one file."""
 
     @property
@@ -36,7 +36,7 @@ class Job(Protocol):
     def run(self) -> Scan: ...
 
 
-def scan_all(jobs: Sequence[Job]) -> Generator[Scan]:
+def scan_all(jobs: Sequence[FileTask]) -> Generator[Scan]:
     """In order."""
     is_remote = any(job.storage.remote for job in jobs)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -57,7 +57,7 @@ def _dask_client() -> Any:
     return None
 
 
-def _on_dask(client: Any, jobs: Sequence[Job]) -> Iterator[Scan]:
+def _on_dask(client: Any, jobs: Sequence[FileTask]) -> Iterator[Scan]:
     size = max(min(_FILES_A_TASK, len(jobs) // 64), 1)
     futures = client.map(_scan_several, [jobs[start : start + size] for start in range(0, len(jobs), size)], pure=False)
     futures.reverse()
@@ -68,17 +68,17 @@ def _on_dask(client: Any, jobs: Sequence[Job]) -> Iterator[Scan]:
         client.cancel(futures)
 
 
-def _scan_several(jobs: Sequence[Job]) -> list[Scan]:
+def _scan_several(jobs: Sequence[FileTask]) -> list[Scan]:
     return [job.run() for job in jobs]
 
 
-def _in_processes(jobs: Sequence[Job], count: int) -> Iterator[Scan]:
+def _in_processes(jobs: Sequence[FileTask], count: int) -> Iterator[Scan]:
     workers = [_Worker() for _ in range(count)]
     idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
     for worker in workers:
         idle.put(worker)
 
-    def run(job: Job) -> Scan:
+    def run(job: FileTask) -> Scan:
         worker = idle.get()
         try:
             return worker.scan(job)
@@ -100,7 +100,7 @@ class _Worker:
         self._is_stopped = False
         self._process = self._start()
 
-    def scan(self, job: Job) -> Scan:
+    def scan(self, job: FileTask) -> Scan:
         requests: Any = self._process.stdin
         replies: Any = self._process.stdout
         try:
