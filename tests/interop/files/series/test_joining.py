@@ -5,11 +5,9 @@ import random
 import shutil
 
 import distributed
-import netCDF4
 import pandas as pd
 import pytest
 import xarray as xr
-import zarr
 from xarray.testing import assert_allclose, assert_equal, assert_identical
 
 import txstore
@@ -26,36 +24,6 @@ LAYOUTS = {
         "encoding": {"air": {"chunksizes": (1, 2, 2), "zlib": True, "fletcher32": True, "dtype": "f4"}}
     },
 }
-
-
-@pytest.fixture
-def repo(tmp_path):
-    """It allows no source: naming a file does that."""
-    return txstore.Repository.create(tmp_path / "repo")
-
-
-@pytest.fixture
-def save(archive):
-    def save(data, name=None, **options):
-        path = archive.folder / (name or f"{len(os.listdir(archive.folder)):03}.nc")
-        data.to_netcdf(path, engine="netcdf4", **options)
-        return path
-
-    return save
-
-
-@pytest.fixture
-def add(repo):
-    def add(paths, **options):
-        with repo.transaction(message="Import") as store:
-            return txstore.import_files(paths, store, **{"along": "time"} | options)
-
-    return add
-
-
-@pytest.fixture
-def stored(repo, archive):
-    return lambda **options: xr.load_dataset(repo.url, engine="txstore", allow_virtual=[archive.folder], **options)
 
 
 def chunks(repo, name="air"):
@@ -245,117 +213,6 @@ def test_a_file_that_changes_during_the_import_is_refused(repo, save):
         txstore.import_files(path, repo.writable_session().store, along="time", progress=rewrite)
 
 
-def test_the_daily_run_scans_only_what_is_new(repo, save, add, archive, stored):
-    def counts(**options):
-        report = add(archive.folder, **options)
-        return report.files_scanned, report.files_unchanged, report.labels_added
-
-    for start in (0, 8):
-        save(weather(start))
-    assert counts() == (2, 0, 8)
-    tip = repo.lookup_branch("main")
-    assert counts() == counts(existing="replace") == (0, 2, 0)
-    assert repo.lookup_branch("main") == tip
-    save(weather(4))
-    assert counts() == (1, 2, 4)
-    assert_identical(stored(), weather(0, 12))
-    assert set(zarr.open_group(repo.readonly_session().store, mode="r").array_keys()) == {"air", "lat", "lon", "time"}
-
-
-def test_a_corrected_file_is_taken_on_request_also_if_it_was_rewritten_in_place(save, add, archive, stored):
-    for start in (0, 4):
-        save(weather(start).assign(height=("lat", [1.0, 2.0])), f"{start}.nc")
-    add(archive.folder)
-    corrected = (weather(0) + 1).assign(height=("lat", [1.0, 2.0]))
-    save(corrected.assign_attrs(history="Corrected"), "0.nc")
-    with pytest.raises(txstore.TxstoreError, match="existing='replace'"):
-        add(archive.folder)
-    assert add(archive.folder, existing="replace").files_scanned == 1
-    assert_equal(stored().air, xr.concat([corrected.air, weather(4).air], "time"))
-
-
-@pytest.fixture
-def correct(repo):
-    def correct(day, branch="main"):
-        with repo.transaction(branch, message="Correct") as store:
-            txstore.to_store(weather(day, 1) + 100, store, along="time", existing="replace")
-
-    return correct
-
-
-def corrected(data, *days):
-    return data + 100 * data.time.isin([weather(day, 1).time.values[0] for day in days])
-
-
-@pytest.mark.parametrize("first", ["error", "skip", "replace"])
-@pytest.mark.parametrize("copy", ["needed", "all"])
-def test_a_file_that_has_not_changed_never_undoes_a_correction(repo, save, add, archive, stored, correct, first, copy):
-    for start in (0, 4):
-        save(weather(start))
-    add(archive.folder, existing=first, copy=copy)
-    correct(2)
-    save(weather(8))
-    assert add(archive.folder, existing="replace", copy=copy).files_scanned == 1
-    assert_equal(stored(), corrected(weather(0, 12), 2))
-
-    with repo.transaction(message="Trim") as store:
-        txstore.trim(store, "time", before="2020-01-02")
-    assert add(archive.folder, existing=first, copy=copy).files_scanned == 1
-    assert_equal(stored(), corrected(weather(0, 12), 2))
-
-
-def test_a_file_that_has_replaced_data_does_so_only_once(repo, save, add, archive, stored, correct):
-    save(weather(0) - 1, "day.nc")
-    add(archive.folder)
-    save(weather(0).assign_attrs(history="Again"), "day.nc")
-    add(archive.folder, existing="replace")
-    correct(2)
-    assert add(archive.folder, existing="replace").files_scanned == 0
-    assert_equal(stored(), corrected(weather(0), 2))
-
-
-def test_a_correction_outlives_a_new_variable_and_an_earlier_file_that_overlaps(save, add, archive, stored, correct):
-    save(weather(2), "b.nc")
-    add(archive.folder)
-    correct(4)
-    save(weather(0, 3) + xr.DataArray([0, 0, 50], dims="time"), "a.nc")
-    add(archive.folder, existing="replace")
-    assert_equal(stored(), corrected(weather(0, 6), 4))
-    save(weather(0, 6).rename(air="rain"), "rain.nc")
-    add(archive.folder, existing="replace")
-    assert_equal(stored().air, corrected(weather(0, 6), 4).air)
-
-
-def test_a_file_that_was_skipped_may_still_replace(save, add, archive, stored):
-    save(weather(0, 2) + 1, "early.nc")
-    save(weather(1, 2), "final.nc")
-    add(archive.folder, existing="skip")
-    assert add(archive.folder, existing="skip").files_scanned == 0
-    add(archive.folder, existing="replace")
-    assert_equal(stored(), xr.concat([weather(0, 1) + 1, weather(1, 2)], "time"))
-
-
-def test_replacements_of_different_days_merge(repo, save, add, stored):
-    add(save(weather(0)))
-    repo.create_branch("other")
-    for branch, day in (("main", 1), ("other", 3)):
-        with repo.transaction(branch, message="Replace") as store:
-            txstore.import_files(save(weather(day, 1) + 100), store, along="time", existing="replace")
-    repo.merge_branch("other", into="main")
-    assert_equal(stored(), corrected(weather(0), 1, 3))
-
-
-def test_a_replacing_file_that_also_inserts_clears_a_step_that_it_lacks(add, archive, stored):
-    for name, labels in {"old.nc": [2], "new.nc": [1, 2]}.items():
-        with netCDF4.Dataset(archive.folder / name, "w") as file:
-            file.createDimension("t", len(labels))
-            file.createDimension("x", 2)
-            file.createVariable("t", "i4", ("t",))[:] = labels
-            file.createVariable("a", "f4", ("t", "x"), chunksizes=(1, 2), fill_value=-99)[0] = 11 * labels[0]
-        add(archive.folder / name, along="t", existing="replace")
-    assert stored().a.fillna(0).values.tolist() == [[11, 11], [0, 0]]
-
-
 def test_overwriting_never_relabels_the_variables_that_stay(save, add, stored):
     add(save(weather(0)), along=None)
     with pytest.raises(txstore.TxstoreError, match="labels of 'air'"):
@@ -425,45 +282,6 @@ def test_scanning_in_parallel(save, add, stored, monkeypatch, where):
     assert_allclose(stored(), weather(0, 6))
 
 
-def test_the_record_of_known_files_stays_out_of_exports(repo, archive, save, add, tmp_path):
-    data = weather(0, 3)
-    add(save(data))
-    store = txstore.Repository.open(repo.url, allow_virtual=[archive.folder]).readonly_session().store
-    assert "time/.imported/0" in store.session.list_keys()
-    txstore.export_kerchunk(store, tmp_path / "refs.parq")
-    txstore.export_zarr(store, tmp_path / "out.zarr")
-    assert not (tmp_path / "out.zarr" / "time" / ".imported").exists()
-    assert_equal(xr.load_dataset(str(tmp_path / "refs.parq"), engine="kerchunk"), data)
-
-
-def test_of_overlapping_files_the_last_holds_however_often_the_job_runs(repo, save, add, archive, stored):
-    save(weather(0, 2) + 1, "early.nc")
-    save(weather(1, 2), "final.nc")
-    for _ in range(3):
-        add(archive.folder, existing="replace")
-        assert_equal(stored(), xr.concat([weather(0, 1) + 1, weather(1, 2)], "time"))
-    session = repo.writable_session("main")
-    txstore.import_files(archive.folder, session.store, along="time", existing="replace")
-    assert not session.has_uncommitted_changes
-
-
-def test_replace_mends_a_file_that_grew_in_place_and_was_skipped(save, add, stored):
-    add(save(weather(0, 2), "month.nc"))
-    path = save(weather(0, 4), "month.nc")
-    add(path, existing="skip")
-    add(path, existing="replace")
-    assert_equal(stored(), weather(0, 4))
-
-
-@pytest.mark.parametrize("days", [2, 3])
-def test_a_file_may_be_rewritten_in_place_with_other_packing(save, add, archive, stored, days):
-    paths = [save(weather(start, 2), f"{start}.nc", encoding={"air": packed()}) for start in (0, 2, 6)]
-    add(archive.folder)
-    save(weather(2, days) + 0.01, "2.nc", encoding={"air": packed(0.01)})
-    add(paths[1], existing="replace")
-    assert_equal(stored(), xr.concat(map(xr.load_dataset, paths), "time"))
-
-
 def test_a_given_label_is_never_ignored(save, add):
     with pytest.raises(txstore.TxstoreError, match="coordinate 'time' of its own"):
         add(save(weather(0, 1)), labels=[pd.Timestamp("2024")], existing="replace")
@@ -479,19 +297,6 @@ def test_the_times_of_a_forecast_are_stored_for_each_step_whatever_their_units(s
     assert_equal(stored(), xr.concat(steps, "time", coords="different", compat="equals"))
 
 
-def test_copy_all_says_that_earlier_imports_still_need_their_files(save, add):
-    path = save(weather())
-    add(path)
-    assert "still refers to its files" in add(path, copy="all").notes[-1]
-
-
 def test_a_scalar_experiment_version_is_kept_for_each_step(save, add, stored):
     add([save(weather(day, 1).assign_coords(expver=version)) for day, version in enumerate(["0001", "0005"])])
     assert stored().expver.values.tolist() == ["0001", "0005"]
-
-
-@pytest.mark.parametrize("existing", ["replace", "skip"])
-def test_steps_that_a_rewritten_file_leaves_unreadable_are_reported(save, add, existing):
-    add(save(weather(0, 3), "a.nc"))
-    assert "a.nc has changed" in " ".join(add(save(weather(1, 4), "a.nc"), existing=existing).notes)
-    assert "has changed" not in " ".join(add(save(weather(0, 6), "a.nc"), existing="replace").notes)
