@@ -21,6 +21,7 @@ from txstore._format import blocks
 
 OPENERS = [by_engine, by_pipeline, by_zarr]
 VALUES = np.random.default_rng(0).integers(1, 256, (40, 3000), np.uint8)
+LARGE = np.tile(VALUES, 80)
 
 
 def only_pack(repo):
@@ -61,18 +62,37 @@ def test_damage_in_a_shard_spares_the_inner_chunks_far_from_it(repo, opener):
     assert np.array_equal(opener(reopened(repo).readonly_session())[20], VALUES[20])
 
 
-@pytest.mark.parametrize("opener", OPENERS)
-def test_a_shard_that_was_stored_without_checksums_of_its_blocks_is_checked_too(repo, opener, monkeypatch):
+def without_trailers(repo, monkeypatch, values):
     with monkeypatch.context() as patch:
         patch.setattr(blocks, "needs_trailer", lambda *_, **__: False)
-        sharded(repo)
+        return create(repo, values, chunks=(1, values.shape[1]), shards=values.shape, compressors=None)
+
+
+def bytes_to_read(repo, opener, values):
     with metered(repo) as (counted, usage):
         array = opener(counted.readonly_session())
-        assert all(np.array_equal(array[row], VALUES[row]) for row in (3, 30, 17))
-    assert sum(size > VALUES.size for size in usage.reads_in("chunks")) == 1
-    flip(only_pack(repo), 3 * 3000)
+        assert all(np.array_equal(array[row], values[row]) for row in (3, 30, 17))
+    return sum(usage.reads_in("chunks"))
+
+
+@pytest.mark.parametrize("values", [VALUES, LARGE], ids=["small", "large"])
+@pytest.mark.parametrize("opener", OPENERS)
+def test_a_shard_without_checksums_of_its_blocks_is_read_whole_once_to_check_it(repo, opener, values, monkeypatch):
+    without_trailers(repo, monkeypatch, values)
+    assert values.size < bytes_to_read(repo, opener, values) < 1.5 * values.size
+    flip(only_pack(repo), 39 * values.shape[1])
     with pytest.raises(txstore.CorruptionError):
-        np.asarray(opener(reopened(repo).readonly_session())[3])
+        np.asarray(opener(reopened(repo).readonly_session())[39])
+
+
+def test_repacking_adds_the_checksums_to_large_shards_and_leaves_large_chunks_alone(repo, monkeypatch):
+    without_trailers(repo, monkeypatch, LARGE)
+    with monkeypatch.context() as patch, repo.transaction(message="A plain array") as store:
+        patch.setattr(blocks, "needs_trailer", lambda *_, **__: False)
+        zarr.create_array(store, name="plain", data=LARGE, chunks=LARGE.shape, compressors=None, dimension_names="yx")
+    assert repo.repack().packs == 1
+    assert bytes_to_read(repo, by_engine, LARGE) < LARGE.size / 8
+    assert repo.repack().packs == 0
 
 
 @pytest.mark.parametrize("way", ["fork", "repack", "bulk", "clone"])

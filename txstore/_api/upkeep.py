@@ -74,8 +74,10 @@ class Upkeep(Connected):
     ) -> txstore.RepackReport:
         """Commit a copy of the chunks in mostly dead or small objects, which can go once older snapshots expire.
 
-        No value changes. Returns what was copied, or with `dry_run` would be. `message` is that of the commit. Raises
-        NotFoundError if there is no such branch.
+        It also copies large shards that lack checksums of their blocks, and adds those. No value changes.
+
+        Returns what was copied, or with `dry_run` would be. `message` is that of the commit. Raises NotFoundError if
+        there is no such branch.
         """
         description = Description.of("repack", "Repack" if message is None else message)
         return repack.repack(self._connection, branch, description, progress or no_progress, dry_run=dry_run)

@@ -76,7 +76,7 @@ def set_virtual_refs(
 def set_chunks(draft: Draft, path: str, coords: Any, values: Any) -> None:
     axes = _axes(draft, path, coords)
     blob, starts, lengths = _binary_column(path, values, axes.shape[1])
-    are_shards = reuse.has_shards(draft, path)
+    are_shards = reuse.has_shards(draft.nodes.get(path))
 
     def rows(selected_axes: Ints, selection: Selection) -> Rows:
         offset, length = starts[selection].copy(), lengths[selection]

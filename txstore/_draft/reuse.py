@@ -19,7 +19,7 @@ from txstore._draft.draft import Draft
 from txstore._errors import CorruptionError, StorageError
 from txstore._format.blocks import ONE_BLOCK_BYTES
 from txstore._format.envelope import checksum
-from txstore._format.records import Index, Inline, Native, Value
+from txstore._format.records import Index, Inline, Native, Node, Value
 from txstore._format.rows import Ints, Rows, sort_keys
 from txstore._objects.writer import INLINE_CHUNK_BYTES, PACK_BYTES
 from txstore._runtime import WouldBlock, from_memory
@@ -65,7 +65,7 @@ def stored_chunks(draft: Draft, path: str, axes: Ints, data: Sequence[Bytes | No
         alike = np.flatnonzero((rows.length == lengths[order]) & (rows.length > INLINE_CHUNK_BYTES))
         pairs = zip(alike.tolist(), order[alike].tolist(), strict=True)
         equal = {number: same for row, number in pairs if (same := _if_equal(rows.value(row), data[number]))}
-        is_sound = partial(draft.writer.inspector.is_sound, is_shard=has_shards(draft, path))
+        is_sound = partial(draft.writer.inspector.is_sound, is_shard=has_shards(draft.nodes.get(path)))
         verdicts = draft.reader.storage.map(is_sound, list(equal.values()))
         return dict(itertools.compress(equal.items(), verdicts))
 
@@ -78,16 +78,15 @@ def add_value(draft: Draft, key: str, data: Bytes) -> Inline | Native:
     return stored_value(draft, key, data) or draft.writer.add_value(data, is_shard=is_shard(draft, key, len(data)))
 
 
-def has_shards(draft: Draft, path: str) -> bool:
+def has_shards(node: Node | None) -> bool:
     """A wrong "yes" costs a few bytes for each chunk, and nothing else."""
-    node = draft.nodes.get(path)
     return node is not None and b"sharding_indexed" in node.documents.get("zarr.json", b"")
 
 
 def is_shard(draft: Draft, key: str, length: int) -> bool:
     """Small ones are stored like any other value, and so need no look."""
     home = draft.chunk_home(key) if length > ONE_BLOCK_BYTES else None
-    return home is not None and has_shards(draft, home.path)
+    return home is not None and has_shards(draft.nodes.get(home.path))
 
 
 def add_chunks(draft: Draft, path: str, axes: Ints, data: Sequence[Bytes | None]) -> Rows:
@@ -95,7 +94,9 @@ def add_chunks(draft: Draft, path: str, axes: Ints, data: Sequence[Bytes | None]
     stored = stored_chunks(draft, path, axes, data)
     parts = [Rows.of_values({tuple(axes[:, at].tolist()): value for at, value in stored.items()})] if stored else []
     others = [at for at in range(len(data)) if at not in stored]
-    added = draft.writer.add_values(axes[:, others], [data[at] for at in others], are_shards=has_shards(draft, path))
+    added = draft.writer.add_values(
+        axes[:, others], [data[at] for at in others], are_shards=has_shards(draft.nodes.get(path))
+    )
     rows = Rows.join([*parts, added])
     return rows[np.argsort(sort_keys(rows.axes)[0])]
 

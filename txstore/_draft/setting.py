@@ -61,7 +61,7 @@ def set_chunks(draft: Draft, path: str, axes: Ints, data: Sequence[Bytes | None]
         return
     draft.make_room()
     stored = reuse.stored_chunks(draft, path, axes, data)
-    add = partial(draft.writer.add_value, is_shard=reuse.has_shards(draft, path))
+    add = partial(draft.writer.add_value, is_shard=reuse.has_shards(draft.nodes.get(path)))
     values = [None if each is None else stored.get(at) or add(each) for at, each in enumerate(data)]
     draft.set_chunks(path, dict(zip(map(tuple, axes.T.tolist()), values, strict=True)))
 

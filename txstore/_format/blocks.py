@@ -6,19 +6,18 @@ Nothing points to this *trailer*. It ends with a checksum of its own, which tell
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple, TypeVar
 
-import numpy as np
-
-from txstore._format.envelope import checksum
+from txstore._format.envelope import checksum, running_checksum
 from txstore._format.rows import Ints
 
 Position = TypeVar("Position", int, Ints)
 
 ONE_BLOCK_BYTES = 32 << 10
 """A value of up to this length is one block, so its own checksum serves."""
-READ_WHOLE_BYTES = 4 << 20
-"""A value of up to this length that has no trailer is read whole, once, to check a part of it."""
+LARGE_BYTES = 4 << 20
+"""A longer value is costly to read whole, so it gets a trailer even if it is no shard."""
 _SMALLEST_BLOCK_BYTES = 4 << 10
 _CHECKSUM_BYTES = 8
 
@@ -38,12 +37,12 @@ def trailer_for(data: bytes | memoryview, value_checksum: int, *, is_shard: bool
     """What a writer puts after a value. It is empty for one that is seldom read in parts, and cheap to read whole."""
     if not needs_trailer(len(data), is_shard=is_shard):
         return b""
-    body = np.array(BlockChecksums.of(data).checksums, "<u8").tobytes()
+    body = _checksums(data, block_bytes(len(data)))
     return body + _seal(body, value_checksum)
 
 
 def needs_trailer(length: int, *, is_shard: bool) -> bool:
-    return length > (ONE_BLOCK_BYTES if is_shard else READ_WHOLE_BYTES)
+    return length > (ONE_BLOCK_BYTES if is_shard else LARGE_BYTES)
 
 
 def whole_blocks(start: Position, stop: Position, block: Position, length: Position) -> tuple[Position, Position]:
@@ -54,12 +53,12 @@ def whole_blocks(start: Position, stop: Position, block: Position, length: Posit
 
 class BlockChecksums(NamedTuple):
     block_bytes: int
-    checksums: list[int]
+    checksums: bytes
+    """As in a trailer."""
 
     @classmethod
-    def of(cls, data: bytes | memoryview) -> BlockChecksums:
-        size = block_bytes(len(data))
-        return cls(size, _checksums(data, size))
+    def of_one_block(cls, length: int, value_checksum: int) -> BlockChecksums:
+        return cls(length, _as_bytes(value_checksum))
 
     @classmethod
     def from_trailer(cls, trailer: bytes | memoryview, length: int, value_checksum: int) -> BlockChecksums | None:
@@ -67,18 +66,33 @@ class BlockChecksums(NamedTuple):
         body = bytes(trailer[:-_CHECKSUM_BYTES])
         if len(trailer) != trailer_bytes(length) or trailer[-_CHECKSUM_BYTES:] != _seal(body, value_checksum):
             return None
-        return cls(block_bytes(length), np.frombuffer(body, "<u8").tolist())
+        return cls(block_bytes(length), body)
+
+    @classmethod
+    def from_value(
+        cls, pieces: Iterable[bytes | memoryview], length: int, value_checksum: int
+    ) -> BlockChecksums | None:
+        """Work them out from a whole value, which comes in pieces of whole blocks. None if it is damaged."""
+        size, whole, found = block_bytes(length), running_checksum(), []
+        for piece in pieces:
+            whole.update(piece)
+            found.append(_checksums(piece, size))
+        return cls(size, b"".join(found)) if whole.intdigest() == value_checksum else None
 
     def match(self, start: int, data: bytes | memoryview) -> bool:
         """Whether some whole blocks, which begin at `start` of the value, are as they were written."""
-        first, found = start // self.block_bytes, _checksums(data, self.block_bytes)
-        return found == self.checksums[first : first + len(found)]
+        first = start // self.block_bytes
+        return self.checksums.startswith(_checksums(data, self.block_bytes), first * _CHECKSUM_BYTES)
 
 
-def _checksums(data: bytes | memoryview, size: int) -> list[int]:
+def _checksums(data: bytes | memoryview, size: int) -> bytes:
     view = memoryview(data)
-    return [checksum(view[start : start + size]) for start in range(0, len(view), size)]
+    return b"".join([_as_bytes(checksum(view[start : start + size])) for start in range(0, len(view), size)])
+
+
+def _as_bytes(number: int) -> bytes:
+    return number.to_bytes(_CHECKSUM_BYTES, "little")
 
 
 def _seal(body: bytes, value_checksum: int) -> bytes:
-    return checksum(body + value_checksum.to_bytes(_CHECKSUM_BYTES, "little")).to_bytes(_CHECKSUM_BYTES, "little")
+    return _as_bytes(checksum(body + _as_bytes(value_checksum)))

@@ -51,6 +51,11 @@ def checksum(data: bytes | bytearray | memoryview) -> int:
     return xxhash.xxh3_64_intdigest(data)
 
 
+def running_checksum() -> xxhash.xxh3_64:
+    """The same checksum, for data that comes in pieces."""
+    return xxhash.xxh3_64()
+
+
 def checksum_of(envelope: bytes | memoryview) -> int:
     """The checksum in an envelope's header."""
     return int.from_bytes(envelope[_FIELDS.size : _HEADER_BYTES], "little")

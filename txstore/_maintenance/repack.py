@@ -1,4 +1,4 @@
-"""Copying live chunks into full packs, out of objects that are mostly dead or are small.
+"""Copying live chunks into full packs, out of objects that are mostly dead, are small, or lack a trailer.
 
 1. Choose the objects, and find the chunks that the branch uses in each.
 2. Copy those chunks, with one read for each object.
@@ -21,7 +21,8 @@ from numpy.typing import NDArray
 
 from txstore._commit.commit import Description, once_per_tip, store_snapshot
 from txstore._draft.draft import Draft
-from txstore._format import envelope
+from txstore._draft.reuse import has_shards
+from txstore._format import blocks, envelope
 from txstore._format.entries import Commit, Ref, State
 from txstore._format.keys import Coords
 from txstore._format.records import Inline, Native, Run, Value, WriteSet
@@ -70,18 +71,22 @@ class Usage(NamedTuple):
 
 
 def worth_repacking(connection: Connection, tree: Tree) -> dict[str, Usage]:
-    """The objects of which a tree uses less than half, and the small ones, in the order in which it uses them."""
+    """The objects to copy, in the order in which a tree uses them.
+
+    They are those of which it uses less than half, the small ones, and large shards that have no trailer.
+    """
     live = _live_bytes(tree)
     areas = sorted({name.partition("/")[0] for name in live})
     sizes = {name: size for area in areas for name, size in connection.storage.list(area) if name in live}
     sparse = {name for name, size in sizes.items() if size - live[name] > max(live[name], _LEAST_DEAD_BYTES)}
     small = {name for name, size in sizes.items() if size < _SMALL_OBJECT_BYTES}
+    outdated = set(_without_trailer(tree, sizes))
     # One small object has nothing to join. Nor has the last pack of a repack, so a second run does nothing.
-    if not sparse and len(small) < 2:
+    if not sparse and not outdated and len(small) < 2:
         return {}
 
     chunks: dict[str, array[int]] = defaultdict(lambda: array("Q"))
-    for value in _values_in(tree, sparse | small):
+    for value in _values_in(tree, sparse | small | outdated):
         chunks[value.object].extend((value.offset, value.length, value.checksum))
     # Several keys may share a chunk, as after an array is copied.
     return {name: Usage(sizes[name], np.unique(np.reshape(each, (-1, 3)), axis=0)) for name, each in chunks.items()}
@@ -202,6 +207,15 @@ def _live_bytes(tree: Tree) -> Counter[str]:
         if isinstance(value, Native):
             live[value.object] += value.length
     return live
+
+
+def _without_trailer(tree: Tree, sizes: Mapping[str, int]) -> Iterator[str]:
+    """The objects that end with a large shard. Reading any part of such a shard means fetching all of it."""
+    for _, node in tree.nodes.items():
+        for rows in _native_rows(tree, index.runs_of(node)) if has_shards(node) else ():
+            for _, value in _rows_in(rows[rows.length > blocks.LARGE_BYTES], sizes):
+                if value.offset + value.length == sizes[value.object]:
+                    yield value.object
 
 
 def _values_in(tree: Tree, objects: Container[str]) -> Iterator[Native]:

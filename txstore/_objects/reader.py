@@ -29,7 +29,7 @@ _PAGE_CACHE_BYTES = 96 << 20
 _SNAPSHOT_CACHE_BYTES = 4 << 20
 _CHECKSUM_CACHE_BYTES = 16 << 20
 _PAGES_AT_ONCE = 128
-_MEMORY_PER_TRAILER_BYTE = 6
+_PIECES_AT_ONCE = 4
 _MEMORY_PER_DECODED_BYTE = 4
 _MEMORY_PER_PLACE = 300
 
@@ -50,7 +50,7 @@ class ObjectReader:
         self._pages: Cache[Any] = Cache(_PAGE_CACHE_BYTES)
         # Each commit makes new snapshots and pages held in place, which would crowd out the pages that last.
         self._short_lived: Cache[Any] = Cache(_SNAPSHOT_CACHE_BYTES)
-        self._block_checksums: Cache[tuple[BlockChecksums | None]] = Cache(_CHECKSUM_CACHE_BYTES)
+        self._block_checksums: Cache[BlockChecksums] = Cache(_CHECKSUM_CACHE_BYTES)
         self._latest_rows: tuple[Span, Rows] | None = None
         self._expected: dict[Native, Task[Bytes]] = {}
         self._chunk_scans = ReadAhead(storage.read)
@@ -70,23 +70,24 @@ class ObjectReader:
         self.require_sound(value, checksums, first, data)
         return data[start - first : stop - first]
 
-    def block_checksums(self, value: Native) -> BlockChecksums | None:
-        """None for a large value that was stored without them."""
+    def block_checksums(self, value: Native) -> BlockChecksums:
         return self._blocks(value, value.length, value.length)[1]
 
-    def require_sound(self, value: Native, checksums: BlockChecksums | None, start: int, data: Bytes) -> None:
+    def require_sound(self, value: Native, checksums: BlockChecksums, start: int, data: Bytes) -> None:
         """`data` is some whole blocks of a value, from `start` on."""
-        if checksums is not None and not checksums.match(start, data):
+        if not checksums.match(start, data):
             raise self.damaged_chunk(value.object, value.offset)
 
-    def _blocks(self, value: Native, start: int, stop: int) -> tuple[Bytes, BlockChecksums | None]:
+    def _blocks(self, value: Native, start: int, stop: int) -> tuple[Bytes, BlockChecksums]:
         """A range of a value, and the checksums of all its blocks. A shard's index comes in one request with those."""
         read = partial(self._range, self._chunk_scans, value.object, value.offset + start, stop - start)
         known = self._block_checksums.peek(value)
         if value.length <= blocks.ONE_BLOCK_BYTES:
-            known = (BlockChecksums(value.length, [value.checksum]),)
-        if known is not None or value.object in self.unsent:
-            return read() if start < stop else b"", known[0] if known else None
+            known = BlockChecksums.of_one_block(value.length, value.checksum)
+        if known is None and value.object in self.unsent:
+            known = self._checksums_from_whole(value)
+        if known is not None:
+            return read() if start < stop else b"", known
 
         # An object may end with the value, and no storage gives a range that begins after its end.
         tail = min(start if stop == value.length else value.length, value.length - 1)
@@ -97,11 +98,26 @@ class ObjectReader:
             raise envelope.damaged(
                 self.storage.url_of(value.object), f"it ends before byte {value.offset + value.length}"
             )
-        checksums = BlockChecksums.from_trailer(ending[value.length - tail :], value.length, value.checksum)
-        if checksums is None and value.length <= blocks.READ_WHOLE_BYTES:
-            checksums = BlockChecksums.of(self.chunk(value, 0, value.length))
-        self._block_checksums.put(value, (checksums,), blocks.trailer_bytes(value.length) * _MEMORY_PER_TRAILER_BYTE)
+        if checksums := BlockChecksums.from_trailer(ending[value.length - tail :], value.length, value.checksum):
+            self._block_checksums.put(value, checksums, len(checksums.checksums))
+        else:
+            checksums = self._checksums_from_whole(value)
         return others[0] if others else ending[start - tail : stop - tail], checksums
+
+    def _checksums_from_whole(self, value: Native) -> BlockChecksums:
+        """Without a trailer, only the whole value can vouch for a part. Threads that need it share one reading."""
+        piece_bytes = max(blocks.LARGE_BYTES, blocks.block_bytes(value.length))
+
+        def piece(start: int) -> Bytes:
+            return self.range(value.object, value.offset + start, value.offset + min(start + piece_bytes, value.length))
+
+        def load() -> tuple[BlockChecksums, int]:
+            pieces = self.storage.map(piece, range(0, value.length, piece_bytes), _PIECES_AT_ONCE)
+            if (found := BlockChecksums.from_value(pieces, value.length, value.checksum)) is None:
+                raise self.damaged_chunk(value.object, value.offset)
+            return found, len(found.checksums)
+
+        return self._block_checksums.get(value, load)
 
     def range(self, name: str, start: int, stop: int) -> Bytes:
         """Just these bytes of an object, unchecked."""

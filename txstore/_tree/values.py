@@ -112,7 +112,7 @@ class ValueReader:
         """As `fetch_into`, with the numbers and bytes of some parts. The rows' lengths must be known."""
         natives = {row: value for row in range(len(rows)) if isinstance(value := rows.value(row), Native)}
         checksums = {row: self._objects.block_checksums(value) for row, value in natives.items()}
-        sizes = np.array([found.block_bytes if (found := checksums.get(row)) else 1 for row in range(len(rows))])
+        sizes = np.array([checksums[row].block_bytes if row in natives else 1 for row in range(len(rows))])
         first, end = whole_blocks(parts.start, parts.start + parts.length, sizes[parts.row], rows.length[parts.row])
         columns = np.stack([parts.row, first, end, parts.start - first, parts.length], axis=1)
 
