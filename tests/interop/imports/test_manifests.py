@@ -195,13 +195,14 @@ def test_hidden_files_are_not_parts_and_parts_need_no_suffix(tmp_path, session, 
     assert imported(session, folder, import_any).notes == ()
 
 
-def test_a_file_that_is_no_part_is_never_passed_over_in_silence(tmp_path, session, rows):
+@pytest.mark.parametrize("sound", ["part-0", "part-0.parquet"])
+@pytest.mark.parametrize("damaged", ["part-1", "part.1"])
+@pytest.mark.parametrize("content", [b"", bytes(500), bytes(range(256))], ids=["empty", "zeros", "other bytes"])
+def test_a_file_that_may_be_a_damaged_part_is_refused(tmp_path, session, rows, sound, damaged, content):
     (folder := tmp_path / "table").mkdir()
-    pq.write_table(table(rows), folder / "part-0")
-    (folder / "part-1").touch()
-    refused(session, "part-1: it is not a Parquet file", import_manifest, folder)
-    (folder / "part-0").rename(folder / "part-0.parquet")
-    assert "part-1" in imported(session, folder).notes[0]
+    pq.write_table(table(rows), folder / sound)
+    (folder / damaged).write_bytes(content)
+    refused(session, f"{damaged}: it is not a Parquet file", import_manifest, folder)
 
 
 def test_a_csv_part_among_parquet_parts_is_imported_and_other_text_is_not(tmp_path, session, rows):
@@ -209,6 +210,8 @@ def test_a_csv_part_among_parquet_parts_is_imported_and_other_text_is_not(tmp_pa
     pq.write_table(table(rows)[:-2], folder / "part-0.parquet")
     table(rows)[-2:].to_pandas().to_csv(folder / "part-1.csv")
     (folder / "README.txt").write_text("Made on Monday, by hand.")
+    (folder / "VERSION").write_text("3")
+    (folder / "map.png").write_bytes(bytes(range(256)))
     (folder / "part-2.csv").touch()
     refused(session, "part-2.csv", import_manifest, folder)
     (folder / "part-2.csv").unlink()

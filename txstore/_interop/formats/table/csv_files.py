@@ -31,6 +31,10 @@ def is_csv(file: File) -> bool:
     return not _BINARY_OR_JSON.search(head) and any(delimiter.encode() in head for delimiter in _DELIMITERS)
 
 
+def is_text(file: File) -> bool:
+    return not re.search(rb"[\x00-\x08]", file.read(0, _HEAD_BYTES))
+
+
 def is_csv_table(file: File) -> bool:
     """Whether it also has a header that names the columns of a table of references."""
     try:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import unquote
 
@@ -17,7 +18,7 @@ from txstore._interop.exchange.rows import Keyed
 from txstore._interop.exchange.tables import BATCH_ROWS, Constants, Selection, parquet_batches
 from txstore._interop.exchange.urls import folder_of
 from txstore._interop.formats.table.cells import keyed, keyed_text
-from txstore._interop.formats.table.csv_files import csv_batches, is_csv, is_csv_table
+from txstore._interop.formats.table.csv_files import csv_batches, is_csv, is_csv_table, is_text
 from txstore._interop.parsing import reading
 from txstore._storage.base import Storage
 
@@ -86,11 +87,13 @@ def _visible(names: Iterable[str]) -> list[str]:
 
 
 def _is_part(folder: Storage, name: str) -> bool:
+    """Whether a file beside Parquet parts is a part too, or may be what is left of one, which reading then refuses."""
     if name.endswith(_PARQUET_SUFFIXES):
         return True
     file = File(folder, name)
-    is_failed_export = not file.size and name.endswith(".csv")
-    return file.start.startswith(PARQUET_MAGIC) or is_csv_table(file) or is_failed_export
+    has_suffix = PurePosixPath(name).suffix[1:2].isalpha()
+    may_be_damaged = not file.size or (not has_suffix and not is_text(file))
+    return file.start.startswith(PARQUET_MAGIC) or is_csv_table(file) or may_be_damaged
 
 
 def _partitions(name: str) -> Constants:
