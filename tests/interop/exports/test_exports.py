@@ -134,6 +134,16 @@ def test_a_fill_value_that_is_no_mask_does_not_become_one_through_kerchunk(tmp_p
         export_kerchunk(session.store, tmp_path / "refused")
 
 
+@pytest.mark.parametrize(("dtype", "fill"), [("U4", "none"), ("S4", b"none"), (str, "none")])
+def test_the_fill_value_of_text_does_not_become_a_mask_through_kerchunk(tmp_path, dtype, fill):
+    session = new_session(tmp_path)
+    layout = {"shape": (4,), "chunks": (2,), "dtype": dtype, "fill_value": fill, "dimension_names": ["x"]}
+    zarr.create_array(session.store, name="a", **layout)[0] = fill[:1]
+    export_kerchunk(session.store, tmp_path / "out", format="json")
+    exported = xr.open_zarr(through_fsspec(tmp_path / "out"), zarr_format=2, consolidated=False, chunks=None)
+    assert exported.a.values.tolist() == [fill[:1], fill, fill, fill]
+
+
 def test_a_coordinate_that_starts_at_zero_keeps_its_null_fill_value(tmp_path):
     session = new_session(tmp_path)
     references = {"x/.zarray": zarray(shape=[4], chunks=[4]), "x/.zattrs": {"_ARRAY_DIMENSIONS": ["x"]}}

@@ -5,6 +5,7 @@ import numcodecs
 import numpy as np
 import pytest
 import tifffile
+import xarray as xr
 import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -151,7 +152,11 @@ def test_a_checksum_that_shuffle_cannot_take_is_refused(tmp_path, session):
         ("<i2", 0, {}, [0]),
         ("|u1", -9, {}, [1]),
         ("<c8", [5.0, 0.0], {}, [2]),
-        ("<U1", "5", {"_FillValue": "5"}, []),
+        ("<U1", "5", {"_FillValue": "5"}, [2]),
+        ("<U2", "-9", {}, [1]),
+        ("<U2", None, {"_FillValue": "5"}, [2]),
+        ("<U2", "-9", {"missing_value": "5"}, [1, 2]),
+        ("|S2", "IA==", {}, []),
     ],
 )
 def test_xarray_masks_what_it_masked_in_v2(session, dtype, fill, attributes, masked):
@@ -160,6 +165,15 @@ def test_xarray_masks_what_it_masked_in_v2(session, dtype, fill, attributes, mas
     import_kerchunk(references, session.store)
     array = dataset(session).a
     assert (array.dims, np.flatnonzero(array.isnull()).tolist(), array.attrs) == (("x",), masked, {})
+
+
+def test_text_of_any_length_keeps_its_mask_and_masked_bytes_stay_in_v2(tmp_path, session):
+    text = xr.Dataset({"name": ("x", np.array(["a", np.nan, ""], object))})
+    text.to_zarr(tmp_path / "text", zarr_format=2, encoding={"name": {"_FillValue": "N/A"}})
+    txstore.import_zarr(tmp_path / "text", session.store)
+    assert dataset(session).name.isnull().values.tolist() == [False, True, False]
+    references = one_chunk(np.array([b"a", b"NA"]), fill_value="TkE=") | {"a/.zattrs": {"_ARRAY_DIMENSIONS": ["x"]}}
+    refused(session, "masked with b'NA'.*zarr_format=2", import_kerchunk, references)
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,14 @@ import contextlib
 import struct
 from typing import Any
 
+import numpy as np
+
 from txstore._format.metadata import DIMENSIONS_ATTRIBUTE, Metadata
 from txstore._interop.metadata.v2_codecs import Recoder, codec_chain, translate_codecs
 from txstore._interop.metadata.v2_types import (
     DType,
+    NoV3FormError,
+    bytes_of_fill,
     data_type,
     fill_value,
     mask_attribute,
@@ -18,7 +22,10 @@ from txstore._interop.metadata.v2_types import (
     parse_dtype,
     parse_number,
 )
+from txstore._interop.parsing import brief
 
+_TEXT_TYPES = ("string", "fixed_length_utf32")
+_BYTES_TYPES = ("variable_length_bytes", "null_terminated_bytes")
 _NCZARR_FIELDS = ("_nczarr_array", "_nczarr_attr")
 
 
@@ -54,7 +61,11 @@ def convert_array(array: Metadata, mask_fill_value: bool | None) -> tuple[dict[s
     }
     names = attributes.get(DIMENSIONS_ATTRIBUTE, _nczarr_dimensions(array))
     if mask_fill_value or names is not None:
-        _set_mask(attributes, None if mask_fill_value is False else fill, dtype)
+        mask = None if mask_fill_value is False else fill
+        if dtype.kind in "biufc":
+            _set_mask(attributes, mask, dtype)
+        else:
+            _set_text_mask(attributes, mask, type_name)
     # Names that do not fit would make a v3 array unreadable.
     if isinstance(names, list) and len(names) == len(chunk_shape) and all(isinstance(name, str) for name in names):
         converted["dimension_names"] = names
@@ -75,16 +86,28 @@ def _nczarr_dimensions(array: Metadata) -> list[str] | None:
 
 
 def _set_mask(attributes: dict[str, Any], fill: Any, dtype: DType) -> None:
-    # A `_FillValue` that xarray cannot decode stops it opening the whole group, so only numbers get one.
     declared = attributes.pop("_FillValue", None)
-    if dtype.kind not in "biufc":
-        return
     mask = parse_number(fill, dtype)
     if mask is None:
         with contextlib.suppress(ValueError, TypeError, OverflowError, struct.error):  # it matches no value anyway
             mask = parse_number(declared, dtype)
     if mask is not None:
         attributes["_FillValue"] = mask_attribute(mask)
+
+
+def _set_text_mask(attributes: dict[str, Any], fill: Any, data_type: Any) -> None:
+    """Mask text with `missing_value`, since a `_FillValue` that xarray cannot decode stops it opening the whole group.
+
+    A blank mask is dropped. Most writers give one to all text, and blank text is not mistaken for data.
+    """
+    declared = attributes.pop("_FillValue", None)
+    name = data_type["name"] if isinstance(data_type, dict) else data_type
+    if name in _BYTES_TYPES and isinstance(fill, str) and (mask := bytes_of_fill(fill)).strip(b" \0"):
+        raise NoV3FormError(f"its bytes are masked with {brief(mask)}, and xarray cannot mask bytes in Zarr v3")
+    text = declared if fill is None else fill
+    if name in _TEXT_TYPES and isinstance(text, str) and text.strip():
+        others = attributes.get("missing_value")
+        attributes["missing_value"] = text if others in (None, text) else [*np.ravel(others).tolist(), text]
 
 
 def _as_base64(fill: Any) -> str:

@@ -11,6 +11,7 @@ from txstore._format.metadata import DIMENSIONS_ATTRIBUTE, Metadata, canonical
 from txstore._interop.metadata.summaries import without_summary
 from txstore._interop.metadata.v2_codecs import ARRAY_FILTERS, BLOSC_SHUFFLES, BYTE_CODECS
 from txstore._interop.metadata.v2_types import DType, fill_value, is_big_endian, parse_number
+from txstore._interop.metadata.values import TEXT_KINDS
 
 _KINDS = {"null_terminated_bytes": "S", "raw_bytes": "V", "numpy.datetime64": "M8", "numpy.timedelta64": "m8"}
 _OBJECT_TYPES = ("string", "variable_length_bytes", "bytes")
@@ -109,6 +110,8 @@ def _fill(fill: Any, dtype: DType, attributes: dict[str, Any], has_every_chunk: 
 
     In v2 one value both fills absent chunks and is masked by xarray. Null does neither: zarr then fills with zeros.
     """
+    if dtype.kind in TEXT_KINDS and DIMENSIONS_ATTRIBUTE in attributes:
+        return None  # the caller must make up the absent chunks, unless they are empty: see `v2_fills_alike`
     if dtype.kind not in "biufc":
         if isinstance(fill, dict):
             fill = base64.b64encode(np.array(tuple(fill[name] for name in dtype.names or ()), dtype).tobytes()).decode()
@@ -136,6 +139,8 @@ def _fill(fill: Any, dtype: DType, attributes: dict[str, Any], has_every_chunk: 
 def v2_fills_alike(node: Metadata, in_v2: dict[str, Any]) -> bool:
     """Whether an absent chunk reads the same under an array's `.zarray` as under its own document."""
     dtype = _dtype(node.document["data_type"])
+    if dtype.kind in TEXT_KINDS:
+        return bool(node.document["fill_value"] == (in_v2["fill_value"] or ""))
     if dtype.kind not in "biufc":
         return True
     own = _fill_number(node.document["fill_value"], dtype)
