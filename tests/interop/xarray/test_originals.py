@@ -72,6 +72,31 @@ def test_packed_files_that_are_not_allowed_are_not_joined_nor_opened(blind, arch
     assert blind.chunk_stats("air").virtual == 4
 
 
+UNPACKED_FIRST = {
+    "mask": ({"_FillValue": 1e20}, {"_FillValue": -999.0}),
+    "packing": ({"dtype": "i2", "_FillValue": -9999}, packed()),
+}
+
+
+@pytest.mark.parametrize("encodings", UNPACKED_FIRST.values(), ids=UNPACKED_FIRST)
+def test_a_difference_that_the_first_file_does_not_hint_at_is_refused_allowed_or_not(
+    session, blind, archive, encodings
+):
+    paths = [archive.save(weather(4 * number), air=encoding) for number, encoding in enumerate(encodings)]
+    with pytest.raises(txstore.TxstoreError, match="'air' joins files whose numbers mean different things"):
+        txstore.to_store(joined(archive, paths), session.store)
+    with pytest.raises(txstore.VirtualAccessError, match="'air' joins files.*allow_virtual"):
+        txstore.to_store(joined(archive, paths), blind.store)
+
+
+def test_joined_files_are_refused_if_a_later_one_cannot_be_compared(session, archive, refused):
+    paths = [archive.save(weather(start)) for start in (0, 4)]
+    virtual = joined(archive, paths)
+    paths[1].write_bytes(bytes(paths[1].stat().st_size))
+    with refused("'air' joins files.*Cannot check .*1.nc"):
+        txstore.to_store(virtual, session.store)
+
+
 def test_the_chunks_of_one_zarr_array_are_not_joined_files(blind, archive):
     source = zarr.create_array(archive.folder / "air", data=np.arange(1, 5), chunks=(1,), compressors=None)
     array = manifest_array(source, [f"{archive.folder}/air/c/{number}" for number in range(4)], [0] * 4, [8] * 4)
@@ -83,7 +108,7 @@ def test_the_chunks_of_one_zarr_array_are_not_joined_files(blind, archive):
 def test_bounds_and_labels_that_may_not_be_read_are_refused_unless_checks_are_off(blind, archive):
     paths = [archive.save(with_bounds(weather(start))) for start in (0, 4)]
     with pytest.raises(txstore.VirtualAccessError, match="'time_bnds' joins files.*allow_virtual"):
-        txstore.to_store(joined(archive, paths), blind.store)
+        txstore.to_store(joined(archive, paths).drop_vars("air"), blind.store)
 
     def step(start):
         return archive.virtual(weather(start).assign_coords(time=np.arange(start, start + 4)), load=["lat", "lon"])
@@ -120,17 +145,40 @@ def test_a_netcdf3_mask_is_kept_whatever_it_is(session, archive, dtype, mask):
     np.testing.assert_array_equal(read(session).v, [1, np.nan, 2, 3])
 
 
-@pytest.mark.parametrize("encoding", [{"_FillValue": -9.5}, packed()], ids=["plain", "packed"])
+MASKED = {
+    "plain": {"_FillValue": -9.5},
+    "packed": packed(),
+    "zero": {"dtype": "i2", "_FillValue": 0},
+    "netCDF's default": {"dtype": "i2", "_FillValue": -32767},
+}
+
+
+@pytest.mark.parametrize("encoding", MASKED.values(), ids=MASKED)
 def test_a_mask_that_kerchunk_has_made_a_fill_value_is_restored(session, blind, archive, encoding):
     path = archive.save(weather().where(weather().air > 251), air=encoding)
     (references := archive.folder / "references.json").write_text(json.dumps(scan(path, inline_threshold=0)))
     virtual = open_virtual_dataset(f"file://{references}", registry=REGISTRY, parser=KerchunkJSONParser())
-    has_lost_it = "_FillValue" not in virtual.air.attrs
+    assert "_FillValue" not in virtual.air.attrs
     txstore.to_store(virtual, session.store)
     assert_equal(read(session).air, xr.load_dataset(path).air)
-    assert has_lost_it == ("_FillValue" not in virtual.air.attrs)
-    if has_lost_it and "scale_factor" in encoding:
-        with pytest.raises(txstore.TxstoreError, match="fill value -9999 and no _FillValue.*allow_virtual"):
-            txstore.to_store(virtual, blind.store)
-        virtual.air.attrs["_FillValue"] = -9999
+    assert "_FillValue" not in virtual.air.attrs
+
+    virtual.encoding["source"] = str(references)  # as VirtualiZarr 2.8 says, and 2.5 does not
+    mask = encoding["_FillValue"]
+    with pytest.raises(txstore.VirtualAccessError, match=f"fill value {mask} and no _FillValue.*allow_virtual"):
         txstore.to_store(virtual, blind.store)
+    virtual.air.attrs["_FillValue"] = mask
+    txstore.to_store(virtual, blind.store)
+
+
+def test_a_fill_value_that_somebody_chose_is_not_guessed_to_be_a_mask_or_none(blind, archive):
+    with h5py.File(path := archive.folder / "a.nc", "w") as file:
+        file.create_dataset("v", data=np.array([1, 2], "i2"), fillvalue=2)
+    virtual = archive.open(path)
+    with pytest.raises(txstore.VirtualAccessError, match="fill value 2 and no _FillValue"):
+        txstore.to_store(virtual, blind.store)
+    virtual.v.attrs["_FillValue"] = None
+    txstore.to_store(virtual, blind.store)
+    blind.commit("Refer to it")
+    allowed = txstore.Repository.open(blind.repository.url, allow_virtual=[archive.folder])
+    assert read(allowed.readonly_session()).v.values.tolist() == [1, 2]

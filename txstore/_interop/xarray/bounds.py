@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from txstore._errors import Message, TxstoreError, VirtualAccessError
+from txstore._errors import TxstoreError, VirtualAccessError
 from txstore._interop.load.incoming import IncomingChunks, IncomingValues
 from txstore._interop.load.labels import comparable
 from txstore._interop.load.stored import IncomingReader
@@ -35,12 +35,10 @@ def check_virtual_bounds(session: Session, datasets: Datasets) -> None:
             continue
         try:
             edges = IncomingReader(session, datasets).read(bounds)
-        except VirtualAccessError as error:
-            if not session.repository._connection.sources.check:
-                continue
-            raise VirtualAccessError(
-                Message(f"{path!r} joins files, whose units of time must be checked. {_WAY_OUT} Or allow them. ", error)
-            ) from error
+        except VirtualAccessError:
+            if session.repository._connection.sources.check:
+                raise
+            continue
         ends, labels = comparable([(bounds.info, edges.ravel()), (times.info, np.asarray(times.data).ravel())])
         keys = ends.keys.reshape(len(labels), -1)
         is_known = ~(labels.missing | ends.missing.reshape(keys.shape).any(axis=1))

@@ -17,6 +17,7 @@ from txstore._interop.exchange.urls import UrlResolver, folder_of
 from txstore._interop.exchange.zips import Zip
 from txstore._interop.formats.kerchunk.json_sets import ReferenceSet
 from txstore._interop.formats.kerchunk.json_stream import pieces
+from txstore._interop.formats.kerchunk.packing import require_one_packing
 from txstore._interop.formats.kerchunk.parquet_sets import ParquetSet, zipped_set
 from txstore._interop.load.actions import Existing
 from txstore._interop.load.destination import Destination
@@ -70,22 +71,23 @@ def import_kerchunk(
     request = import_request(destination, append_dim, allow_duplicates, along, existing)
     place = None if isinstance(source, Mapping | list) else _locate_set(source, storage_options)
     base = None if place is None else folder_of(place.url)
+    if isinstance(source, list):
+        raise TxstoreError("The input is a list of reference sets. Combine them first, or import them one by one.")
     if isinstance(place, Storage | Zip):
         parquet = ParquetSet(place, sparse=sparse)
         nodes = converted_nodes(destination, parquet.documents, parquet.name, zarr_format, mask_fill_value)
         urls = UrlResolver(base, rewrite, Templates(templates or {}))
         total = sum(math.prod(array.grid) for array in arrays_of(nodes))
         given = Input(nodes, partial(parquet.batches, nodes), total, urls, "impossible")
-        return load_input(destination, request, given, progress)
-    if isinstance(source, list):
-        raise TxstoreError("The input is a list of reference sets. Combine them first, or import them one by one.")
-    name = "the references" if place is None else str(place)
-    references = ReferenceSet([source] if place is None else pieces(place, progress), name, templates)
-    urls = UrlResolver(base, rewrite, references.templates)
-    documents, _ = collect_documents(references.listed, destination, urls, "last holds")
-    nodes = converted_nodes(destination, documents, name, zarr_format, mask_fill_value)
-    router, total = Router(nodes, strict=True), references.count - len(documents)
-    given = Input(nodes, lambda: route_chunks(references.batches(), router), total, urls, "last holds")
+    else:
+        name = "the references" if place is None else str(place)
+        references = ReferenceSet([source] if place is None else pieces(place, progress), name, templates)
+        urls = UrlResolver(base, rewrite, references.templates)
+        documents, _ = collect_documents(references.listed, destination, urls, "last holds")
+        nodes = converted_nodes(destination, documents, name, zarr_format, mask_fill_value)
+        router, total = Router(nodes, strict=True), references.count - len(documents)
+        given = Input(nodes, lambda: route_chunks(references.batches(), router), total, urls, "last holds")
+    require_one_packing(destination.session.repository, given)
     return load_input(destination, request, given, progress)
 
 
