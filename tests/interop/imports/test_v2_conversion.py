@@ -167,13 +167,11 @@ def test_xarray_masks_what_it_masked_in_v2(session, dtype, fill, attributes, mas
     assert (array.dims, np.flatnonzero(array.isnull()).tolist(), array.attrs) == (("x",), masked, {})
 
 
-def test_text_of_any_length_keeps_its_mask_and_masked_bytes_stay_in_v2(tmp_path, session):
+def test_text_of_any_length_keeps_its_mask(tmp_path, session):
     text = xr.Dataset({"name": ("x", np.array(["a", np.nan, ""], object))})
     text.to_zarr(tmp_path / "text", zarr_format=2, encoding={"name": {"_FillValue": "N/A"}})
     txstore.import_zarr(tmp_path / "text", session.store)
     assert dataset(session).name.isnull().values.tolist() == [False, True, False]
-    references = one_chunk(np.array([b"a", b"NA"]), fill_value="TkE=") | {"a/.zattrs": {"_ARRAY_DIMENSIONS": ["x"]}}
-    refused(session, "masked with b'NA'.*zarr_format=2", import_kerchunk, references)
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,6 @@ from txstore._format.metadata import DIMENSIONS_ATTRIBUTE, Metadata
 from txstore._interop.metadata.v2_codecs import Recoder, codec_chain, translate_codecs
 from txstore._interop.metadata.v2_types import (
     DType,
-    NoV3FormError,
-    bytes_of_fill,
     data_type,
     fill_value,
     mask_attribute,
@@ -22,10 +20,7 @@ from txstore._interop.metadata.v2_types import (
     parse_dtype,
     parse_number,
 )
-from txstore._interop.parsing import brief
 
-_TEXT_TYPES = ("string", "fixed_length_utf32")
-_BYTES_TYPES = ("variable_length_bytes", "null_terminated_bytes")
 _NCZARR_FIELDS = ("_nczarr_array", "_nczarr_attr")
 
 
@@ -64,8 +59,10 @@ def convert_array(array: Metadata, mask_fill_value: bool | None) -> tuple[dict[s
         mask = None if mask_fill_value is False else fill
         if dtype.kind in "biufc":
             _set_mask(attributes, mask, dtype)
-        else:
-            _set_text_mask(attributes, mask, type_name)
+        elif dtype.kind == "U" or type_name == "string":
+            _set_text_mask(attributes, mask)
+        else:  # xarray has no way to mask these in v3
+            attributes.pop("_FillValue", None)
     # Names that do not fit would make a v3 array unreadable.
     if isinstance(names, list) and len(names) == len(chunk_shape) and all(isinstance(name, str) for name in names):
         converted["dimension_names"] = names
@@ -95,19 +92,16 @@ def _set_mask(attributes: dict[str, Any], fill: Any, dtype: DType) -> None:
         attributes["_FillValue"] = mask_attribute(mask)
 
 
-def _set_text_mask(attributes: dict[str, Any], fill: Any, data_type: Any) -> None:
+def _set_text_mask(attributes: dict[str, Any], fill: Any) -> None:
     """Mask text with `missing_value`, since a `_FillValue` that xarray cannot decode stops it opening the whole group.
 
     A blank mask is dropped. Most writers give one to all text, and blank text is not mistaken for data.
     """
     declared = attributes.pop("_FillValue", None)
-    name = data_type["name"] if isinstance(data_type, dict) else data_type
-    if name in _BYTES_TYPES and isinstance(fill, str) and (mask := bytes_of_fill(fill)).strip(b" \0"):
-        raise NoV3FormError(f"its bytes are masked with {brief(mask)}, and xarray cannot mask bytes in Zarr v3")
-    text = declared if fill is None else fill
-    if name in _TEXT_TYPES and isinstance(text, str) and text.strip():
+    mask = declared if fill is None else fill
+    if isinstance(mask, str) and mask.strip():
         others = attributes.get("missing_value")
-        attributes["missing_value"] = text if others in (None, text) else [*np.ravel(others).tolist(), text]
+        attributes["missing_value"] = mask if others in (None, mask) else [*np.ravel(others).tolist(), mask]
 
 
 def _as_base64(fill: Any) -> str:

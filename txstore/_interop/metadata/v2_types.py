@@ -80,18 +80,14 @@ def fill_value(value: Any, dtype: DType) -> Any:
     text = value if isinstance(value, str) else ""
     if dtype.kind in "OU":
         return text
-    data = bytes_of_fill(text)[: dtype.itemsize]
+    try:
+        data = base64.b64decode(text, validate=True)
+    except ValueError:
+        data = text.encode()
+    data = data[: dtype.itemsize]
     if dtype.kind == "V":
         data = np.frombuffer(data.ljust(dtype.itemsize, b"\0"), dtype).astype(dtype.newbyteorder("<")).tobytes()
     return base64.b64encode(data).decode()
-
-
-def bytes_of_fill(text: str) -> bytes:
-    """The fill value of an array of bytes. Zarr asks for base64, but some writers give the text itself."""
-    try:
-        return base64.b64decode(text, validate=True)
-    except ValueError:
-        return text.encode()
 
 
 def parse_number(value: Any, dtype: DType) -> bool | int | float | complex | None:
