@@ -19,7 +19,15 @@ import xarray as xr
 from txstore._errors import TxstoreError, VirtualAccessError
 from txstore._format.keys import join
 from txstore._interop.exchange.files import shown
-from txstore._interop.formats.files.originals import NOT_ALLOWED, Files, Originals, known, look_up, require_alike
+from txstore._interop.formats.files.originals import (
+    NOT_ALLOWED,
+    Files,
+    Originals,
+    are_joined,
+    known,
+    look_up,
+    require_alike,
+)
 from txstore._interop.metadata.arrays import ArrayInfo
 from txstore._interop.metadata.times import is_time
 from txstore._interop.xarray.arguments import Groups
@@ -31,7 +39,6 @@ if TYPE_CHECKING:
 
 _WAYS_OUT = "name this variable in loadable_variables, write one file at a time with along, or use import_files"
 _FIRST_ROWS = 1024
-_CHUNK_KEY = re.compile(r"(/c)?([/.]\d+)+$")
 _KERCHUNK_SUFFIXES = (".json", ".parq", ".parquet")
 
 
@@ -105,10 +112,7 @@ def checked_against_files(repository: Repository, groups: Groups) -> Groups:
 
 
 def joins_files(path: str, variable: xr.Variable) -> bool:
-    """The chunks of one Zarr array are files of their own, and yet share their attributes."""
-    origins = (url if offset else _CHUNK_KEY.sub("", url) for url, offset in files_of(path, variable.data.manifest))
-    first = next(origins, None)
-    return any(origin != first for origin in origins)
+    return are_joined(files_of(path, variable.data.manifest))
 
 
 def _files(repository: Repository, virtual: _Virtual, batch_rows: int | None = None) -> Files:

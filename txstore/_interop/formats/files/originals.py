@@ -6,6 +6,7 @@ Joining references keeps only the first file's packing, mask and units. Only fil
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
@@ -16,11 +17,13 @@ from txstore._interop.formats.files.lookups import Lookup
 from txstore._interop.formats.files.scanning import scan_all
 from txstore._interop.metadata.arrays import ArrayInfo
 from txstore._interop.metadata.values import Converter, Rounding
+from txstore._runtime import Progress, no_progress
 
 if TYPE_CHECKING:
     from txstore._api.repository import Repository
 
 NOT_ALLOWED = "it is not allowed. Open the repository with allow_virtual"
+_CHUNK_KEY = re.compile(r"(/c)?([/.]\d+)+$")
 
 Files = Iterable[tuple[str, int]]
 """The URLs of an array's files, each with the offset of one of the array's chunks there."""
@@ -28,7 +31,16 @@ Originals = dict[str, ArrayInfo | str]
 """By URL, a variable as that file has it, or else why that is not known."""
 
 
-def look_up(repository: Repository, wanted: Mapping[str, Files]) -> dict[str, Originals]:
+def are_joined(files: Files) -> bool:
+    """Whether they are several originals. The chunks of one Zarr array are files too, yet share their attributes."""
+    origins = (url if offset else _CHUNK_KEY.sub("", url) for url, offset in files)
+    first = next(origins, None)
+    return any(origin != first for origin in origins)
+
+
+def look_up(
+    repository: Repository, wanted: Mapping[str, Files], progress: Progress = no_progress
+) -> dict[str, Originals]:
     """Find each array, which is named by its path, in each of its files. A file is opened once."""
     offsets_by_file: dict[str, dict[str, int]] = {}
     found: dict[str, Originals] = {path: {} for path in wanted}
@@ -41,7 +53,8 @@ def look_up(repository: Repository, wanted: Mapping[str, Files]) -> dict[str, Or
         url: Lookup(*allowed.locate(url), offsets) for url, offsets in offsets_by_file.items() if allowed.allows(url)
     }
     with contextlib.closing(scan_all(list(lookups.values()))) as scans:
-        for url, scan in zip(lookups, scans, strict=True):
+        for done, (url, scan) in enumerate(zip(lookups, scans, strict=True), 1):
+            progress("Comparing files", done, len(lookups))
             for path in offsets_by_file[url]:
                 variable = scan.variables.get(path)
                 why_not = scan.problem or "it has no such variable"

@@ -87,7 +87,7 @@ def import_kerchunk(
         nodes = converted_nodes(destination, documents, name, zarr_format, mask_fill_value)
         router, total = Router(nodes, strict=True), references.count - len(documents)
         given = Input(nodes, lambda: route_chunks(references.batches(), router), total, urls, "last holds")
-    require_one_packing(destination.session.repository, given)
+    require_one_packing(destination.session.repository, given, progress)
     return load_input(destination, request, given, progress)
 
 

@@ -10,29 +10,44 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from txstore._errors import Message, VirtualAccessError, Wording
+from txstore._interop.exchange.files import shown
 from txstore._interop.exchange.nodes import arrays_of
 from txstore._interop.exchange.rows import Chunks
-from txstore._interop.formats.files.originals import Files, look_up, require_alike
+from txstore._interop.formats.files.originals import NOT_ALLOWED, are_joined, look_up, require_alike
 from txstore._interop.load.importing import Input
 from txstore._interop.metadata.arrays import ArrayInfo
+from txstore._runtime import Progress
 
 if TYPE_CHECKING:
     from txstore._api.repository import Repository
 
-_MOST_FILES = 256
-"""A set may refer to a million files, and opening each would take as long as making the set did."""
 _WAYS_OUT = "import the files with import_files, or each file's own references with along"
 
 
-def require_one_packing(repository: Repository, given: Input) -> None:
-    """Compare the allowed files of each packed array, or an even sample of them if they are many."""
+def require_one_packing(repository: Repository, given: Input, progress: Progress) -> None:
+    """Compare the files of each packed array that has several, and refuse if they differ or are not allowed.
+
+    Files in a format that we do not know are taken as the set describes them, as are all if sources go unchecked.
+    """
     packed = {node.path for node in arrays_of(given.nodes) if ArrayInfo.of(node.path, node.given).is_packed}
-    if not packed:
+    if not packed or not repository._connection.sources.check:
         return
     offsets = _offsets_by_file(given, packed)
-    wanted = {path: _sample(list(files.items())) for path, files in offsets.items() if len(files) > 1}
-    for path, originals in look_up(repository, wanted).items():
+    joined = {path: files.items() for path, files in offsets.items() if are_joined(files.items())}
+    for path, originals in look_up(repository, joined, progress).items():
         require_alike(path, originals, _WAYS_OUT)
+        if unseen := next((url for url, original in originals.items() if original == NOT_ALLOWED), None):
+            raise VirtualAccessError(
+                Message(
+                    f"{path!r} joins files, which may differ in their packing. Cannot check {shown(unseen)}: it is not "
+                    "allowed. Allow the files with ",
+                    Wording("allow_virtual", "--allow"),
+                    ". If you know that they are packed alike, you can use ",
+                    Wording("check_sources=False", "--no-check-sources"),
+                    " instead.",
+                )
+            )
 
 
 def _offsets_by_file(given: Input, paths: Collection[str]) -> dict[str, dict[str, int]]:
@@ -45,8 +60,3 @@ def _offsets_by_file(given: Input, paths: Collection[str]) -> dict[str, dict[str
             urls = map(given.urls.resolve, files)
             found.setdefault(batch.array, {}).update(zip(urls, rows.offset[first_rows].tolist(), strict=True))
     return found
-
-
-def _sample(files: list[tuple[str, int]]) -> Files:
-    positions = np.linspace(0, len(files) - 1, min(len(files), _MOST_FILES)).round().astype(int)
-    return [files[position] for position in positions]
