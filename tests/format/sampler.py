@@ -10,6 +10,7 @@ import os
 import pickle
 import sys
 from datetime import timedelta
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -23,8 +24,12 @@ from tests.support.keys import GROUP, array, commit, contents, noise, put
 ARCHIVE = "s3://archive/"
 
 
+@cache
 def archive():
-    """The sources. A MemoryStore counts its ETags from 0, so these have the same ones every time."""
+    """The sources. A MemoryStore counts its ETags from 0, so these have the same ones in every process.
+
+    They are made once, since a later copy would be newer than the time that an unstamped reference is held to.
+    """
     store = MemoryStore()
     for name in ("old/day.nc", "new/day.nc", "other.nc"):
         store.put(name, noise(name.rpartition("/")[2], 400))
