@@ -1,5 +1,7 @@
 """A kerchunk set that was combined from differently packed files is refused, and so is one that cannot be checked."""
 
+import sys
+
 import pytest
 import xarray as xr
 from kerchunk.combine import MultiZarrToZarr
@@ -23,6 +25,17 @@ def test_a_set_that_joins_two_packings_is_refused(tmp_path, session, archive, re
     refs_to_dataframe(references, str(tmp_path / "refs.parq"))
     with refused("'air' joins files.*scale_factor is 0.1 in .*0.nc and 0.01 in .*1.nc.*import_files"):
         import_kerchunk(tmp_path / "refs.parq" if in_parquet else references, session.store)
+
+
+@pytest.mark.parametrize("cause", ["no parser", "damage"])
+def test_files_that_fail_to_open_are_not_taken_to_agree(session, archive, refused, monkeypatch, cause):
+    paths, references = combined(archive, [0.1, 0.01])
+    if cause == "damage":
+        paths[1].write_bytes(paths[1].read_bytes()[:100])
+    else:
+        monkeypatch.setitem(sys.modules, "txstore._interop.formats.files.hdf5", None)
+    with refused("'air' joins files.*Cannot check .*nc.*check_sources=False"):
+        import_kerchunk(references, session.store)
 
 
 def test_a_set_that_joins_one_packing_reads_as_its_files_do(session, archive):

@@ -1,6 +1,7 @@
 """What joining and parsing drop from virtual variables is looked up in their files, or the write is refused."""
 
 import json
+import sys
 import warnings
 
 import h5py
@@ -95,6 +96,17 @@ def test_joined_files_are_refused_if_a_later_one_cannot_be_compared(session, arc
     paths[1].write_bytes(bytes(paths[1].stat().st_size))
     with refused("'air' joins files.*Cannot check .*1.nc"):
         txstore.to_store(virtual, session.store)
+
+
+def test_files_that_fail_to_open_are_not_taken_to_agree(session, archive, refused, monkeypatch):
+    paths = [archive.save(weather(start), air={"_FillValue": -9.0 - start}) for start in (0, 4)]
+    virtual, unmasked = joined(archive, paths), archive.open(paths[0])
+    del unmasked.air.attrs["_FillValue"]
+    monkeypatch.setitem(sys.modules, "txstore._interop.formats.files.hdf5", None)
+    with refused("'air' joins files.*Cannot check .*0.nc.*pip install"):
+        txstore.to_store(virtual, session.store)
+    with refused("fill value -9.0 and no _FillValue.*pip install"):
+        txstore.to_store(unmasked, session.store)
 
 
 def test_the_chunks_of_one_zarr_array_are_not_joined_files(blind, archive):

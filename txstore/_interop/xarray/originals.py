@@ -16,14 +16,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from txstore._errors import TxstoreError, VirtualAccessError
 from txstore._format.keys import join
 from txstore._interop.exchange.files import shown
 from txstore._interop.formats.files.originals import (
-    NOT_ALLOWED,
+    FOREIGN,
     Files,
     Originals,
     are_joined,
+    error_for,
     known,
     look_up,
     require_alike,
@@ -136,9 +136,9 @@ def _require_compared(virtual: _Virtual, originals: Originals) -> None:
         return
     url, why = unknown
     at_risk = "packing" if info.is_packed else "units of time" if is_time(info.meaning.get("units")) else None
-    is_foreign = why != NOT_ALLOWED and not known(originals)
+    is_foreign = why == FOREIGN and not known(originals)
     if (at_risk or not is_foreign) and joins_files(info.path, virtual.variable):
-        raise _error_for(why)(
+        raise error_for(why)(
             f"{info.path!r} joins files, which may differ in their {at_risk or 'packing, mask or units'}. "
             f"Cannot check {shown(url)}: {why}. Or else {_WAYS_OUT}."
         )
@@ -149,17 +149,13 @@ def _lost_mask(virtual: _Virtual, first: Originals) -> Any:
     for url, original in first.items():
         if isinstance(original, ArrayInfo):
             return original.attributes.get("_FillValue") if virtual.fill in original.masks else None
-        if virtual.shows_signs_of_a_lost_mask(is_foreign=original != NOT_ALLOWED):
-            raise _error_for(original)(
+        if virtual.shows_signs_of_a_lost_mask(is_foreign=original == FOREIGN):
+            raise error_for(original)(
                 f"{virtual.info.path!r} has the fill value {virtual.fill} and no _FillValue, which its parser may have "
                 f"dropped. Cannot check {shown(url)}: {original}. Or else set attrs['_FillValue'] to that number if it "
                 "marks missing data, and to None if not."
             )
     return None
-
-
-def _error_for(why_unknown: str) -> type[TxstoreError]:
-    return VirtualAccessError if why_unknown == NOT_ALLOWED else TxstoreError
 
 
 def _netcdf_default_fill(dtype: np.dtype[Any]) -> Any:

@@ -44,8 +44,12 @@ def parse(file: File) -> AbstractContextManager[Contents]:
     start = file.read(0, SIGNATURE_BYTES)
     if (kind := kind_of(start)) is None:
         known = (what for signature, what in _OTHERS.items() if start.lstrip().startswith(signature))
-        raise ValueError(next(known, "it is not netCDF, HDF5, TIFF or GRIB" if start else "it is empty"))
+        raise UnknownFormatError(next(known, "it is not netCDF, HDF5, TIFF or GRIB" if start else "it is empty"))
     return _parser(kind)(file)
+
+
+class UnknownFormatError(ValueError):
+    """The file does not begin as any format that we parse."""
 
 
 class MissingParserError(TxstoreError):

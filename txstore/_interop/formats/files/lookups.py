@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from txstore._interop.exchange.files import File
 from txstore._interop.formats.files.contents import Layout, Variable
-from txstore._interop.formats.files.kinds import parse
+from txstore._interop.formats.files.kinds import UnknownFormatError, parse
 from txstore._interop.formats.files.scans import Scan, Scanned
 from txstore._interop.metadata.arrays import inherited_units
 from txstore._storage.base import Storage
@@ -35,6 +35,8 @@ class Lookup:
                             found.path, found.dimensions, found.shape, found.dtype, attributes, "data"
                         )
                 return result
+        except UnknownFormatError:  # it has no variables, which is no failure
+            return Scan()
         except Exception as error:  # parsers raise all manner of exceptions
             return Scan.failed(error)
 

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
-from txstore._errors import TxstoreError
+from txstore._errors import TxstoreError, VirtualAccessError
 from txstore._interop.exchange.files import shown
 from txstore._interop.formats.files.arrays import describe_values
 from txstore._interop.formats.files.lookups import Lookup
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from txstore._api.repository import Repository
 
 NOT_ALLOWED = "it is not allowed. Open the repository with allow_virtual"
+FOREIGN = "it is not a netCDF, HDF5, TIFF or GRIB file with this variable"
+"""Such a file was looked at, and says nothing. One that could not be looked at may say something else than the rest."""
 _CHUNK_KEY = re.compile(r"(/c)?([/.]\d+)+$")
 
 Files = Iterable[tuple[str, int]]
@@ -57,13 +59,17 @@ def look_up(
             progress("Comparing files", done, len(lookups))
             for path in offsets_by_file[url]:
                 variable = scan.variables.get(path)
-                why_not = scan.problem or "it has no such variable"
+                why_not = scan.problem or FOREIGN
                 found[path][url] = describe_values(path, variable, {}) if variable else why_not
     return found
 
 
 def known(originals: Originals) -> dict[str, ArrayInfo]:
     return {url: each for url, each in originals.items() if isinstance(each, ArrayInfo)}
+
+
+def error_for(why_unknown: str) -> type[TxstoreError]:
+    return VirtualAccessError if why_unknown == NOT_ALLOWED else TxstoreError
 
 
 def require_alike(path: str, originals: Originals, ways_out: str) -> None:

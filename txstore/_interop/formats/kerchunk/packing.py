@@ -6,15 +6,15 @@ Kerchunk keeps the first file's scale and offset, so the others would read as wr
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
 
-from txstore._errors import Message, VirtualAccessError, Wording
+from txstore._errors import Message, Wording
 from txstore._interop.exchange.files import shown
 from txstore._interop.exchange.nodes import arrays_of
 from txstore._interop.exchange.rows import Chunks
-from txstore._interop.formats.files.originals import NOT_ALLOWED, are_joined, look_up, require_alike
+from txstore._interop.formats.files.originals import FOREIGN, NOT_ALLOWED, are_joined, error_for, look_up, require_alike
 from txstore._interop.load.importing import Input
 from txstore._interop.metadata.arrays import ArrayInfo
 from txstore._runtime import Progress
@@ -26,7 +26,7 @@ _WAYS_OUT = "import the files with import_files, or each file's own references w
 
 
 def require_one_packing(repository: Repository, given: Input, progress: Progress) -> None:
-    """Compare the files of each packed array that has several, and refuse if they differ or are not allowed.
+    """Compare the files of each packed array that has several, and refuse if they differ or cannot be opened.
 
     Files in a format that we do not know are taken as the set describes them, as are all if sources go unchecked.
     """
@@ -37,17 +37,22 @@ def require_one_packing(repository: Repository, given: Input, progress: Progress
     joined = {path: files.items() for path, files in offsets.items() if are_joined(files.items())}
     for path, originals in look_up(repository, joined, progress).items():
         require_alike(path, originals, _WAYS_OUT)
-        if unseen := next((url for url, original in originals.items() if original == NOT_ALLOWED), None):
-            raise VirtualAccessError(
-                Message(
-                    f"{path!r} joins files, which may differ in their packing. Cannot check {shown(unseen)}: it is not "
-                    "allowed. Allow the files with ",
-                    Wording("allow_virtual", "--allow"),
-                    ". If you know that they are packed alike, you can use ",
-                    Wording("check_sources=False", "--no-check-sources"),
-                    " instead.",
-                )
-            )
+        for url, original in originals.items():
+            if isinstance(original, str) and original != FOREIGN:
+                _refuse_unchecked(path, url, original)
+
+
+def _refuse_unchecked(path: str, url: str, why: str) -> NoReturn:
+    allow = Message("it is not allowed. Allow the files with ", Wording("allow_virtual", "--allow"))
+    raise error_for(why)(
+        Message(
+            f"{path!r} joins files, which may differ in their packing. Cannot check {shown(url)}: ",
+            allow if why == NOT_ALLOWED else why,
+            ". If you know that they are packed alike, you can use ",
+            Wording("check_sources=False", "--no-check-sources"),
+            " instead.",
+        )
+    )
 
 
 def _offsets_by_file(given: Input, paths: Collection[str]) -> dict[str, dict[str, int]]:
