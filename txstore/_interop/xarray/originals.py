@@ -20,7 +20,7 @@ from txstore._format.keys import join
 from txstore._interop.exchange.files import shown
 from txstore._interop.formats.files.originals import (
     FOREIGN,
-    Files,
+    FileOffsets,
     Originals,
     are_joined,
     error_for,
@@ -115,12 +115,12 @@ def joins_files(path: str, variable: xr.Variable) -> bool:
     return are_joined(files_of(path, variable.data.manifest))
 
 
-def _files(repository: Repository, virtual: _Virtual, batch_rows: int | None = None) -> Files:
+def _files(repository: Repository, virtual: _Virtual, batch_rows: int | None = None) -> FileOffsets:
     files = files_of(virtual.info.path, virtual.variable.data.manifest, batch_rows)
     return ((literal_url(url, repository), offset) for url, offset in files)
 
 
-def _first_file(repository: Repository, virtual: _Virtual) -> Files:
+def _first_file(repository: Repository, virtual: _Virtual) -> FileOffsets:
     return itertools.islice(_files(repository, virtual, _FIRST_ROWS), 1)
 
 

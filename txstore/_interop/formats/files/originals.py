@@ -27,13 +27,13 @@ FOREIGN = "it is not a netCDF, HDF5, TIFF or GRIB file with this variable"
 """Such a file was looked at, and says nothing. One that could not be looked at may say something else than the rest."""
 _CHUNK_KEY = re.compile(r"(/c)?([/.]\d+)+$")
 
-Files = Iterable[tuple[str, int]]
+FileOffsets = Iterable[tuple[str, int]]
 """The URLs of an array's files, each with the offset of one of the array's chunks there."""
 Originals = dict[str, ArrayInfo | str]
 """By URL, a variable as that file has it, or else why that is not known."""
 
 
-def are_joined(files: Files) -> bool:
+def are_joined(files: FileOffsets) -> bool:
     """Whether they are several originals. The chunks of one Zarr array are files too, yet share their attributes."""
     origins = (url if offset else _CHUNK_KEY.sub("", url) for url, offset in files)
     first = next(origins, None)
@@ -41,7 +41,7 @@ def are_joined(files: Files) -> bool:
 
 
 def look_up(
-    repository: Repository, wanted: Mapping[str, Files], progress: Progress = no_progress
+    repository: Repository, wanted: Mapping[str, FileOffsets], progress: Progress = no_progress
 ) -> dict[str, Originals]:
     """Find each array, which is named by its path, in each of its files. A file is opened once."""
     offsets_by_file: dict[str, dict[str, int]] = {}
