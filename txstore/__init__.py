@@ -18,7 +18,7 @@ from txstore._errors import (
     VirtualAccessError,
     VirtualSourceError,
 )
-from txstore._interop.xarray import accessor as _accessor
+from txstore._xarray import accessor as _accessor
 
 if TYPE_CHECKING:
     from txstore._api.info import LogEntry, NodeInfo, SnapshotInfo
@@ -26,18 +26,18 @@ if TYPE_CHECKING:
     from txstore._api.session import Session
     from txstore._api.store import Store
     from txstore._arrays.pipeline import Pipeline
-    from txstore._interop.formats.files.importing import import_files
-    from txstore._interop.formats.icechunk.exporting import export_icechunk
-    from txstore._interop.formats.icechunk.importing import import_icechunk
-    from txstore._interop.formats.kerchunk.exporting import export_kerchunk
-    from txstore._interop.formats.kerchunk.importing import import_kerchunk
-    from txstore._interop.formats.table.exporting import export_manifest
-    from txstore._interop.formats.table.importing import import_manifest
-    from txstore._interop.formats.zarr.exporting import export_zarr
-    from txstore._interop.formats.zarr.importing import import_zarr
-    from txstore._interop.load.report import ImportedArray, ImportReport
-    from txstore._interop.load.trimming import trim
-    from txstore._interop.xarray.writer import to_store
+    from txstore._dataset.diff import Diff, NodeDiff, ValueDiff
+    from txstore._formats.files.importer import import_files
+    from txstore._formats.icechunk.exporter import export_icechunk
+    from txstore._formats.icechunk.history_importer import import_icechunk
+    from txstore._formats.kerchunk.exporter import export_kerchunk
+    from txstore._formats.kerchunk.importer import import_kerchunk
+    from txstore._formats.table.exporter import export_manifest
+    from txstore._formats.table.importer import import_manifest
+    from txstore._formats.zarr.exporter import export_zarr
+    from txstore._formats.zarr.importer import import_zarr
+    from txstore._ingest.report import ImportedArray, ImportReport
+    from txstore._ingest.trim import trim
     from txstore._maintenance.clone import CloneReport
     from txstore._maintenance.collect import CollectionReport
     from txstore._maintenance.lease import Lease
@@ -45,7 +45,7 @@ if TYPE_CHECKING:
     from txstore._maintenance.stats import ChunkStats, SourceInfo, Stats
     from txstore._maintenance.verify import Problem, VerifyReport
     from txstore._serve.app import asgi_app
-    from txstore._tree.diff import Diff, NodeDiff, ValueDiff
+    from txstore._xarray.writer import to_store
 
 __version__ = "1.0.0"
 
@@ -97,23 +97,23 @@ __all__ = [
 ]
 
 _HOMES = {
-    "_tree.diff": ("Diff", "NodeDiff", "ValueDiff"),
+    "_dataset.diff": ("Diff", "NodeDiff", "ValueDiff"),
     "_api.info": ("LogEntry", "NodeInfo", "SnapshotInfo"),
     "_api.repository": ("Repository",),
     "_api.session": ("Session",),
     "_api.store": ("Store",),
     "_arrays.pipeline": ("Pipeline",),
-    "_interop.formats.icechunk.exporting": ("export_icechunk",),
-    "_interop.formats.icechunk.importing": ("import_icechunk",),
-    "_interop.formats.kerchunk.exporting": ("export_kerchunk",),
-    "_interop.formats.kerchunk.importing": ("import_kerchunk",),
-    "_interop.formats.table.exporting": ("export_manifest",),
-    "_interop.formats.table.importing": ("import_manifest",),
-    "_interop.formats.zarr.exporting": ("export_zarr",),
-    "_interop.formats.zarr.importing": ("import_zarr",),
-    "_interop.formats.files.importing": ("import_files",),
-    "_interop.load.trimming": ("trim",),
-    "_interop.load.report": ("ImportedArray", "ImportReport"),
+    "_formats.icechunk.exporter": ("export_icechunk",),
+    "_formats.icechunk.history_importer": ("import_icechunk",),
+    "_formats.kerchunk.exporter": ("export_kerchunk",),
+    "_formats.kerchunk.importer": ("import_kerchunk",),
+    "_formats.table.exporter": ("export_manifest",),
+    "_formats.table.importer": ("import_manifest",),
+    "_formats.zarr.exporter": ("export_zarr",),
+    "_formats.zarr.importer": ("import_zarr",),
+    "_formats.files.importer": ("import_files",),
+    "_ingest.trim": ("trim",),
+    "_ingest.report": ("ImportedArray", "ImportReport"),
     "_maintenance.clone": ("CloneReport",),
     "_maintenance.collect": ("CollectionReport",),
     "_maintenance.lease": ("Lease",),
@@ -121,7 +121,7 @@ _HOMES = {
     "_maintenance.stats": ("ChunkStats", "SourceInfo", "Stats"),
     "_maintenance.verify": ("Problem", "VerifyReport"),
     "_serve.app": ("asgi_app",),
-    "_interop.xarray.writer": ("to_store",),
+    "_xarray.writer": ("to_store",),
 }
 
 if not TYPE_CHECKING:  # so that a type checker still notices a misspelt name

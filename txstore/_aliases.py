@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from txstore._errors import TxstoreError
-from txstore._format.metadata import parse_metadata
 from txstore._format.records import Node
+from txstore._model.metadata import parse_metadata
 
 if TYPE_CHECKING:
     import numpy as np

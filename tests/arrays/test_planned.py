@@ -16,7 +16,7 @@ from tests.support.keys import get, put
 from tests.support.loopback import LoopbackServer
 from tests.support.metered import metered
 from txstore._arrays.planned import PlannedArray
-from txstore._interop.load import routes
+from txstore._model import route as routes
 
 PIPELINE = {"codec_pipeline.path": "txstore.Pipeline"}
 VALUES = np.random.default_rng(0).random((64, 400))

@@ -20,8 +20,8 @@ from starlette.routing import Mount
 
 import txstore
 from tests.support.serving import served
-from txstore._interop.exchange.sessions import set_key
-from txstore._serve.pages import reading
+from txstore._api.door import set_key
+from txstore._serve.pages import bounded_array as reading
 
 MISSING = 255
 DAYS = {"units": "days since 2020-01-01"}

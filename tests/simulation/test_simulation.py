@@ -9,7 +9,8 @@ import txstore
 from tests.simulation.scenario import Scenario
 from txstore._format import names
 from txstore._log import state
-from txstore._maintenance import collect, marking
+from txstore._maintenance import collect
+from txstore._maintenance import live_objects as marking
 
 
 @pytest.mark.parametrize("first", range(0, 200, 50))

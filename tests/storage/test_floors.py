@@ -7,7 +7,7 @@ import pytest
 import zarr
 
 import txstore
-from txstore._interop.metadata.times import parse_units
+from txstore._model.times import parse_units
 
 
 def test_an_attribute_may_be_nan(repo):

@@ -12,7 +12,7 @@ import pytest
 
 import txstore
 from tests.support.keys import GROUP, array, commit, stored
-from txstore._interop.formats.zarr.checkout import Checkout
+from txstore._formats.zarr.checkout import Checkout
 from txstore._objects import allowlist
 from txstore._runtime import no_progress
 from txstore._storage import local, locations, system

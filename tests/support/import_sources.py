@@ -12,7 +12,7 @@ import zarr
 from fsspec.implementations.reference import LazyReferenceMapper
 
 import txstore
-from txstore._interop.formats.recognise import recognise
+from txstore._formats.recognition import recognise
 
 VALUES = np.arange(24, dtype="<i4").reshape(6, 4)
 

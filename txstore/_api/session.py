@@ -14,30 +14,30 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from txstore._aliases import UNSET, one_of
 from txstore._api.info import NodeInfo, node_info
 from txstore._commit.commit import Description
-from txstore._commit.dimensions import Dimensions, Nodes
 from txstore._commit.labels import relabelled_arrays
-from txstore._commit.resolving import OnConflict
+from txstore._commit.resolution import OnConflict
+from txstore._dataset.dataset import Dimensions, Nodes
+from txstore._dataset.diff import Diff
 from txstore._display import html_table
 from txstore._draft import bulk, restructure
 from txstore._draft.draft import Draft
 from txstore._draft.restructure import node_path
 from txstore._errors import TxstoreError
 from txstore._format.keys import ancestors
-from txstore._format.metadata import parse_object
 from txstore._format.records import Source
 from txstore._lazy import pyarrow, txstore
 from txstore._maintenance.stats import ChunkStats, chunk_stats, tally_sources, uses_of_sources
+from txstore._model.metadata import parse_object
 from txstore._runtime import Progress, call_in_thread, no_progress
 from txstore._session import copies, forking
 from txstore._session.fence import ensure_marked
 from txstore._session.materialize import materialize
 from txstore._session.readable import Readable, all_chunks
 from txstore._session.reader import Reader
-from txstore._session.restoring import restore
+from txstore._session.restore import restore
 from txstore._session.stale import Handles
 from txstore._session.writer import Writer
 from txstore._storage.urls import Url
-from txstore._tree.diff import Diff
 
 if TYPE_CHECKING:
     from txstore._format.entries import Ref

@@ -9,14 +9,14 @@ from txstore._api import info
 from txstore._api.base import Connected
 from txstore._api.info import LogEntry, SnapshotInfo
 from txstore._commit.commit import Description
-from txstore._commit.merging import Merger
-from txstore._commit.resolving import OnConflict
+from txstore._commit.merger import Merger
+from txstore._commit.resolution import OnConflict
+from txstore._dataset.diff import Diff, diff_snapshots
 from txstore._draft.restructure import node_path
 from txstore._format.entries import Commit, Ref, State
 from txstore._log import graph, refs, revisions
 from txstore._log.bootstrap import DEFAULT_BRANCH
-from txstore._tree.diff import Diff, diff_snapshots
-from txstore._tree.touching import touching
+from txstore._tree.path_history import touching
 
 _MAIN = Default(DEFAULT_BRANCH)
 

@@ -13,12 +13,12 @@ from zarr.storage import MemoryStore, StorePath
 
 from txstore._arrays.codecs import ChunkCodec, Values, naming
 from txstore._arrays.pieces import Pieces, Selection
-from txstore._arrays.reading import read_pieces
+from txstore._arrays.reads import read_pieces
 from txstore._arrays.shards import Shards
-from txstore._arrays.writing import write_pieces
+from txstore._arrays.writes import write_pieces
 from txstore._format.keys import Coords
-from txstore._format.metadata import Metadata
 from txstore._format.rows import Mask
+from txstore._model.metadata import Metadata
 from txstore._session.chunks import ArrayChunks
 
 # Until glibc has seen a large block freed, it gives each chunk's buffers back to the system and then faults them in

@@ -15,7 +15,7 @@ from txstore._errors import ConflictError, NotFoundError, SessionExpiredError
 
 if TYPE_CHECKING:
     from txstore import Repository, Session
-    from txstore._interop.formats.zarr.checkout import Checkout
+    from txstore._formats.zarr.checkout import Checkout
 
 _NODES_NAMED = 20
 
@@ -27,7 +27,7 @@ _NODES_NAMED = 20
 @click.option("--group", default="", help="Check out only this group or array.")
 def checkout(repo: Repository, directory: str, rev: str, group: str) -> None:
     """Write plain Zarr that remembers its base, so that `commit` takes only the edits."""
-    from txstore._interop.formats.zarr.checkout import Checkout
+    from txstore._formats.zarr.checkout import Checkout
 
     session, name = repo.readonly_session(rev=rev), rev.partition("~")[0]
     with showing_progress() as progress:
@@ -60,9 +60,9 @@ def commit(
 
     The second is refused if it would undo a commit that did not come from that store.
     """
-    from txstore._interop.formats.zarr.checkout import Checkout
-    from txstore._interop.formats.zarr.mirror import mirror_zarr
-    from txstore._interop.formats.zarr.undoing import folder_mark, refuse_undoing_others
+    from txstore._formats.zarr.checkout import Checkout
+    from txstore._formats.zarr.folder_marks import folder_mark, refuse_undoing_others
+    from txstore._formats.zarr.mirror import mirror_zarr
 
     found = None if plain else Checkout.at(zarr_dir)
     branch = branch or (found and found.branch) or "main"

@@ -9,7 +9,7 @@ import click
 
 import txstore
 from txstore._cli import options
-from txstore._cli.merging import say_committed
+from txstore._cli.merges import say_committed
 from txstore._cli.options import command, repository, settings_option
 from txstore._cli.terminal import counted, print_json, say, showing_progress
 from txstore._display import size

@@ -12,11 +12,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from txstore._commit.dimensions import Dimensions, Labelling, Nodes
 from txstore._commit.labels import relabelling
+from txstore._dataset.dataset import Dimensions, Labelling, Nodes
 from txstore._errors import Conflict
-from txstore._format.metadata import parse_metadata
 from txstore._format.records import Node, NodeWrite
+from txstore._model.metadata import parse_metadata
 from txstore._tree.compare import Comparer
 from txstore._tree.connection import Connection
 from txstore._tree.table import Table

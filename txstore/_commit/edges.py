@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from txstore._commit.dimensions import Nodes
 from txstore._commit.rules import PAST_THE_EDGE, about_chunks, from_the_edge
+from txstore._dataset.dataset import Nodes
 from txstore._draft.changes import first_chunks_lost, is_same_lineage
 from txstore._errors import Conflict
-from txstore._format.metadata import Metadata, parse_metadata
 from txstore._format.records import Node
 from txstore._format.rows import Ints
+from txstore._model.metadata import Metadata, parse_metadata
 from txstore._objects.reader import ObjectReader
 from txstore._tree import index
 from txstore._tree.compare import Comparer

@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from txstore._commit.dimensions import Dimensions, Labelling, Nodes
+from txstore._dataset.dataset import Dimensions, Labelling, Nodes
 from txstore._draft.changes import describe_documents
 from txstore._errors import CorruptionError, StorageError
-from txstore._format.metadata import meaning_attributes, parse_metadata
 from txstore._format.records import Node
 from txstore._format.rows import Rows
+from txstore._model.metadata import meaning_attributes, parse_metadata
 from txstore._quiet import without_zarrs_warnings
 from txstore._tree import index
 from txstore._tree.compare import same_layout

@@ -9,7 +9,7 @@ from txstore._commit.datasets import DatasetRules, Side
 from txstore._commit.edges import lost_appends
 from txstore._commit.labels import relabelled_arrays
 from txstore._commit.reads import ReadSet, Validator
-from txstore._commit.resolving import OnConflict, give_way, require_resolved
+from txstore._commit.resolution import OnConflict, give_way, require_resolved
 from txstore._commit.rules import Judge
 from txstore._draft.draft import Draft
 from txstore._errors import Conflict, ConflictError, TxstoreError

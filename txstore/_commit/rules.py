@@ -11,9 +11,9 @@ import numpy as np
 
 from txstore._errors import Conflict
 from txstore._format import keys
-from txstore._format.metadata import meaning_attributes
 from txstore._format.records import NodeWrite, WriteSet
 from txstore._format.rows import Ints, Mask
+from txstore._model.metadata import meaning_attributes
 from txstore._objects.reader import ObjectReader
 from txstore._tree import index
 

@@ -14,9 +14,9 @@ from txstore._draft.draft import Draft
 from txstore._draft.restructure import writable_array
 from txstore._errors import TxstoreError, VirtualSourceError
 from txstore._format.keys import COORDINATE_LIMIT
-from txstore._format.metadata import parse_metadata
 from txstore._format.records import LENGTH_LIMIT, OFFSET_LIMIT, TO_THE_END, Native, Source, Stamp, Value, Virtual
 from txstore._format.rows import NOWHERE, Ints, Place, Rows, is_ascending, sort_keys
+from txstore._model.metadata import parse_metadata
 from txstore._objects.sources import source_url
 from txstore._objects.writer import INLINE_CHUNK_BYTES
 from txstore._storage.urls import parse_url

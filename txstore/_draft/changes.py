@@ -12,8 +12,8 @@ from msgspec.structs import force_setattr, replace
 from txstore._errors import TxstoreError
 from txstore._format import documents, envelope
 from txstore._format.envelope import Kind
-from txstore._format.metadata import DIMENSIONS_ATTRIBUTE, Metadata, meaning_attributes, parse_metadata
 from txstore._format.records import Link, Node, NodeWrite, Record, Run, Value, WriteSet
+from txstore._model.metadata import DIMENSIONS_ATTRIBUTE, Metadata, meaning_attributes, parse_metadata
 from txstore._objects.reader import ObjectReader
 from txstore._objects.writer import ObjectWriter
 from txstore._tree.compaction import merge_runs, stack, with_directories

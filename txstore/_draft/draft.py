@@ -16,8 +16,8 @@ from txstore._errors import ConflictError
 from txstore._format import documents
 from txstore._format.entries import Ref
 from txstore._format.keys import Coords
-from txstore._format.metadata import parse_metadata
 from txstore._format.records import Node, Roots, Run, Value
+from txstore._model.metadata import parse_metadata
 from txstore._objects.writer import ObjectWriter
 from txstore._runtime import finish
 from txstore._tree import index

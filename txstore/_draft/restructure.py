@@ -16,9 +16,9 @@ from txstore._draft.setting import NODE_ID_BYTES, check_key, set_bytes
 from txstore._errors import AlreadyExistsError, NotFoundError, TxstoreError
 from txstore._format import keys
 from txstore._format.keys import Layout
-from txstore._format.metadata import parse_metadata
 from txstore._format.records import Index, Node
 from txstore._format.rows import Rows
+from txstore._model.metadata import parse_metadata
 from txstore._tree import index
 from txstore._tree.compaction import write_run
 from txstore._tree.tree import Tree

@@ -12,9 +12,9 @@ from txstore._draft.draft import Draft
 from txstore._errors import TxstoreError
 from txstore._format import keys
 from txstore._format.keys import Coords, Layout
-from txstore._format.metadata import parse_metadata
 from txstore._format.records import Index, Inline, Node, Value
 from txstore._format.rows import Ints
+from txstore._model.metadata import parse_metadata
 from txstore._storage.base import Bytes
 from txstore._tree import index
 from txstore._tree.compaction import write_run

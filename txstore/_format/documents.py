@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import xxhash
 
-from txstore._format.metadata import Documents, canonical, parse_object
+from txstore._model.metadata import Documents, canonical, parse_object
 
 _ABSENT = object()
 # Versions of Zarr differ on whether to write these out.

@@ -18,8 +18,8 @@ from txstore._log import bootstrap
 from txstore._log.bootstrap import DEFAULT_BRANCH
 from txstore._log.log import Attempt, Log
 from txstore._log.state import require_known_features
-from txstore._maintenance.marking import Marks
-from txstore._maintenance.sifting import Sifter
+from txstore._maintenance.live_objects import Marks
+from txstore._maintenance.sifter import Sifter
 from txstore._objects.allowlist import AllowList
 from txstore._runtime import Progress
 from txstore._storage.base import MissingObjectError, Storage

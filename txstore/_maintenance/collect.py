@@ -23,7 +23,7 @@ from txstore._format.entries import Collect, Ref, State
 from txstore._log.state import require_known_features
 from txstore._log.times import duration_ns
 from txstore._maintenance.expiry import plan_collection
-from txstore._maintenance.marking import Marks
+from txstore._maintenance.live_objects import Marks
 from txstore._runtime import Progress
 from txstore._storage.base import MissingObjectError, Storage
 from txstore._tree.connection import Connection

@@ -14,7 +14,7 @@ from txstore._format.entries import Ref
 from txstore._format.keys import folder_prefix
 from txstore._format.records import Source, Virtual
 from txstore._maintenance import repack
-from txstore._maintenance.marking import Marks
+from txstore._maintenance.live_objects import Marks
 from txstore._runtime import Progress
 from txstore._tree import index
 from txstore._tree.connection import Connection

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterable
 
 from txstore._api.repository import Repository
 from txstore._errors import TxstoreError
-from txstore._interop.views.view import VIEWS
+from txstore._export.view import VIEWS
 from txstore._serve.failures import log
 from txstore._serve.snapshots import Snapshots
 from txstore._storage.urls import Url

@@ -13,7 +13,7 @@ from txstore._errors import (
     VirtualAccessError,
     VirtualSourceError,
 )
-from txstore._interop.views.forms import NoFormError
+from txstore._export.forms import NoFormError
 
 log = logging.getLogger("txstore.serve")
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from txstore._cache import Cache
 from txstore._errors import NotFoundError, SessionExpiredError
 from txstore._format.keys import ancestors, chunk_splits
-from txstore._format.metadata import MEANING_ATTRIBUTES, canonical
+from txstore._model.metadata import MEANING_ATTRIBUTES, canonical
 
 if TYPE_CHECKING:
     from txstore import Repository, Session

@@ -6,7 +6,7 @@ import time
 from typing import TYPE_CHECKING
 
 from txstore._cache import Cache
-from txstore._interop.views.view import CACHE_BYTES, View
+from txstore._export.view import CACHE_BYTES, View
 
 if TYPE_CHECKING:
     from txstore import Repository, Session

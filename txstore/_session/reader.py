@@ -13,6 +13,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from txstore._dataset.diff import Diff
 from txstore._draft.draft import Draft
 from txstore._draft.restructure import array_as_opened
 from txstore._format import keys
@@ -26,7 +27,6 @@ from txstore._session.staging import Stage
 from txstore._storage.base import Bytes, MissingObjectError
 from txstore._tree import index
 from txstore._tree.coordinates import prefetch_coordinates
-from txstore._tree.diff import Diff
 from txstore._tree.tree import ChunkHome, Tree, chunk_keys
 from txstore._tree.values import EVERYTHING, Parts
 

@@ -25,9 +25,9 @@ from txstore._errors import Conflict, ConflictError
 from txstore._format import documents, keys
 from txstore._format.documents import Fact
 from txstore._format.keys import Layout
-from txstore._format.metadata import meaning_attributes, parse_metadata
 from txstore._format.records import Inline, Node, Value
 from txstore._format.rows import Ints
+from txstore._model.metadata import meaning_attributes, parse_metadata
 from txstore._storage.base import Bytes
 
 Edge = tuple[int | None, ...]

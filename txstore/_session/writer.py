@@ -19,7 +19,7 @@ from txstore._commit.commit import Description, once_per_tip
 from txstore._commit.labels import relabelled_arrays
 from txstore._commit.pending import PendingCommit
 from txstore._commit.reads import ReadSet
-from txstore._commit.resolving import OnConflict, check_choice
+from txstore._commit.resolution import OnConflict, check_choice
 from txstore._draft import restructure, reuse, setting
 from txstore._draft.bulk import Stamper
 from txstore._draft.draft import Draft

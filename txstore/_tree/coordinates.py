@@ -6,8 +6,8 @@ import json
 from collections.abc import Iterable
 
 from txstore._format import keys
-from txstore._format.metadata import declared_dimensions, parse_metadata
 from txstore._format.records import Native, Node, Totals
+from txstore._model.metadata import declared_dimensions, parse_metadata
 from txstore._tree import index
 from txstore._tree.tree import Tree
 

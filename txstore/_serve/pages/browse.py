@@ -8,12 +8,12 @@ from http import HTTPStatus
 from typing import TYPE_CHECKING, Any
 
 from txstore._format.keys import ancestors
-from txstore._format.metadata import Metadata
-from txstore._interop.metadata.v2_types import parse_number
+from txstore._model.dtypes import parse_number
+from txstore._model.metadata import Metadata
 from txstore._serve.pages import tree
+from txstore._serve.pages.bounded_array import BoundedArray
 from txstore._serve.pages.problems import Problem
 from txstore._serve.pages.query import Query
-from txstore._serve.pages.reading import BoundedArray
 from txstore._serve.pages.site import Screen, Site
 from txstore._serve.pages.snippets import snippets
 from txstore._serve.pages.viewer import view_array

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from txstore._errors import TxstoreError
-from txstore._format.metadata import Metadata, canonical
+from txstore._model.metadata import Metadata, canonical
 from txstore._serve.pages import wording
+from txstore._serve.pages.bounded_array import BoundedArray
 from txstore._serve.pages.commit import chosen_parent
 from txstore._serve.pages.difference import Chunks, compare
 from txstore._serve.pages.problems import Problem, explained
 from txstore._serve.pages.query import Query
-from txstore._serve.pages.reading import BoundedArray
 from txstore._serve.pages.site import Screen, Site
 from txstore._serve.pages.tree import node_at
 

@@ -10,13 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from txstore._format.keys import Coords
+from txstore._serve.pages.bounded_array import BoundedArray, Floats
 from txstore._serve.pages.colours import Scale
-from txstore._serve.pages.comparing import ABSENT, Pair, differing
 from txstore._serve.pages.dimensions import Dimension, dimensions_of
 from txstore._serve.pages.figures import Frame, Quantity
+from txstore._serve.pages.pair import ABSENT, Pair, differing
 from txstore._serve.pages.problems import Problem, explained
 from txstore._serve.pages.query import Query, link
-from txstore._serve.pages.reading import BoundedArray, Floats
 from txstore._serve.pages.slices import Slice, choose_slice
 from txstore._serve.pages.viewer import Viewer, scalar_text
 

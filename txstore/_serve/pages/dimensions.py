@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from txstore._format.keys import ancestors, join
-from txstore._interop.metadata.times import TimeUnits
-from txstore._interop.metadata.values import Decoded
+from txstore._model.times import TimeUnits
+from txstore._model.values import Decoded
+from txstore._serve.pages.bounded_array import BoundedArray, Positions
 from txstore._serve.pages.problems import explained
-from txstore._serve.pages.reading import BoundedArray, Positions
 from txstore._serve.pages.tree import node_at
 from txstore._serve.pages.wording import clipped
 

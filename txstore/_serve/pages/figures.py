@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from txstore._interop.metadata.times import TimeUnits
+from txstore._model.times import TimeUnits
+from txstore._serve.pages.bounded_array import Floats
 from txstore._serve.pages.colours import Scale
 from txstore._serve.pages.dimensions import Dimension, time_text
-from txstore._serve.pages.reading import Floats
 from txstore._serve.pages.slices import Slice
 from txstore._serve.pages.ticks import Tick, label_ticks, scale_ticks, told_apart
 

@@ -15,13 +15,13 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from txstore._cache import Cache
+from txstore._dataset.value_diff import Budget, TooMuchError, compare_values
 from txstore._display import size
 from txstore._errors import NotFoundError, TxstoreError
-from txstore._interop.comparing.values import Budget, TooMuchError, compare_values
 from txstore._serve.pages import wording
+from txstore._serve.pages.bounded_array import MOST_BYTES, MOST_CHUNKS
 from txstore._serve.pages.problems import Problem, explained
 from txstore._serve.pages.query import Query, link
-from txstore._serve.pages.reading import MOST_BYTES, MOST_CHUNKS
 from txstore._serve.snapshots import Snapshots
 from txstore._storage.urls import Url
 

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from txstore._format.keys import Coords
+from txstore._serve.pages.bounded_array import BoundedArray, Floats, Positions, positions_of
 from txstore._serve.pages.dimensions import Dimension
 from txstore._serve.pages.query import Query
-from txstore._serve.pages.reading import BoundedArray, Floats, Positions, positions_of
 
 _MOST_PIXELS = 1024
 """Along each side."""

@@ -9,7 +9,7 @@ from urllib.parse import quote
 from starlette.requests import Request
 
 from txstore._format.keys import join
-from txstore._format.metadata import Metadata
+from txstore._model.metadata import Metadata
 from txstore._serve.addresses import base_url
 
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from txstore._interop.metadata.times import TimeUnits
-from txstore._interop.metadata.values import Decoded
+from txstore._model.times import TimeUnits
+from txstore._model.values import Decoded
 from txstore._serve.pages.colours import Scale
 from txstore._serve.pages.dimensions import text_at, time_text
 from txstore._serve.pages.wording import clipped

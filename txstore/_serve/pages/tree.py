@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
+from txstore._api.door import is_bookkeeping
+from txstore._dataset.array import StoredNodes
 from txstore._format.keys import DOCUMENT_NAMES, is_node_path, join
-from txstore._format.metadata import Metadata
-from txstore._interop.exchange.sessions import is_bookkeeping
-from txstore._interop.load.stored import StoredNodes
-from txstore._interop.metadata.arrays import ArrayInfo
+from txstore._model.array_info import ArrayInfo
+from txstore._model.metadata import Metadata
 from txstore._storage.urls import Url
 
 if TYPE_CHECKING:

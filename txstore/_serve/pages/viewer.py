@@ -11,12 +11,12 @@ import numpy as np
 
 from txstore._display import size
 from txstore._serve.pages import wording
+from txstore._serve.pages.bounded_array import BOUND, BoundedArray, Floats
 from txstore._serve.pages.colours import Scale
 from txstore._serve.pages.dimensions import Dimension, dimensions_of, text_at
 from txstore._serve.pages.figures import Figure, Frame, Quantity
 from txstore._serve.pages.problems import Problem, explained
 from txstore._serve.pages.query import Query
-from txstore._serve.pages.reading import BOUND, BoundedArray, Floats
 from txstore._serve.pages.slices import Slice, choose_slice
 
 _MOST_OPTIONS = 400

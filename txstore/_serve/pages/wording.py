@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from txstore._interop.metadata.values import TEXT_KINDS
+from txstore._model.values import TEXT_KINDS
 
 TIMES = "\N{MULTIPLICATION SIGN}"
 

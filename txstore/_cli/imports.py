@@ -1,0 +1,235 @@
+"""import and trim."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import txstore
+from txstore._cli import options
+from txstore._cli.new_repository import in_new_repository
+from txstore._cli.options import Place, command, repository, settings_option
+from txstore._cli.terminal import counted, heading, print_json, say, showing_progress, table, text, with_flags
+from txstore._cli.transfer import PLACE, commit_if_changed, create, name_of, say_outcome, source_options
+
+if TYPE_CHECKING:
+    from txstore import ImportReport, Repository, Store
+
+_ARRAYS_SHOWN = 30
+
+_group = click.option("--group", default="", metavar="PATH", help="The group that holds the data.")
+
+
+@command(
+    "import",
+    example="txstore import era5 archive/*.nc --along time --create\n"
+    "txstore import ndvi tiles/ --along time --label-pattern 'ndvi_%Y%m%d.tif'\n"
+    "txstore import weather refs.parq --allow s3://archive/ -m 'Import 2025'\n"
+    "txstore import weather s3://bucket/icechunk-repo --history",
+)
+@repository(sources=True, opened=False)
+@click.argument("source", type=PLACE, nargs=-1, required=True)
+@options.message
+@options.branch()
+@create
+@_group
+@click.option("--along", metavar="DIM", help="Put the data where its labels belong on this dimension.")
+@click.option(
+    "--existing",
+    type=click.Choice(["error", "skip", "replace"]),
+    default="error",
+    help="With --along: what to do where a stored label has other data.",
+)
+@click.option("--variable", "variables", metavar="NAME", multiple=True, help="Of files, take only these variables.")
+@click.option("--label-pattern", metavar="PATTERN", help="Where the names of files have their times, as for strptime.")
+@click.option(
+    "--copy",
+    type=click.Choice(["needed", "never", "all"]),
+    default="needed",
+    help="Of files, copy only what cannot be referenced, or refuse to, or copy everything.",
+)
+@options.dry_run
+@click.option("--append-dim", metavar="NAME", help="Add to the end of this dimension, whatever the labels.")
+@click.option("--allow-duplicates", is_flag=True, help="Append labels that the coordinate already has.")
+@click.option("--overwrite", is_flag=True, help="Replace whole arrays that are in the way.")
+@click.option("--rewrite", nargs=2, multiple=True, metavar="OLD NEW", help="Replace a prefix of the references' URLs.")
+@settings_option("--template", "templates", help="Set a template of a kerchunk reference set.")
+@click.option("--virtual", is_flag=True, help="Refer to a Zarr store's chunks rather than copy them.")
+@click.option("--zarr-format", type=click.Choice([2, 3]), help="With 2, keep v2 metadata, as is done for OME-Zarr.")
+@click.option("--sparse", is_flag=True, help="Take a kerchunk Parquet set that lacks whole files.")
+@click.option("--mask-fill-value/--no-mask-fill-value", default=None, help="Whether xarray masks v2 fill values.")
+@click.option("--history", is_flag=True, help="Of an Icechunk repository, take every branch, tag and commit.")
+@click.option("--rev", default="main", help="Of an Icechunk repository, take this branch, tag or snapshot.")
+@source_options
+@options.as_json
+def import_(
+    place: Place,
+    source: tuple[str, ...],
+    message: str | None,
+    branch: str,
+    create: bool,
+    history: bool,
+    as_json: bool,
+    **settings: Any,
+) -> None:
+    """Import netCDF, HDF5, TIFF or GRIB files, references, a Zarr store or an Icechunk repository, and commit.
+
+    SOURCE is files, folders or patterns; or one of the other kinds, which is told from its content. Files that are
+    named are allowed for this command. With --along or --history, run it again to add what is new.
+    """
+    from txstore._formats.files.discovery import time_in_name
+    from txstore._formats.recognition import recognise
+    from txstore._ingest.report import opening_line
+
+    if history:
+        _import_history(place, source, settings["storage_options"], as_json)
+        return
+    pattern, is_dry = settings.pop("label_pattern"), settings["dry_run"]
+    settings |= {"rewrite": dict(settings["rewrite"]), "labels": pattern and partial(time_in_name, pattern)}
+    if message is None:
+        message = f"Import {name_of(source[0])}" + (f" and {len(source) - 1:,} more" if len(source) > 1 else "")
+    is_new = create and not place.exists()
+    repo = None if is_new else place.open()
+    with showing_progress() as progress:
+        importer = recognise(source, progress=progress, **settings)
+
+        def work(repo: Repository) -> tuple[ImportReport, str | None]:
+            return _commit(repo, branch, message, importer.run, again=settings["along"] is not None)
+
+        if repo is not None:
+            report, snapshot_id = work(repo)
+        elif is_dry:
+            report, snapshot_id = work(place.in_memory())
+        else:
+            report, snapshot_id = in_new_repository(place, work, importer.rehearse)
+    if report.opening_line:  # a new repository was built under another name
+        report = replace(report, opening_line=opening_line(place.url, branch, settings["group"].strip("/"), report))
+    if as_json:
+        totals = {"chunks_found": report.chunks_found, "chunks_expected": report.chunks_expected}
+        print_json({"snapshot_id": snapshot_id, **totals, **vars(report)})
+        return
+    _print_arrays(report)
+    if report.opening_line:
+        _print_files(report, is_dry)
+    else:
+        _print_chunks(report, repo or place.open())
+    if report.labels_added or report.labels_known:
+        added = counted(report.labels_added, "label")
+        say(f"{'Would add' if is_dry else 'Added'} {added}; {report.labels_known:,} were stored already.")
+    for note in report.notes:
+        say(text(with_flags(note), "yellow"))
+    if is_dry:
+        say("This was a dry run, so nothing was committed.")
+        return
+    say_outcome(branch, snapshot_id)
+    if report.opening_line:
+        say("To open it:")
+        say(report.opening_line)
+
+
+def _import_history(place: Place, source: tuple[str, ...], source_options: dict[str, Any], as_json: bool) -> None:
+    context = click.get_current_context()
+    suited = {
+        "history",
+        "create",
+        "as_json",
+        "storage_options",
+        "options",
+        "allow",
+        "allow_options",
+        "no_check_sources",
+    }
+    for option in context.command.params:
+        is_given = context.get_parameter_source(str(option.name)) is click.core.ParameterSource.COMMANDLINE
+        if isinstance(option, click.Option) and is_given and option.name not in suited:
+            raise click.UsageError(f"{option.opts[-1]} cannot be used with --history, which takes everything as it is.")
+    if len(source) > 1:
+        raise click.UsageError("--history takes one Icechunk repository.")
+    with showing_progress() as progress:
+        repo = txstore.import_icechunk(
+            source[0], place.location, source_options=source_options, progress=progress, **place.settings
+        )
+    branches, tags, commits = repo.list_branches(), repo.list_tags(), sum(1 for _ in repo._all_history())
+    if as_json:
+        print_json({"branches": sorted(branches), "tags": sorted(tags), "commits": commits})
+        return
+    say(f"{place.location} now has {counted(commits, 'commit')}. Branches: {len(branches):,}. Tags: {len(tags):,}.")
+    from txstore._ingest.url_resolver import UrlResolver
+
+    resolver = UrlResolver()
+    for each in repo.list_sources():
+        resolver.resolve(each.url)
+    for prefix in resolver.prefixes:
+        say(f"Readers must allow {prefix}")
+
+
+def _commit(
+    repo: Repository, branch: str, message: str, run: Callable[[Store], ImportReport], *, again: bool
+) -> tuple[ImportReport, str | None]:
+    """With `again`, it starts over if another job has added labels meanwhile."""
+    if not again:
+        session = repo.writable_session(branch)
+        return run(session.store), commit_if_changed(session, message, message)
+    attempts = []
+
+    def attempt(store: Store) -> None:
+        attempts.append((run(store), store.session.has_uncommitted_changes))
+
+    tip = repo.run_transaction(branch, attempt, message=message)
+    report, is_changed = attempts[-1]
+    return report, tip if is_changed else None
+
+
+def _print_arrays(report: ImportReport) -> None:
+    incomplete_first = sorted(report.arrays, key=lambda array: array.chunks_found >= array.chunks_expected)
+    rows: list[Any] = [heading("array", "shape", "chunks found", "expected")] if report.arrays else []
+    for array in incomplete_first[:_ARRAYS_SHOWN]:
+        found = text(f"{array.chunks_found:,}", "yellow" if array.chunks_found < array.chunks_expected else None)
+        rows.append((f"/{array.path}", array.shape, found, f"{array.chunks_expected:,}"))
+    table([row[:2] for row in rows] if report.opening_line else rows, right=[2, 3])
+    if len(report.arrays) > _ARRAYS_SHOWN:
+        say(f"and {len(report.arrays) - _ARRAYS_SHOWN:,} more")
+
+
+def _print_files(report: ImportReport, is_dry: bool) -> None:
+    unchanged = f", and passed over {report.files_unchanged:,} that had not changed" if report.files_unchanged else ""
+    say(f"Scanned {counted(report.files_scanned, 'file')}{unchanged}.")
+    if report.files_scanned and not report.bytes_copied:
+        say(f"No data {'would be' if is_dry else 'was'} copied, apart from coordinates.")
+
+
+def _print_chunks(report: ImportReport, repo: Repository) -> None:
+    arrays = counted(len(report.arrays), "array")
+    say(f"Imported {arrays}, with {report.chunks_found:,} of {counted(report.chunks_expected, 'chunk')}.")
+    if report.chunks_found < report.chunks_expected:
+        say(text("Missing chunks read as the fill value. Unless the data is sparse, SOURCE is incomplete.", "yellow"))
+    for prefix in report.prefixes:
+        say(f"Readers must allow {prefix}", "" if repo.allows(prefix) else "(not checked, as --allow did not cover it)")
+
+
+@command(example="txstore trim era5 --dim time --before 2024-01-01")
+@repository(sources=True)
+@click.option("--dim", required=True, metavar="DIM", help="A dimension with a sorted coordinate.")
+@click.option("--before", metavar="LABEL", help="Drop the labels before this one.")
+@click.option("--after", metavar="LABEL", help="Drop the labels after this one.")
+@_group
+@options.message
+@options.branch()
+@options.as_json
+def trim(repo: Repository, dim: str, message: str | None, branch: str, as_json: bool, **settings: Any) -> None:
+    """Drop labels at either end of a series, and commit.
+
+    It cuts only at the edges of chunks, so it may keep a few more. Earlier snapshots still need the old files.
+    """
+    session = repo.writable_session(branch)
+    dropped = txstore.trim(session.store, dim, **settings)
+    snapshot_id = commit_if_changed(session, message, f"Trim {counted(dropped, 'label')} of {dim}")
+    if as_json:
+        print_json({"snapshot_id": snapshot_id, "labels_dropped": dropped})
+        return
+    say(f"Dropped {counted(dropped, 'label')}.")
+    say_outcome(branch, snapshot_id)

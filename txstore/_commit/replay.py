@@ -1,0 +1,199 @@
+"""Writing a history that was made elsewhere: commits with given parents and times, that no conflict rule judges."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+
+from txstore._commit.commit import Description, store_snapshot
+from txstore._draft import reuse
+from txstore._draft.draft import Draft
+from txstore._errors import AlreadyExistsError, ConflictError, TxstoreError
+from txstore._format.entries import Action, Commit, CreateTag, Ref, SetBranch, State
+from txstore._format.records import Index, Node, NodeWrite, Roots, Source, Stamp, TablePage, WriteSet
+from txstore._format.rows import Ints, Rows, sort_keys
+from txstore._log import bootstrap, revisions, times
+from txstore._log.state import committed_ref, is_live
+from txstore._model.metadata import parse_metadata, parse_object
+from txstore._objects.sources import source_url
+from txstore._storage.locations import open_storage
+from txstore._tree import index
+from txstore._tree.compaction import write_run
+from txstore._tree.connection import Connection
+from txstore._tree.tree import StoredTree
+
+Place = tuple[Ref, str]
+"""A snapshot, and the path of a node in it."""
+
+_NO_ROOTS = Roots(TablePage(0, [], [], []), TablePage(0, [], [], []))
+
+
+class Replay:
+    """One snapshot in the making."""
+
+    def __init__(self, connection: Connection, parent: Ref, is_empty: bool) -> None:
+        self.parent, self.is_empty, self._connection = parent, is_empty, connection
+        base = StoredTree(connection.reader, _NO_ROOTS) if is_empty else connection.tree(parent)
+        self.draft = Draft(base, connection.new_writer())
+        self.draft.borrowed = frozenset() if is_empty else frozenset({parent})
+
+    def remove(self, path: str) -> None:
+        self.draft.replace_node(path, None)
+
+    def put(self, path: str, node_id: bytes, document: bytes, like: Place | None) -> None:
+        """Give a path a node with a document, and with the chunks of another node."""
+        documents = {"zarr.json": document}
+        layout, model = parse_metadata(documents).layout, like and self._node_at(like)
+        runs = index.runs_of(model) if model else ()
+        if like == (self.parent, path) and model and (model.index and model.index.layout) == layout:
+            self.draft.edit_node(path, documents)
+        else:
+            self.draft.replace_node(path, Node(node_id, documents, Index(layout, runs) if layout else None))
+
+    def write(self, path: str, batches: Iterable[Rows]) -> None:
+        if run := write_run(self.draft.writer, batches):
+            node = self.draft.nodes.get(path)
+            if node is None or node.index is None:
+                raise TxstoreError(f"The array /{path} has chunk keys of a kind that txstore does not know.")
+            self.draft.edit_node(path, written=run)
+
+    def store(self, path: str, axes: Ints, data: Sequence[bytes]) -> Rows:
+        return reuse.add_chunks(self.draft, path, axes, data)
+
+    def references(
+        self, axes: Ints, sources: Sequence[tuple[str, Stamp | None]], numbers: Ints, offset: Ints, length: Ints
+    ) -> Rows:
+        relocations = len(self._connection.log.known_state.relocations)
+        allowed, hold = self._connection.sources.allowed, self._connection.sources.hold()
+        places = [
+            Source(source_url(url, allowed), stamp, relocations, None if stamp else hold) for url, stamp in sources
+        ]
+        return Rows.of_columns(axes, places, np.where(length, numbers, -1), offset * (length > 0), length)
+
+    def moved(self, place: Place, old_axes: Ints, axes: Ints) -> Rows:
+        """Rows for chunks that another node has elsewhere."""
+        _, first, numbers = np.unique(sort_keys(old_axes)[0], return_index=True, return_inverse=True)
+        found = index.take(self._connection.reader, index.runs_of(self._node_at(place)), old_axes[:, first])[numbers]
+        found.axes[...] = axes
+        return found
+
+    def _node_at(self, place: Place) -> Node | None:
+        self.draft.borrowed |= {place[0]}
+        return self._connection.tree(place[0]).nodes.get(place[1])
+
+
+class Replayer:
+    """Branches and tags get the time of the last commit that was replayed, which tells them from those set here."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection, self._log = connection, connection.log
+        self.state = self._log.refresh_for_history()
+        """As this knows it. A branch that somebody else has moved since is not moved again."""
+        _, self._replayed = times.own_times(self._log.history, self.state.position)
+        self._time_ns = self._log.history.entry(max(self._replayed, default=0)).time_ns
+
+    @staticmethod
+    def create_if_absent(url: Any, options: Any, message: str, metadata: Mapping[str, Any], time: datetime) -> None:
+        first = Description.of("init", message, metadata)
+        storage = open_storage(url, options, confined=True)
+        try:
+            bootstrap.create_log(storage, "", first.metadata, message=message, time_ns=_nanoseconds(time))
+        except AlreadyExistsError:
+            return
+
+    @staticmethod
+    def name_problems(branches: Iterable[str], tags: Iterable[str]) -> list[str]:
+        problems, taken = [], State(branches=dict.fromkeys(branches, Ref("0" * 20, 0, 0)))
+        for kind, name in [*(("branch", name) for name in taken.branches), *(("tag", name) for name in tags)]:
+            try:
+                revisions.check_name(kind, name, taken)
+            except TxstoreError as error:
+                problems.append(str(error).removesuffix(" Choose another."))
+        return problems
+
+    @staticmethod
+    def description_problem(message: str, metadata: Mapping[str, Any]) -> str | None:
+        try:
+            Description.of("import", message, metadata)
+        except TxstoreError as error:
+            return str(error)
+        return None
+
+    def imported(self, key: str) -> dict[str, Ref]:
+        """The latest snapshot that was replayed with each value of a key of its metadata."""
+        found: dict[str, Ref] = {}
+        for entry in self._log.history.backwards(self.state.position):
+            action, ref = entry.action, committed_ref(entry)
+            if ref and isinstance(action, Commit) and action.operation in ("init", "import"):
+                found.setdefault(str((parse_object(action.metadata) or {}).get(key)), ref)
+        return found
+
+    def as_left(self) -> dict[str, Ref | None]:
+        """Where earlier runs left the branches that they set."""
+        left: dict[str, Ref | None] = {}
+        for entry in self._log.history.backwards(self.state.position):
+            action = entry.action
+            if entry.position in self._replayed and isinstance(action, Commit):
+                left.setdefault(action.branch, committed_ref(entry))
+            elif entry.position in self._replayed and isinstance(action, SetBranch):
+                left.setdefault(action.name, action.target)
+        return left
+
+    def tip(self, branch: str) -> Ref | None:
+        return self.state.branches.get(branch)
+
+    def is_live(self, ref: Ref) -> bool:
+        return is_live(self.state, ref.position)
+
+    def time_of(self, ref: Ref) -> datetime:
+        return times.to_datetime(self._log.history.entry(ref.position).time_ns)
+
+    def begin(self, parent: Ref, *, is_empty: bool) -> Replay:
+        """With `is_empty`, it starts from nothing, as it must if the parent has expired."""
+        return Replay(self._connection, parent, is_empty)
+
+    def commit(self, replay: Replay, branch: str, message: str, metadata: Mapping[str, Any], time: datetime) -> Ref:
+        """Move a branch to the new snapshot from wherever it is, or create it there."""
+        draft, tip = replay.draft, self.tip(branch)
+        description = Description.of("import", message, metadata)._replace(author="")
+        write_set = (
+            WriteSet((NodeWrite("", "replace"),))
+            if replay.is_empty
+            else draft.changes.compacted(draft.writer).write_set()
+        )
+        borrowed = sorted(draft.borrowed, key=lambda ref: ref.position)
+        action = store_snapshot(
+            draft.writer,
+            draft.build(),
+            write_set,
+            description,
+            branch=branch,
+            tip=tip,
+            parents=[replay.parent],
+            borrowed=borrowed,
+        )
+        self._time_ns = _nanoseconds(time)
+        self._append(action)
+        return self.state.branches[branch]
+
+    def set_branch(self, name: str, target: Ref | None) -> None:
+        if self.tip(name) != target:
+            self._append(SetBranch(name, self.tip(name), target))
+
+    def create_tag(self, name: str, target: Ref) -> None:
+        self._append(CreateTag(name, target))
+
+    def _append(self, action: Action) -> None:
+        def propose(state: State) -> Action:
+            if state.branches != self.state.branches:
+                raise ConflictError("A branch was moved during the import. When nobody else is writing, run it again.")
+            return action
+
+        self.state = self._log.append(propose, time_ns=self._time_ns)
+
+
+def _nanoseconds(time: datetime) -> int:
+    return times.to_ns(time) // 1000 * 1000

@@ -1,0 +1,211 @@
+"""What differs between two states of a repository."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from txstore._aliases import DiffAliases
+from txstore._display import html_table, label_text
+from txstore._format import documents
+from txstore._format.entries import Ref
+from txstore._format.records import Node, Run, Value
+from txstore._model.metadata import parse_metadata
+from txstore._tree import index
+from txstore._tree.connection import Connection
+from txstore._tree.tree import Tree
+
+
+@dataclass(frozen=True)
+class NodeDiff:
+    """The metadata fields and attributes of one node that differ, and how many of its chunks do."""
+
+    fields: tuple[str, ...] = ()
+    attributes: tuple[str, ...] = ()
+    chunks_added: int = 0
+    chunks_removed: int = 0
+    chunks_changed: int = 0
+
+    def __str__(self) -> str:
+        names = [
+            f"{what} {', '.join(found)}"
+            for what, found in (("fields", self.fields), ("attributes", self.attributes))
+            if found
+        ]
+        counts = {"added": self.chunks_added, "removed": self.chunks_removed, "changed": self.chunks_changed}
+        chunks = [f"{count:,} chunk{'s' * (count != 1)} {verb}" for verb, count in counts.items() if count]
+        return "; ".join(names + chunks)
+
+
+@dataclass(frozen=True)
+class ValueDiff:
+    """How an array's decoded values differ. A cell that a version lacks, or masks, is *missing* there.
+
+    `cells_changed` includes those that `became_missing` or `became_present`. The differences are absolute, and over the
+    changed cells that have a value on both sides: zero if there are none, and None for text. `region` has, by
+    dimension, the first and last label that changed, or the index where there is no coordinate.
+    """
+
+    cells_changed: int
+    max_difference: float | None
+    mean_difference: float | None
+    became_missing: int
+    became_present: int
+    region: dict[str, tuple[Any, Any]]
+
+    def __bool__(self) -> bool:
+        return bool(self.cells_changed)
+
+    def lines(self) -> Iterator[tuple[str, str]]:
+        """Each figure that has something to say, for people to read: its name and its value."""
+        yield "cells changed", f"{self.cells_changed:,}"
+        if self.max_difference is not None and self.cells_changed > self.became_missing + self.became_present:
+            yield "largest difference", f"{self.max_difference:.6g}"
+            yield "mean difference", f"{self.mean_difference:.6g}"
+        counts = {"became missing": self.became_missing, "became present": self.became_present}
+        yield from ((name, f"{count:,}") for name, count in counts.items() if count)
+        for dimension, ends in self.region.items():
+            yield f"along {dimension}", " to ".join(dict.fromkeys(map(label_text, ends)))
+
+
+Side = tuple[Ref, Tree]
+"""Some contents, and the snapshot that they are or build on."""
+
+
+class Diff(DiffAliases):
+    """A difference. It is false if there is none.
+
+    `added`, `removed` and `moved` (old path to new) list nodes. `changed` tells what differs within each node, by its
+    latest path, and counts the chunks of added and removed arrays too. `keys_added`, `keys_removed` and `keys_changed`
+    list the keys that are neither metadata nor chunks.
+    """
+
+    def __init__(
+        self,
+        connection: Connection,
+        nodes: Iterable[tuple[str, Node | None, Node | None]],
+        values: Iterable[tuple[str, Value | None, Value | None]],
+        sides: tuple[Side, Side],
+        explaining: Callable[[], AbstractContextManager[None]],
+    ) -> None:
+        self._sides = sides
+        self._explaining = explaining
+        self._connection = connection
+        pairs = {path: (old, new) for path, old, new in nodes}
+        self.moved = _find_moves(pairs)
+        for old_path, new_path in self.moved.items():
+            pairs[new_path] = pairs[old_path][0], pairs[new_path][1]
+        for old_path in self.moved:
+            pairs[old_path] = None, pairs[old_path][1]
+        self.added = sorted(path for path, (old, new) in pairs.items() if new and not old)
+        self.removed = sorted(path for path, (old, new) in pairs.items() if old and not new)
+        self._pairs = pairs
+        found = ((path, self._compare(*pairs[path])) for path in sorted(pairs))
+        self.changed: dict[str, NodeDiff] = {path: change for path, change in found if change != NodeDiff()}
+        keys = [(key, old, new) for key, old, new in values if not connection.comparer.same_value(old, new)]
+        self.keys_added = [key for key, old, _ in keys if old is None]
+        self.keys_removed = [key for key, _, new in keys if new is None]
+        self.keys_changed = [key for key, old, new in keys if old is not None and new is not None]
+
+    def chunks(self, path: str) -> NDArray[np.int64]:
+        """The coordinates of an array's chunks that were added, removed or changed, shaped (n, ndim).
+
+        They are those of the array at its latest path. For one that does not differ, n is 0.
+        """
+        return self._chunks_between(*self._pairs.get(path.strip("/"), (None, None)))
+
+    def _chunks_between(self, old: Node | None, new: Node | None) -> NDArray[np.int64]:
+        latest = next((node.index for node in (new, old) if node and node.index), None)
+        old_runs = index.runs_of(old) if old and old.index and latest and old.index.layout == latest.layout else ()
+        with self._explaining():
+            changed = self._connection.comparer.changed_rows(old_runs, index.runs_of(new))
+            batches = [rows.axes.T for _, rows in changed]
+        return np.concatenate([np.empty((0, latest.layout.rank if latest else 0), np.int64), *batches])
+
+    def values(self, path: str) -> ValueDiff:
+        """Compare an array's decoded values, also across a change of chunks, codecs or packing.
+
+        Only chunks that differ are read. Where labels have moved, as after an insert, cells are paired by label.
+        Raises NotFoundError if neither side has an array at the path.
+
+            repo.diff("main", "reprocessed").values("air").max_difference
+        """
+        from txstore._dataset.value_diff import compare_values  # it needs zarr, which is slow to import
+
+        with self._explaining():
+            return compare_values(self, path.strip("/"))
+
+    def attributes(self, path: str) -> dict[str, tuple[Any, Any]]:
+        """The old and new value of each attribute of a node that differs. None stands for one that is absent."""
+        path = path.strip("/")
+        old, new = (parse_metadata(node.documents if node else {}) for node in self._pairs.get(path, (None, None)))
+        names = self.changed.get(path, NodeDiff()).attributes
+        return {name: (old.attributes.get(name), new.attributes.get(name)) for name in names}
+
+    def __bool__(self) -> bool:
+        return any(self.lines())
+
+    def __repr__(self) -> str:
+        return "\n".join(f"{verb:8} {text}" for verb, text in self.lines()) or "No changes"
+
+    def _repr_html_(self) -> str:
+        return html_table("txstore.Diff" if self else "txstore.Diff: no changes", self.lines())
+
+    def lines(self) -> Iterator[tuple[str, str]]:
+        """Each difference for people to read: "added", "removed", "moved" or "changed", and what was."""
+
+        def detail(path: str) -> str:
+            return f": {self.changed[path]}" if path in self.changed else ""
+
+        yield from (("added", f"/{path}{detail(path)}") for path in self.added)
+        yield from (("removed", f"/{path}{detail(path)}") for path in self.removed)
+        yield from (("moved", f"/{old} -> /{new}{detail(new)}") for old, new in self.moved.items())
+        listed = {*self.added, *self.removed, *self.moved.values()}
+        yield from (("changed", f"/{path}{detail(path)}") for path in self.changed if path not in listed)
+        for verb, keys in (("added", self.keys_added), ("removed", self.keys_removed), ("changed", self.keys_changed)):
+            yield from ((verb, f"key {key}") for key in keys)
+
+    def _compare(self, old: Node | None, new: Node | None) -> NodeDiff:
+        facts = documents.changed_facts(old.documents, new.documents) if old and new else {}
+        return NodeDiff(
+            tuple(sorted({fact.name or fact.document for fact in facts if fact.kind != "attribute"})),
+            tuple(sorted({fact.name for fact in facts if fact.kind == "attribute"})),
+            *self._count_chunks(old, new),
+        )
+
+    def _count_chunks(self, old: Node | None, new: Node | None) -> tuple[int, int, int]:
+        old_runs, new_runs = index.runs_of(old), index.runs_of(new)
+        if not (
+            old and old.index and new and new.index and old.index.layout == new.index.layout and old_runs and new_runs
+        ):
+            return self._total(new_runs), self._total(old_runs), 0
+        added = removed = differing = 0
+        for before, after in self._connection.comparer.changed_rows(old_runs, new_runs):
+            added += int(np.count_nonzero(~before.present))
+            removed += int(np.count_nonzero(~after.present))
+            differing += len(after)
+        return added, removed, differing - added - removed
+
+    def _total(self, runs: tuple[Run, ...]) -> int:
+        return index.totals(self._connection.reader, runs).chunks
+
+
+def diff_snapshots(connection: Connection, old_ref: Ref, new_ref: Ref) -> Diff:
+    explaining = partial(connection.explaining, old_ref, new_ref)
+    with explaining():
+        old, new = connection.tree(old_ref), connection.tree(new_ref)
+        nodes, values = old.nodes.differences(new.nodes), old.values.differences(new.values)
+        return Diff(connection, nodes, values, ((old_ref, old), (new_ref, new)), explaining)
+
+
+def _find_moves(pairs: dict[str, tuple[Node | None, Node | None]]) -> dict[str, str]:
+    """Nodes whose id has left one path, and is now at another that had no node."""
+    left = {old.id: path for path, (old, new) in pairs.items() if old and (new is None or new.id != old.id)}
+    arrived = [(path, new.id) for path, (old, new) in pairs.items() if new and not old]
+    return dict(sorted((left.pop(node_id), path) for path, node_id in arrived if node_id in left))

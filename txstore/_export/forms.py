@@ -1,0 +1,122 @@
+"""The metadata of one node in the views `v2` and `plain`, and what that asks of its chunks. Nothing is read here."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from txstore._errors import Message, TxstoreError, Wording
+from txstore._model.array_info import MASKS
+from txstore._model.consolidated import without_summary
+from txstore._model.dtypes import NoV3FormError, named
+from txstore._model.metadata import Metadata, canonical
+from txstore._model.untrusted import reading
+from txstore._model.v2_to_v3 import convert_array
+from txstore._model.v3_to_v2 import NoV2FormError, name_and_settings, v2_documents, v2_fills_alike
+
+_TEXT_CODECS = {"string": "vlen-utf8", "variable_length_bytes": "vlen-bytes", "bytes": "vlen-bytes"}
+_PLAIN_CODECS = {"bytes", "zstd", *_TEXT_CODECS.values()}
+
+
+class NoFormError(TxstoreError):
+    """A view cannot show an array. The message holds nothing but the array's own metadata."""
+
+
+@dataclass(frozen=True)
+class Translation:
+    """How an array's chunks differ from those that are stored. Both descriptions are in Zarr v3."""
+
+    stored: Metadata
+    shown: Metadata
+    to_v3: Callable[[bytes], bytes] | None = None
+    """What a chunk that is stored in v2 needs, before `stored` describes it."""
+    splits_shards: bool = False
+    recodes: bool = False
+    fills_gaps: bool = False
+    """Whether absent chunks must be made up, as the view's fill value is another."""
+
+
+@dataclass(frozen=True)
+class Form:
+    documents: dict[str, Any]
+    translation: Translation | None = None
+
+
+def form_in(view: str, path: str, node: Metadata) -> Form | None:
+    """None if the node is shown just as it is stored."""
+    if view == "stored" or (view == "v2" and node.zarr_format == 2):
+        return None
+    if node.kind == "group":
+        group = {"zarr_format": 3, "node_type": "group", "attributes": node.attributes}
+        return Form(v2_documents(node, has_every_chunk=True) if view == "v2" else {"zarr.json": _strict(group)})
+    with reading(f"the metadata of {path!r}"):
+        try:
+            return (_in_v2 if view == "v2" else _in_plain)(_unsharded(node))
+        except (NoV2FormError, NoV3FormError) as reason:
+            raise NoFormError(
+                Message(
+                    f"The view {view!r} cannot show the array {path!r}: {str(reason).rstrip('.')}. Use ",
+                    Wording("the view 'stored'", "--view stored"),
+                    ".",
+                )
+            ) from None
+
+
+def _unsharded(node: Metadata) -> Translation:
+    """The array in v3, with each inner chunk of a shard as a chunk."""
+    if node.layout is None or node.chunk_shape is None or node.document.get("storage_transformers"):
+        raise NoV3FormError("its chunk grid is not regular, or its chunk keys are of an unknown kind")
+    document, to_v3 = convert_array(node, None) if node.zarr_format == 2 else (without_summary(node.document), None)
+    shown = document | {"chunk_key_encoding": named("default", separator="/")}
+    codecs = [name_and_settings(codec) for codec in document["codecs"]]
+    splits_shards = [name for name, _ in codecs] == ["sharding_indexed"]
+    if splits_shards:
+        sharding = codecs[0][1]
+        shown |= {"codecs": sharding["codecs"], "chunk_grid": named("regular", chunk_shape=sharding["chunk_shape"])}
+    return Translation(_array(document), _array(shown), to_v3, splits_shards)
+
+
+def _in_plain(array: Translation) -> Form:
+    if not {name_and_settings(codec)[0] for codec in array.shown.document["codecs"]} <= _PLAIN_CODECS:
+        array = _recoded(array)
+    return Form({"zarr.json": _strict(array.shown.document)}, array)
+
+
+def _in_v2(array: Translation) -> Form:
+    try:
+        documents = v2_documents(array.shown, has_every_chunk=True)
+    except NoV2FormError:
+        array = _recoded(array)
+        documents = v2_documents(array.shown, has_every_chunk=True)
+    return Form(documents, replace(array, fills_gaps=not v2_fills_alike(array.shown, documents[".zarray"])))
+
+
+def _recoded(array: Translation) -> Translation:
+    document = array.shown.document
+    text_codec = _TEXT_CODECS.get(name_and_settings(document["data_type"])[0])
+    codecs = [named(text_codec) if text_codec else named("bytes", endian="little")]
+    codecs.append(named("zstd", level=0, checksum=False))
+    return replace(array, shown=_array(document | {"codecs": codecs}), recodes=True)
+
+
+def _array(document: dict[str, Any]) -> Metadata:
+    return Metadata("array", 3, document, document.get("attributes") or {})
+
+
+def _strict(document: dict[str, Any]) -> Any:
+    """Python writes NaN and Infinity, which other parsers of JSON refuse. They become text; a mask of NaN is none."""
+    attributes = {
+        name: value
+        for name, value in (document.get("attributes") or {}).items()
+        if not (name in MASKS and isinstance(value, float) and math.isnan(value))
+    }
+    return json.loads(json.dumps(document | {"attributes": attributes}), parse_constant=str)
+
+
+def recipe(array: Translation) -> str:
+    """All that the bytes of a shown chunk depend on, apart from those of the stored one."""
+    fields = ("data_type", "chunk_grid", "codecs", "fill_value")
+    return canonical([each.document.get(field) for each in (array.stored, array.shown) for field in fields])

@@ -1,0 +1,206 @@
+"""Where an export goes. A local one appears whole or not at all, and nothing else is ever replaced by mistake."""
+
+from __future__ import annotations
+
+import contextlib
+import mmap
+import os
+import tempfile
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
+
+from txstore._errors import AlreadyExistsError, Message, Option, StorageError, TxstoreError
+from txstore._export.disk_names import DiskNames
+from txstore._format.keys import ancestors
+from txstore._format.names import MARKER
+from txstore._ingest.documents import check_key
+from txstore._storage.base import MissingObjectError, Storage
+from txstore._storage.input_files import Options, in_batches, shown
+from txstore._storage.local import file_path, file_url, real_path
+from txstore._storage.locations import open_object, open_storage
+from txstore._storage.system import when_not_in_use
+from txstore._storage.urls import Url
+
+if TYPE_CHECKING:
+    from txstore._api.session import Session
+
+_MARKERS = ("zarr.json", ".zgroup", ".zarray", ".zmetadata")
+
+
+@contextlib.contextmanager
+def output_file(session: Session, url: Any, options: Options, overwrite: bool) -> Iterator[IO[bytes]]:
+    if not isinstance(url, str | os.PathLike):
+        raise TxstoreError(f"This export is one file, so it needs a path or a URL, not {type(url).__name__}.")
+    storage, name = open_object(url, options)
+    target = storage.url_of(name)
+    _check_place(session, storage, target, options)
+    if (path := _local_path(target)) and path.is_dir():
+        raise AlreadyExistsError(f"{path} is a folder, and this export is one file. Give the file's own name.")
+    with contextlib.suppress(MissingObjectError):
+        storage.stat(name)
+        _check_replaceable(session, target, overwrite)
+    with _staging(path, target) as folder:
+        with open(folder / "new", "w+b") as file:  # Windows can neither rename nor delete a file that is open
+            yield file
+        if path:
+            when_not_in_use(os.replace, folder / "new", path)
+        else:
+            _upload(folder / "new", storage, name)
+
+
+def _upload(path: Path, storage: Storage, name: str) -> None:
+    with open(path, "rb") as file:
+        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    try:
+        storage.put(name, memoryview(mapped))
+    finally:
+        with contextlib.suppress(BufferError):  # a failed upload's traceback still holds it, and closes it later
+            mapped.close()
+
+
+def open_folder(session: Session, url: Any, options: Options, overwrite: bool) -> Storage:
+    storage = open_storage(url, options)
+    _check_place(session, storage, storage.url, options)
+    if (path := _local_path(storage.url)) and path.is_file():
+        raise AlreadyExistsError(f"{path} is a file, and this export is a folder. Choose another name.")
+    if next(storage.children(), None) is not None:
+        _check_replaceable(session, storage.url, overwrite)
+    return storage
+
+
+@contextlib.contextmanager
+def new_folder(session: Session, url: Any, options: Options) -> Iterator[str]:
+    """The URL for another library to write to. On disk it is a temporary folder, until all has gone well."""
+    storage = open_storage(url, options)
+    _check_place(session, storage, storage.url, options)
+    path = _local_path(storage.url)
+    if (path and path.is_file()) or next(storage.children(), None) is not None:
+        raise AlreadyExistsError(f"{shown(storage.url)} exists already. Choose a new or empty place.")
+    if path is None:
+        yield storage.url
+        return
+    with _staging(path, storage.url) as folder:
+        yield file_url(str(folder / "new"))
+        path.mkdir(exist_ok=True)
+        for entry in (folder / "new").iterdir():
+            entry.rename(path / entry.name)
+
+
+def require_an_export(storage: Storage, names: Collection[str]) -> None:
+    """Refuse a folder with these names in it, unless it is empty or looks like an earlier export."""
+    if names and (not any(marker in names for marker in _MARKERS) or "txstore.json" in names):
+        raise AlreadyExistsError(
+            f"{shown(storage.url)} holds something other than a Zarr store or a reference set, so it is not "
+            "overwritten. Empty it yourself, or choose another place."
+        )
+
+
+def write_folder(
+    session: Session, url: Any, options: Options, overwrite: bool, files: Iterable[tuple[str, bytes]]
+) -> None:
+    """Write files in order. Put the root's metadata last, so that an unfinished upload cannot be opened."""
+    storage = open_folder(session, url, options, overwrite)
+    path, names = _local_path(storage.url), set(storage.children())
+    require_an_export(storage, names)
+    if path is None:
+        storage.delete([name for name in _MARKERS if name in names])
+        storage.delete([name for name, _ in storage.list()])
+        put_all(storage, files)
+        return
+    with _staging(path, storage.url) as folder:
+        (folder / "new").mkdir()
+        put_all(open_storage(folder / "new"), files)
+        if path.exists() and not names:  # it may be a mount point, or someone's working directory
+            for entry in (folder / "new").iterdir():
+                entry.rename(path / entry.name)
+            return
+        if names:
+            path.rename(folder / "old")
+        (folder / "new").rename(path)
+
+
+def put_all(storage: Storage, files: Iterable[tuple[str, bytes]], sizes: Mapping[str, int] | None = None) -> None:
+    """`sizes` are those of the files that are there. One that holds the right bytes already is left alone."""
+    names: list[str] = []
+    on_disk = DiskNames(storage)
+
+    def values() -> Iterator[bytes]:
+        for name, data in files:
+            check_key(name)
+            on_disk.add([name])
+            names.append(name)
+            yield data
+
+    def put(file: tuple[str, bytes]) -> None:
+        name, data = file
+        if not (sizes and sizes.get(name) == len(data) and storage.read_if_present(name) == data):
+            storage.put(name, data, durable=False)
+
+    for _, batch in in_batches(values()):
+        named = list(zip(names, batch, strict=True))
+        names.clear()
+        list(storage.map(put, [file for file in named if file[0] not in _MARKERS]))
+        list(storage.map(put, [file for file in named if file[0] in _MARKERS]))
+
+
+def remove_all(storage: Storage, gone: Collection[str], present: Iterable[str]) -> None:
+    """Delete some files, and the folders that they leave empty. Metadata goes first, so that no array opens in part."""
+    storage.delete([name for name in gone if name.rpartition("/")[2] in _MARKERS])
+    storage.delete([name for name in gone if name.rpartition("/")[2] not in _MARKERS])
+    in_use = {folder for name in set(present) - set(gone) for folder in ancestors(name)} | {""}
+    for folder in {folder for name in gone for folder in ancestors(name)} - in_use:
+        storage.prune(folder)
+
+
+@contextlib.contextmanager
+def _staging(path: Path | None, url: str) -> Iterator[Path]:
+    """A temporary folder on the same file system as `path`."""
+    try:
+        beside = path and (path if path.is_dir() and not any(path.iterdir()) else path.parent)
+        if beside:
+            beside.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".txstore-export-", dir=beside) as folder:
+            yield Path(folder)
+    except OSError as error:
+        raise StorageError(f"Cannot write {shown(url)}: {error.strerror or error}.") from error
+
+
+def _check_place(session: Session, storage: Storage, url: str, options: Options) -> None:
+    if not storage.writable:
+        raise TxstoreError(f"Cannot export to {shown(url)}: it is read-only. Use a path or a bucket's URL.")
+    home = session.repository._connection.storage
+    overlaps = not Url(home.url).is_memory and (_holds(url, home.url) or _holds(home.url, url))
+    if overlaps and not _is_on_another_service(home, storage, options):
+        raise TxstoreError(f"Cannot export to {shown(url)}: it overlaps the repository itself. Choose another place.")
+
+
+def _is_on_another_service(home: Storage, target: Storage, options: Options) -> bool:
+    """One service can have two addresses, so the other must also have no repository where ours is."""
+    if target.service == home.service or open_storage(home.url, options).service != target.service:
+        return False
+    return open_storage(home.url, options).stat_if_present(MARKER) is None
+
+
+def _check_replaceable(session: Session, url: str, overwrite: bool) -> None:
+    if not overwrite:
+        raise AlreadyExistsError(
+            Message(f"{shown(url)} exists already. Choose another place, or pass ", Option("overwrite", True), ".")
+        )
+    for source in session._source_counts(""):
+        if _holds(url, source):
+            raise TxstoreError(f"Cannot overwrite {shown(url)}: the snapshot refers to data in it, {shown(source)}.")
+
+
+def _holds(outer: str, inner: str) -> bool:
+    is_local = Url(outer).is_local and Url(inner).is_local
+    outer, inner = (str(_local_path(url) or url).replace(os.sep, "/").rstrip("/") + "/" for url in (outer, inner))
+    start = inner[: len(outer)]
+    if is_local and start != outer and start.casefold() == outer.casefold():  # the disk may ignore case
+        with contextlib.suppress(OSError):
+            return os.path.samefile(start.rstrip("/"), outer.rstrip("/"))
+    return start == outer
+
+
+def _local_path(url: str) -> Path | None:
+    return Path(real_path(file_path(url))) if Url(url).is_local else None

@@ -1,0 +1,151 @@
+"""Remembers the files that have been imported, so that the next run on their folder does not take them again.
+
+The record is kept in keys below the coordinate, so it is versioned with the data, and goes when the coordinate does.
+A file has up to two entries. One says that it is *complete*: nothing of it is missing, so it need not be scanned. The
+other says that it was *taken*: its data has had its turn, so it must not undo what was written afterwards.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import xxhash
+
+from txstore._api.door import KNOWN_FILES, get_keys, set_key
+from txstore._dataset.array import StoredArray, StoredNodes
+from txstore._format.keys import join
+from txstore._formats.files.parts import ScannedFile
+from txstore._ingest.incoming import IncomingValues
+from txstore._ingest.keyed_rows import Integers
+from txstore._model.labels import Labels, comparable
+
+if TYPE_CHECKING:
+    from txstore._api.session import Session
+
+_ENTRIES_A_KEY = 256  # a day's import writes only the last key
+_ENTRY = np.dtype([("file", "<u8"), ("first", "<u8"), ("last", "<u8"), ("steps", "<u4"), ("mark", "<u4")])
+_SKIPPED = 2**32 - 1
+"""The mark of a file that gave way to data that was there before it. Any other mark means nothing."""
+
+
+class _Entry(NamedTuple):
+    """The first three are digests: of a file's identity, and of its first and last label."""
+
+    file: int
+    first: int
+    last: int
+    steps: int
+    mark: int = 0
+
+
+class KnownFiles:
+    """Of the series along a dimension in a group, as the session has it now."""
+
+    def __init__(self, session: Session, group: str, along: str) -> None:
+        self._session = session
+        series = [node.path for node in session.nodes(group) if node.kind == "array" and along in _dimensions(node)]
+        named = sorted((path for path in series if path.rpartition("/")[2] == along), key=len)
+        self._coordinate = StoredNodes(session).array(named[0]) if named else None
+        self._variables = repr(series)
+        self._keys: dict[str, list[_Entry]] = {}
+        self._positions: dict[int, int] = {}
+        if self._coordinate is not None and self._coordinate.is_coordinate:
+            self._folder = join(self._coordinate.path, KNOWN_FILES)
+            self._numbers = StoredArray(session, self._coordinate).read()
+            self._digests = _digests(comparable([(self._coordinate, self._numbers)])[0])
+            self._positions = dict(zip(self._digests, itertools.count()))
+            for key, data in get_keys(session, list(session.list_keys(f"{self._folder}/", chunks=False))):
+                entries = np.frombuffer(data or b"", _ENTRY, len(data or b"") // _ENTRY.itemsize)
+                self._keys[key] = list(map(_Entry._make, entries.tolist()))
+        self._entries = {entry.file: entry for entries in self._keys.values() for entry in entries}
+
+    def is_complete(self, identity: str) -> bool:
+        return len(self._extent(identity)) > 0
+
+    def was_taken(self, identity: str) -> bool:
+        entry = self._entries.get(self._with_variables(identity))
+        return _digest(identity) in self._entries or (entry is not None and entry.mark != _SKIPPED)
+
+    def may_overlap(self, identities: Iterable[str], files: Sequence[ScannedFile]) -> list[bool]:
+        """For each of some complete files, whether one of the new ones has a label between its first and its last."""
+        given = np.unique(np.concatenate([np.empty(0, int), *self.places(files)]))
+        extents = map(self._extent, identities)
+        return [bool(given.searchsorted(extent.start) < given.searchsorted(extent.stop)) for extent in extents]
+
+    def places(self, files: Sequence[ScannedFile]) -> list[Integers]:
+        """For each file, the positions of those of its labels that are stored."""
+        path = self._coordinate.path if self._coordinate and self._positions else None
+        given = {at: labels for at, file in enumerate(files) if (labels := file.arrays.get(path or "/"))}
+        parts = [(each.info, np.asarray(each.data)) for each in given.values() if isinstance(each, IncomingValues)]
+        places = [np.empty(0, int)] * len(files)
+        if self._coordinate and parts:
+            stored, *new = comparable([(self._coordinate, self._numbers), *parts])
+            ends = np.cumsum([len(labels) for labels in new[:-1]], dtype=int)
+            for at, found in zip(given, np.split(stored.find(new[0].joined(*new[1:])), ends), strict=True):
+                places[at] = found[found >= 0]
+        return places
+
+    def remember(self, files: Sequence[ScannedFile], skipped: Collection[str], *, is_alone: bool) -> None:
+        """Call it once the files are written. `skipped` has the URLs of those that gave way to other data.
+
+        A write that adds labels `is_alone` in doing so. Others may be merged, and so must not share a key.
+        """
+        entries = [entry for entry in self._entries_for(files, skipped) if self._entries.get(entry.file) != entry]
+        if not entries:
+            return
+        if not is_alone:
+            data = np.array(entries, _ENTRY).tobytes()
+            set_key(self._session, join(self._folder, f"x{xxhash.xxh3_64_hexdigest(data)}"), data)
+            return
+        for key, old in list(self._keys.items()):
+            if not any(entry.first in self._positions or entry.last in self._positions for entry in old):
+                self._session._own_store.delete_sync(key)
+                del self._keys[key]
+        number = max((int(name) for key in self._keys if (name := key.rpartition("/")[2]).isdecimal()), default=0)
+        last = self._keys.get(join(self._folder, str(number)), [])
+        number, entries = (number + 1, entries) if len(last) >= _ENTRIES_A_KEY else (number, last + entries)
+        for start in range(0, len(entries), _ENTRIES_A_KEY):
+            data = np.array(entries[start : start + _ENTRIES_A_KEY], _ENTRY).tobytes()
+            set_key(self._session, join(self._folder, str(number + start // _ENTRIES_A_KEY)), data)
+
+    def _entries_for(self, files: Sequence[ScannedFile], skipped: Collection[str]) -> Iterator[_Entry]:
+        for file, found in zip(files, self.places(files), strict=True) if self._positions else ():
+            is_skipped = file.url in skipped
+            if len(found):
+                ends = self._digests[found.min()], self._digests[found.max()]
+                yield _Entry(self._with_variables(file.identity), *ends, len(found), _SKIPPED if is_skipped else 0)
+            else:  # all its variables have another coordinate. It is remembered while the latest label lasts
+                ends = self._digests[-1], self._digests[-1]
+            if not is_skipped and _digest(file.identity) not in self._entries:
+                yield _Entry(_digest(file.identity), *ends, 0)
+
+    def _extent(self, identity: str) -> range:
+        """The positions from a file's first label to its last. Empty unless it is complete."""
+        entry = self._entries.get(self._with_variables(identity))
+        if entry is None or entry.first not in self._positions:
+            return range(0)
+        extent = range(self._positions[entry.first], self._positions.get(entry.last, -1) + 1)
+        return extent if len(extent) >= entry.steps else range(0)
+
+    def _with_variables(self, identity: str) -> int:
+        """If a variable is added or removed, no file is complete any more."""
+        return _digest(f"{identity} {self._variables}")
+
+
+def _dimensions(node: Any) -> list[Any]:
+    return list(node.metadata.get("dimension_names") or ())
+
+
+def _digest(text: str) -> int:
+    return int(xxhash.xxh3_64_intdigest(text.encode(errors="backslashreplace")))
+
+
+def _digests(labels: Labels) -> list[int]:
+    if labels.is_text:
+        return list(map(_digest, labels.keys.tolist()))
+    wide = labels.keys.astype(np.float64 if labels.keys.dtype.kind == "f" else np.int64)
+    digests: list[int] = wide.view(np.uint64).tolist()
+    return digests

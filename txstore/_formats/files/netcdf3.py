@@ -1,0 +1,90 @@
+"""netCDF3 files, through SciPy's reader."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.io import netcdf_file
+
+from txstore._format.keys import Coords
+from txstore._formats.files.contents import Contents, Layout, Variable, plain_attribute
+from txstore._storage.input_files import File
+
+_SKIPPED_BYTES = 64 << 10
+
+
+class _Header(netcdf_file):  # type: ignore[misc]
+    """SciPy goes on to read every value, and does not say where they are. This stops at the header."""
+
+    def _read_gatt_array(self) -> None:
+        self.__dict__["global_attributes"] = self._read_att_array()
+
+    def _read_var_array(self) -> None:
+        self.fp.read(4)  # the tag of the list
+        self.__dict__["described"] = [self._read_var() for _ in range(self._unpack_int())]
+
+
+@contextlib.contextmanager
+def parse(file: File) -> Iterator[Contents]:
+    if file.start[3] not in (1, 2):
+        raise ValueError("it is in netCDF's 64-bit data format (CDF-5). Convert it with `nccopy -k netCDF-4`")
+    with _Header(file.open(_SKIPPED_BYTES), mmap=False) as header:
+        described, records, attributes = header.described, int(header._recs), header.global_attributes
+    if records < 0:
+        raise ValueError("its header does not say how many records it has, as while it is being written")
+
+    # A record holds one step of each variable that has the unlimited dimension, padded unless there is only one.
+    steps = [math.prod(shape[1:]) * size for _, _, shape, _, _, size, *_ in described if shape[:1] == (None,)]
+    record_bytes = steps[0] if len(steps) == 1 else sum(length + -length % 4 for length in steps)
+    contents = Contents({"": _attributes(attributes)})
+    for name, dimensions, declared, own, _, size, spelled, begin, _ in described:
+        is_record = declared[:1] == (None,)
+        shape = tuple(records if length is None else int(length) for length in declared)
+        dtype, step_bytes = np.dtype("S1" if spelled == ">c" else spelled), math.prod(shape[1:]) * size
+        stride = record_bytes if is_record else step_bytes
+        layout = Layout.of_range(shape, int(begin), math.prod(shape) * size)
+        if is_record:
+            coords = np.zeros((records, len(shape)), np.int64)
+            coords[:, 0] = np.arange(records)
+            offsets, lengths = int(begin) + coords[:, 0] * stride, np.full(records, step_bytes)
+            layout = replace(layout, chunk_shape=(1, *shape[1:]), coords=coords, offsets=offsets, lengths=lengths)
+        if (end := int((layout.offsets + layout.lengths).max(initial=0))) > file.size:
+            raise ValueError(f"it is truncated: it has {file.size:,} bytes, and {_text(name)!r} ends at byte {end:,}")
+        read = partial(_read, file, shape, dtype, int(begin), stride)
+        names = tuple(map(_text, dimensions))
+        contents.variables.append(
+            Variable(_text(name), names, shape, dtype, _attributes(own), read, partial(replace, layout))
+        )
+    yield contents
+
+
+def _read(file: File, shape: Coords, dtype: Any, begin: int, stride: int, selection: tuple[slice, ...]) -> Any:
+    if not shape:
+        return np.frombuffer(file.read(begin, dtype.itemsize), dtype).reshape(())
+    steps, step_bytes = range(*selection[0].indices(shape[0])), math.prod(shape[1:]) * dtype.itemsize
+    if stride == step_bytes:
+        data = file.read(begin + steps.start * stride, len(steps) * stride)
+    else:
+        at_once = max((16 << 20) // stride, 1) if stride < _SKIPPED_BYTES else 1
+        parts = []
+        for first in steps[::at_once]:
+            count = min(at_once, steps.stop - first)
+            records = file.read(begin + first * stride, (count - 1) * stride + step_bytes)
+            parts += [records[start : start + step_bytes] for start in range(0, count * stride, stride)]
+        data = b"".join(parts)
+    return np.frombuffer(data, dtype).reshape(len(steps), *shape[1:])[(slice(None), *selection[1:])]
+
+
+def _attributes(attributes: dict[str, Any]) -> dict[str, Any]:
+    return {_text(name): plain_attribute(value) for name, value in attributes.items()}
+
+
+def _text(name: str) -> str:
+    """Names are UTF-8, which SciPy takes for Latin-1."""
+    return name.encode("latin1").decode(errors="replace")

@@ -1,0 +1,103 @@
+"""Where the chunks of an Icechunk array are, as columns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from txstore._format.rows import Ints, Mask, is_ascending, match, sort_keys
+from txstore._ingest.keyed_rows import binary, to_arrow, to_numpy
+
+NATIVE, VIRTUAL, INLINE = 1, 2, 3
+"""Icechunk's own numbers for the kinds of chunk."""
+
+_KIND, _OFFSET, _LENGTH, _MODIFIED = range(4)
+
+
+@dataclass(frozen=True)
+class Refs:
+    axes: Ints
+    numbers: Ints
+    """A line each for the kind, the offset, the length and `modified`."""
+    what: pa.Array
+    """A native chunk's id, a virtual one's location, or an inline one's bytes."""
+    etag: pa.Array
+    """With `modified`, in seconds, what Icechunk recorded of a source. Empty and zero where it did not."""
+
+    @classmethod
+    def of(
+        cls, axes: Ints, kind: Any, offset: Any, length: Any, what: pa.Array, modified: Any = 0, etag: Any = None
+    ) -> Refs:
+        numbers = np.empty((4, len(what)), np.int64)
+        numbers[_KIND], numbers[_OFFSET], numbers[_LENGTH], numbers[_MODIFIED] = kind, offset, length, modified
+        return cls(axes, numbers, what, pa.repeat(binary([b""])[0], len(what)) if etag is None else etag)
+
+    @classmethod
+    def join(cls, parts: Sequence[Refs], rank: int) -> Refs:
+        """In order of their coordinates."""
+        parts = parts or [cls.of(np.empty((rank, 0), np.int64), 0, 0, 0, binary([]))]
+        joined = parts[0]
+        if len(parts) > 1:
+            axes, numbers = np.hstack([each.axes for each in parts]), np.hstack([each.numbers for each in parts])
+            what, etag = (pa.concat_arrays([getattr(each, name) for each in parts]) for name in ("what", "etag"))
+            joined = cls(axes, numbers, what, etag)
+        return joined if is_ascending(joined.axes) else joined.take(np.argsort(sort_keys(joined.axes)[0]))
+
+    def __len__(self) -> int:
+        return len(self.what)
+
+    @property
+    def kind(self) -> Ints:
+        return self.numbers[_KIND, :]
+
+    @property
+    def offset(self) -> Ints:
+        return self.numbers[_OFFSET, :]
+
+    @property
+    def length(self) -> Ints:
+        return self.numbers[_LENGTH, :]
+
+    @property
+    def modified(self) -> Ints:
+        return self.numbers[_MODIFIED, :]
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.axes.nbytes + self.numbers.nbytes + self.what.nbytes + self.etag.nbytes)
+
+    def take(self, rows: Ints) -> Refs:
+        wanted = to_arrow(rows)
+        return Refs(self.axes[:, rows], self.numbers[:, rows], self.what.take(wanted), self.etag.take(wanted))
+
+    def where(self, mask: Mask) -> Refs:
+        return self if mask.all() else self.take(np.flatnonzero(mask))
+
+    def within(self, ranges: Sequence[Sequence[int]]) -> Refs:
+        """Those whose coordinates are in a range on each axis."""
+        inside = np.ones(len(self), bool)
+        for along, (start, stop) in zip(self.axes, ranges, strict=False):
+            inside &= (start <= along) & (along < stop)
+        return self.where(inside)
+
+    def positions_in(self, other: Refs) -> Ints:
+        """For each row, the row of `other` that has its coordinates, or -1."""
+        positions = np.full(len(self), -1)
+        if len(self) and len(other):
+            ours, theirs = match(self.axes, other.axes) if len(self.axes) else (np.zeros(1, int),) * 2
+            positions[ours] = theirs
+        return positions
+
+    def equal_to(self, other: Refs, positions: Ints) -> Mask:
+        """Which rows are just as those at these positions of `other`."""
+        if not len(other):
+            return np.zeros(len(self), bool)
+        twins = other.take(np.maximum(positions, 0))
+        are_texts_equal = to_numpy(pc.and_(pc.equal(self.what, twins.what), pc.equal(self.etag, twins.etag)))
+        same: Mask = (positions >= 0) & (self.numbers == twins.numbers).all(axis=0) & (are_texts_equal == 1)
+        return same

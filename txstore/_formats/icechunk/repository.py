@@ -1,0 +1,214 @@
+"""An Icechunk repository as an input: its history, and the nodes and chunks of each snapshot."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from zarr.abc.store import RangeByteRequest
+from zarr.core.buffer import default_buffer_prototype
+from zarr.core.sync import sync
+
+from txstore._cache import Cache
+from txstore._errors import NotFoundError, TxstoreError, VirtualAccessError
+from txstore._format.keys import Coords, Layout, join
+from txstore._format.rows import Ints
+from txstore._formats.icechunk.manifests import Manifest, id_bytes
+from txstore._formats.icechunk.places import Options, as_url, icechunk, is_icechunk, storage_at
+from txstore._formats.icechunk.refs import INLINE, VIRTUAL, Refs
+from txstore._ingest.keyed_rows import binary
+from txstore._model.untrusted import reading
+from txstore._runtime import PARALLEL_REQUESTS
+from txstore._storage.base import Storage
+from txstore._storage.input_files import shown
+from txstore._storage.locations import open_storage
+
+CHANGED = b"(changed)"
+"""In place of an ETag, where all that we know is that Icechunk refuses the source."""
+
+_CACHE_BYTES = 256 << 20
+_IS_STALE = re.compile(r"checksum of the object|not found|No such file|NoSuchKey", re.IGNORECASE)
+
+
+class Piece(NamedTuple):
+    """The part of an array that one manifest has."""
+
+    manifest: str
+    ranges: tuple[tuple[int, int], ...]
+
+
+class IceNode(NamedTuple):
+    """With the same `id`, `grid` and `pieces`, an array has the same chunks."""
+
+    snapshot: str
+    path: str
+    id: bytes
+    document: bytes
+    grid: Coords | None
+    pieces: tuple[Piece, ...]
+
+
+class IceRepository:
+    def __init__(self, source: Any, options: Options, *, checks_sources: bool) -> None:
+        library = icechunk()
+        self._checks_sources = checks_sources
+        self._files: Storage | None
+        if isinstance(source, library.Repository):
+            self.repository, self.name = source, "the Icechunk repository"
+            folder = re.search(r"^type: local filesystem\npath: (.*)$", repr(source.storage), re.MULTILINE)
+            self._files = open_storage(folder[1]) if folder and os.path.isdir(folder[1]) else None
+        else:
+            self._files = open_storage(source, options)
+            self.name = shown(self._files.url)
+            if not is_icechunk(self._files):
+                raise NotFoundError(f"{self.name} is not an Icechunk repository. Check the location.")
+            with reading(self.name):
+                self.repository = library.Repository.open(storage_at(self._files.url, options))
+        containers = (self.repository.config.virtual_chunk_containers or {}).values()
+        self._prefixes = {each.name: each.url_prefix for each in containers}
+        self._refs: Cache[Refs] = Cache(_CACHE_BYTES)
+        self._stores: Cache[Any] = Cache(4 << 20)
+
+    @property
+    def authorized(self) -> list[str]:
+        """The prefixes that whoever opened it has let it read."""
+        urls = []
+        for prefix in self.repository.authorized_virtual_container_prefixes:
+            with contextlib.suppress(TxstoreError):  # a scheme that we lack matters only if it is used
+                urls.append(as_url(prefix))
+        return urls
+
+    def nodes(self, snapshot: str) -> dict[str, IceNode]:
+        with reading(f"snapshot {snapshot} of {self.name}"):
+            found = self.repository.inspect_snapshot(snapshot)["nodes"]
+            paths = [node["path"].strip("/") for node in found]
+            documents = self._get(snapshot, [join(path, "zarr.json") for path in paths])
+            nodes = {}
+            for path, node, document in zip(paths, found, documents, strict=True):
+                grid = tuple(axis["num_chunks"] for axis in node["shape"]) if node["node_type"] == "array" else None
+                pieces = tuple(
+                    Piece(each["id"], tuple(map(tuple, each["extents"]))) for each in node.get("manifest_refs") or ()
+                )
+                nodes[path] = IceNode(snapshot, path, id_bytes(node["id"]), document, grid, pieces)
+        return nodes
+
+    def refs(self, node: IceNode, besides: IceNode | None = None, parent: Refs | None = None) -> Refs:
+        """An array's chunks. Those that are sure to be the same in the version `besides` may be left out.
+
+        `parent` has those of the version in the snapshot before, if they are at hand.
+        """
+        assert node.grid is not None
+        with reading(f"the chunks of /{node.path} in snapshot {node.snapshot} of {self.name}"):
+            if self._files is None:
+                return self._refs.get((node.id, node.grid, node.pieces), lambda: self._ask_icechunk(node, parent))
+            pieces = [piece for piece in node.pieces if not (besides and _is_shared(piece, node, besides))]
+            parts = [self._piece(node, piece).within([(0, count) for count in node.grid]) for piece in pieces]
+            return Refs.join(parts, len(node.grid))
+
+    def chunks(self, node: IceNode, axes: Ints) -> list[bytes]:
+        with reading(f"the chunks of /{node.path} in snapshot {node.snapshot} of {self.name}"):
+            return self._get(node.snapshot, list(_keys(node, axes)))
+
+    def _piece(self, node: IceNode, piece: Piece) -> Refs:
+        def load() -> tuple[Refs, int]:
+            assert self._files is not None
+            data = self._files.read_if_present(f"manifests/{piece.manifest}")
+            if data is None:
+                raise ValueError(f"the manifest {piece.manifest} is missing")
+            refs = Manifest(data).refs(node.id, len(node.grid or ()), self._absolute).within(piece.ranges)
+            return refs, refs.nbytes
+
+        return self._refs.get((node.id, piece), load)
+
+    def _absolute(self, location: bytes) -> bytes:
+        if not location.startswith(b"vcc://"):
+            return location
+        name, _, path = location.removeprefix(b"vcc://").decode().partition("/")
+        return f"{self._prefixes[name].rstrip('/')}/{path}".encode()
+
+    def _ask_icechunk(self, node: IceNode, parent: Refs | None) -> tuple[Refs, int]:
+        """Without the manifests, the only way to learn whether a source has changed is to read each reference."""
+
+        async def batches() -> list[Refs]:
+            found = []
+            async for batch in self._store(node.snapshot).array_chunk_iterator(f"/{node.path}"):
+                coords, kinds, paths, offsets, lengths, inlined = batch
+                what = [inlined[row] if kinds[row] == INLINE else path.encode() for row, path in enumerate(paths)]
+                found.append(Refs.of(coords.T.astype(np.int64), kinds, offsets, lengths, binary(what)))
+            return found
+
+        refs = Refs.join(sync(batches()), len(node.grid or ()))
+        doubtful = (refs.kind == VIRTUAL) & self._checks_sources
+        if parent is not None:  # a file that is unchanged since then is also unchanged since later
+            doubtful &= ~refs.equal_to(parent, refs.positions_in(parent))
+        rows, etags = np.flatnonzero(doubtful), [b""] * len(refs)
+        for row, is_stale in zip(rows.tolist(), self._are_stale(node, refs.axes[:, rows]), strict=True):
+            etags[row] = CHANGED if is_stale else b""
+        refs = replace(refs, etag=binary(etags))
+        return refs, refs.nbytes
+
+    def _are_stale(self, node: IceNode, axes: Ints) -> list[bool]:
+        store = self._store(node.snapshot)
+
+        async def is_stale(key: str) -> bool:
+            try:
+                await store.get(key, default_buffer_prototype(), RangeByteRequest(0, 1))
+            except Exception as error:
+                if _IS_STALE.search(str(error)):
+                    return True
+                raise VirtualAccessError(
+                    f"Cannot tell whether the source of {key} has changed: {str(error).partition(chr(10))[0]}. Open "
+                    "the Icechunk repository with authorize_virtual_chunk_access, or import it by its URL."
+                ) from error
+            return False
+
+        return _each(is_stale, list(_keys(node, axes)))
+
+    def _get(self, snapshot: str, keys: Sequence[str]) -> list[bytes]:
+        store = self._store(snapshot)
+
+        async def get(key: str) -> bytes:
+            value = await store.get(key, default_buffer_prototype())
+            if value is None:
+                raise ValueError(f"{key} is missing")
+            return bytes(value.to_bytes())
+
+        return _each(get, keys)
+
+    def _store(self, snapshot: str) -> Any:
+        return self._stores.get(
+            snapshot, lambda: (self.repository.readonly_session(snapshot_id=snapshot).store, 1 << 20)
+        )
+
+
+def _is_shared(piece: Piece, one: IceNode, other: IceNode) -> bool:
+    """An array that shrinks hides chunks that its manifests still have."""
+    ends = zip(piece.ranges, one.grid or (), other.grid or (), strict=False)
+    is_seen_alike = all(min(stop, left) == min(stop, right) for (_, stop), left, right in ends)
+    return piece in one.pieces and piece in other.pieces and is_seen_alike
+
+
+def _keys(node: IceNode, axes: Ints) -> Iterator[str]:
+    layout = Layout.of(len(axes), "c/")
+    return (join(node.path, layout.spell(coords)) for coords in axes.T.tolist())
+
+
+def _each(request: Any, keys: Sequence[str]) -> list[Any]:
+    results: list[Any] = [None] * len(keys)
+    waiting = iter(enumerate(keys))
+
+    async def work() -> None:
+        for number, key in waiting:
+            results[number] = await request(key)
+
+    async def everything() -> None:
+        await asyncio.gather(*(work() for _ in range(min(PARALLEL_REQUESTS, len(keys)))))
+
+    sync(everything())
+    return results

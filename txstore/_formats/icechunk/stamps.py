@@ -1,0 +1,84 @@
+"""Holding each source to what Icechunk recorded of it. One that has changed since must not be stamped as it is now."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from txstore._cache import Cache
+from txstore._errors import VirtualAccessError, VirtualSourceError
+from txstore._format.records import Stamp
+from txstore._format.rows import Ints
+from txstore._formats.icechunk.places import as_url
+from txstore._formats.icechunk.refs import Refs
+from txstore._formats.icechunk.repository import CHANGED
+from txstore._ingest.keyed_rows import to_numpy
+from txstore._storage.base import MissingObjectError, ObjectInfo
+from txstore._storage.local import file_path
+from txstore._storage.urls import Url
+
+if TYPE_CHECKING:
+    from txstore._tree.connection import Connection
+
+_CACHE_BYTES = 64 << 20
+_MISSING = ObjectInfo(-1)
+
+
+class Checker:
+    def __init__(self, connection: Connection) -> None:
+        self._sources, self._runtime = connection.sources, connection.runtime
+        self._states: Cache[ObjectInfo] = Cache(_CACHE_BYTES)
+        self.changed: set[str] = set()
+        """The sources that Icechunk would refuse to read, for some reference."""
+
+    def stamps(self, virtual: Refs) -> tuple[list[tuple[str, Stamp | None]], Ints]:
+        """The distinct sources of some references, and for each row the number of its own."""
+        columns = [to_numpy(column.dictionary_encode().indices) for column in (virtual.what, virtual.etag)]
+        times = np.unique(virtual.modified, return_inverse=True)[1]
+        kinds = np.unique(columns[1] * len(virtual) + times, return_inverse=True)[1]
+        _, first, numbers = np.unique(columns[0] * len(virtual) + kinds, return_index=True, return_inverse=True)
+        distinct = virtual.take(first)
+        urls = [as_url(location.decode()) for location in distinct.what.to_pylist()]
+        recorded = list(zip(urls, distinct.etag.to_pylist(), distinct.modified.tolist(), strict=True))
+        each = self._runtime.map if self._sources.allowed.allows_any_remote(urls) else map
+        return list(zip(urls, each(lambda source: self._stamp(*source), recorded), strict=True)), numbers
+
+    def _stamp(self, url: str, etag: bytes, modified: int) -> Stamp | None:
+        is_recorded = bool(etag or modified)
+        if not self._sources.check or not (is_recorded or self._sources.allowed.allows(url)):
+            return None
+        now = self._states.get(url, lambda: (self._look(url), len(url)))
+        if now is _MISSING and not is_recorded:
+            return None
+        spelled = etag.decode().removeprefix("W/").strip('"')
+        is_same = spelled == self._etag(url, now) if etag else (now.modified_ns or 0) <= modified * 10**9
+        if now is not _MISSING and etag != CHANGED and (is_same or not is_recorded):
+            return Stamp(now.size, now.etag, None if now.etag else now.modified_ns)
+        self.changed.add(url)
+        # The file does not match this stamp, so reading fails here as it does in Icechunk.
+        return Stamp(max(now.size, 0) if etag else 0, spelled or CHANGED.decode(), 1)
+
+    def _look(self, url: str) -> ObjectInfo:
+        try:
+            storage, name = self._sources.allowed.locate(url)
+        except VirtualAccessError as error:
+            raise VirtualAccessError(
+                f"Cannot tell whether a source has changed since Icechunk recorded it. {error}"
+            ) from None
+        try:
+            return storage.stat(name)
+        except MissingObjectError:
+            return _MISSING
+
+    def _etag(self, url: str, now: ObjectInfo) -> str | None:
+        """For a local file, Icechunk has the one that obstore makes up."""
+        if not Url(url).is_local or now is _MISSING:
+            return now.etag
+        from obstore.store import LocalStore  # it is not loaded for other local work
+
+        try:
+            folder, _, name = file_path(url).rpartition("/")
+            return (LocalStore(folder or "/").head(name)["e_tag"] or "").strip('"')
+        except Exception as error:
+            raise VirtualSourceError(f"The source {url} cannot be read: {error}") from None

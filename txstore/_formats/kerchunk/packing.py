@@ -1,0 +1,67 @@
+"""Catches a reference set that was combined from files which are packed differently.
+
+Kerchunk keeps the first file's scale and offset, so the others would read as wrong numbers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import TYPE_CHECKING, NoReturn
+
+import numpy as np
+
+from txstore._errors import Message, Wording
+from txstore._formats.files.originals import FOREIGN, NOT_ALLOWED, are_joined, error_for, look_up, require_alike
+from txstore._ingest.documents import arrays_of
+from txstore._ingest.keyed_rows import Chunks
+from txstore._ingest.zarr_part import Input
+from txstore._model.array_info import ArrayInfo
+from txstore._runtime import Progress
+from txstore._storage.input_files import shown
+
+if TYPE_CHECKING:
+    from txstore._api.repository import Repository
+
+_WAYS_OUT = "import the files with import_files, or each file's own references with along"
+
+
+def require_one_packing(repository: Repository, given: Input, progress: Progress) -> None:
+    """Compare the files of each packed array that has several, and refuse if they differ or cannot be opened.
+
+    Files in a format that we do not know are taken as the set describes them, as are all if sources go unchecked.
+    """
+    packed = {node.path for node in arrays_of(given.nodes) if ArrayInfo.of(node.path, node.given).is_packed}
+    if not packed or not repository._connection.sources.check:
+        return
+    offsets = _offsets_by_file(given, packed)
+    joined = {path: files.items() for path, files in offsets.items() if are_joined(files.items())}
+    for path, originals in look_up(repository, joined, progress).items():
+        require_alike(path, originals, _WAYS_OUT)
+        for url, original in originals.items():
+            if isinstance(original, str) and original != FOREIGN:
+                _refuse_unchecked(path, url, original)
+
+
+def _refuse_unchecked(path: str, url: str, why: str) -> NoReturn:
+    allow = Message("it is not allowed. Allow the files with ", Wording("allow_virtual", "--allow"))
+    raise error_for(why)(
+        Message(
+            f"{path!r} joins files, which may differ in their packing. Cannot check {shown(url)}: ",
+            allow if why == NOT_ALLOWED else why,
+            ". If you know that they are packed alike, you can use ",
+            Wording("check_sources=False", "--no-check-sources"),
+            " instead.",
+        )
+    )
+
+
+def _offsets_by_file(given: Input, paths: Collection[str]) -> dict[str, dict[str, int]]:
+    found: dict[str, dict[str, int]] = {}
+    for batch in given.batches():
+        if isinstance(batch, Chunks) and batch.array in paths:
+            rows = batch.rows.where(batch.rows.is_reference)
+            files, which = rows.distinct_paths()
+            _, first_rows = np.unique(which, return_index=True)
+            urls = map(given.urls.resolve, files)
+            found.setdefault(batch.array, {}).update(zip(urls, rows.offset[first_rows].tolist(), strict=True))
+    return found

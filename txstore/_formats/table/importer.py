@@ -1,0 +1,60 @@
+"""Importing a table of references."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from txstore._api.store import Store
+from txstore._errors import TxstoreError
+from txstore._formats.table.manifest import Manifest
+from txstore._ingest.destination import Destination
+from txstore._ingest.documents import read_nodes
+from txstore._ingest.keyed import collect_documents, existing_arrays, route_chunks, sparing_chunks
+from txstore._ingest.keyed_rows import Chunks, Keyed
+from txstore._ingest.plan import Request
+from txstore._ingest.report import ImportReport
+from txstore._ingest.router import Router
+from txstore._ingest.url_resolver import UrlResolver
+from txstore._ingest.zarr_part import Input, load_input
+from txstore._runtime import Progress, no_progress
+
+
+def import_manifest(
+    source: Any,
+    store: Store,
+    *,
+    group: str = "",
+    rewrite: Mapping[str, str] | None = None,
+    overwrite: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+    progress: Progress | None = None,
+) -> ImportReport:
+    """Import a table of `key, path, offset, size[, raw]` into a session's store.
+
+    `source` is the path or URL of a Parquet or CSV file or a folder of them, or a table from Arrow, pandas, Polars or
+    DuckDB. A row holds the bytes in `raw` if it has any, and otherwise refers to `size` bytes at `offset` of `path`.
+    Metadata documents are rows too, and are stored as they are. Chunks may also belong to arrays that exist already.
+
+    `group` is where to put it, `overwrite` replaces the nodes that are in the way, and `storage_options` are for
+    reaching `source`. `rewrite` maps old URL prefixes to new.
+
+    Returns an ImportReport. Raises AlreadyExistsError if a node is in the way, and a TxstoreError if the source cannot
+    be read or does not fit. The session is then as it was.
+    """
+    destination = Destination(store, group, overwrite=overwrite)
+    manifest = Manifest(source, storage_options)
+    destination.notes += manifest.notes
+    urls = UrlResolver(manifest.base, rewrite)
+    documents, total = collect_documents(manifest.batches(), destination, urls, "refused")
+    if not documents and not total:
+        raise TxstoreError(f"There is nothing to import: {manifest.name} has no rows.")
+    nodes = read_nodes(documents, manifest.name)
+    existing = existing_arrays(destination, nodes)
+    router = Router(nodes | existing, strict=True)
+
+    def batches() -> Iterator[Chunks | Keyed]:
+        return sparing_chunks(route_chunks(manifest.batches(), router), existing, destination)
+
+    given = Input(nodes | existing, batches, total, urls, "refused")
+    return load_input(destination, Request("w-"), given, progress or no_progress)

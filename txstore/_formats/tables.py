@@ -1,0 +1,112 @@
+"""Reading columns of references from Parquet and Arrow, whatever their case and types."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from txstore._formats.columns import ROW_COLUMNS, find_columns
+from txstore._ingest.keyed_rows import InputRows, Mask, is_valid, matches, strings, to_arrow
+from txstore._model import limits
+
+BATCH_ROWS = 1 << 18
+_BATCH_BYTES = 128 * limits.MiB
+_NUMBERS = r"^\W*(bytes=)?\d+(\.\d+)?(\W+\d+)?\W*$"
+
+Columns = dict[str, pa.Array]
+Constants = Mapping[str, str | None]
+"""Columns that have one value for a whole file, and are not stored in it."""
+
+
+class Selection:
+    """The columns that are read from a table."""
+
+    def __init__(self, stored: Sequence[str], wanted: Sequence[str], constants: Constants | None = None) -> None:
+        self._constants = {name: value for name, value in (constants or {}).items() if name not in stored}
+        self.names = find_columns([*stored, *self._constants], wanted)
+        self.stored = [name for name in self.names.values() if name in stored]
+
+    def of(self, batch: pa.RecordBatch) -> Columns:
+        return {
+            role: _repeated(self._constants[name], len(batch)) if name in self._constants else batch[name]
+            for role, name in self.names.items()
+        }
+
+
+def parquet_batches(source: Any, wanted: Sequence[str], constants: Constants | None = None) -> Iterator[Columns]:
+    """A file's rows, a bounded number at a time. Paths stay a dictionary where they are stored as one."""
+    metadata = pq.read_metadata(source)
+    selection = Selection(metadata.schema.to_arrow_schema().names, wanted, constants)
+    path = selection.names.get("path")
+    file = pq.ParquetFile(
+        source,
+        metadata=metadata,
+        read_dictionary=[path] if path in selection.stored and not _has_deltas(metadata, path) else None,
+        page_checksum_verification=True,
+    )
+    for index in range(metadata.num_row_groups):
+        group = metadata.row_group(index)
+        if group.total_byte_size > limits.MEMBER_BYTES:
+            raise ValueError(f"a row group is over the limit of {limits.MEMBER_BYTES:,} bytes")
+        rows = max(min(BATCH_ROWS, group.num_rows * _BATCH_BYTES // max(group.total_byte_size, 1)), 1)
+        read = 0
+        for batch in file.iter_batches(rows, [index], selection.stored, use_threads=False):
+            batch.validate(full=True)
+            read += batch.num_rows
+            yield selection.of(batch)
+        if read != group.num_rows:
+            raise ValueError(f"a row group holds {read:,} of its {group.num_rows:,} rows")
+
+
+def rows_of(columns: Columns) -> InputRows:
+    count = len(next(iter(columns.values())))
+    rows = InputRows.of(count, **{name: columns.get(name) for name in ROW_COLUMNS})
+    for name, column in columns.items():
+        if name not in ("key", *ROW_COLUMNS):
+            _refuse_if_needed(name, column, columns, rows)
+    return rows
+
+
+def is_text(column: pa.Array) -> bool:
+    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def _refuse_if_needed(name: str, column: pa.Array, columns: Columns, rows: InputRows) -> None:
+    """An unknown column is ignored, unless it seems to hold what a row lacks."""
+    column = column.cast(pa.large_string()) if is_text(column) else column
+    column = pc.dictionary_decode(column) if pa.types.is_dictionary(column.type) else column
+    if pa.types.is_temporal(column.type) or pa.types.is_boolean(column.type):
+        return
+    is_bytes = column.type in (pa.binary(), pa.large_binary(), pa.binary_view())
+    numbers: Mask = matches(column, _NUMBERS) if is_text(column) else is_valid(column) & (not is_bytes)
+    if "offset" not in columns and (numbers & rows.is_reference).any():
+        raise ValueError(
+            f"it has no columns offset and size, and its column {name!r} may hold byte ranges. Give them as offset and "
+            "size. If each chunk is a whole file, add those two columns and leave them empty"
+        )
+    others = matches(column, r"\S") if is_text(column) else is_valid(column) & is_bytes
+    vacant = [role for role in ("path", "raw") if role not in columns]
+    if vacant and (others & ~numbers & ~rows.is_stored & ~is_valid(rows.path)).any():
+        raise ValueError(
+            f"it has no column {vacant[0]}, so some rows hold nothing but a value in {name!r}. Rename that column, or "
+            "drop it if those keys are absent"
+        )
+
+
+def _has_deltas(metadata: pq.FileMetaData, name: str) -> bool:
+    """Arrow cannot read the delta encodings of Parquet v2 as a dictionary."""
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    chunks = (group.column(index) for group in groups for index in range(group.num_columns))
+    return any(chunk.path_in_schema == name and "DELTA" in " ".join(chunk.encodings) for chunk in chunks)
+
+
+def _repeated(value: str | None, count: int) -> pa.Array:
+    if value is None:
+        return pa.nulls(count)
+    return pa.DictionaryArray.from_arrays(to_arrow(np.zeros(count, np.int64)), strings([value]))

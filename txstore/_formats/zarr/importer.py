@@ -1,0 +1,70 @@
+"""Importing a Zarr store."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from txstore._api.store import Store
+from txstore._formats.zarr.files import open_zarr_files
+from txstore._formats.zarr.listing import ZarrListing
+from txstore._ingest.destination import Destination
+from txstore._ingest.plan import Existing
+from txstore._ingest.report import ImportReport
+from txstore._ingest.router import Router
+from txstore._ingest.url_resolver import UrlResolver
+from txstore._ingest.zarr_part import Input, converted_nodes, import_request, load_input
+from txstore._runtime import Progress, no_progress
+from txstore._storage.urls import Url
+
+
+def import_zarr(
+    source: Any,
+    store: Store,
+    *,
+    group: str = "",
+    zarr_format: int | None = None,
+    virtual: bool = False,
+    append_dim: str | None = None,
+    allow_duplicates: bool = False,
+    mask_fill_value: bool | None = None,
+    overwrite: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+    progress: Progress | None = None,
+    along: str | None = None,
+    existing: Existing = "error",
+) -> ImportReport:
+    """Import a Zarr v2 or v3 store into a session's store.
+
+    `source` is a folder, a URL, a zip file or any Zarr store object. Its chunks are copied, or with `virtual=True`
+    referenced where they are. The other options are as for `import_kerchunk`.
+
+    Returns an ImportReport. Raises AlreadyExistsError if a node is in the way, and a TxstoreError if the source cannot
+    be read or does not fit. The session is then as it was.
+    """
+    destination = Destination(store, group, overwrite=overwrite)
+    request = import_request(destination, append_dim, allow_duplicates, along, existing)
+    listing = ZarrListing(open_zarr_files(source, storage_options, by_reference=virtual))
+    nodes = converted_nodes(destination, listing.documents, listing.files.name, zarr_format, mask_fill_value)
+    router = Router(nodes, strict=False)
+    given = Input(
+        nodes,
+        lambda: (part for batch in listing.listed for part in router.route(batch)),
+        listing.count,
+        UrlResolver(),
+        "refused",
+        fetch=lambda batch: listing.filled([batch], by_reference=virtual),
+    )
+    report = load_input(destination, request, given, progress or no_progress)
+    return replace(report, prefixes=_shared_folder(report.prefixes), notes=(*report.notes, *router.notes))
+
+
+def _shared_folder(prefixes: Sequence[str]) -> tuple[str, ...]:
+    """The one folder that holds them all, if there are any."""
+    if not prefixes:
+        return ()
+    urls = [Url(prefix) for prefix in prefixes]
+    folder = posixpath.commonpath([url.without_scheme for url in urls]).removesuffix("/")
+    return (f"{urls[0].scheme}://{folder}/",)

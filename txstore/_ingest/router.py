@@ -1,0 +1,122 @@
+"""Sorting a column of store keys into the arrays that they belong to.
+
+Keys are matched against the known arrays, never by their look alone: arrays named `0` or `c` are real.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from txstore._errors import TxstoreError
+from txstore._format.keys import COORDINATE_PATTERN, Layout, ancestors
+from txstore._ingest.documents import InputNode, InputNodes, arrays_of, check_key
+from txstore._ingest.keyed_rows import Chunks, InputRows, Integers, Keyed, is_valid, strings, to_arrow, to_numpy
+from txstore._model.untrusted import brief
+
+_CHUNK_NAME = re.compile(r"(c[./])?\d+([./]\d+)*")
+
+
+class Router:
+    """Turns keyed rows into chunks, and passes on the keys that are not chunks.
+
+    A reference set is `strict`: a key that looks like a chunk and is not one means that the set is damaged. A Zarr
+    store may hold leftovers that no reader looks at, and they are noted.
+    """
+
+    def __init__(self, nodes: InputNodes, *, strict: bool) -> None:
+        self._arrays = {node.path: node for node in arrays_of(nodes)}
+        self._strict = strict
+        self._spellings: dict[str, Layout] = {}
+        self._notes: dict[tuple[str, str], str] = {}
+        by_layout: dict[Layout, list[InputNode]] = {}
+        for node in self._arrays.values():
+            for layout in layouts(node):
+                by_layout.setdefault(layout, []).append(node)
+        busiest_first = sorted(by_layout.items(), key=lambda item: -sum(math.prod(node.grid) for node in item[1]))
+        self._forms = [(layout, arrays, strings([node.path for node in arrays])) for layout, arrays in busiest_first]
+
+    @property
+    def notes(self) -> list[str]:
+        return list(self._notes.values())
+
+    def route(self, batch: Keyed) -> Iterator[Chunks | Keyed]:
+        keys, left = batch.keys, np.arange(len(batch.rows))
+        for layout, arrays, paths in self._forms:
+            if not len(left):
+                return
+            parts = pc.extract_regex(keys, _pattern(layout))
+            owners = pc.index_in(pc.struct_field(parts, "path"), value_set=paths)
+            matched = is_valid(owners)
+            if not matched.any():
+                continue
+            found = np.flatnonzero(matched)
+            owner = to_numpy(owners)[found]
+            coords = _coordinates(pc.struct_field(parts, "chunk").take(to_arrow(found)), layout)
+            order = np.argsort(owner, kind="stable")
+            for run in np.split(order, np.flatnonzero(np.diff(owner[order])) + 1):
+                yield self._within_grid(arrays[owner[run[0]]], layout, coords[run], batch.rows.take(left[found[run]]))
+            keys, left = keys.take(to_arrow(np.flatnonzero(~matched))), left[~matched]
+        if len(left):
+            for key in keys.to_pylist():
+                self._check_other_key(key)
+            yield Keyed(keys, batch.rows.take(left))
+
+    def _within_grid(self, array: InputNode, layout: Layout, coords: Integers, rows: InputRows) -> Chunks:
+        if self._strict and self._spellings.setdefault(array.path, layout) != layout:
+            raise TxstoreError(
+                f"The chunk keys of the array {array.path!r} use both '.' and '/', so a chunk could be given more "
+                "than once. Keep the keys that have the right separator."
+            )
+        outside = (coords >= np.array(array.grid, np.int64)).any(axis=1)
+        if outside.any():
+            name = layout.spell(tuple(coords[outside][0].tolist()))
+            problem = f"The chunk {name} of the array {array.path!r} is outside its grid of {array.grid} chunks."
+            if self._strict:
+                raise TxstoreError(f"{problem} The references and the metadata do not belong together.")
+            self._notes.setdefault(("outside", array.path), f"{problem} Such chunks were left out.")
+        return Chunks(array.path, coords[~outside], rows.where(~outside))
+
+    def _check_other_key(self, key: str) -> None:
+        check_key(key)
+        owner = next((path for path in ancestors(key) if path in self._arrays), None)
+        if owner is not None and _CHUNK_NAME.fullmatch(key[len(owner) :].lstrip("/")):
+            array = self._arrays[owner]
+            example = layouts(array)[0].spell((0,) * len(array.grid))
+            raise TxstoreError(
+                f"The key {brief(key)} does not fit the array {owner!r}, whose chunks have names like {example!r}. "
+                "Its data would read as fill values. Correct the array's shape or separator."
+            )
+        if owner is None and _CHUNK_NAME.fullmatch(key.rpartition("/")[2]):
+            problem = f"The key {brief(key)} looks like a chunk, but it has no array: .zarray or zarr.json is missing."
+            if self._strict:
+                raise TxstoreError(f"{problem} Add the array's metadata.")
+            self._notes.setdefault(("orphan", ""), f"{problem} Such keys were kept as plain files.")
+
+
+def layouts(array: InputNode) -> list[Layout]:
+    """The ways in which an array's chunk keys may be spelled. Old v2 writers nested them without saying so."""
+    declared = [array.given.layout] if array.given.layout else []
+    silent = array.given.zarr_format == 2 and not array.given.document.get("dimension_separator")
+    return [*declared, Layout(len(array.grid), "/")] if silent and len(array.grid) > 1 else declared
+
+
+def _pattern(layout: Layout) -> str:
+    separator = re.escape(layout.spelling[-1])
+    numbers = separator.join([COORDINATE_PATTERN] * layout.rank)
+    if layout.spelling[0] == "c":
+        name = f"c{separator}(?P<chunk>{numbers})" if layout.rank else "(?P<chunk>c)"
+    else:
+        name = f"(?P<chunk>{numbers or 0})"
+    return f"^(?:(?P<path>.+)/)?{name}$"
+
+
+def _coordinates(names: pa.Array, layout: Layout) -> Integers:
+    if not layout.rank:
+        return np.empty((len(names), 0), np.int64)
+    return to_numpy(pc.split_pattern(names, layout.spelling[-1]).flatten()).reshape(-1, layout.rank)

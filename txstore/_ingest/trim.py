@@ -1,0 +1,157 @@
+"""`trim`: dropping the labels at either end of a series."""
+
+from __future__ import annotations
+
+import datetime
+import math
+from collections.abc import Collection, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from txstore._api.door import all_or_nothing, taking_turns
+from txstore._api.store import Store
+from txstore._dataset.array import IncomingReader, StoredArray, StoredNodes
+from txstore._errors import NotFoundError, TxstoreError
+from txstore._format.keys import join
+from txstore._ingest.applier import Applier
+from txstore._ingest.destination import Destination
+from txstore._ingest.incoming import Batch, Incoming, IncomingChunks
+from txstore._ingest.plan import Move, Plan, Request
+from txstore._model.array_info import ArrayInfo
+from txstore._model.labels import comparable
+from txstore._model.route import Route, with_item
+from txstore._model.times import is_time, parse_units
+
+if TYPE_CHECKING:
+    from txstore._api.session import Session
+
+
+def trim(store: Store, dim: str, *, before: Any = None, after: Any = None, group: str = "") -> int:
+    """Drop the labels of a sorted coordinate that are before or after a label, and return how many. It does not commit.
+
+    The label that is named stays. It cuts only at the edges of data chunks, so it may keep a few more, and it never
+    rewrites data. A time may be given as text, such as "2025-01-31", which is read in the coordinate's calendar.
+
+    `dim` names the coordinate, in `group`. Raises a TxstoreError, changing nothing, if it is absent or not sorted.
+
+        txstore.trim(session.store, "time", before="2025-01-01")
+    """
+    destination = Destination(store, group, overwrite=False)
+    if before is None and after is None:
+        raise TxstoreError("Give before or after: the first or the last label to keep.")
+    with taking_turns(destination.session):
+        return _trim(destination, dim, before, after)
+
+
+def _trim(destination: Destination, dim: str, before: Any, after: Any) -> int:
+    session, nodes = destination.session, StoredNodes(destination.session)
+    coordinate = nodes.array(join(destination.group, dim))
+    if coordinate is None or not coordinate.is_coordinate:
+        found = [node.path.rpartition("/")[0] for node in session.nodes() if node.path.rpartition("/")[2] == dim]
+        advice = f" Name a group that has one, such as {found[0] or '/'!r}." if found else ""
+        raise NotFoundError(f"There is no coordinate {dim!r} in the group {destination.group or '/'!r}.{advice}")
+    neighbours = nodes.arrays_in(destination.group).values()
+    arrays = [*(array for array in neighbours if dim in array.dimensions), *nodes.heirs(coordinate)]
+    for array in arrays:
+        if array.chunk_shape is None or [
+            size for name, size in zip(array.dimensions, array.shape, strict=True) if name == dim
+        ] != [*coordinate.shape]:
+            raise TxstoreError(
+                f"Cannot trim {array.path!r}: it needs regular chunks, and {dim!r} once, at full length."
+            )
+
+    by_value = {array.path for array in arrays if _is_coordinate(array, arrays)}
+    edge = math.lcm(*(_chunk(array, dim) for array in arrays if array.path not in by_value))
+    start, stop = _wanted(StoredArray(session, coordinate), before, after)
+    length = coordinate.shape[0]
+    if start < stop:
+        start, stop = start // edge * edge, min(-(-stop // edge) * edge, length)
+    if stop - start == length:
+        return 0
+
+    plan = Plan(updates_groups=False)
+    for array in arrays:
+        axis, is_labels = array.dimensions.index(dim), array.path in by_value
+        first = 0 if start or is_labels else stop // _chunk(array, dim)
+        taken = np.arange(start + first * _chunk(array, dim), stop)
+        plan.shapes[array.path] = with_item(array.shape, axis, stop - start)
+        plan.moves.append(Move(array.path, Route.by_steps(array.shape, axis, taken, taken - start), first, is_labels))
+    with all_or_nothing(session):
+        sources = {url for array in arrays for url in session._source_counts(array.path)}
+        nothing = _Nothing()
+        Applier(nothing, IncomingReader(session, nothing), nodes, plan).apply(Request("a"))
+        _free(session, destination.group, {array.path for array in arrays}, sources)
+    return length - (stop - start)
+
+
+def _chunk(array: ArrayInfo, dimension: str) -> int:
+    return (array.chunk_shape or ())[array.dimensions.index(dimension)]
+
+
+def _is_coordinate(array: ArrayInfo, arrays: Collection[ArrayInfo]) -> bool:
+    """Labels, bounds and other small coordinates are written again, so their chunks do not decide where to cut."""
+    is_named = any(array.name in str(other.attributes.get("coordinates")).split() for other in arrays)
+    is_auxiliary = len(array.shape) == 1 and (is_named or is_time(array.attributes.get("units")))
+    return array.is_coordinate or is_auxiliary or any(other.bounds == array.path for other in arrays)
+
+
+def _wanted(coordinate: StoredArray, before: Any, after: Any) -> tuple[int, int]:
+    """The positions of the labels to keep."""
+    info = coordinate.info
+    limits = [_as_label(info, limit) for limit in (before, after) if limit is not None]
+    labels, *given = comparable([(info, coordinate.read()), *limits])
+    if not labels.direction:
+        raise TxstoreError(f"Cannot trim by {info.path!r}: its labels are not sorted, or some repeat or are missing.")
+    if any(limit.missing.any() for limit in given):
+        raise TxstoreError(f"Cannot trim {info.path!r} at a missing value. Give a label.")
+    kept = np.ones(len(labels), bool)
+    if before is not None:
+        kept &= (labels.keys > given[0].keys) | labels.are_same(labels.keys, given[0].keys)
+    if after is not None:
+        kept &= (labels.keys < given[-1].keys) | labels.are_same(labels.keys, given[-1].keys)
+    positions = np.flatnonzero(kept)
+    return (int(positions[0]), int(positions[-1]) + 1) if len(positions) else (0, 0)
+
+
+def _as_label(coordinate: ArrayInfo, label: Any) -> tuple[ArrayInfo, Any]:
+    """As a coordinate of one label."""
+    attributes: dict[str, Any] = {}
+    units = coordinate.time_units
+    label = label.values[()] if hasattr(label, "dims") else label
+    if units and units.epoch is not None:
+        # By its name, so that a date of Python's serves in a model's calendar too.
+        attributes = {"units": f"seconds since {label}", "calendar": units.calendar}
+        if isinstance(label, int | float | np.number) or parse_units(attributes["units"], units.calendar) is None:
+            raise TxstoreError(
+                f"{label!r} is not a time in the {units.calendar} calendar. Write it as 2025-01-31T12:00."
+            )
+        label = 0
+    elif isinstance(label, datetime.timedelta):
+        label = np.timedelta64(label)
+    elif isinstance(label, str) and coordinate.dtype.kind in "iuf":
+        try:
+            label = int(label) if label.lstrip("+-").isdecimal() else float(label)
+        except ValueError:
+            raise TxstoreError(f"The labels of {coordinate.path!r} are numbers, and {label!r} is not one.") from None
+    numbers = np.array([label])
+    return ArrayInfo(coordinate.path, coordinate.dimensions, (1,), numbers.dtype, attributes), numbers
+
+
+def _free(session: Session, group: str, series: Collection[str], sources: set[str]) -> None:
+    """Copy what else refers to the files that the series has let go of, such as a grid, so that they can be deleted."""
+    dropped = sources - {url for path in series for url in session._source_counts(path)}
+    others = [node.path for node in session.nodes(group) if node.kind == "array" and node.path not in series]
+    for path in others if dropped else ():
+        if (used := session._source_counts(path).keys()) and used <= dropped:
+            session.materialize(path)
+
+
+class _Nothing(Incoming):
+    groups = segments = ()
+
+    def create(self, session: Session, paths: Collection[str]) -> None:
+        pass
+
+    def batches(self, wanted: Mapping[IncomingChunks, Route]) -> Iterator[tuple[IncomingChunks, Batch]]:
+        return iter(())

@@ -1,0 +1,160 @@
+"""Labels from coordinates of different types and units, made comparable."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from txstore._errors import TxstoreError
+from txstore._ingest.keyed_rows import Integers, Mask
+from txstore._model.array_info import ArrayInfo
+from txstore._model.times import MICROSECOND, NOISE, TimeUnits, recount
+from txstore._model.values import TEXT_KINDS, Array, Converter, Decoded, Rounding, decode
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Those that come from one `comparable` call are the same label if their keys are within the tolerance."""
+
+    keys: Array
+    missing: Mask
+    units: TimeUnits | None = None
+    tolerance: int = 0
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    @property
+    def is_text(self) -> bool:
+        return self.keys.dtype.kind in TEXT_KINDS
+
+    @property
+    def are_unique(self) -> bool:
+        return len(np.unique(self.keys[~self.missing])) + bool(self.missing.any()) == len(self)
+
+    @property
+    def direction(self) -> int:
+        """1 if they ascend, -1 if they descend, and 0 if neither. Repeats count as neither."""
+        if self.missing.any():
+            return 0
+        earlier, later = self.keys[:-1], self.keys[1:]
+        return 1 if (earlier < later).all() else -1 if (earlier > later).all() else 0
+
+    def select(self, chosen: Any) -> Labels:
+        return replace(self, keys=self.keys[chosen], missing=self.missing[chosen])
+
+    def joined(self, *others: Labels) -> Labels:
+        parts = [self, *others]
+        keys, missing = np.concatenate([part.keys for part in parts]), np.concatenate([part.missing for part in parts])
+        return replace(self, keys=keys, missing=missing)
+
+    def find(self, wanted: Labels) -> Integers:
+        """The position here of each wanted label, or -1."""
+        order = np.flatnonzero(~self.missing)
+        order = order[np.argsort(self.keys[order], kind="stable")]
+        found = np.full(len(wanted), -1)
+        if len(order):
+            lowest = wanted.keys - self.tolerance if self.tolerance else wanted.keys
+            nearest = order[np.minimum(self.keys[order].searchsorted(lowest), len(order) - 1)]
+            found = np.where(self.are_same(self.keys[nearest], wanted.keys), nearest, -1)
+        return np.where(wanted.missing, self.missing.argmax() if self.missing.any() else -1, found)
+
+    def are_same(self, keys: Array, others: Array) -> Mask:
+        return np.asarray(np.abs(keys - others) <= self.tolerance if self.tolerance else keys == others)
+
+    def show(self, position: int) -> str:
+        key = self.keys[[position]].tolist()[0]
+        return self.units.show(key) if self.units else repr(key)
+
+
+def comparable(parts: Sequence[tuple[ArrayInfo, Array]], *, rounded: bool = False) -> list[Labels]:
+    """The labels in the numbers of some coordinates. The first sets the units of any that have none.
+
+    With `rounded`, a label is the same as the one that the first coordinate's type would round it to.
+    """
+    first = parts[0][0]
+    for info, _ in parts[1:]:
+        Converter(info, first, Rounding.NONE)  # refuses other units and calendars
+    try:
+        decoded = [decode(numbers, info) for info, numbers in parts]
+        kinds = {(part.values.dtype.kind in TEXT_KINDS) for part in decoded if (~part.missing).any()}
+        if len(kinds) > 1:
+            raise ValueError("some are text and others are not")
+        if decoded[0].units:
+            return _times(decoded, [info.has_noise for info, _ in parts])
+        if any(part.units and info.dtype.kind in "mMO" for part, (info, _) in zip(decoded, parts, strict=True)):
+            raise ValueError("some are times and others are not")
+        keys = _text(decoded) if kinds == {True} else _numbers(decoded, first, rounded)
+    except ValueError as error:
+        raise TxstoreError(f"Cannot compare the labels of {first.path!r}: {error}. Convert them to match.") from None
+    return [Labels(key, part.missing) for key, part in zip(keys, decoded, strict=True)]
+
+
+def _times(parts: list[Decoded], are_floats: list[bool]) -> list[Labels]:
+    """Microseconds reach far enough for any model. Nanoseconds do not, so they are used only if they are needed."""
+    first = parts[0].units
+    assert first is not None
+    if any(part.units and (part.units.epoch is None) != (first.epoch is None) for part in parts):
+        raise ValueError("some are times and others durations")
+    for step in (MICROSECOND, 1):
+        units = replace(first, step=step, epoch=None if first.epoch is None else 0)
+        counted = [recount(part.values[~part.missing], part.units or first, units) for part in parts]
+        if all(is_float or not fraction.any() for is_float, (_, fraction) in zip(are_floats, counted, strict=True)):
+            break
+    present = [whole + np.rint(fraction).astype(np.int64) for whole, fraction in counted]
+
+    tolerance = NOISE // step if any(are_floats) else 0
+    for gaps in (np.abs(np.diff(keys)) for keys in present if tolerance and len(keys) > 1):
+        tolerance = min(tolerance, int(gaps[gaps > 0].min(initial=4 * tolerance)) // 4)
+    labels = [Labels(np.zeros(len(part.values), np.int64), part.missing, units, tolerance) for part in parts]
+    for each, keys in zip(labels, present, strict=True):
+        each.keys[~each.missing] = keys
+    return labels
+
+
+def _text(parts: list[Decoded]) -> list[Array]:
+    def as_text(item: Any) -> str:
+        return item.decode(errors="surrogateescape") if isinstance(item, bytes) else str(item)
+
+    return [np.array([as_text(item) for item in part.values.tolist()], object) for part in parts]
+
+
+def _numbers(parts: list[Decoded], first: ArrayInfo, rounded: bool) -> list[Array]:
+    keys = [part.values for part in parts]
+    if rounded and first.is_packed:
+        scale, offset = first.meaning.get("scale_factor", 1), first.meaning.get("add_offset", 0)
+        keys = [np.rint((values.astype(np.float64) - offset) / scale) for values in keys]
+    elif rounded and first.dtype.kind == "f":
+        keys = [values.astype(first.dtype) if values.dtype.kind == "f" else values for values in keys]
+    elif keys[0].dtype.kind == "f" and len(keys) > 1:
+        known = np.sort(keys[0].astype(np.float64))
+        keys[1:] = [_as_known(values, known) if values.dtype.kind == "f" else values for values in keys[1:]]
+    # NumPy's common type for signed and unsigned numbers is a float, in which large neighbours are one number.
+    for dtype in (np.result_type(*{values.dtype for values in keys}), np.int64, np.uint64):
+        if all(_can_hold(dtype, values) for values in keys):
+            return [values.astype(dtype) for values in keys]
+    raise ValueError("no one type of number holds them all exactly")
+
+
+def _can_hold(dtype: Any, values: Array) -> bool:
+    if values.dtype == dtype:
+        return True
+    with np.errstate(invalid="ignore"):
+        converted = values.astype(dtype)
+        return bool(((converted == values) & (converted.astype(values.dtype) == values)).all())
+
+
+def _as_known(values: Array, known: Array) -> Array:
+    """The label 0.1 is the same in both types of float, though the numbers differ. `known` is sorted."""
+
+    def is_known(labels: Array) -> Mask:
+        return np.asarray(known.searchsorted(labels, "right") > known.searchsorted(labels))
+
+    with np.errstate(over="ignore"):
+        wide, narrow = values.astype(np.float64), values.astype(np.float32)
+    as_printed = narrow.astype(str).astype(np.float64)
+    twin = np.where(as_printed == wide, narrow, np.where(narrow == wide, as_printed, wide))
+    return np.where(is_known(twin) & ~is_known(wide), twin, wide)

@@ -1,0 +1,112 @@
+"""Making a node as it was in another snapshot. Its chunks are shared with that snapshot, which the commit borrows."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from txstore._commit.labels import relabelling
+from txstore._dataset.dataset import Dimensions
+from txstore._draft.draft import Draft
+from txstore._errors import ConflictError, NotFoundError, TxstoreError
+from txstore._format import keys
+from txstore._format.entries import Ref
+from txstore._format.records import Node
+from txstore._session.reader import Reader
+from txstore._session.writer import Writer
+from txstore._tree.connection import Connection
+from txstore._tree.tree import Tree
+
+Replaced = list[tuple[str, Node | None, Node | None]]
+
+
+def restore(reader: Reader, writer: Writer, path: str, ref: Ref) -> None:
+    if writer.branch is None:
+        raise TxstoreError("A fork cannot restore. Do that in the session, before forking.")
+    connection = writer.connection
+
+    def edit(draft: Draft) -> None:
+        then, before = connection.tree(ref), draft.nodes.copy()
+        replaced = _restore(connection, draft, then, path, ref)
+        fit = _Fit(connection, path, Dimensions(then.nodes), Dimensions(before), Dimensions(draft.nodes))
+        for restored, _, _ in replaced:
+            fit.require(restored)
+        writer.generations.note_undoing(replaced)
+        reader.depend_on(path)
+
+    with reader.explaining(), connection.explaining(ref):
+        writer.edit_behind_handles(edit)
+
+
+def _restore(connection: Connection, draft: Draft, then: Tree, top: str, ref: Ref) -> Replaced:
+    wanted = dict(then.subtree(top))
+    if top and not wanted:
+        raise NotFoundError(f"Cannot restore /{top}: snapshot {ref.id} has no array or group there.")
+    for path in keys.ancestors(top):
+        above, earlier = draft.nodes.get(path), then.nodes.get(path)
+        if (above and above.index) or (earlier and earlier.index):
+            raise TxstoreError(f"Cannot restore /{top}: /{path} is or was an array. Restore that instead.")
+        if above is None and earlier is not None:
+            wanted[path] = earlier
+
+    present = dict(draft.subtree(top))
+    pairs = ((path, present.get(path), wanted.get(path)) for path in sorted(present | wanted))
+    replaced = [(path, old, new) for path, old, new in pairs if not connection.comparer.same_state(old, new)]
+    for path, _, node in replaced:
+        draft.replace_node(path, node)
+    now, earlier_values = (dict(tree.values.items(keys.folder_prefix(top))) for tree in (draft, then))
+    for key in sorted(now | earlier_values):
+        if not connection.comparer.same_value(now.get(key), earlier_values.get(key)):
+            draft.set_value(key, earlier_values.get(key))
+    draft.borrowed |= {ref}
+    return replaced
+
+
+@dataclass
+class _Fit:
+    """Whether the nodes at and below `top`, put back as they were `then`, fit those around them."""
+
+    connection: Connection
+    top: str
+    then: Dimensions
+    before: Dimensions
+    after: Dimensions
+
+    def require(self, path: str) -> None:
+        misfits = itertools.chain(self._other_labels(path), self._mislabelled_by(path), self._other_lengths(path))
+        for misfit, group in misfits:
+            raise ConflictError(
+                f"Cannot restore /{self.top} alone: {misfit}. Restore the group /{group}, or read the old values and "
+                "write them by label."
+            )
+
+    def _other_labels(self, path: str) -> Iterator[tuple[str, str]]:
+        for labelling in self.after.labellings_of(path):
+            if change := relabelling(self.connection, labelling, self.then, self.after):
+                yield f"since /{path} was written, changes to /{labelling.path} have {change}", labelling.group
+
+    def _mislabelled_by(self, path: str) -> Iterator[tuple[str, str]]:
+        """Old labels fit the arrays that have not changed since, as when a mistake in the labels alone is undone."""
+        for labelling in self.after.labellings_in(path):
+            if self._is_restored(labelling.group):
+                continue
+            if not relabelling(self.connection, labelling, self.before, self.after):
+                continue
+            for other in self.after.labelled_by(labelling):
+                old, new = self.then.nodes.get(other), self.after.nodes.get(other)
+                if not (old and new and self.connection.comparer.same_chunks(old, new)):
+                    yield f"/{other} has since been written by other labels", labelling.group
+
+    def _other_lengths(self, path: str) -> Iterator[tuple[str, str]]:
+        for axis in self.after.axes_of(path):
+            home = self.after.home_of(axis)
+            group = home.rpartition("/")[0]
+            if self._is_restored(group) or len(self.before.lengths(home)) > 1:  # as in a pyramid of images
+                continue
+            for length, other in self.after.lengths(home).items():
+                if length != axis.length:
+                    yield f"/{path} had length {axis.length:,} along {axis.name!r}, and /{other} has {length:,}", group
+
+    def _is_restored(self, path: str) -> bool:
+        return keys.is_within(path, self.top)

@@ -1,0 +1,144 @@
+"""Reaching an input, which is one file or a folder, here or far away."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import islice
+from typing import IO, Any, TypeVar
+
+from txstore._errors import NotFoundError, StorageError
+from txstore._model.limits import MiB
+from txstore._model.untrusted import refuse_lfs_pointer
+from txstore._runtime import PARALLEL_REQUESTS, Runtime
+from txstore._storage.base import MissingObjectError, Storage
+from txstore._storage.local import file_path
+from txstore._storage.locations import normalize_url, open_object, open_storage
+from txstore._storage.urls import Url
+
+T = TypeVar("T")
+Data = TypeVar("Data", bound=bytes | None)
+Options = Mapping[str, Any] | None
+
+PARQUET_MAGIC = b"PAR1"
+ZIP_MAGIC = b"PK"
+BATCH_BYTES = 32 * MiB
+_READ_BYTES = 4 * MiB
+
+
+class File:
+    """One object. A small one is fetched whole and once, which also suits servers that ignore Range requests."""
+
+    def __init__(self, storage: Storage, name: str, small_bytes: int = BATCH_BYTES) -> None:
+        self._storage, self._name = storage, name
+        self.url = storage.url_of(name)
+        self._info = storage.stat(name)
+        self.size = self._info.size
+        self._whole = storage.read(name) if storage.remote and self.size <= small_bytes else None
+        self.start = self.read(0, 64)
+        refuse_lfs_pointer(self.start, str(self))
+
+    def __str__(self) -> str:
+        return shown(self.url)
+
+    def read(self, start: int, length: int) -> bytes:
+        if self._whole is not None:
+            return bytes(self._whole[start : start + length])
+        if start >= self.size:
+            return b""
+        data, info = self._storage.fetch(self._name, start, min(length, self.size - start))
+        if (info.size, info.etag) != (self.size, self._info.etag):
+            raise StorageError(f"{self} changed while it was being read. Try again when it is complete.")
+        return bytes(data)
+
+    def open(self, remote_read_bytes: int = _READ_BYTES) -> IO[bytes]:
+        is_far = self._storage.remote and self._whole is None
+        return io.BufferedReader(_Reader(self), remote_read_bytes if is_far else io.DEFAULT_BUFFER_SIZE)
+
+
+class _Reader(io.RawIOBase):
+    def __init__(self, file: File) -> None:
+        self._file, self._position = file, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        position = offset + (0, self._position, self._file.size)[whence]
+        if position < 0:
+            raise OSError("the file is too short")
+        self._position = position
+        return position
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._file.read(self._position, len(buffer))
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+
+def locate(source: Any, options: Options) -> File | Storage:
+    """The file at a path or URL, or else the folder there."""
+    if isinstance(source, File):
+        return source
+    if not isinstance(source, str | os.PathLike):
+        return open_storage(source, options)
+    url = normalize_url(source).removesuffix("/.zmetadata")  # that file stands for its folder
+    parts = Url(url)
+    if parts.is_local:
+        if not os.path.exists(file_path(parts.text)):
+            raise NotFoundError(f"There is nothing at {shown(url)}. Check the path.")
+        return open_storage(url) if os.path.isdir(file_path(parts.text)) else File(*open_object(url))
+    if parts.path and not parts.without_query.endswith("/"):
+        try:
+            file = File(*open_object(url, options))
+        except MissingObjectError:
+            pass
+        except StorageError:
+            if not parts.is_web:  # web servers answer for a folder in all sorts of ways
+                raise
+        else:
+            if file.size and not file.start.lstrip().startswith(b"<"):  # neither a folder marker nor an index page
+                return file
+    return open_storage(url, options)
+
+
+def can_list(folder: Storage) -> bool:
+    return not Url(folder.url).is_web
+
+
+def shown(url: str) -> str:
+    """A location for a message: a plain path if it is local, and without a query, which may hold a token."""
+    parts = Url(url)
+    return parts.without_scheme if parts.is_local else parts.without_query
+
+
+def read_ahead(read: Callable[[T], Data], items: Iterable[T], *, parallel: bool = True) -> Iterator[Data]:
+    """Read each item, in order. As many go at once as fit in a batch, judging by the largest so far."""
+    if not parallel:
+        yield from map(read, items)
+        return
+    remaining, at_once, largest = iter(items), 1, 1
+    while group := list(islice(remaining, at_once)):
+        for data in Runtime().map(read, group):
+            largest = max(largest, len(data) if isinstance(data, bytes) else 0)
+            yield data
+        at_once = min(max(2 * BATCH_BYTES // largest, 1), 4 * at_once, 4 * PARALLEL_REQUESTS)
+
+
+def in_batches(values: Iterable[bytes]) -> Iterator[tuple[slice, list[bytes]]]:
+    """Consecutive values, a bounded number of bytes at a time, with their positions."""
+    batch: list[bytes] = []
+    start = size = 0
+    for value in values:
+        batch.append(value)
+        size += len(value)
+        if size >= BATCH_BYTES:
+            yield slice(start, start + len(batch)), batch
+            batch, start, size = [], start + len(batch), 0
+    if batch:
+        yield slice(start, start + len(batch)), batch

@@ -1,0 +1,69 @@
+"""`to_store`. This file can be imported without xarray, so that a missing extra gets a clear error."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from importlib.util import find_spec
+from typing import Any, Literal
+
+from txstore._errors import TxstoreError
+from txstore._lazy import txstore, xarray
+
+
+def to_store(
+    obj: xarray.Dataset | xarray.DataArray | xarray.DataTree,
+    store: txstore.Store,
+    *,
+    group: str | None = None,
+    mode: Literal["w", "w-", "a", "a-", "r+"] | None = None,
+    append_dim: str | None = None,
+    region: Literal["auto"] | Mapping[str, slice | Literal["auto"]] | None = None,
+    encoding: Mapping[str, Any] | None = None,
+    allow_duplicates: bool = False,
+    along: str | None = None,
+    existing: Literal["error", "skip", "replace"] = "error",
+    zarr_format: int | None = None,
+    write_empty_chunks: bool | None = None,
+    write_inherited_coords: bool = False,
+) -> None:
+    """Write a Dataset, DataArray or DataTree to a session's store. It does not commit.
+
+    Variables may be VirtualiZarr's ManifestArrays, Dask arrays or in memory. Dask arrays are computed and written by
+    the active scheduler. If this raises, the session is as it was.
+
+    - `group`: where to write. The default is the root.
+    - `along`: a dimension with a sorted coordinate. The data goes where its labels belong: it creates the dataset,
+      appends, prepends or inserts. Labels that are stored with equal data are left alone.
+    - `existing`: with `along`, what to do where a stored label has other data. "error" raises AlreadyExistsError,
+      "skip" keeps the stored data, and "replace" takes the new.
+    - `mode`: "w-" creates the group, "w" replaces it, "a" adds or overwrites variables, and "r+" only changes values.
+      "a-" is "a", except that an append neither checks nor changes stored variables that lack the dimension, index
+      coordinates apart. The default is "a" with `along` or `append_dim`, "r+" with `region`, and otherwise "w-".
+    - `append_dim`: the dimension to extend. Variables that lack it must equal the stored ones.
+    - `region`: for each dimension, a slice, or "auto" to find it by the coordinate's labels. "auto" alone finds all.
+    - `encoding`: xarray's encoding for new variables, by name; for a DataTree, by group path and then by name.
+    - `allow_duplicates`: append even labels that the stored coordinate has already.
+    - `zarr_format`, `write_empty_chunks` and `write_inherited_coords`: as in xarray's `to_zarr`.
+
+    An encoding in `encoding` is followed or refused. One that a variable brings along is dropped if it would change
+    a value.
+
+    Raises AlreadyExistsError if the group or a label is taken, and a TxstoreError if the data does not fit.
+
+        txstore.to_store(day, session.store, along="time")
+    """
+    if find_spec("xarray") is None:
+        raise TxstoreError('to_store needs xarray. In a clone of txstore, run: pip install ".[xarray]"')
+    from txstore._api.door import taking_turns
+    from txstore._ingest.plan import Request
+    from txstore._xarray.arguments import choose_mode, datasets_by_path, session_of, with_dimension
+    from txstore._xarray.groups import write_groups
+
+    session = session_of(store)
+    datasets = datasets_by_path(obj, group, encoding or {}, inherit=write_inherited_coords)
+    with taking_turns(session):
+        groups = with_dimension(session, datasets, along)
+        dimensions = {dimension for dataset, _ in groups.values() for dimension in dataset.dims}
+        chosen_mode = choose_mode(mode, append_dim, along, region, dimensions)
+        request = Request(chosen_mode, append_dim, region, allow_duplicates, along, existing)
+        write_groups(session, groups, request, zarr_format, write_empty_chunks)
