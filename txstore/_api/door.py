@@ -1,26 +1,68 @@
-"""A session as keys and bytes."""
+"""What the adapters may ask of the engine, beyond the public interface.
+
+The adapters are the command line, the server, the xarray engine, the formats, `_ingest` and `_export`. They use the
+public calls of Repository, Session and Store wherever those will do, and come here for the rest. They reach no private
+attribute of the three, and import nothing else of the engine, so it can be rearranged behind this module.
+
+| Section | Gives |
+|---|---|
+| Keys | a session as keys and bytes |
+| Blocks | all or nothing, taking turns, and a scratch copy |
+| Items | values that are found first, and fetched later if at all |
+| Labels | which arrays have labels, and whose have changed |
+| Sources | the files that references point into, and the rules for reaching them |
+| History | all branches and tags at once, and writing a history that was made elsewhere |
+
+Importing it does not import zarr, which is slow, and which the commands that show history do without.
+"""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from zarr.core.buffer import default_buffer_prototype
+import xxhash
 
-from txstore._errors import TxstoreError
-from txstore._format.keys import DOCUMENT_NAMES, join
-from txstore._model.metadata import Documents
+from txstore._api.session import Session
+from txstore._api.versions import ancestry_of
+from txstore._commit.labels import relabelled_arrays
+from txstore._commit.replay import Replay as Replay
+from txstore._commit.replay import Replayer as Replayer
+from txstore._dataset.dataset import Dimensions, Nodes
+from txstore._errors import CorruptionError, TxstoreError, VirtualSourceError
+from txstore._format.envelope import checksum
+from txstore._format.keys import DOCUMENT_NAMES, Coords, Layout, ancestors, join, split_document
+from txstore._format.records import Inline, Native, Source, Value, Virtual
+from txstore._maintenance.stats import tally_sources, uses_of_sources
+from txstore._session.fence import ensure_marked
+from txstore._session.readable import all_chunks
+from txstore._session.stale import Handles
+from txstore._session.writer import Writer
+from txstore._storage.urls import Url
+from txstore._tree.values import EVERYTHING
 
 if TYPE_CHECKING:
-    from txstore._api.session import Session
+    from txstore._api.info import SnapshotInfo
+    from txstore._api.repository import Repository
+    from txstore._api.store import Store
+    from txstore._model.metadata import Documents
+    from txstore._session.reader import Reader
+    from txstore._storage.base import Bytes, ObjectInfo, Storage
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+# Keys
 
 KNOWN_FILES = ".imported"
 """The folder, below a coordinate, in which `import_files` notes what it has imported."""
 EXPORT_RECORD = ".exported"
 """The file in which an export that is kept up to date notes what it has written."""
 CHECKOUT_RECORD = ".checkout"
+"""The file in which a checkout notes its base, and what it has written."""
 
 
 def is_bookkeeping(key: str) -> bool:
@@ -30,6 +72,7 @@ def is_bookkeeping(key: str) -> bool:
 
 
 def session_of(store: Any) -> Session:
+    """Return the session of a store that a user has passed, and refuse anything but one of our stores."""
     from txstore._api.store import Store
 
     if not isinstance(store, Store):
@@ -37,25 +80,48 @@ def session_of(store: Any) -> Session:
     return store.session
 
 
+def own_store(session: Session) -> Store:
+    """Return a store for txstore's own work, for when that needs zarr or xarray.
+
+    What is opened and written through it does not count as the program's. Use it for one piece of work and drop it,
+    because nothing stops its arrays when they go out of date.
+    """
+    from txstore._api.store import Store
+
+    ensure_marked()
+    store = Store(session)
+    store._handles = Handles(are_ours=True)
+    return store
+
+
 def get_key(session: Session, key: str) -> bytes | None:
-    value = session._own_store.get_sync(key, prototype=default_buffer_prototype())
-    return None if value is None else value.to_bytes()
+    """Return a key's bytes, or None if it is absent."""
+    item = find_item(session, key)
+    return None if item is None else bytes(item.read())
 
 
 def get_keys(session: Session, keys: Iterable[str]) -> Iterator[tuple[str, bytes | None]]:
-    """Many keys in order, with few requests and bounded memory."""
+    """Yield each of some distinct keys with its bytes, in order, using few requests and bounded memory."""
     keys, ahead = itertools.tee(keys)
     for key, data in zip(keys, session._reader.read_keys(ahead), strict=True):
         yield key, None if data is None else bytes(data)
 
 
 def get_documents(session: Session, path: str) -> dict[str, bytes]:
+    """Return a node's metadata documents by name. There are none if no node is at the path."""
     found = {name: get_key(session, join(path, name)) for name in sorted(DOCUMENT_NAMES)}
     return {name: data for name, data in found.items() if data is not None}
 
 
+def list_folder(session: Session, folder: str) -> list[str]:
+    """Return the names of the keys and folders directly in a folder, sorted."""
+    return session._reader.children(folder)
+
+
 def set_key(session: Session, key: str, data: bytes) -> None:
-    session._own_store.set_sync(key, default_buffer_prototype().buffer.from_bytes(data))
+    store = own_store(session)
+    store._check_writable()
+    store._set(key, data)
 
 
 def set_documents(session: Session, path: str, documents: Documents) -> None:
@@ -63,12 +129,256 @@ def set_documents(session: Session, path: str, documents: Documents) -> None:
         set_key(session, join(path, name), data)
 
 
+def delete_keys(session: Session, keys: Iterable[str]) -> None:
+    """Delete some keys. Documents go last, so that each chunk still finds its array."""
+    store = own_store(session)
+    for key in sorted(keys, key=lambda key: (split_document(key) is not None, key)):
+        store.delete_sync(key)
+
+
+def delete_folder(session: Session, folder: str) -> None:
+    """Delete every key below a folder, and so any nodes there."""
+    own_store(session).delete_dir_sync(folder)
+
+
+# Blocks
+
+
 def all_or_nothing(session: Session) -> AbstractContextManager[None]:
-    """As `Session.atomic`, for work that opens arrays of its own. The caller's stay good if it fails."""
+    """Return a block that leaves the session as it was if it raises.
+
+    It differs from `Session.atomic` in what happens to the arrays that the program has open. They stay good if the
+    block fails, and those that it has changed go out of date if it succeeds.
+    """
     session._reader.explained(session._writer.gathered)
     return session._writer.atomic("txstore's")
 
 
 def taking_turns(session: Session) -> AbstractContextManager[object]:
-    """Keeps other threads' blocks out from when work first looks at a session until it has written."""
+    """Return a block during which no other thread's block, commit or discard runs.
+
+    Work that looks at a session before it writes does both within one, so that what it saw is still true.
+    """
     return session._writer.turn()
+
+
+def scratch_copy(session: Session) -> Session:
+    """Return a private, writable copy of a writable session as it is now. Nothing written to it is ever committed."""
+    return Session(session._reader.explained(session._writer.scratch))
+
+
+# Items
+
+
+class Item:
+    """The value of a key, which has been found and is fetched only when it is read."""
+
+    __slots__ = ("_reader", "_size", "value")
+
+    def __init__(self, value: Value, reader: Reader | None) -> None:
+        self.value = value
+        """The bytes themselves, or the range of a pack or a source that holds them."""
+        self._reader = reader
+        self._size: int | None = None
+
+    @classmethod
+    def of_bytes(cls, data: bytes) -> Item:
+        """Return an item for bytes that an adapter has made, and that no session holds."""
+        return cls(Inline(data), None)
+
+    @property
+    def size(self) -> int:
+        """The length in bytes. It costs a request only for a reference that runs to the end of its source."""
+        if self._size is None:
+            self._size = self._reader.size(self.value) if self._reader else len(self.read())
+        return self._size
+
+    @property
+    def tag(self) -> str:
+        """A short text that stands for the bytes, and costs no request. Equal tags mean equal bytes, in any snapshot.
+
+        It is what `tag_of_bytes` gives, except for a reference. That has no checksum, so its tag is made from where it
+        points, without giving away the URL.
+        """
+        value = self.value
+        if isinstance(value, Inline):
+            return tag_of_bytes(value.data)
+        if isinstance(value, Native):
+            return tag_of_checksum(value.length, value.checksum)
+        version = value.source.stamp or value.source.held_to
+        return "v" + tag_of_bytes(repr((value.source.url, version, value.offset, value.length)).encode())
+
+    def holder(self) -> Source:
+        """Return the file that the bytes are in: a source where it is now, or a pack, which has no stamp.
+
+        An inline value is in no file, and must not be asked.
+        """
+        assert self._reader is not None and not isinstance(self.value, Inline)
+        connection = self._reader.readable.connection
+        if isinstance(self.value, Virtual):
+            return connection.values.current(self.value.source)
+        return Source(Url(connection.storage.url_of(self.value.object)).split_signature()[0], None, 0, None)
+
+    def read(self, part: slice = EVERYTHING) -> Bytes:
+        if self._reader is None:
+            assert isinstance(self.value, Inline)
+            return self.value.data[part]
+        return self._reader.fetch(self.value, part)
+
+    def pieces(self, start: int, stop: int, piece_bytes: int) -> Iterator[Bytes]:
+        """Yield a range in bounded memory. If it is the whole item, damage raises before the last piece is given."""
+        is_whole = stop - start == self.size > piece_bytes
+        expected = self.value.checksum if is_whole and isinstance(self.value, Native) else None
+        digest = xxhash.xxh3_64()
+        for at in range(start, stop, piece_bytes):
+            piece = self.read(slice(at, min(at + piece_bytes, stop)))
+            if expected is not None:
+                digest.update(piece)
+                if at + piece_bytes >= stop and digest.intdigest() != expected:
+                    raise CorruptionError("A chunk does not match its checksum. `txstore verify` names the object.")
+            yield piece
+
+
+def tag_of_bytes(data: bytes) -> str:
+    return tag_of_checksum(len(data), checksum(data))
+
+
+def tag_of_checksum(size: int, digest: int) -> str:
+    return f"{size:x}-{digest:016x}"
+
+
+def find_item(session: Session, key: str) -> Item | None:
+    """Return a key's item, or None if it is absent."""
+    value = session._reader.locate(key)
+    return None if value is None else Item(value, session._reader)
+
+
+def chunk_items(session: Session, path: str) -> Iterator[tuple[Coords, Item]]:
+    """Yield each chunk of a node, in order. For the same as columns, use `Session.references`."""
+    reader = session._reader
+    return ((coords, Item(value, reader)) for coords, value in reader.chunk_values(path))
+
+
+def chunk_layouts(session: Session, top: str) -> dict[str, Layout]:
+    """Return how the chunk keys are spelled, for each node at and below a path that can have chunks."""
+    return session._reader.layouts(top)
+
+
+# Labels
+
+
+def array_above(session: Session, key: str) -> str | None:
+    """Return the path of the array whose folder holds a key, or None if there is none."""
+    nodes = _nodes(session)
+    return next((path for path in ancestors(key) if (node := nodes.get(path)) and node.index), None)
+
+
+def has_labels(session: Session, path: str) -> bool:
+    """Whether any dimension of an array has labels."""
+    return bool(Dimensions(_nodes(session)).labellings_of(path))
+
+
+def relabelled_between(earlier: Session, later: Session, paths: Iterable[str]) -> list[str]:
+    """Return those of some arrays whose labels differ between two sessions, or cannot be read to tell."""
+    return list(relabelled_arrays(later._readable.connection, paths, _nodes(earlier), _nodes(later)))
+
+
+def _nodes(session: Session) -> Nodes:
+    """Return every node, with all its chunks."""
+    if isinstance(readable := session._readable, Writer):
+        return session._reader.explained(readable.gathered).draft.nodes
+    return session._reader.explained(readable.tree, all_chunks).nodes
+
+
+# Sources
+
+
+def source_counts(session: Session, top: str) -> Counter[str]:
+    """Count the references to each source, by URL, at and below a path."""
+    return session._reader.scan(top, lambda tree: tally_sources(session._readable.connection, tree, top)[0])
+
+
+def outdated_sources(session: Session, top: str, states: Mapping[str, ObjectInfo]) -> set[str]:
+    """Return those of some files, given as they are now, of which an earlier version is referred to below a path."""
+    connection, outdated = session._readable.connection, set()
+    for source in session._reader.scan(top, lambda tree: {use[0] for use in uses_of_sources(connection, tree, top)}):
+        try:
+            if source.url in states:
+                connection.sources.require_unchanged(source, states[source.url])
+        except VirtualSourceError:
+            outdated.add(source.url)
+    return outdated
+
+
+class SourceAccess:
+    """How one open repository reaches other people's files: which are allowed, and with what options.
+
+    It holds no state of its own, so make one wherever it is needed. `Repository.allows` says whether a URL is allowed.
+    """
+
+    def __init__(self, repository: Repository) -> None:
+        self._connection = repository._connection
+        self._allowed = self._connection.sources.allowed
+        self.is_checked = self._connection.sources.check
+        """Whether a source must still be as it was when it was referenced. This is the option `check_sources`."""
+
+    def allow(self, prefixes: Iterable[str]) -> None:
+        """Allow more prefixes, for as long as the repository is open."""
+        self._allowed.add(prefixes)
+
+    def allowing(self, urls: Iterable[str], options: Mapping[str, Any] | None) -> AbstractContextManager[None]:
+        """Return a block in which some files that the user has named are allowed too, in this process."""
+        return self._allowed.allowing(urls, options)
+
+    def stand_in_for(self, url: str, options: Mapping[str, Any] | None) -> None:
+        """Reach sources as a repository at another place would, whose options also serve for files in its bucket."""
+        self._allowed.home = url, options
+
+    def storable_url(self, url: str) -> str:
+        """Return a URL without its signature, which is kept for this process's own reads."""
+        return self._allowed.take_signature(url)
+
+    def options_for(self, url: str) -> Mapping[str, Any] | None:
+        """Return the storage options with which a location would be reached."""
+        return self._allowed.options_for(url)
+
+    def locate(self, url: str) -> tuple[Storage, str]:
+        """Return the storage that holds a file, and its name there. Raises VirtualAccessError if it is not allowed."""
+        return self._allowed.locate(url)
+
+    def stat(self, url: str) -> ObjectInfo | None:
+        """Return a file's size and version, or None if it is missing.
+
+        Raises VirtualAccessError if it is not allowed, and VirtualSourceError if its storage fails.
+        """
+        return self._connection.sources.stat_if_present(url)
+
+    def map(self, look: Callable[[T], R], items: Iterable[T], urls: Sequence[str]) -> Iterator[R]:
+        """Call `look` for each item, in order. The calls overlap if any of the URLs that they look at is remote."""
+        return self._connection.runtime.map(look, items) if self._allowed.allows_any_remote(urls) else map(look, items)
+
+
+def storage_of(repository: Repository) -> Storage:
+    """Return the repository's own storage, to tell whether another place overlaps it. Adapters never write to it."""
+    return repository._connection.storage
+
+
+# History
+
+
+def tips(repository: Repository) -> tuple[dict[str, str], dict[str, str]]:
+    """Return the snapshot id of each branch, and of each tag, from one look at the log."""
+    state = repository._log.refresh()
+    branches, tags = ({name: ref.id for name, ref in named.items()} for named in (state.branches, state.tags))
+    return branches, tags
+
+
+def all_history(repository: Repository, path: str | None = None) -> Iterator[SnapshotInfo]:
+    """Return what `Repository.ancestry` does, for every branch and tag together."""
+    state = repository._log.refresh_for_history()
+    return ancestry_of(repository._connection, [*state.branches.values(), *state.tags.values()], state, path)
+
+
+def replayer_for(repository: Repository) -> Replayer:
+    """Return what writes commits with given parents and times, which no conflict rule judges."""
+    return Replayer(repository._connection)

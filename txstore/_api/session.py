@@ -5,8 +5,7 @@ from __future__ import annotations
 import importlib
 import os
 import threading
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -14,25 +13,21 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from txstore._aliases import UNSET, one_of
 from txstore._api.info import NodeInfo, node_info
 from txstore._commit.commit import Description
-from txstore._commit.labels import relabelled_arrays
 from txstore._commit.resolution import OnConflict
-from txstore._dataset.dataset import Dimensions, Nodes
 from txstore._dataset.diff import Diff
 from txstore._display import html_table
 from txstore._draft import bulk, restructure
 from txstore._draft.draft import Draft
 from txstore._draft.restructure import node_path
 from txstore._errors import TxstoreError
-from txstore._format.keys import ancestors
-from txstore._format.records import Source
 from txstore._lazy import pyarrow, txstore
-from txstore._maintenance.stats import ChunkStats, chunk_stats, tally_sources, uses_of_sources
+from txstore._maintenance.stats import ChunkStats, chunk_stats
 from txstore._model.metadata import parse_object
 from txstore._runtime import Progress, call_in_thread, no_progress
 from txstore._session import copies, forking
 from txstore._session.fence import ensure_marked
 from txstore._session.materialize import materialize
-from txstore._session.readable import Readable, all_chunks
+from txstore._session.readable import Readable
 from txstore._session.reader import Reader
 from txstore._session.restore import restore
 from txstore._session.stale import Handles
@@ -351,45 +346,6 @@ class Session:
     @property
     def _handles(self) -> Handles:
         return self._readable.generations.current
-
-    @property
-    def _own_store(self) -> txstore.Store:
-        """For txstore's own work. What is opened through it is not the program's, and is never kept."""
-        from txstore._api.store import Store
-
-        ensure_marked()
-        store = Store(self)
-        store._handles = Handles(are_ours=True)
-        return store
-
-    def _source_counts(self, top: str) -> Counter[str]:
-        """How many references there are to each source, at and below a path."""
-        return self._reader.scan(top, lambda tree: tally_sources(self._readable.connection, tree, top)[0])
-
-    def _sources(self, top: str) -> set[Source]:
-        """A file comes once for each of the stamps that references to it have."""
-        uses = partial(uses_of_sources, self._readable.connection, top=top)
-        return self._reader.scan(top, lambda tree: {source for source, _, _ in uses(tree)})
-
-    def _nodes(self) -> Nodes:
-        """Every node, with all its chunks."""
-        if isinstance(readable := self._readable, Writer):
-            return self._reader.explained(readable.gathered).draft.nodes
-        return self._reader.explained(readable.tree, all_chunks).nodes
-
-    def _array_above(self, key: str) -> str | None:
-        nodes = self._nodes()
-        return next((path for path in ancestors(key) if (node := nodes.get(path)) and node.index), None)
-
-    def _has_labels(self, path: str) -> bool:
-        return bool(Dimensions(self._nodes()).labellings_of(path))
-
-    def _relabelled_since(self, earlier: Session, paths: Iterable[str]) -> list[str]:
-        """Those of some arrays whose labels differ from another session's, or cannot be read to tell."""
-        return list(relabelled_arrays(self._readable.connection, paths, earlier._nodes(), self._nodes()))
-
-    def _scratch(self) -> Session:
-        return Session(self._reader.explained(self._writer.scratch))
 
     def _edit(self, change: Callable[[Draft], T]) -> T:
         with self._reader.explaining():

@@ -16,6 +16,7 @@ from txstore._draft.restructure import node_path
 from txstore._format.entries import Commit, Ref, State
 from txstore._log import graph, refs, revisions
 from txstore._log.bootstrap import DEFAULT_BRANCH
+from txstore._tree.connection import Connection
 from txstore._tree.path_history import touching
 
 _MAIN = Default(DEFAULT_BRANCH)
@@ -121,7 +122,7 @@ class Versions(Connected):
         """
         state = self._log.refresh_for_history()
         tip, _ = revisions.choose(self._log.history, state, branch, tag, snapshot_id, rev)
-        return self._ancestry_of([tip], state, path)
+        return ancestry_of(self._connection, [tip], state, path)
 
     def ops_log(self) -> Iterator[LogEntry]:
         """Every operation on the repository, newest first."""
@@ -217,18 +218,9 @@ class Versions(Connected):
             lambda state: revisions.choose(self._log.history, state, branch, tag, snapshot_id, None)[0]
         )
 
-    def _all_history(self, path: str | None = None) -> Iterator[SnapshotInfo]:
-        """As `ancestry`, for every branch and tag together."""
-        state = self._log.refresh_for_history()
-        return self._ancestry_of([*state.branches.values(), *state.tags.values()], state, path)
 
-    def _ancestry_of(self, tips: list[Ref], state: State, path: str | None) -> Iterator[SnapshotInfo]:
-        found = graph.ancestry(self._log.history, tips)
-        found = found if path is None else touching(self._connection, state, found, node_path(path))
-        return (info.snapshot_info(entry, entry.action, state) for entry in found if isinstance(entry.action, Commit))
-
-    def _tips(self) -> tuple[dict[str, str], dict[str, str]]:
-        """The snapshot id of each branch and of each tag, from one look at the log."""
-        state = self._log.refresh()
-        branches, tags = ({name: ref.id for name, ref in named.items()} for named in (state.branches, state.tags))
-        return branches, tags
+def ancestry_of(connection: Connection, tips: list[Ref], state: State, path: str | None) -> Iterator[SnapshotInfo]:
+    """Return some snapshots and all their ancestors, newest first. With a path, only those that changed it."""
+    found = graph.ancestry(connection.history, tips)
+    found = found if path is None else touching(connection, state, found, node_path(path))
+    return (info.snapshot_info(entry, entry.action, state) for entry in found if isinstance(entry.action, Commit))

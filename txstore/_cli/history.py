@@ -33,9 +33,11 @@ def log(
     repo: Repository, rev: str, graph: bool, everything: bool, path: str | None, limit: int | None, as_json: bool
 ) -> None:
     """List the commits that lead to REV, newest first."""
+    from txstore._api.door import all_history
+
     if graph and path is not None:
         raise click.UsageError("--graph draws every commit, so it cannot be used with --path.")
-    snapshots = itertools.islice(repo._all_history(path) if everything else repo.ancestry(rev=rev, path=path), limit)
+    snapshots = itertools.islice(all_history(repo, path) if everything else repo.ancestry(rev=rev, path=path), limit)
     if as_json:
         print_json(list(snapshots))
         return
@@ -58,8 +60,10 @@ def log(
 
 
 def _labels(repo: Repository) -> dict[str, list[Text]]:
+    from txstore._api.door import tips
+
     labels: dict[str, list[Text]] = defaultdict(list)
-    branches, tags = repo._tips()
+    branches, tags = tips(repo)
     for name, snapshot_id in sorted(branches.items()):
         labels[snapshot_id].append(text(f"({name})", "green", bold=True))
     for name, snapshot_id in sorted(tags.items()):

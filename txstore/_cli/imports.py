@@ -132,6 +132,8 @@ def import_(
 
 
 def _import_history(place: Place, source: tuple[str, ...], source_options: dict[str, Any], as_json: bool) -> None:
+    from txstore._api.door import all_history
+
     context = click.get_current_context()
     suited = {
         "history",
@@ -153,7 +155,7 @@ def _import_history(place: Place, source: tuple[str, ...], source_options: dict[
         repo = txstore.import_icechunk(
             source[0], place.location, source_options=source_options, progress=progress, **place.settings
         )
-    branches, tags, commits = repo.list_branches(), repo.list_tags(), sum(1 for _ in repo._all_history())
+    branches, tags, commits = repo.list_branches(), repo.list_tags(), sum(1 for _ in all_history(repo))
     if as_json:
         print_json({"branches": sorted(branches), "tags": sorted(tags), "commits": commits})
         return

@@ -82,8 +82,10 @@ class Place:
 
     def in_memory(self) -> txstore.Repository:
         """A new repository that stands in for this one, and reaches sources as it would."""
+        from txstore._api.door import SourceAccess
+
         repo = txstore.Repository.create("memory://", **self.settings)
-        repo._connection.sources.allowed.home = self.url, self.settings["storage_options"]
+        SourceAccess(repo).stand_in_for(self.url, self.settings["storage_options"])
         return repo
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import zarr
 
-from txstore._api.door import get_documents, set_documents, set_key
+from txstore._api.door import delete_folder, get_documents, list_folder, own_store, scratch_copy, set_documents, set_key
 from txstore._arrays.pieces import Outer
 from txstore._arrays.planned import PlannedArray
 from txstore._format.keys import DOCUMENT_NAMES, Coords, ancestors, join
@@ -37,14 +37,14 @@ class StoredArray:
         zarr_format: Any = self.metadata.zarr_format
         mode: Any = "r" if self.session.read_only else "r+"
         with reading(f"the metadata of the array {self.info.path!r}"), without_zarrs_warnings():
-            array = zarr.open_array(self.session._own_store, path=self.info.path, zarr_format=zarr_format, mode=mode)
+            array = zarr.open_array(own_store(self.session), path=self.info.path, zarr_format=zarr_format, mode=mode)
             return array.with_config({"write_empty_chunks": True}) if self._keep_empty else array
 
     @cached_property
     def chunks(self) -> Any:
         """Its chunks, to move and compare without decoding them."""
         assert self.metadata.layout is not None
-        return self.session._own_store._chunks(self.info.path, self.metadata.layout)
+        return own_store(self.session)._chunks(self.info.path, self.metadata.layout)
 
     @property
     def has_regular_chunks(self) -> bool:
@@ -137,7 +137,7 @@ class StoredNodes:
             if (own := self.node(group)).kind == "array":
                 self._members[group] = {group: own}
             else:
-                names = [name for name in self.session._reader.children(group) if name not in DOCUMENT_NAMES]
+                names = [name for name in list_folder(self.session, group) if name not in DOCUMENT_NAMES]
                 self._members[group] = {join(group, name): self.node(join(group, name)) for name in names}
         return self._members[group]
 
@@ -151,9 +151,9 @@ class IncomingReader:
 
     @cached_property
     def _scratch(self) -> Session:
-        scratch = self._session._scratch()
+        scratch = scratch_copy(self._session)
         if parse_metadata(get_documents(scratch, "")).kind == "array":
-            scratch._own_store.delete_dir_sync("")
+            delete_folder(scratch, "")
         return scratch
 
     def prepare(self, arrays: Collection[IncomingArray]) -> None:

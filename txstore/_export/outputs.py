@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
+from txstore._api.door import source_counts, storage_of
 from txstore._errors import AlreadyExistsError, Message, Option, StorageError, TxstoreError
 from txstore._export.disk_names import DiskNames
 from txstore._format.keys import ancestors
@@ -169,7 +170,7 @@ def _staging(path: Path | None, url: str) -> Iterator[Path]:
 def _check_place(session: Session, storage: Storage, url: str, options: Options) -> None:
     if not storage.writable:
         raise TxstoreError(f"Cannot export to {shown(url)}: it is read-only. Use a path or a bucket's URL.")
-    home = session.repository._connection.storage
+    home = storage_of(session.repository)
     overlaps = not Url(home.url).is_memory and (_holds(url, home.url) or _holds(home.url, url))
     if overlaps and not _is_on_another_service(home, storage, options):
         raise TxstoreError(f"Cannot export to {shown(url)}: it overlaps the repository itself. Choose another place.")
@@ -187,7 +188,7 @@ def _check_replaceable(session: Session, url: str, overwrite: bool) -> None:
         raise AlreadyExistsError(
             Message(f"{shown(url)} exists already. Choose another place, or pass ", Option("overwrite", True), ".")
         )
-    for source in session._source_counts(""):
+    for source in source_counts(session, ""):
         if _holds(url, source):
             raise TxstoreError(f"Cannot overwrite {shown(url)}: the snapshot refers to data in it, {shown(source)}.")
 

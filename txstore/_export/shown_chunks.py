@@ -10,15 +10,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from txstore._api.door import get_keys
+from txstore._api.door import Item, chunk_items, find_item, get_keys, tag_of_bytes
 from txstore._arrays.codecs import ChunkCodec, naming
 from txstore._arrays.planned import codec_for
 from txstore._arrays.shards import ABSENT, Shards
 from txstore._errors import Message, TxstoreError, Wording
 from txstore._export.forms import Translation, recipe
-from txstore._export.items import Item, tag_of, tag_of_bytes
 from txstore._format.keys import Coords, Layout, join
-from txstore._format.records import Value
 from txstore._model import limits
 from txstore._model.untrusted import reading
 from txstore._quiet import without_zarrs_warnings
@@ -34,7 +32,7 @@ class ShownChunks:
 
     def __init__(self, session: Session, path: str, stored_layout: Layout, layout: Layout, array: Translation) -> None:
         self.stored_layout, self.layout = stored_layout, layout
-        self._session, self._reader, self._path, self._array = session, session._reader, path, array
+        self._session, self._path, self._array = session, path, array
         self._grid, self._stored_grid = array.shown.grid_shape or (), array.stored.grid_shape or ()
         lengths = zip(array.stored.chunk_shape or (), array.shown.chunk_shape or (), strict=True)
         self._parts = tuple(stored // shown for stored, shown in lengths)
@@ -43,23 +41,23 @@ class ShownChunks:
         if not _is_inside(coords, self._grid):
             return None
         stored, part = self._stored_at(coords)
-        value = self._reader.locate(self._stored_key(stored))
+        item = find_item(self._session, self._stored_key(stored))
         array = self._array
-        if value is not None and not (array.splits_shards or array.recodes or array.to_v3):
-            return Item.of_value(self._session, value)
+        if item is not None and not (array.splits_shards or array.recodes or array.to_v3):
+            return item
         with reading(f"a chunk of {self._path!r}"), naming(self._path):
-            [data] = self._translate([None if value is None else self._read_part(value, part)])
+            [data] = self._translate([None if item is None else self._read_part(item, part)])
         return None if data is None else Item.of_bytes(data)
 
     def entries(self) -> Iterator[tuple[Coords, str]]:
         """Each chunk, with a tag that changes whenever its bytes may. The parts of a stored chunk come together."""
         array = self._array
         how = tag_of_bytes(recipe(array).encode())
-        for stored, value in self._stored_chunks():
-            tag = how + ("" if value is None else tag_of(value))
-            has_every_part = value is None or array.fills_gaps or not array.splits_shards
+        for stored, item in self._stored_chunks():
+            tag = how + ("" if item is None else item.tag)
+            has_every_part = item is None or array.fills_gaps or not array.splits_shards
             with reading(f"a shard of {self._path!r}"), naming(self._path):
-                index = None if value is None or has_every_part else self._index(value)
+                index = None if item is None or has_every_part else self._index(item)
             for part, within in enumerate(np.ndindex(self._parts)):
                 coords = tuple(at * count + step for at, count, step in zip(stored, self._parts, within, strict=True))
                 if _is_inside(coords, self._grid) and (index is None or index[part][0] != ABSENT):
@@ -91,15 +89,15 @@ class ShownChunks:
                 )
             )
 
-    def _stored_chunks(self) -> Iterator[tuple[Coords, Value | None]]:
+    def _stored_chunks(self) -> Iterator[tuple[Coords, Item | None]]:
         """Those that are there, and then the gaps if they are to be filled."""
         self.check_gaps()
         is_gap = np.ones(self._stored_grid, bool) if self._array.fills_gaps else None
-        for coords, value in self._reader.chunk_values(self._path):
+        for coords, item in chunk_items(self._session, self._path):
             if _is_inside(coords, self._stored_grid):
                 if is_gap is not None:
                     is_gap[coords] = False
-                yield coords, value
+                yield coords, item
         if is_gap is not None:
             yield from ((tuple(coords), None) for coords in np.argwhere(is_gap).tolist())
 
@@ -110,16 +108,16 @@ class ShownChunks:
             parts = self._shards.split(data, self._path) if data is not None and self._shards else None
             yield from (data if parts is None else parts[part] for part in numbers[key])
 
-    def _read_part(self, value: Value, part: int) -> Bytes | None:
+    def _read_part(self, item: Item, part: int) -> Bytes | None:
         if not self._shards:
-            return self._reader.fetch(value, slice(None))
-        offset, length = self._index(value)[part]
-        return None if offset == ABSENT else self._reader.fetch(value, slice(offset, offset + length))
+            return item.read()
+        offset, length = self._index(item)[part]
+        return None if offset == ABSENT else item.read(slice(offset, offset + length))
 
-    def _index(self, shard: Value) -> Sequence[Sequence[int]]:
+    def _index(self, shard: Item) -> Sequence[Sequence[int]]:
         assert self._shards is not None
-        data = self._reader.fetch(shard, self._shards.index_slice)
-        return self._shards.decode_index(data, self._reader.size(shard), self._path).tolist()  # type: ignore[no-any-return]
+        data = shard.read(self._shards.index_slice)
+        return self._shards.decode_index(data, shard.size, self._path).tolist()  # type: ignore[no-any-return]
 
     def _translate(self, parts: Sequence[Bytes | None]) -> list[bytes | None]:
         array = self._array

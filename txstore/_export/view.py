@@ -10,11 +10,20 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
-from txstore._api.door import get_documents, get_keys, is_bookkeeping
+from txstore._api.door import (
+    Item,
+    chunk_items,
+    chunk_layouts,
+    find_item,
+    get_documents,
+    get_keys,
+    is_bookkeeping,
+    list_folder,
+    tag_of_bytes,
+)
 from txstore._cache import Cache
 from txstore._errors import NotFoundError, TxstoreError
 from txstore._export.forms import form_in
-from txstore._export.items import Item, tag_of, tag_of_bytes
 from txstore._export.shown_chunks import ShownChunks
 from txstore._format.keys import Coords, Layout, ancestors, chunk_splits, folder_prefix, join, split_document
 from txstore._ingest.documents import check_key
@@ -69,8 +78,7 @@ class View:
         chunks, coords = self._chunk_at(key)
         if chunks is not None:
             return None if coords is None else chunks.find(coords)
-        value = None if is_bookkeeping(key) else self.session._reader.locate(key)
-        return None if value is None else Item.of_value(self.session, value)
+        return None if is_bookkeeping(key) else find_item(self.session, key)
 
     def count(self) -> int:
         """About how many entries there are. Raises if they cannot all be exported."""
@@ -79,7 +87,7 @@ class View:
             check_key(key)
             if is_metadata(key) and (chunks := self._node(key.rpartition("/")[0]).chunks):
                 chunks.check_gaps()
-        stats = map(self.session.chunk_stats, self.session._reader.layouts(self.group))
+        stats = map(self.session.chunk_stats, chunk_layouts(self.session, self.group))
         return len(keys) + sum(each.inline + each.native + each.virtual for each in stats)
 
     def entries(self) -> Iterator[tuple[str, str]]:
@@ -87,7 +95,7 @@ class View:
         skipped = len(folder_prefix(self.group))
         keys = list(self.session.list_keys(folder_prefix(self.group), chunks=False))
         folders = dict.fromkeys(key.rpartition("/")[0] for key in keys if is_metadata(key))
-        for path, layout in self.session._reader.layouts(self.group).items():
+        for path, layout in chunk_layouts(self.session, self.group).items():
             yield from ((key[skipped:], tag) for key, tag in self._chunk_entries(path, layout))
         for key in keys:
             if not is_metadata(key) and (item := self._other(key)):
@@ -108,7 +116,7 @@ class View:
     def children(self, folder: str) -> list[str]:
         """The names directly in a folder."""
         folder = join(self.group, folder)
-        names = {name for name in self.session._reader.children(folder) if not is_metadata(name)}
+        names = {name for name in list_folder(self.session, folder) if not is_metadata(name)}
         names = {name for name in names if not is_bookkeeping(join(folder, f"{name}/0"))}
         for path in (folder, *ancestors(folder)):
             if chunks := self._node(path).chunks:
@@ -149,8 +157,8 @@ class View:
     def _chunk_entries(self, path: str, stored_layout: Layout) -> Iterator[tuple[str, str]]:
         if chunks := self._node(path).chunks:
             return ((join(path, chunks.layout.spell(coords)), tag) for coords, tag in chunks.entries())
-        values = self.session._reader.chunk_values(path)
-        return ((join(path, stored_layout.spell(coords)), tag_of(value)) for coords, value in values)
+        items = chunk_items(self.session, path)
+        return ((join(path, stored_layout.spell(coords)), item.tag) for coords, item in items)
 
     def _node(self, path: str) -> _Node:
         def load() -> tuple[_Node, int]:

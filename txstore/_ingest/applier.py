@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from txstore._api.door import all_or_nothing
+from txstore._api.door import all_or_nothing, scratch_copy
 from txstore._dataset.array import IncomingReader, StoredArray, StoredNodes
 from txstore._errors import TxstoreError, VirtualAccessError
 from txstore._ingest.filler import Copied, Filler
@@ -70,7 +70,7 @@ class Applier:
             self._recode(family)
         changed = {fill.path for fill in plan.fills} | {move.path for move in plan.moves}
         old = {path: self._array(path) for path in changed - self._created}
-        before = session._scratch() if plan.moves else session
+        before = scratch_copy(session) if plan.moves else session
         self._resize(list(plan.shapes))
 
         grids = {path: info.metadata.grid_shape or () for path, info in old.items() if info.metadata}

@@ -6,7 +6,15 @@ import copy
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
-from txstore._api.door import get_documents, session_of, set_documents, set_key
+from txstore._api.door import (
+    delete_folder,
+    get_documents,
+    relabelled_between,
+    scratch_copy,
+    session_of,
+    set_documents,
+    set_key,
+)
 from txstore._errors import AlreadyExistsError, Message, Option, TxstoreError
 from txstore._format.keys import DOCUMENT_NAMES, ancestors, folder_prefix, join
 from txstore._ingest.documents import InputNode, InputNodes, check_key, empty_group
@@ -60,14 +68,14 @@ class Destination:
 
     def before_overwriting(self) -> Session | None:
         """A copy for `require_labels_kept`, if one is needed."""
-        return self.session._scratch() if self.overwrite else None
+        return scratch_copy(self.session) if self.overwrite else None
 
     def require_labels_kept(self, before: Session | None, replaced: Collection[str]) -> None:
         """Overwriting a coordinate must not change the labels of the arrays that stay."""
         if before is None:
             return
         arrays = [node.path for node in self.session.nodes(self.group) if node.kind == "array"]
-        for path in self.session._relabelled_since(before, [path for path in arrays if path not in replaced]):
+        for path in relabelled_between(before, self.session, [path for path in arrays if path not in replaced]):
             raise TxstoreError(
                 f"The import replaces the labels of {path!r} but not that array, and they differ or cannot be read to "
                 "compare. Import that array too, delete it first, or import into another group."
@@ -89,7 +97,7 @@ class Destination:
             )
         if kind == "array":
             self.refuse_unless_overwriting(f"The import needs a group at '/{path}', but there is an array")
-            self.session._own_store.delete_dir_sync(path)
+            delete_folder(self.session, path)
         if kind != "group":
             set_documents(self.session, path, empty_group(zarr_format))
 
@@ -119,7 +127,7 @@ class Destination:
         elif old.kind is None and new.kind == "array" and next(self.session.list_keys(folder_prefix(path)), None):
             self.refuse_unless_overwriting(f"There are already keys below '/{path}'")
         if old.kind is not None or new.kind == "array":
-            self.session._own_store.delete_dir_sync(path)
+            delete_folder(self.session, path)
         set_documents(self.session, path, node.documents)
 
     def _is_empty_group(self, path: str, old: Metadata) -> bool:

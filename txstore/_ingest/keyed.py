@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from txstore._api.door import get_key
+from txstore._api.door import get_key, scratch_copy
 from txstore._errors import TxstoreError
 from txstore._format.keys import DOCUMENT_NAMES, ancestors
 from txstore._ingest.destination import Destination
@@ -38,7 +38,7 @@ def collect_documents(
                 continue
             data = rows.raw[row].as_py()
             if data is None:
-                scratch = destination.session._scratch()  # so that the reader's allow-list and credentials apply
+                scratch = scratch_copy(destination.session)  # so that the reader's allow-list and credentials apply
                 write_row(scratch, "document", rows, row, urls)
                 data = get_key(scratch, "document")
             if repeats == "refused" and documents.get(key, data) != data:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from txstore._api.door import SourceAccess
 from txstore._dataset.array import IncomingReader, StoredArray, StoredNodes
 from txstore._errors import Message, NotFoundError, Option, TxstoreError, VirtualAccessError
 from txstore._format.keys import Coords, ancestors, join
@@ -222,7 +223,7 @@ class _GroupPlanner:
         try:
             return self._labels(array, stored, rounded=rounded)
         except VirtualAccessError as error:
-            if not self._nodes.session.repository._connection.sources.check:
+            if not SourceAccess(self._nodes.session.repository).is_checked:
                 return []
             raise VirtualAccessError(
                 Message(f"Cannot check the labels of {stored.path!r} without reading them. ", error)

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import zarr
 
-from txstore._api.door import set_documents
+from txstore._api.door import delete_folder, own_store, scratch_copy, set_documents
 from txstore._dataset.array import StoredArray
 from txstore._model.array_info import ArrayInfo
 from txstore._model.metadata import MEANING_ATTRIBUTES
@@ -69,8 +69,8 @@ def recode_labels(family: Mapping[StoredArray, Parts], *, created: Collection[st
 def store_anew(session: Session, old: ArrayInfo, new: ArrayInfo, kept: Iterable[Route]) -> None:
     """Replace an array with one of another encoding that has the same values in the boxes that are kept."""
     assert new.metadata is not None
-    before = StoredArray(session._scratch(), old)
-    session._own_store.delete_dir_sync(old.path)
+    before = StoredArray(scratch_copy(session), old)
+    delete_folder(session, old.path)
     set_documents(session, old.path, {"zarr.json": dump_json(new.metadata.document)})
     after, convert = StoredArray(session, new), Converter(old, new, Rounding.NOISE)
     for part in (route.part(slab) for route in kept for slab in route.slabs(new)):
@@ -85,7 +85,7 @@ def _create_like(old: StoredArray, info: ArrayInfo, chunks: tuple[int, ...]) -> 
     fill = old.zarr.fill_value if is_same else np.nan if info.dtype.kind == "f" else None
     with without_zarrs_warnings():
         return zarr.create_array(
-            old.session._own_store,
+            own_store(old.session),
             name=info.path,
             shape=info.shape,
             chunks=chunks,

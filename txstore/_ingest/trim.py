@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from txstore._api.door import all_or_nothing, taking_turns
+from txstore._api.door import all_or_nothing, source_counts, taking_turns
 from txstore._api.store import Store
 from txstore._dataset.array import IncomingReader, StoredArray, StoredNodes
 from txstore._errors import NotFoundError, TxstoreError
@@ -78,7 +78,7 @@ def _trim(destination: Destination, dim: str, before: Any, after: Any) -> int:
         plan.shapes[array.path] = with_item(array.shape, axis, stop - start)
         plan.moves.append(Move(array.path, Route.by_steps(array.shape, axis, taken, taken - start), first, is_labels))
     with all_or_nothing(session):
-        sources = {url for array in arrays for url in session._source_counts(array.path)}
+        sources = {url for array in arrays for url in source_counts(session, array.path)}
         nothing = _Nothing()
         Applier(nothing, IncomingReader(session, nothing), nodes, plan).apply(Request("a"))
         _free(session, destination.group, {array.path for array in arrays}, sources)
@@ -140,10 +140,10 @@ def _as_label(coordinate: ArrayInfo, label: Any) -> tuple[ArrayInfo, Any]:
 
 def _free(session: Session, group: str, series: Collection[str], sources: set[str]) -> None:
     """Copy what else refers to the files that the series has let go of, such as a grid, so that they can be deleted."""
-    dropped = sources - {url for path in series for url in session._source_counts(path)}
+    dropped = sources - {url for path in series for url in source_counts(session, path)}
     others = [node.path for node in session.nodes(group) if node.kind == "array" and node.path not in series]
     for path in others if dropped else ():
-        if (used := session._source_counts(path).keys()) and used <= dropped:
+        if (used := source_counts(session, path).keys()) and used <= dropped:
             session.materialize(path)
 
 

@@ -63,11 +63,17 @@ class Sources:
         self.cache = self._scans.cache
 
     def stat(self, url: str) -> ObjectInfo:
+        info = self.stat_if_present(url)
+        if info is None:
+            raise _missing(url)
+        return info
+
+    def stat_if_present(self, url: str) -> ObjectInfo | None:
         about_to_block()
         storage, name = self.allowed.locate(url)
         try:
-            return storage.stat(name)
-        except (MissingObjectError, StorageError) as error:
+            return storage.stat_if_present(name)
+        except StorageError as error:
             raise _source_error(url, error) from None
 
     def stamp(self, url: str) -> Stamp | None:
@@ -125,6 +131,10 @@ class Sources:
 def _source_error(url: str, error: TxstoreError) -> VirtualSourceError:
     if isinstance(error, StorageError):
         return VirtualSourceError(Message(f"The source {url} cannot be read. ", error))
+    return _missing(url)
+
+
+def _missing(url: str) -> VirtualSourceError:
     return VirtualSourceError(
         Message(
             f"The source {url} is missing. Restore it; or if it has moved, rewrite its prefix when importing, or use ",

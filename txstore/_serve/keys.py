@@ -16,8 +16,8 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response, StreamingResponse
 from starlette.types import Scope
 
+from txstore._api.door import Item
 from txstore._errors import NotFoundError
-from txstore._export.items import Item
 from txstore._export.view import View, is_metadata
 from txstore._runtime import PARALLEL_REQUESTS
 from txstore._serve.addresses import base_url, client_of

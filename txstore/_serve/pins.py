@@ -10,10 +10,12 @@ import itertools
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
+from txstore._api.door import array_above, has_labels, relabelled_between
 from txstore._cache import Cache
 from txstore._errors import NotFoundError, SessionExpiredError
 from txstore._format.keys import ancestors, chunk_splits
 from txstore._model.metadata import MEANING_ATTRIBUTES, canonical
+from txstore._runtime import Runtime
 
 if TYPE_CHECKING:
     from txstore import Repository, Session
@@ -51,7 +53,7 @@ class Moves:
 
     def may_have_moved(self, rev: str, tip: Session, key: str) -> bool:
         """A history that is too long to go through, or has expired, may have moved anything."""
-        if (path := tip._array_above(key)) is not None:
+        if (path := array_above(tip, key)) is not None:
             return self._may_have_moved(rev, tip, path, is_there=True)
         # The client would read a chunk of an array that has gone as fill.
         return any(self._may_have_moved(rev, tip, path, is_there=False) for path, _ in chunk_splits(key))
@@ -59,7 +61,7 @@ class Moves:
     def _may_have_moved(self, rev: str, tip: Session, path: str, *, is_there: bool) -> bool:
         def judge() -> tuple[bool, int]:
             branch = rev.partition("~")[0]
-            is_at_risk = (not is_there or tip._has_labels(path)) and branch in self._repository.list_branches()
+            is_at_risk = (not is_there or has_labels(tip, path)) and branch in self._repository.list_branches()
             return is_at_risk and self._has_moved(branch, path), len(path)
 
         return self._at_tips.get((rev, tip.snapshot_id, path), judge)
@@ -72,7 +74,7 @@ class Moves:
         if len(entries) > _MOST_ENTRIES or len(steps) > _MOST_TIPS:
             return True
         try:
-            if any(self._repository._connection.runtime.map(lambda step: self._moves(path, *step), steps)):
+            if any(Runtime().map(lambda step: self._moves(path, *step), steps)):
                 return True
         except (NotFoundError, SessionExpiredError):
             return True
@@ -90,7 +92,7 @@ class Moves:
         has_shrunk = len(before[0]) != len(after[0]) or any(
             now < was for was, now in zip(before[0], after[0], strict=True)
         )
-        return has_shrunk or bool(new._relabelled_since(old, [path]))
+        return has_shrunk or bool(relabelled_between(old, new, [path]))
 
 
 def _description(session: Session, path: str) -> tuple[tuple[int, ...], Any] | None:

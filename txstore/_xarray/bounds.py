@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from txstore._api.door import SourceAccess
 from txstore._dataset.array import IncomingReader
 from txstore._errors import TxstoreError, VirtualAccessError
 from txstore._ingest.incoming import IncomingChunks, IncomingValues
@@ -36,7 +37,7 @@ def check_virtual_bounds(session: Session, datasets: Datasets) -> None:
         try:
             edges = IncomingReader(session, datasets).read(bounds)
         except VirtualAccessError:
-            if session.repository._connection.sources.check:
+            if SourceAccess(session.repository).is_checked:
                 raise
             continue
         ends, labels = comparable([(bounds.info, edges.ravel()), (times.info, np.asarray(times.data).ravel())])

@@ -9,6 +9,7 @@ import xarray as xr
 import zarr
 from xarray.backends import ZarrStore
 
+from txstore._api.door import own_store
 from txstore._errors import TxstoreError
 from txstore._ingest.applier import warn
 from txstore._ingest.incoming import is_dask_array
@@ -33,7 +34,7 @@ def create_array(session: Session, path: str, variable: xr.Variable, zarr_format
     if not is_order and zarr_format != _format_of_codecs(variable, zarr_format):
         variable = _without(variable, _CODECS)
     folder, _, name = path.rpartition("/")
-    group = zarr.open_group(session._own_store, path=folder, mode="r+", zarr_format=zarr_format)
+    group = zarr.open_group(own_store(session), path=folder, mode="r+", zarr_format=zarr_format)
     # Listing the group again for each variable would make many of them quadratic.
     backend = _Backend(
         group, mode="a", safe_chunks=False, use_zarr_fill_value_as_mask=zarr_format == 2, cache_members=False

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from txstore._api.door import all_or_nothing
+from txstore._api.door import all_or_nothing, delete_folder
 from txstore._dataset.array import StoredNodes
 from txstore._errors import AlreadyExistsError, NotFoundError, TxstoreError
 from txstore._format.keys import ancestors, folder_prefix
@@ -37,7 +37,7 @@ def write_groups(
     target = session.fork() if is_lazy else session
     with all_or_nothing(target):
         if request.mode == "w":
-            target._own_store.delete_dir_sync(root)
+            delete_folder(target, root)
         write(target, datasets, request)
     if is_lazy:
         session.merge(target)

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
+from txstore._api.door import SourceAccess
 from txstore._format.keys import join
 from txstore._formats.files.originals import (
     FOREIGN,
@@ -99,7 +100,7 @@ def checked_against_files(repository: Repository, groups: Groups) -> Groups:
     originals = firsts | look_up(repository, {each.info.path: _files(repository, each) for each in comparable})
     for virtual in joined:
         require_alike(virtual.info.path, originals[virtual.info.path], _WAYS_OUT)
-        if repository._connection.sources.check:
+        if SourceAccess(repository).is_checked:
             _require_compared(virtual, originals[virtual.info.path])
 
     checked = dict(groups)

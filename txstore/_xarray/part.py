@@ -11,7 +11,7 @@ import xarray as xr
 import zarr
 from xarray.conventions import encode_dataset_coordinates
 
-from txstore._api.door import set_documents
+from txstore._api.door import delete_folder, own_store, set_documents
 from txstore._errors import TxstoreError
 from txstore._format.keys import DOCUMENT_NAMES, join
 from txstore._ingest.blocks import BlockWriter, Misfits
@@ -50,7 +50,7 @@ class Datasets(Incoming):
     def create(self, session: Session, paths: Collection[str]) -> None:
         wanted = set(paths)
         for path in self.groups:
-            group = zarr.open_group(session._own_store, path=path, mode="a", zarr_format=self._zarr_format)  # type: ignore[arg-type]
+            group = zarr.open_group(own_store(session), path=path, mode="a", zarr_format=self._zarr_format)  # type: ignore[arg-type]
             stored = group.attrs.asdict()
             attributes = self._attributes[path] | self._coordinates_attribute(group, wanted)
             if canonical(stored | attributes) != canonical(stored):
@@ -74,7 +74,7 @@ class Datasets(Incoming):
 
     def _create(self, session: Session, path: str) -> None:
         array = self.arrays[path]
-        session._own_store.delete_dir_sync(path)
+        delete_folder(session, path)
         if isinstance(array, IncomingChunks):
             set_documents(session, path, array.metadata_documents())
         else:

@@ -6,6 +6,7 @@ import tifffile
 import xarray as xr
 
 from txstore import import_files
+from txstore._api.door import source_counts
 
 IMAGE = np.arange(37 * 50, dtype="u2").reshape(37, 50)
 BANDS = np.stack([IMAGE, IMAGE + 1, IMAGE + 2])
@@ -71,7 +72,7 @@ def test_standard_codecs_are_referenced(folder, session, values, dimensions, opt
     data = opened(session).band_data
     assert data.dims == tuple(dimensions.split())
     np.testing.assert_array_equal(data, values)
-    assert bool(session._source_counts("")) == (copy == "needed")
+    assert bool(source_counts(session, "")) == (copy == "needed")
 
 
 @pytest.mark.parametrize(
@@ -162,7 +163,7 @@ def test_files_with_short_last_strips_join_and_append(folder, session):
     import_files(paths[1:], session.store, along="time", labels=DAYS[1:])
     import_files(paths, session.store, along="time", labels=DAYS)
     np.testing.assert_array_equal(opened(session).band_data.sel(time=DAYS), BANDS)
-    assert list(session._source_counts("").values()) == [4, 4, 4]
+    assert list(source_counts(session, "").values()) == [4, 4, 4]
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,15 @@ from typing import Any, Literal
 
 import numpy as np
 
-from txstore._api.door import all_or_nothing, taking_turns
+from txstore._api.door import (
+    SourceAccess,
+    all_or_nothing,
+    delete_folder,
+    outdated_sources,
+    scratch_copy,
+    source_counts,
+    taking_turns,
+)
 from txstore._api.store import Store
 from txstore._dataset.array import StoredArray, StoredNodes
 from txstore._errors import Message, Option, TxstoreError, VirtualSourceError, Wording
@@ -130,15 +138,15 @@ class Options:
 def load_files(paths: Any, store: Any, options: Options, progress: Progress, scans: Scans) -> ImportReport:
     """`scans` keeps those that are made, for a caller who may try again."""
     destination = Destination(store, options.group, overwrite=options.overwrite)
-    session, allowed = destination.session, destination.session.repository._connection.sources.allowed
-    urls = find_files(paths, lambda url: options.storage_options or allowed.options_for(url), destination.notes)
-    urls = list(dict.fromkeys(map(allowed.take_signature, urls)))
+    session, access = destination.session, SourceAccess(destination.session.repository)
+    urls = find_files(paths, lambda url: options.storage_options or access.options_for(url), destination.notes)
+    urls = list(dict.fromkeys(map(access.storable_url, urls)))
     with taking_turns(session):
-        sources = session._source_counts(destination.group)
-        target = session._scratch() if options.dry_run else session
-        with allowed.allowing([*urls, *_siblings(sources, urls)], options.storage_options), all_or_nothing(target):
+        sources = source_counts(session, destination.group)
+        target = scratch_copy(session) if options.dry_run else session
+        with access.allowing([*urls, *_siblings(sources, urls)], options.storage_options), all_or_nothing(target):
             report = _Import(destination.in_session(target), options, urls, sources, progress, scans).run()
-            if options.copy == "all" and not options.dry_run and target._source_counts(destination.group):
+            if options.copy == "all" and not options.dry_run and source_counts(target, destination.group):
                 report = replace(report, notes=(*report.notes, _STILL_REFERENCED))
     report = replace(report, prefixes=_folders([*sources, *(urls if options.copy != "all" else ())]))
     return replace(report, opening_line=opening_line(session.repository.url, session.branch, destination.group, report))
@@ -192,14 +200,8 @@ class _Import:
 
     def _left_unreadable(self, states: Mapping[str, ObjectInfo]) -> list[str]:
         """Notes on the files that were rewritten in place, and whose earlier version is still referred to."""
-        stale = set()
-        sources = self._session.repository._connection.sources
-        for source in self._session._sources(self._destination.group) if states.keys() & self._sources else ():
-            try:
-                if source.url in states:
-                    sources.require_unchanged(source, states[source.url])
-            except VirtualSourceError:
-                stale.add(source.url)
+        is_any_referenced = states.keys() & self._sources
+        stale = outdated_sources(self._session, self._destination.group, states) if is_any_referenced else set()
         return [
             Message(
                 f"{shown(url)} has changed, and some steps that came from its earlier version cannot be read. "
@@ -228,19 +230,19 @@ class _Import:
         return found
 
     def _look_at(self, urls: Sequence[str]) -> dict[str, ObjectInfo]:
-        connection = self._session.repository._connection
+        access = SourceAccess(self._session.repository)
 
         def look(url: str) -> ObjectInfo | None:
             try:
-                return connection.sources.stat(url)
+                state = access.stat(url)
             except VirtualSourceError as error:
-                self._problems[url] = (
-                    "there is no such file" if " is missing" in str(error) else Message(error).as_clause()
-                )
+                self._problems[url] = Message(error).as_clause()
                 return None
+            if state is None:
+                self._problems[url] = "there is no such file"
+            return state
 
-        is_local = all(Url(url).is_local for url in urls)
-        states = map(look, urls) if is_local else connection.runtime.map(look, urls)
+        states = access.map(look, urls, urls)
         return {url: state for url, state in zip(urls, states, strict=True) if state is not None}
 
     def _identity(self, url: str) -> str:
@@ -264,8 +266,8 @@ class _Import:
         return set(itertools.compress(later, overlaps))
 
     def _scan(self, urls: list[str]) -> list[ScannedFile]:
-        options, allowed = self._options, self._session.repository._connection.sources.allowed
-        jobs = {url: Job(*allowed.locate(url), options.along, options.variables, url in self._labels) for url in urls}
+        options, access = self._options, SourceAccess(self._session.repository)
+        jobs = {url: Job(*access.locate(url), options.along, options.variables, url in self._labels) for url in urls}
         waiting = [url for url in urls if self._identity(url) not in self._scans]
         shared: dict[str, str] = {}
         groups: set[str] = set()
@@ -296,7 +298,7 @@ class _Import:
             )
         if options.overwrite:
             for path in {path for file in files for path in file.scan.variables}:
-                self._session._own_store.delete_dir_sync(destination.path(path))
+                delete_folder(self._session, destination.path(path))
         stored = StoredNodes(self._session)
         for file in files:
             describe_file(file, destination, stored, options.copy != "never")

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import xxhash
 
-from txstore._api.door import KNOWN_FILES, get_keys, set_key
+from txstore._api.door import KNOWN_FILES, delete_keys, get_keys, set_key
 from txstore._dataset.array import StoredArray, StoredNodes
 from txstore._format.keys import join
 from txstore._formats.files.parts import ScannedFile
@@ -102,7 +102,7 @@ class KnownFiles:
             return
         for key, old in list(self._keys.items()):
             if not any(entry.first in self._positions or entry.last in self._positions for entry in old):
-                self._session._own_store.delete_sync(key)
+                delete_keys(self._session, [key])
                 del self._keys[key]
         number = max((int(name) for key in self._keys if (name := key.rpartition("/")[2]).isdecimal()), default=0)
         last = self._keys.get(join(self._folder, str(number)), [])

@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
+from txstore._api.door import SourceAccess
 from txstore._errors import TxstoreError, VirtualAccessError
 from txstore._formats.files.lookups import Lookup
 from txstore._formats.files.variables import describe_values
@@ -50,9 +51,9 @@ def look_up(
         for url, offset in files:
             offsets_by_file.setdefault(url, {})[path] = offset
             found[path][url] = NOT_ALLOWED
-    allowed = repository._connection.sources.allowed
+    access = SourceAccess(repository)
     lookups = {
-        url: Lookup(*allowed.locate(url), offsets) for url, offsets in offsets_by_file.items() if allowed.allows(url)
+        url: Lookup(*access.locate(url), offsets) for url, offsets in offsets_by_file.items() if repository.allows(url)
     }
     with contextlib.closing(scan_all(list(lookups.values()))) as scans:
         for done, (url, scan) in enumerate(zip(lookups, scans, strict=True), 1):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
-from txstore._api.replay import Replay
+from txstore._api.door import Replay
 from txstore._format.entries import Ref
 from txstore._format.rows import Ints, Rows, newest_of
 from txstore._formats.icechunk.refs import INLINE, NATIVE, VIRTUAL, Refs

@@ -16,12 +16,12 @@ from urllib.parse import quote
 from zarr.core.buffer import default_buffer_prototype
 from zarr.core.sync import sync
 
-from txstore._api.door import session_of
+from txstore._api.door import Item, SourceAccess, chunk_items, session_of, source_counts
 from txstore._errors import TxstoreError
 from txstore._export.listing import Contents
 from txstore._export.outputs import new_folder
 from txstore._format.keys import Coords, Layout, join
-from txstore._format.records import Inline, Native, Source, Value, Virtual
+from txstore._format.records import Inline, Native, Source
 from txstore._formats.icechunk.places import as_location, container_for, icechunk, storage_at
 from txstore._lazy import txstore
 from txstore._model.consolidated import without_summary
@@ -60,7 +60,7 @@ def export_icechunk(
     export = _Export(session, embed, keep_virtual, progress or no_progress)
     config = library.RepositoryConfig.default()
     for prefix in export.prefixes:
-        options = session.repository._connection.sources.allowed.options_for(prefix)
+        options = SourceAccess(session.repository).options_for(prefix)
         config.set_virtual_chunk_container(container_for(prefix, options))
     with new_folder(session, url, storage_options) as place:
         try:
@@ -82,13 +82,13 @@ def export_icechunk(
 class _Export:
     def __init__(self, session: Session, embed: bool, keep_virtual: bool, progress: Progress) -> None:
         self.contents, self._session, self._progress = Contents(session), session, progress
-        self._connection, home = session.repository._connection, Url(session.repository.url)
+        home = Url(session.repository.url)
         self._nodes = {path: _in_v3(path, node) for path, node in self.contents.nodes.items()}
         stats = [session.chunk_stats(path) for path in self.contents.arrays]
         self._done, self._total = 0, sum(each.inline + each.native + each.virtual for each in stats)
         self._refers_to_native = not (embed or home.is_memory or session.has_uncommitted_changes)
         self._refers_to_virtual = not embed or keep_virtual
-        urls = list(session._source_counts("")) if self._refers_to_virtual else []
+        urls = list(source_counts(session, "")) if self._refers_to_virtual else []
         self.prefixes = _prefixes(urls)
         if self._refers_to_native and any(each.native for each in stats):
             [own] = _prefixes([f"{home.without_query.rstrip('/')}/chunks"])
@@ -98,7 +98,7 @@ class _Export:
         for path, (document, _) in self._nodes.items():
             _set(target, [(join(path, "zarr.json"), dump_json(document))])
         for path, array in self.contents.arrays.items():
-            grid, chunks = array.grid_shape, self._session._reader.chunk_values(path)
+            grid, chunks = array.grid_shape, chunk_items(self._session, path)
             while batch := list(itertools.islice(chunks, _CHUNKS_AT_ONCE)):
                 inside = [
                     item for item in batch if all(at < count for at, count in zip(item[0], grid or (), strict=False))
@@ -107,16 +107,16 @@ class _Export:
                 self._done += len(batch)
                 self._progress("Exporting chunks", self._done, self._total)
 
-    def _write_chunks(self, target: Any, path: str, chunks: Sequence[tuple[Coords, Value]]) -> None:
+    def _write_chunks(self, target: Any, path: str, chunks: Sequence[tuple[Coords, Item]]) -> None:
         recode, layout = self._nodes[path][1], self.contents.arrays[path].layout
         assert layout is not None
         references, copied = [], []
-        for coords, value in chunks:
-            is_referred_to = self._refers_to_native if isinstance(value, Native) else self._refers_to_virtual
-            if isinstance(value, Inline) or recode or not is_referred_to:
+        for coords, item in chunks:
+            is_referred_to = self._refers_to_native if isinstance(item.value, Native) else self._refers_to_virtual
+            if isinstance(item.value, Inline) or recode or not is_referred_to:
                 copied.append(coords)
             else:
-                references.append(self._reference(coords, value))
+                references.append(self._reference(coords, item))
         if references and (refused := target.set_virtual_refs(f"/{path}", references)):
             raise TxstoreError(
                 f"Icechunk cannot refer to the source of chunk {refused[0]} of /{path}. Embed the chunks."
@@ -126,14 +126,10 @@ class _Export:
         for part, values in in_batches(recode(data) if recode else data for _, data in stored):
             _set(target, list(zip(keys[part], values, strict=True)))
 
-    def _reference(self, coords: Coords, value: Native | Virtual) -> Any:
-        connection, spec = self._connection, icechunk().VirtualChunkSpec
-        if isinstance(value, Native):
-            url, _ = Url(connection.storage.url_of(value.object)).split_signature()
-            return spec(list(coords), as_location(url), value.offset, value.length)
-        source = connection.values.current(value.source)
-        length = self._session._reader.size(value)
-        return spec(list(coords), as_location(source.url), value.offset, length, **_checksum(source))
+    def _reference(self, coords: Coords, item: Item) -> Any:
+        assert not isinstance(item.value, Inline)
+        file, spec = item.holder(), icechunk().VirtualChunkSpec
+        return spec(list(coords), as_location(file.url), item.value.offset, item.size, **_checksum(file))
 
 
 def _checksum(source: Source) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
-from txstore._api.replay import Replayer
+from txstore._api.door import Replayer, SourceAccess, replayer_for
 from txstore._api.repository import Repository
 from txstore._errors import AlreadyExistsError, ConflictError, TxstoreError
 from txstore._format.entries import Ref
@@ -68,7 +68,7 @@ def import_icechunk(
     repo = Repository.open(
         url, storage_options=storage_options, allow_virtual=allow_virtual, check_sources=check_sources
     )
-    repo._connection.sources.allowed.add(original.authorized)
+    SourceAccess(repo).allow(original.authorized)
     _Import(original, history, repo).run(progress or no_progress)
     return repo
 
@@ -103,7 +103,7 @@ class _History:
 class _Import:
     def __init__(self, original: IceRepository, history: _History, repo: Repository) -> None:
         self._original, self._history, self._repo = original, history, repo
-        self._replayer, self._checker = Replayer(repo._connection), Checker(repo._connection)
+        self._replayer, self._checker = replayer_for(repo), Checker(repo)
         self._imported = self._replayer.imported(ID_KEY)
         self._latest: dict[bytes, Imported] = {}
         """Of each node, for one whose parent snapshot lacks it because the commits between have expired."""

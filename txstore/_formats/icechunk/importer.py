@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from txstore._api.door import SourceAccess
 from txstore._errors import VirtualSourceError
 from txstore._format.keys import join
 from txstore._formats.icechunk.copier import in_batches
@@ -42,10 +43,10 @@ def import_snapshot(
     """`rev` is Icechunk's name for a branch, a tag or a snapshot."""
     destination = Destination(store, group, overwrite=overwrite)
     request = import_request(destination, append_dim, allow_duplicates, along, existing)
-    connection = destination.session.repository._connection
-    original = IceRepository(source, storage_options, checks_sources=connection.sources.check)
+    repository = destination.session.repository
+    original = IceRepository(source, storage_options, checks_sources=SourceAccess(repository).is_checked)
     nodes = original.nodes(snapshot_named(original, rev))
-    arrays, checker = [node for node in nodes.values() if node.grid is not None], Checker(connection)
+    arrays, checker = [node for node in nodes.values() if node.grid is not None], Checker(repository)
 
     def batches() -> Iterator[Chunks]:
         for node in arrays:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from txstore._api.door import SourceAccess
 from txstore._cache import Cache
 from txstore._errors import VirtualAccessError, VirtualSourceError
 from txstore._format.records import Stamp
@@ -14,20 +15,20 @@ from txstore._formats.icechunk.places import as_url
 from txstore._formats.icechunk.refs import Refs
 from txstore._formats.icechunk.repository import CHANGED
 from txstore._ingest.keyed_rows import to_numpy
-from txstore._storage.base import MissingObjectError, ObjectInfo
+from txstore._storage.base import ObjectInfo
 from txstore._storage.local import file_path
 from txstore._storage.urls import Url
 
 if TYPE_CHECKING:
-    from txstore._tree.connection import Connection
+    from txstore._api.repository import Repository
 
 _CACHE_BYTES = 64 << 20
 _MISSING = ObjectInfo(-1)
 
 
 class Checker:
-    def __init__(self, connection: Connection) -> None:
-        self._sources, self._runtime = connection.sources, connection.runtime
+    def __init__(self, repository: Repository) -> None:
+        self._repository, self._access = repository, SourceAccess(repository)
         self._states: Cache[ObjectInfo] = Cache(_CACHE_BYTES)
         self.changed: set[str] = set()
         """The sources that Icechunk would refuse to read, for some reference."""
@@ -41,12 +42,12 @@ class Checker:
         distinct = virtual.take(first)
         urls = [as_url(location.decode()) for location in distinct.what.to_pylist()]
         recorded = list(zip(urls, distinct.etag.to_pylist(), distinct.modified.tolist(), strict=True))
-        each = self._runtime.map if self._sources.allowed.allows_any_remote(urls) else map
-        return list(zip(urls, each(lambda source: self._stamp(*source), recorded), strict=True)), numbers
+        stamps = self._access.map(lambda source: self._stamp(*source), recorded, urls)
+        return list(zip(urls, stamps, strict=True)), numbers
 
     def _stamp(self, url: str, etag: bytes, modified: int) -> Stamp | None:
         is_recorded = bool(etag or modified)
-        if not self._sources.check or not (is_recorded or self._sources.allowed.allows(url)):
+        if not self._access.is_checked or not (is_recorded or self._repository.allows(url)):
             return None
         now = self._states.get(url, lambda: (self._look(url), len(url)))
         if now is _MISSING and not is_recorded:
@@ -61,15 +62,11 @@ class Checker:
 
     def _look(self, url: str) -> ObjectInfo:
         try:
-            storage, name = self._sources.allowed.locate(url)
+            return self._access.stat(url) or _MISSING
         except VirtualAccessError as error:
             raise VirtualAccessError(
                 f"Cannot tell whether a source has changed since Icechunk recorded it. {error}"
             ) from None
-        try:
-            return storage.stat(name)
-        except MissingObjectError:
-            return _MISSING
 
     def _etag(self, url: str, now: ObjectInfo) -> str | None:
         """For a local file, Icechunk has the one that obstore makes up."""

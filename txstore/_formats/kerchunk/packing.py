@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
 
+from txstore._api.door import SourceAccess
 from txstore._errors import Message, Wording
 from txstore._formats.files.originals import FOREIGN, NOT_ALLOWED, are_joined, error_for, look_up, require_alike
 from txstore._ingest.documents import arrays_of
@@ -31,7 +32,7 @@ def require_one_packing(repository: Repository, given: Input, progress: Progress
     Files in a format that we do not know are taken as the set describes them, as are all if sources go unchecked.
     """
     packed = {node.path for node in arrays_of(given.nodes) if ArrayInfo.of(node.path, node.given).is_packed}
-    if not packed or not repository._connection.sources.check:
+    if not packed or not SourceAccess(repository).is_checked:
         return
     offsets = _offsets_by_file(given, packed)
     joined = {path: files.items() for path, files in offsets.items() if are_joined(files.items())}

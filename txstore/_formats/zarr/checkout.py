@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from txstore._api.door import CHECKOUT_RECORD, KNOWN_FILES, all_or_nothing, get_key, set_key
+from txstore._api.door import CHECKOUT_RECORD, KNOWN_FILES, all_or_nothing, delete_keys, get_key, set_key
 from txstore._errors import AlreadyExistsError, TxstoreError
 from txstore._export.disk_names import DiskNames
 from txstore._export.listing import require_contents
@@ -29,7 +29,7 @@ from txstore._format.documents import Fact, changed_facts, without_changes
 from txstore._format.keys import folder_prefix, join, split_document
 from txstore._formats.zarr.files import open_zarr_files
 from txstore._formats.zarr.listing import ZarrListing
-from txstore._formats.zarr.mirror import Fingerprint, MirrorReport, check_documents, delete_keys, fingerprint
+from txstore._formats.zarr.mirror import Fingerprint, MirrorReport, check_documents, fingerprint
 from txstore._ingest.documents import check_key
 from txstore._model.consolidated import CONSOLIDATED, has_summary, without_summary
 from txstore._model.metadata import parse_object

@@ -12,9 +12,9 @@ from urllib.parse import unquote
 from fsspec.asyn import AsyncFileSystem
 from fsspec.spec import AbstractBufferedFile
 
+from txstore._api.door import Item
 from txstore._api.repository import Repository
 from txstore._errors import TxstoreError
-from txstore._export.items import Item
 from txstore._export.view import View
 from txstore._format.keys import join
 from txstore._runtime import in_thread

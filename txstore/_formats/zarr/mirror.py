@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from txstore._api.door import all_or_nothing, get_key, set_key
+from txstore._api.door import all_or_nothing, delete_keys, get_key, set_key
 from txstore._errors import VirtualAccessError, VirtualSourceError
 from txstore._format.envelope import checksum
-from txstore._format.keys import split_document
 from txstore._formats.zarr.files import open_zarr_files
 from txstore._formats.zarr.listing import ZarrListing
 from txstore._ingest.destination import Destination
@@ -62,12 +61,6 @@ def mirror_zarr(
                 written, bytes_written = written + 1, bytes_written + len(data)
             progress("Comparing keys", done, len(keys))
     return MirrorReport(written, len(gone), len(keys) - written, bytes_written)
-
-
-def delete_keys(session: Session, keys: Iterable[str]) -> None:
-    """Documents go last, so that each chunk still finds its array."""
-    for key in sorted(keys, key=lambda key: (split_document(key) is not None, key)):
-        session._own_store.delete_sync(key)
 
 
 def fingerprint(data: bytes) -> Fingerprint:

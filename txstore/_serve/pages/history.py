@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import TYPE_CHECKING, NamedTuple
 
+from txstore._api.door import all_history, tips
 from txstore._lanes import Lanes, Step
 from txstore._serve.pages.query import Query
 from txstore._serve.pages.site import Screen, Site
@@ -41,7 +42,7 @@ class _Row(NamedTuple):
 
 def history(site: Site, query: Query) -> Screen:
     repository, rev = site.repository, query.text("rev")
-    snapshots = repository.ancestry(snapshot_id=site.snapshot(rev).id) if rev else repository._all_history()
+    snapshots = repository.ancestry(snapshot_id=site.snapshot(rev).id) if rev else all_history(repository)
     lanes = Lanes()  # laid out from the newest, so that lines go on from one page to the next
     page = query.paged(((each, lanes.step(each.id, each.parent_ids)) for each in snapshots), _COMMITS_PER_PAGE)
 
@@ -63,7 +64,7 @@ def refs(site: Site, query: Query) -> Screen:
 
 
 def list_refs(site: Site) -> list[Ref]:
-    branches, tags = site.repository._tips()
+    branches, tags = tips(site.repository)
     return [
         *(Ref("branch", name, branches[name]) for name in sorted(branches, key=lambda name: (name != "main", name))),
         *(Ref("tag", name, tags[name]) for name in sorted(tags, reverse=True)),  # names mostly grow with time

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from txstore._api.door import is_bookkeeping
+from txstore._api.door import is_bookkeeping, list_folder
 from txstore._dataset.array import StoredNodes
 from txstore._format.keys import DOCUMENT_NAMES, is_node_path, join
 from txstore._model.array_info import ArrayInfo
@@ -47,7 +47,7 @@ def node_at(session: Session, path: str) -> Metadata:
 
 
 def names_in(session: Session, folder: str) -> list[str]:
-    names = session._reader.children(folder) if _is_plain(folder) else []
+    names = list_folder(session, folder) if _is_plain(folder) else []
     return [name for name in names if name and name not in DOCUMENT_NAMES and not _is_hidden(join(folder, name))]
 
 
