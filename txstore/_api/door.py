@@ -9,7 +9,7 @@ attribute of the three, and import nothing else of the engine, so it can be rear
 | Keys | a session as keys and bytes |
 | Blocks | all or nothing, taking turns, and a scratch copy |
 | Items | values that are found first, and fetched later if at all |
-| Labels | which arrays have labels, and whose have changed |
+| Labels | a session as a Dataset, which arrays have labels, and whose have changed |
 | Sources | the files that references point into, and the rules for reaching them |
 | History | all branches and tags at once, and writing a history that was made elsewhere |
 
@@ -31,7 +31,8 @@ from txstore._api.versions import ancestry_of
 from txstore._commit.labels import relabelled_arrays
 from txstore._commit.replay import Replay as Replay
 from txstore._commit.replay import Replayer as Replayer
-from txstore._dataset.dataset import Dimensions, Nodes
+from txstore._dataset.dataset import Dataset
+from txstore._dataset.tree_dataset import Nodes, TreeDataset
 from txstore._errors import CorruptionError, TxstoreError, VirtualSourceError
 from txstore._format.envelope import checksum
 from txstore._format.keys import DOCUMENT_NAMES, Coords, Layout, ancestors, join, split_document
@@ -48,7 +49,8 @@ if TYPE_CHECKING:
     from txstore._api.info import SnapshotInfo
     from txstore._api.repository import Repository
     from txstore._api.store import Store
-    from txstore._model.metadata import Documents
+    from txstore._arrays.source import ChunkTarget
+    from txstore._format.documents import Documents
     from txstore._session.reader import Reader
     from txstore._storage.base import Bytes, ObjectInfo, Storage
 
@@ -267,6 +269,32 @@ def chunk_layouts(session: Session, top: str) -> dict[str, Layout]:
 # Labels
 
 
+class SessionDataset(Dataset):
+    """A session as a Dataset. It reads key by key, so a serializable session depends on no more than it looked at."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self.session = session
+
+    def chunks(self, path: str, layout: Layout) -> ChunkTarget:
+        return array_chunks(own_store(self.session), path, layout)
+
+    def zarr_store(self) -> Store:
+        return own_store(self.session)
+
+    def _documents(self, path: str) -> Documents:
+        return get_documents(self.session, path)
+
+    def _list(self, group: str) -> Iterable[str]:
+        return (join(group, name) for name in list_folder(self.session, group) if name not in DOCUMENT_NAMES)
+
+
+def array_chunks(store: Any, path: str, layout: Layout) -> ChunkTarget:
+    """Return an array's chunks, for planned reads and writes by whoever opened it through one of our stores."""
+    chunks: ChunkTarget = store._chunks(path, layout)
+    return chunks
+
+
 def array_above(session: Session, key: str) -> str | None:
     """Return the path of the array whose folder holds a key, or None if there is none."""
     nodes = _nodes(session)
@@ -275,7 +303,7 @@ def array_above(session: Session, key: str) -> str | None:
 
 def has_labels(session: Session, path: str) -> bool:
     """Whether any dimension of an array has labels."""
-    return bool(Dimensions(_nodes(session)).labellings_of(path))
+    return bool(TreeDataset(session._readable.connection, _nodes(session)).labellings_of(path))
 
 
 def relabelled_between(earlier: Session, later: Session, paths: Iterable[str]) -> list[str]:

@@ -10,11 +10,12 @@ from txstore._aliases import SnapshotInfoAliases
 from txstore._dataset.diff import Diff as Diff
 from txstore._dataset.diff import ValueDiff as ValueDiff
 from txstore._format import entries
+from txstore._format.documents import parse_object
 from txstore._format.entries import Commit, Entry, Ref, State
 from txstore._format.records import Node
 from txstore._log.state import is_live
 from txstore._log.times import to_datetime
-from txstore._model.metadata import parse_metadata, parse_object
+from txstore._model.metadata import parse_metadata
 
 
 @dataclass(frozen=True)

@@ -20,9 +20,9 @@ from txstore._draft import bulk, restructure
 from txstore._draft.draft import Draft
 from txstore._draft.restructure import node_path
 from txstore._errors import TxstoreError
+from txstore._format.documents import parse_object
 from txstore._lazy import pyarrow, txstore
 from txstore._maintenance.stats import ChunkStats, chunk_stats
-from txstore._model.metadata import parse_object
 from txstore._runtime import Progress, call_in_thread, no_progress
 from txstore._session import copies, forking
 from txstore._session.fence import ensure_marked

@@ -7,9 +7,10 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from txstore._arrays.codecs import ChunkCodec, Values
+from txstore._arrays.codecs import ChunkCodec
 from txstore._arrays.pieces import Pieces
 from txstore._format.rows import Ints, Mask
+from txstore._model.values import Values
 from txstore._storage.base import Bytes
 
 _FEW_CHUNKS = 8

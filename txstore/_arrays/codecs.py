@@ -16,9 +16,9 @@ from zarr.core.sync import sync
 
 from txstore._arrays.compressors import OverlongError, Step, as_rows, direct_step
 from txstore._errors import CorruptionError, TxstoreError
+from txstore._model.codecs import v2_chain, v3_chain
+from txstore._model.values import Values
 from txstore._storage.base import Bytes
-
-Values = NDArray[Any]
 
 _BATCH_BYTES = 1 << 20
 _BATCH_CHUNKS = 256
@@ -149,16 +149,16 @@ class _Direct:
 def _direct_chain(codecs: Sequence[Any], chunk: ChunkCodec) -> _Direct | None:
     order, dtype = list(range(len(chunk.shape))), chunk.dtype
     if hasattr(codecs[0], "compressor"):  # Zarr v2's filters and compressor, as one codec
-        chain = [*(codecs[0].filters or ()), *([codecs[0].compressor] if codecs[0].compressor else [])]
-        described = [(codec.codec_id, codec.get_config()) for codec in chain]
+        listed = [*(codecs[0].filters or ()), codecs[0].compressor]
+        chain = v2_chain({"filters": [codec.get_config() for codec in listed if codec]})
         order = order[::-1] if chunk.spec.order == "F" else order
     else:
-        described = [(each["name"], each.get("configuration", {})) for each in (c.to_dict() for c in codecs)]
-        if described[0][0] == "transpose":
-            order = list(described.pop(0)[1]["order"])
-        name, settings = described.pop(0)
-        if name != "bytes":
+        chain = v3_chain([codec.to_dict() for codec in codecs])
+        if chain[0].name == "transpose":
+            order = list(chain.pop(0).settings["order"])
+        serializer = chain.pop(0)
+        if serializer.name != "bytes":
             return None
-        dtype = dtype.newbyteorder(settings.get("endian") or "|")
-    steps = [direct_step(name, settings, chunk.chunk_bytes) for name, settings in described]
+        dtype = dtype.newbyteorder(serializer.settings.get("endian") or "|")
+    steps = [direct_step(codec, chunk.chunk_bytes) for codec in chain]
     return None if None in steps else _Direct(chunk.shape, order, dtype, [step for step in steps if step])

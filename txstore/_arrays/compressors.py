@@ -6,7 +6,7 @@ import bz2
 import lzma
 import threading
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,6 +14,8 @@ import numcodecs
 import numpy as np
 import zstandard
 from numpy.typing import NDArray
+
+from txstore._model.codecs import Codec
 
 _FROM_NUMCODECS = frozenset({"blosc", "bz2", "fletcher32", "gzip", "lz4", "lzma"})
 _DECOMPRESSORS: dict[str, Callable[[Any], Any]] = {
@@ -40,10 +42,9 @@ class Step(NamedTuple):
         return cls(lambda batch: list(map(encode, batch)), lambda batch: list(map(decode, batch)))
 
 
-def direct_step(name: str, settings: Mapping[str, Any], chunk_bytes: int) -> Step | None:
-    """The step for a codec as Zarr v2 or v3 describes it. None if it is not a usual one."""
-    name = name.removeprefix("numcodecs.")
-    settings = {key: value for key, value in settings.items() if key != "id"}
+def direct_step(described: Codec, chunk_bytes: int) -> Step | None:
+    """Return the step that runs a codec without zarr, or None if it is not a usual one."""
+    name, settings = described.name, dict(described.settings)
     most = chunk_bytes + chunk_bytes // 8 + 1024  # an earlier step may have added a checksum, or failed to compress
     if name == "zstd":
         level, checksum = settings.get("level", 0), settings.get("checksum", False)

@@ -1,7 +1,8 @@
-"""A Zarr array on a txstore store, read and written by plan."""
+"""A Zarr array over any source of chunks, read and written by plan."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -11,15 +12,16 @@ from zarr.core.array_spec import ArraySpec
 from zarr.core.buffer.cpu import buffer_prototype
 from zarr.storage import MemoryStore, StorePath
 
-from txstore._arrays.codecs import ChunkCodec, Values, naming
+from txstore._arrays.codecs import ChunkCodec, naming
 from txstore._arrays.pieces import Pieces, Selection
 from txstore._arrays.reads import read_pieces
 from txstore._arrays.shards import Shards
+from txstore._arrays.source import ChunkSource, ChunkTarget
 from txstore._arrays.writes import write_pieces
-from txstore._format.keys import Coords
+from txstore._format.keys import Coords, Layout
 from txstore._format.rows import Mask
 from txstore._model.metadata import Metadata
-from txstore._session.chunks import ArrayChunks
+from txstore._model.values import Values
 
 # Until glibc has seen a large block freed, it gives each chunk's buffers back to the system and then faults them in
 # again, which takes a third of the time of a large read. This block is never touched, so it costs nothing.
@@ -27,22 +29,24 @@ bytes(24 << 20)
 
 
 class PlannedArray:
-    def __init__(self, stored: ArrayChunks, codec: ChunkCodec) -> None:
+    def __init__(self, stored: ChunkSource, codec: ChunkCodec) -> None:
         self._stored = stored
         self.chunk_shape = codec.shape
         self._codec = codec
         self._shards = Shards.of(codec)
 
     @classmethod
-    def of(cls, array: zarr.Array[Any]) -> PlannedArray | None:
-        """None for what is left to zarr: an irregular grid, unknown keys, or missing chunks that are to raise."""
+    def of(cls, array: zarr.Array[Any], chunks: Callable[[str, Layout], ChunkSource]) -> PlannedArray | None:
+        """Plan for an array, given a way to its chunks from its path and the form of its keys.
+
+        Return None for what is left to zarr: an irregular grid, unknown keys, or missing chunks that are to raise.
+        """
         metadata: Any = array.metadata
         described = Metadata("array", metadata.zarr_format, _as_json(metadata.to_dict()))
         reads_missing_chunks = getattr(array.async_array.config, "read_missing_chunks", True)
         if described.layout is None or described.chunk_shape is None or not reads_missing_chunks:
             return None
-        store: Any = array.store
-        return cls(store._chunks(array.path, described.layout), _codec_of(array, described.chunk_shape))
+        return cls(chunks(array.path, described.layout), _codec_of(array, described.chunk_shape))
 
     def read(self, selection: Selection) -> Values:
         out = np.empty(selection.shape, self._codec.dtype, self._codec.spec.order)
@@ -59,12 +63,13 @@ class PlannedArray:
             return read_pieces(self._stored, self._codec, self._shards, pieces, out)
 
     def write_pieces(self, pieces: Pieces, values: Values) -> None:
+        assert isinstance(self._stored, ChunkTarget)
         with naming(self._stored.path):
             write_pieces(self._stored, self._codec, self._shards, pieces, values)
 
 
 def codec_for(array: Metadata) -> ChunkCodec:
-    """That of a Zarr v3 array with a regular grid, which need not be in any store. It encodes empty chunks too."""
+    """Return the codec of a regular Zarr v3 array, which need not be in any store. It encodes empty chunks too."""
     opened = zarr.Array.from_dict(StorePath(MemoryStore()), dict(array.document))
     return _codec_of(opened.with_config({"write_empty_chunks": True}), array.chunk_shape or ())
 

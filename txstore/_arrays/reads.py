@@ -9,12 +9,13 @@ from collections import deque
 import numpy as np
 
 from txstore._arrays import chunks
-from txstore._arrays.codecs import ChunkCodec, Values
+from txstore._arrays.codecs import ChunkCodec
 from txstore._arrays.pieces import Pieces
 from txstore._arrays.shards import ABSENT, ShardPart, Shards
+from txstore._arrays.source import ChunkSource
 from txstore._errors import CorruptionError
 from txstore._format.rows import Ints, Mask, Rows
-from txstore._session.chunks import ArrayChunks
+from txstore._model.values import Values
 from txstore._storage.base import Bytes
 from txstore._tree.values import Parts
 
@@ -22,7 +23,7 @@ _SCRATCH_BYTES = 64 << 20
 _INNER_CHUNKS_AT_ONCE = 1 << 16
 
 
-def read_pieces(stored: ArrayChunks, codec: ChunkCodec, shards: Shards | None, pieces: Pieces, out: Values) -> Mask:
+def read_pieces(stored: ChunkSource, codec: ChunkCodec, shards: Shards | None, pieces: Pieces, out: Values) -> Mask:
     """Returns which of the pieces' chunks exist."""
     rows = stored.locate(pieces.axes)
     chunks.fill(out, codec, pieces, np.flatnonzero(~rows.present).tolist())
@@ -77,7 +78,7 @@ class _ShardRead(ShardPart):
             self._out[self._outer] = self.values.reshape(self._target_shape)
 
 
-def _read_whole_shards(stored: ArrayChunks, shards: Shards, rows: Rows, reads: list[_ShardRead]) -> None:
+def _read_whole_shards(stored: ChunkSource, shards: Shards, rows: Rows, reads: list[_ShardRead]) -> None:
     """One round trip."""
 
     def decode(numbers: Ints, fetched: list[Bytes]) -> None:
@@ -90,7 +91,7 @@ def _read_whole_shards(stored: ArrayChunks, shards: Shards, rows: Rows, reads: l
     stored.fetch(rows, decode, decoded_bytes=shards.inner.chunk_bytes)
 
 
-def _read_parts_of_shards(stored: ArrayChunks, shards: Shards, rows: Rows, reads: list[_ShardRead]) -> None:
+def _read_parts_of_shards(stored: ChunkSource, shards: Shards, rows: Rows, reads: list[_ShardRead]) -> None:
     """Two round trips: all the indexes, and then all the inner chunks."""
     if not reads:
         return

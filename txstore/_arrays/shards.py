@@ -12,10 +12,11 @@ from zarr.core.array_spec import ArrayConfig
 from zarr.dtype import UInt64
 
 from txstore._arrays import chunks
-from txstore._arrays.codecs import ChunkCodec, Values
+from txstore._arrays.codecs import ChunkCodec
 from txstore._arrays.pieces import Pieces, selection_of
 from txstore._errors import CorruptionError
 from txstore._format.rows import Ints
+from txstore._model.values import Values
 from txstore._storage.base import Bytes
 
 ABSENT = -1

@@ -7,19 +7,20 @@ from collections.abc import Iterator
 import numpy as np
 
 from txstore._arrays import chunks
-from txstore._arrays.codecs import ChunkCodec, Values
+from txstore._arrays.codecs import ChunkCodec
 from txstore._arrays.pieces import Pieces
 from txstore._arrays.shards import Shards
+from txstore._arrays.source import ChunkTarget
 from txstore._format.rows import Ints, Rows
+from txstore._model.values import Values
 from txstore._objects.writer import PACK_BYTES
 from txstore._runtime import threads_for
-from txstore._session.chunks import ArrayChunks
 from txstore._storage.base import Bytes
 
 _OLD_BYTES = 64 << 20
 
 
-def write_pieces(stored: ArrayChunks, codec: ChunkCodec, shards: Shards | None, pieces: Pieces, values: Values) -> None:
+def write_pieces(stored: ChunkTarget, codec: ChunkCodec, shards: Shards | None, pieces: Pieces, values: Values) -> None:
     """Threads encode, and the caller's stores. So nothing is stored once this has returned or raised."""
 
     def encode(task: tuple[list[int], list[Bytes | None]]) -> list[bytes | None]:
@@ -45,7 +46,7 @@ def write_pieces(stored: ArrayChunks, codec: ChunkCodec, shards: Shards | None, 
             done, waiting, waiting_bytes = done + len(waiting), [], 0
 
 
-def _tasks(stored: ArrayChunks, pieces: Pieces, size: int) -> Iterator[tuple[list[int], list[Bytes | None]]]:
+def _tasks(stored: ChunkTarget, pieces: Pieces, size: int) -> Iterator[tuple[list[int], list[Bytes | None]]]:
     """A few pieces at a time, in order, with the present bytes of the chunks that are only partly written."""
     partial = np.flatnonzero(~pieces.complete)
     rows = stored.sized(stored.locate(pieces.axes[:, partial])) if len(partial) else None
@@ -60,7 +61,7 @@ def _tasks(stored: ArrayChunks, pieces: Pieces, size: int) -> Iterator[tuple[lis
         yield numbers, [old.pop(number, None) for number in numbers]
 
 
-def _fetch(stored: ArrayChunks, rows: Rows, numbers: Ints) -> dict[int, Bytes]:
+def _fetch(stored: ChunkTarget, rows: Rows, numbers: Ints) -> dict[int, Bytes]:
     found: dict[int, Bytes] = {}
     # Copies, as a view would keep its whole range in memory.
     stored.fetch(rows, lambda at, data: found.update(zip(numbers[at].tolist(), map(bytes, data), strict=True)))

@@ -20,7 +20,7 @@ from txstore._errors import (
     VirtualAccessError,
     VirtualSourceError,
 )
-from txstore._model.metadata import MEANING_ATTRIBUTES
+from txstore._model.cf import MEANING_ATTRIBUTES
 
 if TYPE_CHECKING:
     from txstore import Diff, Repository, ValueDiff

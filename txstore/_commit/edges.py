@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from txstore._commit.rules import PAST_THE_EDGE, about_chunks, from_the_edge
-from txstore._dataset.dataset import Nodes
+from txstore._dataset.tree_dataset import Nodes
 from txstore._draft.changes import first_chunks_lost, is_same_lineage
 from txstore._errors import Conflict
 from txstore._format.records import Node

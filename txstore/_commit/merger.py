@@ -19,7 +19,7 @@ from txstore._commit.edges import Resizes, lost_appends
 from txstore._commit.pending import PendingCommit
 from txstore._commit.resolution import OnConflict, check_choice, give_way, require_resolved
 from txstore._commit.rules import RESOLVED_BY_CHOICE, Judge
-from txstore._dataset.dataset import Nodes
+from txstore._dataset.tree_dataset import Nodes
 from txstore._draft.changes import Changes, Edit, is_same_lineage
 from txstore._draft.draft import Draft
 from txstore._errors import Conflict, ConflictError, SessionExpiredError, TxstoreError
@@ -168,7 +168,7 @@ class Merger:
     ) -> list[Conflict]:
         """By the rules that look at all that each side changed, and not only at where the two differ."""
         reader, comparer = self._connection.reader, self._connection.comparer
-        our_side, their_side = (Side.of_differences(comparer, base, nodes) for nodes in (ours, theirs))
+        our_side, their_side = (Side.of_differences(self._connection, base, nodes) for nodes in (ours, theirs))
         rules = DatasetRules(self._connection, their_side)
         mislabelled = rules.disagreements(base, our_side) or rules.conflicts(base, our_side, result)
         resizes = Resizes(reader, self._between_sides)

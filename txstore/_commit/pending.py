@@ -57,7 +57,9 @@ class PendingCommit:
         self._own_changes = draft.changes.compacted(draft.writer)
         self._own_write_set = self._own_changes.write_set()
         self._judge: Judge | None = None
-        self._dataset_rules = DatasetRules(connection, Side.of_writes(draft.nodes, self._own_write_set.nodes))
+        self._dataset_rules = DatasetRules(
+            connection, Side.of_writes(connection, draft.nodes, self._own_write_set.nodes)
+        )
         self._start_over()
 
     def _start_over(self) -> None:
@@ -94,7 +96,9 @@ class PendingCommit:
         if theirs:
             writes = [write for write_set in theirs for write in write_set.nodes]
             base = self._draft.base.nodes
-            self._require_resolved(self._dataset_rules.conflicts(base, Side.of_writes(now.nodes, writes), draft.nodes))
+            self._require_resolved(
+                self._dataset_rules.conflicts(base, Side.of_writes(self._connection, now.nodes, writes), draft.nodes)
+            )
             self._redescribed.update(
                 write.path
                 for write in writes

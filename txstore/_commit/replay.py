@@ -12,12 +12,13 @@ from txstore._commit.commit import Description, store_snapshot
 from txstore._draft import reuse
 from txstore._draft.draft import Draft
 from txstore._errors import AlreadyExistsError, ConflictError, TxstoreError
+from txstore._format.documents import parse_object
 from txstore._format.entries import Action, Commit, CreateTag, Ref, SetBranch, State
 from txstore._format.records import Index, Node, NodeWrite, Roots, Source, Stamp, TablePage, WriteSet
 from txstore._format.rows import Ints, Rows, sort_keys
 from txstore._log import bootstrap, revisions, times
 from txstore._log.state import committed_ref, is_live
-from txstore._model.metadata import parse_metadata, parse_object
+from txstore._model.metadata import parse_metadata
 from txstore._objects.sources import source_url
 from txstore._storage.locations import open_storage
 from txstore._tree import index

@@ -13,7 +13,7 @@ from txstore._errors import Conflict
 from txstore._format import keys
 from txstore._format.records import NodeWrite, WriteSet
 from txstore._format.rows import Ints, Mask
-from txstore._model.metadata import meaning_attributes
+from txstore._model.cf import meaning_attributes
 from txstore._objects.reader import ObjectReader
 from txstore._tree import index
 

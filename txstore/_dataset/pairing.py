@@ -23,8 +23,8 @@ class Cells(NamedTuple):
     order: Ints
 
 
-class Axis:
-    """Cells are paired by position."""
+class Pairing:
+    """Pairs the cells along one axis by position."""
 
     def __init__(self, old_length: int, new_length: int, old_chunk: int, new_chunk: int) -> None:
         self.old_length, self.new_length, self.old_chunk, self.new_chunk = old_length, new_length, old_chunk, new_chunk
@@ -39,7 +39,7 @@ class Axis:
         return self._new_stretches + -(-self._only_old_count // self.new_chunk)
 
     def cells(self, stretches: Ints) -> Cells:
-        """Those of some stretches, which ascend."""
+        """Return the cells of some stretches, which must ascend."""
         is_new = stretches < self._new_stretches
         new = _spread(stretches[is_new], self.new_chunk, self.new_length)
         only_old = _spread(stretches[~is_new] - self._new_stretches, self.new_chunk, self._only_old_count)
@@ -47,7 +47,7 @@ class Axis:
         return Cells(old, np.concatenate([new, np.full(len(only_old), NONE)]), self._order(new, only_old))
 
     def twins(self, stretches: Ints) -> Ints:
-        """For each stretch, the old chunk that has all its cells in the same places, or NONE."""
+        """Return, for each stretch, the old chunk that has all its cells in the same places, or NONE."""
         stops = np.minimum((stretches + 1) * self.new_chunk, self.new_length)
         return np.where((stretches < self._new_stretches) & (stops <= self.old_length), stretches, NONE)
 
@@ -65,8 +65,8 @@ class Axis:
         return np.concatenate([new, self.new_length + only_old])
 
 
-class LabelledAxis(Axis):
-    """Cells are paired by their labels, which are unique on each side."""
+class LabelPairing(Pairing):
+    """Pairs the cells along one axis by their labels, which must be unique on each side."""
 
     def __init__(self, old: Labels, new: Labels, old_chunk: int, new_chunk: int) -> None:
         super().__init__(len(old), len(new), old_chunk, new_chunk)

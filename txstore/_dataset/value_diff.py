@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from txstore._api.info import Diff, ValueDiff
-from txstore._api.session import Session
-from txstore._dataset.pairing import NONE, Axis, Cells, LabelledAxis
-from txstore._dataset.tally import Cell, Figures, compare
-from txstore._dataset.versions import Side
+from txstore._dataset.diff import Diff, ValueDiff
+from txstore._dataset.pairing import NONE, Cells, LabelPairing, Pairing
+from txstore._dataset.tally import Cell, Tally, compare
+from txstore._dataset.tree_dataset import TreeDataset
+from txstore._dataset.versions import Version
 from txstore._errors import NotFoundError, TxstoreError
 from txstore._format.rows import Ints
 from txstore._model import limits
 from txstore._model.array_info import ArrayInfo
-from txstore._model.labels import comparable
-from txstore._model.metadata import canonical
+from txstore._model.encoding import encoding_of
+from txstore._model.labels import IncomparableError, comparable
 from txstore._model.times import is_time
 from txstore._model.untrusted import reading
 from txstore._runtime import PARALLEL_REQUESTS, threads_for
@@ -28,7 +28,6 @@ _COMPARED_AT_ONCE = 1 << 18
 _CELLS_IN_FLIGHT = 1 << 24
 _CHUNKS_AT_ONCE = 1 << 18
 _BATCHES_IN_A_BUDGET = 4
-_ENCODING = ("data_type", "dtype", "chunk_grid", "chunks", "codecs", "compressor", "filters", "order", "fill_value")
 
 
 class TooMuchError(TxstoreError):
@@ -36,7 +35,7 @@ class TooMuchError(TxstoreError):
 
 
 class Budget(NamedTuple):
-    """For each side. The bytes are those of decoded chunks."""
+    """The most that a comparison may read of each side. The bytes are those of decoded chunks."""
 
     chunks: int
     bytes: int
@@ -44,8 +43,8 @@ class Budget(NamedTuple):
 
 def compare_values(diff: Diff, path: str, budget: Budget | None = None) -> ValueDiff:
     old_path = next((old for old, new in diff.moved.items() if new == path), path)
-    old_session, new_session = (Session._of_tree(diff._connection, *side) for side in diff._sides)
-    old, new = Side.of(old_session, old_path), Side.of(new_session, path)
+    before, after = (TreeDataset(diff._connection, tree.nodes) for _, tree in diff._sides)
+    old, new = Version.of(before, old_path), Version.of(after, path)
     either = new or old
     if either is None:
         raise NotFoundError(f"There is no array at /{path} on either side. `changed` lists the nodes that differ.")
@@ -54,7 +53,7 @@ def compare_values(diff: Diff, path: str, budget: Budget | None = None) -> Value
 
 
 class _Comparison:
-    def __init__(self, diff: Diff, old: Side, new: Side) -> None:
+    def __init__(self, diff: Diff, old: Version, new: Version) -> None:
         if len(old.shape) != len(new.shape):
             raise TxstoreError(f"Cannot compare /{new.path}: its shape went from {old.shape} to {new.shape}.")
         _refuse_incomparable_times(old.info, new.info)
@@ -65,7 +64,7 @@ class _Comparison:
     def run(self, budget: Budget | None) -> ValueDiff:
         if budget is not None:
             self._check(budget)
-        connection, figures = self._diff._connection, Figures()
+        connection, figures = self._diff._connection, Tally()
         for suspects in self._suspects():
             boxes = list(self._boxes(suspects))
             largest = max((math.prod(map(len, box)) for box in boxes), default=1) * self._chunk_cells
@@ -99,11 +98,11 @@ class _Comparison:
             if count * spread > budget.chunks or count * chunk_bytes > budget.bytes or batches > _BATCHES_IN_A_BUDGET:
                 raise TooMuchError
 
-    def _axis(self, number: int) -> Axis:
-        """Cells are paired by label where labels have moved, as after an insert, a trim or a flip."""
+    def _axis(self, number: int) -> Pairing:
+        """Pair cells by label where labels have moved, as after an insert, a trim or a flip, or else by position."""
         old, new = self._old, self._new
         chunks = old.chunk_shape[number], new.chunk_shape[number]
-        by_position = Axis(old.shape[number], new.shape[number], *chunks)
+        by_position = Pairing(old.shape[number], new.shape[number], *chunks)
         old_labels, new_labels = old.coordinate(number), new.coordinate(number)
         if old_labels is None or new_labels is None or new_labels.info.path not in self._diff.changed:
             return by_position
@@ -111,19 +110,17 @@ class _Comparison:
             return by_position
         try:
             before, after = comparable([(each.info, each.read()) for each in (old_labels, new_labels)])
-        except TxstoreError as error:
-            if type(error) is not TxstoreError:
-                raise
+        except IncomparableError:
             return by_position  # they have other units now
         found = before.find(after)
         is_in_place = (found == np.arange(len(found)))[: len(before)].all()
         is_relabelled = by_position.is_unchanged and (found == NONE).all()
         if is_in_place or is_relabelled or not (before.are_unique and after.are_unique):
             return by_position
-        return LabelledAxis(before, after, *chunks)
+        return LabelPairing(before, after, *chunks)
 
     def _suspects(self) -> Iterator[Ints]:
-        """The stretches, one for each axis, of the cells that may differ. Each batch is shaped (rank, n)."""
+        """Yield the stretches, one for each axis, of the cells that may differ. Each batch is shaped (rank, n)."""
         old, new, axes = self._old, self._new, self._axes
         is_alike = old.has_chunks_to_compare and new.has_chunks_to_compare and _encoding(old) == _encoding(new)
         counts = [axis.stretches for axis in axes]
@@ -150,7 +147,7 @@ class _Comparison:
             yield stretches[:, ~is_same]
 
     def _boxes(self, stretches: Ints) -> Iterator[list[Ints]]:
-        """The same cells, as selections of bounded size that each take some stretches of every axis."""
+        """Yield the same cells as selections of bounded size that each take some stretches of every axis."""
         count, along = stretches.shape[1], [np.unique(each) for each in stretches]
         if count == 1 or (count == math.prod(map(len, along)) and 0 < count * self._chunk_cells <= _BOX_CELLS):
             yield along
@@ -162,10 +159,10 @@ class _Comparison:
             yield from self._boxes(stretches[:, is_lower])
             yield from self._boxes(stretches[:, ~is_lower])
 
-    def _compare(self, stretches: Sequence[Ints]) -> Figures:
+    def _compare(self, stretches: Sequence[Ints]) -> Tally:
         box: list[Cells] = [axis.cells(along) for axis, along in zip(self._axes, stretches, strict=True)]
         old, new = self._old.read([cells.old for cells in box]), self._new.read([cells.new for cells in box])
-        figures = Figures()
+        figures = Tally()
         for start in range(0, len(new.numbers), _COMPARED_AT_ONCE):
             part = slice(start, start + _COMPARED_AT_ONCE)
             figures.add(compare(old.decoded(part), new.decoded(part), start, box))
@@ -177,7 +174,7 @@ class _Comparison:
 
 
 def _refuse_incomparable_times(old: ArrayInfo, new: ArrayInfo) -> None:
-    """The same numbers would stand for other times, and there is no telling by how much."""
+    """Refuse versions whose numbers stand for other times, where there is no telling by how much."""
     sides = (old, new)
     have_dates = [side.dtype.kind == "M" or is_time(side.meaning.get("units")) for side in sides]
     are_understood = [side.dtype.kind == "M" or side.time_units is not None for side in sides]
@@ -194,8 +191,6 @@ def _refuse_incomparable_times(old: ArrayInfo, new: ArrayInfo) -> None:
         )
 
 
-def _encoding(side: Side) -> str:
-    """If it is equal, then equal chunks hold equal values."""
-    meaning = side.info.meaning if side.info.time_units else side.info.meaning | {"units": None}
-    fields = canonical([side.metadata.document.get(field) for field in _ENCODING])
-    return fields + repr(sorted(meaning.items()))
+def _encoding(side: Version) -> dict[str, Any]:
+    """Return what must be equal for equal chunks to hold equal values. Units count only if they are those of time."""
+    return encoding_of(side.info) | ({} if side.info.time_units else {"units": None})

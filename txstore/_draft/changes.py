@@ -13,7 +13,9 @@ from txstore._errors import TxstoreError
 from txstore._format import documents, envelope
 from txstore._format.envelope import Kind
 from txstore._format.records import Link, Node, NodeWrite, Record, Run, Value, WriteSet
-from txstore._model.metadata import DIMENSIONS_ATTRIBUTE, Metadata, meaning_attributes, parse_metadata
+from txstore._model.cf import meaning_attributes
+from txstore._model.grid import Grid
+from txstore._model.metadata import DIMENSIONS_ATTRIBUTE, Metadata, parse_metadata
 from txstore._objects.reader import ObjectReader
 from txstore._objects.writer import ObjectWriter
 from txstore._tree.compaction import merge_runs, stack, with_directories
@@ -147,7 +149,8 @@ def describe_documents(path: str, before: Node, after: Node) -> NodeWrite:
 
     old, new = parse_metadata(before.documents), parse_metadata(after.documents)
     resized = bool(fields & {"shape", "chunk_grid"})
-    only_resized = fields <= {"shape", "chunk_grid"} and ("chunk_grid" not in fields or _grids_agree(old, new))
+    keeps_its_edges = "chunk_grid" not in fields or bool(old.grid and new.grid and old.grid.agrees_with(new.grid))
+    only_resized = fields <= {"shape", "chunk_grid"} and keeps_its_edges
     # With chunk keys that we cannot read, we cannot tell which chunks a change touches.
     has_unknown_chunks = after.index is None and (bool(fields) or new.kind == "array")
     if has_unknown_chunks or not only_resized:
@@ -160,19 +163,6 @@ def first_chunks_lost(old: Metadata, new: Metadata) -> tuple[int | None, ...]:
     if not (old.shape and new.shape and len(old.shape) == len(new.shape)):
         return ()
     sizes = enumerate(zip(old.shape, new.shape, strict=True))
-    cut = tuple((old.chunk_at(axis, now) or 0) if now < was else None for axis, (was, now) in sizes)
+    grid = old.grid or Grid.unknown(old.shape)
+    cut = tuple(grid.chunk_at(axis, now) if now < was else None for axis, (was, now) in sizes)
     return cut if any(first is not None for first in cut) else ()
-
-
-def _grids_agree(old: Metadata, new: Metadata) -> bool:
-    """Whether, on each axis, one grid is the other with more chunks at the end."""
-    if old.edges is None or new.edges is None or len(old.edges) != len(new.edges):
-        return False
-    for left, right in zip(old.edges, new.edges, strict=True):
-        short, long = sorted([left, right], key=len)
-        last = len(short) - 1
-        if short[:last] != long[:last] or short[last][0] != long[last][0]:
-            return False
-        if len(short) < len(long) and (short[last][1] or 2**63) > (long[last][1] or 0):
-            return False
-    return True

@@ -9,13 +9,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from txstore._errors import Message, TxstoreError, Wording
-from txstore._model.array_info import MASKS
+from txstore._format.documents import canonical
+from txstore._model.cf import MASKS
+from txstore._model.codecs import name_and_settings, named
 from txstore._model.consolidated import without_summary
-from txstore._model.dtypes import NoV3FormError, named
-from txstore._model.metadata import Metadata, canonical
+from txstore._model.dtypes import NoV3FormError
+from txstore._model.metadata import Metadata
 from txstore._model.untrusted import reading
 from txstore._model.v2_to_v3 import convert_array
-from txstore._model.v3_to_v2 import NoV2FormError, name_and_settings, v2_documents, v2_fills_alike
+from txstore._model.v3_to_v2 import NoV2FormError, v2_documents, v2_fills_alike
 
 _TEXT_CODECS = {"string": "vlen-utf8", "variable_length_bytes": "vlen-bytes", "bytes": "vlen-bytes"}
 _PLAIN_CODECS = {"bytes", "zstd", *_TEXT_CODECS.values()}

@@ -25,10 +25,11 @@ from txstore._cache import Cache
 from txstore._errors import NotFoundError, TxstoreError
 from txstore._export.forms import form_in
 from txstore._export.shown_chunks import ShownChunks
+from txstore._format.documents import parse_object
 from txstore._format.keys import Coords, Layout, ancestors, chunk_splits, folder_prefix, join, split_document
 from txstore._ingest.documents import check_key
 from txstore._model.consolidated import CONSOLIDATED, has_summary, summary_documents, without_stale_summaries
-from txstore._model.metadata import Metadata, parse_metadata, parse_object
+from txstore._model.metadata import Metadata, parse_metadata
 from txstore._model.untrusted import dump_json
 
 if TYPE_CHECKING:

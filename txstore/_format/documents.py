@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
+import msgspec
 import xxhash
 
-from txstore._model.metadata import Documents, canonical, parse_object
+Documents = Mapping[str, bytes]
+"""A node's metadata documents, verbatim, by name."""
 
 _ABSENT = object()
 # Versions of Zarr differ on whether to write these out.
@@ -27,6 +29,25 @@ class Fact(NamedTuple):
     document: str
     kind: Literal["document", "field", "attribute"]
     name: str
+
+
+def parse_object(data: bytes | None) -> dict[str, Any] | None:
+    """Return the JSON object in a document, or None if it holds something else."""
+    if data is None:
+        return None
+    try:
+        value = msgspec.json.decode(data)
+    except (ValueError, RecursionError):
+        try:
+            value = json.loads(data)  # slower, but accepts the NaN and Infinity that Zarr writes
+        except (ValueError, RecursionError):
+            return None
+    return value if isinstance(value, dict) else None
+
+
+def canonical(value: Any) -> str:
+    """Spell a JSON value so that equal values are equal: NaN equals NaN, and 1 differs from true."""
+    return json.dumps(value, sort_keys=True)
 
 
 def changed_facts(old: Documents, new: Documents) -> dict[Fact, Any]:

@@ -10,8 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from txstore._format.rows import Mask
 from txstore._formats.columns import ROW_COLUMNS, find_columns
-from txstore._ingest.keyed_rows import InputRows, Mask, is_valid, matches, strings, to_arrow
+from txstore._ingest.keyed_rows import InputRows, is_valid, matches, strings, to_arrow
 from txstore._model import limits
 
 BATCH_ROWS = 1 << 18

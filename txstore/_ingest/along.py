@@ -9,23 +9,24 @@ from typing import Literal
 
 import numpy as np
 
-from txstore._dataset.array import IncomingReader, StoredArray, StoredNodes
+from txstore._api.door import SessionDataset
 from txstore._errors import AlreadyExistsError, Message, Option, TxstoreError
 from txstore._format.keys import ancestors, join
+from txstore._format.rows import Ints, Mask
 from txstore._ingest.fit import check_dimensions, first_fill, first_rounding, must_equal, start_of
 from txstore._ingest.incoming import Incoming, IncomingArray, IncomingChunks
-from txstore._ingest.keyed_rows import Integers, Mask
 from txstore._ingest.plan import Fill, Move, Plan, Request
+from txstore._ingest.reader import IncomingReader
 from txstore._model.array_info import ArrayInfo
+from txstore._model.converter import Rounding
 from txstore._model.labels import Labels, comparable
 from txstore._model.route import Route, with_item
-from txstore._model.values import Rounding
 
 BySegment = dict[int, IncomingArray]
 """One array, as each segment that has it gives it."""
 
 
-def plan_along(stored: StoredNodes, incoming: Incoming, reader: IncomingReader, request: Request) -> Plan:
+def plan_along(stored: SessionDataset, incoming: Incoming, reader: IncomingReader, request: Request) -> Plan:
     dimension = request.along or ""  # with none, no array has it
     arrays: dict[str, BySegment] = {}
     for number, segment in enumerate(incoming.segments):
@@ -71,10 +72,10 @@ def plan_along(stored: StoredNodes, incoming: Incoming, reader: IncomingReader, 
     return plan
 
 
-def _plan_static(plan: Plan, nodes: StoredNodes, incoming: Incoming, request: Request, parts: BySegment) -> None:
+def _plan_static(plan: Plan, nodes: SessionDataset, incoming: Incoming, request: Request, parts: BySegment) -> None:
     """An array without the dimension is the same for every label."""
     first = next(iter(parts.values()))
-    path, stored = first.info.path, nodes.array(first.info.path)
+    path, stored = first.info.path, nodes.member(first.info.path)
     if stored is None:
         _check_fits_group(nodes, first.info, str(request.along))
         plan.created.append(path)
@@ -90,7 +91,7 @@ def _chunks(request: Request) -> Literal["copied", "placed or copied"]:
     return "copied" if request.copy == "all" else "placed or copied"
 
 
-def _check_fits_group(nodes: StoredNodes, new: ArrayInfo, dimension: str) -> None:
+def _check_fits_group(nodes: SessionDataset, new: ArrayInfo, dimension: str) -> None:
     """A new array must not give a dimension a second length, or other labels than its group inherits."""
     group = new.path.rpartition("/")[0]
     for other in nodes.arrays_in(group).values():
@@ -100,10 +101,10 @@ def _check_fits_group(nodes: StoredNodes, new: ArrayInfo, dimension: str) -> Non
                     f"Cannot add {new.path!r}: {name!r} has length {new.length(name)} in it, but "
                     f"{other.length(name)} in {other.path!r}. Write it to a group of its own."
                 )
-            if new.is_coordinate and (inherited := nodes.coordinate_above(group, name)):
+            if new.is_coordinate and (inherited := nodes.coordinate_of(group, name)):
                 raise TxstoreError(
                     f"Cannot add the coordinate {new.path!r}: {other.path!r} takes its labels from "
-                    f"{inherited.path!r}. Write the whole DataTree."
+                    f"{inherited!r}. Write the whole DataTree."
                 )
 
 
@@ -112,8 +113,8 @@ class _Order:
     """The union of the labels, and the place in it of each stored label and of each segment's."""
 
     labels: Labels
-    stored: Integers
-    segments: Mapping[int, Integers]
+    stored: Ints
+    segments: Mapping[int, Ints]
 
 
 class _Series:
@@ -122,7 +123,7 @@ class _Series:
     def __init__(
         self,
         plan: Plan,
-        nodes: StoredNodes,
+        nodes: SessionDataset,
         incoming: Incoming,
         reader: IncomingReader,
         request: Request,
@@ -132,7 +133,7 @@ class _Series:
         self._plan, self._nodes, self._incoming, self._request = plan, nodes, incoming, request
         self._path, self._members = coordinate, members
         self._dimension = str(request.along)
-        self._coordinate = nodes.array(coordinate)
+        self._coordinate = nodes.member(coordinate)
         self._stored = self._stored_members()
         self._order = self._merge_labels(reader)
         first = self._coordinate or next(iter(members[coordinate].values())).info
@@ -172,7 +173,7 @@ class _Series:
                     f"Cannot write along {dimension!r}: it has length {array.length(dimension)} in {array.path!r}, but "
                     f"{coordinate.shape[0]} labels are stored. Resize one of them first."
                 )
-        return {array.path: array for array in [*arrays, *self._nodes.heirs(coordinate)]}
+        return {array.path: array for array in [*arrays, *self._nodes.series(coordinate.group, dimension)]}
 
     def _merge_labels(self, reader: IncomingReader) -> _Order:
         parts = self._members[self._path]
@@ -182,7 +183,7 @@ class _Series:
             old = new[0].select(slice(0))
         else:
             old, *new = comparable(
-                [(self._coordinate, StoredArray(self._nodes.session, self._coordinate).read()), *coordinates]
+                [(self._coordinate, SessionDataset(self._nodes.session).open(self._coordinate).read()), *coordinates]
             )
         if (
             old.units
@@ -226,7 +227,7 @@ class _Series:
     def _plan_array(self, path: str, parts: BySegment) -> None:
         order, stored = self._order, self._stored.get(path)
         first = next(iter(parts.values())).info
-        if stored is None and (other := self._nodes.array(path)):
+        if stored is None and (other := self._nodes.member(path)):
             check_dimensions(other, first)
         like = stored or first
         axis = like.dimensions.index(self._dimension)
@@ -272,7 +273,7 @@ class _Series:
         places = self._order.stored
         moved = np.flatnonzero(places != np.arange(len(places)))
         if len(moved):
-            chunk = stored.chunk_shape[axis] if stored.chunk_shape else 1
+            chunk = stored.grid.chunk_shape[axis] if stored.grid.chunk_shape else 1
             first = int(moved[0]) // chunk
             taken = np.arange(first * chunk, len(places))
             self._plan.moves.append(Move(stored.path, Route.by_steps(stored.shape, axis, taken, places[taken]), first))

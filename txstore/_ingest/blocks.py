@@ -7,13 +7,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from txstore._dataset.array import StoredArray
+from txstore._dataset.array import Array
 from txstore._errors import CorruptionError, Message, Option, TxstoreError, VirtualAccessError, VirtualSourceError
+from txstore._format.rows import Ints, Mask
 from txstore._ingest.codec_checks import check_codecs, through_codecs
-from txstore._ingest.keyed_rows import Integers, Mask
 from txstore._model.array_info import ArrayInfo
+from txstore._model.converter import Converter, MisfitError, Rounding
+from txstore._model.differences import differing_numbers
 from txstore._model.route import Route, selection, with_item
-from txstore._model.values import Array, Converter, MisfitError, Rounding, differing
+from txstore._model.values import Values
 
 _GATHERED_BYTES = 32 << 20
 
@@ -24,12 +26,12 @@ Misfits = set[str]
 class Gatherer:
     """Joins blocks that come step by step, so that a chunk which many share is written once. `flush` it at the end."""
 
-    def __init__(self, stored: StoredArray) -> None:
+    def __init__(self, stored: Array) -> None:
         self.stored = stored
-        self._waiting: list[tuple[Integers, Array]] = []
+        self._waiting: list[tuple[Ints, Values]] = []
         self._bytes = self._axis = 0
 
-    def write(self, route: Route, numbers: Array) -> None:
+    def write(self, route: Route, numbers: Values) -> None:
         shape, axis = self.stored.info.shape, route.axis
         if axis is None or numbers.nbytes >= _GATHERED_BYTES or with_item(route.shape, axis, shape[axis]) != shape:
             self.stored.write(selection(route.put), numbers)
@@ -40,7 +42,7 @@ class Gatherer:
         if self._bytes >= _GATHERED_BYTES:
             self.flush()
 
-    def read(self, route: Route) -> Array:
+    def read(self, route: Route) -> Values:
         self.flush()
         return self.stored.read(selection(route.put))
 
@@ -66,9 +68,9 @@ class BlockWriter:
     mends: bool = False
     is_hint: bool = False
     keep_empty: bool = False
-    reads_back: Callable[[Array, Array, ArrayInfo], bool] | None = None
+    reads_back: Callable[[Values, Values, ArrayInfo], bool] | None = None
 
-    def write(self, target: Gatherer, spans: Sequence[slice], block: Array) -> Misfits:
+    def write(self, target: Gatherer, spans: Sequence[slice], block: Values) -> Misfits:
         path, route = self.converter.stored.path, self.route.part(spans)
         wanted = ~self.equal_steps(target, spans, block)
         if not wanted.any():
@@ -87,7 +89,7 @@ class BlockWriter:
         target.write(route, numbers)
         return set()
 
-    def equal_steps(self, target: Gatherer, spans: Sequence[slice], block: Array) -> Mask:
+    def equal_steps(self, target: Gatherer, spans: Sequence[slice], block: Values) -> Mask:
         """Which of a block's steps are stored already. Raises if one differs that must not."""
         route = self.route.part(spans)
         equal = route.each_step(False)
@@ -109,9 +111,9 @@ class BlockWriter:
         rounding = max(self.converter.rounding, Rounding.PRECISION if stored.is_coordinate else Rounding.NOISE)
         try:
             new = replace(self.converter, rounding=rounding)(block)
-            differs = route.any_in_step(differing(old, new, stored))
+            differs = route.any_in_step(differing_numbers(old, new, stored))
             if differs.any() and (lossy := through_codecs(target.stored, new)) is not None and lossy is not new:
-                differs &= route.any_in_step(differing(old, lossy, stored))
+                differs &= route.any_in_step(differing_numbers(old, lossy, stored))
         except MisfitError:
             differs = route.each_step(True)
         if differs.any() and self.refusal is not None:

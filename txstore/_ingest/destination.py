@@ -16,9 +16,10 @@ from txstore._api.door import (
     set_key,
 )
 from txstore._errors import AlreadyExistsError, Message, Option, TxstoreError
+from txstore._format.documents import canonical
 from txstore._format.keys import DOCUMENT_NAMES, ancestors, folder_prefix, join
 from txstore._ingest.documents import InputNode, InputNodes, check_key, empty_group
-from txstore._model.metadata import Metadata, canonical, parse_metadata
+from txstore._model.metadata import Metadata, parse_metadata
 from txstore._model.untrusted import dump_json
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -13,12 +13,14 @@ from typing import Any
 from zarr.registry import get_codec_class
 
 from txstore._errors import Message, Option, TxstoreError
+from txstore._format.documents import Documents, parse_object
 from txstore._format.keys import Coords, ancestors, join
 from txstore._model import limits
+from txstore._model.array_info import codecs_of, refuse_pickle
 from txstore._model.dtypes import NoV3FormError
-from txstore._model.metadata import Documents, Metadata, parse_metadata, parse_object
+from txstore._model.metadata import Metadata, parse_metadata
 from txstore._model.untrusted import brief, dump_json, parse_document, reading
-from txstore._model.v2_codecs import Recoder, codec_chain
+from txstore._model.v2_codecs import Recoder
 from txstore._model.v2_to_v3 import convert_array
 
 _NOT_IN_NAMES = re.compile("[\0\ud800-\udfff]")
@@ -122,14 +124,6 @@ def check_key(key: str) -> None:
         raise TxstoreError(f"The key {brief(key)} is nested deeper than the limit of {limits.PATH_DEPTH} levels.")
 
 
-def refuse_pickle(path: str, metadata: Metadata) -> None:
-    if "pickle" in (name.removeprefix("numcodecs.") for name, _ in codecs_of(path, metadata)):
-        raise TxstoreError(
-            f"The array {path!r} uses the pickle codec, and reading it could run any code, so it is never imported. "
-            "If you trust it, load it with zarr and write it with another codec, such as vlen-utf8."
-        )
-
-
 def _read_node(path: str, found: dict[str, bytes], input_name: str, prefer_format: int) -> InputNode:
     in_v3 = "zarr.json" in found and (prefer_format == 3 or not found.keys() & {".zarray", ".zgroup"})
     if in_v3:
@@ -207,7 +201,7 @@ def _check_v3_codecs(node: InputNode) -> None:
     """Fail now, not at the first read. An extension data type is left alone, since it may bring its own codecs."""
     if not str(node.given.document.get("data_type")).startswith(_CORE_TYPES):
         return
-    for name, _ in codecs_of(node.path, node.given):
+    for name in (codec.spelled for codec in codecs_of(node.path, node.given)):
         try:
             get_codec_class(name)
         except Exception as error:  # zarr's versions differ in what they raise, and so do plug-ins that fail to load
@@ -215,22 +209,3 @@ def _check_v3_codecs(node: InputNode) -> None:
                 f"The array {node.path!r} uses the codec {name!r}, which zarr does not know. Install the package "
                 "that provides it. `txstore commit` stores a Zarr folder without looking at its codecs."
             ) from error
-
-
-def codecs_of(path: str, metadata: Metadata) -> list[tuple[str, Mapping[str, Any]]]:
-    """The name and settings of each, those inside shards too."""
-    with reading(f"the codecs of the array {path!r}"):
-        if metadata.zarr_format == 2:
-            return [(codec["id"], codec) for codec in codec_chain(metadata.document)]
-        return list(_v3_codecs(metadata.document.get("codecs", [])))
-
-
-def _v3_codecs(codecs: Any) -> Iterator[tuple[str, dict[str, Any]]]:
-    for codec in codecs:
-        name, settings = (
-            (codec, {}) if isinstance(codec, str) else (str(codec["name"]), codec.get("configuration") or {})
-        )
-        yield name, settings
-        if name == "sharding_indexed":
-            for part in ("codecs", "index_codecs"):
-                yield from _v3_codecs(settings.get(part, []))

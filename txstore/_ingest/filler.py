@@ -8,18 +8,21 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from txstore._dataset.array import IncomingReader, StoredArray
+from txstore._api.door import SessionDataset
+from txstore._dataset.array import Array
 from txstore._errors import Message, Option, TxstoreError, VirtualAccessError
 from txstore._format.keys import Coords
+from txstore._format.rows import Mask
 from txstore._ingest.blocks import BlockWriter, Gatherer, Misfits
 from txstore._ingest.incoming import Incoming, IncomingChunks, IncomingValues, is_dask_array
-from txstore._ingest.keyed_rows import Mask
 from txstore._ingest.placement import place
 from txstore._ingest.plan import Fill, Move, Request
+from txstore._ingest.reader import IncomingReader
 from txstore._model.array_info import ArrayInfo
+from txstore._model.converter import Converter, Rounding
 from txstore._model.encoding import why_not_placeable
 from txstore._model.route import Route, Selection, selection
-from txstore._model.values import Array, Converter, Rounding
+from txstore._model.values import Values
 from txstore._runtime import Progress
 
 if TYPE_CHECKING:
@@ -58,19 +61,19 @@ class Filler:
     _targets: dict[str, Gatherer] = field(default_factory=dict)
     _moved: set[str] = field(default_factory=set)
 
-    def move(self, move: Move, before: StoredArray) -> None:
+    def move(self, move: Move, before: Array) -> None:
         """`before` is the array in a copy of the session from before any change."""
         target, route, axis = self._target(move.path), move.route, move.route.axis
         stored, whole = target.stored, route.each_step(False)
         assert axis is not None
         self._moved.add(move.path)
-        if stored.has_regular_chunks and (chunk_shape := stored.info.chunk_shape):
+        if stored.info.has_regular_chunks and (chunk_shape := stored.info.grid.chunk_shape):
             grid = self.grids[move.path]
             emptied = np.arange(move.first, grid[axis])
             self._delete(stored, Route.by_steps(grid, axis, emptied, emptied))
             whole = route.whole_chunks(chunk_shape, stored.info.shape) if route.size and not move.by_value else whole
             for taken, put, _ in route.steps(whole).in_chunks(chunk_shape).points() if whole.any() else ():
-                stored.chunks.copy_from(before.chunks, taken, put)
+                stored.chunks_to_change.copy_from(before.chunks, taken, put)
         if not whole.all():
             route = route.steps(~whole)
             if self._may_copy(stored.info, route, "new labels fall inside its chunks, or shift them by a part of one"):
@@ -114,7 +117,7 @@ class Filler:
 
     def _target(self, path: str, keep_empty: bool = False) -> Gatherer:
         if path not in self._targets:
-            self._targets[path] = Gatherer(StoredArray(self.session, self.arrays(path), keep_empty=keep_empty))
+            self._targets[path] = Gatherer(SessionDataset(self.session).open(self.arrays(path), keep_empty=keep_empty))
         return self._targets[path]
 
     def _writer(self, fill: Fill, is_hint: bool = False) -> BlockWriter:
@@ -129,7 +132,7 @@ class Filler:
         converter = Converter(array.info, stored, Rounding.NOISE if reads_back else rounding, masks)
         return BlockWriter(converter, fill.route, fill.known, fill.refusal, fill.mends, is_hint, keep_empty, reads_back)
 
-    def _write(self, writer: BlockWriter, target: Gatherer, read: Callable[[Selection], Array]) -> Misfits:
+    def _write(self, writer: BlockWriter, target: Gatherer, read: Callable[[Selection], Values]) -> Misfits:
         for spans in writer.route.slabs(target.stored.info):
             if misfits := writer.write(target, spans, read(selection(writer.route.part(spans).taken))):
                 return misfits
@@ -142,7 +145,7 @@ class Filler:
         if fill.path not in self.grids and route.axis is None and fill.chunks != "copied":
             return Route.whole(array.info.metadata.grid_shape or ()), None  # type: ignore[union-attr]
         stored = self._target(fill.path).stored
-        chunk_shape = stored.info.chunk_shape or ()
+        chunk_shape = stored.info.grid.chunk_shape or ()
         obstacle = why_not_placeable(stored.info, array.info)
         whole = route.each_step(False)
         if obstacle is None and fill.chunks != "copied":
@@ -163,7 +166,7 @@ class Filler:
                 self._delete(stored, placed.within(self._occupied(stored)))
         return placed, copied
 
-    def _occupied(self, stored: StoredArray) -> Coords:
+    def _occupied(self, stored: Array) -> Coords:
         """The grid in which an array may have chunks: its old one, unless they have been moved."""
         path = stored.info.path
         return (stored.metadata.grid_shape or ()) if path in self._moved else self.grids[path]
@@ -196,7 +199,9 @@ class Filler:
         assert fill.known is not None
         route, target, staged = fill.route, self._target(fill.path), self.reader.staged(array)
         same = np.stack([route.each_step(False)] * 2)
-        if (candidates := whole & fill.known).any() and (chunk_shape := target.stored.info.chunk_shape) is not None:
+        if (candidates := whole & fill.known).any() and (
+            chunk_shape := target.stored.info.grid.chunk_shape
+        ) is not None:
             target.flush()
             candidates = route.sharing_chunks(candidates, chunk_shape)
             in_chunks = route.steps(candidates).in_chunks(chunk_shape)
@@ -208,9 +213,9 @@ class Filler:
             same[:, candidates] = by_chunk[:, route.steps(candidates).chunk_of_each_step(chunk_shape)]
         return same[0] & fill.known, same[1] & fill.known
 
-    def _delete(self, stored: StoredArray, chunks: Route) -> None:
+    def _delete(self, stored: Array, chunks: Route) -> None:
         for _, put, _ in chunks.points():
-            stored.chunks.delete(put)
+            stored.chunks_to_change.delete(put)
 
     def _may_write(self, fill: Fill, array: IncomingValues) -> bool:
         is_new = fill.route.each_step(True) if fill.known is None else ~fill.known
@@ -234,12 +239,12 @@ class Filler:
         return not self.request.dry_run
 
 
-def _reading(array: IncomingValues) -> Callable[[Selection], Array]:
+def _reading(array: IncomingValues) -> Callable[[Selection], Values]:
     return lambda chosen: np.asarray(array.data[(*chosen, ...)])
 
 
 def _why_not_aligned(route: Route, stored: ArrayInfo) -> str:
-    axes = zip(stored.dimensions, route.put, stored.chunk_shape or (), stored.shape, strict=True)
+    axes = zip(stored.dimensions, route.put, stored.grid.chunk_shape or (), stored.shape, strict=True)
     name, put, chunk = next(
         (name, put, chunk)
         for name, put, chunk, length in axes

@@ -8,8 +8,8 @@ from txstore._errors import TxstoreError
 from txstore._ingest.incoming import IncomingArray
 from txstore._ingest.plan import Fill
 from txstore._model.array_info import ArrayInfo
+from txstore._model.converter import Rounding
 from txstore._model.route import Route
-from txstore._model.values import Rounding
 
 
 def first_fill(array: IncomingArray) -> Fill:

@@ -12,12 +12,13 @@ import numpy as np
 import pyarrow as pa
 
 from txstore._errors import TxstoreError
-from txstore._ingest.keyed_rows import Integers
+from txstore._format.documents import Documents
+from txstore._format.rows import Ints
 from txstore._model.array_info import ArrayInfo
-from txstore._model.metadata import Documents
+from txstore._model.converter import Rounding
 from txstore._model.route import Route
 from txstore._model.untrusted import dump_json
-from txstore._model.values import TEXT_KINDS, Rounding, decode
+from txstore._model.values import TEXT_KINDS, decode
 
 if TYPE_CHECKING:
     from txstore._api.session import Session
@@ -99,14 +100,14 @@ Segment = Mapping[str, IncomingArray]
 
 
 class References(NamedTuple):
-    coords: Integers
+    coords: Ints
     urls: pa.DictionaryArray
-    offsets: Integers
-    lengths: Integers
+    offsets: Ints
+    lengths: Ints
 
 
 class Encoded(NamedTuple):
-    coords: Integers
+    coords: Ints
     values: Any
 
 

@@ -11,9 +11,10 @@ import pyarrow.compute as pc
 from txstore._api.door import get_key, scratch_copy
 from txstore._errors import TxstoreError
 from txstore._format.keys import DOCUMENT_NAMES, ancestors
+from txstore._format.rows import Ints, Mask
 from txstore._ingest.destination import Destination
 from txstore._ingest.documents import InputNode, InputNodes, arrays_of
-from txstore._ingest.keyed_rows import Chunks, Integers, Keyed, Mask, to_arrow, to_numpy
+from txstore._ingest.keyed_rows import Chunks, Keyed, to_arrow, to_numpy
 from txstore._ingest.router import Router
 from txstore._ingest.url_resolver import UrlResolver
 from txstore._ingest.zarr_part import Repeats, chunk_numbers, write_row
@@ -73,7 +74,7 @@ def sparing_chunks(
     batches: Iterable[Chunks | Keyed], arrays: InputNodes, destination: Destination
 ) -> Iterator[Chunks | Keyed]:
     """Pass the batches on, refusing any that would replace a chunk which one of `arrays` had before."""
-    before: dict[str, Integers] = {}
+    before: dict[str, Ints] = {}
     for batch in batches:
         if isinstance(batch, Chunks) and batch.array in arrays and not destination.overwrite:
             path, grid = destination.path(batch.array), arrays[batch.array].grid
@@ -87,7 +88,7 @@ def sparing_chunks(
         yield batch
 
 
-def coordinates_of(references: pa.RecordBatch, rank: int) -> Integers:
+def coordinates_of(references: pa.RecordBatch, rank: int) -> Ints:
     return to_numpy(references["coords"].flatten()).reshape(len(references), rank)
 
 

@@ -8,10 +8,10 @@ from typing import Literal
 
 from txstore._errors import Message, Option, TxstoreError
 from txstore._format.keys import Coords
+from txstore._format.rows import Mask
 from txstore._ingest.incoming import IncomingArray
-from txstore._ingest.keyed_rows import Mask
+from txstore._model.converter import Rounding
 from txstore._model.route import Route
-from txstore._model.values import Rounding
 
 Region = Literal["auto"] | Mapping[str, slice | Literal["auto"]]
 Existing = Literal["error", "skip", "replace"]

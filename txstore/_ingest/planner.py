@@ -6,33 +6,33 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from txstore._api.door import SourceAccess
-from txstore._dataset.array import IncomingReader, StoredArray, StoredNodes
+from txstore._api.door import SessionDataset, SourceAccess
 from txstore._errors import Message, NotFoundError, Option, TxstoreError, VirtualAccessError
 from txstore._format.keys import Coords, ancestors, join
 from txstore._ingest.along import plan_along
 from txstore._ingest.fit import check_dimensions, first_fill, must_equal, start_of
 from txstore._ingest.incoming import Incoming, IncomingArray, IncomingChunks
 from txstore._ingest.plan import Fill, Plan, Request
+from txstore._ingest.reader import IncomingReader
 from txstore._model.array_info import ArrayInfo
+from txstore._model.converter import Rounding
 from txstore._model.labels import Labels, comparable
 from txstore._model.route import Route, with_item
 from txstore._model.times import is_time
-from txstore._model.values import Rounding
 
 
-def make_plan(stored: StoredNodes, incoming: Incoming, reader: IncomingReader, request: Request) -> Plan:
+def make_plan(stored: SessionDataset, incoming: Incoming, reader: IncomingReader, request: Request) -> Plan:
     is_by_label = request.along is not None or request.mode == "add"
     plan = (plan_along if is_by_label else _plan_by_position)(stored, incoming, reader, request)
     plan.warnings += _unaligned_groups(stored, plan)[:1]
     return plan
 
 
-def _unaligned_groups(nodes: StoredNodes, plan: Plan) -> list[str]:
+def _unaligned_groups(nodes: SessionDataset, plan: Plan) -> list[str]:
     """A DataTree's groups must agree on lengths. It is no error, since they may be written one after the other."""
     grown: dict[str, set[tuple[str | None, int]]] = {}
     for path, shape in plan.shapes.items():
-        if old := nodes.array(path):
+        if old := nodes.member(path):
             axes = zip(old.dimensions, old.shape, shape, strict=True)
             grown.setdefault(path.rpartition("/")[0], set()).update(
                 (name, was) for name, was, now in axes if was != now
@@ -47,7 +47,7 @@ def _unaligned_groups(nodes: StoredNodes, plan: Plan) -> list[str]:
     ]
 
 
-def _plan_by_position(stored: StoredNodes, incoming: Incoming, reader: IncomingReader, request: Request) -> Plan:
+def _plan_by_position(stored: SessionDataset, incoming: Incoming, reader: IncomingReader, request: Request) -> Plan:
     [arrays] = incoming.segments
     if request.mode in ("w", "w-"):
         return Plan(list(arrays), fills=[first_fill(array) for array in arrays.values()])
@@ -71,7 +71,7 @@ class _GroupPlanner:
     def __init__(
         self,
         plan: Plan,
-        nodes: StoredNodes,
+        nodes: SessionDataset,
         reader: IncomingReader,
         request: Request,
         group: str,
@@ -132,10 +132,7 @@ class _GroupPlanner:
 
     def _left_out(self, dimension: str) -> list[str]:
         """The stored arrays that have this group's dimension, and are not being written."""
-        arrays = [array for array in self._stored.values() if dimension in array.dimensions]
-        coordinate = self._stored.get(join(self._group, dimension))
-        if coordinate and coordinate.is_coordinate:
-            arrays += self._nodes.heirs(coordinate)
+        arrays = self._nodes.series(self._group, dimension)
         return [array.path for array in arrays if array.path not in self._everything]
 
     def _create(self, array: IncomingArray) -> None:
@@ -215,7 +212,7 @@ class _GroupPlanner:
     def _labels(self, array: IncomingArray, stored: ArrayInfo, *, rounded: bool) -> list[Labels]:
         """The stored ones, and the new."""
         check_dimensions(stored, array.info)
-        old = StoredArray(self._nodes.session, stored).read()
+        old = SessionDataset(self._nodes.session).open(stored).read()
         return comparable([(stored, old), (array.info, self._reader.read(array))], rounded=rounded)
 
     def _labels_to_check(self, array: IncomingArray, stored: ArrayInfo, *, rounded: bool) -> list[Labels]:
@@ -305,7 +302,7 @@ class _GroupPlanner:
         is_whole = request.append_dim is None and request.region is None
         if not array.info.is_coordinate or all(is_whole and each.path in self._arrays for each in relabelled):
             return
-        inherited = self._nodes.coordinate_above(self._group, name)
+        inherited = (above := self._nodes.coordinate_of(self._group, name)) and self._nodes.member(above)
         if inherited and inherited.shape == (self._stored_sizes[name],):
             old, new = self._labels(array, inherited, rounded=True)
             if len(old) != len(new) or not (old.are_same(old.keys, new.keys) & (old.missing == new.missing)).all():

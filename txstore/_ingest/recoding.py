@@ -14,14 +14,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import zarr
 
-from txstore._api.door import delete_folder, own_store, scratch_copy, set_documents
-from txstore._dataset.array import StoredArray
+from txstore._api.door import SessionDataset, delete_folder, own_store, scratch_copy, set_documents
+from txstore._dataset.array import Array
 from txstore._model.array_info import ArrayInfo
-from txstore._model.metadata import MEANING_ATTRIBUTES
+from txstore._model.cf import MEANING_ATTRIBUTES
+from txstore._model.converter import Converter, MisfitError, Rounding
 from txstore._model.route import Route, with_item
 from txstore._model.times import is_time
 from txstore._model.untrusted import dump_json
-from txstore._model.values import TEXT_KINDS, Array, Converter, MisfitError, Rounding, decode
+from txstore._model.values import TEXT_KINDS, Values, decode
 from txstore._quiet import without_zarrs_warnings
 
 if TYPE_CHECKING:
@@ -31,10 +32,10 @@ LABELS_IN_A_CHUNK = 1024
 _MOST_SHORT_CHUNKS = 16
 _FINER_UNITS = ("seconds", "milliseconds", "microseconds", "nanoseconds")
 
-Parts = Sequence[tuple[ArrayInfo, Array]]
+Parts = Sequence[tuple[ArrayInfo, Values]]
 
 
-def recode_labels(family: Mapping[StoredArray, Parts], *, created: Collection[str], order: Collection[str]) -> bool:
+def recode_labels(family: Mapping[Array, Parts], *, created: Collection[str], order: Collection[str]) -> bool:
     """`family` has the coordinate and then its bounds, each with what is to be written to it. True if they changed.
 
     `order` has the keys of any encodings that the caller gave for them.
@@ -69,23 +70,23 @@ def recode_labels(family: Mapping[StoredArray, Parts], *, created: Collection[st
 def store_anew(session: Session, old: ArrayInfo, new: ArrayInfo, kept: Iterable[Route]) -> None:
     """Replace an array with one of another encoding that has the same values in the boxes that are kept."""
     assert new.metadata is not None
-    before = StoredArray(scratch_copy(session), old)
+    before = SessionDataset(scratch_copy(session)).open(old)
     delete_folder(session, old.path)
     set_documents(session, old.path, {"zarr.json": dump_json(new.metadata.document)})
-    after, convert = StoredArray(session, new), Converter(old, new, Rounding.NOISE)
+    after, convert = SessionDataset(session).open(new), Converter(old, new, Rounding.NOISE)
     for part in (route.part(slab) for route in kept for slab in route.slabs(new)):
         spans = tuple(slice(int(steps[0]), int(steps[-1]) + 1) for steps in part.taken)
         after.write(spans, convert(before.read(spans)))
 
 
-def _create_like(old: StoredArray, info: ArrayInfo, chunks: tuple[int, ...]) -> zarr.Array[Any]:
+def _create_like(old: Array, info: ArrayInfo, chunks: tuple[int, ...]) -> zarr.Array[Any]:
     """Replace an array with an empty one that has zarr's default codecs, and the type and attributes of `info`."""
     is_v2, is_same = old.metadata.zarr_format == 2, info is old.info
     attributes = dict(old.metadata.attributes if is_same else info.attributes)
     fill = old.zarr.fill_value if is_same else np.nan if info.dtype.kind == "f" else None
     with without_zarrs_warnings():
         return zarr.create_array(
-            own_store(old.session),
+            own_store(old.dataset.session),
             name=info.path,
             shape=info.shape,
             chunks=chunks,
@@ -107,12 +108,12 @@ def _holds(stored: ArrayInfo, parts: Parts) -> bool:
     return True
 
 
-def _is_scattered(array: StoredArray, dimension: str, keeps_chunks: bool) -> bool:
+def _is_scattered(array: Array, dimension: str, keeps_chunks: bool) -> bool:
     info = array.info
-    chunk = info.chunk_shape[info.dimensions.index(dimension)] if info.chunk_shape else 1
+    chunk = info.grid.chunk_shape[info.dimensions.index(dimension)] if info.grid.chunk_shape else 1
     has_many = chunk < LABELS_IN_A_CHUNK and math.ceil(info.length(dimension) / chunk) > _MOST_SHORT_CHUNKS
     return (has_many and not keeps_chunks) or (
-        array.has_regular_chunks and array.session.chunk_stats(info.path).virtual > 0
+        info.has_regular_chunks and array.dataset.session.chunk_stats(info.path).virtual > 0
     )
 
 

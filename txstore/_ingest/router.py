@@ -15,8 +15,9 @@ import pyarrow.compute as pc
 
 from txstore._errors import TxstoreError
 from txstore._format.keys import COORDINATE_PATTERN, Layout, ancestors
+from txstore._format.rows import Ints
 from txstore._ingest.documents import InputNode, InputNodes, arrays_of, check_key
-from txstore._ingest.keyed_rows import Chunks, InputRows, Integers, Keyed, is_valid, strings, to_arrow, to_numpy
+from txstore._ingest.keyed_rows import Chunks, InputRows, Keyed, is_valid, strings, to_arrow, to_numpy
 from txstore._model.untrusted import brief
 
 _CHUNK_NAME = re.compile(r"(c[./])?\d+([./]\d+)*")
@@ -67,7 +68,7 @@ class Router:
                 self._check_other_key(key)
             yield Keyed(keys, batch.rows.take(left))
 
-    def _within_grid(self, array: InputNode, layout: Layout, coords: Integers, rows: InputRows) -> Chunks:
+    def _within_grid(self, array: InputNode, layout: Layout, coords: Ints, rows: InputRows) -> Chunks:
         if self._strict and self._spellings.setdefault(array.path, layout) != layout:
             raise TxstoreError(
                 f"The chunk keys of the array {array.path!r} use both '.' and '/', so a chunk could be given more "
@@ -116,7 +117,7 @@ def _pattern(layout: Layout) -> str:
     return f"^(?:(?P<path>.+)/)?{name}$"
 
 
-def _coordinates(names: pa.Array, layout: Layout) -> Integers:
+def _coordinates(names: pa.Array, layout: Layout) -> Ints:
     if not layout.rank:
         return np.empty((len(names), 0), np.int64)
     return to_numpy(pc.split_pattern(names, layout.spelling[-1]).flatten()).reshape(-1, layout.rank)

@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from txstore._api.door import all_or_nothing, source_counts, taking_turns
+from txstore._api.door import SessionDataset, all_or_nothing, source_counts, taking_turns
 from txstore._api.store import Store
-from txstore._dataset.array import IncomingReader, StoredArray, StoredNodes
+from txstore._dataset.array import Array
 from txstore._errors import NotFoundError, TxstoreError
 from txstore._format.keys import join
 from txstore._ingest.applier import Applier
 from txstore._ingest.destination import Destination
 from txstore._ingest.incoming import Batch, Incoming, IncomingChunks
 from txstore._ingest.plan import Move, Plan, Request
+from txstore._ingest.reader import IncomingReader
 from txstore._model.array_info import ArrayInfo
 from txstore._model.labels import comparable
 from txstore._model.route import Route, with_item
@@ -45,16 +46,15 @@ def trim(store: Store, dim: str, *, before: Any = None, after: Any = None, group
 
 
 def _trim(destination: Destination, dim: str, before: Any, after: Any) -> int:
-    session, nodes = destination.session, StoredNodes(destination.session)
-    coordinate = nodes.array(join(destination.group, dim))
+    session, nodes = destination.session, SessionDataset(destination.session)
+    coordinate = nodes.member(join(destination.group, dim))
     if coordinate is None or not coordinate.is_coordinate:
         found = [node.path.rpartition("/")[0] for node in session.nodes() if node.path.rpartition("/")[2] == dim]
         advice = f" Name a group that has one, such as {found[0] or '/'!r}." if found else ""
         raise NotFoundError(f"There is no coordinate {dim!r} in the group {destination.group or '/'!r}.{advice}")
-    neighbours = nodes.arrays_in(destination.group).values()
-    arrays = [*(array for array in neighbours if dim in array.dimensions), *nodes.heirs(coordinate)]
+    arrays = nodes.series(destination.group, dim)
     for array in arrays:
-        if array.chunk_shape is None or [
+        if array.grid.chunk_shape is None or [
             size for name, size in zip(array.dimensions, array.shape, strict=True) if name == dim
         ] != [*coordinate.shape]:
             raise TxstoreError(
@@ -63,7 +63,7 @@ def _trim(destination: Destination, dim: str, before: Any, after: Any) -> int:
 
     by_value = {array.path for array in arrays if _is_coordinate(array, arrays)}
     edge = math.lcm(*(_chunk(array, dim) for array in arrays if array.path not in by_value))
-    start, stop = _wanted(StoredArray(session, coordinate), before, after)
+    start, stop = _wanted(SessionDataset(session).open(coordinate), before, after)
     length = coordinate.shape[0]
     if start < stop:
         start, stop = start // edge * edge, min(-(-stop // edge) * edge, length)
@@ -86,7 +86,7 @@ def _trim(destination: Destination, dim: str, before: Any, after: Any) -> int:
 
 
 def _chunk(array: ArrayInfo, dimension: str) -> int:
-    return (array.chunk_shape or ())[array.dimensions.index(dimension)]
+    return (array.grid.chunk_shape or ())[array.dimensions.index(dimension)]
 
 
 def _is_coordinate(array: ArrayInfo, arrays: Collection[ArrayInfo]) -> bool:
@@ -96,7 +96,7 @@ def _is_coordinate(array: ArrayInfo, arrays: Collection[ArrayInfo]) -> bool:
     return array.is_coordinate or is_auxiliary or any(other.bounds == array.path for other in arrays)
 
 
-def _wanted(coordinate: StoredArray, before: Any, after: Any) -> tuple[int, int]:
+def _wanted(coordinate: Array, before: Any, after: Any) -> tuple[int, int]:
     """The positions of the labels to keep."""
     info = coordinate.info
     limits = [_as_label(info, limit) for limit in (before, after) if limit is not None]

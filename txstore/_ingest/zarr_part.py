@@ -14,6 +14,7 @@ from txstore._api.door import all_or_nothing, set_key
 from txstore._errors import Message, Option, TxstoreError
 from txstore._format.keys import Coords
 from txstore._format.records import TO_THE_END
+from txstore._format.rows import Ints, Mask
 from txstore._ingest.applier import write
 from txstore._ingest.destination import Destination
 from txstore._ingest.documents import (
@@ -27,7 +28,7 @@ from txstore._ingest.documents import (
     read_nodes,
 )
 from txstore._ingest.incoming import Batch, Encoded, Incoming, IncomingChunks, References
-from txstore._ingest.keyed_rows import Chunks, InputRows, Integers, Keyed, Mask, is_valid, strings, to_arrow
+from txstore._ingest.keyed_rows import Chunks, InputRows, Keyed, is_valid, strings, to_arrow
 from txstore._ingest.plan import Existing, Request
 from txstore._ingest.report import ImportedArray, ImportReport, report_of
 from txstore._ingest.url_resolver import UrlResolver
@@ -124,7 +125,7 @@ class _Import(Incoming):
         groups = [node.path for node in given.nodes.values() if node.given.kind == "group"]
         self.groups = sorted({destination.path(path) for path in ["", *groups]})
         self._counts = dict.fromkeys(self._arrays, 0)
-        self._chunk_numbers: dict[str, list[Integers]] = {}
+        self._chunk_numbers: dict[str, list[Ints]] = {}
         self._has_been_through = False
         self._other_keys: set[str] | None = None
         self._written_keys: set[str] = set()
@@ -244,20 +245,20 @@ def write_row(session: Session, key: str, rows: InputRows, row: int, urls: UrlRe
         session.set_virtual_ref(key, urls.resolve(rows.path[row].as_py()), int(rows.offset[row]), length)
 
 
-def chunk_numbers(coords: Integers, grid: Coords) -> Integers:
+def chunk_numbers(coords: Ints, grid: Coords) -> Ints:
     """Each chunk's position in the grid, in C order."""
     strides = np.array([math.prod(grid[axis + 1 :]) for axis in range(len(grid))], np.int64)
-    numbers: Integers = coords @ strides
+    numbers: Ints = coords @ strides
     return numbers
 
 
-def _repeated(numbers: Integers) -> Integers:
+def _repeated(numbers: Ints) -> Ints:
     ordered = np.sort(numbers)
-    repeated: Integers = ordered[1:][ordered[1:] == ordered[:-1]]
+    repeated: Ints = ordered[1:][ordered[1:] == ordered[:-1]]
     return repeated
 
 
-def _refuse_repeats(node: InputNode, numbers: Integers) -> None:
+def _refuse_repeats(node: InputNode, numbers: Ints) -> None:
     if len(repeated := _repeated(numbers)):
         coords = tuple(map(int, np.unravel_index(repeated[0], node.grid)))
         name = node.given.layout.spell(coords) if node.given.layout else coords

@@ -1,1 +1,9 @@
-"""Zarr metadata: data types, codecs, times, v2 and v3, and whether chunks of one array fit another."""
+"""The one model of a dataset: what arrays, grids, codecs, values and labels are. Nothing here reads or writes.
+
+metadata, array_info   a node's Zarr documents, and an array as every layer above sees it
+grid, codecs           how an array is cut into chunks, and how those are encoded
+cf, times, values      what stored numbers mean; `converter` goes the other way, and `differences` compares
+labels, route          what each position along a dimension stands for, and where positions go
+part, chunk_refs       outside data, as the writer takes it
+v2_*, v3_to_v2         between the two Zarr formats
+"""

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from txstore._format.documents import canonical, parse_object
 from txstore._format.keys import folder_prefix, join, split_document
-from txstore._model.metadata import Metadata, canonical, parse_object
+from txstore._model.metadata import Metadata
 from txstore._model.untrusted import dump_json
 
 CONSOLIDATED = ".zmetadata"

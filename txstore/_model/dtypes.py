@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from txstore._model import limits
+from txstore._model.codecs import named
 from txstore._model.untrusted import brief
 
 DType = np.dtype[Any]
@@ -64,10 +65,6 @@ def data_type(dtype: DType) -> Any:
         name = {"S": "null_terminated_bytes", "U": "fixed_length_utf32", "V": "raw_bytes"}[dtype.kind]
         return named(name, length_bytes=dtype.itemsize)
     raise NoV3FormError(f"Zarr v3 has no data type for {dtype.str}")
-
-
-def named(name: str, /, **configuration: Any) -> dict[str, Any]:
-    return {"name": name, "configuration": configuration}
 
 
 def fill_value(value: Any, dtype: DType) -> Any:

@@ -1,4 +1,7 @@
-"""Labels from coordinates of different types and units, made comparable."""
+"""Labels, which say what each position along a dimension stands for, and the one rule for when two are the same.
+
+Coordinates may hold the same labels in other types and units. `comparable` turns them all into *keys* of one kind.
+"""
 
 from __future__ import annotations
 
@@ -9,17 +12,22 @@ from typing import Any
 import numpy as np
 
 from txstore._errors import TxstoreError
-from txstore._ingest.keyed_rows import Integers, Mask
+from txstore._format.rows import Ints, Mask
 from txstore._model.array_info import ArrayInfo
+from txstore._model.converter import why_not_convertible
 from txstore._model.times import MICROSECOND, NOISE, TimeUnits, recount
-from txstore._model.values import TEXT_KINDS, Array, Converter, Decoded, Rounding, decode
+from txstore._model.values import TEXT_KINDS, Decoded, Values, decode
+
+
+class IncomparableError(TxstoreError):
+    """Some labels are of different kinds, such as times and text, or in units that cannot be converted."""
 
 
 @dataclass(frozen=True)
 class Labels:
-    """Those that come from one `comparable` call are the same label if their keys are within the tolerance."""
+    """One dimension's labels. Two are the same if their keys, from one call of `comparable`, are within tolerance."""
 
-    keys: Array
+    keys: Values
     missing: Mask
     units: TimeUnits | None = None
     tolerance: int = 0
@@ -34,6 +42,12 @@ class Labels:
     @property
     def are_unique(self) -> bool:
         return len(np.unique(self.keys[~self.missing])) + bool(self.missing.any()) == len(self)
+
+    @property
+    def repeats(self) -> Mask:
+        """Which labels are there more than once."""
+        _, which, counts = np.unique(self.keys, return_inverse=True, return_counts=True)
+        return np.asarray(counts[which] > 1)
 
     @property
     def direction(self) -> int:
@@ -51,8 +65,8 @@ class Labels:
         keys, missing = np.concatenate([part.keys for part in parts]), np.concatenate([part.missing for part in parts])
         return replace(self, keys=keys, missing=missing)
 
-    def find(self, wanted: Labels) -> Integers:
-        """The position here of each wanted label, or -1."""
+    def find(self, wanted: Labels) -> Ints:
+        """Return the position here of each wanted label, or -1."""
         order = np.flatnonzero(~self.missing)
         order = order[np.argsort(self.keys[order], kind="stable")]
         found = np.full(len(wanted), -1)
@@ -62,7 +76,20 @@ class Labels:
             found = np.where(self.are_same(self.keys[nearest], wanted.keys), nearest, -1)
         return np.where(wanted.missing, self.missing.argmax() if self.missing.any() else -1, found)
 
-    def are_same(self, keys: Array, others: Array) -> Mask:
+    def union(self, other: Labels, *, descending: bool = False) -> tuple[Labels, Ints]:
+        """Return the labels of both, each once and sorted, and the position there of each of these. None is missing."""
+        fresh = other.select(self.find(other) < 0)
+        fresh = fresh.select(np.argsort(fresh.keys, kind="stable"))
+        is_first = np.r_[True, ~self.are_same(fresh.keys[1:], fresh.keys[:-1])][: len(fresh)]
+        both = self.joined(fresh.select(is_first))
+        order = np.argsort(both.keys, kind="stable")[:: -1 if descending else 1]
+        return both.select(order), np.argsort(order)[: len(self)]
+
+    def matches(self, other: Labels) -> Mask:
+        """Say, position by position, whether as many other labels are the same as these."""
+        return np.asarray(self.are_same(self.keys, other.keys) & (self.missing == other.missing))
+
+    def are_same(self, keys: Values, others: Values) -> Mask:
         return np.asarray(np.abs(keys - others) <= self.tolerance if self.tolerance else keys == others)
 
     def show(self, position: int) -> str:
@@ -70,14 +97,15 @@ class Labels:
         return self.units.show(key) if self.units else repr(key)
 
 
-def comparable(parts: Sequence[tuple[ArrayInfo, Array]], *, rounded: bool = False) -> list[Labels]:
-    """The labels in the numbers of some coordinates. The first sets the units of any that have none.
+def comparable(parts: Sequence[tuple[ArrayInfo, Values]], *, rounded: bool = False) -> list[Labels]:
+    """Return the labels in the numbers of some coordinates. The first sets the units of any that have none.
 
     With `rounded`, a label is the same as the one that the first coordinate's type would round it to.
     """
     first = parts[0][0]
     for info, _ in parts[1:]:
-        Converter(info, first, Rounding.NONE)  # refuses other units and calendars
+        if cause := why_not_convertible(info, first):
+            raise IncomparableError(f"Cannot compare the labels of {first.path!r}: {cause}. Convert them to match.")
     try:
         decoded = [decode(numbers, info) for info, numbers in parts]
         kinds = {(part.values.dtype.kind in TEXT_KINDS) for part in decoded if (~part.missing).any()}
@@ -89,12 +117,13 @@ def comparable(parts: Sequence[tuple[ArrayInfo, Array]], *, rounded: bool = Fals
             raise ValueError("some are times and others are not")
         keys = _text(decoded) if kinds == {True} else _numbers(decoded, first, rounded)
     except ValueError as error:
-        raise TxstoreError(f"Cannot compare the labels of {first.path!r}: {error}. Convert them to match.") from None
+        message = f"Cannot compare the labels of {first.path!r}: {error}. Convert them to match."
+        raise IncomparableError(message) from None
     return [Labels(key, part.missing) for key, part in zip(keys, decoded, strict=True)]
 
 
 def _times(parts: list[Decoded], are_floats: list[bool]) -> list[Labels]:
-    """Microseconds reach far enough for any model. Nanoseconds do not, so they are used only if they are needed."""
+    """Count times in microseconds, which reach far enough for any model, or in nanoseconds if some need them."""
     first = parts[0].units
     assert first is not None
     if any(part.units and (part.units.epoch is None) != (first.epoch is None) for part in parts):
@@ -115,17 +144,17 @@ def _times(parts: list[Decoded], are_floats: list[bool]) -> list[Labels]:
     return labels
 
 
-def _text(parts: list[Decoded]) -> list[Array]:
+def _text(parts: list[Decoded]) -> list[Values]:
     def as_text(item: Any) -> str:
         return item.decode(errors="surrogateescape") if isinstance(item, bytes) else str(item)
 
     return [np.array([as_text(item) for item in part.values.tolist()], object) for part in parts]
 
 
-def _numbers(parts: list[Decoded], first: ArrayInfo, rounded: bool) -> list[Array]:
+def _numbers(parts: list[Decoded], first: ArrayInfo, rounded: bool) -> list[Values]:
     keys = [part.values for part in parts]
     if rounded and first.is_packed:
-        scale, offset = first.meaning.get("scale_factor", 1), first.meaning.get("add_offset", 0)
+        scale, offset = first.packing
         keys = [np.rint((values.astype(np.float64) - offset) / scale) for values in keys]
     elif rounded and first.dtype.kind == "f":
         keys = [values.astype(first.dtype) if values.dtype.kind == "f" else values for values in keys]
@@ -139,7 +168,7 @@ def _numbers(parts: list[Decoded], first: ArrayInfo, rounded: bool) -> list[Arra
     raise ValueError("no one type of number holds them all exactly")
 
 
-def _can_hold(dtype: Any, values: Array) -> bool:
+def _can_hold(dtype: Any, values: Values) -> bool:
     if values.dtype == dtype:
         return True
     with np.errstate(invalid="ignore"):
@@ -147,10 +176,10 @@ def _can_hold(dtype: Any, values: Array) -> bool:
         return bool(((converted == values) & (converted.astype(values.dtype) == values)).all())
 
 
-def _as_known(values: Array, known: Array) -> Array:
-    """The label 0.1 is the same in both types of float, though the numbers differ. `known` is sorted."""
+def _as_known(values: Values, known: Values) -> Values:
+    """Respell floats as the sorted `known` ones have them: the label 0.1 is the same in both types of float."""
 
-    def is_known(labels: Array) -> Mask:
+    def is_known(labels: Values) -> Mask:
         return np.asarray(known.searchsorted(labels, "right") > known.searchsorted(labels))
 
     with np.errstate(over="ignore"):

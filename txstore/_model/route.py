@@ -11,12 +11,12 @@ from typing import TypeVar
 import numpy as np
 
 from txstore._format.keys import Coords
-from txstore._ingest.keyed_rows import Integers, Mask
+from txstore._format.rows import Ints, Mask
 from txstore._model.array_info import ArrayInfo
 
 T = TypeVar("T")
-Positions = range | Integers
-Selection = tuple[slice | Integers, ...]
+Positions = range | Ints
+Selection = tuple[slice | Ints, ...]
 
 _CHUNKS_AT_ONCE = 1 << 18
 _SLAB_BYTES = 64 << 20
@@ -40,7 +40,7 @@ class Route:
         return cls(tuple(map(range, shape)), tuple(range(first, first + length) for first, length in corner))
 
     @classmethod
-    def by_steps(cls, shape: Coords, axis: int, taken: Integers, put: Integers) -> Route:
+    def by_steps(cls, shape: Coords, axis: int, taken: Ints, put: Ints) -> Route:
         whole = cls.whole(shape)
         return cls(with_item(whole.taken, axis, taken), with_item(whole.put, axis, put), axis)
 
@@ -76,7 +76,7 @@ class Route:
         """From a flag for each element to one for each step."""
         return np.atleast_1d(flags.any(axis=tuple(axis for axis in range(flags.ndim) if axis != self.axis)))
 
-    def cuts(self, axis: int, chunk: int) -> Integers:
+    def cuts(self, axis: int, chunk: int) -> Ints:
         """Along an axis: its start, each place at which it passes into another chunk, and its end."""
         put = self.put[axis]
         if isinstance(put, range):
@@ -88,7 +88,7 @@ class Route:
     def slabs(self, array: ArrayInfo) -> Iterator[tuple[slice, ...]]:
         """Parts of bounded size that share no chunk of the array, since converting values makes copies."""
         chunk_shape, elements = (
-            array.chunk_shape or (1,) * len(array.shape),
+            array.grid.chunk_shape or (1,) * len(array.shape),
             _SLAB_BYTES // max(array.dtype.itemsize, 4),
         )
         size, spans = self.size, []
@@ -125,7 +125,7 @@ class Route:
         slots = np.asarray(self.put[self.axis]) // chunk_shape[self.axis]
         return np.isin(slots, slots[chosen])
 
-    def chunk_of_each_step(self, chunk_shape: Coords) -> Integers:
+    def chunk_of_each_step(self, chunk_shape: Coords) -> Ints:
         """For a route of whole chunks, the step of `in_chunks` that each of its own is in."""
         if self.axis is None:
             return np.zeros(1, np.int64)
@@ -153,7 +153,7 @@ class Route:
         ]
         return self.part([slice(0, count) for count in counts])
 
-    def points(self) -> Iterator[tuple[Integers, Integers, Integers]]:
+    def points(self) -> Iterator[tuple[Ints, Ints, Ints]]:
         """Each element's place before and after, shaped (rank, elements), and its step. A bounded number at a time."""
         for start in range(0, self.size, _CHUNKS_AT_ONCE):
             numbers = np.arange(start, min(start + _CHUNKS_AT_ONCE, self.size))
@@ -166,7 +166,7 @@ class Route:
             )
             yield taken, put, np.zeros_like(numbers) if self.axis is None else along[self.axis]
 
-    def follow(self, coords: Integers) -> tuple[Mask, Integers]:
+    def follow(self, coords: Ints) -> tuple[Mask, Ints]:
         """Which of some elements, given as (elements, rank), it takes, and where it puts those."""
         kept, moved = np.ones(len(coords), bool), coords
         for axis, (taken, put) in enumerate(zip(self.taken, self.put, strict=True)):
@@ -189,19 +189,19 @@ class Route:
 
 def selection(positions: Sequence[Positions]) -> Selection:
     """For indexing, with slices wherever they serve."""
-    return tuple(map(_as_slice, positions))
+    return tuple(map(as_slice, positions))
 
 
 def with_item(items: tuple[T, ...], index: int, item: T) -> tuple[T, ...]:
     return (*items[:index], item, *items[index + 1 :])
 
 
-def _as_slice(positions: Positions) -> slice | Integers:
+def as_slice(positions: Positions) -> slice | Ints:
     if isinstance(positions, range):
         return slice(positions.start, positions.stop)
     is_a_run = len(positions) and (np.diff(positions) == 1).all()
     return slice(int(positions[0]), int(positions[-1]) + 1) if is_a_run else positions
 
 
-def _pick(positions: Positions, at: Integers) -> Integers:
+def _pick(positions: Positions, at: Ints) -> Ints:
     return at + positions.start if isinstance(positions, range) else positions[at]

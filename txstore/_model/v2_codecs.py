@@ -8,7 +8,7 @@ chunks. The chunks of the others must be decoded and encoded again.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,9 +16,8 @@ import numcodecs
 import numpy as np
 from numcodecs.compat import ensure_contiguous_ndarray
 
-from txstore._model.dtypes import DType, NoV3FormError, is_big_endian, named
-
-Codec = Mapping[str, Any]
+from txstore._model.codecs import Codec, named
+from txstore._model.dtypes import DType, NoV3FormError, is_big_endian
 
 ARRAY_FILTERS = frozenset({"astype", "bitround", "delta", "fixedscaleoffset", "packbits", "quantize"})
 BLOSC_SHUFFLES = ("noshuffle", "shuffle", "bitshuffle")
@@ -65,12 +64,12 @@ class Recoder:
 
     @property
     def _object_codec(self) -> str:
-        return "vlen-bytes" if self.chain[0]["id"] == "vlen-bytes" else "vlen-utf8"
+        return "vlen-bytes" if self.chain[0].name == "vlen-bytes" else "vlen-utf8"
 
     def __call__(self, chunk: bytes) -> bytes:
         data: Any = chunk
         for codec in reversed(self.chain):
-            data = numcodecs.get_codec(codec).decode(data)
+            data = numcodecs.get_codec(codec.in_v2()).decode(data)
         flat = data.reshape(-1) if self.dtype.kind == "O" else ensure_contiguous_ndarray(data).view(self.dtype)
         values = np.ascontiguousarray(flat.reshape(self.chunk_shape, order=self.order))
         if self.dtype.kind == "O":
@@ -80,21 +79,15 @@ class Recoder:
         return bytes(numcodecs.Zstd().encode(plain))
 
 
-def codec_chain(document: Mapping[str, Any]) -> list[Codec]:
-    """The filters and the compressor as one list. Writers put compressors in either place."""
-    listed = [*(document.get("filters") or []), document.get("compressor")]
-    return [{**codec, "id": codec["id"].removeprefix("numcodecs.")} for codec in listed if codec is not None]
-
-
 def translate_codecs(
     chain: Sequence[Codec], dtype: DType, chunk_shape: tuple[int, ...], order: str
 ) -> tuple[list[Any], Recoder | None]:
-    """The v3 codecs, and what must be done to each chunk to suit them, if anything."""
+    """Return the v3 codecs, and what must be done to each chunk to suit them, if anything."""
     chain = [_standard(codec) for codec in chain]
     for codec in chain:
-        if codec["id"] not in ARRAY_FILTERS | BYTE_CODECS | _VARIABLE_LENGTH | _ONLY_IN_V2 | _NUMBER_COMPRESSORS:
-            raise NoV3FormError(f"the codec {codec['id']!r} is unknown to Zarr v3")
-    if dtype.kind == "O" and not (chain and chain[0]["id"] in _VARIABLE_LENGTH | _ONLY_IN_V2):
+        if codec.name not in ARRAY_FILTERS | BYTE_CODECS | _VARIABLE_LENGTH | _ONLY_IN_V2 | _NUMBER_COMPRESSORS:
+            raise NoV3FormError(f"the codec {codec.name!r} is unknown to Zarr v3")
+    if dtype.kind == "O" and not (chain and chain[0].name in _VARIABLE_LENGTH | _ONLY_IN_V2):
         raise NoV3FormError("it holds objects, but its first filter is not one for strings or bytes")
     _check_shuffles(chain)
     try:
@@ -105,10 +98,10 @@ def translate_codecs(
 
 
 def _standard(codec: Codec) -> Codec:
-    """The standard codec that reads the same bytes, with default settings, since those matter only for writing."""
-    name = _IMAGECODECS.get(codec["id"])
-    without_header = codec.get("raw") or (name == "lz4" and not codec.get("header"))
-    return codec if name is None or without_header else {"id": name}
+    """Return the standard codec that reads the same bytes. It has default settings, which matter only for writing."""
+    name = _IMAGECODECS.get(codec.name)
+    without_header = codec.settings.get("raw") or (name == "lz4" and not codec.settings.get("header"))
+    return codec if name is None or without_header else Codec(name, {})
 
 
 def _keeping_chunks(chain: list[Codec], dtype: DType, rank: int, order: str) -> list[Any]:
@@ -116,29 +109,29 @@ def _keeping_chunks(chain: list[Codec], dtype: DType, rank: int, order: str) -> 
     if is_big_endian(dtype) and dtype.names:
         raise _MustRecodeError("its structured data type is big-endian")
     if order == "F" and rank > 1:
-        if flattening := [codec["id"] for codec in chain if codec["id"] in _FLATTENING]:
+        if flattening := [codec.name for codec in chain if codec.name in _FLATTENING]:
             raise _MustRecodeError(f"it combines Fortran order with the filter {flattening[0]!r}")
         codecs.append(named("transpose", order=list(reversed(range(rank)))))
     filters = 0
-    while chain and chain[0]["id"] in ARRAY_FILTERS:
+    while chain and chain[0].name in ARRAY_FILTERS:
         if filters and is_big_endian(dtype):
             raise _MustRecodeError("it passes big-endian numbers from one filter to another")
-        codec, dtype = _array_filter(chain.pop(0), dtype)
-        codecs.append(codec)
+        described, dtype = _array_filter(chain.pop(0), dtype)
+        codecs.append(described)
         filters += 1
-    if dtype.kind == "O" and chain[0]["id"] in _VARIABLE_LENGTH:
-        codecs.append(named(chain.pop(0)["id"]))
-    elif chain and chain[0]["id"] in _NUMBER_COMPRESSORS and not is_big_endian(dtype):
-        settings = dict(chain.pop(0))
-        codecs.append(named(f"numcodecs.{settings.pop('id')}", **settings))
+    if dtype.kind == "O" and chain[0].name in _VARIABLE_LENGTH:
+        codecs.append(named(chain.pop(0).name))
+    elif chain and chain[0].name in _NUMBER_COMPRESSORS and not is_big_endian(dtype):
+        compressor = chain.pop(0)
+        codecs.append(named(f"numcodecs.{compressor.name}", **compressor.settings))
     else:
         codecs.append(named("bytes", endian="big" if is_big_endian(dtype) else "little"))
     return codecs + [_byte_codec(codec, dtype) for codec in chain]
 
 
 def _array_filter(codec: Codec, dtype: DType) -> tuple[Any, DType]:
-    """The v3 form of a filter that is given `dtype`, and the type that it gives."""
-    name, settings = codec["id"], _settings(codec)
+    """Return the v3 form of a filter that is given `dtype`, and the type that it gives."""
+    name, settings = codec.name, _settings(codec)
     takes, gives = ("decode_dtype", "encode_dtype") if name == "astype" else ("dtype", "astype")
     expects = np.dtype("?" if name == "packbits" else settings.get(takes, dtype))
     if expects != dtype or dtype.kind not in "biuf":
@@ -155,40 +148,46 @@ def _array_filter(codec: Codec, dtype: DType) -> tuple[Any, DType]:
 
 
 def _byte_codec(codec: Codec, dtype: DType) -> Any:
-    name = codec["id"]
+    name = codec.name
     if name not in BYTE_CODECS:
         raise _MustRecodeError(f"Zarr v3 has no place for its filter {name!r}")
     # The native codecs are preferred, because every v3 implementation has them. Their levels matter only for writing.
     if name == "gzip":
-        return named(name, level=codec["level"] if codec.get("level") in range(10) else 6)
+        return named(name, level=codec.settings["level"] if codec.settings.get("level") in range(10) else 6)
     if name == "zstd":
-        return named(name, level=min(int(codec.get("level") or 0), 22), checksum=bool(codec.get("checksum")))
+        return named(
+            name, level=min(int(codec.settings.get("level") or 0), 22), checksum=bool(codec.settings.get("checksum"))
+        )
     if name == "blosc":
         item_bytes = dtype.itemsize if dtype.kind != "O" and dtype.itemsize < 256 else 1
-        shuffle = codec.get("shuffle", 1)
+        shuffle = codec.settings.get("shuffle", 1)
         shuffle = (2 if item_bytes == 1 else 1) if shuffle == -1 else shuffle
-        if codec.get("cname", "lz4") not in ("blosclz", "lz4", "lz4hc", "snappy", "zlib", "zstd"):
-            raise ValueError(f"blosc has no compressor {codec['cname']!r}")
+        if codec.settings.get("cname", "lz4") not in ("blosclz", "lz4", "lz4hc", "snappy", "zlib", "zstd"):
+            raise ValueError(f"blosc has no compressor {codec.settings['cname']!r}")
         return named(
             name,
-            cname=codec.get("cname", "lz4"),
-            clevel=codec["clevel"] if codec.get("clevel") in range(10) else 5,
+            cname=codec.settings.get("cname", "lz4"),
+            clevel=codec.settings["clevel"] if codec.settings.get("clevel") in range(10) else 5,
             shuffle=shuffle if shuffle in BLOSC_SHUFFLES else BLOSC_SHUFFLES[shuffle],
             typesize=item_bytes,
-            blocksize=max(int(codec.get("blocksize") or 0), 0),
+            blocksize=max(int(codec.settings.get("blocksize") or 0), 0),
         )
     return named(f"numcodecs.{name}", **_settings(codec))
 
 
 def _settings(codec: Codec) -> dict[str, Any]:
-    """A codec's settings, checked, and with its defaults spelled out because v3 has other defaults."""
-    return {key: value for key, value in numcodecs.get_codec(codec).get_config().items() if key != "id"}
+    """Check a codec's settings, and spell out its defaults, because v3 has other defaults."""
+    return {key: value for key, value in numcodecs.get_codec(codec.in_v2()).get_config().items() if key != "id"}
 
 
 def _check_shuffles(chain: Sequence[Codec]) -> None:
     for before, codec in itertools.pairwise(chain):
-        if before["id"] in _CHECKSUMS and codec["id"] == "shuffle" and codec.get("elementsize", 4) > _CHECKSUM_BYTES:
+        if (
+            before.name in _CHECKSUMS
+            and codec.name == "shuffle"
+            and codec.settings.get("elementsize", 4) > _CHECKSUM_BYTES
+        ):
             raise ValueError(
-                f"{before['id']} comes before shuffle, which leaves {_CHECKSUM_BYTES} spare bytes that Zarr's shuffle "
+                f"{before.name} comes before shuffle, which leaves {_CHECKSUM_BYTES} spare bytes that Zarr's shuffle "
                 "cannot take in either Zarr format. Read this variable from its source file and write its values"
             )

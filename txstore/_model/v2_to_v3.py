@@ -9,37 +9,30 @@ from typing import Any
 
 import numpy as np
 
-from txstore._model.dtypes import (
-    DType,
-    data_type,
-    fill_value,
-    mask_attribute,
-    named,
-    parse_dtype,
-    parse_number,
-)
+from txstore._model.codecs import named
+from txstore._model.dtypes import DType, data_type, fill_value, mask_attribute, parse_dtype, parse_number
 from txstore._model.metadata import DIMENSIONS_ATTRIBUTE, Metadata
-from txstore._model.v2_codecs import Recoder, codec_chain, translate_codecs
+from txstore._model.v2_codecs import Recoder, translate_codecs
 
 _NCZARR_FIELDS = ("_nczarr_array", "_nczarr_attr")
 
 
 def convert_array(array: Metadata, mask_fill_value: bool | None) -> tuple[dict[str, Any], Recoder | None]:
-    """The v3 document, and what must be done to each chunk, if anything.
+    """Return the v3 document, and what must be done to each chunk, if anything.
 
     xarray masks with `fill_value` in v2, and with the attribute `_FillValue` in v3. `mask_fill_value` says whether
     the one becomes the other. None does that for the arrays that xarray can open: those with dimension names.
     """
     document, attributes = array.document, dict(array.attributes)
     dtype, chunk_shape = parse_dtype(document["dtype"]), array.chunk_shape or ()
-    chain, order = codec_chain(document), document.get("order", "C")
+    chain, order = array.codecs, document.get("order", "C")
     if order not in ("C", "F"):
         raise ValueError(f"the order {order!r} is neither 'C' nor 'F'")
     codecs, recoder = translate_codecs(chain, dtype, chunk_shape, order)
     fill = document.get("fill_value")
     if dtype.kind != "O":
         type_name = data_type(dtype)
-    elif chain[0]["id"] == "vlen-bytes":
+    elif chain[0].name == "vlen-bytes":
         type_name, fill = "variable_length_bytes", _as_base64(fill)
     else:
         type_name = "string"

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from txstore._format.documents import canonical
+from txstore._model.codecs import Codec, name_and_settings
 from txstore._model.consolidated import without_summary
 from txstore._model.dtypes import DType, fill_value, is_big_endian, parse_number
-from txstore._model.metadata import DIMENSIONS_ATTRIBUTE, Metadata, canonical
+from txstore._model.metadata import DIMENSIONS_ATTRIBUTE, Metadata
 from txstore._model.v2_codecs import ARRAY_FILTERS, BLOSC_SHUFFLES, BYTE_CODECS
 from txstore._model.values import TEXT_KINDS
 
@@ -22,7 +24,7 @@ class NoV2FormError(Exception):
 
 
 def v2_documents(node: Metadata, *, has_every_chunk: bool) -> dict[str, Any]:
-    """A node's v2 documents by name. Its chunk keys are to be spelled with dots."""
+    """Return a node's v2 documents by name. Its chunk keys are to be spelled with dots."""
     if node.kind == "group":
         return {".zgroup": {"zarr_format": 2}, ".zattrs": node.attributes}
     if node.chunk_shape is None or node.document.get("storage_transformers"):
@@ -30,7 +32,7 @@ def v2_documents(node: Metadata, *, has_every_chunk: bool) -> dict[str, Any]:
     if node.zarr_format == 2:
         return {".zarray": without_summary(node.document) | {"dimension_separator": "."}, ".zattrs": node.attributes}
     document, attributes = node.document, dict(node.attributes)
-    dtype, order, chain = _chain(document["codecs"], _dtype(document["data_type"]), len(node.chunk_shape))
+    dtype, order, chain = _chain(node.codecs, _dtype(document["data_type"]), len(node.chunk_shape))
     names = document.get("dimension_names") or []
     if len(names) == len(node.chunk_shape) and None not in names:
         attributes[DIMENSIONS_ATTRIBUTE] = names
@@ -47,10 +49,6 @@ def v2_documents(node: Metadata, *, has_every_chunk: bool) -> dict[str, Any]:
         "dimension_separator": ".",
     }
     return {".zarray": array, ".zattrs": attributes}
-
-
-def name_and_settings(described: Any) -> tuple[str, dict[str, Any]]:
-    return (described, {}) if isinstance(described, str) else (described["name"], described.get("configuration") or {})
 
 
 def _dtype(data_type: Any) -> DType:
@@ -70,13 +68,12 @@ def _dtype(data_type: Any) -> DType:
     raise NoV2FormError(f"Zarr v2 has no data type {name!r}")
 
 
-def _chain(codecs: list[Any], dtype: DType, rank: int) -> tuple[DType, str, list[dict[str, Any]]]:
-    """The data type with its byte order, the memory order, and the filters and compressor."""
+def _chain(codecs: list[Codec], dtype: DType, rank: int) -> tuple[DType, str, list[dict[str, Any]]]:
+    """Return the data type with its byte order, the memory order, and the filters and compressor."""
     order, filtered = "C", dtype
     chain: list[dict[str, Any]] = []
     for codec in codecs:
-        full_name, settings = name_and_settings(codec)
-        name = full_name.removeprefix("numcodecs.")
+        name, settings = codec.name, codec.settings
         if name == "transpose" and list(settings["order"]) == list(range(rank)):
             continue
         if name == "transpose" and list(settings["order"]) == list(reversed(range(rank))) and not chain:
@@ -86,7 +83,7 @@ def _chain(codecs: list[Any], dtype: DType, rank: int) -> tuple[DType, str, list
             if chain and is_big_endian(stored) != is_big_endian(filtered):
                 raise NoV2FormError("it changes byte order after a filter")
             dtype = dtype if chain else stored
-        elif full_name == "blosc":
+        elif codec.spelled == "blosc":
             shuffle = BLOSC_SHUFFLES.index(settings.get("shuffle", "noshuffle"))
             kept = {field: value for field, value in settings.items() if field != "typesize"}
             chain.append({"id": name, **kept, "shuffle": shuffle})
@@ -101,12 +98,12 @@ def _chain(codecs: list[Any], dtype: DType, rank: int) -> tuple[DType, str, list
             output = settings.get("astype") or settings.get("encode_dtype") or filtered
             filtered = np.dtype("u1" if name == "packbits" else output)
         else:
-            raise NoV2FormError(f"Zarr v2 has nothing like its codec {full_name!r}")
+            raise NoV2FormError(f"Zarr v2 has nothing like its codec {codec.spelled!r}")
     return dtype, order, chain
 
 
 def _fill(fill: Any, dtype: DType, attributes: dict[str, Any], has_every_chunk: bool) -> Any:
-    """The v2 fill value, moving the mask out of `attributes` if need be.
+    """Return the v2 fill value, moving the mask out of `attributes` if need be.
 
     In v2 one value both fills absent chunks and is masked by xarray. Null does neither: zarr then fills with zeros.
     """
@@ -137,7 +134,7 @@ def _fill(fill: Any, dtype: DType, attributes: dict[str, Any], has_every_chunk: 
 
 
 def v2_fills_alike(node: Metadata, in_v2: dict[str, Any]) -> bool:
-    """Whether an absent chunk reads the same under an array's `.zarray` as under its own document."""
+    """Say whether an absent chunk reads the same under an array's `.zarray` as under its own document."""
     dtype = _dtype(node.document["data_type"])
     if dtype.kind in TEXT_KINDS:
         return bool(node.document["fill_value"] == (in_v2["fill_value"] or ""))

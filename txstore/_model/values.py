@@ -1,72 +1,38 @@
-"""Between the numbers that an array stores and the values that they stand for, by the CF conventions.
-
-`Converter` is the one check on values: it encodes them, decodes the result, and refuses unless that is what it was
-given. xarray's own encoder wraps what overflows, cuts text short and changes the units of times that do not fit.
-"""
+"""The values that an array's stored numbers stand for, by the CF conventions."""
 
 from __future__ import annotations
 
 import datetime
-from dataclasses import dataclass
-from enum import IntEnum
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from txstore._errors import TxstoreError
-from txstore._model.array_info import PACKING, ArrayInfo
-from txstore._model.times import (
-    MICROSECOND,
-    NOISE,
-    NOT_A_TIME,
-    TimeUnits,
-    count_dates,
-    is_time,
-    recount,
-    same_calendar,
-)
+from txstore._format.rows import Mask
+from txstore._model.array_info import ArrayInfo
+from txstore._model.times import NOT_A_TIME, TimeUnits, count_dates
 
-Array = NDArray[Any]
-Mask = NDArray[np.bool_]
+Values = NDArray[Any]
 
 TEXT_KINDS = "SUTO"
-_EXACT_FRACTIONS = 1024  # a float holds 15.5 or 0.0625 days exactly, but not an hour's worth
-
-
-class Rounding(IntEnum):
-    """How far a value may move as it is stored."""
-
-    NONE = 0
-    NOISE = 1
-    """A time may, by the noise of the floats that count it."""
-    PRECISION = 2
-    """To the nearest value of a narrower float, or of the packing."""
-    WHOLE = 3
-    """Also to the nearest whole number."""
-
-
-class MisfitError(TxstoreError):
-    """An encoding cannot hold some values. A wider one could."""
-
-    def __init__(self, path: str, message: str) -> None:
-        super().__init__(message)
-        self.path = path
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.path, str(self))
 
 
 class Decoded(NamedTuple):
-    """Times stay numbers, in `units`. What is missing is zero, or empty text."""
+    """Values, and which of them are missing. Those hold zero or empty text. Times stay numbers, in `units`."""
 
-    values: Array
+    values: Values
     missing: Mask
     units: TimeUnits | None
 
+    def select(self, chosen: Any) -> Decoded:
+        return Decoded(self.values[chosen], self.missing[chosen], self.units)
 
-def decode(numbers: Array, array: ArrayInfo) -> Decoded:
-    """Raises ValueError for objects that are neither text, numbers nor dates of one calendar."""
+
+def decode(numbers: Values, array: ArrayInfo) -> Decoded:
+    """Unpack and mask an array's numbers. This is the one place that decides which values are missing.
+
+    Raises ValueError for objects that are neither text, numbers nor dates of one calendar.
+    """
     if numbers.dtype.kind == "O" or hasattr(numbers.dtype, "na_object"):
         return _decode_objects(numbers.astype(object, copy=False))
     if numbers.dtype.kind in "mM":
@@ -84,13 +50,13 @@ def decode(numbers: Array, array: ArrayInfo) -> Decoded:
         missing |= numbers == NOT_A_TIME
     values = numbers.astype(array.meant_dtype) if "_Unsigned" in array.meaning else numbers
     if array.is_packed:
-        scale, offset = _packing(array)
+        scale, offset = array.packing
         values = values.astype(np.float64) * scale + offset
     values = np.where(missing, np.zeros((), values.dtype), values) if missing.any() else values
     return Decoded(values, missing, array.time_units)
 
 
-def _decode_objects(objects: Array) -> Decoded:
+def _decode_objects(objects: Values) -> Decoded:
     items = objects.ravel().tolist()
     if set(map(type, items)) == {str}:
         return Decoded(objects, np.zeros(objects.shape, bool), None)
@@ -113,218 +79,3 @@ def _decode_objects(objects: Array) -> Decoded:
 def _is_missing(item: Any) -> bool:
     is_nan = isinstance(item, float | np.floating) and item != item
     return item is None or is_nan or type(item).__name__ in ("NAType", "NaTType")
-
-
-def _packing(array: ArrayInfo) -> tuple[float, float]:
-    try:
-        return float(array.meaning.get("scale_factor", 1)), float(array.meaning.get("add_offset", 0))
-    except (TypeError, ValueError):
-        raise TxstoreError(f"The scale_factor and add_offset of {array.path!r} must each be one number.") from None
-
-
-@dataclass(frozen=True)
-class Converter:
-    """From blocks of one array to the numbers of another. It travels to Dask's workers, so it holds no store."""
-
-    incoming: ArrayInfo
-    stored: ArrayInfo
-    rounding: Rounding
-    ordered_masks: tuple[Any, ...] = ()
-    """The numbers that the caller has just named as masks. Only a value that equals one of these may become missing."""
-
-    def __post_init__(self) -> None:
-        incoming, stored = self.incoming, self.stored
-        units, stored_units = incoming.meaning.get("units"), stored.meaning.get("units")
-        if is_time(units) and is_time(stored_units) and not same_calendar(incoming.calendar, stored.calendar):
-            self._cannot(f"its calendar is {stored.calendar}, and that of the new times {incoming.calendar}")
-        if units and stored_units and units != stored_units and not (incoming.time_units and stored.time_units):
-            self._cannot(f"the stored array has units {stored_units!r}, but the new data has {units!r}")
-
-    def __call__(self, block: Array) -> Array:
-        """The numbers to store."""
-        dtype = self.stored.dtype
-        if block.dtype == dtype and self.means_the_same:
-            return block
-        try:
-            with np.errstate(all="ignore"):
-                numbers = self._convert(np.atleast_1d(block))
-        except ValueError as error:
-            self._misfit(str(error))
-        return numbers.reshape(block.shape)
-
-    @property
-    def means_the_same(self) -> bool:
-        incoming, stored = self.incoming, self.stored
-        if incoming.time_units and stored.time_units and incoming.time_units != stored.time_units:
-            return False
-        is_packed_alike = all(incoming.meaning.get(key) == stored.meaning.get(key) for key in (*PACKING, "_Unsigned"))
-        return is_packed_alike and incoming.masks == stored.masks and stored.dtype.kind != "O"
-
-    def _convert(self, block: Array) -> Array:
-        stored = self.stored
-        given = decode(block, self.incoming)
-        if stored.dtype.kind not in "iufmM":
-            return self._cast(given)
-        if given.values.dtype.kind not in "biuf":
-            self._cannot(f"it stores {stored.dtype}, and the new values are {block.dtype}")
-        units = stored.time_units
-        are_dates = block.dtype.kind in "mMO" and given.units is not None
-        if given.units and units and (given.units.epoch is None) == (units.epoch is None):
-            numbers, changed = self._count(given, units) if are_dates or given.units != units else self._pack(given)
-        elif are_dates or (given.units and units) or (stored.dtype.kind in "mM" and not given.missing.all()):
-            self._cannot(f"it stores {stored.dtype} with units {stored.meaning.get('units')!r}, not {block.dtype}")
-        else:
-            numbers, changed = self._pack(given)
-
-        numbers = self._with_missing(numbers, given.missing)
-        reads_as_missing = decode(numbers, stored).missing
-        masked = reads_as_missing & ~given.missing
-        if (given.missing & ~reads_as_missing).any():
-            self._misfit(f"it stores {stored.dtype} with no _FillValue, and some new values are missing")
-        if (changed := changed & ~given.missing).any():
-            self._misfit(self._why_changed(given, numbers, changed))
-        if masked.any() and not stored.is_packed:  # a packed mask is no value that the caller could have meant
-            masked &= ~np.isin(numbers, self.ordered_masks)
-        if masked.any():
-            self._misfit(f"a new value would be stored as {numbers[masked][0]}, which marks missing data")
-        return numbers
-
-    def _pack(self, given: Decoded) -> tuple[Array, Mask]:
-        """The numbers, and which of them do not read back as they were given."""
-        stored, values = self.stored, given.values
-        scale, offset = _packing(stored)
-        numbers = self._to_stored_type((values.astype(np.float64) - offset) / scale if stored.is_packed else values)
-        back = self._read_back(numbers)
-        exact = (back == values) & (back.astype(values.dtype) == values)
-        is_time = given.units is not None and given.units.epoch is not None
-        if exact.all() or not (stored.is_packed or values.dtype.kind == "f"):
-            return numbers, ~exact
-
-        tolerance: Any = 0
-        if is_time and given.units:
-            tolerance = 0 if self.rounding is Rounding.NONE else NOISE / given.units.step
-        elif stored.dtype.kind == "f" and self.rounding >= Rounding.PRECISION:
-            tolerance = np.finfo(np.float64).max
-        elif self.rounding >= (Rounding.PRECISION if stored.is_packed else Rounding.WHOLE):
-            tolerance = abs(scale) * 0.500001
-        if stored.is_packed and not is_time:  # unpacking is float arithmetic, in the type that the values came in
-            epsilon = np.finfo(values.dtype if values.dtype.kind == "f" else np.float64).eps
-            tolerance += np.minimum(4 * float(epsilon) * (np.abs(values) + abs(offset)), abs(scale) / 2)
-        return numbers, ~(exact | (np.abs(back.astype(np.float64) - values) <= tolerance))
-
-    def _count(self, given: Decoded, units: TimeUnits) -> tuple[Array, Mask]:
-        """As `_pack`, for times in other units."""
-        assert given.units is not None
-        present = ~given.missing
-        whole, fraction = np.zeros(present.shape, np.int64), np.zeros(present.shape)
-        whole[present], fraction[present] = recount(given.values[present], given.units, units)
-        is_integer = self.stored.dtype.kind != "f" and not self.stored.is_packed
-        scale, offset = _packing(self.stored)
-        counts = whole + np.rint(fraction).astype(np.int64) if is_integer else (whole + fraction - offset) / scale
-        numbers = self._to_stored_type(counts)
-        back = self._read_back(numbers)
-        back_whole = np.floor(back) if back.dtype.kind == "f" else back
-        error = np.abs((back_whole.astype(np.int64) - whole) + (back - back_whole) - fraction) * units.step
-
-        if is_integer and not self.incoming.has_noise:
-            return numbers, (back != whole) | (fraction != 0)
-        if not is_integer and self.rounding is Rounding.NONE and _are_clean(given):
-            return numbers, (error != 0) | (fraction * _EXACT_FRACTIONS % 1 != 0)
-        return numbers, ~(error <= NOISE)
-
-    def _to_stored_type(self, numbers: Array) -> Array:
-        """Whatever this spoils, reading back will show."""
-        stored = self.stored
-        if stored.dtype.kind == "f":
-            return numbers.astype(stored.dtype)
-        whole = np.rint(numbers) if numbers.dtype.kind == "f" else numbers
-        return whole.astype(np.int64 if stored.dtype.kind in "mM" else stored.meant_dtype).astype(stored.dtype)
-
-    def _read_back(self, numbers: Array) -> Array:
-        """As `decode`, without masking."""
-        values = numbers.astype(np.int64 if numbers.dtype.kind in "mM" else self.stored.meant_dtype, copy=False)
-        scale, offset = _packing(self.stored)
-        return values.astype(np.float64) * scale + offset if self.stored.is_packed else values
-
-    def _with_missing(self, numbers: Array, missing: Mask) -> Array:
-        stored = self.stored
-        if stored.masks:
-            numbers[missing] = stored.masks[0]
-        elif stored.dtype.kind in "fmM":
-            numbers[missing] = np.nan if stored.dtype.kind == "f" else "NaT"
-        elif stored.dtype == np.int64 and stored.time_units:
-            numbers[missing] = NOT_A_TIME
-        return numbers
-
-    def _cast(self, given: Decoded) -> Array:
-        """For arrays of text, truth values, complex numbers and records."""
-        stored, values = self.stored, given.values
-        kind = stored.dtype.kind
-        if kind in TEXT_KINDS and given.missing.any():
-            holds_bytes = any(isinstance(item, bytes) for item in values.ravel().tolist())
-            values = np.where(
-                given.missing, stored.masks[0] if stored.masks else b"" if holds_bytes else "", values.astype(object)
-            )
-        if kind == "O":
-            return values.astype(object)
-        if kind == "T" and values.dtype.kind == "O" and set(map(type, values.ravel().tolist())) == {str}:
-            return values.astype(stored.dtype)
-        try:
-            if values.dtype.kind == "O":
-                values = np.array(values.tolist())
-            if kind == "S" and values.dtype.kind in "UT":
-                values = np.strings.encode(values, stored.attributes.get("_Encoding", "utf-8"))
-            numbers = values.astype(stored.dtype)
-            if kind == "c":
-                numbers[given.missing] = np.nan
-                is_near = np.isfinite(numbers) if self.rounding >= Rounding.PRECISION else numbers == values
-                survives = bool((is_near | ~np.isfinite(values) | given.missing).all())
-            else:
-                survives = bool((numbers == values).all()) and (kind in TEXT_KINDS or not given.missing.any())
-        except (TypeError, ValueError):
-            survives = False
-        if not survives or (given.units and self.incoming.dtype.kind in "mMO"):
-            self._misfit(f"it stores {stored.dtype}, which cannot hold the new {self.incoming.dtype} values")
-        return numbers
-
-    def _why_changed(self, given: Decoded, numbers: Array, changed: Mask) -> str:
-        stored = self.stored
-        settings = " and ".join(f"{name} {stored.meaning[name]}" for name in PACKING if name in stored.meaning)
-        stores = f"it stores {stored.meant_dtype}" + (f" with {settings}" if settings else "")
-        value, back = given.values[changed][0], self._read_back(numbers)[changed][0]
-        if given.units and (units := stored.time_units) and units.epoch is not None:
-            how = "is too coarse for" if stored.dtype.kind == "f" else "cannot hold"
-            counted = stored.meaning.get("units", "its units")
-            return f"{stores} in {counted}, which {how} the new time {given.units.show(value.item())}"
-        if not abs(float(back) - float(value)) <= max(abs(_packing(stored)[0]), abs(float(value)) * 1e-3):
-            return f"{stores}, and the new value {value} is outside its range"
-        return f"{stores}, which would round the new value {value} to {back}"
-
-    def _misfit(self, cause: str) -> NoReturn:
-        raise MisfitError(
-            self.stored.path,
-            f"Cannot write to {self.stored.path!r}: {cause}. Adjust the values, or store the whole variable with an "
-            "encoding that can hold them (to_store with mode='a' and encoding).",
-        )
-
-    def _cannot(self, cause: str) -> NoReturn:
-        raise TxstoreError(f"Cannot write to {self.stored.path!r}: {cause}. Convert the new data to match.")
-
-
-def _are_clean(times: Decoded) -> bool:
-    """Whether they show no sign of having been counted in floats, so that noise would be new to them."""
-    assert times.units is not None
-    if times.values.dtype.kind == "f":
-        return not (times.values * _EXACT_FRACTIONS % 1).any()
-    return times.units.step >= MICROSECOND or not (times.values * times.units.step % MICROSECOND).any()
-
-
-def differing(old: Array, new: Array, array: ArrayInfo) -> Mask:
-    """Where two blocks of one array's numbers stand for different values."""
-    if old.dtype.kind not in "iuf":
-        return np.asarray((old != new) & ((old == old) | (new == new)))
-    left, right = decode(np.atleast_1d(old), array), decode(np.atleast_1d(new), array)
-    differs = left.values != right.values
-    if left.units and left.units.epoch is not None and left.values.dtype.kind == "f":
-        differs &= np.abs(left.values - right.values) > NOISE / left.units.step
-    return np.asarray(differs | (left.missing != right.missing)).reshape(old.shape)

@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any
 from txstore._api.door import array_above, has_labels, relabelled_between
 from txstore._cache import Cache
 from txstore._errors import NotFoundError, SessionExpiredError
+from txstore._format.documents import canonical
 from txstore._format.keys import ancestors, chunk_splits
-from txstore._model.metadata import MEANING_ATTRIBUTES, canonical
+from txstore._model.cf import MEANING_ATTRIBUTES
 from txstore._runtime import Runtime
 
 if TYPE_CHECKING:

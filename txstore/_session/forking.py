@@ -198,8 +198,8 @@ def _merge_parts(connection: Connection, draft: Draft, parts: Sequence[Part], si
     our_nodes = _patched(draft.nodes, before)
     base = _patched(our_nodes, {path: edit.before for each in reversed(since) for path, edit in each.edits.items()})
     their_nodes = _patched(base, {path: edit.result for part in new for path, edit in part.changes.edits.items()})
-    our_side = Side.of_writes(our_nodes, [write for each in ours for write in each.nodes])
-    their_side = Side.of_writes(their_nodes, [write for each in theirs for write in each.nodes])
+    our_side = Side.of_writes(connection, our_nodes, [write for each in ours for write in each.nodes])
+    their_side = Side.of_writes(connection, their_nodes, [write for each in theirs for write in each.nodes])
     _refuse(DatasetRules(connection, their_side).conflicts(base, our_side, draft.nodes))
 
 

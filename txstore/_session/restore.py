@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from txstore._commit.labels import relabelling
-from txstore._dataset.dataset import Dimensions
+from txstore._dataset.tree_dataset import TreeDataset
 from txstore._draft.draft import Draft
 from txstore._errors import ConflictError, NotFoundError, TxstoreError
 from txstore._format import keys
@@ -29,7 +29,7 @@ def restore(reader: Reader, writer: Writer, path: str, ref: Ref) -> None:
     def edit(draft: Draft) -> None:
         then, before = connection.tree(ref), draft.nodes.copy()
         replaced = _restore(connection, draft, then, path, ref)
-        fit = _Fit(connection, path, Dimensions(then.nodes), Dimensions(before), Dimensions(draft.nodes))
+        fit = _Fit(connection, path, *(TreeDataset(connection, nodes) for nodes in (then.nodes, before, draft.nodes)))
         for restored, _, _ in replaced:
             fit.require(restored)
         writer.generations.note_undoing(replaced)
@@ -69,9 +69,9 @@ class _Fit:
 
     connection: Connection
     top: str
-    then: Dimensions
-    before: Dimensions
-    after: Dimensions
+    then: TreeDataset
+    before: TreeDataset
+    after: TreeDataset
 
     def require(self, path: str) -> None:
         misfits = itertools.chain(self._other_labels(path), self._mislabelled_by(path), self._other_lengths(path))
@@ -83,7 +83,7 @@ class _Fit:
 
     def _other_labels(self, path: str) -> Iterator[tuple[str, str]]:
         for labelling in self.after.labellings_of(path):
-            if change := relabelling(self.connection, labelling, self.then, self.after):
+            if change := relabelling(labelling, self.then, self.after):
                 yield f"since /{path} was written, changes to /{labelling.path} have {change}", labelling.group
 
     def _mislabelled_by(self, path: str) -> Iterator[tuple[str, str]]:
@@ -91,7 +91,7 @@ class _Fit:
         for labelling in self.after.labellings_in(path):
             if self._is_restored(labelling.group):
                 continue
-            if not relabelling(self.connection, labelling, self.before, self.after):
+            if not relabelling(labelling, self.before, self.after):
                 continue
             for other in self.after.labelled_by(labelling):
                 old, new = self.then.nodes.get(other), self.after.nodes.get(other)

@@ -27,7 +27,8 @@ from txstore._format.documents import Fact
 from txstore._format.keys import Layout
 from txstore._format.records import Inline, Node, Value
 from txstore._format.rows import Ints
-from txstore._model.metadata import meaning_attributes, parse_metadata
+from txstore._model.cf import meaning_attributes
+from txstore._model.metadata import parse_metadata
 from txstore._storage.base import Bytes
 
 Edge = tuple[int | None, ...]

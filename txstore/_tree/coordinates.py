@@ -7,7 +7,8 @@ from collections.abc import Iterable
 
 from txstore._format import keys
 from txstore._format.records import Native, Node, Totals
-from txstore._model.metadata import declared_dimensions, parse_metadata
+from txstore._model.cf import is_coordinate
+from txstore._model.metadata import parse_metadata
 from txstore._tree import index
 from txstore._tree.tree import Tree
 
@@ -34,6 +35,5 @@ def _is_small_coordinate(name: str, node: Node) -> bool:
     if not (node.index and node.index.layout.rank == 1 and any(quoted in data for data in node.documents.values())):
         return False
     totals = sum((span.totals for run in node.index.runs for span in run), Totals())
-    metadata = parse_metadata(node.documents)
-    dimensions = declared_dimensions(metadata.document, metadata.attributes)
-    return dimensions == [name] and totals.rows <= _MOST_CHUNKS and 0 < totals.native_bytes <= _MOST_BYTES
+    is_small = totals.rows <= _MOST_CHUNKS and 0 < totals.native_bytes <= _MOST_BYTES
+    return is_small and is_coordinate(name, parse_metadata(node.documents).dimension_names)

@@ -8,7 +8,7 @@ import numpy as np
 
 from txstore._format.keys import Coords
 from txstore._format.records import Listed, Node, Run, Span, Totals, Value
-from txstore._format.rows import Ints, Rows, count_before, match, newest_of
+from txstore._format.rows import Ints, Rows, count_before, is_ascending, match, newest_of, sort_keys
 from txstore._objects.reader import ObjectReader
 from txstore._tree.runs import find, kind_of, leaf_over, leaves, span_over, sweep
 
@@ -97,3 +97,11 @@ def overlap(reader: ObjectReader, left: Run, right: Run) -> Iterator[Ints]:
             numbers, _ = match(piece[0].axes, piece[1].axes)
             if len(numbers):
                 yield piece[0].axes[:, numbers]
+
+
+def take_in_any_order(reader: ObjectReader, runs: Sequence[Run], axes: Ints) -> Rows:
+    """Do as `take` does, for distinct coordinates that need not ascend."""
+    if is_ascending(axes):
+        return take(reader, runs, axes)
+    order = np.argsort(sort_keys(axes)[0])
+    return take(reader, runs, axes[:, order])[np.argsort(order)]

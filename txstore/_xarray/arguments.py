@@ -8,9 +8,9 @@ from typing import Any
 import xarray as xr
 from xarray.backends.api import DATAARRAY_NAME, DATAARRAY_VARIABLE
 
+from txstore._api.door import SessionDataset
 from txstore._api.session import Session
 from txstore._api.store import Store
-from txstore._dataset.array import StoredNodes
 from txstore._errors import TxstoreError
 from txstore._format.keys import join
 from txstore._model.array_info import ArrayInfo
@@ -61,7 +61,7 @@ def _as_dataset(array: xr.DataArray) -> xr.Dataset:
 
 def with_dimension(session: Session, groups: Groups, along: str | None) -> Groups:
     """A dataset whose label is a scalar becomes one step."""
-    stored = StoredNodes(session)
+    stored = SessionDataset(session)
     return {
         path: (
             _as_one_step(data, along, stored.arrays_in(path))

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from txstore._api.door import SourceAccess
-from txstore._dataset.array import IncomingReader
 from txstore._errors import TxstoreError, VirtualAccessError
 from txstore._ingest.incoming import IncomingChunks, IncomingValues
+from txstore._ingest.reader import IncomingReader
 from txstore._model.labels import comparable
 from txstore._xarray.originals import joins_files
 from txstore._xarray.part import Datasets

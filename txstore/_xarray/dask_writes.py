@@ -22,7 +22,8 @@ import numpy as np
 from dask.base import get_scheduler
 from numpy.typing import NDArray
 
-from txstore._dataset.array import StoredArray
+from txstore._api.door import SessionDataset
+from txstore._dataset.array import Array
 from txstore._ingest.blocks import BlockWriter, Gatherer, Misfits
 from txstore._xarray.batches import batch_sizes
 
@@ -61,8 +62,8 @@ def write_dask_arrays(session: Session, writes: Sequence[tuple[BlockWriter, Any]
     return misfits
 
 
-def _open(session: Session, writer: BlockWriter) -> StoredArray:
-    return StoredArray(session, writer.converter.stored, keep_empty=writer.keep_empty)
+def _open(session: Session, writer: BlockWriter) -> Array:
+    return SessionDataset(session).open(writer.converter.stored, keep_empty=writer.keep_empty)
 
 
 def _map_batches(task: Callable[..., _Result], data: Any, *arguments: Any) -> Any:
@@ -90,7 +91,7 @@ class _Batch:
         return uuid.uuid4().hex
 
 
-def _write_here(stored: StoredArray, writer: BlockWriter, spans: Sequence[slice], block: Any) -> _Result:
+def _write_here(stored: Array, writer: BlockWriter, spans: Sequence[slice], block: Any) -> _Result:
     target = Gatherer(stored)
     misfits = writer.write(target, spans, block)
     target.flush()

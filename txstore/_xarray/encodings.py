@@ -14,7 +14,7 @@ from txstore._errors import TxstoreError
 from txstore._ingest.applier import warn
 from txstore._ingest.incoming import is_dask_array
 from txstore._model.array_info import ArrayInfo
-from txstore._model.metadata import MEANING_ATTRIBUTES
+from txstore._model.cf import MEANING_ATTRIBUTES
 from txstore._model.times import is_time
 from txstore._model.values import decode
 from txstore._xarray.documents import json_attributes

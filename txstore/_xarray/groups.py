@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from txstore._api.door import all_or_nothing, delete_folder
-from txstore._dataset.array import StoredNodes
+from txstore._api.door import SessionDataset, all_or_nothing, delete_folder
 from txstore._errors import AlreadyExistsError, NotFoundError, TxstoreError
 from txstore._format.keys import ancestors, folder_prefix
 from txstore._ingest.applier import write
@@ -47,7 +46,7 @@ def _choose_format(session: Session, groups: Groups, request: Request, asked: in
     """A group takes the Zarr format of those above it, or zarr would not list it."""
     if asked not in (None, 2, 3):
         raise TxstoreError(f"zarr_format must be 2 or 3, not {asked!r}.")
-    root, nodes = next(iter(groups)), StoredNodes(session)
+    root, nodes = next(iter(groups)), SessionDataset(session)
     kept = {path: nodes.node(path) for path in [*([] if request.mode == "w" else groups), *ancestors(root)]}
     for path, node in kept.items():
         if node.kind == "array":

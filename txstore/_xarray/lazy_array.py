@@ -11,9 +11,10 @@ import zarr
 from xarray.backends import BackendArray, ZarrStore
 from xarray.core import indexing
 
-from txstore._arrays.codecs import Values
+from txstore._api.door import array_chunks
 from txstore._arrays.pieces import Outer, Points
 from txstore._arrays.planned import PlannedArray
+from txstore._model.values import Values
 from txstore._runtime import in_thread
 
 
@@ -44,7 +45,7 @@ class _LazyArray(BackendArray):
         """An array that has become stale is given another store, and the plan must follow it."""
         store = self._array.store
         if self._plan is None or self._plan[0] is not store:
-            self._plan = store, PlannedArray.of(self._array)
+            self._plan = store, PlannedArray.of(self._array, partial(array_chunks, store))
         return self._plan[1]
 
     def get_array(self) -> zarr.Array[Any]:

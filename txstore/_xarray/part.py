@@ -13,11 +13,13 @@ from xarray.conventions import encode_dataset_coordinates
 
 from txstore._api.door import delete_folder, own_store, set_documents
 from txstore._errors import TxstoreError
+from txstore._format.documents import canonical
 from txstore._format.keys import DOCUMENT_NAMES, join
 from txstore._ingest.blocks import BlockWriter, Misfits
 from txstore._ingest.incoming import Batch, Incoming, IncomingArray, IncomingChunks, IncomingValues, is_dask_array
-from txstore._model.array_info import PACKING, ArrayInfo, inherited_units
-from txstore._model.metadata import Metadata, canonical
+from txstore._model.array_info import ArrayInfo
+from txstore._model.cf import PACKING, inherited_units
+from txstore._model.metadata import Metadata
 from txstore._model.route import Route
 from txstore._model.times import calendar_name, same_calendar
 from txstore._xarray.arguments import Groups

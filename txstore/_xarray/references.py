@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from txstore._errors import TxstoreError
+from txstore._format.rows import Ints
 from txstore._ingest.incoming import Batch, Encoded, References
-from txstore._ingest.keyed_rows import Integers
 from txstore._model.array_info import ArrayInfo
 from txstore._model.route import Route
 from txstore._storage.local import file_path
@@ -41,7 +41,7 @@ def manifest_batches(array: ArrayInfo, manifest: Any, route: Route, repository: 
         yield Encoded(coords, [data for data, is_kept in zip(inline.values(), kept, strict=True) if is_kept])
 
 
-def _coords(positions: Integers, grid: tuple[int, ...]) -> Integers:
+def _coords(positions: Ints, grid: tuple[int, ...]) -> Ints:
     coords = np.empty((len(positions), len(grid)), np.int64)
     for axis, count in enumerate(grid):
         coords[:, axis] = positions // math.prod(grid[axis + 1 :]) % count

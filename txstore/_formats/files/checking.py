@@ -9,15 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from txstore._dataset.array import StoredArray, StoredNodes
+from txstore._api.door import SessionDataset
 from txstore._errors import Message, Option, TxstoreError, VirtualSourceError, Wording
 from txstore._formats.files.parts import ScannedFile
 from txstore._formats.files.scan import slabs
 from txstore._formats.files.variables import FileValues
 from txstore._ingest.incoming import IncomingValues
 from txstore._model.array_info import ArrayInfo
+from txstore._model.converter import Converter, MisfitError, Rounding
+from txstore._model.differences import differing_numbers
 from txstore._model.labels import comparable
-from txstore._model.values import Converter, MisfitError, Rounding, decode, differing
+from txstore._model.values import decode
 from txstore._storage.input_files import shown
 
 _FILES_NAMED = 100
@@ -36,7 +38,9 @@ def refuse_files(problems: dict[str, str]) -> None:
         raise TxstoreError(Message(f"Nothing was imported. Mend or leave out {which}:", *lines))
 
 
-def find_misfits(files: Sequence[ScannedFile], stored: StoredNodes, along: str | None, mends: bool) -> dict[str, str]:
+def find_misfits(
+    files: Sequence[ScannedFile], stored: SessionDataset, along: str | None, mends: bool
+) -> dict[str, str]:
     """With `mends`, a stored array whose own file has changed cannot be compared, and is no obstacle."""
     problems: dict[str, str] = {}
     for path in sorted({path for file in files for path in file.arrays}):
@@ -45,8 +49,8 @@ def find_misfits(files: Sequence[ScannedFile], stored: StoredNodes, along: str |
             if path in file.arrays:
                 kinds.setdefault(_signature(file, path, along), []).append(file)
         read: Read
-        if (like := stored.array(path)) is not None:
-            usual, read, whose = None, StoredArray(stored.session, like).read, "the stored one"
+        if (like := stored.member(path)) is not None:
+            usual, read, whose = None, SessionDataset(stored.session).open(like).read, "the stored one"
         else:
             usual = max(kinds.values(), key=len)[0]
             like, read, whose = usual.arrays[path].info, _reader(usual, path), f"that of {shown(usual.url)}"
@@ -100,7 +104,7 @@ def _difference(
         return convert(_reader(file, path)(selection))
 
     try:
-        if not any(differing(read(part), read_new(part), like).any() for part in slabs(info.shape, info.dtype)):
+        if not any(differing_numbers(read(part), read_new(part), like).any() for part in slabs(info.shape, info.dtype)):
             return None
     except VirtualSourceError:
         if mends:

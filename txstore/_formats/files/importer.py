@@ -16,6 +16,7 @@ from typing import Any, Literal
 import numpy as np
 
 from txstore._api.door import (
+    SessionDataset,
     SourceAccess,
     all_or_nothing,
     delete_folder,
@@ -25,7 +26,6 @@ from txstore._api.door import (
     taking_turns,
 )
 from txstore._api.store import Store
-from txstore._dataset.array import StoredArray, StoredNodes
 from txstore._errors import Message, Option, TxstoreError, VirtualSourceError, Wording
 from txstore._format.keys import ancestors, join
 from txstore._formats.files.checking import find_misfits, refuse_files
@@ -44,10 +44,10 @@ from txstore._ingest.recoding import store_anew
 from txstore._ingest.report import ImportedArray, ImportReport, opening_line, report_of
 from txstore._ingest.url_resolver import UrlResolver
 from txstore._model.array_info import ArrayInfo
+from txstore._model.converter import MisfitError
 from txstore._model.labels import comparable
 from txstore._model.metadata import Metadata
 from txstore._model.route import Route
-from txstore._model.values import MisfitError
 from txstore._runtime import Progress, no_progress
 from txstore._storage.base import ObjectInfo
 from txstore._storage.input_files import shown
@@ -299,7 +299,7 @@ class _Import:
         if options.overwrite:
             for path in {path for file in files for path in file.scan.variables}:
                 delete_folder(self._session, destination.path(path))
-        stored = StoredNodes(self._session)
+        stored = SessionDataset(self._session)
         for file in files:
             describe_file(file, destination, stored, options.copy != "never")
         refuse_files(find_misfits(files, stored, options.along, options.existing == "replace") | self._problems)
@@ -310,10 +310,10 @@ class _Import:
 
     def _write(self, incoming: Files) -> Outcome:
         """A variable that its encoding cannot hold in every file is stored as decoded values."""
-        stored = StoredNodes(self._session)
+        stored = SessionDataset(self._session)
         paths = {path for segment in incoming.segments for path in segment}
         incoming.decoded |= {
-            path for path in paths if (old := stored.array(path)) and incoming.is_packed_otherwise(old)
+            path for path in paths if (old := stored.member(path)) and incoming.is_packed_otherwise(old)
         }
         while True:
             try:
@@ -334,8 +334,8 @@ class _Import:
 
     def _decode_stored(self, incoming: Files) -> dict[str, int]:
         """Returns the bytes that each took."""
-        stored, sizes = StoredNodes(self._session), {}
-        for old in filter(None, map(stored.array, sorted(incoming.decoded))):
+        stored, sizes = SessionDataset(self._session), {}
+        for old in filter(None, map(stored.member, sorted(incoming.decoded))):
             decoded = as_decoded(old)
             if old.is_packed or old.masks or (old.dtype, old.time_units) != (decoded.dtype, decoded.time_units):
                 if self._options.copy == "never":
@@ -346,17 +346,17 @@ class _Import:
                             ".",
                         )
                     )
-                new = describe_copy(decoded, old.chunk_shape)
+                new = describe_copy(decoded, old.grid.chunk_shape)
                 store_anew(self._session, old, new, () if self._options.dry_run else self._lasting(old, incoming))
                 sizes[old.path] = math.prod(old.shape) * 8
         return sizes
 
     def _lasting(self, old: ArrayInfo, incoming: Files) -> list[Route]:
         """The parts that will not be replaced. The others may be unreadable, if their file was rewritten in place."""
-        along, stored = self._options.along, StoredNodes(self._session)
+        along, stored = self._options.along, SessionDataset(self._session)
         if self._options.existing != "replace" or along is None or along not in old.dimensions:
             return [Route.whole(old.shape)]
-        coordinate = next(filter(None, (stored.array(join(group, along)) for group in ancestors(old.path))), None)
+        coordinate = next(filter(None, (stored.member(join(group, along)) for group in ancestors(old.path))), None)
         if coordinate is None or coordinate.shape != (old.length(along),):
             return [Route.whole(old.shape)]
         segments = {
@@ -366,7 +366,7 @@ class _Import:
         }
         own, *given = comparable(
             [
-                (coordinate, StoredArray(self._session, coordinate).read()),
+                (coordinate, SessionDataset(self._session).open(coordinate).read()),
                 *((each.info, np.asarray(each.data)) for each in segments.values()),
             ]
         )

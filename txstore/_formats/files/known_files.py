@@ -14,12 +14,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import xxhash
 
-from txstore._api.door import KNOWN_FILES, delete_keys, get_keys, set_key
-from txstore._dataset.array import StoredArray, StoredNodes
+from txstore._api.door import KNOWN_FILES, SessionDataset, delete_keys, get_keys, set_key
 from txstore._format.keys import join
+from txstore._format.rows import Ints
 from txstore._formats.files.parts import ScannedFile
 from txstore._ingest.incoming import IncomingValues
-from txstore._ingest.keyed_rows import Integers
 from txstore._model.labels import Labels, comparable
 
 if TYPE_CHECKING:
@@ -48,13 +47,13 @@ class KnownFiles:
         self._session = session
         series = [node.path for node in session.nodes(group) if node.kind == "array" and along in _dimensions(node)]
         named = sorted((path for path in series if path.rpartition("/")[2] == along), key=len)
-        self._coordinate = StoredNodes(session).array(named[0]) if named else None
+        self._coordinate = SessionDataset(session).member(named[0]) if named else None
         self._variables = repr(series)
         self._keys: dict[str, list[_Entry]] = {}
         self._positions: dict[int, int] = {}
         if self._coordinate is not None and self._coordinate.is_coordinate:
             self._folder = join(self._coordinate.path, KNOWN_FILES)
-            self._numbers = StoredArray(session, self._coordinate).read()
+            self._numbers = SessionDataset(session).open(self._coordinate).read()
             self._digests = _digests(comparable([(self._coordinate, self._numbers)])[0])
             self._positions = dict(zip(self._digests, itertools.count()))
             for key, data in get_keys(session, list(session.list_keys(f"{self._folder}/", chunks=False))):
@@ -75,7 +74,7 @@ class KnownFiles:
         extents = map(self._extent, identities)
         return [bool(given.searchsorted(extent.start) < given.searchsorted(extent.stop)) for extent in extents]
 
-    def places(self, files: Sequence[ScannedFile]) -> list[Integers]:
+    def places(self, files: Sequence[ScannedFile]) -> list[Ints]:
         """For each file, the positions of those of its labels that are stored."""
         path = self._coordinate.path if self._coordinate and self._positions else None
         given = {at: labels for at, file in enumerate(files) if (labels := file.arrays.get(path or "/"))}

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from txstore._formats.files.contents import Layout, Variable
 from txstore._formats.files.kinds import UnknownFormatError, parse
 from txstore._formats.files.scan import Scan, Scanned
-from txstore._model.array_info import inherited_units
+from txstore._model.cf import inherited_units
 from txstore._storage.base import Storage
 from txstore._storage.input_files import File
 

@@ -16,7 +16,7 @@ from txstore._formats.files.lookups import Lookup
 from txstore._formats.files.variables import describe_values
 from txstore._formats.files.workers import scan_all
 from txstore._model.array_info import ArrayInfo
-from txstore._model.values import Converter, Rounding
+from txstore._model.converter import mean_the_same
 from txstore._runtime import Progress, no_progress
 from txstore._storage.input_files import shown
 
@@ -78,7 +78,7 @@ def require_alike(path: str, originals: Originals, ways_out: str) -> None:
     files = list(known(originals).items())
     for url, other in files[1:]:
         first_url, first = files[0]
-        if not _mean_the_same(first, other):
+        if not mean_the_same(first, other):
             names = {*first.meaning, *other.meaning}
             name = min(name for name in names if first.meaning.get(name) != other.meaning.get(name))
             raise TxstoreError(
@@ -86,10 +86,3 @@ def require_alike(path: str, originals: Originals, ways_out: str) -> None:
                 f"{first.attributes.get(name)!r} in {shown(first_url)} and {other.attributes.get(name)!r} in "
                 f"{shown(url)}. Instead, {ways_out}."
             )
-
-
-def _mean_the_same(one: ArrayInfo, other: ArrayInfo) -> bool:
-    try:
-        return Converter(one, other, Rounding.NONE).means_the_same
-    except TxstoreError:
-        return False

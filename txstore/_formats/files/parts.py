@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from txstore._dataset.array import StoredNodes
+from txstore._api.door import SessionDataset
 from txstore._errors import TxstoreError
 from txstore._formats.files import variables as arrays
 from txstore._formats.files.contents import Layout
@@ -27,9 +27,10 @@ from txstore._ingest.incoming import (
     References,
 )
 from txstore._ingest.keyed_rows import strings, to_arrow
-from txstore._model.array_info import PACKING, ArrayInfo, inherited_units
+from txstore._model.array_info import ArrayInfo
+from txstore._model.cf import MEANING_ATTRIBUTES, PACKING, inherited_units
 from txstore._model.encoding import encoding_of
-from txstore._model.metadata import MEANING_ATTRIBUTES, Metadata
+from txstore._model.metadata import Metadata
 from txstore._model.route import Route, with_item
 from txstore._model.untrusted import dump_json, reading
 from txstore._model.values import decode
@@ -58,7 +59,7 @@ class ScannedFile:
     layouts: dict[str, Layout] = field(default_factory=dict)
 
 
-def describe_file(file: ScannedFile, destination: Destination, stored: StoredNodes, may_copy: bool) -> None:
+def describe_file(file: ScannedFile, destination: Destination, stored: SessionDataset, may_copy: bool) -> None:
     """Work out the file's incoming arrays."""
     along, variables = file.job.along, file.scan.variables
     inherited = inherited_units({path: arrays.attributes_of(each.attributes) for path, each in variables.items()})
@@ -71,10 +72,10 @@ def describe_file(file: ScannedFile, destination: Destination, stored: StoredNod
         if is_shared and may_copy and np.prod(variable.shape) * variable.dtype.itemsize <= _LARGEST_STATIC_COPY:
             layout = None
         if isinstance(layout, Layout):
-            like = stored.array(path)
+            like = stored.member(path)
             chunk = (
-                like.chunk_shape[like.dimensions.index(along)]
-                if like and like.chunk_shape and along in like.dimensions
+                like.grid.chunk_shape[like.dimensions.index(along)]
+                if like and like.grid.chunk_shape and along in like.dimensions
                 else None
             )
             file.layouts[path] = layout = arrays.cut_into_steps(variable, layout, along, chunk)
@@ -177,7 +178,7 @@ class Files(Incoming):
         if best is not None and not (self._copies_all or path in self.decoded):
             return best
         info = best or parts[0].info
-        chunk_shape = info.chunk_shape
+        chunk_shape = info.grid.chunk_shape
         if chunk_shape is None and self._along in info.dimensions and len(info.shape) > 1:
             chunk_shape = with_item(info.shape, info.dimensions.index(self._along), 1)
         if isinstance(first := parts[0], IncomingValues) and info.dtype.kind in "MmOU":

@@ -18,7 +18,7 @@ from txstore._errors import Message, Option, TxstoreError
 from txstore._format.keys import DOCUMENT_NAMES, Coords, ancestors, is_within, join
 from txstore._formats.files.contents import Layout, Variable
 from txstore._formats.files.kinds import MissingParserError, parse
-from txstore._model.metadata import MEANING_ATTRIBUTES
+from txstore._model.cf import MEANING_ATTRIBUTES
 from txstore._model.times import is_time
 from txstore._storage.base import Storage
 from txstore._storage.input_files import File

@@ -17,7 +17,8 @@ from txstore._formats.files.contents import Layout
 from txstore._formats.files.kinds import parse
 from txstore._formats.files.scan import Job, Scanned
 from txstore._model.array_info import ArrayInfo
-from txstore._model.dtypes import NoV3FormError, mask_attribute, named
+from txstore._model.codecs import named
+from txstore._model.dtypes import NoV3FormError, mask_attribute
 from txstore._model.metadata import Metadata
 from txstore._model.route import with_item
 from txstore._model.untrusted import reading

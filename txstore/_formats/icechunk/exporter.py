@@ -24,8 +24,9 @@ from txstore._format.keys import Coords, Layout, join
 from txstore._format.records import Inline, Native, Source
 from txstore._formats.icechunk.places import as_location, container_for, icechunk, storage_at
 from txstore._lazy import txstore
+from txstore._model.codecs import named
 from txstore._model.consolidated import without_summary
-from txstore._model.dtypes import NoV3FormError, named
+from txstore._model.dtypes import NoV3FormError
 from txstore._model.metadata import Metadata
 from txstore._model.untrusted import dump_json
 from txstore._model.v2_to_v3 import convert_array

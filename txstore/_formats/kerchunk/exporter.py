@@ -22,9 +22,9 @@ from txstore._errors import Message, TxstoreError, Wording
 from txstore._export.listing import Contents
 from txstore._export.outputs import output_file, write_folder
 from txstore._format.keys import Coords, Layout, join
+from txstore._format.rows import Ints
 from txstore._formats.kerchunk.parquet_sets import FILE_COUNT
 from txstore._ingest.keyed import coordinates_of
-from txstore._ingest.keyed_rows import Integers
 from txstore._ingest.zarr_part import chunk_numbers
 from txstore._model import limits
 from txstore._model.consolidated import CONSOLIDATED
@@ -153,21 +153,21 @@ class _Export:
                 table = pa.Table.from_batches(batches).take(pa.array(sources, mask=sources < 0))
                 yield f"{path}/refs.{number}.parq", _record_file(table)
 
-    def _split_by_file(self, path: str) -> Iterator[tuple[int, Integers, pa.RecordBatch]]:
+    def _split_by_file(self, path: str) -> Iterator[tuple[int, Ints, pa.RecordBatch]]:
         for coords, batch in self._chunks(path):
             files, rows = np.divmod(chunk_numbers(coords, self._contents.arrays[path].grid_shape or ()), _RECORD_SIZE)
             numbers, starts, counts = np.unique(files, return_index=True, return_counts=True)
             for number, start, count in zip(numbers.tolist(), starts.tolist(), counts.tolist(), strict=True):
                 yield number, rows[start : start + count], batch.select(_RECORD.names).slice(start, count)
 
-    def _chunks(self, path: str) -> Iterator[tuple[Integers, pa.RecordBatch]]:
+    def _chunks(self, path: str) -> Iterator[tuple[Ints, pa.RecordBatch]]:
         if self._not_in_v2 or path not in self._fills:
             return self._stored_chunks(path)
         return _with_gaps_filled(
             self._stored_chunks(path), self._contents.arrays[path].grid_shape or (), self._fills[path]
         )
 
-    def _stored_chunks(self, path: str) -> Iterator[tuple[Integers, pa.RecordBatch]]:
+    def _stored_chunks(self, path: str) -> Iterator[tuple[Ints, pa.RecordBatch]]:
         """An array's chunks within its grid, with no size left open unless the chunk is a whole object."""
         array = self._contents.arrays[path]
         for batch in self._contents.references(path, self._embed):
@@ -194,11 +194,11 @@ def _fill_chunk(array: Metadata, gaps: int) -> bytes:
 
 
 def _with_gaps_filled(
-    batches: Iterator[tuple[Integers, pa.RecordBatch]], grid: Coords, fill: bytes
-) -> Iterator[tuple[Integers, pa.RecordBatch]]:
+    batches: Iterator[tuple[Ints, pa.RecordBatch]], grid: Coords, fill: bytes
+) -> Iterator[tuple[Ints, pa.RecordBatch]]:
     """Every chunk of a grid, in order."""
 
-    def span(start: int, stop: int, numbers: Integers, stored: list[pa.RecordBatch]) -> tuple[Integers, pa.RecordBatch]:
+    def span(start: int, stop: int, numbers: Ints, stored: list[pa.RecordBatch]) -> tuple[Ints, pa.RecordBatch]:
         filler = pa.RecordBatch.from_pylist([{"raw": fill}], _RECORD)
         rows = np.full(stop - start, len(numbers))
         rows[numbers - start] = np.arange(len(numbers))

@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from txstore._format.rows import Mask
 from txstore._formats.tables import Columns, is_text, rows_of
-from txstore._ingest.keyed_rows import Keyed, Mask, binary, is_valid, matches, to_arrow, to_numpy, typed, without
+from txstore._ingest.keyed_rows import Keyed, binary, is_valid, matches, to_arrow, to_numpy, typed, without
 from txstore._model.untrusted import BASE64, brief, inline_bytes, reading
 
 _BLANK = r"^\s*(|NA|N/A|n/a|#N/A|<NA>|NaN|nan|NULL|null|None|\\N)\s*$"

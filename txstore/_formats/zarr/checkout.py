@@ -25,14 +25,13 @@ from txstore._export.listing import require_contents
 from txstore._export.outputs import put_all, remove_all, write_folder
 from txstore._export.update import array_folders, record_name
 from txstore._export.view import View
-from txstore._format.documents import Fact, changed_facts, without_changes
+from txstore._format.documents import Fact, changed_facts, parse_object, without_changes
 from txstore._format.keys import folder_prefix, join, split_document
 from txstore._formats.zarr.files import open_zarr_files
 from txstore._formats.zarr.listing import ZarrListing
 from txstore._formats.zarr.mirror import Fingerprint, MirrorReport, check_documents, fingerprint
 from txstore._ingest.documents import check_key
 from txstore._model.consolidated import CONSOLIDATED, has_summary, without_summary
-from txstore._model.metadata import parse_object
 from txstore._model.times import TimeUnits, calendar_name, is_time, parse_units
 from txstore._model.untrusted import dump_json, reading
 from txstore._runtime import Progress

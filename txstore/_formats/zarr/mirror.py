@@ -12,7 +12,8 @@ from txstore._format.envelope import checksum
 from txstore._formats.zarr.files import open_zarr_files
 from txstore._formats.zarr.listing import ZarrListing
 from txstore._ingest.destination import Destination
-from txstore._ingest.documents import check_key, refuse_pickle
+from txstore._ingest.documents import check_key
+from txstore._model.array_info import refuse_pickle
 from txstore._model.metadata import parse_metadata
 from txstore._model.untrusted import parse_document
 from txstore._runtime import Progress, no_progress

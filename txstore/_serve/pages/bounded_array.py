@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from txstore._dataset.array import StoredArray
+from txstore._api.door import SessionDataset
+from txstore._dataset.array import Array
 from txstore._display import size
 from txstore._errors import TxstoreError
 from txstore._format.keys import Coords
-from txstore._ingest.documents import refuse_pickle
-from txstore._model.array_info import ArrayInfo
-from txstore._model.metadata import Metadata
-from txstore._model.values import Decoded, decode
+from txstore._model.array_info import refuse_pickle
+from txstore._model.codecs import only_sharding
+from txstore._model.grid import Grid, whole_numbers
+from txstore._model.values import Decoded, Values
 from txstore._serve.pages.problems import Problem
 from txstore._serve.pages.wording import type_name
 
@@ -41,10 +42,19 @@ def positions_of(part: range) -> Positions:
 
 
 class BoundedArray:
-    def __init__(self, session: Session, path: str, node: Metadata) -> None:
-        self.session, self.node = session, node
-        self.info = ArrayInfo.of(path, node)
-        self._stored = StoredArray(session, self.info)
+    """An array that refuses any read which would cost more than a picture may."""
+
+    def __init__(self, array: Array) -> None:
+        self._array = array
+        self.info, self.node = array.info, array.metadata
+
+    @classmethod
+    def at(cls, session: Session, path: str) -> BoundedArray:
+        return cls(SessionDataset(session).array(path))
+
+    def coordinate(self, axis: int) -> BoundedArray | None:
+        found = self._array.coordinate(axis)
+        return BoundedArray(found) if found else None
 
     @property
     def units(self) -> str:
@@ -53,12 +63,13 @@ class BoundedArray:
 
     @cached_property
     def inner_shape(self) -> Coords | None:
-        """That of the chunks within a shard, if they can be read one by one."""
-        match self.node.document.get("codecs"):
-            case [{"name": "sharding_indexed", "configuration": {"chunk_shape": [*lengths]}}]:
-                is_valid = all(type(length) is int and 0 < length < 2**63 for length in lengths)
-                return tuple(lengths) if is_valid and len(lengths) == len(self.info.shape) else None
-        return None
+        """The shape of the chunks within a shard, if they can be read one by one."""
+        try:
+            sharding = only_sharding(self.node.codecs)
+        except ValueError:  # `require_readable` tells of that
+            return None
+        lengths = sharding and whole_numbers(sharding.settings.get("chunk_shape"), 1)
+        return lengths if lengths and len(lengths) == len(self.info.shape) else None
 
     def require_numbers(self) -> None:
         """Raise a Problem unless there can be a picture of it."""
@@ -74,55 +85,59 @@ class BoundedArray:
             refuse_pickle(self.info.path, self.node)
         except TxstoreError:
             raise Problem("This array is not read, as its codecs are malformed or could run code (pickle).") from None
-        if self.node.edges is None:
+        if self.node.grid is None:
             raise Problem("This array is not read, as its chunk grid is of an unknown kind.")
         if (least := self._chunk_bytes + self._index_bytes) > MOST_BYTES:
             raise Problem(f"One chunk of this array takes {size(least)}, which is too large. {BOUND}.")
 
     def chunks_along(self, selection: Sequence[Positions]) -> list[int]:
-        return _touched(selection, self.inner_shape or self._outer_lengths[0])
+        """Count, along each axis, the chunks that a read would decode."""
+        return _touched(
+            selection, Grid.regular(self.info.shape, self.inner_shape) if self.inner_shape else self.info.grid
+        )
 
     def cost(self, selection: Sequence[Positions]) -> tuple[int, int]:
-        """The chunks that a read would decode, and their bytes."""
-        chunks, shards = math.prod(self.chunks_along(selection)), math.prod(_touched(selection, self._outer_lengths[0]))
+        """Return how many chunks a read would decode, and their bytes."""
+        chunks, shards = math.prod(self.chunks_along(selection)), math.prod(_touched(selection, self.info.grid))
         return chunks, chunks * self._chunk_bytes + shards * self._index_bytes
 
     def affords(self, selection: Sequence[Positions]) -> bool:
         chunks, count = self.cost(selection)
         return chunks <= MOST_CHUNKS and count <= MOST_BYTES
 
+    def stored(self, selection: Sequence[Positions]) -> Values:
+        """Read the numbers as they are stored."""
+        self._require_affordable(selection)
+        return self._array.read(tuple(selection))
+
     def read(self, selection: Sequence[Positions]) -> Decoded:
-        self.require_readable()
-        if not self.affords(selection):
-            raise Problem(f"This part of “/{self.info.path}” is spread over too many chunks. {BOUND}.")
-        with np.errstate(all="ignore"):
-            return decode(np.atleast_1d(self._stored.read(tuple(selection))), self.info)
+        self._require_affordable(selection)
+        return self._array.decoded(tuple(selection))
 
     def numbers(self, selection: Sequence[Positions]) -> Floats:
-        """Unpacked, and NaN where they are missing or infinite."""
+        """Read unpacked values as floats, with NaN where they are missing or infinite."""
         values, missing, _ = self.read(selection)
         numbers = values.astype(np.float64)
         numbers[missing | np.isinf(numbers)] = np.nan
         return numbers
 
-    @cached_property
-    def _outer_lengths(self) -> tuple[Coords, Coords]:
-        """The shortest and the longest chunk along each axis, which differ only in an irregular grid."""
-        axes = [[length for length, _ in runs] for runs in self.node.edges or []]
-        return tuple(map(min, axes)), tuple(map(max, axes))
+    def _require_affordable(self, selection: Sequence[Positions]) -> None:
+        self.require_readable()
+        if not self.affords(selection):
+            raise Problem(f"This part of “/{self.info.path}” is spread over too many chunks. {BOUND}.")
 
     @property
     def _chunk_bytes(self) -> int:
         dtype = self.info.dtype
         each = _BYTES_PER_STRING if dtype.kind in "OT" else max(dtype.itemsize, 1)
-        return math.prod(self.inner_shape or self._outer_lengths[1]) * each
+        return math.prod(self.inner_shape or self.info.grid.largest_chunk) * each
 
     @property
     def _index_bytes(self) -> int:
         if self.inner_shape is None:
             return 0
-        return math.prod(self._outer_lengths[1]) // math.prod(self.inner_shape) * _BYTES_PER_INDEX_ENTRY
+        return math.prod(self.info.grid.largest_chunk) // math.prod(self.inner_shape) * _BYTES_PER_INDEX_ENTRY
 
 
-def _touched(selection: Sequence[Positions], chunk_shape: Coords) -> list[int]:
-    return [len(np.unique(along // length)) for along, length in zip(selection, chunk_shape, strict=True)]
+def _touched(selection: Sequence[Positions], grid: Grid) -> list[int]:
+    return [len(np.unique(grid.chunks_at(axis, along))) for axis, along in enumerate(selection)]

@@ -45,7 +45,7 @@ def _is_folder(session: Session, path: str) -> bool:
 
 
 def _array(site: Site, query: Query, session: Session, node: Metadata, values: dict[str, Any]) -> Screen:
-    array = BoundedArray(session, query.path, node)
+    array = BoundedArray.at(session, query.path)
     with site.drawing:
         viewer = view_array(array, query)
     places = tree.places_of(session, query.path)

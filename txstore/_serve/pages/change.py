@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from txstore._errors import TxstoreError
-from txstore._model.metadata import Metadata, canonical
+from txstore._format.documents import canonical
+from txstore._model.metadata import Metadata
 from txstore._serve.pages import wording
 from txstore._serve.pages.bounded_array import BoundedArray
 from txstore._serve.pages.commit import chosen_parent
@@ -41,9 +42,9 @@ def change(site: Site, query: Query) -> Screen:
 
     viewer = figures = None
     if new.kind == "array":
-        before = BoundedArray(old_session, old_path, old) if old.kind == "array" else None
+        before = BoundedArray.at(old_session, old_path) if old.kind == "array" else None
         with site.drawing:
-            viewer = compare(before, BoundedArray(new_session, path, new), _changed_chunks(diff, path), query)
+            viewer = compare(before, BoundedArray.at(new_session, path), _changed_chunks(diff, path), query)
         if before is not None and viewer.status == HTTPStatus.OK and len(old.shape or ()) == len(new.shape or ()):
             try:
                 figures = site.figures(parent_id, snapshot.id, path)

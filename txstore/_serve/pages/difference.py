@@ -10,11 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from txstore._format.keys import Coords
+from txstore._model.differences import unequal
 from txstore._serve.pages.bounded_array import BoundedArray, Floats
 from txstore._serve.pages.colours import Scale
 from txstore._serve.pages.dimensions import Dimension, dimensions_of
 from txstore._serve.pages.figures import Frame, Quantity
-from txstore._serve.pages.pair import ABSENT, Pair, differing
+from txstore._serve.pages.pair import ABSENT, Pair
 from txstore._serve.pages.problems import Problem, explained
 from txstore._serve.pages.query import Query, link
 from txstore._serve.pages.slices import Slice, choose_slice
@@ -75,9 +76,9 @@ def _pair(view: Comparison, old: BoundedArray | None, new: BoundedArray, dimensi
 
 def _within(chunks: Chunks, array: BoundedArray) -> Chunks:
     """A commit that shrinks an array also changes chunks that are now outside it."""
-    if array.info.chunk_shape is None or chunks.shape[1] != len(array.info.shape):
+    if chunks.shape[1] != len(array.info.shape):
         return np.empty((0, len(array.info.shape)), np.int64)
-    inside: Chunks = chunks[(chunks < np.array(array.node.grid_shape)).all(axis=1)]
+    inside: Chunks = chunks[(chunks < np.array(array.info.grid.counts)).all(axis=1)]
     return inside
 
 
@@ -89,15 +90,16 @@ def _focus(pair: Pair | None, new: BoundedArray, chunks: Chunks, query: Query) -
         with contextlib.suppress(Exception):  # drawing will meet the same failure, and tell of it beside the controls
             if cell := pair.changed_cell(chunks[first:]):
                 return cell
-    return tuple((chunks[first] * new.info.chunk_shape).tolist())
+    return tuple(new.info.grid.span(axis, chunk).start for axis, chunk in enumerate(chunks[first].tolist()))
 
 
 def _link_to_other_changes(view: Comparison, new: BoundedArray, chunks: Chunks, cut: Slice) -> None:
     """To the nearest changed chunks that the slice does not touch."""
     if not len(chunks):
         return
-    low, high = (np.array([part[end] for part in cut.parts]) // new.info.chunk_shape for end in (0, -1))
-    in_sight = ((low <= chunks) & (chunks <= high)).all(axis=1)
+    grid = new.info.grid
+    low, high = ([grid.chunk_at(axis, part[end]) for axis, part in enumerate(cut.parts)] for end in (0, -1))
+    in_sight = ((chunks >= low) & (chunks <= high)).all(axis=1)
     here, others = in_sight.argmax(), np.flatnonzero(~in_sight)
     same = {name: view.query.text(name) for name in ("rev", "parent")}
     links = (
@@ -135,7 +137,7 @@ def _add_before(view: Comparison, pair: Pair, frame: Frame, cut: Slice, after: F
         gaps = np.clip(after - before, np.finfo(float).min, np.finfo(float).max)
     units = pair.new.units.partition(" since ")[0]
     view.figures.append(frame.draw("Difference", gaps, Quantity(Scale.around_zero(gaps), units)))
-    _judge(view, cut, differing(before, after))
+    _judge(view, cut, unequal(before, after))
 
 
 def _add_unmatched_before(

@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Hashable
-from typing import Any
 
 import numpy as np
 
-from txstore._format.keys import ancestors, join
 from txstore._model.times import TimeUnits
 from txstore._model.values import Decoded
 from txstore._serve.pages.bounded_array import BoundedArray, Positions
 from txstore._serve.pages.problems import explained
-from txstore._serve.pages.tree import node_at
 from txstore._serve.pages.wording import clipped
 
 # What a dimension's name, or its coordinate's units, standard_name or axis, may be.
@@ -27,7 +23,7 @@ class Dimension:
         name = array.info.dimensions[axis]
         self.axis, self.length, self.name = axis, array.info.shape[axis], name or f"axis {axis}"
         # A coordinate that was drawn against itself would always be a straight line.
-        self.coordinate = _coordinate(array, name, self.length) if name and not array.info.is_coordinate else None
+        self.coordinate = None if array.info.is_coordinate else array.coordinate(axis)
         self.trouble = ""
         """Why positions stand in for labels, if they do."""
 
@@ -41,12 +37,12 @@ class Dimension:
 
     @property
     def units(self) -> str:
-        """Those that its labels are written without."""
+        """The units of its labels, unless those are times, which show their own."""
         is_plain = self.coordinate and not self.coordinate.info.time_units and not self.trouble
         return self.coordinate.units if self.coordinate and is_plain else ""
 
     def labels(self, positions: Positions) -> Decoded:
-        """A picture is still worth having when they cannot be read."""
+        """Return the labels at some positions. If they cannot be read, return the positions, and note why."""
         if self.coordinate and not self.trouble:
             try:
                 return self.coordinate.read([positions])
@@ -57,21 +53,6 @@ class Dimension:
     def texts(self, positions: Positions) -> list[str]:
         labels = self.labels(positions)
         return [text_at(labels, at) for at in range(len(positions))]
-
-    def identities(self, positions: Positions) -> list[Hashable]:
-        """Labels in a form that can be compared between snapshots. None for one that is missing."""
-        assert self.coordinate is not None
-        values, missing, times = self.coordinate.read([positions])
-        units = self.coordinate.units
-
-        def identity(value: Any) -> Hashable:
-            if times is None:
-                return value, units
-            calendar = "standard" if times.shares_calendar(TimeUnits(1)) else times.calendar
-            whole, fraction = divmod(value, 1)  # a float cannot count the nanoseconds since an epoch
-            return (times.epoch or 0) + int(whole) * times.step + round(fraction * times.step), calendar
-
-        return [None if absent else identity(value) for value, absent in zip(values.tolist(), missing, strict=True)]
 
     @property
     def _hints(self) -> set[str]:
@@ -99,13 +80,3 @@ def time_text(count: float, units: TimeUnits) -> str:
         text = units.show(count)
         return text.removesuffix(":00") if units.epoch is not None else text.removesuffix(", 0:00:00")
     return f"{count:g}"  # beyond any calendar
-
-
-def _coordinate(array: BoundedArray, name: str, length: int) -> BoundedArray | None:
-    """The nearest. It is looked up by its path, as the group may have thousands of members."""
-    for group in ancestors(array.info.path):
-        node = node_at(array.session, join(group, name))
-        if node.kind == "array":
-            is_coordinate = node.shape == (length,) and node.dimensions == [(name, length)]
-            return BoundedArray(array.session, join(group, name), node) if is_coordinate else None
-    return None

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from txstore._format.keys import Coords
+from txstore._model.differences import unequal
+from txstore._model.labels import IncomparableError, comparable
+from txstore._model.values import Values
 from txstore._serve.pages.bounded_array import MOST_BYTES, BoundedArray, Floats, Positions, positions_of
 from txstore._serve.pages.dimensions import Dimension, dimensions_of
 from txstore._serve.pages.problems import Problem
@@ -22,19 +24,19 @@ _MOST_CHUNKS_SEARCHED = 8
 
 
 class Pair:
-    """Both have the same dimensions, though perhaps not of the same lengths."""
+    """An old and a new array with the same dimensions, though perhaps not of the same lengths."""
 
     def __init__(self, old: BoundedArray, new: BoundedArray, new_dimensions: Sequence[Dimension]) -> None:
         self.old, self.new = old, new
         self.old_dimensions, self.new_dimensions = dimensions_of(old), new_dimensions
-        self._indexes: dict[int, dict[Hashable, int]] = {}
+        self._old_labels: dict[int, Values] = {}
 
     def earlier(self, selection: Sequence[Positions]) -> list[Positions]:
-        """Along each axis, where the labels at some new positions were before, or ABSENT."""
+        """Return, along each axis, where the labels at some new positions were before, or ABSENT."""
         return [self._earlier_along(axis, positions) for axis, positions in enumerate(selection)]
 
     def old_numbers(self, earlier: Sequence[Positions]) -> Floats:
-        """NaN for the cells that were not there."""
+        """Read the old values at those places, with NaN for the cells that were not there."""
         numbers = np.full([len(along) for along in earlier], np.nan)
         found = [along != ABSENT for along in earlier]
         if all(each.any() for each in found):
@@ -46,7 +48,7 @@ class Pair:
         spent = 0
         for chunk in chunks[:_MOST_CHUNKS_SEARCHED].tolist():
             selection = self._sample_of(chunk)
-            differs = differing(self.old_numbers(self.earlier(selection)), self.new.numbers(selection))
+            differs = unequal(self.old_numbers(self.earlier(selection)), self.new.numbers(selection))
             if differs.any():
                 cell = np.unravel_index(differs.argmax(), differs.shape)
                 return tuple(int(along[at]) for along, at in zip(selection, cell, strict=True))
@@ -56,9 +58,8 @@ class Pair:
         return None
 
     def _sample_of(self, chunk: Sequence[int]) -> list[Positions]:
-        """All of it, unless it is large."""
-        sides = zip(chunk, self.new.info.chunk_shape or (), self.new.info.shape, strict=True)
-        parts = [range(number * side, min((number + 1) * side, length)) for number, side, length in sides]
+        """Select all of a chunk or, if it is large, an even sample of it."""
+        parts = [self.new.info.grid.span(axis, number) for axis, number in enumerate(chunk)]
         while True:
             lengths = [len(part) for part in parts]
             if math.prod(lengths) <= _MOST_CELLS_SEARCHED and max(lengths) <= _MOST_LABELS:
@@ -75,27 +76,29 @@ class Pair:
             return in_place
         if old.coordinate is None or new.coordinate is None:
             return np.full(len(positions), ABSENT)
-        kept = in_place[in_place != ABSENT]
-        were = dict(zip(kept.tolist(), old.identities(kept), strict=True)) if len(kept) else {}
-        return np.array(
-            [
-                ABSENT if label is None else at if were.get(at) == label else self._index(axis).get(label, ABSENT)
-                for at, label in zip(positions.tolist(), new.identities(positions), strict=True)
-            ],
-            np.int64,
-        )
+        try:
+            return self._find(axis, old.coordinate, new.coordinate, positions, in_place)
+        except IncomparableError:
+            return np.full(len(positions), ABSENT)
 
-    def _index(self, axis: int) -> dict[Hashable, int]:
-        """The old position of each label that had only one."""
-        if axis not in self._indexes:
-            old = self.old_dimensions[axis]
-            if old.length > _MOST_LABELS:
-                raise Problem(f"The labels of {old.name} have changed, and are too many to search.")
-            labels = old.identities(np.arange(old.length))
-            counts = Counter(labels)
-            self._indexes[axis] = {label: at for at, label in enumerate(labels) if counts[label] == 1}
-        return self._indexes[axis]
+    def _find(
+        self, axis: int, old: BoundedArray, new: BoundedArray, positions: Positions, in_place: Positions
+    ) -> Positions:
+        """Look for labels where they are now, and read all the old ones only if some have moved."""
+        wanted, found = (new.info, new.stored([positions])), np.full(len(positions), ABSENT)
+        is_kept = in_place != ABSENT
+        were = old.stored([in_place[is_kept]])
+        before, after = comparable([(old.info, were), wanted])
+        is_kept[is_kept] = before.matches(after.select(is_kept))
+        if not (is_kept | after.missing).all():
+            before, after = comparable([(old.info, self._all_old_labels(axis, old)), wanted])
+            found = before.find(after)
+            found[np.isin(found, np.flatnonzero(before.repeats))] = ABSENT
+        return np.where(after.missing, ABSENT, np.where(is_kept, positions, found))
 
-
-def differing(old: Floats, new: Floats) -> NDArray[np.bool_]:
-    return np.asarray((old != new) & ~(np.isnan(old) & np.isnan(new)))
+    def _all_old_labels(self, axis: int, old: BoundedArray) -> Values:
+        if axis not in self._old_labels:
+            if old.info.shape[0] > _MOST_LABELS:
+                raise Problem(f"The labels of {old.info.name} have changed, and are too many to search.")
+            self._old_labels[axis] = old.stored([np.arange(old.info.shape[0])])
+        return self._old_labels[axis]

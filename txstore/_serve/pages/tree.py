@@ -6,8 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from txstore._api.door import is_bookkeeping, list_folder
-from txstore._dataset.array import StoredNodes
+from txstore._api.door import SessionDataset, is_bookkeeping, list_folder
 from txstore._format.keys import DOCUMENT_NAMES, is_node_path, join
 from txstore._model.array_info import ArrayInfo
 from txstore._model.metadata import Metadata
@@ -43,7 +42,7 @@ class SourceFolder(NamedTuple):
 
 def node_at(session: Session, path: str) -> Metadata:
     """It has no kind if there is none. The path may be anything that a visitor or a repository came up with."""
-    return StoredNodes(session).node(path) if _is_plain(path) else Metadata()
+    return SessionDataset(session).node(path) if _is_plain(path) else Metadata()
 
 
 def names_in(session: Session, folder: str) -> list[str]:

@@ -1,0 +1,108 @@
+"""The CF conventions: the attributes that give stored numbers their meaning, and those that tie arrays together."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import struct
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from txstore._format.keys import ancestors, join
+from txstore._model.dtypes import DType, parse_number
+from txstore._model.times import calendar_name, is_time
+
+Attributes = Mapping[str, Any]
+
+PACKING = ("scale_factor", "add_offset")
+MASKS = ("_FillValue", "missing_value")
+MEANING_ATTRIBUTES = (*PACKING, *MASKS, "_Unsigned", "units", "calendar")
+"""The attributes that change what an array's stored numbers mean."""
+
+_NEUTRAL = {"scale_factor": 1, "add_offset": 0, "calendar": "standard", "_FillValue": (), "missing_value": ()}
+
+
+# What numbers mean
+
+
+def meaning_attributes(names: Iterable[str]) -> set[str]:
+    return set(names).intersection(MEANING_ATTRIBUTES)
+
+
+def meaning_of(attributes: Attributes, dtype: DType) -> dict[str, Any]:
+    """Return the attributes that change what numbers mean, each in one spelling, without those that change nothing."""
+    if dtype.kind in "mM":
+        return {}
+    given = {name: attributes[name] for name in MEANING_ATTRIBUTES if attributes.get(name) is not None}
+    spelled = {name: _spelled(name, value, dtype) for name, value in given.items()}
+    return {name: value for name, value in spelled.items() if value != _NEUTRAL.get(name)}
+
+
+def is_v2_fill_a_mask(fill_value: Any, dimensions: Sequence[str | None]) -> bool:
+    """Say whether a Zarr v2 fill value marks missing data, as xarray takes it to.
+
+    The exception is zero in an array with no named axis, such as an image. That is zarr's default, and a real value.
+    """
+    is_image = bool(dimensions) and not any(dimensions)
+    return fill_value is not None and not (is_image and fill_value == 0)
+
+
+def _spelled(name: str, value: Any, dtype: DType) -> Any:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    items = list(value) if isinstance(value, list | tuple) else [value]
+    if name in MASKS:
+        return _masks(items, dtype)
+    value = items[0] if len(items) == 1 else tuple(items)
+    if name == "_Unsigned":
+        kind = {"true": "u", "false": "i"}.get(str(value).lower())
+        return kind if dtype.kind in "iu" and kind != dtype.kind else None
+    return calendar_name(str(value)) if name == "calendar" else value
+
+
+def _masks(items: list[Any], dtype: DType) -> tuple[Any, ...]:
+    """Return the masks that can match a value, as the type holds them. NaN is left out, since it is missing anyway."""
+    if dtype.kind not in "iuf":
+        return tuple(item for item in items if isinstance(item, str | bytes))
+    masks = []
+    for item in items:
+        with contextlib.suppress(ValueError, TypeError, OverflowError, struct.error):
+            masks.append(parse_number(item, dtype))
+    return tuple(mask for mask in masks if isinstance(mask, int | float) and not math.isnan(mask))
+
+
+# Which arrays belong together
+
+
+def is_coordinate(path: str, dimensions: Sequence[str | None]) -> bool:
+    """Say whether an array is a *coordinate*: it has one dimension, and is named after it."""
+    return tuple(dimensions) == (path.rpartition("/")[2],)
+
+
+def nearest(name: str, near: str, accepts: Callable[[str], bool]) -> str | None:
+    """Find what a name stands for to the array at `near`: the accepted path in its group, or else in one above.
+
+    This is how an array finds the coordinate of a dimension, and whatever its attributes name.
+    """
+    return next(filter(accepts, (join(group, name) for group in ancestors(near))), None)
+
+
+def names_in(attributes: Attributes, attribute: str) -> list[str]:
+    """Return the names of the arrays that an attribute such as `coordinates` or `grid_mapping` lists."""
+    return str(attributes.get(attribute) or "").replace(": ", " ").split()
+
+
+def bounds_of(path: str, attributes: Attributes) -> str | None:
+    """Return the path of the array that holds the edges of this one's cells, if it names one."""
+    for key in ("bounds", "climatology"):
+        if (name := attributes.get(key)) and isinstance(name, str):
+            return join(path.rpartition("/")[0], name)
+    return None
+
+
+def inherited_units(arrays: Mapping[str, Attributes]) -> dict[str, dict[str, Any]]:
+    """Return, by path, the units and calendar that time bounds take from the array that names them."""
+    return {
+        bounds: {key: owner[key] for key in ("units", "calendar") if key in owner}
+        for path, owner in arrays.items()
+        if (bounds := bounds_of(path, owner)) and is_time(owner.get("units"))
+    }
