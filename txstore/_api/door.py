@@ -246,7 +246,13 @@ def tag_of_bytes(data: bytes) -> str:
 
 
 def tag_of_checksum(size: int, digest: int) -> str:
+    """Return the tag of some bytes, given their length and checksum. Exports store tags, so the form is fixed."""
     return f"{size:x}-{digest:016x}"
+
+
+def checksum_in_tag(tag: str) -> int | None:
+    """Return the checksum of the bytes that a tag stands for, or None for a reference's tag, which has none."""
+    return None if tag.startswith("v") else int(tag[-16:], 16)
 
 
 def find_item(session: Session, key: str) -> Item | None:

@@ -65,7 +65,7 @@ def commit(
     from txstore._formats.zarr.mirror import mirror_zarr
 
     found = None if plain else Checkout.at(zarr_dir)
-    branch = branch or (found and found.branch) or "main"
+    branch = branch or (found and found.origin.branch) or "main"
     session = _session_on_base(repo, branch, found) if found else repo.writable_session(branch)
     message = f"Commit {name_of(zarr_dir)}" if message is None else message
     with showing_progress() as progress:
@@ -88,7 +88,7 @@ def commit(
                 show_warning("The folder is as it was. To redo your edits on the new tip, make a new checkout.")
             raise
         if found:
-            was_rebased = repo.lookup_snapshot(snapshot_id).parent_ids != (found.base,)
+            was_rebased = repo.lookup_snapshot(snapshot_id).parent_ids != (found.origin.base,)
             brought_in = found.follow(session, files, before if was_rebased else None)
     if as_json:
         print_json({"snapshot_id": snapshot_id, **vars(report), **({"nodes_removed": removed} if removed else {})})
@@ -106,11 +106,11 @@ def commit(
 def _session_on_base(repo: Repository, branch: str, found: Checkout) -> Session:
     repo.lookup_branch(branch)
     try:
-        return repo.writable_session(branch, base=found.base)
+        return repo.writable_session(branch, base=found.origin.base)
     except (NotFoundError, SessionExpiredError) as error:
         cause = "has expired" if isinstance(error, SessionExpiredError) else "is not in this repository"
         raise type(error)(
-            f"{found.folder} is a checkout of snapshot {found.base}, which {cause}. Make a new checkout, and copy your "
-            "edits into it. Or pass --plain --replace, which makes the whole branch equal to the folder and "
+            f"{found.folder} is a checkout of snapshot {found.origin.base}, which {cause}. Make a new checkout, and "
+            "copy your edits into it. Or pass --plain --replace, which makes the whole branch equal to the folder and "
             "drops all else."
         ) from None

@@ -1,4 +1,4 @@
-"""The chunks of an array that a view shows otherwise than it is stored."""
+"""The chunks of an array that a view translates: renamed, cut out of shards, encoded anew, or made up for a gap."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from txstore._arrays.planned import codec_for
 from txstore._arrays.shards import ABSENT, Shards
 from txstore._errors import Message, TxstoreError, Wording
 from txstore._export.forms import Translation, recipe
+from txstore._export.listing import Listing
 from txstore._format.keys import Coords, Layout, join
 from txstore._model import limits
 from txstore._model.untrusted import reading
@@ -49,8 +50,8 @@ class ShownChunks:
             [data] = self._translate([None if item is None else self._read_part(item, part)])
         return None if data is None else Item.of_bytes(data)
 
-    def entries(self) -> Iterator[tuple[Coords, str]]:
-        """Each chunk, with a tag that changes whenever its bytes may. The parts of a stored chunk come together."""
+    def tags(self) -> Iterator[tuple[str, str]]:
+        """Yield each chunk's key, with a tag that changes whenever its bytes may. A shard's parts come together."""
         array = self._array
         how = tag_of_bytes(recipe(array).encode())
         for stored, item in self._stored_chunks():
@@ -61,10 +62,10 @@ class ShownChunks:
             for part, within in enumerate(np.ndindex(self._parts)):
                 coords = tuple(at * count + step for at, count, step in zip(stored, self._parts, within, strict=True))
                 if _is_inside(coords, self._grid) and (index is None or index[part][0] != ABSENT):
-                    yield coords, tag
+                    yield join(self._path, self.layout.spell(coords)), tag
 
     def read(self, wanted: Sequence[Coords]) -> Iterator[bytes | None]:
-        """Some of the entries, in their order."""
+        """Yield the bytes of some chunks, which must be in the order of `tags`."""
         with reading(f"the chunks of {self._path!r}"), naming(self._path):
             parts = self._read_parts(wanted)
             if not self._array.recodes:
@@ -75,10 +76,11 @@ class ShownChunks:
                 yield from batch
 
     def check_gaps(self) -> None:
+        """Refuse an array for which too many chunks would have to be made up."""
         if not self._array.fills_gaps:
             return
-        stats = self._session.chunk_stats(self._path)
-        gaps = (math.prod(self._stored_grid) - stats.inline - stats.native - stats.virtual) * math.prod(self._parts)
+        stored = Listing(self._session).count_chunks(self._path)
+        gaps = (math.prod(self._stored_grid) - stored) * math.prod(self._parts)
         if gaps > limits.FILLED_GAPS:
             raise TxstoreError(
                 Message(
@@ -90,7 +92,7 @@ class ShownChunks:
             )
 
     def _stored_chunks(self) -> Iterator[tuple[Coords, Item | None]]:
-        """Those that are there, and then the gaps if they are to be filled."""
+        """Yield the stored chunks within the grid, and then, if gaps are to be filled, None for each absent one."""
         self.check_gaps()
         is_gap = np.ones(self._stored_grid, bool) if self._array.fills_gaps else None
         for coords, item in chunk_items(self._session, self._path):
@@ -130,7 +132,7 @@ class ShownChunks:
         return [self._gap if data is None else next(translated) for data in parts]
 
     def _stored_at(self, coords: Coords) -> tuple[Coords, int]:
-        """The stored chunk that holds a shown one, and the number of that part."""
+        """Return the stored chunk that holds a shown one, and the number of that part."""
         stored, part = [], 0
         for at, count in zip(coords, self._parts, strict=True):
             stored.append(at // count)

@@ -18,7 +18,8 @@ from starlette.types import Scope
 
 from txstore._api.door import Item
 from txstore._errors import NotFoundError
-from txstore._export.view import View, is_metadata
+from txstore._export.listing import is_metadata
+from txstore._export.view import View
 from txstore._runtime import PARALLEL_REQUESTS
 from txstore._serve.addresses import base_url, client_of
 from txstore._serve.failures import log, report

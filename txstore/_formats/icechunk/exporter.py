@@ -18,7 +18,7 @@ from zarr.core.sync import sync
 
 from txstore._api.door import Item, SourceAccess, chunk_items, session_of, source_counts
 from txstore._errors import TxstoreError
-from txstore._export.listing import Contents
+from txstore._export.listing import Listing
 from txstore._export.outputs import new_folder
 from txstore._format.keys import Coords, Layout, join
 from txstore._format.records import Inline, Native, Source
@@ -73,7 +73,7 @@ def export_icechunk(
             )
         except library.IcechunkError as error:
             raise TxstoreError(f"Icechunk refused the export: {str(error).strip().partition(chr(10))[0]}") from error
-    if others := export.contents.other_keys:
+    if others := export.listing.other_keys:
         warnings.warn(
             f"Icechunk holds only Zarr, so {len(others):,} keys such as {others[0]!r} were left out.", stacklevel=2
         )
@@ -82,10 +82,10 @@ def export_icechunk(
 
 class _Export:
     def __init__(self, session: Session, embed: bool, keep_virtual: bool, progress: Progress) -> None:
-        self.contents, self._session, self._progress = Contents(session), session, progress
+        self.listing, self._session, self._progress = Listing(session).check(), session, progress
         home = Url(session.repository.url)
-        self._nodes = {path: _in_v3(path, node) for path, node in self.contents.nodes.items()}
-        stats = [session.chunk_stats(path) for path in self.contents.arrays]
+        self._nodes = {path: _in_v3(path, node) for path, node in self.listing.nodes.items()}
+        stats = [session.chunk_stats(path) for path in self.listing.arrays]
         self._done, self._total = 0, sum(each.inline + each.native + each.virtual for each in stats)
         self._refers_to_native = not (embed or home.is_memory or session.has_uncommitted_changes)
         self._refers_to_virtual = not embed or keep_virtual
@@ -98,7 +98,7 @@ class _Export:
     def write(self, target: Any) -> None:
         for path, (document, _) in self._nodes.items():
             _set(target, [(join(path, "zarr.json"), dump_json(document))])
-        for path, array in self.contents.arrays.items():
+        for path, array in self.listing.arrays.items():
             grid, chunks = array.grid_shape, chunk_items(self._session, path)
             while batch := list(itertools.islice(chunks, _CHUNKS_AT_ONCE)):
                 inside = [
@@ -109,7 +109,7 @@ class _Export:
                 self._progress("Exporting chunks", self._done, self._total)
 
     def _write_chunks(self, target: Any, path: str, chunks: Sequence[tuple[Coords, Item]]) -> None:
-        recode, layout = self._nodes[path][1], self.contents.arrays[path].layout
+        recode, layout = self._nodes[path][1], self.listing.arrays[path].layout
         assert layout is not None
         references, copied = [], []
         for coords, item in chunks:
@@ -123,7 +123,7 @@ class _Export:
                 f"Icechunk cannot refer to the source of chunk {refused[0]} of /{path}. Embed the chunks."
             )
         keys = [join(path, Layout.of(layout.rank, "c/").spell(coords)) for coords in copied]
-        stored = self.contents.read(join(path, layout.spell(coords)) for coords in copied)
+        stored = self.listing.read(join(path, layout.spell(coords)) for coords in copied)
         for part, values in in_batches(recode(data) if recode else data for _, data in stored):
             _set(target, list(zip(keys[part], values, strict=True)))
 

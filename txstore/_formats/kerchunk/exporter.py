@@ -19,7 +19,7 @@ from txstore._api.door import session_of
 from txstore._api.store import Store
 from txstore._arrays.planned import codec_for
 from txstore._errors import Message, TxstoreError, Wording
-from txstore._export.listing import Contents
+from txstore._export.listing import Listing
 from txstore._export.outputs import output_file, write_folder
 from txstore._format.keys import Coords, Layout, join
 from txstore._format.rows import Ints
@@ -59,7 +59,7 @@ def export_kerchunk(
     if format not in ("parquet", "json"):
         raise TxstoreError(f"format must be 'parquet' or 'json', not {format!r}.")
     session = session_of(store)
-    export = _Export(Contents(session), embed, progress or no_progress)
+    export = _Export(Listing(session).check(), embed, progress or no_progress)
     if format == "parquet":
         export.check_fits_parquet()
         write_folder(session, url, storage_options, overwrite, export.parquet_files())
@@ -69,15 +69,15 @@ def export_kerchunk(
 
 
 class _Export:
-    def __init__(self, contents: Contents, embed: bool, progress: Progress) -> None:
-        self._contents, self._embed, self._progress = contents, embed, progress
-        counts = {path: contents.count_chunks(path) for path in contents.arrays}
+    def __init__(self, listing: Listing, embed: bool, progress: Progress) -> None:
+        self._listing, self._embed, self._progress = listing, embed, progress
+        counts = {path: listing.count_chunks(path) for path in listing.arrays}
         self._done, self._total = 0, sum(counts.values())
         self._in_v2: dict[str, Any] = {}
         self._not_in_v2: str | None = None
         self._fills: dict[str, bytes] = {}
         """For each array whose absent chunks would read otherwise in v2, the chunk to put in their place."""
-        for path, node in contents.nodes.items():
+        for path, node in listing.nodes.items():
             gaps = math.prod(node.grid_shape or ()) - counts[path] if path in counts else 0
             with reading(f"the metadata of {path!r}"):
                 try:
@@ -91,10 +91,10 @@ class _Export:
 
     def check_fits_parquet(self) -> None:
         obstacle = self._not_in_v2
-        if "" in self._contents.arrays:
+        if "" in self._listing.arrays:
             obstacle = "the root is an array"
-        elif self._contents.other_keys:
-            obstacle = f"the key {self._contents.other_keys[0]!r} is neither metadata nor a chunk"
+        elif self._listing.other_keys:
+            obstacle = f"the key {self._listing.other_keys[0]!r} is neither metadata nor a chunk"
         if obstacle:
             raise TxstoreError(
                 Message(
@@ -111,13 +111,13 @@ class _Export:
         file.write(b"}}\n")
 
     def _json_entries(self) -> Iterator[dict[str, Any]]:
-        contents = self._contents
+        listing = self._listing
         if self._not_in_v2:
-            yield {key: data.decode() for key, data in contents.documents.items() if not key.endswith(CONSOLIDATED)}
+            yield {key: data.decode() for key, data in listing.documents.items() if not key.endswith(CONSOLIDATED)}
         else:
             yield {key: json.dumps(document) for key, document in self._in_v2.items()}
-        yield from ({key: _inline(data)} for key, data in contents.read(contents.other_keys))
-        for path in contents.arrays:
+        yield from ({key: _inline(data)} for key, data in listing.read(listing.other_keys))
+        for path in listing.arrays:
             for coords, batch in self._chunks(path):
                 if self._not_in_v2:
                     keys = batch["key"].to_pylist()
@@ -136,9 +136,9 @@ class _Export:
         yield CONSOLIDATED, json.dumps(header).encode()
 
     def _record_files(self) -> Iterator[tuple[str, bytes]]:
-        for path, array in self._contents.arrays.items():
+        for path, array in self._listing.arrays.items():
             count = math.prod(array.grid_shape or ())
-            is_absent_scalar = array.shape == () and not (self._contents.count_chunks(path) or path in self._fills)
+            is_absent_scalar = array.shape == () and not (self._listing.count_chunks(path) or path in self._fills)
             if is_absent_scalar:  # fsspec needs its file regardless
                 yield (
                     f"{path}/refs.0.parq",
@@ -155,7 +155,7 @@ class _Export:
 
     def _split_by_file(self, path: str) -> Iterator[tuple[int, Ints, pa.RecordBatch]]:
         for coords, batch in self._chunks(path):
-            files, rows = np.divmod(chunk_numbers(coords, self._contents.arrays[path].grid_shape or ()), _RECORD_SIZE)
+            files, rows = np.divmod(chunk_numbers(coords, self._listing.arrays[path].grid_shape or ()), _RECORD_SIZE)
             numbers, starts, counts = np.unique(files, return_index=True, return_counts=True)
             for number, start, count in zip(numbers.tolist(), starts.tolist(), counts.tolist(), strict=True):
                 yield number, rows[start : start + count], batch.select(_RECORD.names).slice(start, count)
@@ -164,13 +164,13 @@ class _Export:
         if self._not_in_v2 or path not in self._fills:
             return self._stored_chunks(path)
         return _with_gaps_filled(
-            self._stored_chunks(path), self._contents.arrays[path].grid_shape or (), self._fills[path]
+            self._stored_chunks(path), self._listing.arrays[path].grid_shape or (), self._fills[path]
         )
 
     def _stored_chunks(self, path: str) -> Iterator[tuple[Ints, pa.RecordBatch]]:
         """An array's chunks within its grid, with no size left open unless the chunk is a whole object."""
-        array = self._contents.arrays[path]
-        for batch in self._contents.references(path, self._embed):
+        array = self._listing.arrays[path]
+        for batch in self._listing.references(path, self._embed):
             self._done += len(batch)
             coords = coordinates_of(batch, len(array.shape or ()))
             if array.grid_shape is not None:
@@ -178,7 +178,7 @@ class _Export:
                 coords, batch = coords[inside], batch.filter(inside)
             open_ended = pc.and_(batch["size"].is_null(), pc.greater(batch["offset"], 0)).fill_null(False)
             if open_ended.true_count:
-                sizes = [len(data) for _, data in self._contents.read(batch["key"].filter(open_ended).to_pylist())]
+                sizes = [len(data) for _, data in self._listing.read(batch["key"].filter(open_ended).to_pylist())]
                 size = pc.replace_with_mask(batch["size"], open_ended, pa.array(sizes, batch["size"].type))
                 batch = batch.set_column(batch.schema.get_field_index("size"), "size", size)
             yield coords, batch

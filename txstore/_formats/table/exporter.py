@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from txstore._api.door import session_of
 from txstore._api.store import Store
-from txstore._export.listing import Contents
+from txstore._export.listing import Listing
 from txstore._export.outputs import output_file
 from txstore._runtime import Progress, no_progress
 from txstore._storage.input_files import in_batches
@@ -37,19 +37,19 @@ def export_manifest(
     `url` is a path or URL, reached with `storage_options`. Raises AlreadyExistsError if something is there, unless it
     is an earlier export and `overwrite` is set.
     """
-    contents, progress = Contents(session_of(store)), progress or no_progress
-    done, total = 0, sum(map(contents.count_chunks, contents.arrays))
-    keys = [*contents.documents, *contents.other_keys]
-    values = chain(contents.documents.values(), (data for _, data in contents.read(contents.other_keys)))
+    listing, progress = Listing(session_of(store)).check(), progress or no_progress
+    done, total = 0, sum(map(listing.count_chunks, listing.arrays))
+    keys = [*listing.documents, *listing.other_keys]
+    values = chain(listing.documents.values(), (data for _, data in listing.read(listing.other_keys)))
     with (
-        output_file(contents.session, url, storage_options, overwrite) as file,
+        output_file(listing.session, url, storage_options, overwrite) as file,
         pq.ParquetWriter(file, _SCHEMA, compression="zstd", use_dictionary=["path"], write_page_checksum=True) as table,
     ):
         for part, raw in in_batches(values):
             nothing = {name: pa.nulls(len(raw)) for name in ("path", "offset", "size")}
             table.write(pa.table({"key": keys[part], **nothing, "raw": raw}, _SCHEMA))
-        for path in contents.arrays:
-            for batch in contents.references(path, embed):
+        for path in listing.arrays:
+            for batch in listing.references(path, embed):
                 table.write(batch.select(_SCHEMA.names).cast(_SCHEMA))
                 done += len(batch)
                 progress("Exporting references", done, total)

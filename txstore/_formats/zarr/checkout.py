@@ -1,36 +1,27 @@
 """A checkout: plain Zarr in a folder that remembers its base, so that committing it applies only the edits.
 
-Its *record* names the base, and has the size and checksum of each file as it was written. One copy lies in an array's
-folder, where it moves with the checkout and zarr does not warn of it. Another lies beside the checkout, for tools that
-save by emptying the folder first. The other arrays have an empty file of that name, so that a checkout which has lost
-its record is not taken for a plain folder.
+Its record names the base, and each file as it was written. One copy lies in the checkout, and moves with it. Another
+lies beside it, for tools that save by emptying the folder first. The arrays that do not hold the record have an empty
+file of that name, so that a checkout which has lost its record is not taken for a plain folder.
 """
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
-from txstore._api.door import CHECKOUT_RECORD, KNOWN_FILES, all_or_nothing, delete_keys, get_key, set_key
+from txstore._api.door import CHECKOUT_RECORD, KNOWN_FILES, all_or_nothing, delete_keys, get_key
 from txstore._errors import AlreadyExistsError, TxstoreError
 from txstore._export.disk_names import DiskNames
-from txstore._export.listing import require_contents
 from txstore._export.outputs import put_all, remove_all, write_folder
-from txstore._export.update import array_folders, record_name
+from txstore._export.record import CheckoutOrigin, CopiedFile, CopyRecord
 from txstore._export.view import View
 from txstore._format.documents import Fact, changed_facts, parse_object, without_changes
 from txstore._format.keys import folder_prefix, join, split_document
-from txstore._formats.zarr.files import open_zarr_files
-from txstore._formats.zarr.listing import ZarrListing
-from txstore._formats.zarr.mirror import Fingerprint, MirrorReport, check_documents, fingerprint
-from txstore._ingest.documents import check_key
+from txstore._formats.zarr.mirror import MirrorReport, open_folder_to_commit, take_edits
 from txstore._model.consolidated import CONSOLIDATED, has_summary, without_summary
 from txstore._model.times import TimeUnits, calendar_name, is_time, parse_units
 from txstore._model.untrusted import dump_json, reading
@@ -46,36 +37,38 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Checkout:
     folder: Path
-    base: str
-    """The id of the snapshot that the files were last the same as."""
-    branch: str | None
-    group: str
-    files: dict[str, Fingerprint]
+    origin: CheckoutOrigin
+    files: dict[str, CopiedFile]
 
     @classmethod
     def make(cls, session: Session, place: str, branch: str | None, group: str, progress: Progress) -> Checkout:
+        """Write a group of a session's snapshot to a new or empty folder."""
         folder = _local_folder(place)
         if folder is None:
             raise TxstoreError("A checkout is a folder on disk. To write to a bucket, use `txstore export`.")
         if folder.is_dir() and any(folder.iterdir()):
             raise AlreadyExistsError(f"{folder} is not empty, and may hold edits. Choose another folder.")
-        require_contents(session)
         view = View(session, group=group)
-        checkout, total = cls(folder, session.snapshot_id, branch, view.group, {}), view.count()
+        total, origin = view.check(), CheckoutOrigin(session.snapshot_id, branch, view.group)
+        record = CopyRecord.for_view(view, {}, origin)
 
         def files() -> Iterator[tuple[str, bytes]]:
-            for file in checkout._noting(view.read(key for key, _ in view.entries())):
+            for file in record.noting(view.read()):
                 yield file
-                progress("Checking out", len(checkout.files), total)
-            yield checkout._record(record_name(view, CHECKOUT_RECORD, None))
+                progress("Checking out", len(record.files), total)
+            yield record.name, record.to_bytes()  # so that the folder never appears without it
 
         write_folder(session, folder, None, False, files())
-        checkout._save(view)
-        return checkout
+        _save(record, folder, view)
+        return cls(folder, origin, record.files)
 
     @classmethod
     def at(cls, place: str) -> Checkout | None:
-        """None for a plain folder, and for whatever is not a folder."""
+        """Return the checkout at a place, or None if that is a plain folder or no local folder at all.
+
+        Raises if the folder has traces of a checkout but no one record of its own. Taking it for a plain folder would
+        drop whatever others have committed.
+        """
         folder = _local_folder(place)
         if folder is None or not folder.is_dir():
             return None
@@ -96,9 +89,9 @@ class Checkout:
                 "checkout's top folder, or if an array was renamed, move the record back. Or pass --plain --replace, "
                 "which makes the whole branch equal to the folder and drops all else."
             )
-        if len({(each.base, each.branch, each.group) for each in own.values()}) > 1:
+        if len({each.origin for each in own.values()}) > 1:
             listed = "".join(
-                f"\n  {path}: /{each.group} of {each.branch or 'a snapshot'} at {each.base}"
+                f"\n  {path}: /{each.origin.group} of {each.origin.branch or 'a snapshot'} at {each.origin.base}"
                 for path, each in own.items()
             )
             raise TxstoreError(
@@ -109,39 +102,35 @@ class Checkout:
 
     @classmethod
     def _read(cls, folder: Path, path: Path) -> tuple[str, Checkout]:
-        """Also returns the name that the record was given in its checkout."""
+        """Return the key at which a record belongs, and the checkout that it describes."""
         with reading(f"{path}, which says what {folder} is a checkout of"):
-            table = pq.read_table(pa.BufferReader(path.read_bytes()))
-            about = json.loads(table.schema.metadata[b"checkout"])
-            keys, sizes, checksums = (column.to_pylist() for column in table.columns)
-            files = dict(zip(keys, zip(sizes, checksums, strict=True), strict=True))
-            return about["name"], cls(folder, about["base"], about["branch"], about["group"], files)
+            record = CopyRecord.parse(path.read_bytes(), CHECKOUT_RECORD)
+        assert record.origin is not None
+        return record.name, cls(folder, record.origin, record.files)
 
-    def apply_edits(self, session: Session, progress: Progress) -> tuple[MirrorReport, dict[str, Fingerprint]]:
-        """Make them in a session that is on the base. Also returns what the files are now."""
-        listing = ZarrListing(open_zarr_files(self.folder, None))
-        check_documents(listing)
-        keys = [*listing.documents, *(key for part in listing.listed for key in part.keys.to_pylist())]
+    def apply_edits(self, session: Session, progress: Progress) -> tuple[MirrorReport, dict[str, CopiedFile]]:
+        """Make the folder's edits in a session that is on the base. Return a report, and the files as they are now."""
+        folder, group = open_folder_to_commit(self.folder, None), self.origin.group
+        keys, files = [*folder.documents, *folder.other_keys()], {}
         gone = {key for key in self.files.keys() - set(keys) if not key.endswith(CONSOLIDATED)}
-        files, written, bytes_written = {}, 0, 0
+
+        def edit_of(key: str, data: bytes) -> bytes | None:
+            files[key] = CopiedFile.of_bytes(data)
+            return None if files[key] == self.files.get(key) else _real_edit(session, join(group, key), data)
+
         with all_or_nothing(session):
-            delete_keys(session, [join(self.group, key) for key in gone])
-            for path in _node_paths(gone) - _node_paths(listing.documents):  # what the folder never showed goes too
-                delete_keys(session, session.list_keys(folder_prefix(join(self.group, join(path, KNOWN_FILES)))))
-            for done, (key, data) in enumerate(zip(keys, listing.files.read_many(keys), strict=True), 1):
-                files[key] = fingerprint(data)
-                if files[key] != self.files.get(key) and _set(session, join(self.group, key), data):
-                    written, bytes_written = written + 1, bytes_written + len(data)
-                progress("Comparing keys", done, len(keys))
-        return MirrorReport(written, len(gone), len(keys) - written, bytes_written), files
+            for path in _node_paths(gone) - _node_paths(folder.documents):  # what the folder never showed goes too
+                delete_keys(session, session.list_keys(folder_prefix(join(group, join(path, KNOWN_FILES)))))
+            return take_edits(session, group, folder, keys, gone, edit_of, progress), files
 
-    def follow(self, session: Session, files: dict[str, Fingerprint], before: dict[str, str] | None) -> int:
-        """Move on to a session's commit of the edits, and return how many files that changes.
+    def follow(self, session: Session, files: dict[str, CopiedFile], before: dict[str, str] | None) -> int:
+        """Make a session's commit of the edits the new base, and return how many files that changes.
 
-        If others have committed too, `before` is `tags` from before the commit, and their changes are brought in.
+        `files` comes from `apply_edits`. If others have committed too, give as `before` what `tags` returned before
+        the commit, and their changes are brought into the folder.
         """
-        moved = replace(self, base=session.snapshot_id, branch=session.branch, files=dict(files))
-        view, storage = View(session, group=self.group), open_storage(self.folder)
+        view, storage = View(session, group=self.origin.group), open_storage(self.folder)
+        record = CopyRecord.for_view(view, dict(files), CheckoutOrigin(session.snapshot_id, session.branch, view.group))
         due, gone = [], []
         if before is not None:
             after = dict(view.entries())
@@ -154,67 +143,56 @@ class Checkout:
             gone = sorted((before.keys() | summaries) - after.keys())
             remove_all(storage, gone, present)
             for key in gone:
-                moved.files.pop(key, None)
-            put_all(storage, moved._noting(view.read(due)))
-        moved._save(view)
+                record.files.pop(key, None)
+            put_all(storage, record.noting(view.read(due)))
+        _save(record, self.folder, view)
         return len(due) + len(gone)
 
     def tags(self, session: Session) -> dict[str, str]:
-        return dict(View(session, group=self.group).entries())
+        """Return the tag of each key that a session has in the checkout's group."""
+        return dict(View(session, group=self.origin.group).entries())
 
-    def _noting(self, files: Iterable[tuple[str, bytes]]) -> Iterator[tuple[str, bytes]]:
-        for key, data in files:
-            self.files[key] = fingerprint(data)
-            yield key, data
 
-    def _record(self, name: str) -> tuple[str, bytes]:
-        about = json.dumps({"name": name, "base": self.base, "branch": self.branch, "group": self.group})
-        sizes, checksums = zip(*self.files.values(), strict=True)
-        columns = {"key": list(self.files), "size": sizes, "checksum": pa.array(checksums, pa.uint64())}
-        sink = pa.BufferOutputStream()
-        pq.write_table(pa.table(columns, metadata={"checkout": about}), sink, compression="zstd")
-        return name, sink.getvalue().to_pybytes()
-
-    def _save(self, view: View) -> None:
-        name, data = self._record(record_name(view, CHECKOUT_RECORD, None))
-        storage = open_storage(self.folder)
-        storage.put(name, data)
-        records = {path.relative_to(self.folder).as_posix() for path in self.folder.rglob(CHECKOUT_RECORD)}
-        marks = {*array_folders(view, CHECKOUT_RECORD)} - {name}
-        if others := records - marks - {name}:
-            remove_all(storage, others, [key for key, _ in storage.list()])
-        put_all(
-            storage,
-            [(mark, b"") for mark in marks],
-            {key: (self.folder / key).stat().st_size for key in records & marks},
-        )
-        if os.access(self.folder.parent, os.W_OK):
-            open_storage(self.folder.parent).put(_beside(self.folder).name, data)
+def _save(record: CopyRecord, folder: Path, view: View) -> None:
+    """Write the record and its twin beside the folder, mark the other arrays, and remove any older records."""
+    storage, data = open_storage(folder), record.to_bytes()
+    storage.put(record.name, data)
+    present = {path.relative_to(folder).as_posix() for path in folder.rglob(CHECKOUT_RECORD)}
+    marks = {join(path, CHECKOUT_RECORD) for path in view.array_paths()} - {record.name}
+    if older := present - marks - {record.name}:
+        remove_all(storage, older, [key for key, _ in storage.list()])
+    put_all(storage, [(mark, b"") for mark in marks], {key: (folder / key).stat().st_size for key in present & marks})
+    if os.access(folder.parent, os.W_OK):
+        open_storage(folder.parent).put(_beside(folder).name, data)
 
 
 def forget_checkout(place: object) -> None:
-    """For a folder that an export has taken over."""
+    """Remove the record beside a folder that an export has overwritten, so that it is a checkout no longer."""
     folder = _local_folder(os.fspath(place)) if isinstance(place, str | os.PathLike) else None
     if folder is not None:
         _beside(folder).unlink(missing_ok=True)
 
 
-def _set(session: Session, key: str, data: bytes) -> bool:
-    """Tools write metadata again in their own way, and add summaries. Neither is an edit."""
-    check_key(key)
+def _real_edit(session: Session, key: str, data: bytes) -> bytes | None:
+    """Return what to store for a file that has changed, or None if it means what the stored key does.
+
+    Tools write metadata again in their own way, and add summaries. Neither is an edit.
+    """
     if document := split_document(key):
         parsed, stored = parse_object(data) or {}, get_key(session, key)
         data = dump_json(without_summary(parsed)) if has_summary(key, parsed) else data
         if stored is not None:
             data = _with_stored_time_units(document[1], stored, data)
             if not changed_facts({document[1]: stored}, {document[1]: data}):
-                return False
-    set_key(session, key, data)
-    return True
+                return None
+    return data
 
 
 def _with_stored_time_units(name: str, stored: bytes, data: bytes) -> bytes:
-    """xarray drops "00:00:00" from units as it saves them again, which would conflict with any append."""
+    """Return a document with its time units spelled as they are stored, if the two spellings mean the same.
+
+    xarray drops "00:00:00" from units as it saves them again, and that change would conflict with any append.
+    """
 
     def units(document: bytes) -> TimeUnits | None:
         parsed = parse_object(document) or {}

@@ -56,6 +56,10 @@ class ZarrListing:
         if not any(not key.endswith(".zattrs") for key in self.documents):
             raise TxstoreError(f"{files.name} is not a Zarr store: {self._what_else(has_records, has_n5_attributes)}")
 
+    def other_keys(self) -> Iterator[str]:
+        """Yield the keys that are not metadata, most of which are chunks."""
+        return (key for batch in self.listed for key in batch.keys.to_pylist())
+
     def filled(self, batches: Iterable[Chunks | Keyed], *, by_reference: bool) -> Iterator[Chunks | Keyed]:
         """Routed batches of the listing, with the bytes, or the locations, of their keys in place of the keys."""
         for batch in batches:

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from txstore._api.door import all_or_nothing, delete_keys, get_key, set_key
+from txstore._api.door import all_or_nothing, checksum_in_tag, delete_keys, get_key, session_of, set_key, tag_of_bytes
 from txstore._errors import VirtualAccessError, VirtualSourceError
-from txstore._format.envelope import checksum
+from txstore._export.listing import Listing
+from txstore._format.keys import join
 from txstore._formats.zarr.files import open_zarr_files
 from txstore._formats.zarr.listing import ZarrListing
-from txstore._ingest.destination import Destination
 from txstore._ingest.documents import check_key
 from txstore._model.array_info import refuse_pickle
 from txstore._model.metadata import parse_metadata
@@ -20,9 +20,6 @@ from txstore._runtime import Progress, no_progress
 
 if TYPE_CHECKING:
     from txstore._api.session import Session
-
-Fingerprint = tuple[int, int]
-"""The size and checksum of a value."""
 
 
 @dataclass(frozen=True)
@@ -41,57 +38,59 @@ def mirror_zarr(
     progress: Progress | None = None,
 ) -> MirrorReport:
     """Make a session hold exactly the keys and bytes of a Zarr store, unconverted. Only what differs is stored."""
-    session, progress = Destination(store, "", overwrite=True).session, progress or no_progress
-    listing = ZarrListing(open_zarr_files(source, storage_options))
-    check_documents(listing)
-    # Documents go first, so that each chunk finds its array.
-    keys = [
-        *listing.documents,
-        *listing.consolidated,
-        *(key for part in listing.listed for key in part.keys.to_pylist()),
-    ]
-    written = bytes_written = 0
+    session, folder = session_of(store), open_folder_to_commit(source, storage_options)
     with all_or_nothing(session):
-        stored = dict(_fingerprints(session))
-        gone = stored.keys() - set(keys)
-        delete_keys(session, gone)
-        for done, (key, data) in enumerate(zip(keys, listing.files.read_many(keys), strict=True), 1):
-            if key not in stored or not _holds(session, key, stored[key], data):
-                check_key(key)
-                set_key(session, key, data)
-                written, bytes_written = written + 1, bytes_written + len(data)
-            progress("Comparing keys", done, len(keys))
-    return MirrorReport(written, len(gone), len(keys) - written, bytes_written)
+        listing = Listing(session)
+        tags = dict.fromkeys(listing.keys, "")
+        for path in listing.layouts:
+            tags.update(listing.chunk_tags(path))
+
+        def is_stored(key: str, data: bytes) -> bool:
+            if tags[key] and checksum_in_tag(tags[key]) is not None:
+                return tags[key] == tag_of_bytes(data)
+            try:
+                return get_key(session, key) == data
+            except (VirtualAccessError, VirtualSourceError):  # a reference that cannot be followed is replaced
+                return False
+
+        def edit_of(key: str, data: bytes) -> bytes | None:
+            return None if key in tags and is_stored(key, data) else data
+
+        keys = [*folder.documents, *folder.consolidated, *folder.other_keys()]
+        return take_edits(session, "", folder, keys, tags.keys() - set(keys), edit_of, progress or no_progress)
 
 
-def fingerprint(data: bytes) -> Fingerprint:
-    return len(data), checksum(data)
-
-
-def check_documents(listing: ZarrListing) -> None:
-    for key, data in listing.documents.items():
-        parse_document(data, f"{key} in {listing.files.name}")
+def open_folder_to_commit(source: Any, options: Mapping[str, Any] | None) -> ZarrListing:
+    """List a Zarr store whose documents will be stored unconverted, and refuse any that are malformed or unsafe."""
+    folder = ZarrListing(open_zarr_files(source, options))
+    for key, data in folder.documents.items():
+        parse_document(data, f"{key} in {folder.files.name}")
         path, _, name = key.rpartition("/")
         if (metadata := parse_metadata({name: data})).kind == "array":
             refuse_pickle(path, metadata)
+    return folder
 
 
-def _fingerprints(session: Session) -> Iterator[tuple[str, Fingerprint | None]]:
-    """Every key in the session. A native chunk comes with its fingerprint, so that it need not be fetched."""
-    yield from ((key, None) for key in session.list_keys())
-    for node in session.nodes():
-        for batch in session.references(node.path) if node.kind == "array" else ():
-            for key, size, digest in zip(
-                *(batch[name].to_pylist() for name in ("key", "size", "checksum")), strict=True
-            ):
-                if digest is not None:
-                    yield key, (size, digest)
+def take_edits(
+    session: Session,
+    group: str,
+    folder: ZarrListing,
+    keys: Sequence[str],
+    gone: Collection[str],
+    edit_of: Callable[[str, bytes], bytes | None],
+    progress: Progress,
+) -> MirrorReport:
+    """Delete the keys that are gone from a folder, then read the others and store those that were edited.
 
-
-def _holds(session: Session, key: str, stored: Fingerprint | None, data: bytes) -> bool:
-    if stored is not None:
-        return stored == fingerprint(data)
-    try:
-        return get_key(session, key) == data
-    except (VirtualAccessError, VirtualSourceError):  # a reference that cannot be followed is replaced by the bytes
-        return False
+    `keys` has the documents first, so that each chunk finds its array. `edit_of` is given each key with the file's
+    bytes, and returns what to store, or None if the file was not edited.
+    """
+    delete_keys(session, [join(group, key) for key in gone])
+    written = bytes_written = 0
+    for done, (key, data) in enumerate(zip(keys, folder.files.read_many(keys), strict=True), 1):
+        if (edit := edit_of(key, data)) is not None:
+            check_key(join(group, key))
+            set_key(session, join(group, key), edit)
+            written, bytes_written = written + 1, bytes_written + len(data)
+        progress("Comparing keys", done, len(keys))
+    return MirrorReport(written, len(gone), len(keys) - written, bytes_written)
