@@ -7,9 +7,16 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from txstore._cli import options
-from txstore._cli.options import command, repository
-from txstore._cli.terminal import counted, print_json, say, short_id, show_warning, showing_progress
-from txstore._cli.transfer import PLACE, create, name_of, say_outcome, source_options
+from txstore._cli.options import PLACE, command, create, name_of, repository, source_options
+from txstore._cli.terminal import (
+    counted,
+    print_json,
+    say,
+    say_outcome,
+    short_id,
+    show_warning,
+    showing_progress,
+)
 from txstore._display import size
 from txstore._errors import ConflictError, NotFoundError, SessionExpiredError
 
@@ -61,8 +68,7 @@ def commit(
     The second is refused if it would undo a commit that did not come from that store.
     """
     from txstore._formats.zarr.checkout import Checkout
-    from txstore._formats.zarr.folder_marks import folder_mark, refuse_undoing_others
-    from txstore._formats.zarr.mirror import mirror_zarr
+    from txstore._formats.zarr.mirror import folder_mark, mirror_zarr, refuse_undoing_others
 
     found = None if plain else Checkout.at(zarr_dir)
     branch = branch or (found and found.origin.branch) or "main"

@@ -2,19 +2,43 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
+import shutil
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 import txstore
 from txstore._cli import options
-from txstore._cli.new_repository import in_new_repository
-from txstore._cli.options import Place, command, repository, settings_option
-from txstore._cli.terminal import counted, heading, print_json, say, showing_progress, table, text, with_flags
-from txstore._cli.transfer import PLACE, commit_if_changed, create, name_of, say_outcome, source_options
+from txstore._cli.options import (
+    PLACE,
+    RepoArgument,
+    command,
+    commit_if_changed,
+    create,
+    name_of,
+    repository,
+    settings_option,
+    source_options,
+)
+from txstore._cli.terminal import (
+    counted,
+    heading,
+    print_json,
+    say,
+    say_outcome,
+    showing_progress,
+    table,
+    text,
+    with_flags,
+)
+from txstore._storage.local import absent_folders, file_path
+from txstore._storage.system import sync_folder
+from txstore._storage.urls import Url
 
 if TYPE_CHECKING:
     from txstore import ImportReport, Repository, Store
@@ -22,6 +46,7 @@ if TYPE_CHECKING:
 _ARRAYS_SHOWN = 30
 
 _group = click.option("--group", default="", metavar="PATH", help="The group that holds the data.")
+T = TypeVar("T")
 
 
 @command(
@@ -67,7 +92,7 @@ _group = click.option("--group", default="", metavar="PATH", help="The group tha
 @source_options
 @options.as_json
 def import_(
-    place: Place,
+    place: RepoArgument,
     source: tuple[str, ...],
     message: str | None,
     branch: str,
@@ -131,7 +156,9 @@ def import_(
         say(report.opening_line)
 
 
-def _import_history(place: Place, source: tuple[str, ...], source_options: dict[str, Any], as_json: bool) -> None:
+def _import_history(
+    place: RepoArgument, source: tuple[str, ...], source_options: dict[str, Any], as_json: bool
+) -> None:
     from txstore._api.door import all_history
 
     context = click.get_current_context()
@@ -235,3 +262,26 @@ def trim(repo: Repository, dim: str, message: str | None, branch: str, as_json: 
         return
     say(f"Dropped {counted(dropped, 'label')}.")
     say_outcome(branch, snapshot_id)
+
+
+def in_new_repository(place: RepoArgument, work: Callable[[Repository], T], rehearse: Callable[[Store], object]) -> T:
+    """A new folder is built under another name. Anywhere else cannot be renamed, so the input is tried out first."""
+    url = Url(place.url)
+    if not url.is_local or os.path.lexists(file_path(url.text)):
+        rehearse(place.in_memory().writable_session().store)
+        return work(place.open(create=True))
+
+    path = os.path.normpath(file_path(url.text))
+    above = os.path.dirname([path, *absent_folders(path)][-1])
+    draft = os.path.join(above, f".txstore-{os.urandom(6).hex()}")
+    try:
+        result = work(replace(place, location=draft).open(create=True))
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with contextlib.suppress(OSError):
+            os.rename(draft, path)
+        if not os.path.exists(draft):
+            sync_folder(os.path.dirname(path))
+            return result
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    return work(place.open(create=True))  # another job has created it meanwhile

@@ -10,7 +10,7 @@ import click
 from txstore._cli import options
 from txstore._cli.changes import print_changes
 from txstore._cli.options import command, repository
-from txstore._cli.terminal import print_json, say, short_id, text
+from txstore._cli.terminal import print_json, say, say_committed, text
 
 if TYPE_CHECKING:
     from txstore import Repository
@@ -85,7 +85,3 @@ def _advance(repo: Repository, branch: str, act: Callable[[], str], as_json: boo
     else:
         print_changes(repo.diff(previous, tip))
         say_committed(branch, tip)
-
-
-def say_committed(branch: str, snapshot_id: str) -> None:
-    say(text(branch, "green"), "is now at", short_id(snapshot_id))

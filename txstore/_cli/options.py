@@ -15,9 +15,12 @@ import click
 
 import txstore
 from txstore._storage.locations import allowed_by_environment, normalize_url
+from txstore._storage.urls import Url
 
 Callback = Callable[..., Any]
 Decorator = Callable[[Callback], Callback]
+
+PLACE = click.Path(readable=False)
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _DURATION = re.compile(r"0|([0-9]{1,5})([smhdw])")
@@ -62,7 +65,7 @@ def with_environment(options: dict[str, Any]) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class Place:
+class RepoArgument:
     """REPO, and the settings with which to open it."""
 
     location: str
@@ -92,6 +95,8 @@ class Place:
 storage_options = settings_option(
     "-o", "--option", "options", help="A storage option for REPO, such as region=us-west-2 or skip_signature=true."
 )
+source_options = settings_option("--source-option", "storage_options", help="A storage option for the source.")
+create = click.option("--create", is_flag=True, help="Create the repository if there is none.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 dry_run = click.option("-n", "--dry-run", is_flag=True, help="Only report what would be done.")
 message = click.option("-m", "--message", help="The commit message.")
@@ -109,7 +114,7 @@ _SOURCE_OPTIONS = (
 
 
 def repository(*, sources: bool = False, opened: bool = True) -> Decorator:
-    """Adds REPO and the options for opening it. The command gets an open Repository for them, or else a Place.
+    """Adds REPO and the options for opening it. The command gets an open Repository for them, or else a RepoArgument.
 
     A command with a `create` flag has the repository made if there is none.
     """
@@ -124,7 +129,7 @@ def repository(*, sources: bool = False, opened: bool = True) -> Decorator:
                     arguments.pop("allow"), access
                 )
                 settings["check_sources"] = not arguments.pop("no_check_sources")
-            place = Place(repo, settings)
+            place = RepoArgument(repo, settings)
             return callback(place.open(create=arguments.pop("create", False)) if opened else place, **arguments)
 
         # Click shows parameters in the reverse of this list's order: REPO first, and the shared options last.
@@ -132,7 +137,7 @@ def repository(*, sources: bool = False, opened: bool = True) -> Decorator:
         for add in (storage_options, *(_SOURCE_OPTIONS[::-1] if sources else ())):
             add(run)
         run.__click_params__ += own  # type: ignore[attr-defined]
-        return click.argument("repo", type=click.Path(readable=False))(run)
+        return click.argument("repo", type=PLACE)(run)
 
     return decorate
 
@@ -176,3 +181,13 @@ def moment(text: str) -> datetime:
 def _with_zone(text: str) -> datetime:
     parsed = datetime.fromisoformat(text)
     return parsed if parsed.tzinfo else parsed.astimezone()
+
+
+def name_of(source: str) -> str:
+    """Without its folder, and without a URL's query or user, either of which may be a secret."""
+    url = Url(normalize_url(source) if Url(source).scheme else source.replace(os.sep, "/"))
+    return url.without_query.rstrip("/").rpartition("/")[2].rpartition("@")[2]
+
+
+def commit_if_changed(session: txstore.Session, message: str | None, default: str) -> str | None:
+    return session.commit(default if message is None else message) if session.has_uncommitted_changes else None

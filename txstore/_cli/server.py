@@ -29,7 +29,7 @@ def serve(repo: Repository, host: str, port: int, cors: tuple[str, ...], allow_h
     require_installed("uvicorn", "starlette")
     import uvicorn
 
-    from txstore._serve.guards import is_loopback
+    from txstore._serve.visitors import is_loopback
 
     with showing_log("txstore", "uvicorn"), _listening(host, port) as listener:
         address, port = listener.getsockname()[:2]

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING
 import click
 
 from txstore._cli import options
-from txstore._cli.options import as_epilog, command, repository
-from txstore._cli.terminal import counted, heading, print_json, say, showing_progress, table
-from txstore._cli.transfer import commit_if_changed, say_outcome
+from txstore._cli.options import PLACE, as_epilog, command, commit_if_changed, repository
+from txstore._cli.terminal import counted, heading, print_json, say, say_outcome, showing_progress, table
 from txstore._display import size
 from txstore._storage.urls import Url
 
@@ -36,8 +35,8 @@ def list_sources(repo: Repository, rev: str, as_json: bool) -> None:
 
 @command(example="txstore sources relocate weather /data/era5 s3://archive/era5 --allow s3://archive/")
 @repository(sources=True)
-@click.argument("old_prefix", type=click.Path(readable=False))
-@click.argument("new_prefix", type=click.Path(readable=False))
+@click.argument("old_prefix", type=PLACE)
+@click.argument("new_prefix", type=PLACE)
 @options.as_json
 def relocate(repo: Repository, old_prefix: str, new_prefix: str, as_json: bool) -> None:
     """Follow files that have moved or been copied, in every snapshot.

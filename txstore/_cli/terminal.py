@@ -133,6 +133,17 @@ def short_id(snapshot_id: str | None) -> Text:
     return text((snapshot_id or "")[:_SHORT_ID], "yellow")
 
 
+def say_committed(branch: str, snapshot_id: str) -> None:
+    say(text(branch, "green"), "is now at", short_id(snapshot_id))
+
+
+def say_outcome(branch: str, snapshot_id: str | None) -> None:
+    if snapshot_id is None:
+        say("Nothing changed, so nothing was committed.")
+    else:
+        say_committed(branch, snapshot_id)
+
+
 def local_time(moment: datetime) -> Text:
     return text(f"{moment.astimezone():%Y-%m-%d %H:%M}", dim=True)
 

@@ -9,22 +9,16 @@ import click
 
 import txstore
 from txstore._cli import options
-from txstore._cli.merges import say_committed
-from txstore._cli.options import command, repository, settings_option
+from txstore._cli.options import PLACE, command, repository, settings_option
 from txstore._cli.terminal import counted, print_json, say, showing_progress
 from txstore._display import size
-from txstore._storage.locations import normalize_url
-from txstore._storage.urls import Url
 
 if TYPE_CHECKING:
     from datetime import datetime
 
-    from txstore import Repository, Session
+    from txstore import Repository
 
-PLACE = click.Path(readable=False)
 
-create = click.option("--create", is_flag=True, help="Create the repository if there is none.")
-source_options = settings_option("--source-option", "storage_options", help="A storage option for the source.")
 _destination_options = settings_option("--dest-option", "storage_options", help="A storage option for DEST.")
 
 
@@ -35,23 +29,6 @@ def init(repo: str, **given: dict[str, Any]) -> None:
     """Create a repository in a new or empty place."""
     txstore.Repository.create(repo, storage_options=options.with_environment(given["options"]))
     say(f"Created a repository at {repo}")
-
-
-def commit_if_changed(session: Session, message: str | None, default: str) -> str | None:
-    return session.commit(default if message is None else message) if session.has_uncommitted_changes else None
-
-
-def say_outcome(branch: str, snapshot_id: str | None) -> None:
-    if snapshot_id is None:
-        say("Nothing changed, so nothing was committed.")
-    else:
-        say_committed(branch, snapshot_id)
-
-
-def name_of(source: str) -> str:
-    """Without its folder, and without a URL's query or user, either of which may be a secret."""
-    url = Url(normalize_url(source) if Url(source).scheme else source.replace(os.sep, "/"))
-    return url.without_query.rstrip("/").rpartition("/")[2].rpartition("@")[2]
 
 
 @command(example="txstore export weather copy.zarr --rev v1 --allow s3://archive/\ntxstore export weather refs.json")

@@ -8,10 +8,19 @@ from typing import TYPE_CHECKING
 import click
 
 from txstore._cli import options
-from txstore._cli.merges import say_committed
 from txstore._cli.nodes import KINDS, chunk_cells
 from txstore._cli.options import command, repository
-from txstore._cli.terminal import counted, heading, print_json, say, showing_progress, table, text, with_flags
+from txstore._cli.terminal import (
+    counted,
+    heading,
+    print_json,
+    say,
+    say_committed,
+    showing_progress,
+    table,
+    text,
+    with_flags,
+)
 from txstore._display import size
 
 if TYPE_CHECKING:

@@ -6,21 +6,21 @@ import contextlib
 import mmap
 import os
 import tempfile
+import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 from txstore._api.door import source_counts, storage_of
 from txstore._errors import AlreadyExistsError, Message, Option, StorageError, TxstoreError
-from txstore._export.disk_names import DiskNames
 from txstore._format.keys import ancestors
 from txstore._format.names import MARKER
 from txstore._ingest.documents import check_key
 from txstore._storage.base import MissingObjectError, Storage
 from txstore._storage.input_files import Options, in_batches, shown
-from txstore._storage.local import file_path, file_url, real_path
+from txstore._storage.local import LocalStorage, file_path, file_url, real_path
 from txstore._storage.locations import open_object, open_storage
-from txstore._storage.system import when_not_in_use
+from txstore._storage.system import is_reserved, when_not_in_use
 from txstore._storage.urls import Url
 
 if TYPE_CHECKING:
@@ -205,3 +205,53 @@ def _holds(outer: str, inner: str) -> bool:
 
 def _local_path(url: str) -> Path | None:
     return Path(real_path(file_path(url))) if Url(url).is_local else None
+
+
+class DiskNames:
+    """The names of the files and folders in one export. A bucket takes any."""
+
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+        self._spellings: dict[tuple[str, str], list[str]] = {}
+        """By folder and folded name."""
+
+    def add(self, keys: Iterable[str]) -> None:
+        """Refuse a key that cannot have a file of its own."""
+        if not isinstance(self._storage, LocalStorage):
+            return
+        for key in keys:
+            folder = ""
+            for name in key.split("/"):
+                if not name.replace(".", "").isdigit() or name.endswith("."):  # chunk numbers have one spelling
+                    self._add_name(folder, name)
+                folder += f"{name}/"
+
+    def _add_name(self, folder: str, name: str) -> None:
+        spellings = self._spellings.setdefault((folder, unicodedata.normalize("NFD", name).upper().casefold()), [])
+        if name in spellings:
+            return
+        if is_reserved(name):
+            raise TxstoreError(
+                f"Cannot write {folder + name!r}: Windows does not allow that name for a file or folder. "
+                "Rename it, or export to a zip file or a bucket."
+            )
+        for other in spellings:
+            if self._are_one_file(other, name):
+                raise TxstoreError(
+                    f"Cannot write both {folder + other!r} and {folder + name!r}: this disk takes them for one name, "
+                    "as it ignores case or how accents are encoded. Rename one, or export to a zip file or a bucket. "
+                    "If one is left from an earlier export or checkout, use a new folder."
+                )
+        spellings.append(name)
+
+    def _are_one_file(self, first: str, second: str) -> bool:
+        """Only trying tells, since it depends on the volume and not on the system."""
+        prefix = f".{os.urandom(4).hex()}-"
+        self._storage.put(prefix + first, b"", durable=False)
+        try:
+            self._storage.stat(prefix + second)
+        except MissingObjectError:
+            return False
+        finally:
+            self._storage.delete([prefix + first])
+        return True

@@ -38,8 +38,8 @@ def asgi_app(
     from starlette.routing import Route
 
     from txstore._serve import pages
-    from txstore._serve.guards import Cors, HostCheck
     from txstore._serve.keys import Keys
+    from txstore._serve.visitors import Cors, HostCheck
 
     _warn_of_sources(repo)
     snapshots = Snapshots(repo)

@@ -21,13 +21,11 @@ from txstore._errors import NotFoundError
 from txstore._export.listing import is_metadata
 from txstore._export.view import View
 from txstore._runtime import PARALLEL_REQUESTS
-from txstore._serve.addresses import base_url, client_of
 from txstore._serve.failures import log, report
 from txstore._serve.pins import Moves, Pins
 from txstore._serve.snapshots import Snapshots
+from txstore._serve.visitors import SNAPSHOT_HEADER, base_url, client_of
 from txstore._storage.base import Bytes
-
-SNAPSHOT_HEADER = "Txstore-Snapshot"
 
 _CLIENT_COOKIE = "txstore-client"
 _PIECE_BYTES = 8 << 20

@@ -37,7 +37,7 @@ def in_batches(refs: Refs) -> Iterator[Refs]:
         start = stop
 
 
-class Copier:
+class NodeCopier:
     def __init__(self, source: IceRepository, checker: Checker, replay: Replay) -> None:
         self._source, self._checker, self._replay = source, checker, replay
 

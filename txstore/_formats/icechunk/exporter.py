@@ -58,7 +58,7 @@ def export_icechunk(
     AlreadyExistsError if something is at `url`.
     """
     library, session = icechunk(), session_of(store)
-    export = _Export(session, embed, keep_virtual, progress or no_progress)
+    export = _IcechunkExport(session, embed, keep_virtual, progress or no_progress)
     config = library.RepositoryConfig.default()
     for prefix in export.prefixes:
         options = SourceAccess(session.repository).options_for(prefix)
@@ -80,7 +80,7 @@ def export_icechunk(
     return [as_location(prefix) for prefix in export.prefixes]
 
 
-class _Export:
+class _IcechunkExport:
     def __init__(self, session: Session, embed: bool, keep_virtual: bool, progress: Progress) -> None:
         self.listing, self._session, self._progress = Listing(session).check(), session, progress
         home = Url(session.repository.url)

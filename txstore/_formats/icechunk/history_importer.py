@@ -16,7 +16,7 @@ from txstore._api.door import Replayer, SourceAccess, replayer_for
 from txstore._api.repository import Repository
 from txstore._errors import AlreadyExistsError, ConflictError, TxstoreError
 from txstore._format.entries import Ref
-from txstore._formats.icechunk.copier import Copier, Imported
+from txstore._formats.icechunk.copier import Imported, NodeCopier
 from txstore._formats.icechunk.repository import IceNode, IceRepository
 from txstore._formats.icechunk.stamps import Checker
 from txstore._model.untrusted import reading
@@ -56,7 +56,7 @@ def import_icechunk(
     """
     original = IceRepository(source, source_options, checks_sources=check_sources)
     with reading(f"the history of {original.name}"):
-        history = _History(original)
+        history = _IceHistory(original)
     problems = Replayer.name_problems([*history.branches, _CARRIER], history.tags)
     problems += [f"The import itself needs the name {_CARRIER!r}."] if _CARRIER in history.branches else []
     if problems:
@@ -69,11 +69,11 @@ def import_icechunk(
         url, storage_options=storage_options, allow_virtual=allow_virtual, check_sources=check_sources
     )
     SourceAccess(repo).allow(original.authorized)
-    _Import(original, history, repo).run(progress or no_progress)
+    _HistoryImport(original, history, repo).run(progress or no_progress)
     return repo
 
 
-class _History:
+class _IceHistory:
     def __init__(self, original: IceRepository) -> None:
         repository = original.repository
         self.branches = {name: repository.lookup_branch(name) for name in sorted(repository.list_branches())}
@@ -100,8 +100,8 @@ class _History:
         return found
 
 
-class _Import:
-    def __init__(self, original: IceRepository, history: _History, repo: Repository) -> None:
+class _HistoryImport:
+    def __init__(self, original: IceRepository, history: _IceHistory, repo: Repository) -> None:
         self._original, self._history, self._repo = original, history, repo
         self._replayer, self._checker = replayer_for(repo), Checker(repo)
         self._imported = self._replayer.imported(ID_KEY)
@@ -192,7 +192,7 @@ class _Import:
     def _commit(self, snapshot: Any, parent: Ref, branch: str) -> Ref:
         before = self._nodes(snapshot.parent_id) if self._live(snapshot.parent_id) else None
         nodes, replay = self._nodes(snapshot.id), self._replayer.begin(parent, is_empty=before is None)
-        copier, earlier = Copier(self._original, self._checker, replay), {}
+        copier, earlier = NodeCopier(self._original, self._checker, replay), {}
         for path, node in (before or {}).items():
             earlier[node.id] = Imported(node, parent)
             if path not in nodes:

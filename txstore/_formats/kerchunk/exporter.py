@@ -59,7 +59,7 @@ def export_kerchunk(
     if format not in ("parquet", "json"):
         raise TxstoreError(f"format must be 'parquet' or 'json', not {format!r}.")
     session = session_of(store)
-    export = _Export(Listing(session).check(), embed, progress or no_progress)
+    export = _KerchunkExport(Listing(session).check(), embed, progress or no_progress)
     if format == "parquet":
         export.check_fits_parquet()
         write_folder(session, url, storage_options, overwrite, export.parquet_files())
@@ -68,7 +68,7 @@ def export_kerchunk(
             export.write_json(file)
 
 
-class _Export:
+class _KerchunkExport:
     def __init__(self, listing: Listing, embed: bool, progress: Progress) -> None:
         self._listing, self._embed, self._progress = listing, embed, progress
         counts = {path: listing.count_chunks(path) for path in listing.arrays}

@@ -15,8 +15,7 @@ from typing import TYPE_CHECKING
 
 from txstore._api.door import CHECKOUT_RECORD, KNOWN_FILES, all_or_nothing, delete_keys, get_key
 from txstore._errors import AlreadyExistsError, TxstoreError
-from txstore._export.disk_names import DiskNames
-from txstore._export.outputs import put_all, remove_all, write_folder
+from txstore._export.outputs import DiskNames, put_all, remove_all, write_folder
 from txstore._export.record import CheckoutOrigin, CopiedFile, CopyRecord
 from txstore._export.view import View
 from txstore._format.documents import Fact, changed_facts, parse_object, without_changes

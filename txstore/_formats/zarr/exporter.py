@@ -10,9 +10,16 @@ from typing import Any
 from txstore._api.door import CHECKOUT_RECORD, EXPORT_RECORD, session_of
 from txstore._api.store import Store
 from txstore._errors import AlreadyExistsError, Message, Option, TxstoreError
-from txstore._export.disk_names import DiskNames
 from txstore._export.listing import is_metadata
-from txstore._export.outputs import open_folder, output_file, put_all, remove_all, require_an_export, write_folder
+from txstore._export.outputs import (
+    DiskNames,
+    open_folder,
+    output_file,
+    put_all,
+    remove_all,
+    require_an_export,
+    write_folder,
+)
 from txstore._export.record import UNKNOWN, CopyRecord
 from txstore._export.view import View, ViewName
 from txstore._format.keys import ancestors, chunk_folder, join

@@ -64,7 +64,7 @@ def open_zarr_files(source: Any, options: Options, *, by_reference: bool = False
         return _Folder(place) if can_list(place) else _WebFolder(place)
     if not place.start.startswith(ZIP_MAGIC):
         raise TxstoreError(f"{place} is a file, but not a zip file. A Zarr store is a folder, or a zip file of one.")
-    return _Zip(place)
+    return _ZippedStore(place)
 
 
 class _Folder(ZarrFiles):
@@ -158,7 +158,7 @@ class _WebFolder(_Folder):
         return self._storage.url_of(quote(key)), 0
 
 
-class _Zip(Zip, ZarrFiles):
+class _ZippedStore(Zip, ZarrFiles):
     pass
 
 

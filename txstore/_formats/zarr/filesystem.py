@@ -129,7 +129,7 @@ class FileSystem(AsyncFileSystem):  # type: ignore[misc]
     def _open(self, path: str, mode: str = "rb", **options: Any) -> io.IOBase:
         if mode != "rb":
             self._refuse()
-        file: io.IOBase = _File(self, path, mode, size=self._item(path).size, **options)
+        file: io.IOBase = _SnapshotFile(self, path, mode, size=self._item(path).size, **options)
         return file
 
     def _refuse(self) -> NoReturn:
@@ -172,7 +172,7 @@ class FileSystem(AsyncFileSystem):  # type: ignore[misc]
         return [self._describe(name) for name in names] if detail else names
 
 
-class _File(AbstractBufferedFile):  # type: ignore[misc]
+class _SnapshotFile(AbstractBufferedFile):  # type: ignore[misc]
     def _fetch_range(self, start: int, end: int) -> bytes:
         data: bytes = self.fs._read(self.path, start, end)
         return data

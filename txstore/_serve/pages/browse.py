@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import struct
 from http import HTTPStatus
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import quote
 
-from txstore._format.keys import ancestors
+from starlette.requests import Request
+
+from txstore._format.keys import ancestors, join
 from txstore._model.dtypes import parse_number
 from txstore._model.metadata import Metadata
 from txstore._serve.pages import tree
@@ -15,8 +19,8 @@ from txstore._serve.pages.bounded_array import BoundedArray
 from txstore._serve.pages.problems import Problem
 from txstore._serve.pages.query import Query
 from txstore._serve.pages.site import Screen, Site
-from txstore._serve.pages.snippets import snippets
 from txstore._serve.pages.viewer import view_array
+from txstore._serve.visitors import base_url
 
 if TYPE_CHECKING:
     from txstore import Session
@@ -68,3 +72,28 @@ def _decoded_fill_value(array: BoundedArray) -> dict[str, Any]:
         with contextlib.suppress(ValueError, TypeError, OverflowError, struct.error):
             return {"_FillValue": parse_number(given, array.info.dtype)}
     return {}
+
+
+class Snippet(NamedTuple):
+    tool: str
+    code: str
+    note: str = ""
+
+
+def snippets(request: Request, snapshot_id: str, path: str, node: Metadata) -> list[Snippet]:
+    def url(view: str, below: str) -> str:
+        return f"{base_url(request)}/{view}/{join(snapshot_id, quote(below))}"
+
+    is_array = node.kind == "array"
+    group, _, name = path.rpartition("/") if is_array else (path, "", "")
+    xarray = f'import xarray as xr\nurl = "{url("stored", group)}"\nds = xr.open_zarr(url)'
+    gdal = Snippet("GDAL", f"gdalmdiminfo 'ZARR:\"/vsicurl/{url('v2', group)}\"'")
+    if not is_array:
+        return [Snippet("xarray", xarray), gdal]
+    if name and len(node.dimensions) == len(node.shape or ()):
+        python = Snippet("xarray", f"{xarray}\nds[{json.dumps(name, ensure_ascii=False)}]")
+    else:
+        code = f'import zarr\nurl = "{url("stored", path)}"\narray = zarr.open_array(url, mode="r")'
+        python = Snippet("zarr", code, "xarray needs a group, and named dimensions")
+    source = f"zarr{node.zarr_format}://{url('stored', path)}"
+    return [python, gdal, Snippet("Neuroglancer", source, "serve with --cors and the viewer's origin")]

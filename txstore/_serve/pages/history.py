@@ -21,7 +21,7 @@ _LANES_DRAWN = 10  # any more share the last one, so that there is room for the 
 _COLOURS = 6
 
 
-class Ref(NamedTuple):
+class NamedTip(NamedTuple):
     kind: str
     name: str
     snapshot_id: str
@@ -34,7 +34,7 @@ class _Line(NamedTuple):
 
 class _Row(NamedTuple):
     snapshot: SnapshotInfo
-    refs: list[Ref]
+    refs: list[NamedTip]
     lines: list[_Line]
     dot: int
     colour: int
@@ -63,11 +63,14 @@ def refs(site: Site, query: Query) -> Screen:
     return Screen("refs.html", {"page": query.paged(list_refs(site), _REFS_PER_PAGE)})
 
 
-def list_refs(site: Site) -> list[Ref]:
+def list_refs(site: Site) -> list[NamedTip]:
     branches, tags = tips(site.repository)
     return [
-        *(Ref("branch", name, branches[name]) for name in sorted(branches, key=lambda name: (name != "main", name))),
-        *(Ref("tag", name, tags[name]) for name in sorted(tags, reverse=True)),  # names mostly grow with time
+        *(
+            NamedTip("branch", name, branches[name])
+            for name in sorted(branches, key=lambda name: (name != "main", name))
+        ),
+        *(NamedTip("tag", name, tags[name]) for name in sorted(tags, reverse=True)),  # names mostly grow with time
     ]
 
 

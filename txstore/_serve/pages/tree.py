@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 REFERENCES_SEARCHED = 20_000
 
 
-class Place(NamedTuple):
+class ChunkShare(NamedTuple):
     kind: str
     chunks: int
     bytes: int
@@ -31,7 +31,7 @@ class Member(NamedTuple):
     kind: str
     """An array, a group, a folder that has no metadata, or any other key."""
     array: ArrayInfo | None
-    places: list[Place]
+    places: list[ChunkShare]
 
 
 class SourceFolder(NamedTuple):
@@ -66,12 +66,12 @@ def describe(session: Session, path: str, depth: int) -> Member:
     return Member(path, name, depth, node.kind or ("folder" if names_in(session, path) else "key"), None, [])
 
 
-def places_of(session: Session, path: str) -> list[Place]:
+def places_of(session: Session, path: str) -> list[ChunkShare]:
     stats = session.chunk_stats(path)
     places = [
-        Place("inline", stats.inline, stats.inline_bytes),
-        Place("native", stats.native, stats.native_bytes),
-        Place("virtual", stats.virtual, stats.virtual_bytes),
+        ChunkShare("inline", stats.inline, stats.inline_bytes),
+        ChunkShare("native", stats.native, stats.native_bytes),
+        ChunkShare("virtual", stats.virtual, stats.virtual_bytes),
     ]
     return [place for place in places if place.chunks]
 
