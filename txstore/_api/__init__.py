@@ -1,1 +1,1 @@
-"""The public objects. They check arguments and delegate."""
+"""The public objects, which check arguments and delegate, and `door`, the adapters' way to the engine."""

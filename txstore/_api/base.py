@@ -14,7 +14,7 @@ Options = Mapping[str, Any] | None
 
 
 class Connected:
-    """The connection is all of a repository's state, and it pickles."""
+    """The base of the parts of a Repository. The connection is all of a repository's state, and it pickles."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection

@@ -121,12 +121,14 @@ def list_folder(session: Session, folder: str) -> list[str]:
 
 
 def set_key(session: Session, key: str, data: bytes) -> None:
+    """Give a key some bytes. The write counts as txstore's and not as the program's."""
     store = own_store(session)
     store._check_writable()
     store._set(key, data)
 
 
 def set_documents(session: Session, path: str, documents: Documents) -> None:
+    """Store a node's metadata documents, which are given by name."""
     for name, data in documents.items():
         set_key(session, join(path, name), data)
 
@@ -222,6 +224,7 @@ class Item:
         return Source(Url(connection.storage.url_of(self.value.object)).split_signature()[0], None, 0, None)
 
     def read(self, part: slice = EVERYTHING) -> Bytes:
+        """Fetch the bytes, or a slice of them."""
         if self._reader is None:
             assert isinstance(self.value, Inline)
             return self.value.data[part]
@@ -242,6 +245,7 @@ class Item:
 
 
 def tag_of_bytes(data: bytes) -> str:
+    """Return the tag that some bytes have, or would have if they were stored."""
     return tag_of_checksum(len(data), checksum(data))
 
 

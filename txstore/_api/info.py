@@ -73,6 +73,7 @@ def snapshot_info(entry: Entry, commit: Commit, state: State) -> SnapshotInfo:
 
 
 def node_info(path: str, node: Node) -> NodeInfo | None:
+    """Describe a node, or return None if its documents are those of neither an array nor a group."""
     parsed = parse_metadata(node.documents)
     if parsed.kind is None or parsed.zarr_format is None:
         return None

@@ -34,6 +34,7 @@ _SCHEMA = pa.schema(
 
 
 def reference_batches(reader: Reader, path: str) -> pa.RecordBatchReader:
+    """Return what `Session.references` does. The chunks are listed a batch at a time, as they are asked for."""
     connection = reader.readable.connection
     _, found = reader.scan(path, lambda tree: indexed_array(tree, path))
     batches = (_batch(connection, path, found.layout, rows) for rows in index.scan(connection.reader, found.runs))
@@ -63,6 +64,7 @@ def _batch(connection: Connection, path: str, layout: Layout, rows: Rows) -> pa.
 
 
 def _keys(path: str, layout: Layout, rows: Rows) -> Any:
+    """Spell the chunks' keys as one column, without making a Python string for each."""
     if not layout.rank:
         return pa.array([keys.join(path, layout.spell(()))])
     separator = layout.spelling[-1]

@@ -1,4 +1,4 @@
-"""diff, and showing a Diff."""
+"""The command diff, and how all commands show a Diff."""
 
 from __future__ import annotations
 
@@ -68,13 +68,17 @@ def print_changes(changes: Diff) -> None:
 
 
 def describe(changes: Diff) -> dict[str, Any]:
+    """Return a Diff as it is printed with --json."""
     names = ("added", "removed", "moved", "changed", "keys_added", "keys_removed", "keys_changed")
     attributes = {path: found for path in changes.changed if (found := changes.attributes(path))}
     return {name: getattr(changes, name) for name in names} | ({"attributes": attributes} if attributes else {})
 
 
 def _compare_values(changes: Diff) -> dict[str, ValueDiff | str]:
-    """Or else why an array cannot be compared. Those that came or went whole are not read."""
+    """Return how each changed array's values differ, or why they cannot be compared.
+
+    Arrays that came or went whole are not read.
+    """
     figures: dict[str, ValueDiff | str] = {}
     for path in (path for path in changes.changed if path not in {*changes.added, *changes.removed}):
         try:

@@ -1,4 +1,4 @@
-"""checkout and commit: for tools that only take a folder."""
+"""The commands for tools that only take a folder: checkout and commit."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""log, show and reflog."""
+"""The commands that show history: log, show and reflog."""
 
 from __future__ import annotations
 
@@ -130,13 +130,13 @@ def reflog(repo: Repository, limit: int | None, as_json: bool) -> None:
 
 
 class Graph:
-    """Given snapshots newest first."""
+    """Draws the lines beside `log --graph`. Give it the snapshots newest first."""
 
     def __init__(self) -> None:
         self._lanes = Lanes()
 
     def step(self, snapshot_id: str, parent_ids: Sequence[str]) -> tuple[str, str, str]:
-        """The line to draw before a snapshot, the start of its own line, and the line after it. Some may be empty."""
+        """Return the line before a snapshot, the start of its own line, and the line after it. Some may be empty."""
         step = self._lanes.step(snapshot_id, parent_ids)
         lanes = range(max([step.own, *step.passing]) + 1)
         line = " ".join("●" if lane == step.own else "│" if lane in step.passing else " " for lane in lanes)

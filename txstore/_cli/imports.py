@@ -1,4 +1,4 @@
-"""import and trim."""
+"""The commands that change a series: import and trim."""
 
 from __future__ import annotations
 
@@ -199,7 +199,10 @@ def _import_history(
 def _commit(
     repo: Repository, branch: str, message: str, run: Callable[[Store], ImportReport], *, again: bool
 ) -> tuple[ImportReport, str | None]:
-    """With `again`, it starts over if another job has added labels meanwhile."""
+    """Run an import and commit it. Return its report, and the new snapshot's id or None if nothing changed.
+
+    With `again`, it starts over if another job has added labels meanwhile.
+    """
     if not again:
         session = repo.writable_session(branch)
         return run(session.store), commit_if_changed(session, message, message)
@@ -265,7 +268,12 @@ def trim(repo: Repository, dim: str, message: str | None, branch: str, as_json: 
 
 
 def in_new_repository(place: RepoArgument, work: Callable[[Repository], T], rehearse: Callable[[Store], object]) -> T:
-    """A new folder is built under another name. Anywhere else cannot be renamed, so the input is tried out first."""
+    """Create a repository and do a first import into it, so that a failure leaves no repository.
+
+    Deleting it afterwards would not do, as another job may have found it and committed. So a new folder is built under
+    another name and then renamed. Any other place cannot be renamed, so there the input is first tried out in memory,
+    with `rehearse`.
+    """
     url = Url(place.url)
     if not url.is_local or os.path.lexists(file_path(url.text)):
         rehearse(place.in_memory().writable_session().store)

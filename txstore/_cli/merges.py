@@ -1,4 +1,4 @@
-"""merge, cherry-pick, revert and restore."""
+"""The commands that make a commit out of others: merge, cherry-pick, revert and restore."""
 
 from __future__ import annotations
 

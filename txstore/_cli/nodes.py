@@ -1,4 +1,4 @@
-"""ls."""
+"""The command ls, which draws a snapshot's groups and arrays."""
 
 from __future__ import annotations
 

@@ -61,12 +61,13 @@ def _json_object(text: str, name: str) -> dict[str, Any]:
 
 
 def with_environment(options: dict[str, Any]) -> dict[str, Any]:
+    """Return storage options on top of those in TXSTORE_STORAGE_OPTIONS."""
     return _json_object(os.environ.get("TXSTORE_STORAGE_OPTIONS") or "{}", "TXSTORE_STORAGE_OPTIONS") | options
 
 
 @dataclass(frozen=True)
 class RepoArgument:
-    """REPO, and the settings with which to open it."""
+    """The argument REPO, not yet opened, and the settings with which to open it."""
 
     location: str
     settings: dict[str, Any]
@@ -84,7 +85,7 @@ class RepoArgument:
         )
 
     def in_memory(self) -> txstore.Repository:
-        """A new repository that stands in for this one, and reaches sources as it would."""
+        """Return a new repository in memory that stands in for this one, and reaches sources as it would."""
         from txstore._api.door import SourceAccess
 
         repo = txstore.Repository.create("memory://", **self.settings)
@@ -114,9 +115,10 @@ _SOURCE_OPTIONS = (
 
 
 def repository(*, sources: bool = False, opened: bool = True) -> Decorator:
-    """Adds REPO and the options for opening it. The command gets an open Repository for them, or else a RepoArgument.
+    """Add REPO and the options for opening it. The command gets an open Repository in their place.
 
-    A command with a `create` flag has the repository made if there is none.
+    With `opened=False` it gets a RepoArgument instead. With `sources` there are options for reaching sources too. A
+    command with a `create` flag has the repository made if there is none.
     """
 
     def decorate(callback: Callback) -> Callback:
@@ -151,7 +153,7 @@ def branch(help: str = "The branch to commit to.") -> Decorator:
 
 
 def complete_refs(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
-    """Only of a repository on disk, as a key press should not wait for the network."""
+    """Complete the name of a branch or a tag. Only a repository on disk is asked, as a key press must not wait."""
     path = context.params.get("repo") or next(iter(context.args), "")
     try:
         repo = txstore.Repository.open(path) if os.path.isdir(path) else None
@@ -171,7 +173,7 @@ def duration(text: str | timedelta) -> timedelta:
 
 
 def moment(text: str) -> datetime:
-    """A date or time in ISO 8601, local unless it says otherwise, or a duration before now."""
+    """Parse a date or time in ISO 8601, which is local unless it says otherwise, or a duration before now."""
     try:
         return datetime.now(UTC) - duration(text) if _DURATION.fullmatch(text) else _with_zone(text)
     except (ValueError, OverflowError):
@@ -184,10 +186,11 @@ def _with_zone(text: str) -> datetime:
 
 
 def name_of(source: str) -> str:
-    """Without its folder, and without a URL's query or user, either of which may be a secret."""
+    """Return a source's last name, for a commit message. A URL's query and user are left out, as they may be secret."""
     url = Url(normalize_url(source) if Url(source).scheme else source.replace(os.sep, "/"))
     return url.without_query.rstrip("/").rpartition("/")[2].rpartition("@")[2]
 
 
 def commit_if_changed(session: txstore.Session, message: str | None, default: str) -> str | None:
+    """Commit with the user's message or else a default, and return the id. Return None if nothing has changed."""
     return session.commit(default if message is None else message) if session.has_uncommitted_changes else None

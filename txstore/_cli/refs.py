@@ -1,4 +1,4 @@
-"""branch and tag."""
+"""The commands under branch and tag."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""sources: the files that virtual references point into."""
+"""The commands under sources, for the files that virtual references point into."""
 
 from __future__ import annotations
 

@@ -24,12 +24,13 @@ _IRREGULAR_FLAGS = {"labels": "--label-pattern", "templates": "--template", "var
 
 
 class Text(str):
-    """What is safe to print as it is."""
+    """Text that is safe to print as it is. `width` leaves out its colour codes."""
 
     width: int
 
 
 def text(value: object, colour: str | None = None, *, bold: bool = False, dim: bool = False) -> Text:
+    """Make a value safe to print, by escaping its control characters, and give it a style."""
     if isinstance(value, Text):
         return value
     plain = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(value))
@@ -51,7 +52,7 @@ def say(*parts: object) -> None:
 
 
 def with_flags(message: str | BaseException) -> str:
-    """The text of an error, warning or note of the library's, with the options that it names as flags."""
+    """Return the text of an error, warning or note of the library's, with the options that it names as flags."""
     return "".join(map(_on_the_command_line, Message(message).parts))
 
 
@@ -86,7 +87,7 @@ _LOG_LINES = _LogLines()
 
 @contextlib.contextmanager
 def showing_log(*names: str, verbose: bool = False) -> Iterator[None]:
-    """What some loggers are told goes to standard error, and only once if blocks are nested."""
+    """Send some loggers' messages to standard error. If blocks are nested, each message still comes once."""
     with contextlib.ExitStack() as undo:
         for logger in map(logging.getLogger, names):
             if _LOG_LINES not in logger.handlers:
@@ -158,7 +159,7 @@ def counted(count: int, noun: str) -> str:
 
 @contextlib.contextmanager
 def showing_progress() -> Iterator[Progress]:
-    """Bars on standard error if that is a terminal, which go when the work ends."""
+    """Give a callback that draws bars on standard error until the block ends, if that is a terminal."""
     if not sys.stderr.isatty():
         yield no_progress
         return

@@ -1,4 +1,4 @@
-"""init, export and clone."""
+"""The commands that make a repository or a copy: init, export and clone."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""stats, verify, expire, gc and repack."""
+"""The commands that look after a repository: stats, verify, expire, gc and repack."""
 
 from __future__ import annotations
 

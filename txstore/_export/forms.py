@@ -1,4 +1,7 @@
-"""The metadata of one node in the views `v2` and `plain`, and what that asks of its chunks. Nothing is read here."""
+"""The *form* of a node in the views `v2` and `plain`: its metadata there, and what that asks of its chunks.
+
+Nothing is read here. A view changes as little as it can, so chunks are encoded anew only if it lacks their codecs.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +27,7 @@ _PLAIN_CODECS = {"bytes", "zstd", *_TEXT_CODECS.values()}
 
 
 class NoFormError(TxstoreError):
-    """A view cannot show an array. The message holds nothing but the array's own metadata."""
+    """A view cannot show an array. The server may repeat the message, as it tells only of the array's metadata."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ class Translation:
     stored: Metadata
     shown: Metadata
     to_v3: Callable[[bytes], bytes] | None = None
-    """What a chunk that is stored in v2 needs, before `stored` describes it."""
+    """Turns a chunk that is stored in v2 into one that `stored` describes. None if it needs no change."""
     splits_shards: bool = False
     recodes: bool = False
     fills_gaps: bool = False
@@ -43,12 +46,17 @@ class Translation:
 
 @dataclass(frozen=True)
 class Form:
+    """A node's documents in a view, by name. An array also has the translation of its chunks."""
+
     documents: dict[str, Any]
     translation: Translation | None = None
 
 
 def form_in(view: str, path: str, node: Metadata) -> Form | None:
-    """None if the node is shown just as it is stored."""
+    """Return a node's form in a view, or None if it is shown just as it is stored.
+
+    Raises NoFormError if the view cannot show it.
+    """
     if view == "stored" or (view == "v2" and node.zarr_format == 2):
         return None
     if node.kind == "group":
@@ -60,7 +68,9 @@ def form_in(view: str, path: str, node: Metadata) -> Form | None:
         except (NoV2FormError, NoV3FormError) as reason:
             raise NoFormError(
                 Message(
-                    f"The view {view!r} cannot show the array {path!r}: {str(reason).rstrip('.')}. Use ",
+                    f"The view {view!r} cannot show the array {path!r}: ",
+                    Message(reason).as_clause(),
+                    ". Use ",
                     Wording("the view 'stored'", "--view stored"),
                     ".",
                 )
@@ -68,7 +78,7 @@ def form_in(view: str, path: str, node: Metadata) -> Form | None:
 
 
 def _unsharded(node: Metadata) -> Translation:
-    """The array in v3, with each inner chunk of a shard as a chunk."""
+    """Describe an array in Zarr v3, with each inner chunk of a shard as a chunk of its own."""
     if node.layout is None or node.chunk_shape is None or node.document.get("storage_transformers"):
         raise NoV3FormError("its chunk grid is not regular, or its chunk keys are of an unknown kind")
     document, to_v3 = convert_array(node, None) if node.zarr_format == 2 else (without_summary(node.document), None)
@@ -97,6 +107,7 @@ def _in_v2(array: Translation) -> Form:
 
 
 def _recoded(array: Translation) -> Translation:
+    """Give the shown array the codecs that every client has: little-endian bytes or text, and then zstd."""
     document = array.shown.document
     text_codec = _TEXT_CODECS.get(name_and_settings(document["data_type"])[0])
     codecs = [named(text_codec) if text_codec else named("bytes", endian="little")]
@@ -109,7 +120,10 @@ def _array(document: dict[str, Any]) -> Metadata:
 
 
 def _strict(document: dict[str, Any]) -> Any:
-    """Python writes NaN and Infinity, which other parsers of JSON refuse. They become text; a mask of NaN is none."""
+    """Return a document that any parser of JSON accepts, though Python writes NaN and Infinity.
+
+    Those become text. A mask of NaN is left out instead, as NaN reads as missing without it.
+    """
     attributes = {
         name: value
         for name, value in (document.get("attributes") or {}).items()
@@ -119,6 +133,6 @@ def _strict(document: dict[str, Any]) -> Any:
 
 
 def recipe(array: Translation) -> str:
-    """All that the bytes of a shown chunk depend on, apart from those of the stored one."""
+    """Return, as text, all that the bytes of a shown chunk depend on, apart from those of the stored one."""
     fields = ("data_type", "chunk_grid", "codecs", "fill_value")
     return canonical([each.document.get(field) for each in (array.stored, array.shown) for field in fields])

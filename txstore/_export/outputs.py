@@ -1,4 +1,11 @@
-"""Where an export goes. A local one appears whole or not at all, and nothing else is ever replaced by mistake."""
+"""Writing an export to the place that the user has named.
+
+An export on disk appears whole or not at all, because it is built in a temporary folder and then renamed. A bucket
+cannot rename, so there the root's metadata goes last, and an unfinished export cannot be opened.
+
+What is there already is replaced only if the user asks for that. Even then it is refused if it overlaps the repository,
+holds a source of the snapshot, or is a folder that does not look like an export.
+"""
 
 from __future__ import annotations
 
@@ -31,6 +38,7 @@ _MARKERS = ("zarr.json", ".zgroup", ".zarray", ".zmetadata")
 
 @contextlib.contextmanager
 def output_file(session: Session, url: Any, options: Options, overwrite: bool) -> Iterator[IO[bytes]]:
+    """Give a file to write an export to, which is put in its place when the block ends without an error."""
     if not isinstance(url, str | os.PathLike):
         raise TxstoreError(f"This export is one file, so it needs a path or a URL, not {type(url).__name__}.")
     storage, name = open_object(url, options)
@@ -61,6 +69,7 @@ def _upload(path: Path, storage: Storage, name: str) -> None:
 
 
 def open_folder(session: Session, url: Any, options: Options, overwrite: bool) -> Storage:
+    """Return the storage for an export that is a folder, after checking that it may be written there."""
     storage = open_storage(url, options)
     _check_place(session, storage, storage.url, options)
     if (path := _local_path(storage.url)) and path.is_file():
@@ -72,7 +81,10 @@ def open_folder(session: Session, url: Any, options: Options, overwrite: bool) -
 
 @contextlib.contextmanager
 def new_folder(session: Session, url: Any, options: Options) -> Iterator[str]:
-    """The URL for another library to write to. On disk it is a temporary folder, until all has gone well."""
+    """Give the URL of a new or empty folder, for another library to write an export to.
+
+    On disk it is a temporary folder, whose contents are moved into place when the block ends without an error.
+    """
     storage = open_storage(url, options)
     _check_place(session, storage, storage.url, options)
     path = _local_path(storage.url)
@@ -100,7 +112,7 @@ def require_an_export(storage: Storage, names: Collection[str]) -> None:
 def write_folder(
     session: Session, url: Any, options: Options, overwrite: bool, files: Iterable[tuple[str, bytes]]
 ) -> None:
-    """Write files in order. Put the root's metadata last, so that an unfinished upload cannot be opened."""
+    """Write files in order, in place of any earlier export. The caller gives the root's metadata last."""
     storage = open_folder(session, url, options, overwrite)
     path, names = _local_path(storage.url), set(storage.children())
     require_an_export(storage, names)
@@ -122,7 +134,10 @@ def write_folder(
 
 
 def put_all(storage: Storage, files: Iterable[tuple[str, bytes]], sizes: Mapping[str, int] | None = None) -> None:
-    """`sizes` are those of the files that are there. One that holds the right bytes already is left alone."""
+    """Write files in batches of bounded size. In each batch, the root's metadata follows the rest.
+
+    If `sizes` lists the files that are there, one that holds the right bytes already is left alone.
+    """
     names: list[str] = []
     on_disk = DiskNames(storage)
 
@@ -156,7 +171,7 @@ def remove_all(storage: Storage, gone: Collection[str], present: Iterable[str]) 
 
 @contextlib.contextmanager
 def _staging(path: Path | None, url: str) -> Iterator[Path]:
-    """A temporary folder on the same file system as `path`."""
+    """Give a temporary folder on the same file system as `path`, so that what is built in it can be renamed."""
     try:
         beside = path and (path if path.is_dir() and not any(path.iterdir()) else path.parent)
         if beside:
@@ -168,6 +183,7 @@ def _staging(path: Path | None, url: str) -> Iterator[Path]:
 
 
 def _check_place(session: Session, storage: Storage, url: str, options: Options) -> None:
+    """Refuse a place that is read-only, or that overlaps the repository."""
     if not storage.writable:
         raise TxstoreError(f"Cannot export to {shown(url)}: it is read-only. Use a path or a bucket's URL.")
     home = storage_of(session.repository)
@@ -177,13 +193,17 @@ def _check_place(session: Session, storage: Storage, url: str, options: Options)
 
 
 def _is_on_another_service(home: Storage, target: Storage, options: Options) -> bool:
-    """One service can have two addresses, so the other must also have no repository where ours is."""
+    """Whether a URL that looks like the repository's is on another service, such as a second S3 endpoint.
+
+    One service can have two addresses, so the other must also have no repository where ours is.
+    """
     if target.service == home.service or open_storage(home.url, options).service != target.service:
         return False
     return open_storage(home.url, options).stat_if_present(MARKER) is None
 
 
 def _check_replaceable(session: Session, url: str, overwrite: bool) -> None:
+    """Refuse to replace what is at a URL, unless that was asked for and the snapshot refers to nothing in it."""
     if not overwrite:
         raise AlreadyExistsError(
             Message(f"{shown(url)} exists already. Choose another place, or pass ", Option("overwrite", True), ".")
@@ -194,6 +214,7 @@ def _check_replaceable(session: Session, url: str, overwrite: bool) -> None:
 
 
 def _holds(outer: str, inner: str) -> bool:
+    """Whether one URL is another, or is a folder above it."""
     is_local = Url(outer).is_local and Url(inner).is_local
     outer, inner = (str(_local_path(url) or url).replace(os.sep, "/").rstrip("/") + "/" for url in (outer, inner))
     start = inner[: len(outer)]
@@ -208,12 +229,15 @@ def _local_path(url: str) -> Path | None:
 
 
 class DiskNames:
-    """The names of the files and folders in one export. A bucket takes any."""
+    """Refuses the keys of an export that a disk would mix up, or cannot name. A bucket takes any key.
+
+    The disks of macOS and Windows usually take `T` and `t` for one name, so one array would overwrite another.
+    """
 
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
         self._spellings: dict[tuple[str, str], list[str]] = {}
-        """By folder and folded name."""
+        """The names seen so far, by their folder and by what is left of them without case and composed accents."""
 
     def add(self, keys: Iterable[str]) -> None:
         """Refuse a key that cannot have a file of its own."""
@@ -245,7 +269,7 @@ class DiskNames:
         spellings.append(name)
 
     def _are_one_file(self, first: str, second: str) -> bool:
-        """Only trying tells, since it depends on the volume and not on the system."""
+        """Whether the disk takes two names for one. It depends on the volume, so this tries it with an empty file."""
         prefix = f".{os.urandom(4).hex()}-"
         self._storage.put(prefix + first, b"", durable=False)
         try:

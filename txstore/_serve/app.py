@@ -1,4 +1,4 @@
-"""Putting the app together."""
+"""The ASGI app, with its routes and middleware."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ def _listed(names: str | Iterable[str]) -> list[str]:
 
 
 def _warn_of_sources(repo: Repository) -> None:
-    """GDAL shows fill values for a chunk that it could not get, so whoever starts the server must be told."""
+    """Log the folders of sources that are not allowed, since GDAL shows a chunk that it cannot get as fill values."""
     refs = [*sorted(repo.list_branches(), key=lambda name: (name != "main", name)), *sorted(repo.list_tags())]
     tips = {repo.lookup_snapshot(ref).id for ref in refs[:_TIPS_CHECKED]}
     sources = (source for tip in tips for source in repo.list_sources(tip))

@@ -74,7 +74,11 @@ class Keys:
             return _refusal(*report(error, request.url.path))
 
     def _open(self, name: str, parts: list[str]) -> tuple[View, str, str]:
-        """The view, the rev and the key. Some clients and proxies decode the `%2F` in a branch's name."""
+        """Return the view, the rev and the key that a path names.
+
+        The rev is the first part. Failing that it is the longest branch or tag that fits, since some clients and
+        proxies decode the `%2F` in a name.
+        """
         try:
             return self._snapshots.view(name, parts[0]), parts[0], "/".join(parts[1:])
         except NotFoundError:
@@ -87,7 +91,7 @@ class Keys:
 
 
 def _path_parts(scope: Scope) -> list[str]:
-    """Those below the app's own root. They are split before they are decoded, so that a rev can hold a slash."""
+    """Return the parts of the path below the app's root. They are split before decoding, so a rev can hold a slash."""
     path, root = scope["path"], scope.get("root_path", "").rstrip("/")
     raw = scope.get("raw_path")
     parts = list(map(unquote, raw.decode("latin1").partition("?")[0].split("/"))) if raw else []
@@ -107,6 +111,7 @@ def _reply(request: Request, view: View, key: str, caching: dict[str, str]) -> R
 
 
 def _unplaced(request: Request, rev: str, pinned_url: str) -> Response:
+    """Refuse a chunk to a client whose metadata may be of another snapshot, and name a URL that is safe."""
     words = (
         f"Labels may have moved on {rev!r}, and the server does not know which version's metadata this client has. "
         f"Open {pinned_url}, which stays the same."
@@ -140,7 +145,7 @@ def _send(request: Request, item: Item, headers: dict[str, str]) -> Response:
 
 
 def _logged(pieces: Iterator[Bytes], path: str) -> Iterator[Bytes]:
-    """A failure now cuts the reply short of its length, which clients notice."""
+    """Pass on the later pieces of a reply, and log a failure. That cuts the reply short, which clients notice."""
     try:
         yield from pieces
     except Exception as error:
@@ -153,7 +158,10 @@ def _names(condition: str, tag: str) -> bool:
 
 
 def _range(asked: Headers, tag: str) -> slice | None:
-    """None for the whole value, which HTTP also allows where several ranges are asked for."""
+    """Return the one range that a request asks for, or None for the whole value.
+
+    A request for several ranges also gets the whole value, as HTTP allows.
+    """
     match = _ONE_RANGE.fullmatch(asked.get("range", "").strip())
     if match is None or asked.get("if-range", tag) != tag:
         return None

@@ -28,17 +28,19 @@ _MOST_ENTRIES = 20_000
 
 
 class Pins:
+    """Remembers which snapshot each client's metadata came from."""
+
     def __init__(self) -> None:
         self._pins: Cache[tuple[int, str]] = Cache(_PINS_BYTES)
         self._clock = itertools.count()
 
     def note(self, reader: Hashable, document_key: str, snapshot_id: str) -> None:
-        """`reader` is a client, with the view and the rev that it asked for."""
+        """Pin a reader, which is a client together with the view and the rev that it asked for."""
         path = document_key.rpartition("/")[0]
         self._pins.put((reader, path), (next(self._clock), snapshot_id), len(path))
 
     def snapshot_for(self, reader: Hashable, key: str) -> str | None:
-        """That of the latest metadata which covers a key. A group's covers all that is below it."""
+        """Return the snapshot of the reader's latest metadata that covers a key. A group's covers all below it."""
         pins = [pin for path in ancestors(key) if (pin := self._pins.peek((reader, path)))]
         return max(pins)[1] if pins else None
 
@@ -53,7 +55,10 @@ class Moves:
         """For a branch and an array, a position in the log up to which it has not moved."""
 
     def may_have_moved(self, rev: str, tip: Session, key: str) -> bool:
-        """A history that is too long to go through, or has expired, may have moved anything."""
+        """Whether a key may have meant another part of its array earlier on a branch.
+
+        The answer is also yes if the history is too long to go through, or has expired.
+        """
         if (path := array_above(tip, key)) is not None:
             return self._may_have_moved(rev, tip, path, is_there=True)
         # The client would read a chunk of an array that has gone as fill.
@@ -97,7 +102,7 @@ class Moves:
 
 
 def _description(session: Session, path: str) -> tuple[tuple[int, ...], Any] | None:
-    """An array's shape, and all else that a client needs to read its chunks."""
+    """Return an array's shape, and all else that a client needs to read its chunks. None if there is no array."""
     node = next(session.nodes(path), None)
     if node is None or node.path != path or node.shape is None:
         return None

@@ -19,7 +19,7 @@ _VIEWS_KEPT = 16
 
 
 class Snapshots:
-    """Its calls may wait for the storage, so make them in a thread."""
+    """A bounded cache of sessions and views. Its calls may wait for the storage, so make them in a thread."""
 
     def __init__(self, repository: Repository) -> None:
         self.repository = repository
@@ -27,7 +27,7 @@ class Snapshots:
         self._views: Cache[View] = Cache(_VIEWS_KEPT * CACHE_BYTES)
 
     def session(self, rev: str) -> Session:
-        """A rev is looked up once in each period, however many ask for it."""
+        """Return a session at a rev. Each rev is looked up at most once in a short period, however many ask."""
         now = time.monotonic()
         as_an_id = ("id", rev, now // _ID_FRESH_SECONDS)
         if (session := self._sessions.peek(as_an_id)) is not None:

@@ -1,4 +1,7 @@
-"""Where a visitor reaches the app, and who the visitor is."""
+"""Who a visitor is, where they reach the app, and whether they may read.
+
+A web page elsewhere must not be able to read from a server that is meant for this machine alone.
+"""
 
 from __future__ import annotations
 
@@ -16,14 +19,16 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from txstore._format.keys import join
 
+SNAPSHOT_HEADER = "Txstore-Snapshot"
+"""Names the snapshot that a reply came from."""
+
 # What is pasted into a shell or into Python must not be able to end its quotes.
 _HOST = re.compile(r"[A-Za-z0-9._:\[\]-]+")
 _TELLING_HEADERS = ("x-forwarded-for", "forwarded", "authorization", "user-agent")
-SNAPSHOT_HEADER = "Txstore-Snapshot"
 
 
 def base_url(request: Request) -> str:
-    """Where the visitor reaches the app, which a proxy may know better than the server."""
+    """Return the URL at which the visitor reaches the app. A proxy's headers count for more than the server's view."""
 
     def forwarded(name: str) -> str:
         return request.headers.get(f"x-forwarded-{name}", "").partition(",")[0].strip()
@@ -38,12 +43,12 @@ def base_url(request: Request) -> str:
 
 
 def client_of(request: Request, cookie: str | None) -> int:
-    """A number for all that tells one client from another. Without a cookie, those on one machine may share it."""
+    """Return a number that tells one client from another. Without a cookie, those on one machine may share it."""
     return hash((request.client and request.client.host, cookie, *map(request.headers.get, _TELLING_HEADERS)))
 
 
 class HostCheck:
-    """On loopback, a foreign Host header means that somebody has pointed their own name at this machine."""
+    """Refuses a request on loopback for a foreign host, which means that somebody has pointed their name at us."""
 
     def __init__(self, app: ASGIApp, allowed: Collection[str]) -> None:
         self._app, self._allowed = app, {name.lower() for name in allowed}
@@ -73,6 +78,8 @@ def is_loopback(host: str) -> bool:
 
 
 class Cors(CORSMiddleware):
+    """Lets the web pages of some origins read, with ranges and conditions."""
+
     def __init__(self, app: ASGIApp, origins: Collection[str]) -> None:
         super().__init__(
             app,

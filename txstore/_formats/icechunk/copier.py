@@ -1,4 +1,8 @@
-"""Making one Icechunk snapshot from another that has been imported. States are compared, as diffs leave things out."""
+"""Copying the nodes of an Icechunk snapshot, given an earlier one that has been imported.
+
+Only the chunks that differ are copied. They are found by comparing the two snapshots' references, since Icechunk's own
+diffs leave some changes out.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +32,7 @@ class Imported(NamedTuple):
 
 
 def in_batches(refs: Refs) -> Iterator[Refs]:
-    """With a bounded number of rows, and of bytes to copy."""
+    """Split references into batches, each with a bounded number of rows and of bytes to copy."""
     ends = np.cumsum(np.where(refs.kind == VIRTUAL, 0, refs.length))
     start = 0
     while start < len(refs):
@@ -42,7 +46,7 @@ class NodeCopier:
         self._source, self._checker, self._replay = source, checker, replay
 
     def put(self, node: IceNode, earlier: Imported | None) -> None:
-        """`earlier` is another version of the node, with which it shares whatever chunks it can."""
+        """Put a node in the new snapshot. It shares whatever chunks it can with `earlier`, another version of it."""
         if earlier and len(earlier.node.grid or ()) != len(node.grid or ()):
             earlier = None
         self._replay.put(node.path, node.id, node.document, earlier and (earlier.snapshot, earlier.node.path))
@@ -81,7 +85,7 @@ class NodeCopier:
 
 
 def _origins(changed: Refs, natives: Refs) -> Ints:
-    """For each row, the row among the old native chunks that it was before a shift, or -1."""
+    """Return, for each changed row, the old native chunk that it was before a shift, or -1 if it is new."""
     if not len(natives):
         return np.full(len(changed), -1)
     found = to_numpy(pc.index_in(changed.what, natives.what).fill_null(-1))

@@ -134,7 +134,7 @@ class _IcechunkExport:
 
 
 def _checksum(source: Source) -> dict[str, Any]:
-    """So that Icechunk, too, notices a source that changes. It keeps whole seconds."""
+    """Return the arguments with which Icechunk, too, notices that a source has changed. It keeps whole seconds."""
     if source.stamp and source.stamp.etag:
         return {"etag_checksum": f'"{source.stamp.etag}"' if Url(source.url).is_web else source.stamp.etag}
     if source.stamp and source.stamp.modified_ns:
@@ -145,7 +145,7 @@ def _checksum(source: Source) -> dict[str, Any]:
 
 
 def _in_v3(path: str, node: Metadata) -> tuple[dict[str, Any], Callable[[bytes], bytes] | None]:
-    """Its document, and what must be done to each chunk, if anything."""
+    """Return a node's document in Zarr v3, and the function that converts each chunk, if they need one."""
     for name, value in node.attributes.items():
         try:
             json.dumps(value, allow_nan=False)
@@ -168,7 +168,10 @@ def _in_v3(path: str, node: Metadata) -> tuple[dict[str, Any], Callable[[bytes],
 
 
 def _prefixes(urls: Iterable[str]) -> list[str]:
-    """One for each bucket or host, and on disk for each top folder, as Icechunk takes no container at the root."""
+    """Return the prefixes for Icechunk's containers: the deepest shared folder in each bucket or host.
+
+    On disk there is one for each top folder, as Icechunk takes no container at the root.
+    """
     folders: dict[tuple[str, str], str] = {}
     for url in map(Url, urls):
         folder = posixpath.dirname(Url(url.without_query).path)

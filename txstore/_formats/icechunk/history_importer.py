@@ -74,6 +74,8 @@ def import_icechunk(
 
 
 class _IceHistory:
+    """The branches, tags and snapshots of an Icechunk repository. `snapshots` is in the order to import them."""
+
     def __init__(self, original: IceRepository) -> None:
         repository = original.repository
         self.branches = {name: repository.lookup_branch(name) for name in sorted(repository.list_branches())}
@@ -92,7 +94,7 @@ class _IceHistory:
         self.snapshots = sorted(self.by_id.values(), key=lambda snapshot: order[snapshot.id])
 
     def line_to(self, tip: str) -> set[str]:
-        """It and its ancestors."""
+        """Return the ids of a snapshot and of all its ancestors."""
         found: set[str] = set()
         while tip in self.by_id:
             found.add(tip)
@@ -106,7 +108,7 @@ class _HistoryImport:
         self._replayer, self._checker = replayer_for(repo), Checker(repo)
         self._imported = self._replayer.imported(ID_KEY)
         self._latest: dict[bytes, Imported] = {}
-        """Of each node, for one whose parent snapshot lacks it because the commits between have expired."""
+        """The last imported version of each node. It serves where the parent snapshot has expired or lacks the node."""
         self._notes: list[str] = []
         self._last_nodes: tuple[str, dict[str, IceNode]] = "", {}
 
@@ -146,7 +148,11 @@ class _HistoryImport:
             warnings.warn(note, stacklevel=3)
 
     def _refs_to_set(self) -> tuple[dict[str, str], dict[str, str]]:
-        """Work that has been done here since an earlier import is never moved aside."""
+        """Return the branches and the tags to set, each with its snapshot in Icechunk.
+
+        Work that has been done here since an earlier import is never moved aside. If it is in the way, this raises
+        ConflictError.
+        """
         history, replayer, root = self._history, self._replayer, self._history.snapshots[0]
         if root.id not in self._imported or replayer.time_of(self._imported[root.id]) != root.written_at:
             raise AlreadyExistsError(

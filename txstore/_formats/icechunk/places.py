@@ -21,6 +21,7 @@ _S3_KEYS = ("access_key_id", "secret_access_key", "session_token")
 
 
 def icechunk() -> Any:
+    """Import Icechunk and return it, or say how to install it."""
     is_ours = "icechunk" not in sys.modules and "ICECHUNK_LOG" not in os.environ
     try:
         import icechunk
@@ -34,13 +35,14 @@ def icechunk() -> Any:
 
 
 def is_icechunk(folder: Storage) -> bool:
-    """Version 2 of its format has the file `repo`, and version 1 has a file for each branch."""
+    """Whether a folder is an Icechunk repository. Version 2 has the file `repo`, and version 1 one for each branch."""
     if folder.read_if_present("refs/branch.main/ref.json") is not None:
         return True
     return bytes(folder.read_if_present("repo", 0, 12) or b"") == "ICE🧊CHUNK".encode()
 
 
 def storage_at(location: str, options: Options) -> Any:
+    """Return Icechunk's storage for a URL and obstore's options."""
     library, url = icechunk(), Url(location)
     prefix, settings = url.path.strip("/"), _settings(location, options)
     is_anonymous = _is_true(settings.pop("skip_signature", False))
@@ -65,7 +67,7 @@ def storage_at(location: str, options: Options) -> Any:
 
 
 def container_for(prefix: str, options: Options) -> Any:
-    """What lets Icechunk follow references below a prefix. It holds no credentials."""
+    """Return the container that lets Icechunk follow references below a prefix. It holds no credentials."""
     library, url = icechunk(), Url(prefix)
     if url.is_local:
         store = library.local_filesystem_store(file_path(url.text))
@@ -83,18 +85,19 @@ def container_for(prefix: str, options: Options) -> Any:
 
 
 def as_location(url: str) -> str:
-    """Icechunk's paths are percent-encoded, and ours are literal except on the web."""
+    """Return a URL as Icechunk spells it. Its paths are percent-encoded, and ours are literal except on the web."""
     parts = Url(url)
     return url if parts.is_web else parts.origin + quote(parts.path)
 
 
 def as_url(location: str) -> str:
+    """Return one of Icechunk's locations as we spell it."""
     parts = Url(location)
     return normalize_url(location if parts.is_web else parts.origin + unquote(parts.path))
 
 
 def _settings(location: str, options: Options) -> dict[str, Any]:
-    """Those with which txstore itself would reach the place."""
+    """Return the settings with which txstore itself would reach a place."""
     if Url(location).scheme != "s3":
         return plain(location, options)
     from txstore._storage import aws  # obstore is not loaded for local work

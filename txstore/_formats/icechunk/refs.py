@@ -21,13 +21,15 @@ _KIND, _OFFSET, _LENGTH, _MODIFIED = range(4)
 
 @dataclass(frozen=True)
 class Refs:
+    """Some chunks of one array, as Icechunk's manifests have them. `axes` has a line of coordinates for each axis."""
+
     axes: Ints
     numbers: Ints
     """A line each for the kind, the offset, the length and `modified`."""
     what: pa.Array
     """A native chunk's id, a virtual one's location, or an inline one's bytes."""
     etag: pa.Array
-    """With `modified`, in seconds, what Icechunk recorded of a source. Empty and zero where it did not."""
+    """The ETag that Icechunk recorded of a source, or empty. It may have recorded `modified`, in seconds, instead."""
 
     @classmethod
     def of(
@@ -39,7 +41,7 @@ class Refs:
 
     @classmethod
     def join(cls, parts: Sequence[Refs], rank: int) -> Refs:
-        """In order of their coordinates."""
+        """Return the rows of all the parts, in order of their coordinates."""
         parts = parts or [cls.of(np.empty((rank, 0), np.int64), 0, 0, 0, binary([]))]
         joined = parts[0]
         if len(parts) > 1:
@@ -79,14 +81,14 @@ class Refs:
         return self if mask.all() else self.take(np.flatnonzero(mask))
 
     def within(self, ranges: Sequence[Sequence[int]]) -> Refs:
-        """Those whose coordinates are in a range on each axis."""
+        """Return the rows whose coordinates are in a range on each axis."""
         inside = np.ones(len(self), bool)
         for along, (start, stop) in zip(self.axes, ranges, strict=False):
             inside &= (start <= along) & (along < stop)
         return self.where(inside)
 
     def positions_in(self, other: Refs) -> Ints:
-        """For each row, the row of `other` that has its coordinates, or -1."""
+        """Return, for each row, the row of `other` that has its coordinates, or -1."""
         positions = np.full(len(self), -1)
         if len(self) and len(other):
             ours, theirs = match(self.axes, other.axes) if len(self.axes) else (np.zeros(1, int),) * 2
@@ -94,7 +96,7 @@ class Refs:
         return positions
 
     def equal_to(self, other: Refs, positions: Ints) -> Mask:
-        """Which rows are just as those at these positions of `other`."""
+        """Say, for each row, whether it is just as the row of `other` at its position."""
         if not len(other):
             return np.zeros(len(self), bool)
         twins = other.take(np.maximum(positions, 0))

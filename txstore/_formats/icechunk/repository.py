@@ -30,7 +30,7 @@ from txstore._storage.input_files import shown
 from txstore._storage.locations import open_storage
 
 CHANGED = b"(changed)"
-"""In place of an ETag, where all that we know is that Icechunk refuses the source."""
+"""Stands in for an ETag where all that we know is that Icechunk refuses the source."""
 
 _CACHE_BYTES = 256 << 20
 _IS_STALE = re.compile(r"checksum of the object|not found|No such file|NoSuchKey", re.IGNORECASE)
@@ -44,7 +44,7 @@ class Piece(NamedTuple):
 
 
 class IceNode(NamedTuple):
-    """With the same `id`, `grid` and `pieces`, an array has the same chunks."""
+    """An array or group in one snapshot. Two arrays with the same `id`, `grid` and `pieces` have the same chunks."""
 
     snapshot: str
     path: str
@@ -55,6 +55,11 @@ class IceNode(NamedTuple):
 
 
 class IceRepository:
+    """Reads an Icechunk repository.
+
+    References come straight from its manifests where its files can be reached, and otherwise through Icechunk.
+    """
+
     def __init__(self, source: Any, options: Options, *, checks_sources: bool) -> None:
         library = icechunk()
         self._checks_sources = checks_sources
@@ -99,7 +104,7 @@ class IceRepository:
         return nodes
 
     def refs(self, node: IceNode, besides: IceNode | None = None, parent: Refs | None = None) -> Refs:
-        """An array's chunks. Those that are sure to be the same in the version `besides` may be left out.
+        """Return an array's chunks. Those that are sure to be the same in the version `besides` may be left out.
 
         `parent` has those of the version in the snapshot before, if they are at hand.
         """
@@ -133,7 +138,11 @@ class IceRepository:
         return f"{self._prefixes[name].rstrip('/')}/{path}".encode()
 
     def _ask_icechunk(self, node: IceNode, parent: Refs | None) -> tuple[Refs, int]:
-        """Without the manifests, the only way to learn whether a source has changed is to read each reference."""
+        """List an array's references through Icechunk, and return them with their size in memory.
+
+        Icechunk does not give out what it recorded of a source. So each doubtful reference is read, to learn whether it
+        is refused.
+        """
 
         async def batches() -> list[Refs]:
             found = []
@@ -188,7 +197,10 @@ class IceRepository:
 
 
 def _is_shared(piece: Piece, one: IceNode, other: IceNode) -> bool:
-    """An array that shrinks hides chunks that its manifests still have."""
+    """Whether two versions of an array are sure to show the same chunks from a piece.
+
+    Having the piece is not enough, as an array that shrinks hides chunks that its manifests still have.
+    """
     ends = zip(piece.ranges, one.grid or (), other.grid or (), strict=False)
     is_seen_alike = all(min(stop, left) == min(stop, right) for (_, stop), left, right in ends)
     return piece in one.pieces and piece in other.pieces and is_seen_alike
@@ -200,6 +212,7 @@ def _keys(node: IceNode, axes: Ints) -> Iterator[str]:
 
 
 def _each(request: Any, keys: Sequence[str]) -> list[Any]:
+    """Make an async request for each key, several at a time, and return the results in order."""
     results: list[Any] = [None] * len(keys)
     waiting = iter(enumerate(keys))
 

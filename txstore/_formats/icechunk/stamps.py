@@ -1,4 +1,8 @@
-"""Holding each source to what Icechunk recorded of it. One that has changed since must not be stamped as it is now."""
+"""Stamps for the sources of Icechunk's virtual references.
+
+A source that is still as Icechunk recorded it gets its present stamp. One that has changed gets a stamp that it does
+not match, so that reading it fails here as it does there.
+"""
 
 from __future__ import annotations
 
@@ -27,6 +31,8 @@ _MISSING = ObjectInfo(-1)
 
 
 class Checker:
+    """Stamps the sources of one import, and notes which have changed."""
+
     def __init__(self, repository: Repository) -> None:
         self._repository, self._access = repository, SourceAccess(repository)
         self._states: Cache[ObjectInfo] = Cache(_CACHE_BYTES)
@@ -34,7 +40,7 @@ class Checker:
         """The sources that Icechunk would refuse to read, for some reference."""
 
     def stamps(self, virtual: Refs) -> tuple[list[tuple[str, Stamp | None]], Ints]:
-        """The distinct sources of some references, and for each row the number of its own."""
+        """Return the distinct sources of some references with their stamps, and for each row the number of its own."""
         columns = [to_numpy(column.dictionary_encode().indices) for column in (virtual.what, virtual.etag)]
         times = np.unique(virtual.modified, return_inverse=True)[1]
         kinds = np.unique(columns[1] * len(virtual) + times, return_inverse=True)[1]
@@ -46,6 +52,7 @@ class Checker:
         return list(zip(urls, stamps, strict=True)), numbers
 
     def _stamp(self, url: str, etag: bytes, modified: int) -> Stamp | None:
+        """Return a source's stamp. It has none if checks are off, or if it is unrecorded and cannot be looked at."""
         is_recorded = bool(etag or modified)
         if not self._access.is_checked or not (is_recorded or self._repository.allows(url)):
             return None
@@ -69,7 +76,7 @@ class Checker:
             ) from None
 
     def _etag(self, url: str, now: ObjectInfo) -> str | None:
-        """For a local file, Icechunk has the one that obstore makes up."""
+        """Return the ETag that Icechunk would see now. For a local file, that is one which obstore makes up."""
         if not Url(url).is_local or now is _MISSING:
             return now.etag
         from obstore.store import LocalStore  # it is not loaded for other local work

@@ -69,12 +69,15 @@ def export_kerchunk(
 
 
 class _KerchunkExport:
+    """One export. Its metadata is Zarr v2 if every node has that form, and otherwise it is all as stored."""
+
     def __init__(self, listing: Listing, embed: bool, progress: Progress) -> None:
         self._listing, self._embed, self._progress = listing, embed, progress
         counts = {path: listing.count_chunks(path) for path in listing.arrays}
         self._done, self._total = 0, sum(counts.values())
         self._in_v2: dict[str, Any] = {}
         self._not_in_v2: str | None = None
+        """Why the metadata cannot be written as Zarr v2. None if it can."""
         self._fills: dict[str, bytes] = {}
         """For each array whose absent chunks would read otherwise in v2, the chunk to put in their place."""
         for path, node in listing.nodes.items():
@@ -154,6 +157,7 @@ class _KerchunkExport:
                 yield f"{path}/refs.{number}.parq", _record_file(table)
 
     def _split_by_file(self, path: str) -> Iterator[tuple[int, Ints, pa.RecordBatch]]:
+        """Yield an array's chunks in parts, each with the number of its Parquet file and its rows in that."""
         for coords, batch in self._chunks(path):
             files, rows = np.divmod(chunk_numbers(coords, self._listing.arrays[path].grid_shape or ()), _RECORD_SIZE)
             numbers, starts, counts = np.unique(files, return_index=True, return_counts=True)
@@ -168,7 +172,7 @@ class _KerchunkExport:
         )
 
     def _stored_chunks(self, path: str) -> Iterator[tuple[Ints, pa.RecordBatch]]:
-        """An array's chunks within its grid, with no size left open unless the chunk is a whole object."""
+        """Yield an array's chunks within its grid, each with a size. Only a chunk that is a whole file may lack one."""
         array = self._listing.arrays[path]
         for batch in self._listing.references(path, self._embed):
             self._done += len(batch)
@@ -186,6 +190,7 @@ class _KerchunkExport:
 
 
 def _fill_chunk(array: Metadata, gaps: int) -> bytes:
+    """Return a chunk of fill values to write in each gap. Raises NoV2FormError if that would take too much."""
     with without_zarrs_warnings():
         chunk = codec_for(array).encoded_fill() or b""
     if gaps > limits.FILLED_GAPS or gaps * len(chunk) > limits.FILLED_GAP_BYTES:
@@ -196,7 +201,7 @@ def _fill_chunk(array: Metadata, gaps: int) -> bytes:
 def _with_gaps_filled(
     batches: Iterator[tuple[Ints, pa.RecordBatch]], grid: Coords, fill: bytes
 ) -> Iterator[tuple[Ints, pa.RecordBatch]]:
-    """Every chunk of a grid, in order."""
+    """Yield every chunk of a grid in order, with `fill` in place of those that the batches lack."""
 
     def span(start: int, stop: int, numbers: Ints, stored: list[pa.RecordBatch]) -> tuple[Ints, pa.RecordBatch]:
         filler = pa.RecordBatch.from_pylist([{"raw": fill}], _RECORD)

@@ -31,13 +31,15 @@ _ROOT_DOCUMENTS = ("zarr.json", ".zgroup", ".zarray", ".zattrs")
 
 
 class ZarrFiles(ABC):
+    """A Zarr store to read from: a folder, a bucket prefix, a web server, a zip file or a store object."""
+
     name: str
     parallel = False
-    """Reads are slow enough to be worth making several at once."""
+    """Whether reads are slow enough to be worth making several at once."""
 
     @abstractmethod
     def list(self) -> Iterator[tuple[str, int]]:
-        """Each key, with its size if the listing tells, and otherwise -1."""
+        """Yield each key with its size, or with -1 if the listing does not tell."""
 
     @abstractmethod
     def read(self, key: str) -> bytes: ...
@@ -47,10 +49,15 @@ class ZarrFiles(ABC):
 
     @abstractmethod
     def locate(self, key: str) -> tuple[str, int]:
-        """The URL of the file that holds a key's bytes, and their offset in it."""
+        """Return the URL of the file that holds a key's bytes, and their offset in it."""
 
 
 def open_zarr_files(source: Any, options: Options, *, by_reference: bool = False) -> ZarrFiles:
+    """Open a path, a URL or a Zarr store object.
+
+    A store object is reached by its own location where it has one, which is quicker and gives its keys URLs. That is
+    done for a ZipStore only with `by_reference`, since it may still be open for writing.
+    """
     if isinstance(source, LocalStore):
         source = source.root
     elif isinstance(source, ObjectStore):
@@ -88,7 +95,10 @@ class _Folder(ZarrFiles):
 
 
 class _WebFolder(_Folder):
-    """A web server cannot list. Its nodes are known from consolidated metadata, and each chunk is asked for by name."""
+    """A store on a web server, which cannot list.
+
+    Its nodes are known from consolidated metadata, and each chunk is asked for by name.
+    """
 
     def __init__(self, storage: Storage) -> None:
         super().__init__(storage)

@@ -25,7 +25,7 @@ _ACCESS_OPTIONS = ("storage_options", "allow_virtual", "check_sources", "max_req
 
 
 class FileSystem(AsyncFileSystem):  # type: ignore[misc]
-    """It is pinned to one snapshot when it is made, and so are its pickles.
+    """One snapshot as files. Which one is settled when it is made, and its pickles show the same.
 
     `repo` names the repository if the URL does not. `view` and `consolidated` are as for `export_zarr`, and the other
     options as for `Repository.open`. Only a key that is absent raises FileNotFoundError, which zarr reads as fill.
@@ -108,7 +108,7 @@ class FileSystem(AsyncFileSystem):  # type: ignore[misc]
         return path
 
     async def _cat_file(self, path: str, start: int | None = None, end: int | None = None, **ignored: Any) -> bytes:
-        return await in_thread(self._read, path, start, end)
+        return await in_thread(self.read_part, path, start, end)
 
     async def _info(self, path: str, **ignored: Any) -> dict[str, Any]:
         return await in_thread(self._describe, self._path_in_snapshot(path))
@@ -146,12 +146,12 @@ class FileSystem(AsyncFileSystem):  # type: ignore[misc]
             raise FileNotFoundError(errno.ENOENT, "There is no such key in the snapshot", path)
         return item
 
-    def _read(self, path: str, start: int | None, end: int | None) -> bytes:
+    def read_part(self, path: str, start: int | None, end: int | None) -> bytes:
         return bytes(self._item(path).read(slice(start, end)))
 
     def _download(self, path: str, local: str) -> None:
         if self._describe(path)["type"] == "file":
-            data = self._read(path, None, None)
+            data = self.read_part(path, None, None)
             with open(local, "wb") as file:
                 file.write(data)
 
@@ -174,12 +174,12 @@ class FileSystem(AsyncFileSystem):  # type: ignore[misc]
 
 class _SnapshotFile(AbstractBufferedFile):  # type: ignore[misc]
     def _fetch_range(self, start: int, end: int) -> bytes:
-        data: bytes = self.fs._read(self.path, start, end)
+        data: bytes = self.fs.read_part(self.path, start, end)
         return data
 
 
 def _split(url: str) -> tuple[str | None, str]:
-    """The rev, if there is one, and the path. Only a whole URL has a rev, as a key may begin with `@` too."""
+    """Return the rev in a URL, if there is one, and the path. A bare path has no rev, as a key may begin with `@`."""
     path = url.removeprefix(_SCHEME)
     if path == url or not path.startswith("@"):
         return None, path.rstrip("/") or "/" * url.startswith("/")

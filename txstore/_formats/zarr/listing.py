@@ -23,7 +23,10 @@ _KEYS_AT_ONCE = 100_000
 
 
 class ZarrListing:
-    """A store, listed. In each row of `listed`, `path` is the key and `size` is as the listing gave it."""
+    """The keys of an outside Zarr store, with its documents read.
+
+    The other keys are in `listed`, in batches. In each row, `path` is the key and `size` is as the listing gave it.
+    """
 
     def __init__(self, files: ZarrFiles) -> None:
         self.files = files
@@ -61,7 +64,7 @@ class ZarrListing:
         return (key for batch in self.listed for key in batch.keys.to_pylist())
 
     def filled(self, batches: Iterable[Chunks | Keyed], *, by_reference: bool) -> Iterator[Chunks | Keyed]:
-        """Routed batches of the listing, with the bytes, or the locations, of their keys in place of the keys."""
+        """Yield routed batches of the listing with each key replaced by its bytes, or by where they are."""
         for batch in batches:
             keys = batch.rows.path.to_pylist()
             if isinstance(batch, Chunks) and by_reference:
@@ -81,6 +84,7 @@ class ZarrListing:
         return InputRows(urls, np.array([offset for _, offset in places], np.int64), listed.size, raw)
 
     def _what_else(self, has_records: bool, has_n5_attributes: bool) -> str:
+        """Say what a place without Zarr metadata seems to be, and what to do about it."""
         if has_n5_attributes:
             return "it is an N5 container, whose blocks are laid out differently. Convert it to Zarr first."
         if CONSOLIDATED in self.consolidated:

@@ -1,4 +1,8 @@
-"""Making a session equal to a plain Zarr store, key for key."""
+"""Committing a plain folder: making a session equal to a Zarr store, key for key, without undoing others' work.
+
+Unlike a checkout, a plain folder does not know which snapshot it came from. So each commit of one carries a *mark* in
+its metadata, and whatever has been committed since the folder's latest mark is the work of others.
+"""
 
 from __future__ import annotations
 
@@ -27,6 +31,7 @@ from txstore._storage.urls import Url
 
 if TYPE_CHECKING:
     from txstore import Diff, Session
+
 _MARK = "folder"
 _MOST_COMMITS = 1000
 
@@ -50,13 +55,13 @@ def mirror_zarr(
     session, folder = session_of(store), open_folder_to_commit(source, storage_options)
     with all_or_nothing(session):
         listing = Listing(session)
-        tags = dict.fromkeys(listing.keys, "")
+        tags: dict[str, str | None] = dict.fromkeys(listing.keys)
         for path in listing.layouts:
             tags.update(listing.chunk_tags(path))
 
         def is_stored(key: str, data: bytes) -> bool:
-            if tags[key] and checksum_in_tag(tags[key]) is not None:
-                return tags[key] == tag_of_bytes(data)
+            if (tag := tags[key]) and checksum_in_tag(tag) is not None:  # so the stored chunk need not be fetched
+                return tag == tag_of_bytes(data)
             try:
                 return get_key(session, key) == data
             except (VirtualAccessError, VirtualSourceError):  # a reference that cannot be followed is replaced
@@ -106,14 +111,18 @@ def take_edits(
 
 
 def folder_mark(folder: str, parent_id: str) -> dict[str, str]:
-    """The metadata for a commit. It hides the folder's path, and lapses if the commit is picked or rebased."""
+    """Return the metadata that marks a commit as made from a folder.
+
+    It is a hash, which hides the folder's path. The parent is part of it, so it lapses if the commit is picked or
+    rebased.
+    """
     url = Url(normalize_url(folder))
     place = os.path.realpath(file_path(url.text)) if url.is_local else url.without_secrets.rstrip("/")
     return {_MARK: xxhash.xxh3_64_hexdigest(f"{parent_id} {place}".encode(errors="backslashreplace"))}
 
 
 def refuse_undoing_others(session: Session, folder: str) -> None:
-    """`session` has been made equal to the folder."""
+    """Raise ConflictError if a session that was made equal to a folder would undo a commit from elsewhere."""
     if loss := _loss(session, folder):
         raise ConflictError(
             Message(
@@ -126,6 +135,7 @@ def refuse_undoing_others(session: Session, folder: str) -> None:
 
 
 def _loss(session: Session, folder: str) -> str | None:
+    """Say what committing the session would undo, as a clause for the error. Return None if it undoes nothing."""
     repository, ours = session.repository, session.status()
     commit = repository.lookup_snapshot(session.snapshot_id)
     for _ in range(_MOST_COMMITS):
@@ -143,7 +153,7 @@ def _loss(session: Session, folder: str) -> str | None:
 
 
 def _shared_change(ours: Diff, theirs: Diff) -> str | None:
-    """A node or a key in which both change the same thing, if there is one."""
+    """Return a node or a key in which two diffs change the same thing, or None if there is none."""
     whole = (_replaced(ours) & _touched(theirs)) | (_touched(ours) & _replaced(theirs))
     if whole:
         return min(whole)
@@ -160,7 +170,7 @@ def _shared_change(ours: Diff, theirs: Diff) -> str | None:
 
 
 def _replaced(diff: Diff) -> set[str]:
-    """The nodes and keys that come, go or change as a whole."""
+    """Return the nodes and keys that come, go or change as a whole."""
     keys = [*diff.keys_added, *diff.keys_removed, *diff.keys_changed]
     return {*diff.added, *diff.removed, *diff.moved, *diff.moved.values(), *keys}
 

@@ -43,7 +43,7 @@ def browse(site: Site, query: Query) -> Screen:
 
 
 def _is_folder(session: Session, path: str) -> bool:
-    """An array's folders of chunks do not count."""
+    """Whether a path has keys below it, and is not one of an array's folders of chunks."""
     is_in_array = any(tree.node_at(session, above).kind == "array" for above in ancestors(path))
     return not is_in_array and bool(tree.names_in(session, path))
 
@@ -66,7 +66,7 @@ def _array(site: Site, query: Query, session: Session, node: Metadata, values: d
 
 
 def _decoded_fill_value(array: BoundedArray) -> dict[str, Any]:
-    """In Zarr v3, xarray writes that of floats in base64."""
+    """Return `_FillValue` as a number if it is in base64, which is how xarray writes a float's in Zarr v3."""
     given = array.node.attributes.get("_FillValue")
     if isinstance(given, str) and array.info.dtype.kind == "f":
         with contextlib.suppress(ValueError, TypeError, OverflowError, struct.error):
@@ -81,6 +81,8 @@ class Snippet(NamedTuple):
 
 
 def snippets(request: Request, snapshot_id: str, path: str, node: Metadata) -> list[Snippet]:
+    """Return code to copy, which opens what is on the screen. It names the snapshot by id, so it never changes."""
+
     def url(view: str, below: str) -> str:
         return f"{base_url(request)}/{view}/{join(snapshot_id, quote(below))}"
 

@@ -47,7 +47,7 @@ def commit(site: Site, query: Query) -> Screen:
 
 
 def chosen_parent(snapshot: SnapshotInfo, query: Query) -> str | None:
-    """A merge can be compared with either."""
+    """Return the parent to compare a commit with: the first, unless the query chooses a merge's other one."""
     parents = snapshot.parent_ids
     return parents[query.whole("parent", range(1, len(parents) + 1), 1) - 1] if parents else None
 

@@ -22,6 +22,8 @@ _COLOURS = 6
 
 
 class NamedTip(NamedTuple):
+    """A branch or a tag, and the snapshot that it points at."""
+
     kind: str
     name: str
     snapshot_id: str

@@ -8,7 +8,7 @@ from txstore._serve.failures import report
 
 
 class Problem(Exception):
-    """Its words were written for the page, so unlike those of any other exception they may be shown."""
+    """A failure whose words were written for the page. Those of any other exception are never shown."""
 
     def __init__(self, words: str, status: HTTPStatus = HTTPStatus.OK) -> None:
         super().__init__(words)
@@ -16,6 +16,7 @@ class Problem(Exception):
 
 
 def explained(error: Exception, what: str) -> Problem:
+    """Return what to tell the visitor of any failure. One that is not a Problem is also logged."""
     if isinstance(error, Problem):
         return error
     status, words = report(error, what)

@@ -23,7 +23,7 @@ _MOST_PAGES = 10**9
 
 
 def link(screen: str, **values: object) -> str:
-    """A relative URL. Empty values are left out, and a list repeats its name."""
+    """Return a relative URL. Empty values are left out, and a list repeats its name."""
     given = {name: value for name, value in values.items() if value not in (None, "", [])}
     return f"{screen}?{urlencode(given, doseq=True, safe='/:', errors='replace')}" if given else screen
 
@@ -37,7 +37,7 @@ class Paged(Generic[T]):
 
 
 class Query:
-    """A value that is empty counts as not given, as that is what a form sends for a blank field."""
+    """The query of a request. An empty value counts as not given, as that is what a form sends for a blank field."""
 
     def __init__(self, request: Request, screen: str) -> None:
         self.request, self.screen = request, screen
@@ -76,7 +76,7 @@ class Query:
         return number
 
     def part(self, name: str, length: int) -> range:
-        """`start:stop`, as in Python."""
+        """Return the range of positions that a value names as `start:stop`, or all of them if it is not given."""
         match = _RANGE.fullmatch(self.text(name) or ":")
         part = range(int(match[1] or 0), min(int(match[2] or length), length)) if match else None
         if not part:
@@ -88,7 +88,7 @@ class Query:
         return link(self.screen, **{name: self.texts(name) for name in self._values if name != "screen"} | values)
 
     def paged(self, items: Iterable[T], size: int) -> Paged[T]:
-        """Takes no more of the items than it must."""
+        """Return the page of some items that the query asks for. No more of them are taken than that needs."""
         number = self.whole("page", range(1, _MOST_PAGES + 1), 1)
         found = list(itertools.islice(items, (number - 1) * size, number * size + 1))
         if number > 1 and not found:

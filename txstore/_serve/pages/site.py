@@ -60,7 +60,7 @@ class Site:
         self._templates = _templates(Url(self.repository.url).without_secrets.rstrip("/").rpartition("/")[2])
 
     def endpoint(self, make: Callable[[Site, Query], Screen]) -> Callable[[Request], Response]:
-        """Starlette calls it in a thread."""
+        """Wrap a screen as a route, which shows any failure as a page. Starlette calls it in a thread."""
 
         def answer(request: Request) -> Response:
             query = Query(request, request.scope["path"].rpartition("/")[2] or "./")
@@ -96,7 +96,7 @@ class Site:
         return self._diffs.get((old_id, new_id), load)
 
     def figures(self, old_id: str, new_id: str, path: str) -> list[tuple[str, str]]:
-        """Those of `txstore diff --values`. Empty if they would take more reading than a picture."""
+        """Return the figures of `txstore diff --values`, or none if they would take more reading than a picture."""
 
         def load() -> tuple[list[tuple[str, str]], int]:
             with self.drawing, contextlib.suppress(TooMuchError):

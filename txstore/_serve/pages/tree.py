@@ -19,6 +19,8 @@ REFERENCES_SEARCHED = 20_000
 
 
 class ChunkShare(NamedTuple):
+    """How many of an array's chunks, and bytes, are of one kind: inline, native or virtual."""
+
     kind: str
     chunks: int
     bytes: int
@@ -41,7 +43,7 @@ class SourceFolder(NamedTuple):
 
 
 def node_at(session: Session, path: str) -> Metadata:
-    """It has no kind if there is none. The path may be anything that a visitor or a repository came up with."""
+    """Return the node at a path, which may be any text from a visitor. If there is none, the result has no kind."""
     return SessionDataset(session).node(path) if _is_plain(path) else Metadata()
 
 
@@ -51,7 +53,7 @@ def names_in(session: Session, folder: str) -> list[str]:
 
 
 def unfold(session: Session, folder: str, unfolded: Collection[str], depth: int = 0) -> Iterator[tuple[str, int]]:
-    """Paths and their depths. Only those on the page are then described, which is what takes time."""
+    """Yield the path and depth of each row of the tree. Describing them takes time, so that is left to `describe`."""
     for name in sorted(names_in(session, folder)):
         path = join(folder, name)
         yield path, depth
@@ -77,7 +79,7 @@ def places_of(session: Session, path: str) -> list[ChunkShare]:
 
 
 def source_folders(session: Session, path: str) -> list[SourceFolder]:
-    """Those of an array's first chunks, the most used first."""
+    """Return the folders that an array's first chunks refer to, the most used first."""
     urls: Counter[str] = Counter()
     left = REFERENCES_SEARCHED
     for batch in session.references(path):

@@ -27,7 +27,7 @@ def subject(message: str) -> str:
 
 
 def moment(time: datetime) -> str:
-    """The server's time zone need not be the visitor's."""
+    """Write a time in UTC, since the server's time zone need not be the visitor's."""
     return f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
 
 
@@ -44,7 +44,7 @@ def type_name(dtype: np.dtype[Any]) -> str:
 
 
 def value(given: Any) -> str:
-    """That of an attribute, or of any other piece of JSON."""
+    """Write the value of an attribute, or any other piece of JSON, cut to a length that a page can show."""
     return clipped(given if isinstance(given, str) else json.dumps(given, ensure_ascii=False), _LONGEST_VALUE)
 
 
