@@ -95,6 +95,10 @@ class CorruptionError(TxstoreError):
     """A stored object is missing or damaged."""
 
 
+RESTORE_ADVICE = " Restore it from a backup; `txstore verify` shows what depends on it."
+"""Ends the message of a CorruptionError. `txstore verify` leaves it out, as it goes on to show just that."""
+
+
 class CommitOutcomeUnknownError(TxstoreError):
     """The storage failed while a change was being published, so it may or may not have landed."""
 

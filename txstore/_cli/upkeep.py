@@ -22,6 +22,7 @@ from txstore._cli.terminal import (
     with_flags,
 )
 from txstore._display import size
+from txstore._errors import RESTORE_ADVICE
 
 if TYPE_CHECKING:
     from datetime import datetime, timedelta
@@ -68,7 +69,7 @@ def verify(repo: Repository, sources: bool, as_json: bool) -> None:
     else:
         for problem in report.problems:
             say(text(problem.object, "red", bold=True))
-            say(" ", with_flags(problem.message).partition(" Restore it from a backup;")[0])
+            say(" ", with_flags(problem.message).removesuffix(RESTORE_ADVICE))
             _say_some("Arrays:", [f"/{path}" for path in problem.arrays])
             _say_some("Snapshots:", problem.snapshots)
         verdict = text("no problems", "green") if report.ok else text(counted(len(report.problems), "problem"), "red")

@@ -12,7 +12,7 @@ import msgspec
 import xxhash
 import zstandard
 
-from txstore._errors import CorruptionError, TxstoreError
+from txstore._errors import RESTORE_ADVICE, CorruptionError, TxstoreError
 
 VERSION = 1
 MAX_DECODED_BYTES = 128 << 20
@@ -108,9 +108,7 @@ def unwrap(kind: Kind, envelope: bytes | memoryview, where: str) -> bytes:
 
 
 def damaged(where: str, why: str) -> CorruptionError:
-    return CorruptionError(
-        f"{where} is damaged: {why}. Restore it from a backup; `txstore verify` shows what depends on it."
-    )
+    return CorruptionError(f"{where} is damaged: {why}.{RESTORE_ADVICE}")
 
 
 @cache

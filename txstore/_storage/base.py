@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
-from txstore._errors import CorruptionError, StorageError
+from txstore._errors import RESTORE_ADVICE, CorruptionError, StorageError
 from txstore._runtime import PARALLEL_REQUESTS, Runtime, about_to_block
 from txstore._storage.gate import Gate
 from txstore._storage.urls import Url
@@ -30,7 +30,7 @@ class MissingObjectError(CorruptionError):
                 f"The server says that {url} is missing. A cache in front of it may be out of date, so try again "
                 "later. If it goes on, ask the publisher to run `txstore verify`."
             )
-        return cls(f"{url} is missing. Restore it from a backup; `txstore verify` shows what depends on it.")
+        return cls(f"{url} is missing.{RESTORE_ADVICE}")
 
 
 class AccessDeniedError(StorageError):
