@@ -1,4 +1,12 @@
-"""The records of the log."""
+"""The records of the log, and the marker that says that a place holds a repository.
+
+An *entry* holds one *action*, such as a commit or the creation of a tag, and its number in the log is its *position*.
+The *state* is what all the entries so far amount to. `_log/state.py` has each action's conditions and effect.
+
+Two terms serve garbage collection. An object's *birth* is the position of the newest entry that its writer had seen.
+The *floor* is the oldest birth that a new snapshot may still bring in, so an older object that nothing uses can safely
+be deleted.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +25,7 @@ _FORMAT_NAME = "txstore"
 
 
 class Ref(Record, frozen=True):
-    """A snapshot: its id and birth, which name its object, and the position of the entry that committed it."""
+    """Names a snapshot. Its id and birth give its object's name, and `position` is the entry that committed it."""
 
     id: SnapshotId
     birth: Count
@@ -28,7 +36,7 @@ Operation = Literal["init", "commit", "amend", "merge", "squash", "cherry-pick",
 
 
 class Commit(Record, frozen=True, tag="commit"):
-    """Adds a snapshot, and moves a branch to it from `previous`."""
+    """Adds a snapshot, and moves a branch to it from `previous`, which is None if the branch is new."""
 
     id: SnapshotId
     birth: Count
@@ -36,15 +44,15 @@ class Commit(Record, frozen=True, tag="commit"):
     previous: Ref | None
     parents: tuple[Ref, ...]
     borrowed: tuple[Ref, ...]
-    """Other snapshots whose objects the new one may use."""
+    """The other snapshots whose objects the new one may use. The log refuses the commit if any has expired."""
     oldest_birth: Count
-    """Of the objects that it brings in."""
+    """No object that the snapshot brings in, rather than borrows, was born before this."""
     operation: str
-    """An Operation, or one that a later version has added."""
+    """What made the commit: an `Operation`, or a name that a later version has added."""
     message: str
     author: str
     metadata: bytes
-    """A JSON object."""
+    """The user's metadata, encoded as a JSON object."""
 
 
 class SetBranch(Record, frozen=True, tag="set-branch"):
@@ -57,27 +65,36 @@ class SetBranch(Record, frozen=True, tag="set-branch"):
 
 
 class CreateTag(Record, frozen=True, tag="create-tag"):
+    """Creates a tag. Its name must never have been a tag's before, so that a tag cannot move."""
+
     name: str
     target: Ref
 
 
 class DeleteTag(Record, frozen=True, tag="delete-tag"):
+    """Deletes a tag, which must be at `previous`, and records its name so that it is not used again."""
+
     name: str
     previous: Ref
 
 
 PositionRange = tuple[Count, Count]
-"""From the first position up to, but not including, the second."""
+"""The log positions from the first number up to, but not including, the second."""
 
 
 class Collect(Record, frozen=True, tag="collect"):
+    """Sets the floor, expires the snapshots at some positions, and drops leases that have run out.
+
+    It deletes nothing itself. A collector appends it first, so that no later entry can use what is then deleted.
+    """
+
     floor: Count
     expired: tuple[PositionRange, ...] = ()
     lapsed_leases: tuple[str, ...] = ()
 
 
 class TakeLease(Record, frozen=True, tag="take-lease"):
-    """Keeps the floor at or below `hold`. Taken again with the same id, it is renewed."""
+    """Takes a lease, which keeps the floor at or below `hold`. Taking it again with the same id renews it."""
 
     id: str
     hold: Count
@@ -86,11 +103,17 @@ class TakeLease(Record, frozen=True, tag="take-lease"):
 
 
 class ReleaseLease(Record, frozen=True, tag="release-lease"):
+    """Ends a lease. If there is none with this id, the entry does nothing."""
+
     id: str
 
 
 class Relocate(Record, frozen=True, tag="relocate"):
-    """Maps a prefix of sources' URLs. `stamps` is the top page of a table from new URL to Restamp."""
+    """Says that the sources below one prefix of URLs are now below another.
+
+    `stamps` points to the top page of a table from each new URL to its `Restamp`. `oldest_birth` is that of the table's
+    pages.
+    """
 
     old_prefix: str
     new_prefix: str
@@ -112,6 +135,12 @@ Position = Annotated[int, msgspec.Meta(ge=0, lt=10**10)]
 
 
 class Entry(Record, frozen=True):
+    """One step of the log: an action, with what ties it to its place.
+
+    `transaction` is random, so that a writer who reads an entry back can tell its own from an equal one.
+    `previous_checksum` is that of the entry before. `time_ns` is only what the writer's clock said.
+    """
+
     position: Position
     transaction: bytes
     previous_checksum: Checksum
@@ -120,14 +149,16 @@ class Entry(Record, frozen=True):
 
 
 class HeldLease(Record, frozen=True):
+    """A lease as the state records it."""
+
     hold: Count
     duration_ns: Count
     renewed_at: Count
-    """A log position."""
+    """The position of the entry that last took or renewed it. Its duration counts from that entry's time."""
 
 
 class State(Record, frozen=True):
-    """What all the entries up to and including `position` amount to."""
+    """What all the entries up to and including `position` amount to. `State()` is the state before entry 0."""
 
     position: int = -1
     checksum: Checksum = 0
@@ -143,16 +174,24 @@ class State(Record, frozen=True):
 
 
 class Hint(Record, frozen=True):
+    """Where the log ended when a writer last looked, which saves a reader the search. It may be stale.
+
+    `state` is the state at that position, or None if it was too large to include.
+    """
+
     position: Position
     state: State | None
 
 
 class Segment(Record, frozen=True):
+    """A copy of consecutive entries in one object. `repository` is the id of the repository whose log they are from."""
+
     repository: str
     entries: list[Entry]
 
 
 def decode_entry(data: bytes | memoryview, where: str) -> Entry:
+    """Decode a stored entry. An action that this version does not know asks for an upgrade, and is not damage."""
     try:
         entry: Entry = envelope.decode(Kind.ENTRY, Entry, data, where)
     except CorruptionError:
@@ -169,7 +208,7 @@ def encode_marker(repository_id: str) -> bytes:
 
 
 def decode_marker(data: bytes | memoryview, where: str) -> str:
-    """The repository's id."""
+    """Return the repository's id from its marker. Raise if that is damaged, or of another format version."""
     try:
         marker = msgspec.json.decode(data, type=dict[str, Any])
     except (ValueError, RecursionError):

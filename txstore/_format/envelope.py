@@ -1,4 +1,8 @@
-"""The envelope around all stored metadata: a header, then MessagePack under zstandard."""
+"""The envelope that wraps every stored record: a header, then MessagePack compressed with zstandard.
+
+The header gives the format's version, the kind of record, its decoded length and a checksum. All four are checked
+before anything is decompressed, so a damaged object raises an error that names it.
+"""
 
 from __future__ import annotations
 
@@ -23,6 +27,8 @@ _HEADER_BYTES = _FIELDS.size + 8  # and the checksum
 
 
 class Kind(enum.IntEnum):
+    """Which record an envelope holds. The numbers are stored, so they can never change."""
+
     ENTRY = 1
     CHECKPOINT = 2
     SEGMENT = 3
@@ -39,6 +45,8 @@ class Kind(enum.IntEnum):
 
 
 class _Codecs(threading.local):
+    """A compressor and a decompressor for each thread, because threads cannot share zstandard's."""
+
     def __init__(self) -> None:
         self.compressor = zstandard.ZstdCompressor(level=3)
         self.decompressor = zstandard.ZstdDecompressor()
@@ -48,24 +56,27 @@ _codecs = _Codecs()
 
 
 def checksum(data: bytes | bytearray | memoryview) -> int:
+    """Return the 64-bit XXH3 hash of some bytes, which is the one checksum that the format uses."""
     return xxhash.xxh3_64_intdigest(data)
 
 
 def running_checksum() -> xxhash.xxh3_64:
-    """The same checksum, for data that comes in pieces."""
+    """Return a hasher that gives the same result as `checksum`, for data that comes in pieces."""
     return xxhash.xxh3_64()
 
 
 def checksum_of(envelope: bytes | memoryview) -> int:
-    """The checksum in an envelope's header."""
+    """Return the checksum that an envelope's header declares, without verifying it."""
     return int.from_bytes(envelope[_FIELDS.size : _HEADER_BYTES], "little")
 
 
 def decoded_size(envelope: bytes | memoryview) -> int:
+    """Return the length that an envelope's header declares for its record once that is decompressed."""
     return int(_FIELDS.unpack_from(envelope)[3])
 
 
 def encode(kind: Kind, record: object) -> bytes:
+    """Wrap a record in an envelope. Raise if it is too large for a reader to accept."""
     try:
         payload = msgspec.msgpack.encode(record)
     except UnicodeEncodeError as error:
@@ -81,7 +92,7 @@ def encode(kind: Kind, record: object) -> bytes:
 
 
 def decode(kind: Kind, record_type: Any, envelope: bytes | memoryview, where: str) -> Any:
-    """The record in an envelope. `where` names the object in errors."""
+    """Check an envelope, and return the record in it. `where` names the object in errors."""
     try:
         return _decoder(record_type).decode(unwrap(kind, envelope, where))
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
@@ -89,6 +100,7 @@ def decode(kind: Kind, record_type: Any, envelope: bytes | memoryview, where: st
 
 
 def unwrap(kind: Kind, envelope: bytes | memoryview, where: str) -> bytes:
+    """Check an envelope, and return the MessagePack in it, decompressed but not parsed."""
     if len(envelope) <= _HEADER_BYTES:
         raise damaged(where, "it is too short")
     magic, version, found_kind, size = _FIELDS.unpack_from(envelope)
@@ -108,6 +120,7 @@ def unwrap(kind: Kind, envelope: bytes | memoryview, where: str) -> bytes:
 
 
 def damaged(where: str, why: str) -> CorruptionError:
+    """Build the error for a damaged object. `why` is a clause, such as "it is too short"."""
     return CorruptionError(f"{where} is damaged: {why}.{RESTORE_ADVICE}")
 
 

@@ -1,4 +1,8 @@
-"""Store keys: which name a node's metadata, and how chunk coordinates are spelled."""
+"""Store keys: which of them name a node's metadata, and how chunk coordinates are spelled in the others.
+
+A *key* is what Zarr asks a store for, such as `air/c/0/1`. A *path* names an array or a group. It has no slash at
+either end, and the root's is empty. A *document* is a key that holds a node's metadata, such as `air/zarr.json`.
+"""
 
 from __future__ import annotations
 
@@ -15,36 +19,40 @@ COORDINATE_LIMIT = 10**18
 
 Coords = tuple[int, ...]
 Spelling = Literal["c/", "c.", ".", "/"]
-"""`c/0/0`, `c.0.0`, `0.0` and `0/0`, in that order."""
+"""How chunk names are written. The four values stand for `c/0/0`, `c.0.0`, `0.0` and `0/0`, in that order."""
 
 COORDINATE_PATTERN = "(?:0|[1-9][0-9]{0,17})"
 _CHUNK_ENDING = re.compile(r"(?:\A|/)(?:c|[0-9]+)(?:(?:/[0-9]+){0,64}|(?:\.[0-9]+){1,64})\Z")
 
 
 class Layout(msgspec.Struct, frozen=True, array_like=True):
-    """The form of an array's chunk keys."""
+    """The form of an array's chunk keys: how many coordinates they have, and how those are spelled."""
 
     rank: Annotated[int, msgspec.Meta(ge=0, le=MAX_RANK)]
     spelling: Spelling
 
     @classmethod
     def of(cls, rank: int, spelling: Spelling) -> Layout:
-        """A layout, in the one form shared by all spellings that give the same keys at this rank."""
+        """Make a layout. Spellings that give the same keys at this rank give equal layouts."""
         if spelling == "/" and rank < 2:
             return cls(rank, ".")
         return cls(rank, "c/" if spelling == "c." and rank == 0 else spelling)
 
     def spell(self, coords: Coords) -> str:
+        """Return the name of the chunk at some coordinates, which is its key without the array's path."""
         parts = ["c", *map(str, coords)] if self.spelling[0] == "c" else [*map(str, coords)] or ["0"]
         return self.spelling[-1].join(parts)
 
     def parse(self, text: str) -> Coords | None:
-        """The coordinates that are spelled exactly so, if any."""
+        """Return the coordinates of the chunk with this name, or None if `spell` would never give the name."""
         match = _pattern(self.rank, self.spelling).fullmatch(text)
         return None if match is None else tuple(map(int, match.groups()))
 
     def parse_folder(self, folder: str) -> Coords | None:
-        """The leading coordinates of the chunks below a folder within the array. None if none can be there."""
+        """Return the leading coordinates that all the chunks below a folder within the array share.
+
+        With the spelling `c/`, the folder `c/3` gives `(3,)`. Return None if no chunk can be below the folder.
+        """
         if not folder:
             return ()
         depth = folder.count("/") + (self.spelling == "/")
@@ -65,15 +73,17 @@ def is_storable(text: str) -> bool:
 
 
 def join(path: str, name: str) -> str:
+    """Join a path and a name with a slash. If either is empty, return the other."""
     return f"{path}/{name}" if path and name else path or name
 
 
 def folder_prefix(path: str) -> str:
-    """What the keys below a path begin with."""
+    """Return what the keys below a path begin with: the path and a slash, or nothing for the root."""
     return f"{path}/" if path else ""
 
 
 def is_node_path(path: str) -> bool:
+    """Whether a node can have this path: it is the root's, or none of its parts is empty."""
     return not path or "" not in path.split("/")
 
 
@@ -83,26 +93,29 @@ def is_within(path: str, ancestor: str) -> bool:
 
 
 def ancestors(path: str) -> Iterator[str]:
-    """The paths above this one, nearest first, ending with the root."""
+    """Yield the paths above this one, nearest first and ending with the root. The root has none."""
     while path:
         path = path.rpartition("/")[0]
         yield path
 
 
 def split_document(key: str) -> tuple[str, str] | None:
-    """The node path and document name, if the key is that of a metadata document."""
+    """Split the key of a metadata document into its node's path and its name. Return None for any other key."""
     path, _, name = key.rpartition("/")
     return (path, name) if name in DOCUMENT_NAMES and is_node_path(path) and key[0] != "/" else None
 
 
 def chunk_folder(key: str) -> str | None:
-    """If a key could be a chunk's, the shortest path of an array whose chunk it could be."""
+    """Return the shortest path of an array that could have this key as a chunk, or None if no array could."""
     match = _CHUNK_ENDING.search(key)
     return None if match is None else key[: match.start()]
 
 
 def chunk_splits(key: str) -> Iterator[tuple[str, str]]:
-    """Each way to read a key as an array's path and a chunk's name, the longest path first."""
+    """Yield each way to read a key as an array's path and a chunk's name, the longest path first.
+
+    These are only candidates. Whether there is such an array, and it spells its chunks so, is for the caller to see.
+    """
     if not key or key[-1] not in "0123456789c":
         return
     end = len(key)

@@ -1,7 +1,8 @@
-"""Rows to and from a stored page.
+"""Encodes rows of chunk references as a stored page, and decodes them again.
 
-Each column is turned into small unsigned numbers, and those are stored a byte plane at a time, which leaves
-zstandard long stretches of equal bytes.
+Each column is turned into small unsigned numbers, mostly by taking the difference from the row before. Those are stored
+a *byte plane* at a time: the lowest byte of every number, then the next byte of every number, and so on. That leaves
+zstandard long stretches of equal bytes. `spec/snapshots.md` has the details, under RowPage.
 """
 
 from __future__ import annotations
@@ -31,10 +32,12 @@ _INLINE_BYTE_WEIGHT = 4
 _SOURCE_WEIGHT = 32  # besides its URL
 _ROWS_NEVER_CUT = 64
 _INLINE_PLACE = 0
-"""A stored page's places are its inline bytes, then its objects, then its sources."""
+"""The number of the inline bytes among a stored page's places. Its objects come next, and then its sources."""
 
 
 class _Page(Record, frozen=True):
+    """A page as it is stored. `widths` says how many byte planes each column has."""
+
     rows: Annotated[int, msgspec.Meta(ge=1, le=_MOST_ROWS)]
     widths: Annotated[bytes, msgspec.Meta(min_length=FIELDS, max_length=MAX_RANK + FIELDS)]
     planes: bytes
@@ -44,7 +47,10 @@ class _Page(Record, frozen=True):
 
 
 def cut_into_pages(rows: Rows) -> Iterator[Rows]:
-    """Slices of about equal size, each bounded in both rows and bytes."""
+    """Cut sorted rows into slices of about equal size, each small enough for one page.
+
+    A row weighs more if it brings inline bytes or a source's URL, so a page is bounded in bytes as well as in rows.
+    """
     if len(rows) <= _ROWS_NEVER_CUT:
         yield rows
         return
@@ -59,6 +65,7 @@ def cut_into_pages(rows: Rows) -> Iterator[Rows]:
 
 
 def encode(rows: Rows) -> bytes:
+    """Encode sorted rows as one page, in its envelope. Every object and source in `rows.places` is stored."""
     objects = list(dict.fromkeys(place for place in rows.places if isinstance(place, str)))
     sources = list(dict.fromkeys(place for place in rows.places if isinstance(place, Source)))
     stored: list[Place] = [*objects, *sources]
@@ -81,6 +88,7 @@ def encode(rows: Rows) -> bytes:
 
 
 def decode(data: bytes | memoryview, where: str) -> Rows:
+    """Decode a page, and check that its rows are in order and in range. `where` names the object in errors."""
     page: _Page = envelope.decode(Kind.ROWS, _Page, data, where)
     if max(page.widths) > 8 or len(page.planes) != sum(page.widths) * page.rows:
         raise envelope.damaged(where, "its columns have the wrong size")
@@ -124,7 +132,7 @@ def _unzigzag(numbers: Ints) -> None:
 
 
 def _to_planes(table: Ints) -> tuple[bytes, bytes]:
-    """How many bytes each column needs. Then, for each column, every row's lowest byte, its next, and so on."""
+    """Return how many bytes each column's numbers need, and that many byte planes of each column, end to end."""
     columns = table.view(np.uint64).astype("<u8", copy=False)
     widths = [(largest.bit_length() + 7) // 8 for largest in columns.max(axis=1).tolist()]
     planes = columns.view(np.uint8).reshape(len(table), -1, 8).transpose(0, 2, 1)  # by column, byte and row
@@ -140,6 +148,7 @@ def _from_planes(widths: bytes, planes: bytes, rows: int) -> Ints:
 
 
 def _is_sound(rows: Rows, page: _Page) -> bool:
+    """Whether decoded rows ascend, have every number in its range, and point only at what the page holds."""
     *lowest_coords, lowest_place, lowest_offset, lowest_length, _ = rows.table.min(axis=1).tolist()
     *highest_coords, highest_place, highest_offset, highest_length, _ = rows.table.max(axis=1).tolist()
     is_in_range = (

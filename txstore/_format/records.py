@@ -1,4 +1,11 @@
-"""The records that make up a snapshot. Each is stored as a MessagePack array of its fields, in order."""
+"""The records that make up a snapshot. `spec/snapshots.md` defines their fields.
+
+A snapshot has two *tables*, which are B-trees. One holds the *nodes*, its arrays and groups. The other holds any keys
+that belong to no node. An array's chunks are in its *index*, a stack of *runs*. A run is a sorted list of *rows*, and a
+row gives a chunk's coordinates and either its value or a *tombstone*, which says that it was deleted.
+
+Tables and runs are stored in *pages*. A page never changes, so snapshots can share it.
+"""
 
 from __future__ import annotations
 
@@ -28,11 +35,14 @@ Coordinate = Annotated[int, msgspec.Meta(ge=0, lt=COORDINATE_LIMIT)]
 
 
 class Record(msgspec.Struct, frozen=True, array_like=True, gc=False):
-    pass
+    """The base of all stored records.
+
+    Each is a MessagePack array of its fields, so their order is part of the format.
+    """
 
 
 class Pointer(Record, frozen=True, tag=0):
-    """Where a page is, and the checksum in its envelope."""
+    """Where a page is stored, and the checksum that its envelope must have."""
 
     object: ObjectName
     offset: Offset
@@ -41,11 +51,11 @@ class Pointer(Record, frozen=True, tag=0):
 
 
 Link = Pointer | bytes
-"""A page elsewhere, or a small one in place."""
+"""A pointer to a page, or the envelope of a page so small that it is held in place."""
 
 
 class Stamp(Record, frozen=True):
-    """What a source looked like when it was referenced."""
+    """What a source looked like when it was referenced, by which a reader can tell that it has changed."""
 
     size: Count
     etag: str | None = None
@@ -53,21 +63,29 @@ class Stamp(Record, frozen=True):
 
 
 class Source(Record, frozen=True):
-    """Somebody else's file. `relocations_seen` counts the relocations that came before it, and do not apply."""
+    """Somebody else's file, which virtual references point into.
+
+    `stamp` is None if the writer did not look at the file. `relocations_seen` counts the relocations that were in the
+    log when the reference was made. Only later ones apply to it.
+    """
 
     url: str
     stamp: Stamp | None
     relocations_seen: Count
     held_to: Count | None = None
-    """For a file that could not be looked at: the second, counted from 1970, since which it must not have changed."""
+    """The second, counted from 1970, since which the file must not have changed. It stands in for a missing stamp."""
 
 
 class Restamp(Record, frozen=True):
+    """Says that a relocated source which had the stamp `old` has the stamp `new` at its new place."""
+
     old: Stamp
     new: Stamp
 
 
 class Inline(Record, frozen=True, tag=0):
+    """A value whose bytes are held in the record itself."""
+
     data: bytes
 
     @property
@@ -76,6 +94,8 @@ class Inline(Record, frozen=True, tag=0):
 
 
 class Native(Record, frozen=True, tag=1):
+    """A value that is a range of one of the repository's own objects."""
+
     object: ObjectName
     offset: Offset
     length: Length
@@ -83,6 +103,8 @@ class Native(Record, frozen=True, tag=1):
 
 
 class Virtual(Record, frozen=True, tag=2):
+    """A value that is a range of a source. Unlike a native one, it has no checksum."""
+
     source: Source
     offset: Offset
     length: Annotated[int, msgspec.Meta(ge=TO_THE_END, lt=LENGTH_LIMIT)]
@@ -92,7 +114,7 @@ Value = Inline | Native | Virtual
 
 
 class Totals(Record, frozen=True):
-    """Rows and their bytes, by kind."""
+    """How many rows of each kind there are, and how many bytes their values have."""
 
     tombstones: Count = 0
     inline: Count = 0
@@ -102,7 +124,7 @@ class Totals(Record, frozen=True):
     native_bytes: Count = 0
     virtual_bytes: Count = 0
     unsized: Count = 0
-    """Virtual rows that run to the end of their source, whose bytes are not counted."""
+    """How many of the virtual rows run to the end of their source. Their bytes are not counted."""
 
     @property
     def chunks(self) -> int:
@@ -114,6 +136,7 @@ class Totals(Record, frozen=True):
 
     @classmethod
     def of(cls, values: Iterable[Value | None]) -> Totals:
+        """Count some values, among which None is a tombstone."""
         tombstones = inline = native = virtual = inline_bytes = native_bytes = virtual_bytes = unsized = 0
         for value in values:
             if value is None:
@@ -138,7 +161,10 @@ class Totals(Record, frozen=True):
 
 
 class Listed(Record, frozen=True, tag=1):
-    """A few rows in place of a page. Columns do not pay for so few, and most commits write no more."""
+    """A few rows that a span holds in place of a page. A value of None is a tombstone.
+
+    Most commits write no more than a few rows, and for so few, columns cost more than they save.
+    """
 
     coords: tuple[tuple[Coordinate, ...], ...]
     values: tuple[Value | None, ...]
@@ -154,7 +180,10 @@ class Listed(Record, frozen=True, tag=1):
 
 
 class Span(Record, frozen=True):
-    """Part of a run: rows if `height` is 0, or else a directory of lower spans."""
+    """A part of a run, with its first and last coordinates and its totals, so that it can often be left unread.
+
+    At height 0 it is a *leaf*, and `link` leads to rows. Higher up, `link` leads to a `Directory`.
+    """
 
     first: tuple[Coordinate, ...]
     last: tuple[Coordinate, ...]
@@ -169,11 +198,14 @@ class Span(Record, frozen=True):
 
 
 Run = tuple[Span, ...]
-"""Rows in order of their coordinates, each coordinate at most once."""
+"""Rows in order of their coordinates, each coordinate at most once, divided into spans."""
 
 
 class Index(Record, frozen=True):
-    """An array's chunks: runs, newest first. `shift` changes whenever the array is shifted."""
+    """An array's chunks, as a stack of runs, newest first. A row hides those at its coordinates in older runs.
+
+    `shift` gets new random bytes whenever the array is shifted, which shows that its chunks have changed places.
+    """
 
     layout: Layout
     runs: tuple[Run, ...] = ()
@@ -185,6 +217,8 @@ class Index(Record, frozen=True):
 
 
 class Directory(Record, frozen=True):
+    """A page that lists spans, by which a long run is kept as a few spans that are one level higher."""
+
     spans: Run
 
     def __post_init__(self) -> None:
@@ -204,13 +238,23 @@ def _check_run(run: Run, rank: int) -> None:
 
 
 class Node(Record, frozen=True):
+    """An array or a group.
+
+    `id` stays the same when the node is edited or moved. `documents` holds its metadata, by name and verbatim. Only an
+    array whose chunk keys we can spell is given an `index`.
+    """
+
     id: bytes
     documents: dict[str, bytes]
     index: Index | None = None
 
 
 class TablePage(Record, Generic[V], frozen=True):
-    """A leaf has a value for each key. Higher pages have a child for each key, which is the child's first."""
+    """One page of a table's B-tree.
+
+    A leaf, at height 0, has a value for each key. A higher page has a child for each key, which is the first key in
+    that child.
+    """
 
     height: Height
     keys: list[str]
@@ -226,7 +270,7 @@ class TablePage(Record, Generic[V], frozen=True):
 
 
 class Roots(Record, frozen=True):
-    """The top pages of the node table, and of the table of values that are neither metadata nor indexed chunks."""
+    """The top pages of a tree's two tables. `values` holds the keys that are neither metadata nor indexed chunks."""
 
     nodes: TablePage[Node]
     values: TablePage[Value]
@@ -241,27 +285,33 @@ class NodeWrite(Record, frozen=True):
     path: str
     effect: Effect
     group_digest: bytes | None = None
-    """Of a created group's metadata."""
+    """For a group that was created, a digest of its metadata. Two creations conflict unless these are equal."""
     attributes: tuple[str, ...] = ()
+    """The names of the attributes that changed."""
     resized: bool = False
     cut: tuple[Count | None, ...] = ()
-    """For each axis that shrank, the first chunk that lost elements."""
+    """For each axis, the first chunk that lost elements, or None if it did not shrink. Empty if no axis did."""
     chunks: Run = ()
+    """A row for each chunk that was written or deleted. Only the coordinates count."""
 
 
 class WriteSet(Record, frozen=True):
+    """What a commit did to its first parent. `keys` are those that it set or deleted in the table of values."""
+
     nodes: tuple[NodeWrite, ...] = ()
     keys: tuple[str, ...] = ()
 
 
 class Snapshot(Record, frozen=True):
+    """A committed tree, with a link to its write set. Its message and parents are in its log entry."""
+
     id: SnapshotId
     roots: Roots
     write_set: Link
 
 
 class StagedHeader(Record, frozen=True):
-    """Begins a staged write. A `length` of None is a deletion; otherwise that many bytes follow."""
+    """Begins a staged write of a key. `length` and `checksum` are those of the value, and None is a deletion."""
 
     key: str
     length: Length | None

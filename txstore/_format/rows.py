@@ -1,4 +1,11 @@
-"""Chunk references as columns."""
+"""Chunk references as NumPy columns, so that millions of them need no Python object each.
+
+A *row* says where one chunk is: it has the chunk's coordinates, a place, an offset, a length and a checksum. A *place*
+is what the offset counts in. Many rows share one, so a row holds only its number. A *tombstone* is a row with no place,
+which says that there is no chunk.
+
+Throughout, `axes` means the coordinates of many chunks, as an array of shape (rank, rows).
+"""
 
 from __future__ import annotations
 
@@ -23,7 +30,7 @@ Place = bytes | str | Source
 
 TOMBSTONE, INLINE, NATIVE, VIRTUAL = range(4)
 NOWHERE = -1
-"""The place of a tombstone."""
+"""The number that a tombstone has for its place."""
 
 FIELDS = 4
 PLACE, OFFSET, LENGTH, CHECKSUM = range(-FIELDS, 0)
@@ -33,7 +40,10 @@ _KINDS = {bytes: INLINE, str: NATIVE, Source: VIRTUAL}
 
 @dataclass(frozen=True, slots=True)
 class Rows:
-    """`table` has a column for each chunk, and a line for each axis, then the place, offset, length and checksum.
+    """Where many chunks of one array are. They need not be sorted.
+
+    `table` is one matrix, with a line for each axis and then for the place, offset, length and checksum. So row `i` is
+    `table[:, i]`. Its place is a number in `places`, which may also hold places that no row uses.
 
     One matrix makes selecting and joining a single NumPy call, which matters when there are only a few rows.
     """
@@ -51,6 +61,7 @@ class Rows:
     def of_columns(
         cls, axes: Ints, places: Sequence[Place], place: Any, offset: Any, length: Any, checksums: Any = 0
     ) -> Rows:
+        """Make rows from their columns. One number may stand for a column that is the same in every row."""
         table = np.empty((len(axes) + FIELDS, axes.shape[1]), np.int64)
         table[:PLACE], table[PLACE], table[OFFSET], table[LENGTH] = axes, place, offset, length
         table[CHECKSUM] = np.asarray(checksums, np.uint64).view(np.int64)
@@ -58,7 +69,7 @@ class Rows:
 
     @classmethod
     def of_values(cls, values: Mapping[Coords, Value | None]) -> Rows:
-        """At least one value, in order of coordinates. None is a tombstone."""
+        """Make rows, sorted by coordinates, from at least one value. None becomes a tombstone."""
         inline = bytearray()
         numbers: dict[Place, int] = {b"": 0}
         lines = []
@@ -79,6 +90,7 @@ class Rows:
 
     @classmethod
     def join(cls, parts: Sequence[Rows]) -> Rows:
+        """Put the rows of several parts one after another. Nothing is sorted, and equal places are not merged."""
         if len(parts) == 1:
             return parts[0]
         table = np.concatenate([part.table for part in parts], axis=1)
@@ -99,7 +111,7 @@ class Rows:
 
     @property
     def axes(self) -> Ints:
-        """The coordinates, shaped (rank, rows)."""
+        """The coordinates, shaped (rank, rows). Like the other columns, this is a view of the table."""
         return self.table[:PLACE]
 
     @property
@@ -120,13 +132,15 @@ class Rows:
 
     @property
     def present(self) -> Mask:
+        """Which rows are chunks, and not tombstones."""
         return np.not_equal(self.place, NOWHERE)
 
     def per_place(self, describe: Callable[[Any], int], nowhere: int = 0) -> Ints:
-        """A number for each row, worked out once for each place."""
+        """Return `describe(place)` for each row, calling it only once for each place. A tombstone gets `nowhere`."""
         return np.array([*map(describe, self.places), nowhere], np.int64)[self.place]
 
     def kinds(self) -> Ints:
+        """Return TOMBSTONE, INLINE, NATIVE or VIRTUAL for each row."""
         return self.per_place(lambda place: _KINDS[type(place)], TOMBSTONE)
 
     def totals(self) -> Totals:
@@ -141,6 +155,7 @@ class Rows:
         return tuple(self.table[:PLACE, row].tolist())
 
     def value(self, row: int) -> Value | None:
+        """Return one row's value as a record, or None for a tombstone."""
         number, offset, length, signed = self.table[PLACE:, row].tolist()
         if number == NOWHERE:
             return None
@@ -150,22 +165,29 @@ class Rows:
         return Inline(place[offset : offset + length]) if isinstance(place, bytes) else Virtual(place, offset, length)
 
     def inline_values(self, rows: Ints) -> list[bytes]:
+        """Return the bytes of the rows with these numbers, all of which must be inline."""
         blobs: Any = self.places
         return [blobs[place][at : at + size] for place, at, size in self.table[PLACE:CHECKSUM, rows].T.tolist()]
 
     def content_checksums(self, rows: Ints) -> NDArray[np.uint64]:
-        """The checksums of inline or native rows. Inline ones have none stored, as their page's covers them."""
+        """Return the checksums of the rows with these numbers, which must be inline or native.
+
+        An inline row has none stored, as its page's checksum covers it, so one is worked out here.
+        """
         checksums = self.checksum[rows]
         inline = self.kinds()[rows] == INLINE
         checksums[inline] = np.fromiter(map(checksum, self.inline_values(rows[inline])), np.uint64)
         return checksums
 
     def narrowed(self, start: Any, length: Any) -> Rows:
-        """Rows for a part of each value, to which its checksum does not apply."""
+        """Return rows for `length` bytes of each value, from `start` on.
+
+        They have no checksums, as those are of wholes.
+        """
         return Rows.of_columns(self.axes, self.places, self.place, self.offset + start, length)
 
     def with_used_places(self) -> Rows:
-        """The same rows, without the places that none of them uses."""
+        """Return the same rows, without the places that none of them uses."""
         used = np.zeros(len(self.places) + 1, bool)  # NOWHERE indexes the spare last element
         used[self.place] = True
         numbers = np.flatnonzero(used[:-1])
@@ -179,7 +201,7 @@ class Rows:
 
 
 def count_before(axes: Ints, coords: Coords, *, inclusive: bool = False) -> int:
-    """How many of some sorted coordinates come before `coords`, or also equal it."""
+    """Count the sorted coordinates in `axes` that come before `coords`. With `inclusive`, equal ones count too."""
     start, stop = 0, axes.shape[1]
     for axis, coordinate in enumerate(coords):
         line = axes[axis].data
@@ -189,7 +211,10 @@ def count_before(axes: Ints, coords: Coords, *, inclusive: bool = False) -> int:
 
 
 def sort_keys(*all_axes: Ints) -> list[NDArray[Any]]:
-    """For each set of coordinates, one key to a row. The keys of all the sets compare as the coordinates do."""
+    """Turn each set of coordinates into one key for each row, so that NumPy can sort and search them.
+
+    The keys compare as the coordinates do, across all the sets of one call. Keys from different calls do not.
+    """
     rank = len(all_axes[0])
     if rank == 1:
         return [axes[0] for axes in all_axes]
@@ -203,6 +228,7 @@ def sort_keys(*all_axes: Ints) -> list[NDArray[Any]]:
 
 
 def is_ascending(axes: Ints) -> bool:
+    """Whether coordinates are sorted, with none repeated."""
     if axes.shape[1] < 2:
         return True
     [keys] = sort_keys(axes)
@@ -210,7 +236,7 @@ def is_ascending(axes: Ints) -> bool:
 
 
 def newest_of(parts: Sequence[Rows]) -> Rows:
-    """Sorted rows from several sorted parts. Where coordinates repeat, the earliest part wins."""
+    """Merge several sorted parts into sorted rows. Where coordinates repeat, the earliest part wins."""
     if len(parts) == 1:
         return parts[0]
     rows = Rows.join(parts)
@@ -218,7 +244,10 @@ def newest_of(parts: Sequence[Rows]) -> Rows:
 
 
 def match(wanted: Ints, available: Ints) -> tuple[Ints, Ints]:
-    """The row numbers, on each side, of the coordinates that both have. `available` is sorted and not empty."""
+    """Find the coordinates that both sides have, and return their row numbers in `wanted` and in `available`.
+
+    `available` must be sorted and not empty.
+    """
     wanted_keys, keys = sort_keys(wanted, available)
     rows = np.minimum(keys.searchsorted(wanted_keys), len(keys) - 1)
     found = np.flatnonzero(keys[rows] == wanted_keys)
