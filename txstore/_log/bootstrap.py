@@ -1,4 +1,8 @@
-"""Creating a repository's log, and opening it."""
+"""Creates a repository's log, and opens it.
+
+A place is a repository once it has the *marker*, `txstore.json`, which is written last. So nobody opens a repository
+that is only half made.
+"""
 
 from __future__ import annotations
 
@@ -18,6 +22,7 @@ DEFAULT_BRANCH = "main"
 
 
 def open_log(storage: Storage) -> Log:
+    """Open a repository's log by reading its marker and its hint together. No entry is read yet."""
     requests = [partial(storage.read_if_present, names.MARKER), partial(read_hint, storage)]
     marker, hint = storage.map(operator.call, requests)
     if marker is None:
@@ -40,7 +45,11 @@ def create_log(
     message: str = "Repository created",
     time_ns: int | None = None,
 ) -> Log:
-    """Write the first snapshot, the first entry, and last the marker. Whoever finds that half done finishes it."""
+    """Create a repository: write its empty first snapshot, then the first entry, and last the marker.
+
+    Raise AlreadyExistsError if there is one, or if another creator wrote the first entry. In that case the marker is
+    still written, so a creation that stopped half way is finished by the next.
+    """
     log = Log(storage, "")
     log.require_writable()
     exists = AlreadyExistsError(f"There is already a repository at {storage.url}. Open it, or choose another place.")
@@ -62,7 +71,7 @@ def create_log(
 
 
 def require_vacant(storage: Storage) -> set[str]:
-    """Refuse a place that holds other files and no repository. Returns the names that are there."""
+    """Refuse a place that holds other files and no repository. Return the names that are directly in it."""
     present = set(storage.children())
     if names.MARKER not in present and (foreign := sorted(name for name in present if _is_foreign(name))):
         raise TxstoreError(
@@ -73,6 +82,7 @@ def require_vacant(storage: Storage) -> set[str]:
 
 
 def _is_foreign(name: str) -> bool:
+    """Whether a name shows that a folder is used for something else. Hidden files do not, except Zarr's."""
     ours = names.without_temporary_suffix(name) in (names.MARKER, names.HINT, *names.AREAS)
     clutter = name == "lost+found" or (name.startswith(".") and not name.startswith(".z"))
     return not (ours or clutter)
@@ -87,7 +97,10 @@ def _store_empty_snapshot(storage: Storage, snapshot_id: str) -> None:
 
 
 def require_create_if_absent(storage: Storage, name: str, data: Bytes) -> None:
-    """Create again an object that has just been stored, to see that the storage refuses."""
+    """Test the storage by creating again an object that has just been stored, which it must refuse.
+
+    If it does not, delete the object and raise, since commits there could overwrite each other.
+    """
     if storage.create(name, data):
         storage.delete([name])
         raise ignores_create_if_absent(storage)

@@ -1,4 +1,8 @@
-"""The graph of snapshots. A parent always has a lower log position than its child."""
+"""Questions about the graph that snapshots make with their parents: ancestors, lines of commits and merge bases.
+
+A parent always has a lower log position than its child. So a walk that goes down the positions meets each snapshot
+after all its children, and never has to turn back.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +20,7 @@ _LEFT, _RIGHT, _BEHIND = 1, 2, 4
 
 
 def ancestry(history: History, tips: Iterable[Ref]) -> Iterator[Entry]:
-    """The entries that committed some snapshots and all their ancestors, newest first."""
+    """Yield the entries that committed some snapshots and all their ancestors, newest first."""
     wanted = {tip.position for tip in tips}
     for entry in history.backwards(max(wanted, default=-1)):
         if entry.position in wanted and isinstance(entry.action, Commit):
@@ -28,7 +32,10 @@ def ancestry(history: History, tips: Iterable[Ref]) -> Iterator[Entry]:
 
 
 def commits_since(history: History, base: Ref, tip: Ref) -> list[Ref] | None:
-    """The first-parent line from just after `base` up to `tip`. None if `base` is not on it."""
+    """Return the snapshots after `base` up to and including `tip`, oldest first, following first parents.
+
+    Return None if the first parents of `tip` do not lead to `base`.
+    """
     line = []
     walk = _Walk(history)
     while tip.position > base.position:
@@ -41,7 +48,11 @@ def commits_since(history: History, base: Ref, tip: Ref) -> list[Ref] | None:
 
 
 def merge_bases(history: History, left: Iterable[Ref], right: Iterable[Ref]) -> list[Ref]:
-    """The common ancestors of two sides that are not behind another common ancestor, newest first."""
+    """Return the common ancestors of two sides that are not behind another common ancestor, newest first.
+
+    Each snapshot hands on to its parents the marks of the sides that reach it. One with both marks is a base, and all
+    its ancestors are marked as behind. The walk ends when either side has nothing left that is not behind a base.
+    """
     marks: dict[Ref, int] = {}
     queue: list[tuple[int, str, Ref]] = []
 
@@ -66,7 +77,10 @@ def merge_bases(history: History, left: Iterable[Ref], right: Iterable[Ref]) -> 
 
 
 class _Walk:
-    """Parents of ever older snapshots. A short walk reads single entries, and a long one switches to segments."""
+    """Looks up the parents of snapshots, which must be asked about newest first.
+
+    A short walk reads single entries, and a long one switches to segments.
+    """
 
     def __init__(self, history: History) -> None:
         self._history = history

@@ -1,7 +1,8 @@
-"""Reading past entries, one at a time or in bulk.
+"""Reads past entries of the log, one at a time or in bulk.
 
-Segments are copies of aligned stretches of the log, in four lengths. One that is missing or damaged is read as its
-shorter parts instead, down to the entries themselves.
+A *segment* is a copy of many consecutive entries in one object. Segments come in four lengths, and each begins at a
+multiple of its length. They only save requests: one that is missing or damaged is read as its shorter parts instead,
+down to the entries themselves.
 """
 
 from __future__ import annotations
@@ -25,18 +26,22 @@ _MEMORY_PER_DECODED_BYTE = 5
 
 
 class _Stretch(NamedTuple):
+    """The positions that one object covers: a segment, or with a length of 1 an entry."""
+
     start: int
     length: int
 
 
 class History:
+    """Reads and caches the entries at positions that are known to exist. Finding the log's end is the job of `Log`."""
+
     def __init__(self, storage: Storage, repository_id: str) -> None:
         self._storage = storage
         self.repository_id = repository_id
         self.cache: Cache[list[Entry]] = Cache(_CACHE_BYTES)
 
     def decode(self, position: int, data: Bytes) -> Entry:
-        """Decode the entry stored at a position, and keep it at hand."""
+        """Decode the entry that is stored at a position, check that it belongs there, and cache it."""
         where = self._storage.url_of(names.entry(position))
         entry = decode_entry(data, where)
         if entry.position != position:
@@ -48,18 +53,19 @@ class History:
         return self._read(_Stretch(position, 1))[0]
 
     def commit(self, ref: Ref) -> Commit:
+        """Return the action that committed a snapshot, which has its parents and its message."""
         action = self.entry(ref.position).action
         if not isinstance(action, Commit) or action.id != ref.id:
             raise envelope.damaged(self._storage.url_of(names.entry(ref.position)), f"it does not commit {ref.id}")
         return action
 
     def backwards(self, last: int) -> Iterator[Entry]:
-        """The entries from a position down to the first."""
+        """Yield the entries from the position `last` down to entry 0."""
         for entries in self._storage.map(self._read, _stretches(0, last + 1, SEGMENT_LENGTHS[0])[::-1]):
             yield from reversed(entries)
 
     def write_segments(self, last: int) -> None:
-        """Store each segment that ends at a position."""
+        """Store each segment that ends at a position, shortest first, since a longer one is made of shorter ones."""
         for length in reversed(SEGMENT_LENGTHS):
             if (last + 1) % length == 0:
                 stretch = _Stretch(last + 1 - length, length)
@@ -67,7 +73,7 @@ class History:
                 self._storage.put(names.segment(*stretch), envelope.encode(Kind.SEGMENT, segment))
 
     def read_segment(self, start: int, length: int) -> tuple[list[Entry], int]:
-        """A stored segment's entries, and their decoded size."""
+        """Read and check a stored segment, with no cache or fallback. Return its entries and their decoded size."""
         name = names.segment(start, length)
         data = self._storage.read(name)
         segment: Segment = envelope.decode(Kind.SEGMENT, Segment, data, self._storage.url_of(name))
@@ -77,6 +83,7 @@ class History:
         return segment.entries, envelope.decoded_size(data)
 
     def _read(self, stretch: _Stretch) -> list[Entry]:
+        """Return the entries of a stretch. If its segment is missing, damaged or denied, read its parts instead."""
         try:
             return self.cache.get(stretch, partial(self._load, stretch))
         except (CorruptionError, AccessDeniedError):
@@ -98,7 +105,10 @@ class History:
 
 
 def _stretches(start: int, stop: int, longest: int) -> list[_Stretch]:
-    """The fewest segments and single entries that cover some positions. `start` is aligned."""
+    """Cover the positions from `start` up to `stop` with the fewest segments and single entries.
+
+    None is longer than `longest`. `start` must be a multiple of the longest length that is used.
+    """
     stretches = []
     for length in (*SEGMENT_LENGTHS, 1):
         while length <= longest and start + length <= stop:

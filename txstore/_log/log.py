@@ -1,4 +1,13 @@
-"""Finding the end of the log, and appending to it. Creating the next entry is txstore's one atomic step."""
+"""Finds the end of the log, and appends to it. Creating the next entry is txstore's one atomic step.
+
+The name that the next entry will have is its *slot*. Writers race for it with create-if-absent. The winner's entry has
+*landed*, and the others catch up and try for the slot after. A request that fails may have landed all the same, so the
+slot is read back before anything is concluded.
+
+The end is found by asking for entries by name until one is missing, and never by listing. Two kinds of copy shorten
+that search. The *hint* says where the log ended lately, and a *checkpoint* is the state at every 32nd entry. A state
+from either is trusted only if the entry at its position, its *anchor*, has the checksum that it names.
+"""
 
 from __future__ import annotations
 
@@ -32,6 +41,8 @@ class Attempt(NamedTuple):
 
 
 class Log:
+    """One repository's log as this process knows it, which threads may share. What it knows only moves forward."""
+
     def __init__(self, storage: Storage, repository_id: str, hint: Bytes | None = None) -> None:
         self.storage = storage
         self.history = History(storage, repository_id)
@@ -51,22 +62,22 @@ class Log:
 
     @property
     def known_state(self) -> State:
-        """The newest state seen so far, read now if need be."""
+        """The newest state seen so far. The log is read only if that falls short of `expected_position`."""
         return self.state if self.state.position >= self.expected_position else self.refresh()
 
     @property
     def likely_state(self) -> State:
-        """A guess at the state that costs no request. Good only for fetching ahead."""
+        """A guess at the newest state that costs no request. It may be an unchecked hint, so only fetch ahead by it."""
         hint = self._hint
         return hint.state if hint and hint.state and hint.position > self.state.position else self.state
 
     def state_within(self, seconds: float) -> State:
-        """A state that was the newest no longer ago than that."""
+        """Return a state that was the newest at most `seconds` ago, reading the log if ours is older."""
         is_recent = self.storage.runtime.elapsed_seconds() - self._refreshed_at < seconds
         return self.known_state if is_recent else self.refresh()
 
     def refresh(self, *, careful: bool = False) -> State:
-        """Catch up with the log.
+        """Catch up with the log, and return its newest state.
 
         A careful refresh also makes sure that the last entry known is still there, and looks past the first one
         missing. So neither a lost entry nor a repository made anew at the same place passes for the log's end.
@@ -83,7 +94,7 @@ class Log:
         return self._remember(state)
 
     def refresh_for_history(self) -> State:
-        """As `refresh`, for a caller who will go on to read the entries before. That saves a round trip."""
+        """Refresh, and meanwhile fetch the latest entries, which saves a round trip for a caller who will read them."""
         if not self.storage.remote:
             return self.refresh()
         likely = self.likely_state.position
@@ -99,7 +110,10 @@ class Log:
         *,
         time_ns: int | None = None,
     ) -> State:
-        """Append the action that `propose` makes of the newest state, asking again whenever the slot is lost.
+        """Append the action that `propose` makes of the newest state, and return the state after it.
+
+        Whenever another writer takes the slot, `propose` is asked again with the newer state. If it returns None,
+        nothing is appended, and the state that it was given is returned.
 
         `sending` is told of each attempt before it goes out, and of None once the attempt has certainly not landed.
         """
@@ -132,7 +146,10 @@ class Log:
                 raise ConflictError(f"Gave up after losing to other writers of {self.storage.url} for ten minutes.")
 
     def _refresh_and_test(self) -> State:
-        """A repository may have been copied to where it is, so each connection tests that before it first appends."""
+        """Refresh carefully, and meanwhile test that the storage has create-if-absent.
+
+        A repository may have been copied to where it is, so each connection tests that before it first appends.
+        """
         testing = self.storage.runtime.start(self._test_storage)
         try:
             state = self.refresh(careful=True)
@@ -143,6 +160,7 @@ class Log:
         return state
 
     def _test_storage(self) -> None:
+        """Create the marker again with the same bytes, and raise if the storage lets us replace it."""
         marker = encode_marker(self.history.repository_id)
         try:
             if self.storage.create(names.MARKER, marker):
@@ -154,7 +172,11 @@ class Log:
         self.is_storage_tested = True
 
     def test_with_first_entry(self) -> None:
-        """It takes a round trip more than the marker, whose bytes are known."""
+        """Test create-if-absent by creating entry 0 again, which the storage must refuse.
+
+        The entry must be read first, so this takes a round trip more than a test with the marker, whose bytes are
+        known.
+        """
         if self.storage.create(names.entry(0), self.storage.read(names.entry(0))):
             raise ignores_create_if_absent(self.storage)
 
@@ -164,12 +186,16 @@ class Log:
         return (newest.floor, newest.expired) != (state.floor, state.expired)
 
     def require_writable(self) -> None:
+        """Raise if the storage is read-only, or the state seen so far requires a feature of writers that we lack."""
         if not self.storage.writable:
             raise TxstoreError(f"{self.storage.url} is read-only over HTTP. To write, clone it or use its bucket URL.")
         require_known_features(self.state.writer_features, "write to")
 
     def prepare(self, state: State, action: Action, time_ns: int | None = None) -> Attempt:
-        """Only a history that was made elsewhere has times of its own."""
+        """Make the entry that would follow a state, without sending it. Raise if the action's conditions fail.
+
+        The entry gets the present time. `time_ns` is only for a history that was made elsewhere, with its own times.
+        """
         runtime = self.storage.runtime
         time_ns = runtime.now_ns() if time_ns is None else time_ns
         entry = Entry(state.position + 1, runtime.random_bytes(16), state.checksum, max(time_ns, 0), action)
@@ -177,7 +203,11 @@ class Log:
         return Attempt(state, entry, data, advance(state, entry, envelope.checksum_of(data)))
 
     def send(self, attempt: Attempt) -> bool:
-        """Whether the attempt holds its slot. A failed request proves nothing, so the slot is read back."""
+        """Try to create an attempt's entry. Return True if it holds its slot, and False if another entry does.
+
+        A failed request proves nothing, so the slot is read back, and the entry is sent again if the slot is empty.
+        StorageError means that the entry has certainly not landed, and CommitOutcomeUnknownError that we cannot tell.
+        """
         name = names.entry(attempt.entry.position)
         backoff = Backoff(self.storage.runtime)
         for number in range(_SENDS):
@@ -206,7 +236,10 @@ class Log:
         raise self._outcome_unknown(name, failure)
 
     def settle(self, attempt: Attempt) -> bool:
-        """Whether an attempt of unknown outcome has landed. It is not sent again, and if it has not, it never will."""
+        """Find out whether an attempt of unknown outcome has landed, without sending it again.
+
+        False is final: if it has not landed by now, it never will.
+        """
         name = names.entry(attempt.entry.position)
         try:
             found = self.storage.read_if_present(name)
@@ -231,7 +264,7 @@ class Log:
         )
 
     def apply(self, state: State, data: Bytes) -> State:
-        """The state after the next entry."""
+        """Return the state after the stored entry that follows a state. An entry that cannot follow it is damaged."""
         entry = self.history.decode(state.position + 1, data)
         where = self.storage.url_of(names.entry(entry.position))
         if entry.previous_checksum != state.checksum:
@@ -242,7 +275,11 @@ class Log:
             raise envelope.damaged(where, f"its conditions do not hold ({error})") from None
 
     def _write_hint(self) -> None:
-        """One thread at a time, so that a slow write does not replace a later one. Others leave their state to it."""
+        """Store the newest state as the hint, ignoring failures.
+
+        One thread does so at a time, so that a slow write does not replace a later one. The others return at once, and
+        leave their state for that thread to write.
+        """
         with contextlib.suppress(TxstoreError, WouldBlock):
             while self.state is not self._hinted:
                 holding(self._hint_lock, False, self._put_hint)
@@ -256,6 +293,7 @@ class Log:
         self._hinted = state
 
     def _landed(self, attempt: Attempt) -> bool:
+        """Take note of an entry that has landed, and write the hint and any checkpoint and segments that are due."""
         state = attempt.state
         self.history.decode(state.position, attempt.data)
         # The entry is safe, and what follows only spares readers some work.
@@ -271,21 +309,31 @@ class Log:
         return True
 
     def _remember(self, state: State) -> State:
+        """Keep a state unless we know a newer one, and return whichever is newer."""
         with self._lock:
             if state.position > self.state.position:
                 self.state = state
             return self.state
 
     def _first_state(self) -> State:
+        """Find the log's end for the first time: from the hint if it is sound, or else by way of checkpoints."""
         hint = self._hint or _decode_hint(read_hint(self.storage))
-        start = hint and (hint.state or self._checkpoint((hint.position + 1) // CHECKPOINT_INTERVAL))
-        state = (start and self._follow(start, careful=True)) or self._follow(self._skip_ahead(State()), careful=True)
+        state = None
+        if hint is not None:
+            start = hint.state or self._checkpoint((hint.position + 1) // CHECKPOINT_INTERVAL)
+            if start is not None:
+                state = self._follow(start, careful=True)
+        if state is None:
+            state = self._follow(self._skip_ahead(State()), careful=True)
         if state is None or state.position < 0:
             raise MissingObjectError.at(self.storage.url_of(names.entry(0)))
         return state
 
     def _follow(self, state: State, *, careful: bool) -> State | None:
-        """Apply the entries after a state. None if a careful look shows that the state is not of this log."""
+        """Apply all the entries after a state, and return the state at the log's end.
+
+        Return None if a careful look shows that the given state is not of this log.
+        """
         # The end of the log is one missing entry, or for a careful look two in a row.
         missing_at_end = 2 if careful else 1
         width = missing_at_end
@@ -315,6 +363,7 @@ class Log:
                 state = self._skip_ahead(state)
 
     def _read_in_gap(self, position: int) -> Bytes:
+        """Read an entry that must exist, because a later one does, though it was missing a moment ago."""
         try:
             return self.storage.read(names.entry(position))
         except MissingObjectError as error:
@@ -323,12 +372,16 @@ class Log:
             raise StorageError(*error.args) from None  # a web cache remembers that it was asked too early
 
     def _is_anchor(self, state: State, data: Bytes | None) -> bool:
+        """Whether `data`, the entry stored at a state's position, is the one that the state ends with."""
         if data is not None:
             self.history.decode(state.position, data)
         return data is not None and envelope.checksum_of(data) == state.checksum
 
     def _skip_ahead(self, state: State) -> State:
-        """Gallop over checkpoints to a late one."""
+        """Return a late checkpoint whose anchor holds, or the given state if none is found.
+
+        The step doubles until it finds no checkpoint, and then halves, so a long log takes few requests.
+        """
         step, growing = 1, True
         while step:
             found = self._checkpoint((state.position + 1) // CHECKPOINT_INTERVAL + step)
@@ -340,6 +393,10 @@ class Log:
         return state
 
     def _checkpoint(self, intervals: int) -> State | None:
+        """Read the checkpoint that ends a number of whole intervals.
+
+        Return None if it is missing, damaged or denied.
+        """
         position = intervals * CHECKPOINT_INTERVAL - 1
         if position < 0:
             return None
@@ -351,7 +408,10 @@ class Log:
         return state if state.position == position else None
 
     def _probe(self, positions: Sequence[int]) -> list[Bytes | None]:
-        """The entries at some positions, with None for each that is absent."""
+        """Read the entries at some positions, with None for each that is absent.
+
+        A denied request raises, unless the storage is found to answer so for everything that is absent.
+        """
         denials: list[AccessDeniedError] = []
 
         def read(position: int) -> Bytes | None:
@@ -385,6 +445,7 @@ def ignores_create_if_absent(storage: Storage) -> TxstoreError:
 
 
 def read_hint(storage: Storage) -> Bytes | None:
+    """Return the stored hint, or None if it cannot be read. The log's end can be found without it."""
     try:
         return storage.for_hints().read_if_present(names.HINT)
     except (StorageError, CorruptionError):

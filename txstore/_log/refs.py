@@ -1,4 +1,4 @@
-"""Creating, moving and deleting branches and tags."""
+"""Creates, moves and deletes branches and tags. Each change is one entry in the log."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ def create_branch(log: Log, name: str, rev: str) -> None:
 
 
 def reset_branch(log: Log, name: str, rev: str, expected_id: str | None) -> None:
+    """Move a branch to a rev. With `expected_id`, refuse unless the id of the branch's tip begins with that."""
     target = revisions.resolve(log.history, log.refresh(), rev)  # once, or `main~1` could come to mean another
 
     def propose(state: State) -> Action | None:

@@ -1,4 +1,8 @@
-"""From the ways in which users name a snapshot to the snapshot."""
+"""Finds the snapshot that a user means by a branch, a tag, an id, a rev or a time.
+
+A *rev* is a branch, a tag, or an id or unique prefix of one, tried in that order. Any number of `~N` may follow it,
+each of which goes back N first parents. Nothing here checks whether the snapshot has expired.
+"""
 
 from __future__ import annotations
 
@@ -23,6 +27,7 @@ _ABOUT_NOW_NS = 10**9
 
 
 def check_name(kind: str, name: str, state: State) -> None:
+    """Refuse a name that a "branch" or a "tag" cannot have, or that one of the other kind has already."""
     if not isinstance(name, str) or not 0 < len(name) <= _LONGEST_NAME:
         raise TxstoreError(f"A {kind} name must be a string of 1 to {_LONGEST_NAME} characters, not {name!r}.")
     if "~" in name or not name.isprintable() or name != name.strip():
@@ -48,7 +53,10 @@ def tag_target(state: State, name: str) -> Ref:
 def choose(
     history: History, state: State, branch: str | None, tag: str | None, snapshot_id: str | None, rev: str | None
 ) -> tuple[Ref, str | None]:
-    """The snapshot named in one of four ways, or else the default branch's, and the branch if it was named by one."""
+    """Find the snapshot that is named in one of four ways, or with none of them the default branch's tip.
+
+    Return it with the name of the branch, if it was named as a branch's tip, and otherwise with None.
+    """
     if sum(name is not None for name in (branch, tag, snapshot_id, rev)) > 1:
         raise TxstoreError("Give only one of branch, tag, snapshot_id and rev.")
     if tag is not None:
@@ -62,7 +70,7 @@ def choose(
 
 
 def resolve(history: History, state: State, rev: str) -> Ref:
-    """A branch, a tag, or an id or unique prefix of one, with any number of `~N` for first-parent steps back."""
+    """Find the snapshot that a rev names, such as `main`, `v1~2` or the beginning of an id."""
     match = _STEPS_BACK.fullmatch(rev) if isinstance(rev, str) else None
     if match is None:
         raise NotFoundError(f"{rev!r} is not a branch, tag or snapshot id.")
@@ -78,6 +86,7 @@ def resolve(history: History, state: State, rev: str) -> Ref:
 
 
 def find_snapshot(history: History, state: State, prefix: str) -> Ref:
+    """Find the one snapshot whose id begins with a prefix. A partial id takes a search of the whole log."""
     for ref in (*state.branches.values(), *state.tags.values()):
         if ref.id == prefix:
             return ref
@@ -97,9 +106,10 @@ def find_snapshot(history: History, state: State, prefix: str) -> Ref:
 
 
 def as_of(history: History, state: State, ref: Ref, branch: str | None, moment: datetime, now: int) -> Ref:
-    """Where a branch was at some time.
+    """Return the snapshot that a branch, which is at `ref` now, was at as of some moment.
 
-    Before it was made or imported, or with no branch, it is the first-parent ancestor of then.
+    For a moment before the branch was made or imported, the log has no moves to undo. Then the answer is the nearest
+    first-parent ancestor that existed at that moment, as it is when there is no branch.
     """
     wanted = times.to_ns(moment)
     local, replayed = times.own_times(history, state.position)
@@ -110,9 +120,10 @@ def as_of(history: History, state: State, ref: Ref, branch: str | None, moment: 
     time_of = dict(zip(local, estimates, strict=True)) | replayed
     for entry in history.backwards(state.position if branch else -1):
         action = entry.action
-        if isinstance(action, Commit | SetBranch) and branch == (
-            action.branch if isinstance(action, Commit) else action.name
-        ):
+        if not isinstance(action, Commit | SetBranch):
+            continue
+        moved_branch = action.branch if isinstance(action, Commit) else action.name
+        if moved_branch == branch:
             if entry.position in replayed:
                 break
             if time_of[entry.position] <= wanted:

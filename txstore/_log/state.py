@@ -1,6 +1,7 @@
-"""The state of a repository as a pure fold over its log.
+"""Works out a repository's state from its log, an entry at a time and without I/O.
 
-`advance` checks an action's conditions and applies it. Writers call it before they append, and readers as they replay.
+`advance` checks an action's conditions and applies it. Writers call it before they append, and readers as they replay,
+so both hold the log to the same rules. `spec/log.md` lists them.
 """
 
 from __future__ import annotations
@@ -34,11 +35,12 @@ V = TypeVar("V")
 
 
 def advance(state: State, entry: Entry, checksum: int) -> State:
+    """Return the state after an entry, whose envelope has this checksum. Raise if the action's conditions fail."""
     return replace(state, position=entry.position, checksum=checksum, **_changes(state, entry.action))
 
 
 def committed_ref(entry: Entry) -> Ref | None:
-    """The snapshot that an entry added."""
+    """Return the snapshot that an entry committed, or None if its action is not a commit."""
     return Ref(entry.action.id, entry.action.birth, entry.position) if isinstance(entry.action, Commit) else None
 
 
@@ -57,6 +59,7 @@ def require_live(state: State, *refs: Ref) -> None:
 
 
 def require_born_since_floor(state: State, birth: int) -> None:
+    """Refuse work whose objects were born before the floor, since a collector may have deleted them."""
     if birth < state.floor:
         raise SessionExpiredError(
             "Garbage collection has passed the point at which this work began, and may have removed what it wrote. "
@@ -65,12 +68,13 @@ def require_born_since_floor(state: State, birth: int) -> None:
 
 
 def require_known_features(features: Iterable[str], to: str) -> None:
-    """This version knows no optional features."""
+    """Refuse a repository that requires any feature, as this version knows none. `to` is a verb, such as "read"."""
     if unknown := ", ".join(map(repr, features)):
         raise TxstoreError(f"To {to} this repository, txstore must know the feature {unknown}. Upgrade txstore.")
 
 
 def _changes(state: State, action: Action) -> dict[str, Any]:
+    """Check an action's conditions against a state, and return the fields of the state that it changes."""
     match action:
         case Commit():
             require_born_since_floor(state, min(action.oldest_birth, action.birth))
@@ -124,6 +128,7 @@ def _move_branch(state: State, name: str, previous: Ref | None, target: Ref | No
 
 
 def _collect(state: State, action: Collect) -> dict[str, Any]:
+    """Check a `Collect`, and merge its expired ranges with the state's. Every branch and tag must stay live."""
     leases = {name: lease for name, lease in state.leases.items() if name not in action.lapsed_leases}
     if not state.floor <= action.floor <= min([state.position + 1, *(lease.hold for lease in leases.values())]):
         raise TxstoreError(f"The floor cannot move from {state.floor} to {action.floor}.")
@@ -149,6 +154,7 @@ def _require_earlier_and_live(state: State, *refs: Ref) -> None:
 
 
 def _with(mapping: dict[str, V], name: str, value: V | None) -> dict[str, V]:
+    """Return a copy of a mapping with a name set, or removed if the value is None."""
     changed = dict(mapping)
     if value is None:
         changed.pop(name, None)

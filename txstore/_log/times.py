@@ -1,7 +1,10 @@
-"""When entries were written, given that any writer's clock may be wrong. Order itself never depends on clocks.
+"""Estimates when entries were written, given that any writer's clock may be wrong.
 
-Both estimates never decrease along the log. An entry whose own time is not believed takes that of the next one
-whose time is, or else `now`: it cannot have been written any later.
+The order of entries never depends on clocks, but expiry and reading as of a time need times. An entry's *claimed* time
+is what its writer's clock said. `cautious_times` and `likely_times` each choose which claims to believe.
+
+Both estimates never decrease along the log. An entry whose own time is not believed takes that of the next one whose
+time is, or else `now`: it cannot have been written any later.
 """
 
 from __future__ import annotations
@@ -22,7 +25,10 @@ def to_datetime(time_ns: int) -> datetime:
 
 
 def to_ns(moment: datetime) -> int:
-    """The last nanosecond of a moment, so that an entry counts as written by its own `written_at`."""
+    """Return the last nanosecond of a moment's microsecond, counted from 1970.
+
+    A datetime has no nanoseconds, so only the last makes an entry count as written by its own `written_at`.
+    """
     if not isinstance(moment, datetime) or moment.utcoffset() is None:
         raise TxstoreError(f"{moment!r} is not a timezone-aware datetime. Use, for example, datetime.now(UTC).")
     return duration_ns(moment - _EPOCH) + 999
@@ -33,18 +39,20 @@ def duration_ns(duration: timedelta) -> int:
 
 
 def claimed_times(history: History, last: int) -> list[int]:
+    """Return the claimed time of each entry from 0 to `last`."""
     return [entry.time_ns for entry in history.backwards(last)][::-1]
 
 
 def is_replayed(entry: Entry) -> bool:
-    """Whether it is a commit of a history that was made elsewhere. Its time is its own, wherever it is in the log."""
+    """Whether an entry is a commit imported from another history. It keeps its own time, wherever it is in the log."""
     return isinstance(entry.action, Commit) and entry.action.operation == "import"
 
 
 def own_times(history: History, last: int) -> tuple[dict[int, int], dict[int, int]]:
-    """The claimed times, by position, of the entries that were made here, and of those that an import replayed.
+    """Return the claimed times by position, first of the entries made here, and then of those that an import made.
 
-    An import gives its other entries the time of one of its commits, which is what marks them.
+    An import gives its other entries the time of one of its commits, which is what marks them. Entry 0 always counts as
+    made here.
     """
     claimed = [(entry.position, entry.time_ns, is_replayed(entry)) for entry in history.backwards(last)][::-1]
     imported = {time for _, time, is_commit in claimed if is_commit}
@@ -53,7 +61,11 @@ def own_times(history: History, last: int) -> tuple[dict[int, int], dict[int, in
 
 
 def cautious_times(claimed: Sequence[int], now: int) -> list[int]:
-    """For deciding what is old enough to remove: a wrong clock can make an entry look younger, and not older."""
+    """Estimate each entry's time, for deciding what is old enough to remove.
+
+    A claim is believed unless it is in the future, or before an earlier claim that was believed. So a wrong clock can
+    make an entry look younger, and not older.
+    """
     believed: list[int] = []
     for position, time in enumerate(claimed):
         if time <= now and (not believed or time >= claimed[believed[-1]]):
@@ -62,7 +74,10 @@ def cautious_times(claimed: Sequence[int], now: int) -> list[int]:
 
 
 def likely_times(claimed: Sequence[int], now: int) -> list[int]:
-    """For reading as of a time: believe the largest set of entries whose times are in order."""
+    """Estimate each entry's time, for reading as of a time.
+
+    The largest set of claims that are in order is believed, leaving out those in the future or before entry 0's.
+    """
     earliest = claimed[0] if claimed[0] <= now else 0
     ends: list[int] = []  # for each length, the position that ends the best ordered sequence so far
     before: dict[int, int | None] = {}
@@ -80,6 +95,7 @@ def likely_times(claimed: Sequence[int], now: int) -> list[int]:
 
 
 def _fill(claimed: Sequence[int], believed: Sequence[int], now: int) -> list[int]:
+    """Give each entry the time of the first believed entry at or after it, or `now` if there is none."""
     times: list[int] = []
     for position in believed:
         times += [claimed[position]] * (position + 1 - len(times))
