@@ -1,4 +1,11 @@
-"""Which sources the reader has allowed, and how to reach them. A repository is untrusted input."""
+"""Decides which sources the user has allowed to be read, and how to reach them.
+
+A repository is untrusted input: its references could name any file or server that the reader can reach. So a source is
+read only if it is below a prefix that the user has allowed, and is reached with the options given for that prefix.
+
+A URL can seem to be below a prefix and lead elsewhere, through `..`, a symbolic link or percent-encoding. A *reading*
+is what it names once those are resolved in one possible way, and every reading must be below the prefix.
+"""
 
 from __future__ import annotations
 
@@ -29,13 +36,21 @@ _PLAIN_HTTP_PATH = re.compile(r"[\w.~-]+(?:/[\w.~-]+)*", re.ASCII)
 
 
 class _Rule(NamedTuple):
+    """An allowed prefix, and how to reach what is below it."""
+
     prefix: str
     access: Any
-    """obstore options, an obstore store, or None."""
+    """obstore options or an obstore store.
+
+    With None, a source in the repository's bucket gets the repository's options.
+    """
 
 
 def below(url: str, prefix: str) -> str | None:
-    """The rest of a URL after a prefix, matched on whole path segments. None if it is not below the prefix."""
+    """Return the rest of a URL after a prefix, matched on whole path segments, or None if it is not below the prefix.
+
+    The rest is empty if the URL is the prefix itself.
+    """
     if prefix.endswith("://"):
         return url.removeprefix(prefix) if url.startswith(prefix) else None
     stem = prefix.removesuffix("/")
@@ -43,6 +58,8 @@ def below(url: str, prefix: str) -> str | None:
 
 
 class AllowList:
+    """The prefixes that a user has allowed, and the clients that reach them. The longest prefix that fits is used."""
+
     def __init__(self, allowed: AllowVirtual, home: tuple[str, Mapping[str, Any] | None] = ("", None)) -> None:
         """`home` is the repository's URL and options, which also serve for sources in the same bucket."""
         if isinstance(allowed, str | os.PathLike):
@@ -67,9 +84,10 @@ class AllowList:
         return AllowList, (rules, (url, for_workers(url, options)))
 
     def take_signature(self, url: str) -> str:
-        """A URL as it may be stored. Its signature is kept for this process's own reads.
+        """Return a URL without its signature, as it may be stored, and keep the signature for this process's reads.
 
-        Another secret might be what names the file, so it is refused unless the allowed prefix has that very one.
+        A secret that is part of no known signature might be what names the file. So it is refused, unless the allowed
+        prefix has that very one.
         """
         if "?" not in url:
             return url
@@ -94,14 +112,17 @@ class AllowList:
         return unsigned
 
     def add(self, prefixes: Iterable[str]) -> None:
-        """Allow more, unless they are allowed already, perhaps with options."""
+        """Allow more prefixes, with no options.
+
+        One that is allowed already is skipped, so that it keeps its options.
+        """
         rules = [_Rule(normalize_url(prefix), None) for prefix in prefixes if not self.allows(normalize_url(prefix))]
         self._rules = sorted([*self._rules, *rules], key=lambda rule: -len(rule.prefix))
         self._schemes |= {Url(rule.prefix).scheme for rule in rules}
 
     @contextlib.contextmanager
     def allowing(self, urls: Iterable[str], options: Mapping[str, Any] | None) -> Iterator[None]:
-        """A block in which some files that the user has named are allowed too, in this process."""
+        """Allow some files that the user has named, for the length of a block and in this process only."""
         rule = _Rule(os.urandom(8).hex(), options or None)  # the prefix only tells its clients from others
         self._named[rule.prefix] = frozenset(urls), rule
         try:
@@ -110,7 +131,7 @@ class AllowList:
             del self._named[rule.prefix]
 
     def options_for(self, url: str) -> Mapping[str, Any] | None:
-        """Those with which a location would be reached."""
+        """Return the storage options for a URL: its prefix's, or else the repository's if it is in that bucket."""
         found, (home_url, home_options) = self._match(parse_url(url)), self.home
         if found and isinstance(found[0].access, Mapping):
             return found[0].access
@@ -120,11 +141,12 @@ class AllowList:
         return self._match(parse_url(url)) is not None
 
     def allows_any_remote(self, urls: Iterable[str]) -> bool:
+        """Whether any of some URLs is both allowed and not on local disk."""
         has_remote_rules = bool(self._schemes - {"file"} or self._named)  # or a million local URLs need no look
         return has_remote_rules and any(not parse_url(url).is_local and self.allows(url) for url in urls)
 
     def locate(self, location: str) -> tuple[Storage, str]:
-        """The storage that holds a source, and its name there."""
+        """Return the storage that holds a source, and its name there. Raise VirtualAccessError if it is not allowed."""
         url = parse_url(location)
         found = self._match(url)
         if found is None:
@@ -157,12 +179,19 @@ class AllowList:
         return self._client(rule, url.origin), name if is_direct else Url(resolved).path[1:]
 
     def _match(self, url: Url) -> tuple[_Rule, str] | None:
-        """The rule that allows a URL however it is read, and its first reading."""
+        """Return the rule that allows a URL, and the URL's first reading. Return None if it is not allowed.
+
+        A file that was named with options of its own is reached with those, even if a prefix allows it too.
+        """
         named = next((rule for urls, rule in list(self._named.values()) if url.text in urls), None)
         by_prefix = None if named and named.access else self._match_prefix(url)
         return by_prefix or (named and (named, _readings(url)[0]))
 
     def _match_prefix(self, url: Url) -> tuple[_Rule, str] | None:
+        """Find the longest prefix that a URL is below however it is read.
+
+        Return its rule and the URL's first reading.
+        """
         if url.scheme not in self._schemes or not self._may_resolve(url):
             return None
         readings = _readings(url)
@@ -175,16 +204,25 @@ class AllowList:
         return None
 
     def _may_resolve(self, url: Url) -> bool:
-        """Resolving a path on a share logs in to its server, so a repository may not choose the share."""
+        """Whether it is safe to resolve a URL. One on a Windows share is safe only if an allowed prefix is there too.
+
+        Resolving a path on a share logs in to its server, so a repository may not choose the share.
+        """
         if "\0" in url.text:
             return False
         share = network_share(url.text) if url.is_local else None
         if share is None:
             return True
-        prefixes = (prefix for rule in self._rules if (prefix := parse_url(rule.prefix)).is_local)
-        return any(share == network_share(each) for prefix in prefixes for each in (prefix.text, *_readings(prefix)))
+        prefixes = (parse_url(rule.prefix) for rule in self._rules)
+        local = (prefix for prefix in prefixes if prefix.is_local)
+        return any(share == network_share(each) for prefix in local for each in (prefix.text, *_readings(prefix)))
 
     def _client(self, rule: _Rule, root: str) -> Storage:
+        """Return the storage at `root` under a rule, connecting if need be.
+
+        An empty root means the rule's own store.
+        """
+
         def connect() -> tuple[Storage, int]:
             home_url, home_options = self.home
             url = Url(root)
@@ -200,7 +238,7 @@ class AllowList:
 
 
 def _signed_as(url: Url, prefix: str) -> str:
-    """With the signature of the prefix that allows it, if that has one."""
+    """Return a URL with the signature of the prefix that allows it, or as it is if the prefix has none."""
     signature = Url(prefix).split_signature()[1] if "?" in prefix else ""
     if not signature:
         return url.text
@@ -209,7 +247,10 @@ def _signed_as(url: Url, prefix: str) -> str:
 
 
 def _readings(url: Url) -> list[str]:
-    """What a URL names once `..` and links are resolved. A web server may or may not decode it first."""
+    """Return what a URL may name once `..` and links are resolved.
+
+    A web URL has three readings, because its server may decode nothing first, or only the dots, or everything.
+    """
     if url.is_local:
         try:
             real = real_path(file_path(url.text))

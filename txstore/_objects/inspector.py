@@ -1,4 +1,8 @@
-"""Makes sure of a stored value before a write leans on it, so that writing a damaged chunk again mends it."""
+"""Checks a stored value before a write reuses it.
+
+A write of the bytes that a key has already keeps the stored value. If that were damaged, writing the chunk again would
+not mend it, so it is read and checked first.
+"""
 
 from __future__ import annotations
 
@@ -17,13 +21,16 @@ _VERDICT_CACHE_BYTES = 1 << 20
 
 
 class Inspector:
-    """Each commit has its own, and shares no cache with readers: what those fetched may be older than the damage."""
+    """Checks native values against the storage, and remembers its verdicts if that is remote.
+
+    Each commit has its own, and shares no cache with readers: what those fetched may be older than the damage.
+    """
 
     def __init__(self, reader: ObjectReader) -> None:
         self._storage = reader.storage
 
     def is_sound(self, value: Native, *, is_shard: bool) -> bool:
-        """Whether it is as it would be written now, with its trailer if it needs one."""
+        """Whether a value is stored as it would be written now: intact, and with its trailer if it needs one."""
         if not self._storage.remote:
             return self._read_and_check(value, is_shard)
         if (known := self._verdicts.peek(value)) is not None:

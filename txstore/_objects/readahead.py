@@ -1,7 +1,10 @@
-"""Turns a scan of many small, neighbouring reads into a few large ones, called windows.
+"""Turns many small reads of neighbouring bytes into a few large ones.
 
-Only reads that come one at a time need this guess. It goes wrong when a scan stops short, so windows are paid for from
-a budget: each read earns a little, and a window costs what was never used of it.
+Reads that go through an object more or less in order are a *scan*. Once one is noticed, a *window* of the bytes ahead
+is fetched, and later reads are served from it. Only reads that come one at a time need this guess.
+
+The guess goes wrong when a scan stops short, so windows are paid for from a *budget*: each read earns a little, and a
+window costs what was never used of it.
 """
 
 from __future__ import annotations
@@ -33,6 +36,8 @@ _LARGEST_BUDGET_BYTES = 16 << 20
 
 
 class _Window(NamedTuple):
+    """A range of an object that is read ahead. The first reader that needs its bytes fetches them."""
+
     start: int
     stop: int
     data: Task[Bytes]
@@ -40,7 +45,11 @@ class _Window(NamedTuple):
 
 @dataclass(slots=True)
 class _Scan:
-    """The reads of one object. A streak is those since the last that was far from the others."""
+    """What is known of the reads of one object.
+
+    A *streak* is the reads since the last one that was far from the others. `reads` and `bytes` count the present
+    streak, which reaches from `low` to `high`.
+    """
 
     name: Hashable
     low: int
@@ -51,6 +60,7 @@ class _Scan:
     offsets: set[int] = field(default_factory=set)
 
     def note(self, offset: int, length: int) -> None:
+        """Add a read to the streak."""
         self.reads += 1
         self.bytes += length
         self.low, self.high = min(self.low, offset), max(self.high, offset + length)
@@ -58,16 +68,19 @@ class _Scan:
             self.offsets.add(offset)
 
     def follow(self, offset: int, length: int) -> None:
-        """Begin a new streak, unless a read goes on with this one."""
+        """Begin a new streak at a read, unless it is near the end of the present one."""
         if abs(offset - self.high) > _REACH * length:
             self.low, self.high, self.reads, self.bytes = offset, offset, 0, 0
 
     @property
     def is_dense(self) -> bool:
+        """Whether the streak has read most of the bytes that it has passed, so that a window would waste little."""
         return self.bytes >= _LEAST_DENSITY * (self.high - self.low)
 
 
 class ReadAhead(Generic[Name]):
+    """Wraps a function that fetches a range of a named object, and reads ahead when its calls look like a scan."""
+
     def __init__(
         self,
         fetch: Callable[[Name, int, int], Bytes],
@@ -90,6 +103,7 @@ class ReadAhead(Generic[Name]):
         self._lock = new_lock()
 
     def read(self, name: Name, offset: int, length: int) -> Bytes:
+        """Return a range of an object, from a window if one covers it. If the window fails, fetch the range alone."""
         window = self._ready_window(name, offset, length) or self._window_for(name, offset, length)
         earned = length * (_WASTE_ALLOWED + (window is not None))
         self._budget_bytes = min(self._budget_bytes + earned, _LARGEST_BUDGET_BYTES)
@@ -102,11 +116,12 @@ class ReadAhead(Generic[Name]):
         return self._fetch(name, offset, length)
 
     def forget(self, name: Name) -> None:
+        """Drop what was read ahead of an object, so that the next read goes to the storage."""
         self._latest = _Scan(None, 0, 0)
         self.cache.discard((os.getpid(), name))
 
     def _ready_window(self, name: Name, offset: int, length: int) -> _Window | None:
-        """The usual case in a scan, which needs no lock."""
+        """Return the newest window if it has arrived and covers a read. This is the usual case, and needs no lock."""
         scan = self._latest
         if scan.name == name and scan.windows and not self._is_repeat(scan, offset):
             window = scan.windows[0]
@@ -116,6 +131,7 @@ class ReadAhead(Generic[Name]):
         return None
 
     def _window_for(self, name: Name, offset: int, length: int) -> _Window | None:
+        """Note a read, and return a window that covers it, opening one if that is due. None means to read it alone."""
         if not 0 < length <= _LARGEST_READ_BYTES:
             about_to_block()
             return None
@@ -140,11 +156,13 @@ class ReadAhead(Generic[Name]):
         return self._may_change and offset in scan.offsets
 
     def _new_scan(self, name: Name, offset: int, length: int) -> _Scan:
+        """Begin to watch an object. If a long scan runs on into its start from another object, the streak goes on."""
         latest = self._latest
         runs_on = latest.name != name and latest.reads >= _READS_OF_A_LONG_SCAN and offset <= _REACH * length
         return _Scan(name, 0, 0, latest.reads, latest.bytes) if runs_on else _Scan(name, offset, offset)
 
     def _open_window(self, name: Name, scan: _Scan, offset: int, length: int) -> _Window | None:
+        """Return a new window for a read, or None if the streak or the budget does not justify one."""
         if scan.reads < self._least_reads or not scan.is_dense or offset + length <= scan.high:
             return None
         # In debt, a window is no larger than what its streak has earned.

@@ -1,4 +1,8 @@
-"""Reads the repository's own pages and chunks, and checks them."""
+"""Reads the repository's own snapshots, pages and chunks, and checks them against their checksums.
+
+Stored objects never change, so decoded pages are cached and need no checking again. Objects that this process has not
+finished uploading are read from memory, so a session can read what it has just written.
+"""
 
 from __future__ import annotations
 
@@ -36,7 +40,7 @@ _MEMORY_PER_PLACE = 300
 
 @dataclass(eq=False)
 class Unsent:
-    """An object that is still being filled or uploaded."""
+    """An object that is still being filled or uploaded, and is read from memory until then."""
 
     name: str
     data: bytes | bytearray
@@ -44,6 +48,8 @@ class Unsent:
 
 
 class ObjectReader:
+    """Reads one repository's objects. All the sessions of a connection share it, and so share its caches."""
+
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
         self.unsent: weakref.WeakValueDictionary[str, Unsent] = weakref.WeakValueDictionary()
@@ -57,7 +63,10 @@ class ObjectReader:
         self._page_scans = ReadAhead(storage.read, least_reads=1, growth=128) if storage.remote else None
 
     def chunk(self, value: Native, start: int, stop: int) -> Bytes:
-        """All or part of a native value, checked."""
+        """Return the bytes of a native value from `start` up to `stop`, checked.
+
+        A part is widened to whole blocks, so that it can be checked without the rest of the value.
+        """
         if self._expected and (fetching := self._expected.get(value)):
             with contextlib.suppress(TxstoreError):
                 return self._checked(value, fetching.result())[start:stop]
@@ -71,15 +80,19 @@ class ObjectReader:
         return data[start - first : stop - first]
 
     def block_checksums(self, value: Native) -> BlockChecksums:
+        """Return the checksums of a value's blocks, from its trailer, or failing that by reading all of it."""
         return self._blocks(value, value.length, value.length)[1]
 
     def require_sound(self, value: Native, checksums: BlockChecksums, start: int, data: Bytes) -> None:
-        """`data` is some whole blocks of a value, from `start` on."""
+        """Raise unless `data`, which is some whole blocks of a value from `start` on, matches their checksums."""
         if not checksums.match(start, data):
             raise self.damaged_chunk(value.object, value.offset)
 
     def _blocks(self, value: Native, start: int, stop: int) -> tuple[Bytes, BlockChecksums]:
-        """A range of a value, and the checksums of all its blocks. A shard's index comes in one request with those."""
+        """Return a range of a value, unchecked, and the checksums of all its blocks.
+
+        A range at the value's end, as a shard's index usually is, comes in one request with the trailer.
+        """
         read = partial(self._range, self._chunk_scans, value.object, value.offset + start, stop - start)
         known = self._block_checksums.peek(value)
         if value.length <= blocks.ONE_BLOCK_BYTES:
@@ -105,7 +118,10 @@ class ObjectReader:
         return others[0] if others else ending[start - tail : stop - tail], checksums
 
     def _checksums_from_whole(self, value: Native) -> BlockChecksums:
-        """Without a trailer, only the whole value can vouch for a part. Threads that need it share one reading."""
+        """Work out the checksums of a value's blocks by reading all of it. Threads that need them share one reading.
+
+        Without a trailer, only the whole value can vouch for a part.
+        """
         piece_bytes = max(blocks.LARGE_BYTES, blocks.block_bytes(value.length))
 
         def piece(start: int) -> Bytes:
@@ -120,15 +136,19 @@ class ObjectReader:
         return self._block_checksums.get(value, load)
 
     def range(self, name: str, start: int, stop: int) -> Bytes:
-        """Just these bytes of an object, unchecked."""
+        """Return just these bytes of an object, without reading ahead or comparing a checksum.
+
+        Raise if it ends first.
+        """
         return self._range(None, name, start, stop - start)
 
     def damaged_chunk(self, name: str, offset: int) -> TxstoreError:
+        """Build the error for a chunk that fails its checksum, and drop what was read ahead of its object."""
         self._chunk_scans.forget(name)
         return envelope.damaged(self.storage.url_of(name), f"the chunk at offset {offset} does not match its checksum")
 
     def expect(self, values: Iterable[Native]) -> None:
-        """Begin to fetch a few small values, in place of any that were expected before."""
+        """Begin to fetch a few small values that `chunk` will soon be asked for. They replace any expected before."""
         fetch = partial(self._range, None)
         start = self.storage.runtime.start
         self._expected = {each: start(partial(fetch, each.object, each.offset, each.length)) for each in values}
@@ -144,7 +164,10 @@ class ObjectReader:
         return [self._pages, self._short_lived, self._block_checksums, *scans]
 
     def rows_of(self, spans: Sequence[Span]) -> Iterator[Rows]:
-        """The rows of each span. Remote pages are fetched together, with one request for those that adjoin."""
+        """Yield the rows of each leaf span.
+
+        Remote pages are fetched together, with one request for those that adjoin.
+        """
         for start in range(0, len(spans), _PAGES_AT_ONCE):
             batch = spans[start : start + _PAGES_AT_ONCE]
             links = [span.link for span in batch if self.is_slow_to_get(span.link, Kind.ROWS)]
@@ -158,7 +181,7 @@ class ObjectReader:
         return [(each, data[each.offset - start :][: each.length]) for each in pages]
 
     def rows(self, span: Span, fetched: Mapping[Pointer, Bytes] | None = None) -> Rows:
-        """The rows of a span of height 0."""
+        """Return the rows of a span of height 0. `fetched` may hold the bytes of its page already."""
         latest = self._latest_rows
         if latest and latest[0] is span:
             return latest[1]
@@ -171,6 +194,7 @@ class ObjectReader:
         return rows
 
     def record(self, link: Link, kind: Kind, record_type: Any) -> Any:
+        """Return the record in a page. It is cached and shared, so the caller must not change it."""
         return self._page(link, kind, partial(_decode_record, kind, record_type))
 
     def is_slow_to_get(self, link: Link | Listed, kind: Kind) -> bool:
@@ -178,6 +202,7 @@ class ObjectReader:
         return self.storage.remote and isinstance(link, Pointer) and self._cached(link, kind) is None
 
     def published_roots(self, stage: str) -> Roots:
+        """Return the roots of the tree that a session has stored as the base of a stage."""
         name = names.stage_base(stage)
         roots: Roots = self._short_lived.get(
             name, lambda: _decode_record(Kind.TREE, Roots, self.storage.read(name), self.storage.url_of(name))
@@ -198,11 +223,11 @@ class ObjectReader:
         return found
 
     def remember(self, key: str | tuple[Kind, Pointer], record: object, data: bytes) -> None:
-        """Keep a snapshot or page that has just been written, as the next commit will start from it."""
+        """Cache a snapshot or page that has just been written, as the next commit will start from it."""
         self._short_lived.put(key, record, envelope.decoded_size(data) * _MEMORY_PER_DECODED_BYTE)
 
     def describe(self, link: Link | Listed) -> str:
-        """Where a page is, for error messages."""
+        """Say where a page is, for an error message."""
         return self.storage.url_of(link.object) if isinstance(link, Pointer) else f"A page within {self.storage.url}"
 
     def _cached(self, link: Link, kind: Kind) -> Any:
@@ -215,6 +240,10 @@ class ObjectReader:
         decode: Callable[[Bytes, str], tuple[T, int]],
         fetched: Mapping[Pointer, Bytes] | None = None,
     ) -> T:
+        """Return a decoded page, from the cache if it is there.
+
+        `decode` also gives the memory that the result takes.
+        """
         found: T | None = self._cached(link, kind)
         if found is not None:
             return found
@@ -237,6 +266,7 @@ class ObjectReader:
         return loaded
 
     def _range(self, scans: ReadAhead[str] | None, name: str, offset: int, length: int) -> Bytes:
+        """Read exactly a range of an object: from memory if it is unsent, and otherwise through `scans` if given."""
         if self.unsent and (unsent := self.unsent.get(name)) is not None:
             return bytes(unsent.data[offset : offset + length])
         data = (scans or self.storage).read(name, offset, length)
@@ -246,6 +276,7 @@ class ObjectReader:
 
 
 def _adjoining(pages: Iterable[Pointer]) -> list[list[Pointer]]:
+    """Group pages, in the order given, so that each in a group begins where the one before it ends."""
     groups: list[list[Pointer]] = []
     for each in pages:
         last = groups[-1][-1] if groups else None

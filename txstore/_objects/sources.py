@@ -1,4 +1,9 @@
-"""Stamping and reading other people's files."""
+"""Reads *sources*, the files of other people that virtual references point into, and notices when one has changed.
+
+We have no checksums for a source. So a reference carries a *stamp*: the file's size, and its ETag or modification time,
+when the reference was made. If the writer was not allowed to look at the file, the reference is *held to* the time of
+writing instead, and the file must not be newer than that.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +26,7 @@ _CLOCK_SLACK_SECONDS = 1
 
 
 def source_url(location: str | os.PathLike[str], allowed: AllowList) -> str:
-    """The form in which a source's location is stored."""
+    """Return a source's location as it is stored: an absolute URL with no signature. Refuse one with credentials."""
     text = os.fspath(location) if isinstance(location, os.PathLike) else location
     if not isinstance(text, str) or not is_absolute(text):
         raise TxstoreError(f"The source {text!r} is not an absolute path or a URL. Give its full location.")
@@ -37,11 +42,15 @@ def source_url(location: str | os.PathLike[str], allowed: AllowList) -> str:
 
 
 def stamp_of(info: ObjectInfo) -> Stamp:
+    """Make a file's stamp. Its modification time is used only if it has no ETag."""
     return Stamp(info.size, info.etag, None if info.etag else info.modified_ns)
 
 
 def is_unchanged(stamp: Stamp, info: ObjectInfo) -> bool:
-    """Compares what both sides know: always the size, and then the ETag or else the time."""
+    """Whether a file still fits its stamp.
+
+    The size always counts, and then the ETag or else the time, if both have it.
+    """
     if stamp.size != info.size:
         return False
     if stamp.etag and info.etag:
@@ -50,11 +59,16 @@ def is_unchanged(stamp: Stamp, info: ObjectInfo) -> bool:
 
 
 def earliest_hold(info: ObjectInfo) -> int:
-    """The earliest second that a reference can be held to, and still be to the file as it is now."""
+    """Return the earliest second that a reference can be held to, and still accept the file as it is now."""
     return max((info.modified_ns or 0) // 10**9 - _CLOCK_SLACK_SECONDS, 0)
 
 
 class Sources:
+    """Stamps and reads the sources that an allow-list permits.
+
+    Without `check`, stamps are neither made nor compared.
+    """
+
     def __init__(self, allowed: AllowList, runtime: Runtime, *, check: bool) -> None:
         self.allowed = allowed
         self.check = check
@@ -77,21 +91,23 @@ class Sources:
             raise _source_error(url, error) from None
 
     def stamp(self, url: str) -> Stamp | None:
-        """None for a source that is not ours to look at."""
+        """Look at a source, and return its stamp. Return None if it is not allowed, or sources are not checked."""
         try:
             return stamp_of(self.stat(url)) if self.check else None
         except VirtualAccessError:
             return None
 
     def hold(self) -> int | None:
-        """What a source is held to if it is referenced now, and has no stamp."""
+        """Return the second that a reference with no stamp is held to if it is made now, or None if checks are off."""
         return max(self._runtime.now_ns() // 10**9, 0) if self.check else None
 
     def stamps(self, urls: Sequence[str]) -> Iterator[Stamp | None]:
+        """Stamp several sources, in order, and in parallel if any will take a remote request."""
         in_parallel = len(urls) > 1 and self.allowed.allows_any_remote(urls)
         return self._runtime.map(self.stamp, urls) if in_parallel else map(self.stamp, urls)
 
     def read(self, source: Source, offset: int, length: int, *, read_ahead: bool = True) -> Bytes:
+        """Return exactly a range of a source. Raise if it is not allowed, or is missing, changed or too short."""
         may_be_a_scan = read_ahead and not parse_url(source.url).is_local
         data = (self._scans.read if may_be_a_scan else self._fetch)(source, offset, length)
         if len(data) != length:
@@ -102,6 +118,7 @@ class Sources:
         return data
 
     def require_unchanged(self, source: Source, info: ObjectInfo) -> None:
+        """Raise if a file differs from its stamp, or is newer than the time it is held to, unless checks are off."""
         differs = source.stamp is not None and not is_unchanged(source.stamp, info)
         is_newer = source.held_to is not None and source.held_to < earliest_hold(info)
         if self.check and (differs or is_newer):

@@ -1,4 +1,9 @@
-"""Gathers small chunks and pages into packs, and uploads them in the background."""
+"""Gathers small chunks and pages into packs, and uploads them in the background.
+
+A *pack* is one object that holds many values, or many pages, end to end, so that they take one request between them. A
+tiny value or page is not stored here at all, but held inline by the record that refers to it. A large one gets an
+object to itself.
+"""
 
 from __future__ import annotations
 
@@ -32,7 +37,9 @@ Area = Literal["chunks", "manifests"]
 
 
 class ObjectWriter:
-    """What it is given can be read back at once, and is durable after `flush`. For one thread at a time.
+    """Stores the values and pages of one commit. It is for one thread at a time.
+
+    What it is given can be read back at once, and is durable after `flush`.
 
     An object is in `_owed` from before anything points into it until it is stored, so no interrupt can lose one.
     """
@@ -41,18 +48,18 @@ class ObjectWriter:
         self.reader = reader
         self.runtime = log.storage.runtime
         self.chunks_added = self.bytes_added = 0
-        """Of native values."""
+        """How many native values have been added, and their bytes. Inline values do not count."""
         self.inspector = Inspector(reader)
         self._log = log
         self._oldest_birth: int | None = None
         self._filling: dict[Area, tuple[Unsent, bytearray]] = {}
         self._owed: dict[Unsent, Task[None] | None] = {}
-        """Oldest first, each with its upload if that has begun."""
+        """The objects that are not yet known to be stored, oldest first, each with its upload if that has begun."""
         self._pid = os.getpid()
 
     @property
     def oldest_birth(self) -> int:
-        """Of every object written or adopted so far, or to be written from now on."""
+        """The oldest birth of any object that this has written or adopted, or will write from now on."""
         return self._log.known_state.position if self._oldest_birth is None else self._oldest_birth
 
     @property
@@ -60,10 +67,11 @@ class ObjectWriter:
         return self._oldest_birth is not None
 
     def adopt(self, birth: int) -> None:
-        """Answer for objects that others wrote, born at `birth` or later."""
+        """Answer for objects that others wrote, born at `birth` or later, by counting them in `oldest_birth`."""
         self._oldest_birth = birth if self._oldest_birth is None else min(birth, self._oldest_birth)
 
     def new_birth(self) -> int:
+        """Return the birth for an object that is about to be written. Raise if collection has overtaken this writer."""
         # A session may have been idle for days, and its first object should not be born as if back then.
         state = self._log.known_state if self.has_written else self._log.state_within(_IDLE_SECONDS)
         self.adopt(state.position)
@@ -76,6 +84,7 @@ class ObjectWriter:
         return length <= INLINE_CHUNK_BYTES or fits_a_pack
 
     def add_value(self, data: Bytes, *, is_shard: bool) -> Inline | Native:
+        """Store a value, with a trailer if it needs one, and return where it is. A tiny one comes back inline."""
         if len(data) <= INLINE_CHUNK_BYTES:
             return Inline(bytes(data))
         checksum = envelope.checksum(data)
@@ -84,7 +93,10 @@ class ObjectWriter:
         return Native(name, offset, len(data), checksum)
 
     def add_values(self, axes: Ints, values: Sequence[Bytes | None], *, are_shards: bool) -> Rows:
-        """As `add_value`, for the chunks at some coordinates. None becomes a tombstone."""
+        """Store the chunks at some coordinates as `add_value` would, and return their rows.
+
+        None becomes a tombstone.
+        """
         length = np.array([-1 if data is None else len(data) for data in values], np.int64)
         place, offset = np.full(len(values), NOWHERE), np.zeros(len(values), np.int64)
         checksums = np.zeros(len(values), np.uint64)
@@ -120,19 +132,25 @@ class ObjectWriter:
         return Pointer(name, offset, len(data), envelope.checksum_of(data))
 
     def link(self, data: bytes) -> Link:
+        """Return a link to a page: the page itself if it is small, and otherwise a pointer to a stored copy."""
         return data if len(data) <= _INLINE_PAGE_BYTES else self.add_page(data)
 
     def upload(self, name: str, data: bytes) -> None:
+        """Begin to store a whole object under a name of the caller's choosing. `flush` waits for it too."""
         self._start(Unsent(name, data))
 
     def start_uploads(self, *areas: Area) -> None:
+        """Close the packs that are being filled in some areas, and begin to upload them."""
         self._claim()
         for area in areas:
             if area in self._filling:
                 self._start(self._filling.pop(area)[0])
 
     def flush(self) -> None:
-        """Wait for every upload. One that fails raises, and is tried again by the next flush."""
+        """Upload all that is left, and wait for every upload.
+
+        One that fails raises, and the next flush tries it again.
+        """
         self.start_uploads("chunks", "manifests")
         for unsent in [unsent for unsent, upload in self._owed.items() if upload is None]:
             self._start(unsent)
@@ -140,6 +158,10 @@ class ObjectWriter:
             self._wait_for(unsent)
 
     def _add(self, area: Area, data: Bytes, trailer: bytes = b"") -> tuple[str, int]:
+        """Put bytes in the area's open pack, or in an object of their own if large.
+
+        Return its name and their offset.
+        """
         self._claim()
         if len(data) >= _LARGEST_PACKED_BYTES:
             self._wait_for_room()
@@ -165,7 +187,7 @@ class ObjectWriter:
         return unsent
 
     def _wait_for_room(self) -> None:
-        """Bound the bytes that wait to be uploaded, and report an upload that has failed."""
+        """Wait until few enough bytes are left to upload. An upload that is found to have failed raises here."""
         filling = [pack for pack, _ in self._filling.values()]
         closed = [(unsent, upload) for unsent, upload in self._owed.items() if unsent not in filling]
         waiting_bytes = sum(len(unsent.data) for unsent, _ in closed)
@@ -196,6 +218,7 @@ class ObjectWriter:
         del self._owed[unsent]
 
     def _claim(self) -> None:
+        """Take the writer over in a forked child. Refuse if the parent still owed objects, as both would write them."""
         if self._pid != os.getpid():
             if self._owed:
                 raise TxstoreError("This session had unsent chunks when the process forked. Open a new session here.")
