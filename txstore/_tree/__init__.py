@@ -1,1 +1,1 @@
-"""The contents of a snapshot: the node table, and each array's index of sorted runs."""
+"""The contents of a snapshot: its tables of nodes and values, and each array's index of sorted runs."""

@@ -1,4 +1,10 @@
-"""Writing runs, and merging those of similar size so that an index of n rows has O(log n) of them."""
+"""Writes runs, and merges them so that an index stays quick to search.
+
+A commit puts a new run on the stack of each array that it writes, so its cost follows the change and not the array. But
+a lookup may have to search every run. So runs of similar size are merged, and an index of n rows has O(log n) of them.
+
+A tombstone hides the rows at its coordinates in older runs. It can be dropped only when no older run is left.
+"""
 
 from __future__ import annotations
 
@@ -27,7 +33,7 @@ _SPANS_PER_DIRECTORY = 1024
 
 
 def write_values(writer: ObjectWriter, values: Mapping[Coords, Value | None]) -> Run:
-    """A run of some values, in which None is a tombstone."""
+    """Write some values as a run, in which None is a tombstone. A few small ones are listed in place, with no page."""
     if 0 < len(values) <= _LISTED_ROWS:
         coords = tuple(sorted(values))
         listed = Listed(coords, tuple(map(values.__getitem__, coords)))
@@ -37,7 +43,10 @@ def write_values(writer: ObjectWriter, values: Mapping[Coords, Value | None]) ->
 
 
 def write_run(writer: ObjectWriter, batches: Iterable[Rows]) -> Run:
-    """A run of the rows in some batches, which are in order. It is empty if they are."""
+    """Write batches of rows as one run, holding a bounded number in memory. With no rows, the run is empty.
+
+    The rows must be in order of their coordinates, within each batch and from one batch to the next.
+    """
     spans: list[Span] = []
     buffered: list[Rows] = []
     count = 0
@@ -54,6 +63,7 @@ def write_run(writer: ObjectWriter, batches: Iterable[Rows]) -> Run:
 
 
 def _write_pages(writer: ObjectWriter, rows: Rows, *, alone: bool) -> Iterator[Span]:
+    """Write rows as pages, and yield their spans. If they are `alone` in their run, one small page is held in place."""
     for part in page.cut_into_pages(rows):
         whole = len(part) == len(rows)
         part = part if whole else part.with_used_places()
@@ -63,7 +73,7 @@ def _write_pages(writer: ObjectWriter, rows: Rows, *, alone: bool) -> Iterator[S
 
 
 def merge_runs(writer: ObjectWriter, runs: Sequence[Run], *, keep_tombstones: bool) -> Run:
-    """One run from several, newest first. Pages that overlap no others are reused."""
+    """Merge runs, given newest first, into one. Where several have a row at some coordinates, the newest wins."""
     if len(runs) == 1 and (keep_tombstones or not any(span.totals.tombstones for span in runs[0])):
         return runs[0]
     links = [span.link for run in reversed(runs) for span in run]
@@ -75,6 +85,11 @@ def merge_runs(writer: ObjectWriter, runs: Sequence[Run], *, keep_tombstones: bo
 
 
 def _merge_pages(writer: ObjectWriter, runs: Sequence[Run], keep_tombstones: bool) -> Run:
+    """Merge runs that have pages, writing as few anew as it can.
+
+    A page that overlaps no other is reused, unless it has tombstones that must go. Small ones are the exception: they
+    are joined with any neighbour that is not reused either.
+    """
     reader = writer.reader
 
     def is_usable(span: Span) -> bool:
@@ -109,9 +124,11 @@ def _merge_pages(writer: ObjectWriter, runs: Sequence[Run], keep_tombstones: boo
 def stack(
     writer: ObjectWriter, run: Run, runs: Sequence[Run], *, keep_tombstones: bool, quickly: bool = False
 ) -> tuple[Run, ...]:
-    """Put a run on a stack, and merge from the top down to the deepest run that is not much bigger than those above.
+    """Put a run on a stack, merge what is due, and return the new stack, newest first.
 
-    `quickly` leaves large merges to a later commit. Unless kept, tombstones go once they reach the bottom.
+    The merge goes from the top down to the deepest run that is not much bigger than all those above it. `quickly`
+    leaves large merges to a later commit, unless the stack is very deep. Unless they are kept, tombstones go once they
+    reach the bottom.
     """
     runs = [run, *runs] if run else runs
     sizes = [row_count(each) for each in runs]
@@ -125,7 +142,7 @@ def stack(
 
 
 def with_directories(writer: ObjectWriter, run: Run) -> Run:
-    """The same run as a few spans, short enough to keep in a node."""
+    """Return the same run as a few spans, short enough to keep in a node, by writing directories over a long one."""
     while len(run) > _SPANS_IN_PLACE:
         groups = (run[start : start + _SPANS_PER_DIRECTORY] for start in range(0, len(run), _SPANS_PER_DIRECTORY))
         run = tuple(

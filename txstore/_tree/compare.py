@@ -1,4 +1,7 @@
-"""Which chunks differ between two indexes. The cost follows the pages that they do not share."""
+"""Finds which chunks differ between two indexes, without reading any chunk.
+
+Pages that both indexes share are skipped, so the cost follows the pages that they do not share.
+"""
 
 from __future__ import annotations
 
@@ -17,21 +20,26 @@ from txstore._tree.runs import leaves
 
 
 class Comparer:
-    """Stored values are the same if their lengths and checksums are, and virtual ones if they name the same bytes."""
+    """Says whether values, rows and nodes read the same, wherever they are stored.
+
+    Inline and native values are the same if their lengths and checksums are. Virtual ones are if they name the same
+    bytes of the same version of a source, once `current` has applied the relocations to it.
+    """
 
     def __init__(self, reader: ObjectReader, current: Callable[[Source], Source]) -> None:
         self._reader = reader
         self._current = current
 
     def whenever_referenced(self) -> Comparer:
-        """One for two writers who may have done the same, to whom a source is the same whichever time it is held to.
+        """Return a comparer that ignores the time to which a source is held, and so when it was referenced.
 
-        To refer to a file again is a change all the same, since that is how a rewritten file is taken in.
+        It is for asking whether two writers have done the same. It is not for asking what one of them changed: to refer
+        to a file again is a change, since that is how a rewritten file is taken in.
         """
         return Comparer(self._reader, lambda source: replace(self._current(source), held_to=None))
 
     def changed_rows(self, old: Sequence[Run], new: Sequence[Run]) -> Iterator[tuple[Rows, Rows]]:
-        """The old and new rows, side by side, wherever they differ. A tombstone stands for no chunk."""
+        """Yield the old and the new rows, side by side, wherever they differ. A tombstone stands for no chunk."""
         for candidates in index.rows_in(self._reader, self._unshared(old, new)):
             before, after = (index.take(self._reader, runs, candidates.axes) for runs in (old, new))
             changed = ~self.same_rows(before, after)
@@ -39,6 +47,7 @@ class Comparer:
                 yield before[changed], after[changed]
 
     def same_chunks(self, left: Node, right: Node) -> bool:
+        """Whether two nodes have the same chunks under the same names. Their metadata is not compared."""
         if not same_layout(left, right):
             return False
         return next(self.changed_rows(index.runs_of(left), index.runs_of(right)), None) is None
@@ -53,6 +62,7 @@ class Comparer:
         return left == right or bool(self.same_rows(Rows.of_values({(): left}), Rows.of_values({(): right}))[0])
 
     def same_rows(self, left: Rows, right: Rows) -> Mask:
+        """Compare two sets of rows of equal length, pair by pair. Their coordinates play no part."""
         left_kinds, right_kinds = (np.where(kinds == INLINE, NATIVE, kinds) for kinds in (left.kinds(), right.kinds()))
         alike = (left_kinds == right_kinds) & (left.length == right.length)
         same: Mask = (left_kinds == TOMBSTONE) & (right_kinds == TOMBSTONE)
@@ -72,7 +82,10 @@ class Comparer:
         return same
 
     def _unshared(self, old: Sequence[Run], new: Sequence[Run]) -> list[Run]:
-        """What is left of both stacks without the spans that they share. Elsewhere they read the same."""
+        """Return the runs of both stacks without the spans that they share.
+
+        The stacks can differ only at those rows.
+        """
         depths: set[tuple[int, int]] = set()
         sides = [list(old), list(new)]
         for flatten in (False, True):
@@ -89,8 +102,10 @@ class Comparer:
 
 
 def same_layout(left: Node, right: Node) -> bool:
+    """Whether two nodes spell their chunk keys alike, or neither has an index."""
     return (left.index and left.index.layout) == (right.index and right.index.layout)
 
 
 def _depth_of_spans(runs: Sequence[Run]) -> dict[Span, int]:
+    """Map each span to the number of the newest run that has it."""
     return {span: depth for depth, run in reversed(list(enumerate(runs))) for span in run}

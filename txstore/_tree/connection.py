@@ -1,4 +1,4 @@
-"""Everything that the sessions of one open repository share."""
+"""Everything that the sessions of one open repository share: its log, its readers and their caches."""
 
 from __future__ import annotations
 
@@ -33,6 +33,12 @@ _unpickled: Cache[Connection] = Cache(_CONNECTIONS_KEPT * _CONNECTION_BYTES)
 
 
 class Connection:
+    """One open repository.
+
+    It is pickled as its settings and an identity, without its caches. A process that has a connection of that identity
+    already uses that one.
+    """
+
     def __init__(
         self,
         log: Log,
@@ -62,7 +68,7 @@ class Connection:
         return _reconnect, (self._identity, position, *settings, self.storage.gate.cap, self._cache_bytes)
 
     def without_caches(self) -> Connection:
-        """A connection that reads everything from storage again."""
+        """Return a new connection to the same repository, which reads everything from storage again."""
         log = Log(self.storage, self.history.repository_id)
         return Connection(log, self.sources.allowed, self.sources.check, self._cache_bytes)
 
@@ -78,7 +84,10 @@ class Connection:
 
     @contextlib.contextmanager
     def explaining(self, *refs: Ref) -> Iterator[None]:
-        """A block that reads some snapshots. If one is collected meanwhile, it says so, and does not report damage."""
+        """Wrap a block that reads some snapshots.
+
+        One that is collected meanwhile is reported as expired, not damaged.
+        """
         try:
             yield
         except MissingObjectError:
@@ -86,7 +95,10 @@ class Connection:
             raise
 
     def choose(self, pick: Callable[[State], Ref], name: str | None = None) -> Ref:
-        """The live snapshot that `pick` makes of the newest state. `name` is the branch or tag that it may pick."""
+        """Return the snapshot that `pick` chooses from the newest state. Raise if it has expired.
+
+        `name` is the branch or tag that it will probably pick, whose snapshot is fetched while the log is read.
+        """
         likely = self.log.likely_state
         if self.storage.remote and name and (guess := likely.branches.get(name) or likely.tags.get(name)):
             self.runtime.start(lambda: self.reader.snapshot(guess))  # saves a round trip if the guess is right
@@ -106,6 +118,7 @@ def _reconnect(
     max_requests: int | None,
     cache_bytes: int | None,
 ) -> Connection:
+    """Unpickle a connection. Before it trusts its state, its log must reach the `position` that the sender had seen."""
     connection = _open.get(identity)
     if connection is None:
         storage.gate = Gate(max_requests)

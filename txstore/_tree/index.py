@@ -1,4 +1,8 @@
-"""Questions about an array's chunks, answered from its stack of runs, in which the newest row wins."""
+"""Answers questions about an array's chunks from its stack of runs.
+
+The runs are given newest first. At any coordinates, the row in the newest run that has one wins, and if that row is a
+tombstone there is no chunk.
+"""
 
 from __future__ import annotations
 
@@ -14,10 +18,12 @@ from txstore._tree.runs import find, kind_of, leaf_over, leaves, span_over, swee
 
 
 def runs_of(node: Node | None) -> tuple[Run, ...]:
+    """Return a node's runs, newest first. There are none if it has no index, or there is no node."""
     return node.index.runs if node and node.index else ()
 
 
 def lookup(reader: ObjectReader, runs: Sequence[Run], coords: Coords) -> Value | None:
+    """Return the value of the chunk at some coordinates, or None if there is no such chunk."""
     spans = [span for run in runs if (span := span_over(run, coords))]
     for number, span in enumerate(spans):
         if len(spans) > 1 and reader.is_slow_to_get(span.link, kind_of(span)):
@@ -35,6 +41,8 @@ def lookup(reader: ObjectReader, runs: Sequence[Run], coords: Coords) -> Value |
 
 
 def _fetch_together(reader: ObjectReader, spans: Sequence[Span], coords: Coords) -> None:
+    """Fetch in parallel the page of each span that may hold some coordinates, so that a lookup finds them cached."""
+
     def fetch(span: Span) -> None:
         if leaf := leaf_over(reader, span, coords):
             reader.rows(leaf)
@@ -43,7 +51,7 @@ def _fetch_together(reader: ObjectReader, spans: Sequence[Span], coords: Coords)
 
 
 def take(reader: ObjectReader, runs: Sequence[Run], axes: Ints) -> Rows:
-    """One row for each of some sorted coordinates: a tombstone where there is no chunk."""
+    """Return a row for each of some sorted and distinct coordinates, with a tombstone where there is no chunk."""
     parts = []
     for run in runs:
         absent = np.ones(axes.shape[1], bool)
@@ -55,7 +63,7 @@ def take(reader: ObjectReader, runs: Sequence[Run], axes: Ints) -> Rows:
 
 
 def rows_in(reader: ObjectReader, runs: Sequence[Run]) -> Iterator[Rows]:
-    """The newest row at each coordinate, tombstones included, in order."""
+    """Yield the newest row at every coordinate that has one, tombstones included, in order and in batches."""
     for piece in sweep(reader, runs):
         if isinstance(piece, Span):
             yield from (reader.rows(leaf) for leaf in leaves(reader, [piece]))
@@ -64,7 +72,7 @@ def rows_in(reader: ObjectReader, runs: Sequence[Run]) -> Iterator[Rows]:
 
 
 def scan(reader: ObjectReader, runs: Sequence[Run], leading: Coords = ()) -> Iterator[Rows]:
-    """The chunks whose coordinates begin with `leading`, in order, in batches that are not empty."""
+    """Yield the chunks whose coordinates begin with `leading`, in order. No batch is empty or has tombstones."""
     if leading:
         depth = len(leading)
         runs = [tuple(s for s in leaves(reader, run) if s.first[:depth] <= leading <= s.last[:depth]) for run in runs]
@@ -77,19 +85,20 @@ def scan(reader: ObjectReader, runs: Sequence[Run], leading: Coords = ()) -> Ite
 
 
 def has_chunks(reader: ObjectReader, runs: Sequence[Run]) -> bool:
+    """Whether there is any chunk. Pages are read only if some run has tombstones."""
     if not any(span.totals.tombstones for run in runs for span in run):
         return bool(runs)
     return next(scan(reader, runs), None) is not None
 
 
 def totals(reader: ObjectReader, runs: Sequence[Run]) -> Totals:
-    """Exact counts and sizes. Only pages that overlap another run are read."""
+    """Count the newest rows and their bytes exactly. Only pages that overlap another run are read."""
     pieces = sweep(reader, runs)
     return sum((piece.totals if isinstance(piece, Span) else newest_of(piece).totals() for piece in pieces), Totals())
 
 
 def overlap(reader: ObjectReader, left: Run, right: Run) -> Iterator[Ints]:
-    """The coordinates at which both runs have a row."""
+    """Yield, in batches, the coordinates at which both runs have a row. Neither run may be empty."""
     if left[-1].last < right[0].first or right[-1].last < left[0].first:
         return
     for piece in sweep(reader, [left, right]):

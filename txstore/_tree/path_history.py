@@ -1,4 +1,4 @@
-"""Which commits changed something at or below a path. Only the pages that hold that path are read."""
+"""Finds the commits that changed something at or below a path. Only the pages that hold that path are read."""
 
 from __future__ import annotations
 
@@ -12,7 +12,10 @@ from txstore._tree.tree import StoredTree
 
 
 def touching(connection: Connection, state: State, entries: Iterator[Entry], path: str) -> Iterator[Entry]:
-    """Those of some commits whose contents there differ from their first parent's. Expired ones are left out."""
+    """Keep the commits whose contents at or below a path differ from their first parent's.
+
+    Expired commits are left out. One whose parent has expired, or that has none, is judged by its write set.
+    """
 
     def judge(entry: Entry) -> Entry | None:
         ref = committed_ref(entry)
@@ -29,6 +32,7 @@ def touching(connection: Connection, state: State, entries: Iterator[Entry], pat
 
 
 def _differ(connection: Connection, old: StoredTree, new: StoredTree, path: str) -> bool:
+    """Whether any node or value at or below a path reads differently in two trees."""
     prefix = keys.folder_prefix(path)
     same_node, same_value = connection.comparer.same_state, connection.comparer.same_value
     return not (
@@ -40,7 +44,7 @@ def _differ(connection: Connection, old: StoredTree, new: StoredTree, path: str)
 
 
 def _wrote(connection: Connection, ref: Ref, path: str) -> bool:
-    """With no parent to compare with, go by what the commit says that it did."""
+    """Whether a commit's write set touches anything at or below a path. It serves when no parent can be compared."""
     write_set = connection.write_set(ref)
     if any(write.effect == "replace" and not write.path for write in write_set.nodes):  # as a clone's first does
         return next(connection.tree(ref).subtree(path), None) is not None

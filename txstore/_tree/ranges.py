@@ -1,4 +1,8 @@
-"""From the rows of many chunks to a few requests, each for one range of one object or source."""
+"""Plans the requests for many chunks, so that those which lie close together in an object or source share one.
+
+Reading through the gap between two chunks wastes its bytes, and saves a request. The constants below weigh the two,
+differently for a disk and for remote storage.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +34,7 @@ class Range(NamedTuple):
 
 
 def merge_ranges(rows: Rows, is_remote: Callable[[Place], bool]) -> list[Range]:
-    """Ranges that between them hold every row that is not a tombstone. The rows' lengths must be known."""
+    """Return ranges that between them hold every row that is not a tombstone. The rows' lengths must be known."""
     numbers: dict[Place, int] = {}  # each page of rows has its own list of places, so one place can recur
     place = rows.per_place(lambda each: numbers.setdefault(each, len(numbers)))
     order = np.flatnonzero(rows.present)

@@ -1,4 +1,8 @@
-"""An immutable B-tree from strings to records. A change rewrites only the pages on the way to it."""
+"""An immutable B-tree from strings to records, which holds a snapshot's nodes, its other values, or restamps.
+
+A change writes new pages only on the way from the top to the keys that changed, and shares all the rest with the old
+table. So both changing a table and comparing two versions of it cost as much as the change.
+"""
 
 from __future__ import annotations
 
@@ -30,16 +34,20 @@ _FEW_PAGES = 4
 
 
 class SortedMapping(Protocol[V_co]):
+    """What a tree needs of a table, which may be a stored `Table` or a draft's overlay on one."""
+
     def get(self, key: str) -> V_co | None: ...
 
     def items(self, prefix: str = "", start: str = "", *, ahead: bool = True) -> Iterator[tuple[str, V_co]]:
-        """In order, the items whose keys begin with `prefix` and are not before `start`.
+        """Yield, in order, the items whose keys begin with `prefix` and are not before `start`.
 
         `ahead` fetches pages before they are needed, for a caller who will go on to the end.
         """
 
 
 class Table(Generic[V]):
+    """A stored table, given by its top page. Lower pages are read as they are needed."""
+
     def __init__(self, reader: ObjectReader, kind: Kind, root: TablePage[V] | None = None) -> None:
         self._reader = reader
         self.kind = kind
@@ -63,13 +71,17 @@ class Table(Generic[V]):
         return self._items(self.root, prefix, max(prefix, start), None, ahead)
 
     def child(self, page: TablePage[V], at: int) -> TablePage[V]:
+        """Read a page's child, and check that it has the height and the first key that the page says."""
         child: TablePage[V] = self._reader.record(page.children[at], self.kind, PAGE_TYPES[self.kind])
         if child.height != page.height - 1 or child.keys[:1] != [page.keys[at]]:
             raise envelope.damaged(self._reader.describe(page.children[at]), "a page does not fit its parent")
         return child
 
     def updated(self, changes: Mapping[str, V | None], writer: ObjectWriter) -> TablePage[V]:
-        """The top page of the table with some keys set, and those that map to None removed."""
+        """Write a version of the table with some keys set, and those that map to None removed.
+
+        Return its top page, which is the caller's to store. This table is unchanged.
+        """
         if not changes:
             return self.root
         pages = self._update(self.root, sorted(changes), changes, writer)
@@ -81,7 +93,10 @@ class Table(Generic[V]):
         return root
 
     def differences(self, other: Table[V], prefix: str = "") -> Iterator[tuple[str, V | None, V | None]]:
-        """Each key with a prefix whose value differs, with its value here and there. Shared pages are not read."""
+        """Yield, in order, each key with a prefix whose value differs, with its value here and in `other`.
+
+        None stands for an absent key. Pages that both tables share are not read.
+        """
         sides = [[self.root], [other.root]]
         while height := max((page.height for pages in sides for page in pages), default=0):
             pointers = [{at for page in pages if page.height == height for at in page.children} for pages in sides]
@@ -92,6 +107,7 @@ class Table(Generic[V]):
                 yield key, old.get(key), new.get(key)
 
     def _lower(self, pages: list[TablePage[V]], height: int, shared: set[Any], prefix: str) -> list[TablePage[V]]:
+        """Replace the pages of one height by their children, except those that are shared or outside the prefix."""
         wanted = {
             page.children[at]: (page, at)
             for page in pages
@@ -105,6 +121,10 @@ class Table(Generic[V]):
     def _items(
         self, page: TablePage[V], prefix: str, start: str, limit: str | None, ahead: bool
     ) -> Iterator[tuple[str, V]]:
+        """Yield the wanted items below a page.
+
+        `limit` is the next page's first key, which all of these must precede.
+        """
         if limit is not None and page.keys[-1] >= limit:
             raise envelope.damaged(f"A table in {self._reader.storage.url}", "its pages overlap")
         first, stop = _within(page, prefix, start)
@@ -117,6 +137,7 @@ class Table(Generic[V]):
             yield from self._items(self.child(page, at), prefix, start, following, ahead)
 
     def _fetch_together(self, page: TablePage[V], wanted: range) -> None:
+        """Fetch some of a page's children in parallel, if the storage is remote, so that `child` finds them cached."""
         if self._reader.storage.remote:
             slow = [at for at in wanted if self._reader.is_slow_to_get(page.children[at], self.kind)]
             list(self._reader.storage.map(lambda at: self.child(page, at), slow))
@@ -124,6 +145,7 @@ class Table(Generic[V]):
     def _update(
         self, page: TablePage[V], keys: list[str], changes: Mapping[str, V | None], writer: ObjectWriter
     ) -> list[TablePage[V]]:
+        """Make the changes to some sorted keys below a page. Return the pages that replace it, not yet stored."""
         if not page.height:
             merged = dict(zip(page.keys, page.values, strict=True)) | {key: changes[key] for key in keys}
             return _split(0, [(key, merged[key]) for key in sorted(merged) if merged[key] is not None])
@@ -138,6 +160,7 @@ class Table(Generic[V]):
         return _split(page.height, entries)
 
     def _store(self, page: TablePage[V], writer: ObjectWriter) -> tuple[str, Any]:
+        """Store a page, and return the entry for it in its parent: its first key and a pointer."""
         data = envelope.encode(self.kind, page)
         pointer = writer.add_page(data)
         self._reader.remember((self.kind, pointer), page, data)
@@ -145,13 +168,16 @@ class Table(Generic[V]):
 
 
 def _within(page: TablePage[Any], prefix: str, start: str) -> tuple[int, int]:
-    """The range of a page's entries that may hold keys with a prefix, from `start` on."""
+    """Return the start and stop of a page's entries that may hold keys with a prefix, from `start` on."""
     first = max(bisect.bisect_right(page.keys, start) - 1, 0)
     return first, bisect.bisect_right(page.keys, prefix, key=lambda key: key[: len(prefix)])
 
 
 def _split(height: int, entries: Sequence[tuple[str, Any]]) -> list[TablePage[Any]]:
-    """Pages of about equal size. A huge value gets a leaf to itself, so that its neighbours' changes leave it be."""
+    """Divide sorted entries into pages of about equal size.
+
+    A huge value gets a leaf to itself, so that a change to one of its neighbours does not write it again.
+    """
     sizes = [len(key) + len(msgspec.msgpack.encode(value)) for key, value in entries]
     total = sum(sizes)
     target = total / -(-total // _PAGE_BYTES) if total else 0

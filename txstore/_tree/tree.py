@@ -1,7 +1,7 @@
-"""A snapshot's contents seen as Zarr sees them: keys and values.
+"""A snapshot's contents as Zarr sees them: keys and values.
 
-Each key has one home. A metadata document lives in its node, a chunk in the deepest index that can spell it, and any
-other key in the table of values.
+Each key has one *home*, the place where it is kept. A metadata document lives in its node, a chunk in the deepest index
+that can spell it, and any other key in the table of values.
 """
 
 from __future__ import annotations
@@ -24,6 +24,8 @@ V = TypeVar("V")
 
 
 class ChunkHome(NamedTuple):
+    """Where a chunk's key belongs: the array's path and index, and the coordinates. The chunk need not exist."""
+
     path: str
     index: Index  # type: ignore[assignment]
     coords: Coords
@@ -33,6 +35,8 @@ class ChunkHome(NamedTuple):
 
 
 class Tree:
+    """Reads and lists keys, given a table of nodes and a table of values. Snapshots and drafts are both trees."""
+
     def __init__(self, reader: ObjectReader, nodes: SortedMapping[Node], values: SortedMapping[Value]) -> None:
         self.reader = reader
         self.nodes = nodes
@@ -42,7 +46,11 @@ class Tree:
         """The key prefix, path and index of an array that is in constant use, and has no nodes below it."""
 
     def chunk_home(self, key: str) -> ChunkHome | None:
-        """As `search_chunk_home`, with a shortcut that it keeps. On a draft, that needs the session's lock."""
+        """Return a key's home if it is a chunk of some array, and otherwise None.
+
+        This is `search_chunk_home` with a shortcut for an array that is asked about again and again. Keeping the
+        shortcut changes the tree, so on a draft the caller needs the session's lock.
+        """
         if (busy := self._busy_array) and key.startswith(busy[0]):
             coords = busy[2].layout.parse(key[len(busy[0]) :])
             if coords is not None:
@@ -54,6 +62,7 @@ class Tree:
         return home
 
     def search_chunk_home(self, key: str) -> ChunkHome | None:
+        """Find the deepest array whose index can spell a key, or return None. It changes nothing."""
         for path, name in keys.chunk_splits(key):
             node = self.nodes.get(path)
             if node and node.index and (coords := node.index.layout.parse(name)) is not None:
@@ -61,6 +70,7 @@ class Tree:
         return None
 
     def get(self, key: str) -> Value | None:
+        """Return a key's value from its home, or None if the key is absent."""
         if home := self.chunk_home(key):
             return home.look_up(self.reader)
         if document := keys.split_document(key):
@@ -70,7 +80,7 @@ class Tree:
         return self.values.get(key)
 
     def subtree(self, path: str, depth: int | None = None) -> Iterator[tuple[str, Node]]:
-        """The nodes at and below a path, or only those at most `depth` levels below."""
+        """Yield the nodes at and below a path, with their paths. With `depth`, go at most that many levels below."""
         if (path or depth == 0) and (node := self.nodes.get(path)):
             yield path, node
         prefix = keys.folder_prefix(path)
@@ -80,7 +90,10 @@ class Tree:
             yield from _down_to(self.nodes, prefix, depth)
 
     def enclosing_indexes(self, folder: str) -> Iterator[tuple[str, Index, Coords]]:
-        """The indexes above a folder that can have chunks in it, and the leading coordinates of those chunks."""
+        """Yield the arrays above a folder that can have chunks in it, as `air` can in `air/c/3`.
+
+        Each comes as its path, its index, and the leading coordinates of the chunks in that folder.
+        """
         for path in keys.ancestors(folder):
             node = self.nodes.get(path)
             if node and node.index and (within := folder[len(keys.folder_prefix(path)) :]):
@@ -89,7 +102,7 @@ class Tree:
                     yield path, node.index, leading
 
     def keys(self, prefix: str = "", *, chunks: bool = True) -> Iterator[str]:
-        """Every key that begins with a prefix, which need not end at a slash."""
+        """Yield every key that begins with a prefix, which need not end at a slash. They are not sorted."""
         folder = prefix.rpartition("/")[0]
         if prefix and (node := self.nodes.get(folder)):
             yield from (key for key in self._keys_of(folder, node, chunks) if key.startswith(prefix))
@@ -100,7 +113,7 @@ class Tree:
             yield from (key for key in self._chunk_keys(path, enclosing, leading) if key.startswith(prefix))
 
     def children(self, folder: str) -> list[str]:
-        """The names directly in a folder."""
+        """Return the sorted names of the keys and folders that are directly in a folder."""
         prefix = keys.folder_prefix(folder)
         names = set(_child_names(self.nodes, prefix, self._has_keys)) - {""}
         names.update(_child_names(self.values, prefix, lambda _: True))
@@ -120,7 +133,10 @@ class Tree:
         return sorted(names)
 
     def size(self, folder: str, size_of: Callable[[Value], int]) -> int:
-        """The bytes in all the values below a folder. `size_of` is asked about those that no total covers."""
+        """Add up the bytes of all the values below a folder, from the totals in the indexes where possible.
+
+        `size_of` is asked about the keys in the table of values, and about chunks whose length is not stored.
+        """
         total = sum(size_of(value) for _, value in self.values.items(keys.folder_prefix(folder)))
         to_scan = [(found.runs, leading) for _, found, leading in self.enclosing_indexes(folder)]
         for _, node in self.subtree(folder):
@@ -149,7 +165,7 @@ class Tree:
 
 
 class StoredTree(Tree):
-    """A tree that is all in pages, and can be compared cheaply with another."""
+    """A tree that is all in pages, with no changes on top, and so can be compared cheaply with another."""
 
     nodes: Table[Node]
     values: Table[Value]
@@ -160,11 +176,13 @@ class StoredTree(Tree):
 
 
 def chunk_keys(path: str, found: Index, rows: Rows) -> list[str]:
+    """Spell the key of each row, for the array at a path that has the index `found`."""
     prefix = keys.folder_prefix(path)
     return [prefix + found.layout.spell(coords) for coords in rows.axes.T.tolist()]
 
 
 def _down_to(table: SortedMapping[V], prefix: str, depth: int) -> Iterator[tuple[str, V]]:
+    """Yield the items at most `depth` levels below a prefix, jumping over deeper ones and not reading through them."""
     start: str | None = prefix
     while start is not None:
         items, start = table.items(prefix, start, ahead=False), None
@@ -177,10 +195,12 @@ def _down_to(table: SortedMapping[V], prefix: str, depth: int) -> Iterator[tuple
 
 
 def _after_folder(folder: str) -> str:
+    """Return the first string that sorts after every key below a folder."""
     return f"{folder}0"  # "0" follows "/"
 
 
 def _child_names(table: SortedMapping[V], prefix: str, counts: Callable[[V], bool]) -> Iterator[str]:
+    """Yield the first part after a prefix of each key whose value `counts`. The rest of a folder is jumped over."""
     start: str | None = prefix
     while start is not None:
         items, start = table.items(prefix, start), None

@@ -1,4 +1,8 @@
-"""The bytes behind a value, wherever they are."""
+"""Fetches the bytes behind a value, whether they are inline, in one of our objects, or in a source.
+
+Native bytes are checked against their checksums. A source is first brought up to date with the log's *relocations*,
+which say where files have moved since they were referenced; `spec/snapshots.md` has the rules.
+"""
 
 from __future__ import annotations
 
@@ -34,7 +38,7 @@ _FETCHING_BYTES = 64 << 20
 
 
 class Parts(NamedTuple):
-    """Ranges within the values of some rows, as columns."""
+    """Ranges within the values of some rows, as columns: the row's number, and a start and length within its value."""
 
     row: Ints
     start: Ints
@@ -42,6 +46,7 @@ class Parts(NamedTuple):
 
 
 def relocated_url(url: str, old_prefix: str, new_prefix: str) -> str | None:
+    """Return a URL with one prefix replaced by another, or None if it is not below the old prefix."""
     rest = below(url, old_prefix)
     if rest is None:
         return None
@@ -49,18 +54,24 @@ def relocated_url(url: str, old_prefix: str, new_prefix: str) -> str | None:
 
 
 def renewal_key(url: str) -> str:
-    """Where a relocation's table says which times a source may have been held to, and which it is held to now."""
+    """Return the key of a source's *renewal* in a relocation's table.
+
+    A copy is newer than its original, so it would fail the time that its references are held to. The renewal says which
+    times a source may have been held to, and which it is held to now.
+    """
     return f"{url}\0"
 
 
 class ValueReader:
+    """Reads values one at a time, or many rows with few requests."""
+
     def __init__(self, log: Log, objects: ObjectReader, sources: Sources) -> None:
         self._log = log
         self._objects = objects
         self._sources = sources
 
     def read(self, value: Value, part: slice = EVERYTHING) -> Bytes:
-        """A slice of a value, clamped to it as Python's slices are."""
+        """Return a slice of a value, clamped to it as Python's slices are."""
         if isinstance(value, Inline):
             return value.data[part]
         start, stop, _ = part.indices(value.length if value.length >= 0 else self.size(value))
@@ -71,7 +82,10 @@ class ValueReader:
         return self._sources.read(self.current(value.source), value.offset + start, stop - start)
 
     def read_many(self, value: Value, parts: Sequence[slice], largest_gap: int, largest_read: int) -> list[Bytes]:
-        """Several slices of a value, with one request for each group of neighbours."""
+        """Return several slices of a value, in the order given, with one request for each group of neighbours.
+
+        A slice joins a group if it is within `largest_gap` bytes of it, and the group stays within `largest_read`.
+        """
         size = self.size(value)
         bounds = [part.indices(size)[:2] for part in parts]
         groups: list[slice] = []
@@ -88,19 +102,19 @@ class ValueReader:
         return found
 
     def fetch(self, rows: Rows) -> Iterator[tuple[int, Bytes]]:
-        """The number and the bytes of each row that is not a tombstone, in no particular order."""
+        """Yield the number and the bytes of each row that is not a tombstone, in no particular order."""
         for numbers, values in self.fetch_into(rows, lambda numbers, values: (numbers, values)):
             yield from zip(numbers.tolist(), values, strict=True)
 
     def fetch_into(self, rows: Rows, use: Callable[[Ints, list[Bytes]], T]) -> Iterator[T]:
-        """Read many rows with few requests, and call `use` with the numbers and bytes of those that came together.
+        """Read many rows with few requests, and yield what `use` makes of each group that came together.
 
-        That happens in several threads at once.
+        `use` is given the rows' numbers and their bytes, and is called in several threads at once.
         """
         return self._fetch_ranges(self.sized(rows), use, are_whole=True)
 
     def read_each(self, rows: Rows, part: slice) -> Iterator[Bytes]:
-        """The same slice of each row, in order. None of the rows is a tombstone."""
+        """Yield the same slice of each row's value, in order. None of the rows may be a tombstone."""
         values = [value for row in range(len(rows)) if (value := rows.value(row))]
         read = partial(self.read, part=part)
         if len(values) < 2 or not any(map(self._is_remote, rows.with_used_places().places)):
@@ -109,7 +123,10 @@ class ValueReader:
         return storage.runtime.map(read, values, min(PLANNED_REQUESTS, storage.gate.cap or PLANNED_REQUESTS))
 
     def fetch_parts_into(self, rows: Rows, parts: Parts, use: Callable[[Ints, list[Bytes]], T]) -> Iterator[T]:
-        """As `fetch_into`, with the numbers and bytes of some parts. The rows' lengths must be known."""
+        """Read parts of some rows' values as `fetch_into` reads whole ones. `use` is given the numbers of the parts.
+
+        A native part is widened to whole blocks, checked, and cut down again. The rows' lengths must be known.
+        """
         natives = {row: value for row in range(len(rows)) if isinstance(value := rows.value(row), Native)}
         checksums = {row: self._objects.block_checksums(value) for row, value in natives.items()}
         sizes = np.array([checksums[row].block_bytes if row in natives else 1 for row in range(len(rows))])
@@ -128,6 +145,10 @@ class ValueReader:
         return self._fetch_ranges(rows[parts.row].narrowed(first, end - first), check, are_whole=False)
 
     def _fetch_ranges(self, rows: Rows, use: Callable[[Ints, list[Bytes]], T], *, are_whole: bool) -> Iterator[T]:
+        """Merge rows into ranges, and load and use those in threads.
+
+        Only if they `are_whole` are checksums compared.
+        """
         ranges = merge_ranges(rows, self._is_remote)
 
         def load(wanted: Range) -> T:
@@ -142,7 +163,7 @@ class ValueReader:
         return storage.runtime.map(load, ranges, min(useful, affordable, storage.gate.cap or useful))
 
     def in_order(self, rows: Rows) -> Iterator[Bytes | None]:
-        """The bytes of each row, or None for a tombstone, with a bounded amount in memory."""
+        """Yield the bytes of each row in order, or None for a tombstone, with a bounded amount in memory."""
         rows = self.sized(rows)
         while len(rows):
             count = max(1, int(rows.length.cumsum().searchsorted(_FETCHING_BYTES // 2)))
@@ -151,7 +172,7 @@ class ValueReader:
             rows = rows[count:]
 
     def sized(self, rows: Rows) -> Rows:
-        """The rows, with a length for those that run to the end of their source."""
+        """Return the rows with every length known, by asking the size of any source that a row reads to its end."""
         unsized = np.flatnonzero(rows.length == TO_THE_END).tolist()
         if not unsized:
             return rows
@@ -166,6 +187,7 @@ class ValueReader:
         return isinstance(place, str) and self._objects.storage.remote
 
     def _load(self, wanted: Range, rows: Rows, whole: bool) -> list[Bytes]:
+        """Read one range, and cut the bytes of its rows out of it. Native values that are `whole` are checked."""
         place, start, stop, _ = wanted
         if isinstance(place, bytes) or start == stop:
             data = memoryview(place if isinstance(place, bytes) else b"")[start:stop]
@@ -182,6 +204,7 @@ class ValueReader:
         return values
 
     def size(self, value: Value) -> int:
+        """Return a value's length. One that runs to the end of its source takes a look at that file."""
         if not isinstance(value, Virtual) or value.length != TO_THE_END:
             return value.length
         url = self.current(value.source).url
@@ -191,7 +214,7 @@ class ValueReader:
         return size
 
     def current(self, source: Source) -> Source:
-        """A source as it is after the relocations that apply to it."""
+        """Return a source as it is now, after all the relocations that came since it was referenced."""
         relocations = self._log.known_state.relocations
         if source.relocations_seen >= len(relocations):
             return source
@@ -201,11 +224,15 @@ class ValueReader:
         return replace(source, relocations_seen=len(relocations))
 
     def restamps(self, relocation: Relocate) -> Table[Restamp]:
+        """Return a relocation's table, which says by new URL what becomes of each source's stamp."""
         root = self._objects.record(relocation.stamps, Kind.STAMP_TABLE, PAGE_TYPES[Kind.STAMP_TABLE])
         return Table(self._objects, Kind.STAMP_TABLE, root)
 
     def _relocated(self, relocation: Relocate, source: Source) -> Source:
-        """A reference to some other version of the file keeps its stamp or its time, and so still fails as changed."""
+        """Give a source, which has its new URL already, the stamp or the time that a relocation says it has there.
+
+        A reference to some other version of the file keeps its stamp or its time, and so still fails as changed.
+        """
         if source.stamp is None and source.held_to is None:
             return source
         restamps = self.restamps(relocation)

@@ -1,4 +1,4 @@
-"""Visiting everything that some snapshots need, with each shared page read once.
+"""Visits everything that some snapshots need, without going through the pages that they share again for each.
 
 A row that a newer run hides in every snapshot is not needed: runs are only ever merged, never taken off a stack, so
 nothing can bring it back.
@@ -29,13 +29,16 @@ _UNSORTED_DIGESTS = 100_000
 
 
 def live_snapshots(history: History, state: State) -> list[Ref]:
-    """Oldest first, the order in which most pages are met before anything hides their rows."""
+    """Return the snapshots that have not expired, oldest first.
+
+    That is the best order for a walk, since most pages are then met before anything hides their rows.
+    """
     refs = map(committed_ref, history.backwards(state.position))
     return [ref for ref in refs if ref and is_live(state, ref.position)][::-1]
 
 
 class DigestSet:
-    """A set that takes 16 bytes for each member, whatever its size."""
+    """A set that keeps only a 16-byte digest of each member, whatever its size, and so cannot list them."""
 
     def __init__(self) -> None:
         self._sorted = np.empty(0, "S16")
@@ -45,7 +48,7 @@ class DigestSet:
         return self._has(self._digest(member))
 
     def add(self, member: object) -> bool:
-        """Whether it is new."""
+        """Add a member, and return whether it is new."""
         digest = self._digest(member)
         if self._has(digest):
             return False
@@ -67,7 +70,11 @@ class DigestSet:
 
 
 class Walk:
-    """Subclasses say what to do with each object, batch of rows and single value. Any failure to read raises."""
+    """A walk over snapshots, which remembers what it has been through. Any failure to read raises.
+
+    Subclasses override the `on_` methods to say what to do with what is found. Those may be given the same thing more
+    than once. `cares_for` and `outstanding` let a subclass narrow the walk.
+    """
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
@@ -75,20 +82,20 @@ class Walk:
         self._finished = DigestSet()
 
     def on_object(self, name: str) -> None:
-        """An object that holds a snapshot or pages."""
+        """Called with the name of an object that holds a snapshot or pages."""
 
     def on_value(self, value: Value) -> None:
-        """A value that is not an indexed chunk."""
+        """Called with a value from the table of values, which is one that is not an indexed chunk."""
 
     def on_rows(self, rows: Rows) -> None:
-        """Chunks that some snapshot can read."""
+        """Called with a batch of chunks that some snapshot can read. It has no places but those that they use."""
 
     def cares_for(self, span: Span) -> bool:
-        """Whether to look at a page's rows at all."""
+        """Whether the rows below a span need looking at. Its pages are reported to `on_object` either way."""
         return True
 
     def outstanding(self, rows: Rows) -> Mask:
-        """The rows that `on_rows` still needs to be given."""
+        """Say which of some rows `on_rows` still needs to be given."""
         return rows.present
 
     def snapshots(self, refs: Iterable[Ref]) -> Iterator[Ref]:
@@ -99,6 +106,7 @@ class Walk:
             yield ref
 
     def snapshot(self, ref: Ref) -> None:
+        """Visit a snapshot's own object, its tree, and the pages of its write set."""
         self.on_object(names.snapshot(ref.id, ref.birth))
         self.tree(self.connection.tree(ref))
         link = self._reader.snapshot(ref).write_set
@@ -114,6 +122,7 @@ class Walk:
             self.on_value(value)
 
     def relocation(self, relocation: Relocate) -> None:
+        """Visit the pages of a relocation's table."""
         self._link(relocation.stamps)
         table = self.connection.values.restamps(relocation)
         for _ in self._table(table, table.root):
@@ -127,6 +136,7 @@ class Walk:
                 self._rows(span, runs[:depth])
 
     def _table(self, table: Table[Any], page: TablePage[Any]) -> Iterator[Any]:
+        """Yield the values below a page, and report its lower pages. A page that was met before is skipped."""
         yield from page.values
         for at, pointer in enumerate(page.children):
             if self._finished.add(("table", pointer)):
@@ -134,6 +144,7 @@ class Walk:
                 yield from self._table(table, table.child(page, at))
 
     def _pages(self, spans: Run) -> None:
+        """Report the objects that hold a run's pages. Directories are read, and rows are not."""
         for span in spans:
             if isinstance(span.link, Pointer) and not span.height:
                 self._link(span.link)
@@ -142,7 +153,10 @@ class Walk:
                 self._pages(children_of(self._reader, span))
 
     def _rows(self, span: Span, newer: Sequence[Run]) -> bool:
-        """Whether nothing in the span is outstanding now, so that no other stack needs it looked at."""
+        """Give `on_rows` the outstanding rows of a span that the `newer` runs do not hide.
+
+        Return whether nothing in the span is outstanding now, so that no other stack needs it looked at.
+        """
         if not self.cares_for(span) or span.link in self._finished:
             return True
         over = [[each for each in run if each.first <= span.last and span.first <= each.last] for run in newer]
