@@ -1,1 +1,1 @@
-"""The one door to the outside: local disk, memory and object stores."""
+"""The one door to the outside: local disk, memory, object stores and web servers, all behind `base.Storage`."""

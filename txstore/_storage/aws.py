@@ -1,4 +1,8 @@
-"""S3's settings as other tools find them. obstore alone reads only the environment, and mixes that into options."""
+"""Finds S3's credentials, region and endpoint as other tools do: in the options, then the environment, then ~/.aws.
+
+obstore alone reads only the environment, and mixes that into the options that it is given. So the choice is made here,
+and handed to it in a form that the environment cannot override. ~/.aws is read only if botocore is installed.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +23,7 @@ _FILES = {"AWS_CONFIG_FILE": "~/.aws/config", "AWS_SHARED_CREDENTIALS_FILE": "~/
 
 
 class FixedKeys(NamedTuple):
-    """A credential provider that always gives the same."""
+    """A credential provider that always gives the same keys. obstore mixes nothing from the environment into those."""
 
     keys: Mapping[str, Any]
 
@@ -28,7 +32,10 @@ class FixedKeys(NamedTuple):
 
 
 class Profile:
-    """A credential provider for a profile in ~/.aws, single sign-on and roles included. None is the usual profile."""
+    """A credential provider for a profile in ~/.aws, single sign-on and roles included.
+
+    With a name of None, it is for the profile that botocore would choose.
+    """
 
     def __init__(self, name: str | None) -> None:
         import botocore.session
@@ -41,6 +48,7 @@ class Profile:
         return self._session.get_credentials() is not None
 
     def setting(self, name: str) -> str | None:
+        """Return one of the profile's settings, preferring its value for S3 in particular."""
         services = self._session.full_config.get("services", {}).get(self._settings.get("services"), {})
         value: str | None = services.get("s3", {}).get(name) or self._settings.get(name)
         return value
@@ -57,13 +65,13 @@ class Profile:
 
 
 def endpoint_of(options: Mapping[str, Any]) -> str | None:
-    """Of options in their plain spelling, or else of the environment. None is AWS itself."""
+    """Return the endpoint that plainly spelled options name, or else the environment does. None means AWS itself."""
     names = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
     return options.get("endpoint_url_s3") or options.get("endpoint") or next(filter(None, map(os.getenv, names)), None)
 
 
 def resolved(given: Mapping[str, Any]) -> dict[str, Any]:
-    """obstore's options, in which those given beat the environment, and that beats ~/.aws."""
+    """Return the options for obstore, in which those given beat the environment, and that beats ~/.aws."""
     options = dict(given)
     name, senders = options.pop("profile", None), options.pop("senders_profile", None)
     if "access_key_id" in options or "credential_provider" in options:
@@ -80,7 +88,7 @@ def resolved(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def for_workers(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Options that can be pickled, and that mean the same in a process with another environment."""
+    """Return options that can be pickled, and that mean the same in a process with another environment."""
     options = dict(given)
     provider = options.get("credential_provider")
     if type(provider).__name__ == "Boto3CredentialProvider":  # it holds a lock, and does not know its profile
@@ -92,7 +100,10 @@ def for_workers(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def region_of(bucket: str, options: Mapping[str, Any], error: Exception) -> str | None:
-    """Where a bucket is, after a request went to the wrong region. S3 tells anyone who asks."""
+    """Find a bucket's region after a request went to the wrong one, or return None.
+
+    The error may name it. If not, the bucket is asked, since S3 tells anyone.
+    """
     if named := re.search(r"<Region>([\w-]+)</Region>", str(error)):
         return named[1]
     endpoint = (endpoint_of(options) or options.get("aws_endpoint_url_s3") or "https://s3.amazonaws.com").rstrip("/")
@@ -101,12 +112,17 @@ def region_of(bucket: str, options: Mapping[str, Any], error: Exception) -> str 
 
 
 def _says_whose_keys(options: Mapping[str, Any]) -> bool:
+    """Whether the credentials are decided already: by keys, a provider, a role, or anonymous access."""
     is_anonymous = str(options.get("skip_signature", os.getenv("AWS_SKIP_SIGNATURE"))).lower() in ("true", "1")
     return is_anonymous or any(name in options for name in ("access_key_id", "credential_provider", *_ROLE_OPTIONS))
 
 
 def _from_profile(options: Mapping[str, Any], name: str | None, senders: str | None) -> dict[str, Any]:
-    """What is still unsaid. The profile of the process that sent the options is used if it is known here too."""
+    """Return the credentials, region and endpoint that a profile gives, where options and environment give none.
+
+    The profile is the one called `name`. Failing that, it is that of the process which sent the options, `senders`, if
+    it is known here too, and otherwise the usual one.
+    """
     needs_keys = not _says_whose_keys(options) and bool(name or not os.getenv("AWS_ACCESS_KEY_ID"))
     needs_region = not ("region" in options or os.getenv("AWS_REGION") or os.getenv("AWS_DEFAULT_REGION"))
     has_boto = importlib.util.find_spec("botocore") is not None

@@ -1,4 +1,8 @@
-"""What txstore needs of a storage."""
+"""The interface that every storage implements, and all that txstore needs of one.
+
+A storage holds *objects*: named strings of bytes, each of which appears whole or not at all. The one thing that commits
+rest on is `create`, which stores an object only if its name is free.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +21,7 @@ R = TypeVar("R")
 Bytes = bytes | memoryview
 
 LARGEST_REQUEST_BYTES = 16 << 20
-"""Larger objects move in parts, so that a failure costs little. `create` cannot do that."""
+"""An object larger than this moves in parts, so that a failure costs little. `create` cannot use parts."""
 
 
 class MissingObjectError(CorruptionError):
@@ -25,6 +29,7 @@ class MissingObjectError(CorruptionError):
 
     @classmethod
     def at(cls, url: str) -> MissingObjectError:
+        """Build the error for a URL, with advice that suits where it is."""
         if Url(url).is_web:
             return cls(
                 f"The server says that {url} is missing. A cache in front of it may be out of date, so try again "
@@ -38,11 +43,13 @@ class AccessDeniedError(StorageError):
 
 
 class ObjectInfo(NamedTuple):
+    """What a storage says about a whole object. Not every storage knows an ETag or a time."""
+
     size: int
     etag: str | None = None
     modified_ns: int | None = None
     is_compressed: bool = False
-    """A web server sent it with a Content-Encoding."""
+    """Whether a web server sent it compressed, with a Content-Encoding."""
 
 
 class Storage(ABC):
@@ -54,28 +61,35 @@ class Storage(ABC):
     url: str
     runtime = Runtime()
     gate = Gate()
-    """Remote requests pass through it. A repository shares its own with its sources."""
+    """Limits how many remote requests are under way at once. A repository shares its gate with its sources."""
     remote = False
-    """Requests take long enough to be worth making in parallel, or ahead of need."""
+    """Whether requests take long enough to be worth making in parallel, or ahead of need."""
     writable = True
     process_local = False
-    """Other processes cannot reach it."""
+    """Whether it lives in this process's memory, where other processes cannot reach it."""
 
     @property
     def service(self) -> str:
-        """What tells this place from another of the same URL."""
+        """The server or account that holds it, which tells it from another place with the same URL. It may be empty."""
         return ""
 
     @abstractmethod
     def fetch(self, name: str, start: int = 0, length: int | None = None) -> tuple[Bytes, ObjectInfo]:
-        """Some of an object's bytes, fewer than asked for if it ends first, and facts on the whole object."""
+        """Return a range of an object, and facts about the whole object.
+
+        With no `length`, the range runs to the end. It is shorter than was asked for if the object ends first.
+        """
 
     @abstractmethod
     def stat(self, name: str) -> ObjectInfo: ...
 
     @abstractmethod
     def create(self, name: str, data: Bytes) -> bool:
-        """Store an object atomically and durably unless the name is taken. Only True proves what happened."""
+        """Store an object atomically and durably unless the name is taken, and return whether this call stored it.
+
+        Only True proves what happened. After False or an error, the object may still be ours, from a request whose
+        reply was lost.
+        """
 
     @abstractmethod
     def put(self, name: str, data: Bytes, *, durable: bool = True) -> None:
@@ -87,11 +101,11 @@ class Storage(ABC):
 
     @abstractmethod
     def list(self, prefix: str = "") -> Iterator[tuple[str, int]]:
-        """The name and size of every object below a folder, in no particular order."""
+        """Yield the name and size of every object below a folder, in no particular order."""
 
     @abstractmethod
     def children(self, prefix: str = "") -> Iterator[str]:
-        """The last part of the name of each object and folder directly in a folder."""
+        """Yield the last part of the name of each object and folder directly in a folder."""
 
     def make_durable(self, name: str) -> None:  # noqa: B027
         """Make sure that an object which can be read will survive a power cut."""
@@ -100,11 +114,14 @@ class Storage(ABC):
         """Remove the empty folders at and below one that will not be written to again."""
 
     def for_hints(self) -> Storage:
-        """The same, for an object that can be done without. It is hardly retried, and no refusal slows others."""
+        """Return this storage as it should be used for an object that can be done without.
+
+        Requests through it are hardly retried, and a refusal of one does not slow the others.
+        """
         return self
 
     def as_sent(self) -> Storage:
-        """The same, but a web server's Content-Encoding is left on. Such a file can only be read whole."""
+        """Return this storage, but leaving on a web server's Content-Encoding. Such a file can only be read whole."""
         return self
 
     def read(self, name: str, start: int = 0, length: int | None = None) -> Bytes:
@@ -127,7 +144,7 @@ class Storage(ABC):
         return f"{url.without_query.removesuffix('/')}/{name}{url.query}" if name else self.url
 
     def map(self, request: Callable[[T], R], items: Sequence[T], ahead: int = PARALLEL_REQUESTS) -> Iterator[R]:
-        """Make a request for each item, in parallel where that pays."""
+        """Make a request for each item, and yield the results in order. Remote ones go up to `ahead` at a time."""
         if not self.remote or len(items) < 2:
             return map(request, items)
         about_to_block()

@@ -1,4 +1,8 @@
-"""obstore's clients for one place, and how long to go on trying them."""
+"""Builds obstore's clients for one place, and decides how long to go on trying a request that fails.
+
+A client's timeouts are fixed when it is built. So there is one for each *level* of patience, and a request that stalls
+is made again with the client of the next level.
+"""
 
 from __future__ import annotations
 
@@ -25,8 +29,9 @@ from txstore._storage.urls import Url
 T = TypeVar("T")
 
 SILENT_SECONDS = (30, 120, 300)
-"""How long a request may go without an answer, at each *level* of patience. After a stall it goes up a level."""
+"""How long a request may go without an answer, at each level of patience."""
 SECONDS_OF_TROUBLE = {Trouble.OVERLOAD: 90, Trouble.OUTAGE: 15, Trouble.UNREACHABLE: 15}
+"""How long to go on trying after each kind of failure. A stall is tried again until the levels run out."""
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.2, 8
 
 # obstore's own retries cannot be logged or interrupted, so they only cover a hiccup.
@@ -50,7 +55,11 @@ _OUTRANKED = {
 
 
 class Clients:
-    """`access` is storage options, or a ready obstore store, which is used as it is."""
+    """The clients for one URL, each built when it is first needed.
+
+    `access` is storage options, or a ready obstore store, which is used as it is. With a ready store, or options that
+    have a `retry_config`, `send` adds no retries of its own for failures that may pass.
+    """
 
     def __init__(self, url: str, access: Any) -> None:
         self._url, self._access = url, access
@@ -63,11 +72,14 @@ class Clients:
 
     @property
     def client_options(self) -> web.ClientOptions:
-        """Those that the user gave."""
+        """The `client_options` that the user gave, without those that are added here."""
         return (self._access.get("client_options") if self._is_ours else self._access.client_options) or {}
 
     def send(self, gate: Gate, request: Callable[[Any], T], *, level: int = 0, accept_gzip: bool = False) -> T:
-        """Make a request of a client, again and again while the failure is of a kind that passes."""
+        """Call `request` with a client, again and again for a while if it fails in a way that may pass.
+
+        A request that went to the wrong S3 region is made once more, in the right one.
+        """
         troubled_since: float | None = None
         pause, has_moved = _FIRST_PAUSE_SECONDS, False
         while True:
@@ -97,6 +109,7 @@ class Clients:
         return level < len(SILENT_SECONDS) if trouble is Trouble.STALL else seconds < SECONDS_OF_TROUBLE[trouble]
 
     def _move_to_region(self, error: Exception) -> bool:
+        """Find the bucket's region, and have new clients built for it. Return whether it was found."""
         if self._options is None or Url(self._url).scheme != "s3":
             return False
         region = interruptibly(partial(aws.region_of, Url(self._url).host, self._options, error))
@@ -107,6 +120,7 @@ class Clients:
         return region is not None
 
     def client(self, level: int = 0, accept_gzip: bool = False) -> Any:
+        """Return the client for a level of patience. With `accept_gzip`, it tells servers that it takes gzip."""
         if not self._is_ours:
             return self._access
         with self._lock:  # building a client takes milliseconds, and the first requests come together
@@ -144,6 +158,7 @@ def _is_overload(error: Exception) -> bool:
 
 
 def _refuse_if_outranked(url: Url, options: Mapping[str, Any]) -> None:
+    """Refuse credentials in the options that obstore would silently pass over for others in the environment."""
     if url.is_web or url.scheme == "s3" or "credential_provider" in options:
         return
     for option, variables in _OUTRANKED.items():
@@ -156,7 +171,11 @@ def _refuse_if_outranked(url: Url, options: Mapping[str, Any]) -> None:
 
 
 def _azure_resolved(url: Url, options: dict[str, Any]) -> dict[str, Any]:
-    """obstore ranks Azure's credentials by kind, so a key or token in the environment would beat those given."""
+    """Return options in which Azure credentials that were given beat those in the environment.
+
+    obstore ranks them by kind, so a key or token in the environment would otherwise win. The options for other services
+    are returned as they are.
+    """
 
     def given(*endings: str) -> Any:
         return next((value for name, value in options.items() if name.endswith(endings)), None)
@@ -169,18 +188,16 @@ def _azure_resolved(url: Url, options: dict[str, Any]) -> dict[str, Any]:
     elif signature and not key:
         pairs = [tuple(map(unquote, pair.partition("=")[::2])) for pair in signature.lstrip("?").split("&") if pair]
         options = {"credential_provider": aws.FixedKeys({"sas_token": pairs}), **options}
-    return (
-        options
-        if given("skip_signature") is not None or not (key or signature)
-        else {**options, "skip_signature": False}
-    )
+    if (key or signature) and given("skip_signature") is None:
+        return {**options, "skip_signature": False}
+    return options
 
 
 def _without_dots(path: str) -> str:
-    """As in any URL, `.` and `..` are steps."""
+    """Resolve the `.` and `..` in a path, which are steps here as in any URL."""
     return posixpath.normpath(path) if {".", ".."} & set(path.split("/")) else path
 
 
 def _encoded(url: str) -> str:
-    """Our paths are literal, while obstore percent-decodes the path of a URL."""
+    """Escape a URL for obstore, which percent-decodes its path, while our paths are literal."""
     return url.replace("%", "%25").replace("#", "%23").replace("?", "%3F")

@@ -1,4 +1,8 @@
-"""Object stores and HTTP servers, through obstore."""
+"""Object stores and HTTP servers, reached through obstore.
+
+Much of this copes with servers that bend the rules: they ignore Range, refuse HEAD, send no length, compress on the
+way, or list folders as objects. `clients` does the retrying, and `failures` turns obstore's errors into ours.
+"""
 
 from __future__ import annotations
 
@@ -44,10 +48,12 @@ _MARKER_BYTES = (0, len("placeholder"))  # which GCS's console used to write
 
 
 class _Reply(NamedTuple):
+    """The answer to one read."""
+
     data: Bytes
     info: ObjectInfo
     is_whole: bool
-    """The server sent all of the object, perhaps though it was asked for a range."""
+    """Whether `data` is all of the object, which a server may send even though it was asked for a range."""
 
 
 class CloudStorage(Storage):
@@ -73,7 +79,7 @@ class CloudStorage(Storage):
         return CloudStorage, (self.url, options.for_workers(self.url, self._access), self._decompresses)
 
     def __copy__(self) -> CloudStorage:
-        """It shares the clients."""
+        """Make a copy that shares this one's clients, where the default would go through `__reduce__`."""
         twin = object.__new__(CloudStorage)
         vars(twin).update(vars(self))
         return twin
@@ -119,6 +125,7 @@ class CloudStorage(Storage):
         return b"".join([first, *rest]), info
 
     def _get(self, name: str, start: int, length: int | None) -> _Reply:
+        """Read a range or all of an object, by another way if obstore refuses a reply that has no length."""
         with self._translating("read", name):
             try:
                 return self._send(partial(self._download, name, start, length, self._is_web))
@@ -131,13 +138,17 @@ class CloudStorage(Storage):
             return self._send(partial(self._download, name, start, length, True), accept_gzip=True)
 
     def _download(self, name: str, start: int, length: int | None, heeds_encoding: bool, client: Any) -> _Reply:
-        """A bucket sends an object as it was stored, whatever its Content-Encoding, and other clients leave it so."""
+        """Ask for a range of an object, and fall back on all of it if the server ignores ranges or compresses it.
+
+        `heeds_encoding` is normally off for a bucket. That sends an object as it was stored, whatever its
+        Content-Encoding, and other clients leave it so.
+        """
 
         def compressions(result: Any) -> Sequence[str]:
             return web.compressions_in(result.attributes.get("Content-Encoding")) if heeds_encoding else ()
 
         def may_hold_start() -> bool:
-            """A range beyond the end is no error if the object is empty or compressed."""
+            """Whether a range that was refused as beyond the end is no error, as the object is empty or compressed."""
             return start == 0 or bool(compressions(obstore.get(client, name, options={"range": (0, 1)})))
 
         if start or length is not None:
@@ -163,11 +174,15 @@ class CloudStorage(Storage):
         return _Reply(data, info, False) if is_part else self._whole(name, data, info, compressions)
 
     def _whole(self, name: str, data: Bytes, info: ObjectInfo, compressions: Sequence[str]) -> _Reply:
+        """Make the reply for a whole object, decompressed unless this storage keeps bytes as they were sent."""
         data = web.decompressed(data, compressions, self.url_of(name)) if self._decompresses else data
         return _Reply(memoryview(data), info._replace(size=len(data), is_compressed=bool(compressions)), True)
 
     def stat(self, name: str) -> ObjectInfo:
-        """A web server may refuse HEAD, or answer it wrongly, so only GET can tell that a file there is absent."""
+        """Ask with HEAD, and fall back on a GET of one byte if that gives no usable answer.
+
+        A web server may refuse HEAD, or answer it wrongly, so only GET can tell that a file there is absent.
+        """
         has_failed = False
         if not self._head_is_useless:
             try:
@@ -238,7 +253,11 @@ class CloudStorage(Storage):
         return iter(dict.fromkeys(path.rpartition("/")[2] for path in paths))
 
     def _without_markers(self, listed: Sequence[Any]) -> builtins.list[tuple[str, int]]:
-        """Consoles and mounts store an empty object for a folder. obstore drops the final slash that marks one."""
+        """Return the names and sizes in a listing, without the objects that only stand for folders.
+
+        Consoles and mounts store an empty object for a folder. obstore drops the final slash that marks one, so each
+        likely name is asked about.
+        """
         folders = {"", *(item["path"].rpartition("/")[0] for item in listed)}  # a few kinds are not empty
         likely = [item["path"] for item in listed if item["size"] in _MARKER_BYTES or item["path"] in folders]
         markers = {name for name, is_file in zip(likely, self.map(self._is_file, likely), strict=True) if not is_file}
@@ -259,6 +278,7 @@ class CloudStorage(Storage):
 
     @contextlib.contextmanager
     def _translating(self, action: str, name: str) -> Iterator[None]:
+        """Wrap a request: refuse it if it cannot work here, and turn obstore's errors into ours."""
         about_to_block()
         refuse_forked_child(self.url)
         if action != "read" and not self.writable:
@@ -275,7 +295,11 @@ class CloudStorage(Storage):
 
 
 class _Pages:
-    """A listing. obstore's cannot go on after a failure, so it is begun again and what was given out is passed over."""
+    """A listing, a page at a time, that can go on after a failure.
+
+    obstore's own cannot, so it is begun again after the last name that was given out. That works only if the names have
+    come in order.
+    """
 
     def __init__(self, prefix: str) -> None:
         self._prefix = prefix or None

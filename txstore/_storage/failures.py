@@ -1,4 +1,7 @@
-"""What an error from obstore means. It has few classes, so most of that is read from the text."""
+"""Works out what an error from obstore means, and what to tell the user.
+
+obstore has few classes of error, so most of the meaning has to be read from the text.
+"""
 
 from __future__ import annotations
 
@@ -35,7 +38,7 @@ _CREDENTIAL_ADVICE = {
 
 
 class Trouble(enum.Enum):
-    """A failure that may pass. The values are for the log."""
+    """The kinds of failure that may pass, and so are worth another try. The values are shown to the user."""
 
     OVERLOAD = "The storage is overloaded"
     STALL = "A request got no answer"
@@ -44,19 +47,23 @@ class Trouble(enum.Enum):
 
 
 class StatusError(Exception):
-    """An HTTP failure that obstore did not see, worded as its own are."""
+    """An HTTP failure of a request that obstore did not make. It is worded as obstore's are, for `status_of`."""
 
     def __init__(self, status: int, reason: str) -> None:
         super().__init__(f"Server returned non-2xx status code: {status} {reason}")
 
 
 def status_of(error: Exception) -> int | None:
+    """Return the HTTP status that an error names, or None if it names none."""
     found = _STATUS.search(str(error))
     return int(found[1]) if found else None
 
 
 def is_absence(error: Exception) -> bool:
-    """obstore also raises FileNotFoundError for 405 Method Not Allowed, which says nothing of the object."""
+    """Whether an error says that the object does not exist.
+
+    obstore also raises FileNotFoundError for 405 Method Not Allowed, which says nothing of the object.
+    """
     return isinstance(error, FileNotFoundError) and status_of(error) in (None, 404)
 
 
@@ -73,6 +80,7 @@ def names_wrong_region(error: Exception) -> bool:
 
 
 def trouble_of(error: Exception) -> Trouble | None:
+    """Return the kind of passing failure that an error shows, or None if trying again would not help."""
     status, connection = status_of(error), _CONNECTION_FAILURE.search(str(error))
     if isinstance(error, ConnectionError):
         return Trouble.OUTAGE
@@ -88,7 +96,10 @@ def trouble_of(error: Exception) -> Trouble | None:
 
 
 def explained(error: Exception, doing: str, service: str) -> StorageError:
-    """`doing` is as in "read s3://bucket/name", and `service` is a scheme or "web"."""
+    """Turn an error from obstore into ours, with advice on what to do.
+
+    `doing` is as in "read s3://bucket/name", and `service` is a scheme or "web".
+    """
     message, advice = f"Cannot {doing}: {summary(error)}.", _CREDENTIAL_ADVICE.get(service, _CREDENTIAL_ADVICE["az"])
     is_denied = isinstance(error, exceptions.PermissionDeniedError | exceptions.UnauthenticatedError)
     if is_denied or (isinstance(error, StatusError) and status_of(error) in (401, 403)):
@@ -103,6 +114,6 @@ def explained(error: Exception, doing: str, service: str) -> StorageError:
 
 
 def summary(error: Exception) -> str:
-    """obstore's message, without its debug dump or the queries of its URLs."""
+    """Return obstore's message on one short line, without its debug dump or the queries of its URLs."""
     text = " ".join(str(error).partition("\n\nDebug source")[0].split())
     return without_secrets(text)[:500].rstrip(". ")

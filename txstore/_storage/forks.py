@@ -1,4 +1,7 @@
-"""obstore's threads do not survive a fork. A request from the child then hangs, and can crash the parent."""
+"""Refuses requests from a process that was forked after obstore had started its threads.
+
+Those threads do not survive a fork. A request from the child then hangs, and can crash the parent.
+"""
 
 from __future__ import annotations
 
@@ -16,10 +19,14 @@ _FORKED_WITHOUT_EXEC = 0x40  # Linux's PF_FORKNOEXEC
 _SECONDS_TO_START = 2
 
 _user: int | None = None
-"""The process in which obstore works. 0 if that is one which we were forked from."""
+"""The id of the process in which obstore works, or None before the first request.
+
+It is 0 if that is an unknown process which we were forked from.
+"""
 
 
 def refuse_forked_child(url: str) -> None:
+    """Raise if obstore cannot work in this process. Call it before every request."""
     global _user
     if _user is None:
         _user = 0 if _is_forked() and not _obstore_has_threads() else os.getpid()
@@ -31,7 +38,10 @@ def refuse_forked_child(url: str) -> None:
 
 
 def _is_forked() -> bool:
-    """Only Linux tells, and only there is forking the usual way to start a worker."""
+    """Whether this process was forked, and has not started a new program since.
+
+    Only Linux tells, and only there is forking the usual way to start a worker. Elsewhere the answer is False.
+    """
     try:
         flags = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6]
     except OSError:
@@ -40,7 +50,10 @@ def _is_forked() -> bool:
 
 
 def _obstore_has_threads() -> bool:
-    """Any call starts them, unless another library had the parent start them. This call needs none of them."""
+    """Make a call that starts obstore's threads, and see whether they appear in this process.
+
+    They do not if another library had the parent start them. The call needs none of them, so it cannot hang.
+    """
     with contextlib.suppress(FileNotFoundError):
         obstore.head(MemoryStore(), "absent")
     deadline = time.monotonic() + _SECONDS_TO_START

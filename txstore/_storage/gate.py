@@ -1,4 +1,4 @@
-"""How many requests are under way at once: no more than the user allows, and fewer while a server is overloaded."""
+"""Limits the requests under way at once: no more than the user allows, and fewer while a server is overloaded."""
 
 from __future__ import annotations
 
@@ -19,6 +19,11 @@ _SECONDS_BETWEEN_NOTES = 10
 
 
 class Gate:
+    """Lets requests through up to a limit, which an overload cuts to half of those under way, and successes raise.
+
+    `cap` is the user's own limit, which is never exceeded. With None there is no limit until the first overload.
+    """
+
     def __init__(self, cap: int | None = None) -> None:
         self.cap = cap
         self._limit = float(cap or math.inf)
@@ -30,7 +35,8 @@ class Gate:
     def send(self, request: Callable[[], T], is_overload: Callable[[Exception], bool]) -> T:
         """Make a request when there is room for it.
 
-        One that is refused for overload is made again, with half as many beside it. One that went alone raises.
+        One that is refused for overload is made again, with half as many beside it. If it went alone, or has been
+        refused too often, its error is raised.
         """
         attempt = 0
         while True:
@@ -60,7 +66,7 @@ class Gate:
                     self._room.notify(2)
 
     def note(self, message: str) -> None:
-        """Only now and then, since what befalls one request usually befalls thousands."""
+        """Log a message, unless one was logged lately, since what befalls one request usually befalls thousands."""
         with self._lock:
             if time.monotonic() < self._quiet_until:
                 return

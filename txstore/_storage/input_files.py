@@ -1,4 +1,4 @@
-"""Reaching an input, which is one file or a folder, here or far away."""
+"""Reaches an *input*, which is what an import reads: one file or a folder, on local disk or remote."""
 
 from __future__ import annotations
 
@@ -28,7 +28,11 @@ _READ_BYTES = 4 * MiB
 
 
 class File:
-    """One object. A small one is fetched whole and once, which also suits servers that ignore Range requests."""
+    """One input file, read by ranges. A read raises if the file's size or ETag has changed since it was opened.
+
+    A small remote one is fetched whole and once, which also suits servers that ignore Range requests. `start` holds its
+    first bytes, by which to tell its format.
+    """
 
     def __init__(self, storage: Storage, name: str, small_bytes: int = BATCH_BYTES) -> None:
         self._storage, self._name = storage, name
@@ -53,11 +57,14 @@ class File:
         return bytes(data)
 
     def open(self, remote_read_bytes: int = _READ_BYTES) -> IO[bytes]:
+        """Open it as a stream that can seek. A large remote file is fetched `remote_read_bytes` at a time."""
         is_far = self._storage.remote and self._whole is None
         return io.BufferedReader(_Reader(self), remote_read_bytes if is_far else io.DEFAULT_BUFFER_SIZE)
 
 
 class _Reader(io.RawIOBase):
+    """A `File` as a raw stream, for libraries that want a file object."""
+
     def __init__(self, file: File) -> None:
         self._file, self._position = file, 0
 
@@ -82,7 +89,7 @@ class _Reader(io.RawIOBase):
 
 
 def locate(source: Any, options: Options) -> File | Storage:
-    """The file at a path or URL, or else the folder there."""
+    """Return the file at a path or URL, or else the folder there. A remote folder is not checked to exist."""
     if isinstance(source, File):
         return source
     if not isinstance(source, str | os.PathLike):
@@ -112,13 +119,16 @@ def can_list(folder: Storage) -> bool:
 
 
 def shown(url: str) -> str:
-    """A location for a message: a plain path if it is local, and without a query, which may hold a token."""
+    """Return a location for a message: a plain path if it is local, and with no query, which may hold a token."""
     parts = Url(url)
     return parts.without_scheme if parts.is_local else parts.without_query
 
 
 def read_ahead(read: Callable[[T], Data], items: Iterable[T], *, parallel: bool = True) -> Iterator[Data]:
-    """Read each item, in order. As many go at once as fit in a batch, judging by the largest so far."""
+    """Yield what `read` gives for each item, in order, with several reads under way at once.
+
+    Their number grows from one, as far as a bound on their bytes allows, judging by the largest result so far.
+    """
     if not parallel:
         yield from map(read, items)
         return
@@ -131,7 +141,7 @@ def read_ahead(read: Callable[[T], Data], items: Iterable[T], *, parallel: bool 
 
 
 def in_batches(values: Iterable[bytes]) -> Iterator[tuple[slice, list[bytes]]]:
-    """Consecutive values, a bounded number of bytes at a time, with their positions."""
+    """Group values into batches of about `BATCH_BYTES`, and yield each after the slice of positions that it covers."""
     batch: list[bytes] = []
     start = size = 0
     for value in values:

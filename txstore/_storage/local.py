@@ -1,4 +1,9 @@
-"""Local disk. A write is a temporary file, fsync, a link or rename to its name, and fsync of the folder."""
+"""Storage on local disk, and the conversion between paths and file:// URLs.
+
+A write makes a temporary file, syncs it, gives it its name, and syncs the folder. So an object appears whole or not at
+all, even after a power cut. `put` names the file by renaming it, and `create` by a hard link, which fails if the name
+is taken.
+"""
 
 from __future__ import annotations
 
@@ -38,7 +43,10 @@ _ADVICE = {
 
 
 class LocalStorage(Storage):
-    """A folder. A repository's is `confined`: symbolic links in it are never followed, and a group may share it."""
+    """A folder on disk.
+
+    A repository's is `confined`: symbolic links in it are never followed, and a Unix group may share it.
+    """
 
     def __init__(self, root: str, *, confined: bool = False) -> None:
         self._root = real_path(root) if confined else os.path.abspath(root)
@@ -154,6 +162,7 @@ class LocalStorage(Storage):
         return path
 
     def _refuse_links(self, folder: str) -> None:
+        """Raise if this storage is confined and a folder is reached through a link. One that passes is remembered."""
         if self._confined and folder not in self._plain_folders:
             # A different spelling is only a suspicion: systems also change case, and expand short names.
             if real_path(folder) != os.path.normpath(folder) and any(map(is_link, _upwards(folder))):
@@ -169,6 +178,10 @@ class LocalStorage(Storage):
 
     @contextlib.contextmanager
     def _temporary(self, name: str, data: Bytes, *, durable: bool) -> Iterator[str]:
+        """Write a temporary file beside an object's place, and yield its path.
+
+        Remove it after, if it is still there.
+        """
         path = f"{self._path(name)}.{self.runtime.random_bytes(8).hex()}.tmp"
         descriptor = self._open_new(path)
         try:
@@ -189,10 +202,14 @@ class LocalStorage(Storage):
 
     @cached_property
     def _group(self) -> Group | None:
-        """Asked once, when the root exists, so that a repository which is not shared pays nothing for each write."""
+        """The Unix group that shares this repository, or None if none does.
+
+        It is asked once, when the root exists, so that a repository which is not shared pays nothing for each write.
+        """
         return Group.sharing(self._root) if self._confined else None
 
     def _open_new(self, path: str) -> int:
+        """Create a file for writing, and any folders that it lacks. Return its descriptor."""
         # While a folder is empty, another process may prune it, or replace it with its own.
         for _ in range(_ATTEMPTS_AT_A_FOLDER):
             with contextlib.suppress(FileNotFoundError):
@@ -212,6 +229,7 @@ class LocalStorage(Storage):
 
     @contextlib.contextmanager
     def _translating(self, action: str, name: str, *, absent_is_missing: bool = False) -> Iterator[None]:
+        """Wrap disk work, and turn the system's errors into ours."""
         about_to_block()
         try:
             yield
@@ -225,12 +243,13 @@ class LocalStorage(Storage):
 
 
 class WholeDisk(LocalStorage):
-    """Every local file, on any drive or share."""
+    """A storage that holds every local file, on any drive or share. Local sources are read through it."""
 
     def __init__(self) -> None:
         super().__init__("/")
 
     def name_of(self, url: str) -> str:
+        """Return the name in this storage of the file at a file:// URL."""
         path = file_path(url)
         return path if os.name == "nt" else path.lstrip("/")
 
@@ -239,7 +258,10 @@ class WholeDisk(LocalStorage):
 
 
 def file_url(absolute_path: str) -> str:
-    """On Windows, a drive is `file:///C:/data` and a share is `file:////server/share/data`."""
+    """Return the file:// URL of an absolute path, with nothing percent-encoded.
+
+    On Windows, a drive is `file:///C:/data` and a share is `file:////server/share/data`.
+    """
     if os.name != "nt":
         return "file:///" + absolute_path.lstrip("/")
     path = _without_long_prefix(absolute_path).replace("\\", "/")
@@ -247,7 +269,7 @@ def file_url(absolute_path: str) -> str:
 
 
 def file_path(url: str) -> str:
-    """Where a file:// URL is on disk. On Windows, `file://server/share` is understood too."""
+    """Return the path on disk of a file:// URL. On Windows, `file://server/share` is understood too."""
     path = url.removeprefix("file://")
     if os.name != "nt":
         return path
@@ -259,7 +281,7 @@ def file_path(url: str) -> str:
 
 
 def network_share(url: str) -> str | None:
-    """The share that Windows would connect to, merely to look at a file:// URL."""
+    """Return the share that Windows would connect to, merely to look at a file:// URL, or None if there is none."""
     found = _SHARE.match(file_path(url)) if os.name == "nt" else None
     return found[0].lower() if found else None
 
@@ -269,7 +291,7 @@ def _without_long_prefix(path: str) -> str:
 
 
 def absent_folders(folder: str) -> list[str]:
-    """It and those above it, as far as they do not exist. On Windows even the drive may not."""
+    """Return a folder and those above it, for as long as they do not exist. On Windows even the drive may not."""
     return list(takewhile(lambda each: not os.path.exists(each), _upwards(folder)))
 
 
@@ -278,7 +300,10 @@ def _upwards(folder: str) -> list[str]:
 
 
 def real_path(path: str) -> str:
-    """As os.path.realpath. Linux can resolve a path that exists in a tenth of the time."""
+    """Resolve the links in a path, as os.path.realpath does.
+
+    On Linux, asking the kernel about a path that exists takes a tenth of the time.
+    """
     try:
         descriptor = os.open(path, os.O_PATH)
         try:

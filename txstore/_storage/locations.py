@@ -1,4 +1,4 @@
-"""From what users type to a Storage.
+"""Turns the paths, URLs and obstore stores that users give into a `Storage`.
 
 The path of a URL is literal, never percent-decoded. The exception is an http(s) URL, which is sent as given.
 """
@@ -25,7 +25,7 @@ _named_memory: dict[str, MemoryStorage] = {}
 
 
 def normalize_url(location: str | os.PathLike[str]) -> str:
-    """One spelling for a location. A local path becomes an absolute file:// URL."""
+    """Return a location as a URL, with one spelling for each scheme. A local path becomes an absolute file:// URL."""
     text = os.fspath(location)
     match = _SCHEME.match(text)
     if match is None:
@@ -46,7 +46,10 @@ def normalize_url(location: str | os.PathLike[str]) -> str:
 
 
 def allowed_by_environment(options: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """TXSTORE_ALLOW_VIRTUAL has prefixes between commas, which get these options, or a JSON object with its own."""
+    """Return the prefixes that TXSTORE_ALLOW_VIRTUAL allows, each with its storage options.
+
+    The variable holds either prefixes between commas, which get `options`, or a JSON object from prefix to options.
+    """
     text = os.environ.get("TXSTORE_ALLOW_VIRTUAL", "").strip()
     if not text.startswith("{"):
         return {prefix.strip(): options or None for prefix in re.split(r"[,\n]", text) if prefix.strip()}
@@ -61,7 +64,10 @@ def is_absolute(location: str) -> bool:
 
 
 def open_storage(location: Any, options: Mapping[str, Any] | None = None, *, confined: bool = False) -> Storage:
-    """The storage rooted at a path, a URL or an obstore store. Nothing is read yet."""
+    """Return the storage rooted at a path, a URL or an obstore store. Nothing is read yet.
+
+    A bare `memory://` is a new storage each time, and one with a name is shared within the process.
+    """
     if isinstance(location, Storage):
         return location
     if not isinstance(location, str | os.PathLike):
@@ -76,7 +82,7 @@ def open_storage(location: Any, options: Mapping[str, Any] | None = None, *, con
 
 
 def open_object(location: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> tuple[Storage, str]:
-    """A storage, and the name in it of the one object at a path or URL."""
+    """Return a storage, and the name in it of the one object at a path or URL."""
     url = normalize_url(location)
     if Url(url).is_web:
         return cloud_storage(url, options), ""
@@ -101,7 +107,12 @@ def _wrap_obstore(store: Any, confined: bool) -> Storage:
         return cloud_storage(Url(store.url).without_query.rstrip("/") + Url(store.url).query, store)
     if not isinstance(store, S3Store | GCSStore | AzureStore):
         raise TxstoreError(f"Expected a path, a URL or an obstore store, not {type(store).__name__}.")
-    scheme = "s3" if isinstance(store, S3Store) else "gs" if isinstance(store, GCSStore) else "az"
+    if isinstance(store, S3Store):
+        scheme = "s3"
+    elif isinstance(store, GCSStore):
+        scheme = "gs"
+    else:
+        scheme = "az"
     config: Mapping[str, Any] = store.config
     bucket = config.get("bucket") or config.get("container_name")
     return cloud_storage(f"{scheme}://{bucket}/{store.prefix or ''}".rstrip("/"), store)

@@ -1,4 +1,4 @@
-"""A storage in this process's memory."""
+"""A storage in this process's memory, which is what a `memory://` URL opens."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Storage options, in one spelling. obstore has several for each, and people also know those of s3fs and gcsfs."""
+"""Brings storage options to one spelling, and answers questions about them.
+
+obstore has several names for each option, and people also know those of s3fs and gcsfs.
+"""
 
 from __future__ import annotations
 
@@ -21,6 +24,7 @@ _S3 = {
 
 
 def plain(url: str, given: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Return options in their *plain* spelling: not nested, in lower case, under obstore's names, and with no None."""
     scheme, options = Url(url).scheme, dict(given or {})
     for nested in ("config", "client_kwargs"):
         options |= options.pop(nested, None) or {}
@@ -32,7 +36,7 @@ def plain(url: str, given: Mapping[str, Any] | None) -> dict[str, Any]:
 
 
 def for_workers(url: str, access: Any) -> Any:
-    """Options, an obstore store or None, as they are to be pickled."""
+    """Return options, an obstore store or None in the form in which to pickle it. Only S3's options need changing."""
     if Url(url).scheme != "s3" or not (access is None or isinstance(access, Mapping)):
         return access
     from txstore._storage import aws  # obstore is not loaded for local work
@@ -41,7 +45,7 @@ def for_workers(url: str, access: Any) -> Any:
 
 
 def service_of(url: str, options: Mapping[str, Any]) -> str:
-    """The server or account that has a bucket. Two of them can each have a bucket of one name."""
+    """Name the server or account that has a bucket, since two of them can each have a bucket of one name."""
     found = plain(url, options)
     if Url(url).scheme == "s3":
         from txstore._storage import aws

@@ -1,4 +1,7 @@
-"""A repository that a Unix group shares: what one member makes is open to the rest, whatever that member's umask."""
+"""Lets a Unix group share a repository: what one member makes is open to the rest, whatever that member's umask.
+
+Each new file and folder gets the group, and the group's permissions, of the repository's root.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +26,10 @@ class Group(NamedTuple):
 
     @classmethod
     def sharing(cls, root: str) -> Group | None:
-        """None unless the root is group-writable or setgid. Raises FileNotFoundError if there is no root yet."""
+        """Return the group that shares a root, or None if the root is neither group-writable nor setgid.
+
+        Raises FileNotFoundError if there is no root yet.
+        """
         status = os.stat(root)
         is_shared = status.st_mode & (stat.S_IWGRP | stat.S_ISGID) and not system.WINDOWS
         return cls(status.st_gid, status.st_mode & _GROUP_BITS) if is_shared else None
@@ -45,7 +51,10 @@ class Group(NamedTuple):
                 raise
 
     def make_folders(self, folder: str) -> None:
-        """As os.makedirs. Each is prepared under another name, so no crash or race leaves one closed to the group."""
+        """Make a folder and any that it lacks above it, open to the group.
+
+        Each is prepared under another name, so that no crash or race leaves one closed to the group.
+        """
         if os.path.isdir(folder):
             return
         parent = os.path.dirname(folder)
@@ -67,5 +76,8 @@ class Group(NamedTuple):
 
 
 def is_unfinished_folder(name: str) -> bool:
-    """Such a folder is empty, and may be closed to everyone but its maker."""
+    """Whether a name is one that `make_folders` prepares a folder under.
+
+    Such a folder is empty, and may be closed to everyone but its maker, so listings skip it.
+    """
     return _UNFINISHED_FOLDER.fullmatch(name) is not None

@@ -1,4 +1,4 @@
-"""What Linux, macOS and Windows do differently with files. Paths as URLs are in `local`."""
+"""Covers what Linux, macOS and Windows do differently with files. Their paths as URLs are in `local`."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 WINDOWS = sys.platform == "win32"
 UNSUPPORTED = frozenset({errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY, errno.ENOSYS})
-"""How a file system says that it lacks an operation, rather than that the operation failed."""
+"""The error numbers by which a file system says that it lacks an operation, rather than that the operation failed."""
 
 _PAUSES_WHILE_IN_USE = (0.001, 0.01, 0.05, 0.2, 0.5, 1.0)
 _JUNCTION = 0xA0000003  # the reparse tag, which `stat` has only on Windows
@@ -32,7 +32,11 @@ if sys.platform == "darwin":
 
 
 def sync_file(descriptor: int) -> None:
-    """On macOS, fsync alone leaves the data in the drive's cache. It is the best that some network mounts have."""
+    """Make a file's contents survive a power cut.
+
+    On macOS, fsync alone leaves the data in the drive's cache, so the drive is flushed. Some network mounts cannot do
+    that, and there fsync is the best to be had.
+    """
     if _flush_drive is not None:
         try:
             _flush_drive(descriptor)
@@ -44,7 +48,10 @@ def sync_file(descriptor: int) -> None:
 
 
 def sync_folder(folder: str) -> None:
-    """Does nothing where folders cannot be synced: on Windows, and on some network mounts."""
+    """Make the names in a folder survive a power cut.
+
+    It does nothing where folders cannot be synced: on Windows, and on some network mounts.
+    """
     if WINDOWS:
         return
     descriptor = os.open(folder, os.O_RDONLY)
@@ -58,7 +65,10 @@ def sync_folder(folder: str) -> None:
 
 
 def when_not_in_use(operation: Callable[..., T], *arguments: object) -> T:
-    """Windows will not replace or delete a file that is open, or open one that is being replaced. Both soon pass."""
+    """Call a file operation, and on Windows try it again for a moment if it is denied.
+
+    Windows will not replace or delete a file that is open, or open one that is being replaced. Both soon pass.
+    """
     for pause in _PAUSES_WHILE_IN_USE if WINDOWS else ():
         try:
             return operation(*arguments)
@@ -68,7 +78,7 @@ def when_not_in_use(operation: Callable[..., T], *arguments: object) -> T:
 
 
 def is_link(path: str) -> bool:
-    """A symbolic link, or on Windows a junction."""
+    """Whether a path is a symbolic link, or on Windows a junction."""
     try:
         status = os.lstat(path)
     except OSError:

@@ -1,4 +1,8 @@
-"""A URL taken apart. Nothing is checked or decoded here, so the parts always add up to the text."""
+"""Takes URLs apart, and finds the secrets in them. Nothing is checked or decoded, so the parts add up to the text.
+
+A *signature* is the parameters in a web URL's query that only grant access, as in a presigned S3 URL. The other
+parameters may be what names the file.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +26,7 @@ _SECRET = re.compile(
 
 
 class Url:
-    """Never changed once made. Text without a scheme, such as a local path, is all `path`."""
+    """A URL and its parts, never changed once made. Text without a scheme, such as a local path, is all `path`."""
 
     __slots__ = ("host", "is_local", "is_web", "path", "scheme", "text", "without_scheme")
 
@@ -32,9 +36,9 @@ class Url:
         self.text = text
         self.scheme = scheme if separator else ""
         self.host = host
-        """Or the bucket, with any user and port."""
+        """The host or the bucket, with any user and port."""
         self.path = slash + below if separator else text
-        """From the slash after the host, with any query."""
+        """Everything from the slash after the host on, with any query."""
         self.without_scheme = rest if separator else text
         self.is_local = self.scheme == "file"
         self.is_web = self.scheme in ("http", "https")
@@ -45,7 +49,7 @@ class Url:
 
     @property
     def is_bare_scheme(self) -> bool:
-        """Such as `s3://`, which as a prefix stands for every bucket."""
+        """Whether it is only a scheme, such as `s3://`, which as a prefix stands for every bucket."""
         return not (self.host or self.path)
 
     @property
@@ -55,16 +59,19 @@ class Url:
 
     @property
     def without_query(self) -> str:
-        """Only the web has queries, which may hold tokens. Elsewhere `?` is part of a name."""
+        """The URL without its query, which may hold a token.
+
+        Only a web URL has one: elsewhere `?` is part of a name.
+        """
         return self.text.partition("?")[0] if self.is_web else self.text
 
     @property
     def query(self) -> str:
-        """With its question mark."""
+        """The query with its question mark, or nothing if there is none."""
         return self.text[len(self.without_query) :]
 
     def split_signature(self) -> tuple[str, str]:
-        """The URL without those parts of its query that only grant access, and those parts."""
+        """Return the URL without the parts of its query that are a signature or look like secrets, and those parts."""
         parts = self.query[1:].split("&")
         grants = [is_signature or is_secret for is_signature, is_secret in _judged(parts)]
         kept = "&".join(part for part, is_grant in zip(parts, grants, strict=True) if not is_grant)
@@ -72,28 +79,32 @@ class Url:
         return (self.without_query + (kept and f"?{kept}"), signature) if signature else (self.text, "")
 
     def doubtful_secrets(self) -> list[str]:
-        """The parts of its query that look like secrets, and belong to no kind of signature that we know."""
+        """Return the parts of its query that look like secrets, and belong to no kind of signature that we know."""
         parts = self.query[1:].split("&")
         return [part for part, verdict in zip(parts, _judged(parts), strict=True) if verdict == (False, True)]
 
     @property
     def has_password(self) -> bool:
-        """On the web a user's name alone may be a token. In Azure's URLs it is the container."""
+        """Whether there are credentials before the host.
+
+        On the web a user's name alone counts, as it may be a token. Elsewhere it does not, since in Azure's URLs it is
+        the container.
+        """
         user = self.host.rpartition("@")[0]
         return bool(user) if self.is_web else ":" in user
 
     @property
     def without_secrets(self) -> str:
-        """With neither a query nor a user and password."""
+        """A web URL with neither its query nor its user and password. Any other URL is unchanged."""
         return Url(_USER.sub("", self.text)).without_query if self.is_web else self.text
 
 
 def _judged(parts: list[str]) -> list[tuple[bool, bool]]:
-    """For each part of a query, whether it belongs to a signature, and whether its name is that of a secret."""
+    """Say for each part of a query whether it belongs to a signature, and whether its name is that of a secret."""
     names = [part.partition("=")[0].lower() for part in parts]
     kinds = [pattern for mark, pattern in _SIGNATURES.items() if mark in names]
     return [(any(kind.fullmatch(name) for kind in kinds), bool(_SECRET.fullmatch(name))) for name in names]
 
 
 parse_url = lru_cache(maxsize=4096)(Url)
-"""As `Url`, for the paths that meet the same few URLs again for every chunk."""
+"""`Url` with a cache, for code that meets the same few URLs again for every chunk."""

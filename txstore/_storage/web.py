@@ -1,4 +1,7 @@
-"""What web servers send and obstore cannot take: replies without a length, and compression on the way."""
+"""Handles what web servers send and obstore cannot take: replies without a length, and compression on the way.
+
+The requests here are made with urllib, using the headers, proxy and certificates that the user gave for obstore.
+"""
 
 from __future__ import annotations
 
@@ -26,22 +29,28 @@ ClientOptions = Mapping[str, Any]
 """obstore's `client_options`, which hold for the requests that are made here too."""
 
 LARGEST_WHOLE_BYTES = 1 << 30
-"""For an object that can only be had whole, however little of it is wanted."""
+"""The size limit for an object that can only be had whole, however little of it is wanted."""
 
 _SILENT_SECONDS = 120
 _COMPRESSIONS = {"gzip", "x-gzip", "br", "compress", "deflate", "zstd"}
 
 
 def bare_etag(etag: str | None) -> str | None:
+    """Return an ETag without its quotes or its `W/`, as stamps hold it."""
     return etag and etag.removeprefix("W/").strip('"')
 
 
 def compressions_in(content_encoding: str | None) -> list[str]:
-    """People also put such things as "utf-8" in that header."""
-    return [name for each in (content_encoding or "").lower().split(",") if (name := each.strip()) in _COMPRESSIONS]
+    """Return the compressions that a Content-Encoding header names, in the order in which they were applied.
+
+    Anything else is ignored, since people also put such things as "utf-8" in that header.
+    """
+    names = [each.strip() for each in (content_encoding or "").lower().split(",")]
+    return [name for name in names if name in _COMPRESSIONS]
 
 
 def decompressed(data: Bytes, compressions: Sequence[str], url: str) -> Bytes:
+    """Undo the compressions that a reply was sent with. Any but gzip raises."""
     for name in reversed(compressions):
         if "gzip" not in name:
             raise StorageError(f"{url} is sent with Content-Encoding: {name}. Only gzip is understood: download it.")
@@ -60,7 +69,10 @@ def headers_in(client: ClientOptions) -> dict[str, str | bytes]:
 def download(
     url: str, client: ClientOptions, start: int = 0, length: int | None = None
 ) -> tuple[Bytes, ObjectInfo, list[str]]:
-    """A range of a file that is known to exist, or else all of it, as it was sent; and how that is compressed."""
+    """Fetch a range of a file that is known to exist, or all of it if the server gives no usable range.
+
+    Return the bytes as they were sent, facts about the whole file, and the compressions that are on the bytes.
+    """
     request = _request(url, headers_in(client))
     is_ranged = bool(start or length is not None)
     if is_ranged:
@@ -89,7 +101,7 @@ def download(
 
 
 def _request(url: str, headers: Mapping[str, str | bytes]) -> urllib.request.Request:
-    """urllib would not encode the URL, and would take a user in it for part of the host."""
+    """Build a request. The URL is encoded and loses any user, which urllib would take for part of the host."""
     parts = urlsplit(url)
     address = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
     request = urllib.request.Request(quote(address, safe=string.punctuation))
@@ -99,6 +111,7 @@ def _request(url: str, headers: Mapping[str, str | bytes]) -> urllib.request.Req
 
 
 def _opener(url: str, client: ClientOptions) -> urllib.request.OpenerDirector:
+    """Build an opener that uses the proxy and the certificates in obstore's client options."""
     handlers: list[Any] = [_KeepingHeaders]
     if proxy := client.get("proxy_url"):
         is_direct = _is_listed(urlsplit(url).hostname or "", client.get("proxy_excludes") or "")
@@ -116,7 +129,7 @@ def _opener(url: str, client: ClientOptions) -> urllib.request.OpenerDirector:
 
 
 def _is_listed(host: str, excludes: str) -> bool:
-    """As in NO_PROXY, each entry is a host, a domain, a network or `*`."""
+    """Whether a host is in a list like NO_PROXY, in which each entry is a host, a domain, a network or `*`."""
     for entry in (each.strip().lower().lstrip(".") for each in excludes.split(",")):
         if entry in ("*", host) or host.endswith(f".{entry}"):
             return True
@@ -127,7 +140,7 @@ def _is_listed(host: str, excludes: str) -> bool:
 
 
 class _KeepingHeaders(urllib.request.HTTPRedirectHandler):
-    """The user's headers follow a redirect within a host, and no other."""
+    """Sends the user's headers on after a redirect to the same scheme and host, and after no other."""
 
     def redirect_request(self, req: urllib.request.Request, *arguments: Any) -> Any:
         following = super().redirect_request(req, *arguments)
@@ -137,7 +150,7 @@ class _KeepingHeaders(urllib.request.HTTPRedirectHandler):
 
 
 def header_of(url: str, name: str, client: ClientOptions) -> str | None:
-    """One header of the reply to a HEAD, whatever its status."""
+    """Return one header of the reply to a HEAD, whatever its status. Return None if it has none, or no reply comes."""
     try:
         with _opener(url, client).open(urllib.request.Request(url, method="HEAD"), timeout=10) as reply:
             value: str | None = reply.headers[name]
