@@ -1,1 +1,1 @@
-"""Upkeep: expiry, collection, repacking, verification, statistics, cloning and relocation."""
+"""The upkeep of a repository: expiry, collection, repacking, verification, statistics, cloning and relocation."""

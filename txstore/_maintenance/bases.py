@@ -1,7 +1,8 @@
-"""Which snapshots a merge of any two branches would need, found for all pairs at once.
+"""Finds the snapshots that a merge of any two branches would need as bases, so that expiry can spare them.
 
 `graph.merge_bases` walks the history for one pair, which is too slow for the half million pairs of a thousand branches.
-Here a set of snapshots is an int with a bit for each, so the common ancestors of a pair take one `&`.
+Here a set of snapshots is an int with a bit for each, so the common ancestors of a pair take one `&`. Only the
+*candidates* have bits: the tips, and the snapshots at which history divides.
 """
 
 from __future__ import annotations
@@ -16,16 +17,19 @@ from txstore._format.entries import Ref
 from txstore._log.graph import DEEPEST_CRISS_CROSS
 
 Parents = Mapping[Ref, tuple[Ref, ...]]
-"""Of every snapshot, newest first."""
+"""The parents of every snapshot. The newest snapshot comes first."""
 
 _MOST_STEPS = 2_000_000
-"""A few seconds' worth. Only thousands of merges at random among hundreds of branches take more."""
+"""The search gives up after a few seconds' worth of steps.
+
+Only thousands of merges at random among hundreds of branches take more.
+"""
 
 
 def needed_as_bases(parents: Parents, tips: Set[Ref], among: Set[Ref]) -> set[Ref]:
-    """Those of some snapshots that merging any two tips would need as a base, or as a base of bases.
+    """Return the snapshots in `among` that merging some two tips would need as a base, or as a base of bases.
 
-    If the search runs out of steps, the candidates that it has not ruled out count as needed.
+    If the search runs out of steps, every candidate in `among` counts as needed.
     """
     candidates = _candidates(parents, tips)
     lineages = _lineages(parents, candidates)
@@ -42,10 +46,10 @@ def needed_as_bases(parents: Parents, tips: Set[Ref], among: Set[Ref]) -> set[Re
 
 
 def _candidates(parents: Parents, tips: Set[Ref]) -> list[Ref]:
-    """The tips, and the forks that could be bases, oldest first.
+    """Return the tips, and the snapshots with several children that could be bases, oldest first.
 
-    A fork is no base if one child leads to every candidate that it leads to, as that child is always the nearer common
-    ancestor. That leaves out most of a long history, and so keeps the sets small.
+    Such a snapshot is no base if one child leads to every candidate that it leads to, as that child is always the
+    nearer common ancestor. That leaves out most of a long history, and so keeps the sets small.
     """
     candidates: list[Ref] = []
     led_to_by_children: dict[Ref, list[int]] = defaultdict(list)
@@ -62,7 +66,7 @@ def _candidates(parents: Parents, tips: Set[Ref]) -> list[Ref]:
 
 
 def _lineages(parents: Parents, candidates: list[Ref]) -> list[int]:
-    """For each candidate, the set of itself and the candidates among its ancestors. Bit 0 is the oldest."""
+    """Return for each candidate the set of itself and the candidates among its ancestors. Bit 0 is the oldest."""
     numbers = {ref: number for number, ref in enumerate(candidates)}
     lineages: dict[Ref, int] = {}
     for ref in reversed(list(parents)):
@@ -84,7 +88,7 @@ class _Search:
         self._steps = 0
 
     def find_bases(self, common: int, depth: int) -> None:
-        """`common` is the common ancestors of two sides, which alone decide their bases."""
+        """Cross off the bases of two sides, and the bases of those. Their `common` ancestors alone decide which."""
         if not common & self.unfound or self._least_depths.get(common, depth + 1) <= depth:
             return
         if self._steps > _MOST_STEPS:

@@ -1,4 +1,4 @@
-"""Copying a repository, or one snapshot of it, so that the copy can be resumed and brought up to date.
+"""Copies a repository, or one snapshot of it, in a way that can be resumed and brought up to date.
 
 An object's copy always gets the same name, so whatever the target already has is skipped. Each is copied before any
 entry that needs it. A target that has had anything else done to it is refused, so no collector can be at work there.
@@ -32,13 +32,14 @@ _COPIES_QUEUED = 256
 
 @dataclass(frozen=True)
 class CloneReport:
-    """What was copied, or in a dry run would be."""
+    """How many objects and bytes `Repository.clone` copied, or in a dry run would copy."""
 
     objects_copied: int
     bytes_copied: int
 
 
 def clone(source: Connection, target: Storage, only: Ref | None, progress: Progress, *, dry_run: bool) -> CloneReport:
+    """Copy a repository's log and live snapshots to a target, or with `only` just that snapshot's contents."""
     source = source.without_caches()
     state = source.log.refresh()
     require_known_features(state.writer_features, "clone")
@@ -60,6 +61,8 @@ def clone(source: Connection, target: Storage, only: Ref | None, progress: Progr
 
 
 class _Copier(Marks):
+    """A walk that copies each object that it marks, unless the target has it. Call `flush` at the end."""
+
     def __init__(self, source: Connection, target: Storage, progress: Progress, dry_run: bool) -> None:
         super().__init__(source)
         self.target = target
@@ -67,7 +70,7 @@ class _Copier(Marks):
         self.dry_run = dry_run
         self.objects = self.bytes = 0
         self.sifter: Sifter | None = None
-        """Without one, objects are copied as they are."""
+        """Renames and sifts the objects, in a clone of one snapshot. Without one, they are copied as they are."""
         self._queued: list[str] = []
         self._present = DigestSet()
         for name, _ in (item for area in names.COLLECTED_AREAS for item in target.list(area)):
@@ -100,6 +103,7 @@ class _Copier(Marks):
 
 
 def _clone_history(copier: _Copier, state: State) -> None:
+    """Copy what the target lacks of the log: first the objects, then the entries byte for byte, and last the marker."""
     source, target = copier.connection, copier.target
     log = Log(target, source.history.repository_id)
     copied = log.refresh(careful=True) if target.stat_if_present(names.entry(0)) else State()
@@ -127,7 +131,10 @@ def _clone_history(copier: _Copier, state: State) -> None:
 
 
 def _clone_snapshot(copier: _Copier, ref: Ref) -> None:
-    """Commit the snapshot's tree on the target's main branch."""
+    """Commit one snapshot's tree on the target's main branch, creating the target if need be.
+
+    A target that exists must have been made by this kind of clone, from the same repository.
+    """
     source, target = copier.connection, copier.target
     exists = target.stat_if_present(names.MARKER) is not None
     origin = json.dumps({"snapshots_of": source.history.repository_id}).encode()
@@ -165,13 +172,15 @@ def _clone_snapshot(copier: _Copier, ref: Ref) -> None:
 
 
 def _require_only_clones(log: Log, copied: State) -> None:
-    """A relocation changes no snapshot, and does not apply to the references that come after it."""
-    actions = (entry.action for entry in log.history.backwards(copied.position))
-    if not all(
-        action.operation in ("init", "clone") if isinstance(action, Commit) else isinstance(action, Relocate)
-        for action in actions
-    ):
-        raise _not_a_plain_copy(log.storage)
+    """Refuse a target whose log holds anything but its creation, clones and relocations.
+
+    A relocation is harmless: it changes no snapshot, and does not apply to the references that come after it.
+    """
+    for entry in log.history.backwards(copied.position):
+        action = entry.action
+        is_from_cloning = isinstance(action, Commit) and action.operation in ("init", "clone")
+        if not (is_from_cloning or isinstance(action, Relocate)):
+            raise _not_a_plain_copy(log.storage)
 
 
 def _not_a_plain_copy(target: Storage) -> AlreadyExistsError:

@@ -1,4 +1,7 @@
-"""Garbage collection, safe beside writers and other collectors whatever their clocks say.
+"""Deletes the objects that no live snapshot needs. It is safe beside writers and other collectors, whatever clocks say.
+
+An object's *birth* is the log position that its writer had seen, and the *floor* is the oldest birth that a new
+snapshot may still bring in. To *mark* an object is to note that something needs it. A collection has three steps:
 
 1. Announce the floor and the expired snapshots in the log.
 2. Mark from every snapshot that is live at that entry. Any failure ends the run.
@@ -33,7 +36,10 @@ _DELETES_AT_ONCE = 1000
 
 @dataclass(frozen=True)
 class CollectionReport:
-    """What was removed, or in a dry run would be."""
+    """What `Repository.garbage_collect` removed, or in a dry run would remove.
+
+    `snapshots_expired` holds the ids of the snapshots that it expired because no branch or tag leads to them any more.
+    """
 
     objects_deleted: int
     bytes_deleted: int
@@ -68,6 +74,10 @@ def garbage_collect(connection: Connection, grace: timedelta, progress: Progress
 
 
 def _announce(connection: Connection, grace: timedelta, dry_run: bool) -> tuple[State, list[Ref]]:
+    """Append the `Collect` entry, and return the state after it and the snapshots that it expired.
+
+    A dry run appends nothing, and returns the state that the entry would bring about.
+    """
     log = connection.log
     expired: list[Ref] = []
 
@@ -85,7 +95,7 @@ def _announce(connection: Connection, grace: timedelta, dry_run: bool) -> tuple[
 
 
 def _garbage(storage: Storage, marks: Marks, state: State) -> Iterator[dict[str, int]]:
-    """Names and sizes, in batches that must be deleted one after another."""
+    """Yield the names and sizes of what can be deleted, in batches that must be deleted one after another."""
 
     def garbage_in(folder: str) -> Iterator[tuple[str, int]]:
         return ((name, size) for name, size in storage.list(folder) if _is_garbage(name, marks, state.floor))
@@ -114,6 +124,7 @@ def _garbage(storage: Storage, marks: Marks, state: State) -> Iterator[dict[str,
 
 
 def _is_garbage(name: str, marks: Marks, floor: int) -> bool:
+    """Whether an object is unmarked and born before the floor, or is a temporary file of an old write to the log."""
     intended = names.without_temporary_suffix(name)
     if (birth := names.birth_of(intended)) is not None:
         return birth < floor and name not in marks
@@ -124,6 +135,7 @@ def _is_garbage(name: str, marks: Marks, floor: int) -> bool:
 
 
 def _old_stages(storage: Storage, state: State) -> list[str]:
+    """Return the folders of the stages that were born before the floor."""
     old = []
     for name in storage.children("staging"):
         stage = f"staging/{name}"

@@ -1,4 +1,11 @@
-"""Deciding which snapshots expire, and how far the floor may rise. Time only chooses; the log enforces."""
+"""Decides which snapshots expire, and how far the floor may rise.
+
+An *expired* snapshot stays in the log, but can no longer be read or built on, so collection may delete what only it
+uses. There are two ways to expire. `expire_snapshots` takes old snapshots out of the history of branches and tags.
+`plan_collection` takes those that no branch or tag has led to for a grace period.
+
+Clocks only choose what goes. It is the log that enforces the choice, so a wrong clock cannot damage a live snapshot.
+"""
 
 from __future__ import annotations
 
@@ -17,19 +24,21 @@ from txstore._maintenance.bases import needed_as_bases
 
 
 class Plan(NamedTuple):
+    """The action that would expire some snapshots, and those snapshots."""
+
     action: Collect
     expiring: list[Ref]
 
 
 class _Past:
-    """What deciding needs to know of the whole log."""
+    """What these decisions need to know of the whole log, gathered in one pass."""
 
     def __init__(self, history: History, state: State, now: int) -> None:
         self.state = state
         self.parents: dict[Ref, tuple[Ref, ...]] = {}
-        """Of every snapshot, newest first."""
+        """The parents of every snapshot. The newest snapshot comes first."""
         self.departures: list[tuple[int, Ref]] = []
-        """Each position at which a branch or tag left a snapshot."""
+        """Each position at which a branch or tag left a snapshot, with that snapshot."""
         claimed = []
         for entry in history.backwards(state.position):
             claimed.append(entry.time_ns)
@@ -41,10 +50,12 @@ class _Past:
         self.times = times.cautious_times(claimed[::-1], now)
         leases = state.leases.items()
         self.lapsed = tuple(name for name, lease in leases if self.times[lease.renewed_at] + lease.duration_ns < now)
+        """The ids of the leases that have run out."""
         self.hold = min([state.position + 1, *(lease.hold for name, lease in leases if name not in self.lapsed)])
+        """The earliest position that a running lease holds, or the next entry's position if there is no such lease."""
 
     def in_use_since(self, position: int) -> set[Ref]:
-        """The snapshots that a branch or tag has pointed at, at any time since an entry."""
+        """Return the snapshots that a branch or tag has pointed at, at any time since the entry at a position."""
         left = (ref for at, ref in self.departures if at > position)
         return {*self.state.branches.values(), *self.state.tags.values(), *left}
 
@@ -56,6 +67,7 @@ class _Past:
         return reached
 
     def plan(self, floor: int, doomed: Iterable[Ref]) -> Plan:
+        """Plan the action that sets the floor, expires those of `doomed` that are live, and drops the lapsed leases."""
         expiring = [ref for ref in doomed if is_live(self.state, ref.position)]
         kept = {ref.position for ref in self.parents if is_live(self.state, ref.position)}
         kept -= {ref.position for ref in expiring}
@@ -70,6 +82,10 @@ class _Past:
 
 
 def expire_snapshots(log: Log, older_than: datetime, *, dry_run: bool) -> list[str]:
+    """Expire the snapshots from before a time in the history of branches and tags, and return their ids.
+
+    It spares those that a branch or tag points at, those that a lease holds, and those that a merge would need.
+    """
     cutoff = times.to_ns(older_than) - 999  # the first nanosecond of that moment, where to_ns gives the last
     expiring: list[Ref] = []
 
@@ -93,7 +109,10 @@ def expire_snapshots(log: Log, older_than: datetime, *, dry_run: bool) -> list[s
 
 
 def plan_collection(history: History, state: State, now: int, grace_ns: int) -> Plan:
-    """Raise the floor to where the log ended a grace period ago, and expire what has been unreachable since."""
+    """Plan to raise the floor to where the log ended a grace period ago, and to expire what has been unreachable since.
+
+    A lease that holds an earlier position moves that point back to it.
+    """
     past = _Past(history, state, now)
     # The collector's own entry counts too, so that with no grace all that went before it can go.
     then = bisect.bisect_right([*past.times, now], now - grace_ns) - 1

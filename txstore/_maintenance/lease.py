@@ -1,4 +1,8 @@
-"""Leases, which hold back expiry and collection for long jobs."""
+"""Leases, which hold back expiry and collection for long jobs.
+
+A lease is an entry in the log, so every collector sees it. It *holds* the position at which it was taken: the floor
+cannot rise above that while the lease lasts.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +17,11 @@ _LONGEST = timedelta(days=3650)
 
 
 class Lease:
-    """Keeps all that is written, and every snapshot that is a tip, from now until it is released or runs out."""
+    """Protects a long job from expiry and garbage collection. `Repository.lease` takes one.
+
+    From when it is taken until it is released or runs out, it keeps all that is written, and every snapshot that a
+    branch or tag points at during that time.
+    """
 
     def __init__(self, log: Log, duration: timedelta) -> None:
         self._log = log
@@ -23,7 +31,10 @@ class Lease:
         self._hold = state.leases[self.id].hold
 
     def renew(self, duration: timedelta | None = None) -> None:
-        """Make it last for its duration, or another, from now. Raises SessionExpiredError if it is too late."""
+        """Make the lease last from now for `duration`, or by default for as long as before.
+
+        Raises SessionExpiredError if the lease has been released, or has run out and been dropped.
+        """
         self._duration = self._duration if duration is None else _checked(duration)
         self._log.append(lambda _: TakeLease(self.id, self._hold, duration_ns(self._duration), renewal=True))
 

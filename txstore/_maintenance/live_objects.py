@@ -1,4 +1,4 @@
-"""The set of objects that a repository's live snapshots need."""
+"""Finds the objects that a repository's live snapshots need, for collection, cloning and statistics."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ from txstore._tree.walk import DigestSet, Walk, live_snapshots
 
 
 class Marks(Walk):
+    """A walk that *marks* each object that it meets. Afterwards, `name in marks` says whether an object is needed."""
+
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)
         self._names = DigestSet()
@@ -21,7 +23,7 @@ class Marks(Walk):
         return name in self._names
 
     def mark(self, state: State, progress: Progress, refs: Sequence[Ref] | None = None) -> None:
-        """Mark from some snapshots, or else from all that are live in a state."""
+        """Mark what some snapshots need, by default all that are live in a state, and what its relocations need."""
         refs = live_snapshots(self.connection.history, state) if refs is None else refs
         for relocation in state.relocations:
             self.relocation(relocation)
@@ -29,7 +31,7 @@ class Marks(Walk):
             progress("Reading snapshots", done, len(refs))
 
     def on_first_mark(self, name: str) -> None:
-        """For subclasses that act on each object once."""
+        """Called once for each object, when it is first marked. Subclasses can override it to act on the object."""
 
     def on_object(self, name: str) -> None:
         if self._names.add(name):

@@ -1,4 +1,9 @@
-"""Following source files that have moved or been copied."""
+"""Points references at source files that have moved or been copied, without rewriting any snapshot.
+
+A *relocation* is one log entry, which maps an old prefix of URLs to a new one. Readers apply it to every earlier
+reference. A copy of a file has another ETag or time, and would be refused as changed. So the entry comes with a table
+that gives the new stamp of each file, or renews the time that its references are held to.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +30,11 @@ from txstore._tree.walk import Walk, live_snapshots
 
 
 class _Stamps(Walk):
-    """The stamps that some snapshots have for each source under a prefix, oldest first, and its earliest hold."""
+    """A walk that gathers what some snapshots know of each source below a prefix.
+
+    `by_url` has each source's stamps, in the order in which they were met. `holds` has the earliest time that any
+    reference to it is held to.
+    """
 
     def __init__(self, connection: Connection, prefix: str) -> None:
         super().__init__(connection)
@@ -59,6 +68,7 @@ class _Stamps(Walk):
 def relocate_sources(
     connection: Connection, old: str | os.PathLike[str], new: str | os.PathLike[str], progress: Progress
 ) -> int:
+    """Append a relocation from one prefix to another, and return how many sources it applies to."""
     old_prefix, new_prefix = (source_url(normalize_url(each), connection.sources.allowed) for each in (old, new))
     state = connection.log.refresh()
     stamps = _Stamps(connection, old_prefix)
@@ -73,6 +83,7 @@ def relocate_sources(
         list(at_tips.snapshots(list(state.branches.values())))
 
     def restamp(url: str) -> dict[str, Restamp | None]:
+        """Return the entries of the relocation's table for one source: its new stamp, and a renewal if it needs one."""
         moved = relocated_url(url, old_prefix, new_prefix) or url
         known = [stamp for stamp in stamps.by_url[url] if stamp]
         found = _restamp(connection, url, moved, known)
@@ -104,7 +115,10 @@ def relocate_sources(
 
 
 def _restamp(connection: Connection, url: str, moved: str, stamps: list[Stamp]) -> Restamp | None:
-    """Which version of a source the file at its new place is taken to be. None if that is not ours to look at."""
+    """Decide which of a source's `stamps` the file at its new place is taken to be, and pair that with its new stamp.
+
+    Return None if there are no stamps, or the new file cannot be looked at. Raise if its size fits none of them.
+    """
     if not stamps or not connection.sources.allowed.allows(moved):
         return None
     found = _stat(connection, moved)
@@ -126,6 +140,7 @@ def _restamp(connection: Connection, url: str, moved: str, stamps: list[Stamp]) 
 
 
 def _stat(connection: Connection, url: str) -> ObjectInfo | None:
+    """Look at a source. Return None if it is not allowed, is missing or cannot be read."""
     try:
         return connection.sources.stat(url) if connection.sources.allowed.allows(url) else None
     except VirtualSourceError:

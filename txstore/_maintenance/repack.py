@@ -1,4 +1,7 @@
-"""Copying live chunks into full packs, out of objects that are mostly dead, are small, or lack a trailer.
+"""Copies a branch's chunks into full packs, out of objects that are mostly dead, are small, or lack a trailer.
+
+Collection deletes only whole objects, so one chunk that is still in use keeps all of its pack. The bytes of an object
+that the branch's tip uses are *live*, and the rest are *dead*. A repack has three steps:
 
 1. Choose the objects, and find the chunks that the branch uses in each.
 2. Copy those chunks, with one read for each object.
@@ -37,15 +40,20 @@ from txstore._tree.tree import StoredTree, Tree
 
 _LEAST_DEAD_BYTES = 4096
 _SMALL_OBJECT_BYTES = 1 << 20
-"""No more than the size from which the writer stores a chunk alone, or such chunks would be copied on every run."""
+"""An object below this size is worth joining to others.
+
+It must not exceed the size from which the writer stores a chunk alone, or such chunks would be copied on every run.
+"""
 _READING_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
 class RepackReport:
-    """`packs` counts the objects that chunks were copied out of, and `bytes_freed` is the dead space in them.
+    """What `Repository.repack` did, or in a dry run would do.
 
-    That space returns once older snapshots expire. `snapshot_id` is None if nothing was committed.
+    `packs` counts the objects that chunks were copied out of, and `bytes_freed` is the dead space in them. That space
+    returns once older snapshots have expired and been collected. `snapshot_id` is the new snapshot, or None if nothing
+    was committed.
     """
 
     snapshot_id: str | None
@@ -55,7 +63,7 @@ class RepackReport:
 
 
 class Usage(NamedTuple):
-    """What a tree uses of one object."""
+    """The size of one object, and the chunks in it that a tree uses."""
 
     size: int
     chunks: NDArray[np.uint64]
@@ -71,7 +79,7 @@ class Usage(NamedTuple):
 
 
 def worth_repacking(connection: Connection, tree: Tree) -> dict[str, Usage]:
-    """The objects to copy, in the order in which a tree uses them.
+    """Choose the objects to copy chunks out of, and return them in the order in which a tree uses them.
 
     They are those of which it uses less than half, the small ones, and large shards that have no trailer.
     """
@@ -126,6 +134,8 @@ def repack(
 
 
 class _Mover:
+    """Copies the live chunks of the chosen objects once, and can then point any tree at the copies."""
+
     def __init__(self, connection: Connection, chosen: Mapping[str, Usage]) -> None:
         self._connection = connection
         self._writer = connection.new_writer()
@@ -147,6 +157,7 @@ class _Mover:
         return self
 
     def repacked(self, tree: StoredTree) -> Draft:
+        """Return a draft on a tree, in which every key whose chunk was copied points at the copy."""
         draft = Draft(tree, self._writer)
         for path, node in tree.nodes.items():
             if run := write_run(self._writer, self._moved_rows(tree, index.runs_of(node))):
@@ -157,7 +168,7 @@ class _Mover:
         return draft
 
     def _read(self, name: str) -> list[Bytes]:
-        """An object's live chunks, from one request."""
+        """Read an object's live chunks with one request, and check them."""
         values = [Native(name, *chunk) for chunk in self._chosen[name].chunks.tolist()]
         start, stop = values[0].offset, max(value.offset + value.length for value in values)
         data = memoryview(self._connection.storage.read(name, start, stop - start))
@@ -170,6 +181,7 @@ class _Mover:
         return [cut_out(value) for value in values]
 
     def _write(self, data: Bytes) -> tuple[int, int]:
+        """Store a copy of a chunk, and return the number of its place and its offset there."""
         copy = self._writer.add_value(data, is_shard=True)  # any of them may be one
         place, offset = (copy.object, copy.offset) if isinstance(copy, Native) else (copy, 0)
         if not self._places or self._places[-1] != place:
@@ -177,7 +189,10 @@ class _Mover:
         return len(self._places) - 1, offset
 
     def _copy_of(self, value: Native) -> Value | None:
-        """None for a chunk that was not copied, such as a dead one that a revert has since brought back."""
+        """Return the copy of a chunk, or None if it was not copied.
+
+        That happens to a chunk that was dead when the objects were chosen, and that a revert has since brought back.
+        """
         if value.object not in self._copies:
             return None
         chunks = self._chosen[value.object].chunks
@@ -196,7 +211,10 @@ class _Mover:
 
 
 def _live_bytes(tree: Tree) -> Counter[str]:
-    """By object. A chunk that several keys share counts for each, which keeps this to one number for each object."""
+    """Count the bytes that a tree uses in each object.
+
+    A chunk that several keys share counts for each of them, which keeps this to one number for each object.
+    """
     live: Counter[str] = Counter()
     for _, node in tree.nodes.items():
         for rows in _native_rows(tree, index.runs_of(node)):
@@ -210,7 +228,7 @@ def _live_bytes(tree: Tree) -> Counter[str]:
 
 
 def _without_trailer(tree: Tree, sizes: Mapping[str, int]) -> Iterator[str]:
-    """The objects that end with a large shard. Reading any part of such a shard means fetching all of it."""
+    """Yield the objects that end with a large shard, which so has no trailer. Reading any part of it fetches it all."""
     for _, node in tree.nodes.items():
         for rows in _native_rows(tree, index.runs_of(node)) if has_shards(node) else ():
             for _, value in _rows_in(rows[rows.length > blocks.LARGE_BYTES], sizes):
@@ -219,6 +237,7 @@ def _without_trailer(tree: Tree, sizes: Mapping[str, int]) -> Iterator[str]:
 
 
 def _values_in(tree: Tree, objects: Container[str]) -> Iterator[Native]:
+    """Yield each of a tree's native values that lies in one of some objects."""
     for _, node in tree.nodes.items():
         for rows in _native_rows(tree, index.runs_of(node)):
             yield from (value for _, value in _rows_in(rows, objects))
@@ -232,5 +251,6 @@ def _rows_in(rows: Rows, objects: Container[str]) -> Iterator[tuple[Coords, Nati
 
 
 def _native_rows(tree: Tree, runs: tuple[Run, ...]) -> Iterator[Rows]:
+    """Yield an index's native chunks in batches. If it has none, no page is read."""
     if any(span.totals.native for run in runs for span in run):
         yield from (rows[rows.kinds() == NATIVE].with_used_places() for rows in index.scan(tree.reader, runs))

@@ -1,4 +1,4 @@
-"""One snapshot's tree, made anew in another repository with nothing of any other snapshot.
+"""Makes one snapshot's tree anew in another repository, with nothing of any other snapshot in it.
 
 Packs and pages are shared between snapshots, so whole copies of them would give away what has been deleted or replaced.
 Pages are therefore written again, and a pack is *sifted*: all that the snapshot does not use is set to zero. Its copy
@@ -28,13 +28,16 @@ from txstore._tree.tree import StoredTree
 
 
 class Sifter:
+    """Works out what a tree uses of each object, and from that makes the objects' copies and the tree's."""
+
     def __init__(self, source: Connection, tree: StoredTree) -> None:
         self._source, self._tree = source, tree
         self._chunks = _chunks_by_object(tree)
         self.new_names = {name: _name_of_copy(name, chunks) for name, chunks in self._chunks.items()}
-        """Of each object that holds the tree's native values."""
+        """For each object that holds native values of the tree, the name of its sifted copy."""
 
     def sift(self, name: str, data: Bytes) -> bytes:
+        """Return an object's bytes with zeros in place of all but the tree's values and their trailers."""
         whole, kept = memoryview(data), bytearray(len(data))
         for offset, length, checksum in self._chunks[name].view(np.uint64).tolist():
             end = offset + length
@@ -45,7 +48,7 @@ class Sifter:
         return bytes(kept)
 
     def draft_on(self, target: Connection, tip: StoredTree) -> Draft:
-        """The changes that make a tree of the target read as ours does."""
+        """Return a draft on the target's tip, with the changes that make it read as our tree does."""
         draft, relocations = Draft(tip, target.new_writer()), len(target.log.known_state.relocations)
         for path, _ in tip.nodes.items():
             if self._tree.nodes.get(path) is None:
@@ -61,6 +64,7 @@ class Sifter:
         return draft
 
     def _is_there(self, target: Connection, old: Node | None, node: Node, relocations: int) -> bool:
+        """Whether the target's node `old` has the documents and the chunks of our node already."""
         if old is None or old.documents != node.documents or not same_layout(old, node):
             return False
         runs, count = index.runs_of(old), 0
@@ -71,6 +75,7 @@ class Sifter:
         return count == index.totals(target.reader, runs).chunks
 
     def _rows(self, node: Node, relocations: int) -> Iterator[Rows]:
+        """Yield a node's chunks as the target will hold them. `relocations` is how many the target's log has."""
         for rows in index.scan(self._source.reader, index.runs_of(node)):
             used = rows.with_used_places()
             yield Rows(used.table, [self._place(place, relocations) for place in used.places])
@@ -86,12 +91,15 @@ class Sifter:
         return replace(value, object=self.new_names[value.object]) if isinstance(value, Native) else value
 
     def _current(self, source: Source, relocations: int) -> Source:
-        """Our relocations name the sources of all snapshots, so they are applied and not copied."""
+        """Return a source with our relocations applied, and marked so that the target's earlier ones pass it by.
+
+        Ours are not copied instead, because they name the sources of all snapshots.
+        """
         return replace(self._source.values.current(source), relocations_seen=relocations)
 
 
 def _chunks_by_object(tree: StoredTree) -> dict[str, Ints]:
-    """The offset, length and checksum of each native value, a row to a value, in order."""
+    """Return for each object the offset, length and checksum of the tree's values in it, a row to a value, in order."""
     found: dict[str, list[Ints]] = defaultdict(list)
     for rows in _all_rows(tree):
         native = rows[rows.kinds() == NATIVE]

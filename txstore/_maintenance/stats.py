@@ -1,4 +1,4 @@
-"""Counts and sizes."""
+"""Counts chunks, objects and sources, and their bytes. No chunk is read."""
 
 from __future__ import annotations
 
@@ -24,7 +24,11 @@ from txstore._tree.walk import live_snapshots
 
 @dataclass(frozen=True)
 class ChunkStats:
-    """Chunks and their bytes, by where they are. A reference to the end of an unstamped source adds no bytes."""
+    """How many chunks an array has, and their bytes, by where they are kept.
+
+    `inline` chunks are in the index itself, `native` ones in the repository's objects, and `virtual` ones in other
+    files. A reference that runs to the end of a source with no stamp adds no bytes, as its length is not known.
+    """
 
     inline: int = 0
     native: int = 0
@@ -36,10 +40,11 @@ class ChunkStats:
 
 @dataclass(frozen=True)
 class Stats:
-    """`arrays` is of one snapshot, and the rest of the whole repository.
+    """What `Repository.stats` found. `arrays` describes one snapshot, by path.
 
+    `snapshots` counts the live snapshots, and `objects` and `stored_bytes` cover the whole repository.
     `reclaimable_bytes` is in objects that no live snapshot needs, which collection deletes once they are old enough.
-    `repackable_bytes` is dead space in the objects, sparse or small, that `repack` would replace in that snapshot.
+    `repackable_bytes` is dead space in the objects, sparse or small, that `repack` would replace in that one snapshot.
     """
 
     arrays: dict[str, ChunkStats]
@@ -52,7 +57,11 @@ class Stats:
 
 @dataclass(frozen=True)
 class SourceInfo:
-    """A file that virtual references point into, and whether this handle is allowed to read it."""
+    """A file that a snapshot's virtual references point into.
+
+    `references` counts them, and `bytes` adds up their lengths. `stamped` says whether all of them record what the file
+    looked like when they were made. `allowed` says whether the repository was opened with leave to read it.
+    """
 
     url: str
     references: int
@@ -93,7 +102,10 @@ def list_sources(connection: Connection, tree: Tree) -> list[SourceInfo]:
 
 
 def tally_sources(connection: Connection, tree: Tree, top: str) -> tuple[Counter[str], Counter[str], set[str]]:
-    """At and below a path: the references and the bytes of each source, and which have no stamp."""
+    """Count by URL the references at and below a path, and their bytes.
+
+    Also return the URLs that any lacks a stamp for.
+    """
     counts: Counter[str] = Counter()
     sizes: Counter[str] = Counter()
     unstamped: set[str] = set()
@@ -106,7 +118,10 @@ def tally_sources(connection: Connection, tree: Tree, top: str) -> tuple[Counter
 
 
 def uses_of_sources(connection: Connection, tree: Tree, top: str) -> Iterator[tuple[Source, int, int]]:
-    """Sources as they are now, each perhaps many times, with a number of references and their bytes."""
+    """Yield the sources that are used at and below a path, each with a number of references and their bytes.
+
+    Relocations have been applied to them. One source may come many times, and then its numbers add up.
+    """
     current = connection.values.current
     for rows in (rows for _, node in tree.subtree(top) for rows in index.scan(tree.reader, index.runs_of(node))):
         rows = rows.with_used_places()

@@ -1,4 +1,8 @@
-"""Checking everything that is stored, and finding what each fault affects."""
+"""Checks the log and all that the live snapshots need, and finds what each fault affects.
+
+Unlike other readers, it goes on after a fault. It *blames* the object or source, which records the snapshot and the
+path that were being checked, so that the report says what cannot be read.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +30,11 @@ _READS_AT_ONCE = 8
 
 @dataclass(frozen=True)
 class Problem:
-    """What is wrong with one object or source, and the paths and live snapshots that cannot be read whole."""
+    """What is wrong with one object or source, and what it affects.
+
+    `object` is the object's name or the source's URL. `arrays` holds the paths, and `snapshots` the ids of the live
+    snapshots, that cannot be read whole because of it.
+    """
 
     object: str
     message: str
@@ -65,13 +73,19 @@ def verify(connection: Connection, progress: Progress, *, sources: bool) -> Veri
 
 @dataclass
 class _Fault:
+    """A problem while it is being gathered. `snapshots` is a dict only to keep their order."""
+
     message: str
     paths: set[str]
     snapshots: dict[str, None]
 
 
 class _Checker:
-    """Whatever is found sound is never read again. The rest is met, and blamed, again in each snapshot."""
+    """Checks snapshots one after another, and gathers their faults.
+
+    Whatever is found sound is never read again. The rest is met, and blamed, again in each snapshot that has it. The
+    methods that return a bool say whether all that they checked was sound.
+    """
 
     def __init__(self, connection: Connection, sources: bool) -> None:
         self._connection = connection
@@ -125,7 +139,10 @@ class _Checker:
         return True
 
     def _spans(self, path: str, spans: Run, newer: Sequence[Run] | None) -> bool:
-        """With no `newer` runs given, only the pages are checked, as a write set needs no more."""
+        """Check some spans' pages, and their chunks. A bad chunk that the `newer` runs hide is not blamed.
+
+        If `newer` is None, only the pages are checked, as a write set needs no more.
+        """
         sound = []
         for span in spans:
             key = (span.link, newer is None)
@@ -158,6 +175,10 @@ class _Checker:
         return False
 
     def _faulty_rows(self, rows: Rows) -> Iterator[tuple[Rows, str, str]]:
+        """Read a page's chunks.
+
+        For each object or source with a fault, yield its bad rows, its name and the message.
+        """
         kinds = rows.kinds()
         # Rows are copied from page to page as runs merge, and their chunks need reading only once.
         values = [(row, rows.value(row)) for row in np.flatnonzero(kinds == NATIVE).tolist()]
@@ -178,6 +199,7 @@ class _Checker:
             yield from self._faulty_sources(rows[kinds == VIRTUAL].with_used_places())
 
     def _faulty_sources(self, rows: Rows) -> Iterator[tuple[Rows, str, str]]:
+        """Check each source of some virtual rows once, against the furthest byte that any of them needs."""
         ends = np.zeros(len(rows.places), np.int64)
         np.maximum.at(ends, rows.place, rows.offset + np.maximum(rows.length, 1))
         extents = [
@@ -190,6 +212,7 @@ class _Checker:
                 yield rows[rows.place == number], *fault
 
     def _fault_in(self, value: Native | Virtual) -> tuple[str, str] | None:
+        """Return the name of a value's object or source and what is wrong with it, or None if nothing is."""
         name = value.object if isinstance(value, Native) else value.source.url
         try:
             if isinstance(value, Native):
@@ -208,6 +231,7 @@ class _Checker:
 
     @contextlib.contextmanager
     def _blaming(self, name: str, path: str | None) -> Iterator[None]:
+        """Wrap a block so that an error in it is blamed on an object, and not raised."""
         try:
             yield
         except TxstoreError as error:

@@ -1,4 +1,4 @@
-"""Checking the log: its chain, its gaps, and the checkpoints and segments that copy it."""
+"""Checks the log: that each entry is there and follows from the last, and that checkpoints and segments agree."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _LONGEST_GAP = 1000
 
 
 def check_log(log: Log, progress: Progress) -> tuple[State, list[Ref], dict[str, str]]:
-    """Replay the log from its start. Returns its state, its live snapshots, and what is wrong with which object."""
+    """Replay the log from its start. Return its state, its live snapshots, and what is wrong with which object."""
     check = _LogCheck(log)
     last = check.find_end()
     state, snapshots = State(), []
@@ -38,6 +38,8 @@ def check_log(log: Log, progress: Progress) -> tuple[State, list[Ref], dict[str,
 
 
 class _LogCheck:
+    """The steps of a replay that notes its faults, by the object's name, and goes on."""
+
     def __init__(self, log: Log) -> None:
         self._log = log
         self._storage = log.storage
@@ -46,6 +48,7 @@ class _LogCheck:
         self.faults: dict[str, str] = {}
 
     def find_end(self) -> int:
+        """Check the marker, and return the last entry's position. A listing finds entries that lie beyond a gap."""
         with self._noting(names.MARKER):
             decode_marker(self._storage.read(names.MARKER), self._storage.url_of(names.MARKER))
         last = 0
@@ -65,6 +68,7 @@ class _LogCheck:
         return None
 
     def step(self, state: State, position: int, data: Bytes | None) -> State:
+        """Return the state after the entry at a position. If that cannot be applied, only the position moves on."""
         longest_segment = SEGMENT_LENGTHS[0]
         if position % longest_segment == 0:  # older entries will not be compared with a segment again
             del self.recent[:-longest_segment]
@@ -81,7 +85,10 @@ class _LogCheck:
         return replace(state, position=position)
 
     def copies(self, state: State) -> None:
-        """Checkpoints and segments may be missing, as a writer can die before it makes them. They may not be wrong."""
+        """Compare the checkpoint and the segments that end at a state with the log.
+
+        They may be missing, as a writer can die before it makes them, but they may not be wrong.
+        """
         name = names.checkpoint(state.position)
         with self._noting(name), contextlib.suppress(MissingObjectError, AccessDeniedError):
             stored = envelope.decode(Kind.CHECKPOINT, State, self._storage.read(name), self._storage.url_of(name))
