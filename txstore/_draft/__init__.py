@@ -1,1 +1,1 @@
-"""A tree with uncommitted changes on top, and the ways to change it."""
+"""A *draft* is a tree with uncommitted changes on top. This package has drafts, and the ways to change one."""

@@ -1,4 +1,8 @@
-"""Many chunks at once, from columns."""
+"""Sets many chunks or virtual references of one array at once, from columns.
+
+The columns come from users, as lists, NumPy arrays or Arrow arrays, so they are checked here. They are sorted and
+written as one run, and the draft changes only once all of that has succeeded.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +34,10 @@ Selection = slice | Ints
 
 
 class Stamper:
-    """Makes sources of URLs, looking at each remote file once. Local files are cheap enough to look at again."""
+    """Makes the sources for new references, and stamps those that it is allowed to look at.
+
+    It looks at each remote file once. Local files are cheap enough to look at again, unless `remember_local` is set.
+    """
 
     def __init__(self, connection: Connection, *, remember_local: bool = False) -> None:
         self._connection = connection
@@ -39,6 +46,7 @@ class Stamper:
         self._stamps: Cache[Stamp] = Cache(_STAMP_CACHE_BYTES)
 
     def sources(self, locations: Sequence[str | os.PathLike[str]]) -> list[Source]:
+        """Return a source for each location. One that gets no stamp is held to the present time, if checks are on."""
         allowed = self._connection.sources.allowed
         urls = [source_url(location, allowed) for location in locations]
         stamps = {url: self._stamps.peek(url) for url in urls}
@@ -57,6 +65,10 @@ class Stamper:
 def virtual_value(
     stamper: Stamper, key: str, url: str | os.PathLike[str], offset: int, length: int | None
 ) -> Value | None:
+    """Check one virtual reference, and return its value.
+
+    A length of None runs to the end of the source. A length of 0 means that there is no chunk, and gives None.
+    """
     if type(offset) is type(length) is int and 0 <= offset < OFFSET_LIMIT and 0 < length < LENGTH_LIMIT:
         [source] = stamper.sources([url])
         if source.stamp is None or offset + length <= source.stamp.size:
@@ -69,11 +81,13 @@ def virtual_value(
 def set_virtual_refs(
     draft: Draft, stamper: Stamper, path: str, coords: Any, urls: Any, offsets: Any, lengths: Any
 ) -> None:
+    """Point chunks of an array at ranges of sources. A length of 0 deletes the chunk, and -1 runs to the end."""
     axes = _axes(draft, path, coords)
     _write(draft, path, axes, _virtual_rows(stamper, f"/{path}", axes.shape[1], urls, offsets, lengths))
 
 
 def set_chunks(draft: Draft, path: str, coords: Any, values: Any) -> None:
+    """Store the encoded bytes of chunks of an array. Where the base has the same bytes already, those are kept."""
     axes = _axes(draft, path, coords)
     blob, starts, lengths = _binary_column(path, values, axes.shape[1])
     are_shards = reuse.has_shards(draft.nodes.get(path))
@@ -96,6 +110,10 @@ def set_chunks(draft: Draft, path: str, coords: Any, values: Any) -> None:
 
 
 def _write(draft: Draft, path: str, axes: Ints, make_rows: Callable[[Ints, Selection], Rows]) -> None:
+    """Write chunks as one run, sorting them if need be, and refuse any that is given twice.
+
+    `make_rows` is called for each batch, with its coordinates and its positions in the caller's columns.
+    """
     order = None
     if not is_ascending(axes):
         [keys] = sort_keys(axes)
@@ -114,6 +132,7 @@ def _write(draft: Draft, path: str, axes: Ints, make_rows: Callable[[Ints, Selec
 
 
 def _axes(draft: Draft, path: str, coords: Any) -> Ints:
+    """Check that the user's coordinates, shaped (n, rank), lie in an array's chunk grid. Return them as (rank, n)."""
     node, found = writable_array(draft, path)
     rank = found.layout.rank
     array = _integers(f"/{path}", "coords", coords)
@@ -133,6 +152,7 @@ def _axes(draft: Draft, path: str, coords: Any) -> Ints:
 
 
 def _integers(what: str, name: str, column: Any) -> Ints:
+    """Return a column as int64, and refuse any that is not of integers. `what` and `name` are for the error."""
     try:
         array = np.asarray(column)
     except ValueError:
@@ -147,6 +167,7 @@ def _integers(what: str, name: str, column: Any) -> Ints:
 def _virtual_rows(
     stamper: Stamper, what: str, count: int, urls: Any, offsets: Any, lengths: Any
 ) -> Callable[[Ints, Selection], Rows]:
+    """Check columns of references and stamp their sources. Return a function that makes rows of a selection of them."""
     if hasattr(offsets, "buffers") and offsets.null_count:
         offsets = offsets.cast("int64").fill_null(-1)  # refused below, unless the chunk is absent
     offset, length = _integers(what, "offsets", offsets), _integers(what, "lengths", lengths)
@@ -177,7 +198,10 @@ def _virtual_rows(
 
 
 def _checked_lengths(what: str, sources: list[Source], place: Ints, offset: Ints, length: Ints) -> Ints:
-    """The lengths, with those that run to the end filled in wherever the source's size is known."""
+    """Refuse a reference that ends beyond its source, and return the lengths.
+
+    Those that run to the end are filled in. Both need the source's size, which only one with a stamp has.
+    """
     size = np.array([*(source.stamp.size if source.stamp else -1 for source in sources), -1], np.int64)[place]
     known = size >= 0
     length = np.where(known & (length == TO_THE_END), np.maximum(size - offset, 1), length)
@@ -192,7 +216,7 @@ def _checked_lengths(what: str, sources: list[Source], place: Ints, offset: Ints
 
 
 def _url_column(what: str, urls: Any, count: int) -> tuple[list[str], Ints]:
-    """The distinct URLs, and for each row the number of its own."""
+    """Return the distinct URLs, and for each row the number of its own, or NOWHERE if it has none."""
     if isinstance(urls, str | os.PathLike):
         return [os.fspath(urls)], np.zeros(count, np.int64)
     if isinstance(urls, list | tuple):
@@ -214,12 +238,12 @@ def _url_column(what: str, urls: Any, count: int) -> tuple[list[str], Ints]:
 
 
 def _to_numpy(integers: Any) -> Ints:
-    """An Arrow int64 array without nulls, as NumPy. Arrow's own conversion would load pandas."""
+    """View an Arrow int64 array without nulls as NumPy. Arrow's own conversion would load pandas."""
     return np.frombuffer(integers.buffers()[1] or b"", np.int64)[integers.offset :][: len(integers)]
 
 
 def _binary_column(path: str, values: Any, count: int) -> tuple[bytes, Ints, Ints]:
-    """All the values end to end, and where each starts and how long it is."""
+    """Return a column's values end to end, with where each starts and how long it is."""
     import pyarrow as pa
 
     try:

@@ -1,4 +1,8 @@
-"""Uncommitted changes, and the write set that sums them up for the conflict rules."""
+"""Uncommitted changes, and the write set that sums them up for the conflict rules.
+
+Changes are kept as their net effect: one `Edit` for each path, and the last value for each other key. That is enough to
+make them again on another tree, as a rebase or a merge does.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +26,7 @@ from txstore._tree.compaction import merge_runs, stack, with_directories
 
 
 class Edit(Record, frozen=True):
-    """What was done at one path.
+    """What was done at one path. `before` or `after` is None where there was, or is, no node.
 
     A `whole` edit puts `after` in place of whatever was there. Any other changes only the documents and writes
     chunks, so it can be carried over to a node that has moved on. `written` goes on top of the runs of `after`.
@@ -35,6 +39,7 @@ class Edit(Record, frozen=True):
 
     @property
     def result(self) -> Node | None:
+        """The node that comes of the edit: `after`, with the written runs on top of its own."""
         if not (self.written and self.after and self.after.index):
             return self.after
         index = copy.copy(self.after.index)  # a new Index would check every span again, on each write
@@ -44,6 +49,8 @@ class Edit(Record, frozen=True):
 
 @dataclass
 class Changes:
+    """What was done to a tree: the edits by path, and the keys set in the table of values, where None deletes."""
+
     edits: dict[str, Edit] = field(default_factory=dict)
     values: dict[str, Value | None] = field(default_factory=dict)
 
@@ -54,12 +61,12 @@ class Changes:
         return Changes(dict(self.edits), dict(self.values))
 
     def only(self, paths: Iterable[str], keys: Iterable[str]) -> Changes:
-        """The changes to some nodes, and to some keys of the table of values."""
+        """Return just the changes to some nodes, and to some keys of the table of values."""
         edits = {path: self.edits[path] for path in paths if path in self.edits}
         return Changes(edits, {key: self.values[key] for key in keys if key in self.values})
 
     def after(self, path: str, edit: Edit, writer: ObjectWriter) -> Edit:
-        """All that has been done at a path, once a further edit is added."""
+        """Return the one edit that does all that was done at a path and then a further edit. `put` records it."""
         earlier = self.edits.get(path)
         if earlier is None:
             return edit
@@ -71,13 +78,14 @@ class Changes:
         return replace(earlier, after=replace(earlier.after, documents=edit.after.documents), written=written)
 
     def put(self, path: str, edit: Edit) -> None:
+        """Make an edit the one for a path. If it amounts to nothing, the path is left with no edit."""
         if edit.before == edit.after and not edit.written and (edit.after is None or not edit.whole):
             self.edits.pop(path, None)
         else:
             self.edits[path] = edit
 
     def compacted(self, writer: ObjectWriter) -> Changes:
-        """The same changes, with at most one run to an array."""
+        """Return the same changes, with the runs written to each array merged into one."""
         edits = dict(self.edits)
         for path, edit in self.edits.items():
             if edit.written:
@@ -86,7 +94,7 @@ class Changes:
         return Changes(edits, dict(self.values))
 
     def store(self, writer: ObjectWriter) -> Link | None:
-        """As one page, for `load`. None if they are too many for that."""
+        """Store the changes as one page, and return the link for `load`. Return None if they do not fit in one."""
         try:
             page = envelope.encode(Kind.STAGED, self)
         except TxstoreError:
@@ -104,7 +112,10 @@ class Changes:
 
 
 class Part(NamedTuple):
-    """Changes that a fork made, under ids by which they are known if they arrive again."""
+    """Changes that a fork made, under ids by which they are known if they arrive again.
+
+    `oldest_birth` is that of the objects that they use, for which whoever merges them must answer.
+    """
 
     ids: frozenset[bytes]
     changes: Changes
@@ -112,7 +123,7 @@ class Part(NamedTuple):
 
 
 def is_same_lineage(left: Node | None, right: Node | None) -> bool:
-    """Whether one node can have become the other by edits that are not whole."""
+    """Whether one node can have become the other by edits that are not whole: it has the same id, layout and shift."""
     if left is None or right is None or left.id != right.id:
         return False
     if left.index is None or right.index is None:
@@ -121,6 +132,7 @@ def is_same_lineage(left: Node | None, right: Node | None) -> bool:
 
 
 def _describe(path: str, edit: Edit) -> Iterator[NodeWrite]:
+    """Sum up an edit for the write set. A write holds one run, so an edit with several gives several writes."""
     before, after = edit.before, edit.after
     if after is None:
         yield NodeWrite(path, "remove")
@@ -138,7 +150,10 @@ def _describe(path: str, edit: Edit) -> Iterator[NodeWrite]:
 
 
 def describe_documents(path: str, before: Node, after: Node) -> NodeWrite:
-    """What a change of metadata alone does to a node."""
+    """Sum up for the write set what a change of metadata alone does to a node.
+
+    A change of attributes or of size is an "edit". One that may change what the chunks mean is a "reinterpret".
+    """
     facts = documents.changed_facts(before.documents, after.documents)
     attributes = tuple(sorted({fact.name for fact in facts if fact.kind == "attribute"}))
     fields = {fact.name for fact in facts if fact.kind != "attribute"}
@@ -159,7 +174,10 @@ def describe_documents(path: str, before: Node, after: Node) -> NodeWrite:
 
 
 def first_chunks_lost(old: Metadata, new: Metadata) -> tuple[int | None, ...]:
-    """For each axis that is shorter now, the first chunk that lost elements. Empty if no axis is."""
+    """Return for each axis the first chunk that lost elements, or None if that axis is no shorter now.
+
+    The result is empty if no axis is shorter, or the shapes cannot be compared.
+    """
     if not (old.shape and new.shape and len(old.shape) == len(new.shape)):
         return ()
     sizes = enumerate(zip(old.shape, new.shape, strict=True))

@@ -1,4 +1,4 @@
-"""A stored tree with uncommitted changes on top.
+"""A draft: a stored tree, its *base*, with uncommitted changes on top.
 
 Each method that changes a draft does so whole or not at all, even under Ctrl-C. `at_once` makes one such step of many.
 """
@@ -30,7 +30,11 @@ _BUFFERED_CHUNKS = 50_000
 
 
 class Draft(Tree):
-    """Chunks that are set one by one wait in a buffer, which only `find` and `get` look in. `spill` empties it."""
+    """A tree that can be changed. It reads as the result, and keeps in `changes` how that differs from the base.
+
+    Chunks that are set one by one wait in a buffer, which only `find` and `get` look in. Call `spill` to empty it
+    before listing chunks, or using an index or `changes`.
+    """
 
     nodes: Overlay[Node]
     values: Overlay[Value]
@@ -43,24 +47,28 @@ class Draft(Tree):
         self.journal: dict[bytes, Changes] = {}
         """For each point at which forks were made, the changes from there to the next."""
         self.merged_parts: frozenset[bytes] = frozenset()
+        """The ids of the forks' parts that the draft holds, so that one which arrives again is not merged twice."""
         self.parts: tuple[Part, ...] = ()
         """In a fork, the changes that came before the journal."""
         self.unseen: dict[bytes, Changes] = {}
         """For each point of another session whose forks were merged, the changes that were here before that."""
         self.borrowed: frozenset[Ref] = frozenset()
-        """Snapshots besides the base whose objects it uses."""
+        """The snapshots besides the base whose objects the draft uses."""
         self._buffer: dict[str, dict[Coords, Value | None]] = {}
         self._buffered = 0
 
     @property
     def has_changes(self) -> bool:
-        """Deleting an absent key is no change, though it is recorded so that it can conflict."""
+        """Whether the draft has changes, leaving aside any chunks in the buffer.
+
+        Deleting an absent key is no change, though it is recorded so that it can conflict.
+        """
         values = self.changes.values.items()
         return bool(self.changes.edits) or any(value or self.base.values.get(key) for key, value in values)
 
     @property
     def latest_changes(self) -> Changes | None:
-        """Those since forks were last made. None if none have been."""
+        """The changes since forks were last made, or None if no fork has been made."""
         return next(reversed(self.journal.values()), None)
 
     @property
@@ -68,6 +76,7 @@ class Draft(Tree):
         return self._buffered >= _BUFFERED_CHUNKS
 
     def copy(self) -> Draft:
+        """Spill the buffer, and return a draft that can be changed without changing this one. They share the writer."""
         self.spill()
         copy = Draft(self.base, self.writer)
         copy.nodes, copy.values, copy.changes = self.nodes.copy(), self.values.copy(), self.changes.copy()
@@ -84,7 +93,10 @@ class Draft(Tree):
         return result
 
     def find(self, key: str) -> Value | ChunkHome | None:
-        """A key's value, or else where to look it up, which is safe to do while others write."""
+        """Return a key's value, or None if it is absent. For a chunk that is not in the buffer, return its home.
+
+        Looking the chunk up there may read pages, and is safe to do while others write to the draft.
+        """
         home = self.chunk_home(key)
         if home is None:
             return super().get(key)
@@ -95,10 +107,12 @@ class Draft(Tree):
         return found.look_up(self.reader) if isinstance(found, ChunkHome) else found
 
     def set_chunks(self, path: str, values: dict[Coords, Value | None]) -> None:
+        """Put chunks of an array in the buffer, where None deletes one. Call `make_room` first, to bound the buffer."""
         self._buffered += len(values)
         self._buffer.setdefault(path, {}).update(values)
 
     def set_value(self, key: str, value: Value | None) -> None:
+        """Set a key in the table of values, or with None delete it. That table must be the key's home."""
         latest = self.latest_changes
 
         def record() -> None:
@@ -110,15 +124,20 @@ class Draft(Tree):
         finish(record)
 
     def replace_node(self, path: str, node: Node | None, written: Run = ()) -> None:
+        """Put a node in place of whatever is at a path, with a run of chunks on top. None removes what is there."""
         self._record(path, Edit(self.nodes.get(path), node, True, (written,) if written else ()))
 
     def edit_node(self, path: str, new_documents: dict[str, bytes] | None = None, written: Run = ()) -> None:
+        """Give an existing node new documents, a run of chunks, or both. Unlike a replacement, this can be rebased."""
         node = self._existing(path)
         after = node if new_documents is None else replace(node, documents=new_documents)
         self._record(path, Edit(node, after, False, (written,) if written else ()))
 
     def absorb(self, changes: Changes) -> None:
-        """Make here, a step at a time, the changes that were made to another tree. They must have passed the rules."""
+        """Make here the changes that were made to another tree. They must have passed the conflict rules.
+
+        This takes many steps, so use `at_once` if the draft must survive a failure.
+        """
         for path, edit in sorted(changes.edits.items()):
             node = self.nodes.get(path)
             if edit.whole and edit.before is None and node is not None:
@@ -141,13 +160,17 @@ class Draft(Tree):
                 self.drop_unused_index(each)
 
     def make_room(self) -> None:
+        """If the buffer is full, spill the arrays that have the most chunks in it until it is not."""
         while self.is_buffer_full:
             self._buffered = sum(map(len, self._buffer.values()))  # chunks that were set twice counted twice
             if self._buffered > _BUFFERED_CHUNKS // 2:
                 self.spill(max(self._buffer, key=lambda path: len(self._buffer[path])))
 
     def drop_unused_index(self, path: str) -> None:
-        """An index outlives its array's metadata only for as long as it has chunks."""
+        """Drop a node's index if it has no chunks and no array's metadata, and the node too if it has no documents.
+
+        An index outlives its array's metadata only for as long as it has chunks.
+        """
         node = self.nodes.get(path)
         if node is None or node.index is None or index.has_chunks(self.reader, node.index.runs):
             return
@@ -155,7 +178,10 @@ class Draft(Tree):
             self.replace_node(path, replace(node, index=None) if node.documents else None)
 
     def build(self, *, quickly: bool = False) -> Roots:
-        """Write the pages of a stored tree that reads as this one does."""
+        """Write the pages of a stored tree that reads as this one does, and return its roots.
+
+        `quickly` leaves large merges of runs to a later commit.
+        """
         self.spill()
         nodes = {path: self._stored(edit, quickly) for path, edit in self.changes.edits.items()}
         return Roots(
@@ -169,6 +195,7 @@ class Draft(Tree):
         return node
 
     def _stored(self, edit: Edit, quickly: bool) -> Node | None:
+        """Return an edit's node as it will be stored, with the written runs stacked on its index."""
         if edit.after is None or edit.after.index is None:
             return edit.after
         runs = edit.after.index.runs
@@ -178,6 +205,7 @@ class Draft(Tree):
         return replace(edit.after, index=replace(edit.after.index, runs=runs))
 
     def _record(self, path: str, edit: Edit) -> None:
+        """Add an edit to the nodes, the changes and the journal, in one step."""
         # Everything that can fail comes first, so that a failure changes nothing.
         latest = self.latest_changes
         overall = self.changes.after(path, edit, self.writer)

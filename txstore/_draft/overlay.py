@@ -1,4 +1,4 @@
-"""A sorted table with changes held in memory."""
+"""A sorted table with changes held in memory, which is how a draft sees its base's tables."""
 
 from __future__ import annotations
 
@@ -28,6 +28,7 @@ class Overlay(Generic[V]):
         return copy
 
     def set(self, key: str, value: V | None) -> None:
+        """Set a key, or with None remove it. The table below is not changed."""
         if key not in self._entries:
             with self._lock:  # listed first, since a key that is only listed reads as it did before
                 bisect.insort(self._sorted_keys, key)
@@ -46,6 +47,7 @@ class Overlay(Generic[V]):
             last = key
 
     def _own(self, prefix: str, start: str) -> Iterator[tuple[str, V | None]]:
+        """Yield the keys that were set here, in order, paired with None. Each is sought afresh, as more may be set."""
         key = self._first_from(max(prefix, start))
         while key is not None and key.startswith(prefix):
             yield key, None

@@ -1,4 +1,4 @@
-"""Changes to whole nodes and folders. None of them reads or writes a chunk's bytes.
+"""Deletes, moves, copies and shifts whole nodes and folders. None of that reads or writes a chunk's bytes.
 
 `delete_folder` and `move_or_copy` take several steps, so call them through `Draft.at_once`.
 """
@@ -30,7 +30,7 @@ _EMPTY_GROUPS = {
 
 
 def node_path(path: str) -> str:
-    """A path as users give it, in the form in which it is stored."""
+    """Turn a path as users give it into the stored form, with no slash at either end. Refuse one that is invalid."""
     check_key(path)
     stripped = path.strip("/")
     if not keys.is_node_path(stripped) or {".", ".."} & set(stripped.split("/")):
@@ -39,6 +39,7 @@ def node_path(path: str) -> str:
 
 
 def indexed_array(tree: Tree, path: str) -> tuple[Node, Index]:
+    """Return the array at a path, and its index. Raise if there is no array, or we cannot spell its chunk keys."""
     node = tree.nodes.get(path)
     if node is None or node.index is None:
         kind = parse_metadata(node.documents).kind if node else None
@@ -50,7 +51,10 @@ def indexed_array(tree: Tree, path: str) -> tuple[Node, Index]:
 
 
 def writable_array(tree: Tree, path: str) -> tuple[Node, Index]:
-    """An array whose index is the home of every key that it can spell."""
+    """Return an array and its index, for writing chunks by their coordinates.
+
+    That needs the index to be the home of every key that it can spell, so refuse if another array lies among them.
+    """
     node, found = indexed_array(tree, path)
     prefix = keys.folder_prefix(path)
     for inner, nested in tree.nodes.items(prefix) if found.layout.spelling[-1] == "/" else ():
@@ -60,7 +64,7 @@ def writable_array(tree: Tree, path: str) -> tuple[Node, Index]:
 
 
 def array_as_opened(tree: Tree, path: str, layout: Layout) -> Index:
-    """The index of an array that had this layout when it was opened."""
+    """Return the index of an array that had this layout when it was opened. Raise if it has another now."""
     _, found = writable_array(tree, path)
     if found.layout != layout:
         raise TxstoreError(f"The array /{path} has been replaced since it was opened. Open it again.")
@@ -68,6 +72,7 @@ def array_as_opened(tree: Tree, path: str, layout: Layout) -> Index:
 
 
 def delete_folder(draft: Draft, folder: str) -> None:
+    """Delete every key below a folder, which may also be a folder of chunks within an array."""
     for path, found, leading in list(draft.enclosing_indexes(folder)):
         doomed = (Rows.tombstones(rows.axes) for rows in index.scan(draft.reader, found.runs, leading))
         draft.edit_node(path, written=write_run(draft.writer, doomed))
@@ -96,6 +101,7 @@ def move_or_copy(draft: Draft, old: str, new: str, *, keep_original: bool) -> No
 
 
 def _check_new_place(draft: Draft, old: str, new: str, verb: str) -> list[tuple[str, Node]]:
+    """Refuse a move or copy that cannot be made, and otherwise return the nodes that it takes."""
     if draft.nodes.get(old) is None:
         raise NotFoundError(f"Cannot {verb} /{old}: there is no array or group there.")
     if keys.is_within(new, old):
@@ -109,6 +115,7 @@ def _check_new_place(draft: Draft, old: str, new: str, verb: str) -> list[tuple[
 
 
 def shift(draft: Draft, path: str, chunk_offset: Sequence[int]) -> None:
+    """Move an array's chunks by a number of chunks along each axis. Those that leave the grid are dropped."""
     node, found = writable_array(draft, path)
     grid, offsets = _check_shift(path, node, chunk_offset)
     if not any(offsets):
@@ -127,6 +134,7 @@ def shift(draft: Draft, path: str, chunk_offset: Sequence[int]) -> None:
 
 
 def _check_shift(path: str, node: Node, chunk_offset: Sequence[int]) -> tuple[Sequence[int], list[int]]:
+    """Refuse a shift that would misplace data, and otherwise return the shape of the chunk grid and the offsets."""
     metadata = parse_metadata(node.documents)
     shape, chunk_shape, grid = metadata.shape, metadata.chunk_shape, metadata.grid_shape
     if shape is None or chunk_shape is None or grid is None:

@@ -1,8 +1,10 @@
-"""Storing chunks, unless the draft's base has the same bytes at that key, as when a tool saves a whole object again.
+"""Stores chunks, but keeps the base's value where that has the same bytes at the same key.
 
-A chunk that is kept counts as written all the same. It is safe from collection, as every commit borrows its base.
-It is read first, so that writing a damaged chunk again mends it. Reuse only saves space, so a look that fails, or would
-hold up a small commit, finds nothing.
+So a tool that saves a whole object again takes little more space. A chunk that is kept counts as written all the same.
+It is safe from collection, as every commit borrows its base. It is read first, so that writing a damaged chunk again
+mends it.
+
+Reuse only saves space, so a look at the base that fails, or would hold up a small commit, finds nothing.
 """
 
 from __future__ import annotations
@@ -32,14 +34,17 @@ _SMALL_COMMIT_CHUNKS = 16
 
 
 def stored_value(draft: Draft, key: str, data: Bytes) -> Native | None:
-    """The base's value at a key, if that is these bytes. It changes nothing."""
+    """Return the base's native value at a key if it is these bytes and is intact, or else None. Nothing is changed."""
     if len(data) <= INLINE_CHUNK_BYTES:
         return None
     return _look(draft, [len(data)], lambda: _if_sound(draft, key, _if_equal(_native_at(draft, key), data)))
 
 
 def stored_instead(draft: Draft, key: str, value: Value | None) -> Value | None:
-    """For a value that has been uploaded already. If the base's is used instead, collection frees the upload."""
+    """Given a value that has been uploaded already, return the base's equal one if there is one, or else the value.
+
+    If the base's is used, collection frees the upload.
+    """
     if not isinstance(value, Native):
         return value
 
@@ -52,7 +57,7 @@ def stored_instead(draft: Draft, key: str, value: Value | None) -> Value | None:
 
 
 def stored_chunks(draft: Draft, path: str, axes: Ints, data: Sequence[Bytes | None]) -> dict[int, Native]:
-    """As `stored_value`, for the chunks of one array. They are given by their numbers in `data`."""
+    """Find the chunks of one array that the base has already. Return the base's values, by their numbers in `data`."""
 
     def look() -> dict[int, Native]:
         old, new = draft.base.nodes.get(path), draft.nodes.get(path)
@@ -75,22 +80,29 @@ def stored_chunks(draft: Draft, path: str, axes: Ints, data: Sequence[Bytes | No
 
 
 def add_value(draft: Draft, key: str, data: Bytes) -> Inline | Native:
+    """Return the base's value at a key if that can be reused, and otherwise store the bytes. The key is not set."""
     return stored_value(draft, key, data) or draft.writer.add_value(data, is_shard=is_shard(draft, key, len(data)))
 
 
 def has_shards(node: Node | None) -> bool:
-    """A wrong "yes" costs a few bytes for each chunk, and nothing else."""
+    """Guess whether an array is sharded, without parsing its metadata.
+
+    A wrong "yes" costs a few bytes for each chunk, and nothing else.
+    """
     return node is not None and b"sharding_indexed" in node.documents.get("zarr.json", b"")
 
 
 def is_shard(draft: Draft, key: str, length: int) -> bool:
-    """Small ones are stored like any other value, and so need no look."""
+    """Whether to store a value as a shard.
+
+    A small one never is, as it needs no trailer, so its array is not looked up.
+    """
     home = draft.chunk_home(key) if length > ONE_BLOCK_BYTES else None
     return home is not None and has_shards(draft.nodes.get(home.path))
 
 
 def add_chunks(draft: Draft, path: str, axes: Ints, data: Sequence[Bytes | None]) -> Rows:
-    """Their rows, in order of their coordinates. None becomes a tombstone."""
+    """Store or reuse chunks of an array, and return their rows, sorted. None becomes a tombstone. No key is set."""
     stored = stored_chunks(draft, path, axes, data)
     parts = [Rows.of_values({tuple(axes[:, at].tolist()): value for at, value in stored.items()})] if stored else []
     others = [at for at in range(len(data)) if at not in stored]
@@ -102,7 +114,10 @@ def add_chunks(draft: Draft, path: str, axes: Ints, data: Sequence[Bytes | None]
 
 
 def _look(draft: Draft, lengths: Sequence[int], look: Callable[[], T]) -> T | None:
-    """`lengths` are those of the chunks at hand."""
+    """Run a look at the base for chunks of these lengths, and return its result, or None if it fails.
+
+    While a commit to remote storage is small, the look may use only what is in memory, and gives None if it needs more.
+    """
     writer = draft.writer
     chunks, size = writer.chunks_added + len(lengths), writer.bytes_added + sum(lengths)
     is_small = chunks <= _SMALL_COMMIT_CHUNKS and size <= PACK_BYTES
@@ -115,6 +130,7 @@ def _look(draft: Draft, lengths: Sequence[int], look: Callable[[], T]) -> T | No
 
 
 def _native_at(draft: Draft, key: str) -> Native | None:
+    """Return the base's value at a key if it is native, and otherwise None."""
     if home := draft.base.chunk_home(key):
         found = home.look_up(draft.base.reader) if _has_native(home.index) else None
     else:
@@ -123,7 +139,7 @@ def _native_at(draft: Draft, key: str) -> Native | None:
 
 
 def _has_native(found: Index) -> bool:
-    """It reads no page."""
+    """Whether an index has any native row, hidden ones included. The totals tell, so no page is read."""
     return any(span.totals.native for run in found.runs for span in run)
 
 

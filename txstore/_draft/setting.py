@@ -1,4 +1,9 @@
-"""Sets and deletes of single keys, sent to their homes in a draft."""
+"""Sets and deletes single keys in a draft, by sending each to its home: a node, an index or the table of values.
+
+A document can change where other keys belong. Zarr may write an array's chunks before its metadata, or delete the
+metadata first. So when a document gives an array an index, or another layout, the keys concerned move to their new
+homes.
+"""
 
 from __future__ import annotations
 
@@ -35,14 +40,17 @@ def check_key(key: str) -> None:
 
 
 def set_bytes(draft: Draft, key: str, data: Bytes | None) -> None:
-    """Set a key, or with None delete it."""
+    """Store bytes and set a key to them, or with None delete the key."""
     if data is None:
         set_value(draft, key, None)
+    elif keys.split_document(key):
+        set_value(draft, key, Inline(bytes(data)))
     else:
-        set_value(draft, key, Inline(bytes(data)) if keys.split_document(key) else reuse.add_value(draft, key, data))
+        set_value(draft, key, reuse.add_value(draft, key, data))
 
 
 def set_value(draft: Draft, key: str, value: Value | None) -> None:
+    """Set a key to a value that is stored already or virtual, or with None delete it. A document must be inline."""
     document = keys.split_document(key)
     if document is None:
         draft.make_room()
@@ -67,7 +75,10 @@ def set_chunks(draft: Draft, path: str, axes: Ints, data: Sequence[Bytes | None]
 
 
 def plan_in_memory(draft: Draft, key: str, data: Bytes | None) -> Step | None:
-    """A step that does what `set_bytes` would and makes no request, if there is one. Planning it changes nothing."""
+    """Return a step that does what `set_bytes` would and makes no request, or None if there is no such step.
+
+    Planning it changes nothing, so it can be tried `from_memory`.
+    """
     if document := keys.split_document(key):
         path, name = document
         return _plan_documents(draft, path, _documents_with(draft, path, name, None if data is None else bytes(data)))
@@ -88,17 +99,19 @@ def _put(draft: Draft, key: str, home: ChunkHome | None, value: Value | None) ->
 
 
 def _documents_with(draft: Draft, path: str, name: str, data: bytes | None) -> dict[str, bytes]:
+    """Return a node's documents as they would be with one set, or with None deleted. Refuse one that is too large."""
     if data is not None and len(data) > _LARGEST_DOCUMENT_BYTES:
         raise TxstoreError(
             f"{keys.join(path, name)} has {len(data):,} bytes, and a metadata document may have "
             f"{_LARGEST_DOCUMENT_BYTES:,}. Keep large data in arrays."
         )
     node = draft.nodes.get(path)
-    return {key: value for key, value in {**(node.documents if node else {}), name: data}.items() if value is not None}
+    old = node.documents if node else {}
+    return {key: value for key, value in {**old, name: data}.items() if value is not None}
 
 
 def _plan_documents(draft: Draft, path: str, new: dict[str, bytes]) -> Step | None:
-    """The step that gives a node these documents. None if chunks have to be looked at."""
+    """Return the step that gives a node these documents, or None if chunks would have to be looked at first."""
     node = draft.nodes.get(path)
     if new == (node.documents if node else {}):
         return lambda: None
@@ -116,6 +129,7 @@ def _plan_documents(draft: Draft, path: str, new: dict[str, bytes]) -> Step | No
 
 
 def _set_document(draft: Draft, path: str, name: str, data: bytes | None) -> None:
+    """Set or delete one of a node's documents, and create, replace or remove the node and its index to suit."""
     new = _documents_with(draft, path, name, data)
     if step := _plan_documents(draft, path, new):
         step()
@@ -133,6 +147,7 @@ def _set_document(draft: Draft, path: str, name: str, data: bytes | None) -> Non
 
 
 def _new_id(draft: Draft, path: str, layout: Layout | None) -> bytes:
+    """Choose a new node's id. It is random, unless there is no `layout` and the base has no node at the path."""
     if layout is None and draft.base.nodes.get(path) is None:
         # The same id on every branch, so that a group which each made for itself merges as one group.
         return xxhash.xxh3_64_digest(path.encode())
@@ -162,12 +177,13 @@ def _index_anew(draft: Draft, path: str, node: Node) -> None:
 
 
 def _loose_chunks(draft: Draft, path: str, layout: Layout) -> dict[str, Value]:
-    """The keys in the table of values that an array at a path would spell as its chunks."""
+    """Return the keys in the table of values that an array at a path would spell as its chunks, with their values."""
     prefix = keys.folder_prefix(path)
     return {key: value for key, value in draft.values.items(prefix) if layout.parse(key[len(prefix) :]) is not None}
 
 
 def _chunks(draft: Draft, path: str, found: Index, leading: Coords) -> dict[str, Value]:
+    """Return by key the chunks of an index whose coordinates begin with `leading`."""
     return {
         key: value
         for rows in index.scan(draft.reader, found.runs, leading)
