@@ -1,4 +1,4 @@
-"""Storing a snapshot, and describing it for the log."""
+"""The last step of every kind of commit: storing a snapshot, and making the action that describes it for the log."""
 
 from __future__ import annotations
 
@@ -18,9 +18,12 @@ from txstore._objects.writer import ObjectWriter
 _LARGEST_DESCRIPTION_BYTES = 1 << 20
 
 Proposer = Callable[[State], Action | None]
+"""What `Log.append` calls: it makes an action for a state, or None if there is nothing to do."""
 
 
 class Description(NamedTuple):
+    """What a commit says about itself. The fields are the last four of `Commit`, in the same order."""
+
     operation: Operation
     message: str
     author: str
@@ -30,6 +33,7 @@ class Description(NamedTuple):
     def of(
         cls, operation: Operation, message: str, metadata: Mapping[str, Any] | None = None, author: str | None = None
     ) -> Description:
+        """Check what a user gave, encode the metadata as JSON, and fill in the default author."""
         if not isinstance(message, str) or not isinstance(author, str | None):
             raise TxstoreError(f"A commit's message and author must be strings, not {message!r} and {author!r}.")
         try:
@@ -42,6 +46,7 @@ class Description(NamedTuple):
 
 
 def default_author() -> str:
+    """Return TXSTORE_AUTHOR, or else the user's login name, or else an empty string."""
     try:
         return os.environ.get("TXSTORE_AUTHOR") or getpass.getuser()
     except (OSError, KeyError):  # a container's user may have no name
@@ -49,6 +54,7 @@ def default_author() -> str:
 
 
 def _plain(value: Any) -> Any:
+    """Turn a NumPy scalar or array into what JSON can hold."""
     if hasattr(value, "tolist"):
         return value.tolist()
     raise TypeError(f"it holds a {type(value).__name__}")
@@ -77,7 +83,10 @@ def store_snapshot(
 
 
 def once_per_tip(find_tip: Callable[[State], Ref], propose: Callable[[State, Ref], Action | None]) -> Proposer:
-    """A proposer that does its work again only if the branch moves, so losing a slot to another branch is cheap."""
+    """Return a proposer that calls `propose` again only if the branch has moved.
+
+    So losing a slot to a commit on another branch is cheap: the same action is offered again.
+    """
     latest: dict[Ref, Action | None] = {}
 
     def proposer(state: State) -> Action | None:

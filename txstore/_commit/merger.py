@@ -1,8 +1,10 @@
-"""Three-way merges of snapshots: branch merge, cherry-pick and revert.
+"""Three-way merges of snapshots: the merge of a branch, cherry-pick and revert.
 
-Each side's difference from the base, less what the two agree on, is turned into changes, and those meet the same
-rules as a rebase. Equal bytes at one position are not always agreement, so the rules about labels and resizes see the
-whole of each difference. No chunk is copied, and none is read but a coordinate's.
+A merge has a *base* and two *sides*: "ours" is the branch, and "theirs" is what comes in. Each side's difference from
+the base, less what the two agree on, is turned into changes, and those meet the same rules as a rebase. Equal bytes at
+one position are not always agreement, so the rules about labels and resizes see the whole of each difference.
+
+No chunk is copied, and none is read but a coordinate's.
 """
 
 from __future__ import annotations
@@ -37,7 +39,7 @@ from txstore._tree.tree import StoredTree
 
 
 class Merger:
-    """Brings changes onto a branch. "ours" is the branch, and "theirs" is what comes in."""
+    """Brings the changes of one merge, cherry-pick or revert onto a branch."""
 
     def __init__(self, connection: Connection, branch: str, description: Description, on_conflict: OnConflict) -> None:
         check_choice(on_conflict)
@@ -51,7 +53,12 @@ class Merger:
         self._pending: PendingCommit | None = None
 
     def merge(self, source: Ref, *, squash: bool, fast_forward: bool) -> Ref:
-        """A squash makes the same change, in a commit that does not have the source as a parent."""
+        """Merge a snapshot into the branch, and return the branch's tip afterwards.
+
+        Nothing is done if the snapshot is in the branch's history already. If instead the tip is in the snapshot's
+        history, `fast_forward` just moves the branch. A squash makes the same change as a merge, in a commit that does
+        not have the source as a parent.
+        """
 
         def propose(state: State, tip: Ref) -> Action | None:
             bases = graph.merge_bases(self._connection.history, [tip], [source])
@@ -68,7 +75,10 @@ class Merger:
         return self._land(propose)
 
     def replay(self, ref: Ref, *, backwards: bool) -> Ref:
-        """Make on the branch the change that a snapshot made to its first parent, or its opposite."""
+        """Make on the branch the change that a snapshot made to its first parent, or `backwards` its opposite.
+
+        Return the branch's tip afterwards. If that would change nothing, no commit is made.
+        """
         parents = self._connection.history.commit(ref).parents
         if not parents:
             raise TxstoreError(f"{ref.id} is the empty first snapshot, which changed nothing.")
@@ -84,7 +94,11 @@ class Merger:
         return revisions.branch_tip(state, self._branch)
 
     def _land(self, propose_afresh: Callable[[State, Ref], Action | None]) -> Ref:
-        """After a lost slot, the merge is rebased as a session's changes would be. Failing that, it is made again."""
+        """Append the action that `propose_afresh` makes for the branch's tip, and return the tip afterwards.
+
+        If the branch moves meanwhile, the merge is rebased as a session's changes would be. Failing that, it is made
+        again.
+        """
 
         def propose(state: State, tip: Ref) -> Action | None:
             if self._pending and self._only_plain_commits(self._pending.tip, tip):
@@ -102,11 +116,13 @@ class Merger:
         return line is not None and all(len(history.commit(ref).parents) == 1 for ref in line)
 
     def _tree(self, state: State, ref: Ref) -> StoredTree:
+        """Return a snapshot's tree, which must be live, and note that the commit borrows from it."""
         require_live(state, ref)
         self._borrowed.append(ref)
         return self._connection.tree(ref)
 
     def _commit(self, state: State, draft: Draft, tip: Ref, merged: Sequence[Ref]) -> Action:
+        """Store a draft on the tip as a snapshot, and keep it as pending in case the branch moves."""
         pending = PendingCommit(
             self._connection, draft, tip, self._branch, self._description, merged=merged, borrowed=self._borrowed
         )
@@ -115,7 +131,7 @@ class Merger:
         return action
 
     def _base_tree(self, state: State, bases: Sequence[Ref], depth: int) -> StoredTree:
-        """The one merge base, or else the merge of them all."""
+        """Return the tree to merge against: that of the one merge base, or else the merge of them all."""
         refusal = f"Cannot merge into {self._branch!r}"
         way_out = "Cherry-pick the commits that you need instead."
         if expired := [ref.id for ref in bases if not is_live(state, ref.position)]:
@@ -139,6 +155,7 @@ class Merger:
     def _combine(
         self, base: StoredTree, ours: StoredTree, theirs: StoredTree, on_conflict: OnConflict | None = None
     ) -> Draft:
+        """Return a draft on our tree with their changes made. Raise at any conflict that `on_conflict` leaves."""
         on_conflict = on_conflict or self._on_conflict
         incoming = self._changes(base, theirs, ours, None)
         ours_written = self._changes(base, ours, theirs, incoming).write_set()
@@ -166,7 +183,10 @@ class Merger:
     def _dataset_conflicts(
         self, base: Table[Node], ours: Table[Node], theirs: Table[Node], result: Nodes
     ) -> list[Conflict]:
-        """By the rules that look at all that each side changed, and not only at where the two differ."""
+        """Find conflicts of labels and sizes.
+
+        These rules see all that each side changed, not only where they differ.
+        """
         reader, comparer = self._connection.reader, self._connection.comparer
         our_side, their_side = (Side.of_differences(self._connection, base, nodes) for nodes in (ours, theirs))
         rules = DatasetRules(self._connection, their_side)
@@ -175,7 +195,11 @@ class Merger:
         return resizes.conflicts(our_side.paths & their_side.paths, base, ours, theirs) + mislabelled
 
     def _changes(self, base: StoredTree, side: StoredTree, other: StoredTree, versus: Changes | None) -> Changes:
-        """What one side changed and the other does not have. With `versus`, only enough to judge against that."""
+        """Return what one side changed since the base, leaving out what the other side changed in the same way.
+
+        `versus` is the changes that the result will only be judged against. For an array that those do not touch, one
+        changed chunk is then enough to show that it was written.
+        """
         changes, since_base, between_sides = Changes(), self._connection.comparer, self._between_sides
         for path, before, after in base.nodes.differences(side.nodes):
             theirs = other.nodes.get(path)
@@ -204,6 +228,7 @@ class Merger:
         return self._between_sides.same_state(one, other) and not self._connection.comparer.same_state(before, other)
 
     def _changed_rows(self, before: Node, after: Node, other: Node | None) -> Iterator[Rows]:
+        """Yield the rows that changed from `before` to `after`, except those that `other` changed to the same."""
         since_base = self._connection.comparer
         for old, rows in since_base.changed_rows(index.runs_of(before), index.runs_of(after)):
             if other is not None:
@@ -216,14 +241,15 @@ class Merger:
 
 
 def _diverging_moves(base: StoredTree, ours: StoredTree, theirs: StoredTree) -> list[Conflict]:
-    """A node that has left its path on both sides looks like agreement, though it may have gone different ways."""
+    """Find the nodes that left their path on both sides, but did not end up in the same place.
+
+    Seen path by path, both sides removed such a node, which looks like agreement.
+    """
 
     def destinations(side: StoredTree) -> dict[str, str | None]:
-        changed = [
-            each
-            for each in base.nodes.differences(side.nodes)
-            if not (each[1] and each[2] and each[1].id == each[2].id)
-        ]
+        """Map each path that a node has left to where it went, or to None if it was deleted."""
+        differences = base.nodes.differences(side.nodes)
+        changed = [(path, old, new) for path, old, new in differences if not (old and new and old.id == new.id)]
         arrived = {new.id: path for path, _, new in changed if new}
         return {path: arrived.get(old.id) for path, old, _ in changed if old}
 
@@ -233,7 +259,10 @@ def _diverging_moves(base: StoredTree, ours: StoredTree, theirs: StoredTree) -> 
 
 
 def _unshared_documents(before: Node, after: Node, other: Node | None) -> dict[str, bytes]:
-    """`after`'s documents, without what the other side has too. A change of spacing alone is no change."""
+    """Return `after`'s documents, with the changes undone that the other side has too.
+
+    If no change is left, or only one of spacing, return `before`'s.
+    """
     kept = after.documents
     if other is not None and before.documents != kept:
         differing = documents.changed_facts(other.documents, kept)

@@ -1,4 +1,9 @@
-"""Changes on their way to a branch that others may be moving."""
+"""Changes on their way to a branch that others may be moving.
+
+The changes were made on a *base*. If the branch's tip has moved on from there, they are *rebased*: judged against what
+each newer commit wrote, and then made again on the tip. Each try at a tip is an *attempt*. Here "ours" is these
+changes, and "theirs" is the newer commits.
+"""
 
 from __future__ import annotations
 
@@ -63,6 +68,7 @@ class PendingCommit:
         self._start_over()
 
     def _start_over(self) -> None:
+        """Forget all attempts, so that the next one starts from the base."""
         self.tip = self._base
         """The snapshot that the changes were last made on."""
         self.tree = self._draft.base
@@ -73,6 +79,7 @@ class PendingCommit:
         self._redescribed: set[str] = set()
 
     def find_tip(self, state: State) -> Ref:
+        """Return the branch's tip. Raise if the branch is gone, or expiry or collection has overtaken the changes."""
         require_born_since_floor(state, self._draft.writer.oldest_birth)
         if self._branch not in state.branches:
             raise ConflictError(f"Cannot commit: the branch {self._branch!r} has been deleted. Create it again first.")
@@ -80,6 +87,7 @@ class PendingCommit:
         return state.branches[self._branch]
 
     def propose_on(self, state: State, tip: Ref) -> Commit:
+        """Store a snapshot of the changes made on a tip, and return the action that commits it. Raise at a conflict."""
         theirs = self._write_sets_up_to(state, tip)
         before, now = self._connection.tree(self.tip), self._connection.tree(tip)
         changes = self._changes
@@ -122,18 +130,21 @@ class PendingCommit:
         )
 
     def redescribed(self) -> Iterator[tuple[str, Node | None, Node | None]]:
-        """The nodes whose metadata others have changed, as the draft has them and as the last attempt does."""
+        """Yield each path whose metadata others have changed, with its node in the draft and in the last attempt."""
         for path in sorted(self._redescribed):
             yield path, self._draft.nodes.get(path), self.tree.nodes.get(path)
 
     def relabelled(self, paths: Iterable[str]) -> Iterable[str]:
-        """Those of some arrays whose labels others have changed."""
+        """Return those of some arrays whose labels the newer commits have changed."""
         if self.tip == self._base:
             return ()
         return relabelled_arrays(self._connection, paths, self._draft.nodes, self.tree.nodes, self._draft.base.nodes)
 
     def _write_sets_up_to(self, state: State, tip: Ref) -> list[WriteSet]:
-        """Of the commits since the last attempt, oldest first."""
+        """Return the write sets of the commits from the last attempt's tip up to this one, oldest first.
+
+        Raise if the changes cannot be rebased on this tip at all.
+        """
         if tip != self._base and self._description.operation == "amend":
             raise ConflictError(f"Cannot amend {self._base.id}: it is no longer the tip of {self._branch!r}.")
         line = graph.commits_since(self._connection.history, self.tip, tip)
@@ -175,7 +186,10 @@ class PendingCommit:
         )
 
     def _last_attempt_updated(self, before: StoredTree, now: StoredTree) -> Draft:
-        """Take whatever differs on the new tip, and make our changes again there alone."""
+        """Return a draft on the last attempt's tree, brought from the tip `before` up to the tip `now`.
+
+        It takes whatever differs between the two, and makes our changes again there alone.
+        """
         draft = Draft(self.tree, self._draft.writer)
         nodes = {path: node for path, _, node in before.nodes.differences(now.nodes)}
         values = {key: value for key, _, value in before.values.differences(now.values)}
@@ -187,7 +201,7 @@ class PendingCommit:
         return draft
 
     def _amending(self, tip: Ref) -> tuple[WriteSet, list[Ref]]:
-        """The write set and parents of a snapshot that takes the tip's place."""
+        """Return the write set and the parents of a snapshot that takes the tip's place."""
         parents = self._connection.history.commit(tip).parents
         if not parents:
             raise TxstoreError("The empty first snapshot cannot be amended. Commit instead.")

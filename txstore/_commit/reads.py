@@ -1,4 +1,8 @@
-"""What a serializable session has read, and whether any of it has changed since."""
+"""Records what a serializable session has read, and finds whether any of it has changed since.
+
+Such a session's writes may depend on its reads. So its commit conflicts with a newer one that changed what it read,
+even if the two wrote different keys.
+"""
 
 from __future__ import annotations
 
@@ -19,14 +23,20 @@ _FEW_KEYS = 100
 
 @dataclass
 class ReadSet:
+    """What a session has read.
+
+    It holds a bounded number of keys. Beyond that it records whole subtrees, which can find needless conflicts, but
+    never misses one.
+    """
+
     keys: set[str] = field(default_factory=set)
-    """Whose values were read, or found absent."""
+    """The keys whose values were read, or that were found absent."""
     folders: set[str] = field(default_factory=set)
-    """Whose direct children were listed."""
+    """The folders whose direct children were listed."""
     prefixes: set[str] = field(default_factory=set)
-    """Below which keys were listed."""
+    """The prefixes below which keys were listed."""
     subtrees: set[str] = field(default_factory=set)
-    """In which any change at all matters."""
+    """The paths at and below which any change at all counts as a conflict."""
 
     def add_key(self, key: str) -> None:
         if len(self.keys) < _KEYS_REMEMBERED:
@@ -35,6 +45,7 @@ class ReadSet:
             self.subtrees.add(key.partition("/")[0] if "/" in key else "")
 
     def add_chunks(self, path: str, count: int, spell: Callable[[], list[str]]) -> None:
+        """Record `count` chunks of an array. `spell` gives their keys, and is called only if there is room for them."""
         if len(self.keys) + count <= _KEYS_REMEMBERED:
             self.keys.update(spell())
         else:
@@ -52,7 +63,10 @@ class ReadSet:
 
 
 class Validator:
-    """Starts from what differs between two trees, so that its cost follows that and not the size of the reads."""
+    """Checks a read set against newer trees.
+
+    It starts from what differs between two trees, so that its cost follows that and not the size of the reads.
+    """
 
     def __init__(self, reads: ReadSet, comparer: Comparer) -> None:
         self._reads = reads
@@ -60,6 +74,7 @@ class Validator:
         self._sorted_keys = sorted(reads.keys)
 
     def conflicts(self, then: StoredTree, now: StoredTree) -> Iterator[Conflict]:
+        """Yield a conflict for each read or listing that would give another answer in `now` than in `then`."""
         nodes = {path: (old, new) for path, old, new in then.nodes.differences(now.nodes) if self._differ(old, new)}
         same = self._comparer.same_value
         values = [key for key, old, new in then.values.differences(now.values) if not same(old, new)]
@@ -91,7 +106,7 @@ class Validator:
                 yield Conflict(top, "read", "this session read all that is here, and some of it has changed")
 
     def _suspects(self, path: str, old: Node | None, new: Node | None) -> Iterable[str]:
-        """Keys that include all those of a node which were read and have changed."""
+        """Yield the keys of a changed node that need comparing. They include all that were read and have changed."""
         yield from (keys.join(path, name) for name in keys.DOCUMENT_NAMES)
         if not (old and old.index) and not (new and new.index):
             return
@@ -108,6 +123,7 @@ class Validator:
         return old is None or new is None or old.documents != new.documents or not self._comparer.same_chunks(old, new)
 
     def _keys_differ(self, old: Node | None, new: Node | None) -> bool:
+        """Whether a node may have gained or lost keys, rather than only changed their values."""
         if old is None or new is None or old.documents.keys() != new.documents.keys() or not same_layout(old, new):
             return True
         changed = self._comparer.changed_rows(index.runs_of(old), index.runs_of(new))

@@ -1,4 +1,8 @@
-"""Writing a history that was made elsewhere: commits with given parents and times, that no conflict rule judges."""
+"""Writes a history that was made elsewhere, as an import from Icechunk does.
+
+Its commits come with their parents and times, and no conflict rule judges them. A `Replayer` appends them to the log,
+and each is built in a `Replay` first. Their operation is "import", by which a later run finds them and goes on.
+"""
 
 from __future__ import annotations
 
@@ -33,7 +37,10 @@ _NO_ROOTS = Roots(TablePage(0, [], [], []), TablePage(0, [], [], []))
 
 
 class Replay:
-    """One snapshot in the making."""
+    """One snapshot in the making, as a draft on its parent or, with `is_empty`, on nothing.
+
+    `store`, `references` and `moved` only make rows. `write` puts them in an array.
+    """
 
     def __init__(self, connection: Connection, parent: Ref, is_empty: bool) -> None:
         self.parent, self.is_empty, self._connection = parent, is_empty, connection
@@ -45,7 +52,7 @@ class Replay:
         self.draft.replace_node(path, None)
 
     def put(self, path: str, node_id: bytes, document: bytes, like: Place | None) -> None:
-        """Give a path a node with a document, and with the chunks of another node."""
+        """Put at a path a node with this `zarr.json`, and with the chunks of the node at `like`, if one is given."""
         documents = {"zarr.json": document}
         layout, model = parse_metadata(documents).layout, like and self._node_at(like)
         runs = index.runs_of(model) if model else ()
@@ -55,6 +62,7 @@ class Replay:
             self.draft.replace_node(path, Node(node_id, documents, Index(layout, runs) if layout else None))
 
     def write(self, path: str, batches: Iterable[Rows]) -> None:
+        """Add batches of rows, which must be in order of their coordinates, to the array at a path."""
         if run := write_run(self.draft.writer, batches):
             node = self.draft.nodes.get(path)
             if node is None or node.index is None:
@@ -62,11 +70,13 @@ class Replay:
             self.draft.edit_node(path, written=run)
 
     def store(self, path: str, axes: Ints, data: Sequence[bytes]) -> Rows:
+        """Store chunks of an array, reusing those that the parent has, and return their rows, sorted."""
         return reuse.add_chunks(self.draft, path, axes, data)
 
     def references(
         self, axes: Ints, sources: Sequence[tuple[str, Stamp | None]], numbers: Ints, offset: Ints, length: Ints
     ) -> Rows:
+        """Return rows for virtual chunks. `numbers` gives each one's source, and a length of 0 makes a tombstone."""
         relocations = len(self._connection.log.known_state.relocations)
         allowed, hold = self._connection.sources.allowed, self._connection.sources.hold()
         places = [
@@ -75,29 +85,35 @@ class Replay:
         return Rows.of_columns(axes, places, np.where(length, numbers, -1), offset * (length > 0), length)
 
     def moved(self, place: Place, old_axes: Ints, axes: Ints) -> Rows:
-        """Rows for chunks that another node has elsewhere."""
+        """Return rows at `axes` for the chunks that the node at `place` has at `old_axes`. No bytes are copied."""
         _, first, numbers = np.unique(sort_keys(old_axes)[0], return_index=True, return_inverse=True)
         found = index.take(self._connection.reader, index.runs_of(self._node_at(place)), old_axes[:, first])[numbers]
         found.axes[...] = axes
         return found
 
     def _node_at(self, place: Place) -> Node | None:
+        """Return the node at a place, and note that the new snapshot borrows from that one."""
         self.draft.borrowed |= {place[0]}
         return self._connection.tree(place[0]).nodes.get(place[1])
 
 
 class Replayer:
-    """Branches and tags get the time of the last commit that was replayed, which tells them from those set here."""
+    """Appends replayed commits to a repository's log, and sets its branches and tags.
+
+    The entries for branches and tags get the time of the last commit that was replayed, which tells them from those
+    that were made here.
+    """
 
     def __init__(self, connection: Connection) -> None:
         self._connection, self._log = connection, connection.log
         self.state = self._log.refresh_for_history()
-        """As this knows it. A branch that somebody else has moved since is not moved again."""
+        """The state after this replayer's last entry. If somebody else moves a branch, its next entry is refused."""
         _, self._replayed = times.own_times(self._log.history, self.state.position)
         self._time_ns = self._log.history.entry(max(self._replayed, default=0)).time_ns
 
     @staticmethod
     def create_if_absent(url: Any, options: Any, message: str, metadata: Mapping[str, Any], time: datetime) -> None:
+        """Create a repository whose first snapshot has this message, metadata and time, unless one is there."""
         first = Description.of("init", message, metadata)
         storage = open_storage(url, options, confined=True)
         try:
@@ -107,6 +123,7 @@ class Replayer:
 
     @staticmethod
     def name_problems(branches: Iterable[str], tags: Iterable[str]) -> list[str]:
+        """Return a message for each name that a branch or tag cannot have here."""
         problems, taken = [], State(branches=dict.fromkeys(branches, Ref("0" * 20, 0, 0)))
         for kind, name in [*(("branch", name) for name in taken.branches), *(("tag", name) for name in tags)]:
             try:
@@ -117,6 +134,7 @@ class Replayer:
 
     @staticmethod
     def description_problem(message: str, metadata: Mapping[str, Any]) -> str | None:
+        """Say why a commit cannot have this message and metadata, or return None if it can."""
         try:
             Description.of("import", message, metadata)
         except TxstoreError as error:
@@ -124,7 +142,7 @@ class Replayer:
         return None
 
     def imported(self, key: str) -> dict[str, Ref]:
-        """The latest snapshot that was replayed with each value of a key of its metadata."""
+        """Map each value of a key in commits' metadata to the latest snapshot that was replayed with it."""
         found: dict[str, Ref] = {}
         for entry in self._log.history.backwards(self.state.position):
             action, ref = entry.action, committed_ref(entry)
@@ -133,7 +151,7 @@ class Replayer:
         return found
 
     def as_left(self) -> dict[str, Ref | None]:
-        """Where earlier runs left the branches that they set."""
+        """Return where earlier runs left each branch that they set, with None for one that they deleted."""
         left: dict[str, Ref | None] = {}
         for entry in self._log.history.backwards(self.state.position):
             action = entry.action
@@ -153,18 +171,17 @@ class Replayer:
         return times.to_datetime(self._log.history.entry(ref.position).time_ns)
 
     def begin(self, parent: Ref, *, is_empty: bool) -> Replay:
-        """With `is_empty`, it starts from nothing, as it must if the parent has expired."""
+        """Begin a child of a snapshot. With `is_empty` it starts from nothing, as it must if the parent has expired."""
         return Replay(self._connection, parent, is_empty)
 
     def commit(self, replay: Replay, branch: str, message: str, metadata: Mapping[str, Any], time: datetime) -> Ref:
-        """Move a branch to the new snapshot from wherever it is, or create it there."""
+        """Commit a replay, and return the new snapshot. The branch moves there from wherever it is, or is created."""
         draft, tip = replay.draft, self.tip(branch)
         description = Description.of("import", message, metadata)._replace(author="")
-        write_set = (
-            WriteSet((NodeWrite("", "replace"),))
-            if replay.is_empty
-            else draft.changes.compacted(draft.writer).write_set()
-        )
+        if replay.is_empty:
+            write_set = WriteSet((NodeWrite("", "replace"),))  # which stands for a change to everything
+        else:
+            write_set = draft.changes.compacted(draft.writer).write_set()
         borrowed = sorted(draft.borrowed, key=lambda ref: ref.position)
         action = store_snapshot(
             draft.writer,
@@ -181,6 +198,7 @@ class Replayer:
         return self.state.branches[branch]
 
     def set_branch(self, name: str, target: Ref | None) -> None:
+        """Create or move a branch, or with None delete it. Nothing is appended if it is there already."""
         if self.tip(name) != target:
             self._append(SetBranch(name, self.tip(name), target))
 

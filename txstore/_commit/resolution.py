@@ -1,4 +1,8 @@
-"""Resolving conflicts in favour of one side."""
+"""Resolves conflicts in favour of one side, as `on_conflict` asks.
+
+Only a conflict over chunks, attributes or another key can be resolved so: the side that *gives way* drops its writes of
+those, and keeps the rest of its changes. Any other kind of conflict raises whatever was asked.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +32,10 @@ def check_choice(on_conflict: str) -> None:
 
 
 def require_resolved(conflicts: Sequence[Conflict], on_conflict: OnConflict, failure: str, way_out: str) -> None:
-    """Raise unless `on_conflict` resolves every conflict."""
+    """Raise ConflictError unless `on_conflict` resolves every conflict.
+
+    The message begins with `failure`. `way_out` is the advice for when choosing a side would not help.
+    """
     lasting = [conflict for conflict in conflicts if conflict.kind not in RESOLVED_BY_CHOICE]
     if lasting:
         raise ConflictError(f"{failure}. {way_out}", conflicts if on_conflict == "raise" else lasting)
@@ -44,7 +51,7 @@ def require_resolved(conflicts: Sequence[Conflict], on_conflict: OnConflict, fai
 
 
 def give_way(changes: Changes, winner: WriteSet, writer: ObjectWriter) -> Changes:
-    """The changes, without the chunks, attributes and keys that the winner wrote."""
+    """Return the changes without the chunks, attributes and keys that the winner wrote."""
     result = changes.copy()
     for key in winner.keys:
         result.values.pop(key, None)
@@ -55,6 +62,7 @@ def give_way(changes: Changes, winner: WriteSet, writer: ObjectWriter) -> Change
 
 
 def _without(edit: Edit, write: NodeWrite, writer: ObjectWriter) -> Edit:
+    """Return an edit without the attributes and chunks of a write. A whole edit cannot be divided, and is unchanged."""
     if edit.whole or edit.before is None or edit.after is None:
         return edit
     kept = documents.without_changes(
@@ -67,6 +75,7 @@ def _without(edit: Edit, write: NodeWrite, writer: ObjectWriter) -> Edit:
 
 
 def _subtract(run: Run, taken: Run, writer: ObjectWriter) -> Run:
+    """Return a run without its rows at the coordinates that `taken` has."""
     if not taken or next(index.overlap(writer.reader, run, taken), None) is None:
         return run
 
