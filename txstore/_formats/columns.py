@@ -1,4 +1,8 @@
-"""Telling which column of a table holds what."""
+"""Tells which column of a table of references holds what, from the columns' names.
+
+A *role* is what a column holds: a chunk's `key`, the `path`, `offset` and `size` of a reference, or `raw` bytes. Tools
+name these in many ways, so case, punctuation and a "byte" at either end are ignored.
+"""
 
 from __future__ import annotations
 
@@ -20,12 +24,16 @@ _ROW_NUMBERS = re.compile(r"|index|level0|indexlevel\d+|unnamed\d+|column0+|row(
 
 
 def role_of(name: str) -> str | None:
-    """What a column of this name holds: `Byte Offset` and `start` both give `offset`."""
+    """Return the role of a column of this name, or None. `Byte Offset` and `start` both give `offset`."""
     return _ROLES.get(_bare(name))
 
 
 def find_columns(names: Sequence[str], wanted: Sequence[str]) -> dict[str, str]:
-    """The columns to read, by role. If a role is vacant, unknown columns come too, under their names, to be checked."""
+    """Return the names of the columns to read, by role. Raise ValueError if they cannot make a table of references.
+
+    If a wanted role has no column, the unknown columns come too, under their own names, so that the caller can check
+    that none of them holds what is missing.
+    """
     found = _by_role(names, wanted)
     if "path" in found and ("offset" in found) != ("size" in found):
         raise ValueError(f"it must have both of the columns offset and size, or neither; it has {', '.join(names)}")
@@ -37,7 +45,9 @@ def find_columns(names: Sequence[str], wanted: Sequence[str]) -> dict[str, str]:
 
 
 def _by_role(names: Sequence[str], wanted: Sequence[str]) -> dict[str, str]:
-    known = {role: group for role in wanted if (group := [name for name in names if role_of(name) == role])}
+    """Return the column for each wanted role that has one. Raise ValueError if two could have the same role."""
+    candidates = {role: [name for name in names if role_of(name) == role] for role in wanted}
+    known = {role: group for role, group in candidates.items() if group}
     exact = {role: [name for name in group if name.strip().lower() == role] for role, group in known.items()}
     # In a table that uses our names throughout, `url` or `length` is an extra. In any other, it is a rival.
     chosen = exact if all(exact.values()) else known
@@ -48,4 +58,5 @@ def _by_role(names: Sequence[str], wanted: Sequence[str]) -> dict[str, str]:
 
 
 def _bare(name: str) -> str:
+    """Reduce a name to its lower-case letters and digits, without a "byte" or "bytes" at either end."""
     return re.sub(r"^bytes?(?=.)|(?<=...)(in)?bytes?$", "", re.sub(r"[\W_]", "", name.lower()))

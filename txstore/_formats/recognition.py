@@ -1,4 +1,8 @@
-"""Telling the kinds of source apart by what they hold, never by their names."""
+"""Works out what kind of input an import was given, and so which importer suits it.
+
+What the input holds decides. The suffixes of files are only a help, as for a damaged file that begins like nothing we
+know.
+"""
 
 from __future__ import annotations
 
@@ -44,7 +48,7 @@ _DEFAULTS = {name: part.default for kind in _KINDS for name, part in inspect.sig
 
 @dataclass
 class Recognised:
-    """An input, with the importer that suits it."""
+    """An input, with the importer that suits it and the options for that. Files are scanned once for all its runs."""
 
     importer: Importer
     place: Any
@@ -59,7 +63,10 @@ class Recognised:
         return load_files(self.place, store, Options(**options), progress, self._scans)
 
     def rehearse(self, store: Any) -> None:
-        """Meet the faults of the input, in a store that is thrown away. Copying chunks cannot be rehearsed."""
+        """Try the import on a store that will be thrown away, to meet the input's faults before anything is created.
+
+        Copying chunks cannot be rehearsed, so a Zarr store or an Icechunk repository is only opened.
+        """
         if self.importer is import_files:
             self.run(store, dry_run=True)
         elif self.importer is import_snapshot:
@@ -71,7 +78,11 @@ class Recognised:
 
 
 def recognise(sources: Sequence[Any], **options: Any) -> Recognised:
-    """`options` are those of any importer. One that this one lacks is refused, unless it is empty or its default."""
+    """Choose the importer for some paths or URLs. Several of them, or a pattern, are always taken as files of data.
+
+    `options` are those of any importer. One that the chosen importer lacks is refused, unless it is empty or its
+    default.
+    """
     given = {name: value for name, value in options.items() if value not in (None, {}, (), _DEFAULTS.get(name))}
     importer: Importer = import_files
     place: Any = sources
@@ -95,6 +106,7 @@ def recognise(sources: Sequence[Any], **options: Any) -> Recognised:
 
 
 def _for_file(file: File) -> Importer:
+    """Choose the importer for one file. What is nothing else is taken for kerchunk's JSON."""
     # One that is only named like data is best refused as that.
     is_data = kind_of(file.read(0, SIGNATURE_BYTES)) is not None
     if is_data or (suffix_of(str(file)) in USUAL_SUFFIXES and not file.start.startswith((b"{", PARQUET_MAGIC))):
@@ -105,6 +117,7 @@ def _for_file(file: File) -> Importer:
 
 
 def _for_folder(folder: Storage) -> Importer:
+    """Choose the importer for a folder. What is nothing else is taken for a Zarr store."""
     if any(folder.read_if_present(name) is not None for name in ("zarr.json", ".zgroup", ".zarray")):
         return import_zarr
     if folder.read_if_present("txstore.json") is not None:

@@ -1,4 +1,8 @@
-"""Reading columns of references from Parquet and Arrow, whatever their case and types."""
+"""Reads columns of references from Parquet and Arrow, whatever their names and types.
+
+`columns` says which stored column has which role. Faults in a table raise ValueError with a clause about it, to which
+the caller adds the file's name.
+"""
 
 from __future__ import annotations
 
@@ -20,12 +24,13 @@ _BATCH_BYTES = 128 * limits.MiB
 _NUMBERS = r"^\W*(bytes=)?\d+(\.\d+)?(\W+\d+)?\W*$"
 
 Columns = dict[str, pa.Array]
+"""A batch of a table, by role. A column that has no role, and is read only to be checked, is under its own name."""
 Constants = Mapping[str, str | None]
 """Columns that have one value for a whole file, and are not stored in it."""
 
 
 class Selection:
-    """The columns that are read from a table."""
+    """The columns that are read from a table. `names` has them by role, and `stored` those that the file holds."""
 
     def __init__(self, stored: Sequence[str], wanted: Sequence[str], constants: Constants | None = None) -> None:
         self._constants = {name: value for name, value in (constants or {}).items() if name not in stored}
@@ -33,6 +38,7 @@ class Selection:
         self.stored = [name for name in self.names.values() if name in stored]
 
     def of(self, batch: pa.RecordBatch) -> Columns:
+        """Return a batch's columns by role, with each constant repeated for every row."""
         return {
             role: _repeated(self._constants[name], len(batch)) if name in self._constants else batch[name]
             for role, name in self.names.items()
@@ -40,7 +46,7 @@ class Selection:
 
 
 def parquet_batches(source: Any, wanted: Sequence[str], constants: Constants | None = None) -> Iterator[Columns]:
-    """A file's rows, a bounded number at a time. Paths stay a dictionary where they are stored as one."""
+    """Yield a Parquet file's rows, a bounded number at a time. Paths stay a dictionary where they are stored as one."""
     metadata = pq.read_metadata(source)
     selection = Selection(metadata.schema.to_arrow_schema().names, wanted, constants)
     path = selection.names.get("path")
@@ -65,6 +71,7 @@ def parquet_batches(source: Any, wanted: Sequence[str], constants: Constants | N
 
 
 def rows_of(columns: Columns) -> InputRows:
+    """Turn a batch into rows, and refuse it if a column with no role seems to hold what they lack."""
     count = len(next(iter(columns.values())))
     rows = InputRows.of(count, **{name: columns.get(name) for name in ROW_COLUMNS})
     for name, column in columns.items():
@@ -79,7 +86,10 @@ def is_text(column: pa.Array) -> bool:
 
 
 def _refuse_if_needed(name: str, column: pa.Array, columns: Columns, rows: InputRows) -> None:
-    """An unknown column is ignored, unless it seems to hold what a row lacks."""
+    """Refuse a column with no role if it seems to hold what a row lacks: a byte range, a path or bytes.
+
+    Otherwise it is ignored. Ignoring one that was needed would import the wrong bytes, or leave chunks out.
+    """
     column = column.cast(pa.large_string()) if is_text(column) else column
     column = pc.dictionary_decode(column) if pa.types.is_dictionary(column.type) else column
     if pa.types.is_temporal(column.type) or pa.types.is_boolean(column.type):
@@ -101,7 +111,7 @@ def _refuse_if_needed(name: str, column: pa.Array, columns: Columns, rows: Input
 
 
 def _has_deltas(metadata: pq.FileMetaData, name: str) -> bool:
-    """Arrow cannot read the delta encodings of Parquet v2 as a dictionary."""
+    """Whether a column uses a delta encoding of Parquet v2, which Arrow cannot read as a dictionary."""
     groups = map(metadata.row_group, range(metadata.num_row_groups))
     chunks = (group.column(index) for group in groups for index in range(group.num_columns))
     return any(chunk.path_in_schema == name and "DELTA" in " ".join(chunk.encodings) for chunk in chunks)

@@ -1,4 +1,4 @@
-"""A zip file as a folder that can be read."""
+"""Reads a zip file as if it were a folder."""
 
 from __future__ import annotations
 
@@ -15,8 +15,10 @@ _ENTRY_HEADER = struct.Struct("<26xHH")
 
 
 class Zip:
+    """The members of a zip file, by name. If all are in one folder, that folder is taken as the root."""
+
     remote = False
-    """Its members come through one stream, so they are read one at a time."""
+    """False wherever the file is: its members come through one stream, so they are read one at a time."""
 
     def __init__(self, file: File) -> None:
         self._file, self.url, self.name = file, file.url, str(file)
@@ -49,7 +51,10 @@ class Zip:
         return self.read(key) if key in self._members else None
 
     def locate(self, key: str) -> tuple[str, int]:
-        """The URL of the zip file, and the offset of a member's bytes in it."""
+        """Return the URL of the zip file and the offset of a member's bytes in it, for a virtual reference.
+
+        Refuse a member that is compressed or encrypted, as its bytes are not there to be pointed at.
+        """
         info = self._members[key]
         if info.compress_type != zipfile.ZIP_STORED or info.flag_bits & 1:
             raise TxstoreError(

@@ -1,4 +1,4 @@
-"""From the paths, folders and patterns that a user names to files."""
+"""Turns the paths, folders and patterns that a user names into a list of files, and reads times from their names."""
 
 from __future__ import annotations
 
@@ -27,7 +27,11 @@ _DIGITS = {"Y": 4, "y": 2, "m": 2, "d": 2, "j": 3, "H": 2, "M": 2, "S": 2}
 
 
 def find_files(paths: Any, options_for: OptionsFor, notes: list[str]) -> list[str]:
-    """Their URLs, each once. Those of one folder or pattern are in order of name."""
+    """Return the URLs of the files that some paths, folders and patterns name, each once.
+
+    They keep the order of `paths`, and those of one folder or pattern are in order of name. Remarks for the report are
+    added to `notes`.
+    """
     paths = [paths] if isinstance(paths, str | os.PathLike) or not isinstance(paths, Iterable) else list(paths)
     if not paths:
         raise TxstoreError("There are no files to import. Check the pattern or folder that the list came from.")
@@ -49,6 +53,10 @@ def find_files(paths: Any, options_for: OptionsFor, notes: list[str]) -> list[st
 
 
 def is_pattern(url: str) -> bool:
+    """Whether a URL has wildcards to expand.
+
+    A web URL never does, nor does a local path that exists as it is written.
+    """
     parts = Url(url)
     return (
         not parts.is_web
@@ -58,7 +66,11 @@ def is_pattern(url: str) -> bool:
 
 
 def data_files_in(folder: Storage, notes: list[str]) -> list[str]:
-    """All the way down. One that is named like the data files counts whatever it holds, so that damage is noticed."""
+    """Return the URLs of the data files at any depth in a folder, leaving out hidden files and repositories.
+
+    A file is data if it begins as a format that we know. One that is named like the data files counts whatever it
+    holds, so that damage is noticed.
+    """
     if not can_list(folder):
         raise TxstoreError(f"{shown(folder.url)} is on a web server, which cannot list files. Name each file's URL.")
     names = sorted(name for name, _ in folder.list() if not any(part.startswith(".") for part in name.split("/")))
@@ -84,6 +96,10 @@ def suffix_of(name: str) -> str:
 
 
 def _is_folder(url: str, options_for: OptionsFor, *, is_one_of_many: bool) -> bool:
+    """Whether a URL names a folder. In a bucket, any name that is not an object with bytes in it does.
+
+    To save a request each, one of many URLs is taken for a file if it has a usual suffix.
+    """
     parts = Url(url)
     if parts.is_local:
         return os.path.isdir(file_path(parts.text))
@@ -97,6 +113,7 @@ def _is_folder(url: str, options_for: OptionsFor, *, is_one_of_many: bool) -> bo
 
 
 def _matching(pattern: str, options_for: OptionsFor) -> list[str]:
+    """Return the URLs of the files that match a pattern, in order of name."""
     parts = Url(pattern)
     if parts.is_local:
         return [
@@ -110,6 +127,7 @@ def _matching(pattern: str, options_for: OptionsFor) -> list[str]:
 
 
 def _matches(parts: list[str], patterns: list[str]) -> bool:
+    """Whether the parts of a name match those of a pattern, in which `**` stands for any number of parts."""
     if patterns[:1] == ["**"]:
         return any(_matches(parts[skipped:], patterns[1:]) for skipped in range(len(parts) + 1))
     if not parts or not patterns:
@@ -118,7 +136,7 @@ def _matches(parts: list[str], patterns: list[str]) -> bool:
 
 
 def time_in_name(pattern: str, name: str) -> datetime:
-    """The time that a file's name has by a pattern of strptime's, in which `*` stands for anything."""
+    """Read the time in a file's name by a pattern of strptime's, in which `*` stands for anything."""
     directives = re.findall(r"%[^%]", pattern)
     match = re.fullmatch("".join(_as_regex(pattern)), name)
     if not directives:
@@ -132,6 +150,7 @@ def time_in_name(pattern: str, name: str) -> datetime:
 
 
 def _as_regex(pattern: str) -> Iterator[str]:
+    """Translate such a pattern into the pieces of a regular expression, with a group for each directive."""
     for token in re.findall(r"%.|.", pattern):
         if token == "*":
             yield ".*?"

@@ -1,4 +1,4 @@
-"""The formats of file, known by their first bytes."""
+"""Tells a file's format by its first bytes, and hands the file to the parser for that format."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from txstore._formats.files.contents import Contents
 from txstore._storage.input_files import File
 
 SIGNATURE_BYTES = 4104
+"""How much of a file's beginning `kind_of` needs, which is enough for the furthest HDF5 signature that it tries."""
 USUAL_SUFFIXES = {".cdf", ".h5", ".hdf", ".hdf5", ".he5", ".nc", ".nc3", ".nc4", ".tif", ".tiff"}
 USUAL_SUFFIXES |= {".grb", ".grb2", ".grib", ".grib2"}
 
@@ -33,14 +34,17 @@ _OTHERS = {
 
 
 def kind_of(start: bytes) -> str | None:
-    """The name of the module that parses a file which starts so."""
+    """Return the name of the module that parses a file which starts so, or None if we know no such format."""
     if any(start.startswith(_HDF5, offset) for offset in _HDF5_OFFSETS):
         return "hdf5"
     return next((kind for kind, signatures in _STARTS.items() if start.startswith(signatures)), None)
 
 
 def parse(file: File) -> AbstractContextManager[Contents]:
-    """Raises ValueError, or whatever the parser does, for a bad file."""
+    """Open a file with the parser for its format, as a context manager that gives its contents.
+
+    A file of no known format raises UnknownFormatError. A damaged one raises whatever its parser does.
+    """
     start = file.read(0, SIGNATURE_BYTES)
     if (kind := kind_of(start)) is None:
         known = (what for signature, what in _OTHERS.items() if start.lstrip().startswith(signature))
@@ -53,7 +57,7 @@ class UnknownFormatError(ValueError):
 
 
 class MissingParserError(TxstoreError):
-    """It is no fault of the file."""
+    """The library that parses a format is not installed, which is no fault of the file."""
 
 
 def _parser(kind: str) -> Parser:

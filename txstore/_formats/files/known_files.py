@@ -1,8 +1,10 @@
 """Remembers the files that have been imported, so that the next run on their folder does not take them again.
 
-The record is kept in keys below the coordinate, so it is versioned with the data, and goes when the coordinate does.
-A file has up to two entries. One says that it is *complete*: nothing of it is missing, so it need not be scanned. The
-other says that it was *taken*: its data has had its turn, so it must not undo what was written afterwards.
+The record is kept in keys below the coordinate, so it is versioned with the data, and goes when the coordinate does. A
+file is known by its *identity*, a string that the importer makes for it, and has up to two entries:
+
+- One says that it is *complete*: nothing of it is missing, so it need not be scanned.
+- The other says that it was *taken*: its data has had its turn, so it must not undo what was written afterwards.
 """
 
 from __future__ import annotations
@@ -31,7 +33,11 @@ _SKIPPED = 2**32 - 1
 
 
 class _Entry(NamedTuple):
-    """The first three are digests: of a file's identity, and of its first and last label."""
+    """One fact about a file.
+
+    `file` is a digest of its identity, and `first` and `last` are digests of its first and last label. `steps` counts
+    its labels, and is 0 in an entry that says only that it was taken.
+    """
 
     file: int
     first: int
@@ -41,7 +47,7 @@ class _Entry(NamedTuple):
 
 
 class KnownFiles:
-    """Of the series along a dimension in a group, as the session has it now."""
+    """The record of the files imported along one dimension in a group, as the session has it now."""
 
     def __init__(self, session: Session, group: str, along: str) -> None:
         self._session = session
@@ -62,20 +68,22 @@ class KnownFiles:
         self._entries = {entry.file: entry for entries in self._keys.values() for entry in entries}
 
     def is_complete(self, identity: str) -> bool:
+        """Whether a file was imported for the present variables, and its stretch of labels is still stored."""
         return len(self._extent(identity)) > 0
 
     def was_taken(self, identity: str) -> bool:
+        """Whether a file's data was ever written, as opposed to unknown or skipped for data that was there before."""
         entry = self._entries.get(self._with_variables(identity))
         return _digest(identity) in self._entries or (entry is not None and entry.mark != _SKIPPED)
 
     def may_overlap(self, identities: Iterable[str], files: Sequence[ScannedFile]) -> list[bool]:
-        """For each of some complete files, whether one of the new ones has a label between its first and its last."""
+        """Say for each of some complete files whether any of the new `files` has a stored label within its stretch."""
         given = np.unique(np.concatenate([np.empty(0, int), *self.places(files)]))
         extents = map(self._extent, identities)
         return [bool(given.searchsorted(extent.start) < given.searchsorted(extent.stop)) for extent in extents]
 
     def places(self, files: Sequence[ScannedFile]) -> list[Ints]:
-        """For each file, the positions of those of its labels that are stored."""
+        """Return for each file the positions in the coordinate of those of its labels that are stored."""
         path = self._coordinate.path if self._coordinate and self._positions else None
         given = {at: labels for at, file in enumerate(files) if (labels := file.arrays.get(path or "/"))}
         parts = [(each.info, np.asarray(each.data)) for each in given.values() if isinstance(each, IncomingValues)]
@@ -88,9 +96,11 @@ class KnownFiles:
         return places
 
     def remember(self, files: Sequence[ScannedFile], skipped: Collection[str], *, is_alone: bool) -> None:
-        """Call it once the files are written. `skipped` has the URLs of those that gave way to other data.
+        """Record some files, once they are written. `skipped` has the URLs of those that gave way to other data.
 
-        A write that adds labels `is_alone` in doing so. Others may be merged, and so must not share a key.
+        A write that adds labels or creates arrays is taken to be the only one doing so, and `is_alone`. It adds to the
+        numbered keys, and deletes keys whose labels are gone. Other writes may be merged, and so must not share a key:
+        each gets one that is named after its contents.
         """
         entries = [entry for entry in self._entries_for(files, skipped) if self._entries.get(entry.file) != entry]
         if not entries:
@@ -103,14 +113,19 @@ class KnownFiles:
             if not any(entry.first in self._positions or entry.last in self._positions for entry in old):
                 delete_keys(self._session, [key])
                 del self._keys[key]
-        number = max((int(name) for key in self._keys if (name := key.rpartition("/")[2]).isdecimal()), default=0)
+        names = (key.rpartition("/")[2] for key in self._keys)
+        number = max((int(name) for name in names if name.isdecimal()), default=0)
         last = self._keys.get(join(self._folder, str(number)), [])
-        number, entries = (number + 1, entries) if len(last) >= _ENTRIES_A_KEY else (number, last + entries)
+        if len(last) >= _ENTRIES_A_KEY:
+            number += 1
+        else:
+            entries = last + entries
         for start in range(0, len(entries), _ENTRIES_A_KEY):
             data = np.array(entries[start : start + _ENTRIES_A_KEY], _ENTRY).tobytes()
             set_key(self._session, join(self._folder, str(number + start // _ENTRIES_A_KEY)), data)
 
     def _entries_for(self, files: Sequence[ScannedFile], skipped: Collection[str]) -> Iterator[_Entry]:
+        """Yield the entries that say of each file that it is complete and, unless it was skipped, that it was taken."""
         for file, found in zip(files, self.places(files), strict=True) if self._positions else ():
             is_skipped = file.url in skipped
             if len(found):
@@ -122,7 +137,10 @@ class KnownFiles:
                 yield _Entry(_digest(file.identity), *ends, 0)
 
     def _extent(self, identity: str) -> range:
-        """The positions from a file's first label to its last. Empty unless it is complete."""
+        """Return the positions from a file's first label to its last.
+
+        The range is empty unless the file is complete.
+        """
         entry = self._entries.get(self._with_variables(identity))
         if entry is None or entry.first not in self._positions:
             return range(0)
@@ -130,7 +148,11 @@ class KnownFiles:
         return extent if len(extent) >= entry.steps else range(0)
 
     def _with_variables(self, identity: str) -> int:
-        """If a variable is added or removed, no file is complete any more."""
+        """Return the digest under which a file is recorded as complete.
+
+        It covers the paths of the arrays along the dimension, so if one is added or removed, no file is complete any
+        more.
+        """
         return _digest(f"{identity} {self._variables}")
 
 
@@ -143,6 +165,7 @@ def _digest(text: str) -> int:
 
 
 def _digests(labels: Labels) -> list[int]:
+    """Return a 64-bit number for each label: a hash of text, and otherwise the bits of the number itself."""
     if labels.is_text:
         return list(map(_digest, labels.keys.tolist()))
     wide = labels.keys.astype(np.float64 if labels.keys.dtype.kind == "f" else np.int64)

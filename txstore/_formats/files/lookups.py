@@ -1,4 +1,7 @@
-"""Finds the variables that some references point into, to tell what a file says of them. It reads no values."""
+"""Finds the variables that some references point into, to learn what their own file says of them.
+
+It reads no values.
+"""
 
 from __future__ import annotations
 
@@ -18,12 +21,15 @@ _FETCHED_WHOLE_BYTES = 1 << 20
 
 @dataclass(frozen=True)
 class Lookup:
+    """The task of finding some arrays in one file, which may be sent to another process."""
+
     storage: Storage
     name: str
     offsets: Mapping[str, int]
     """Where one chunk of each wanted array begins, by that array's path. The scan has them under the same paths."""
 
     def run(self) -> Scan:
+        """Return a scan with the variables that were found. A failure is reported in the scan, and not raised."""
         try:
             with parse(File(self.storage, self.name, _FETCHED_WHOLE_BYTES)) as contents:
                 inherited = inherited_units({each.path: each.attributes for each in contents.variables})
@@ -42,7 +48,10 @@ class Lookup:
 
 
 def _variable(variables: Sequence[Variable], name: str, offset: int) -> Variable | None:
-    """The one variable of that name. One that was renamed is known by its bytes, which takes longer."""
+    """Find a variable by its name or, if that does not tell, as the one with a chunk at an offset.
+
+    The second way finds one that was renamed, and takes longer. Return None if neither does.
+    """
     named = [each for each in variables if each.path.rpartition("/")[2] == name]
     if len(named) == 1:
         return named[0]

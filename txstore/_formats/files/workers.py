@@ -21,7 +21,7 @@ from txstore._formats.files.scan import Scan
 from txstore._storage.base import Storage
 
 _LOCAL_FILES_A_PROCESS = 48
-"""Fewer are scanned sooner than a process starts."""
+"""A process is started only for each so many local files, since fewer are scanned sooner than it starts."""
 _REMOTE_FILES_A_PROCESS = 4
 _MOST_PROCESSES = 16
 _FILES_A_TASK = 16
@@ -37,7 +37,10 @@ class FileTask(Protocol):
 
 
 def scan_all(jobs: Sequence[FileTask]) -> Generator[Scan]:
-    """In order."""
+    """Run the jobs, and yield their scans in the same order.
+
+    They run in this process if they are too few to pay for others, or their files are in its memory.
+    """
     is_remote = any(job.storage.remote for job in jobs)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     wanted = len(jobs) // _REMOTE_FILES_A_PROCESS if is_remote else min(len(jobs) // _LOCAL_FILES_A_PROCESS, cores)
@@ -51,6 +54,7 @@ def scan_all(jobs: Sequence[FileTask]) -> Generator[Scan]:
 
 
 def _dask_client() -> Any:
+    """Return the running Dask client, or None. Dask is not imported to find out."""
     distributed = sys.modules.get("distributed")
     with contextlib.suppress(ValueError):
         return distributed and distributed.get_client()
@@ -96,11 +100,14 @@ def _in_processes(jobs: Sequence[FileTask], count: int) -> Iterator[Scan]:
 
 
 class _Worker:
+    """A subprocess that runs one job at a time, with jobs and replies pickled over its standard streams."""
+
     def __init__(self) -> None:
         self._is_stopped = False
         self._process = self._start()
 
     def scan(self, job: FileTask) -> Scan:
+        """Run a job in the process. If that crashes, start another, and report the crash as the file's problem."""
         requests: Any = self._process.stdin
         replies: Any = self._process.stdout
         try:
@@ -139,7 +146,10 @@ class _Worker:
 
 
 def serve() -> None:
-    """A worker's life. Whatever a parser prints must not get among the replies."""
+    """Run as a worker: answer each job from standard input until that ends.
+
+    Standard output is kept for the replies, and whatever a parser prints goes to standard error instead.
+    """
     replies: IO[bytes] = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     with contextlib.suppress(EOFError):

@@ -1,4 +1,4 @@
-"""Parsing a JSON reference set of any size in bounded memory.
+"""Parses a JSON reference set of any size in bounded memory.
 
 The text is cut at a comma between two members of the top object, or of its "refs". Closing the braces before the cut,
 and opening them again after it, makes each piece a small document of the same form as the whole.
@@ -33,7 +33,7 @@ _REFS_OPENS = re.compile(rb'[{,]\s*"refs"\s*:\s*\{$')
 
 
 def pieces(file: File, progress: Progress) -> Iterator[dict[str, Any]]:
-    """Objects that, merged in order (and their "refs" too), equal the document in the file."""
+    """Yield the document in a file as objects that equal it when they are merged in order, and their "refs" too."""
     with reading(f"{file} as kerchunk JSON"):
         pending, wanted, started = bytearray(), PIECE_BYTES, False
         for block in _as_utf8(_within_limits(_decompressed(file, progress), file)):
@@ -57,6 +57,7 @@ def pieces(file: File, progress: Progress) -> Iterator[dict[str, Any]]:
 
 
 def _check_start(first: bytes, file: File) -> None:
+    """Refuse a file whose first character shows that it is not a JSON object."""
     if first == b"[":
         raise TxstoreError(
             f"{file} holds a list, not one reference set. If it is a list of sets, as scan_grib returns, combine them "
@@ -70,6 +71,10 @@ def _check_start(first: bytes, file: File) -> None:
 
 
 def _parse(text: bytes, *, whole: bool) -> dict[str, Any]:
+    """Parse one piece.
+
+    An error gives a line number only if the piece is the `whole` file, where that means something.
+    """
     try:
         piece: dict[str, Any] = parse_json(text)
     except json.JSONDecodeError as error:
@@ -79,7 +84,10 @@ def _parse(text: bytes, *, whole: bool) -> dict[str, Any]:
 
 
 def _last_cut(text: bytearray, file: File) -> tuple[int, bool] | None:
-    """The position of the last comma to cut at, and whether it is inside "refs"."""
+    """Return the position of the last comma to cut at, and whether it is inside "refs", or None if there is none.
+
+    It also refuses text that is nested too deeply to parse.
+    """
     plain = text.replace(b"\\\\", b"__").replace(b'\\"', b"__")
     positions = np.flatnonzero(np.frombuffer(plain.translate(_IS_STRUCTURE), bool))
     marks = np.frombuffer(plain, np.uint8)[positions]
@@ -98,6 +106,7 @@ def _last_cut(text: bytearray, file: File) -> tuple[int, bool] | None:
 
 
 def _decompressed(file: File, progress: Progress) -> Iterator[bytes]:
+    """Yield a file's contents in blocks, undoing gzip or zstandard if it begins as either does."""
     with file.open() as stream:
         if _ZSTD_MAGIC.match(file.start):
             blocks = _zstd_blocks(stream)
@@ -110,7 +119,10 @@ def _decompressed(file: File, progress: Progress) -> Iterator[bytes]:
 
 
 def _zstd_blocks(stream: IO[bytes]) -> Iterator[bytes]:
-    """zstandard's own stream reader takes a truncated file for a complete one."""
+    """Decompress zstandard frames, and raise if the last is cut short.
+
+    zstandard's own stream reader takes a truncated file for a complete one.
+    """
     frame, data = None, b""
     while data := data or stream.read(_ZSTD_FEED_BYTES):
         frame = frame or zstandard.ZstdDecompressor(max_window_size=1 << 31).decompressobj()
@@ -122,6 +134,7 @@ def _zstd_blocks(stream: IO[bytes]) -> Iterator[bytes]:
 
 
 def _within_limits(blocks: Iterator[bytes], file: File) -> Iterator[bytes]:
+    """Pass blocks on, and raise once they add up to more than a file of this size may expand to."""
     limit = min(max(limits.JSON_COMPRESSION_RATIO * file.size, limits.JSON_BYTES_AT_ANY_RATIO), limits.JSON_BYTES)
     total = 0
     for block in blocks:
@@ -131,6 +144,7 @@ def _within_limits(blocks: Iterator[bytes], file: File) -> Iterator[bytes]:
 
 
 def _as_utf8(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """Pass blocks of JSON on as UTF-8 with no byte order mark, converting them if they are UTF-16 or UTF-32."""
     first = next(blocks, b"")
     encoding = json.detect_encoding(first)
     if encoding.startswith("utf-8"):

@@ -1,6 +1,7 @@
 """Catches a reference set that was combined from files which are packed differently.
 
-Kerchunk keeps the first file's scale and offset, so the others would read as wrong numbers.
+An array is *packed* if its stored numbers must be scaled and offset to give its values. Kerchunk keeps only the first
+file's scale and offset, so the others would read as wrong numbers.
 """
 
 from __future__ import annotations
@@ -57,6 +58,7 @@ def _refuse_unchecked(path: str, url: str, why: str) -> NoReturn:
 
 
 def _offsets_by_file(given: Input, paths: Collection[str]) -> dict[str, dict[str, int]]:
+    """Return, for each of some arrays, the offset of one of its chunks in each file that it refers to."""
     found: dict[str, dict[str, int]] = {}
     for batch in given.batches():
         if isinstance(batch, Chunks) and batch.array in paths:

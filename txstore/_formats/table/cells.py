@@ -1,4 +1,9 @@
-"""What a table's cells mean, those too that have been through a text file, which has no nulls, numbers or bytes."""
+"""Works out what the cells of a table of references mean.
+
+A table may have been through a text file, which has no nulls, numbers or bytes. So text such as `NA` is read as
+missing, digits as numbers, and the usual ways of escaping bytes are undone. A cell that could mean two things is
+refused.
+"""
 
 from __future__ import annotations
 
@@ -22,6 +27,7 @@ _DUCKDB_BLOB = r"[ -\[\]-~]*(\\x[0-9A-F]{2}[ -\[\]-~]*)+"
 
 
 def keyed(columns: Columns) -> Keyed:
+    """Turn a batch of columns into keys and rows. Refuse a row with no key, or with only part of a reference."""
     count = len(columns["key"])
     keys = typed(columns["key"], count, pa.string())
     if keys.null_count or not to_numpy(pc.binary_length(keys)).all():
@@ -44,7 +50,10 @@ def keyed(columns: Columns) -> Keyed:
 
 
 def keyed_text(columns: Columns) -> Keyed:
-    """Rows of a text file, where a dash or a remark in `raw` must not take the place of a reference."""
+    """Do as `keyed` does for a text file, and also refuse a row that has both a reference and text in `raw`.
+
+    In such a file the text may be a dash or a remark, which must not take the place of the reference.
+    """
     batch = keyed(columns)
     both = batch.rows.is_stored & is_valid(batch.rows.path) & (batch.rows.size != 0)
     _refuse(both, batch.keys, "has both a path and text in raw. Empty one of the two cells")
@@ -52,6 +61,7 @@ def keyed_text(columns: Columns) -> Keyed:
 
 
 def _integers(column: pa.Array, role: str, keys: pa.Array) -> pa.Array:
+    """Parse a column of text as whole numbers, with nulls for blanks. A column of any other type is unchanged."""
     if not is_text(column):
         return column
     column = typed(column, len(column), pa.string())
@@ -69,6 +79,7 @@ def _integers(column: pa.Array, role: str, keys: pa.Array) -> pa.Array:
 
 
 def _raw(column: pa.Array, path: pa.Array, keys: pa.Array) -> pa.Array:
+    """Return the column `raw` as bytes, with escapes undone, and with nulls where a cell only stands for no value."""
     if column.null_count == len(column):
         return column
     raw = typed(column, len(column), pa.large_binary())
@@ -87,7 +98,7 @@ def _raw(column: pa.Array, path: pa.Array, keys: pa.Array) -> pa.Array:
 
 
 def _decoded(key: str, cell: bytes) -> bytes:
-    """Bytes as kerchunk, pandas or DuckDB writes them in text."""
+    """Decode bytes that were written as text by kerchunk (base64), pandas (a Python literal) or DuckDB (escapes)."""
     with reading(f"the raw cell of the key {brief(key)}"):
         if (bare := cell.strip()).startswith(BASE64):
             return inline_bytes(bare)
@@ -97,5 +108,6 @@ def _decoded(key: str, cell: bytes) -> bytes:
 
 
 def _refuse(faulty: Mask, keys: pa.Array, problem: str) -> None:
+    """Raise if any row is faulty, naming the key of the first."""
     if faulty.any():
         raise ValueError(f"the row of the key {brief(keys[int(faulty.argmax())].as_py())} {problem}")

@@ -1,4 +1,8 @@
-"""Reading a table from a CSV file. Every cell is read as text, since Arrow would guess that the key 1.10 is 1.1."""
+"""Reads a table of references from a CSV file.
+
+Every cell is read as text, since Arrow would guess that the key 1.10 is the number 1.1. `cells` then says what the text
+means.
+"""
 
 from __future__ import annotations
 
@@ -32,11 +36,12 @@ def is_csv(file: File) -> bool:
 
 
 def is_text(file: File) -> bool:
+    """Whether a file's beginning is free of the low control bytes that binary files have."""
     return not re.search(rb"[\x00-\x08]", file.read(0, _HEAD_BYTES))
 
 
 def is_csv_table(file: File) -> bool:
-    """Whether it also has a header that names the columns of a table of references."""
+    """Whether a file is CSV, with a header that names the columns of a table of references."""
     try:
         return is_csv(file) and bool(_header(file))
     except ValueError:
@@ -44,6 +49,7 @@ def is_csv_table(file: File) -> bool:
 
 
 def csv_batches(file: File, wanted: Sequence[str], constants: Constants) -> Iterator[Columns]:
+    """Yield a CSV file's rows in batches of text columns, by role. Blank rows are skipped."""
     start, delimiter, names = _header(file)
     selection = Selection(names, wanted, constants)
     with file.open() as stream:
@@ -72,6 +78,7 @@ def csv_batches(file: File, wanted: Sequence[str], constants: Constants) -> Iter
 
 
 def _unpadded(raw: pa.Array) -> pa.Array:
+    """Strip the spaces that a writer put after each delimiter, and refuse a quoted cell that follows one."""
     if matches(raw, '^ +"').any():  # Arrow would keep the quotes
         raise ValueError("a quoted cell has a space before it. Remove the spaces after the delimiters")
     return pc.utf8_ltrim(raw, " ")
@@ -82,7 +89,10 @@ def _skip_blank(row: pyarrow.csv.InvalidRow) -> str:
 
 
 def _header(file: File) -> tuple[int, str, list[str]]:
-    """Where the header starts, its delimiter and its names. Titles and comments may come before it."""
+    """Find the header, and return its offset in the file, its delimiter and its names.
+
+    It is the first line that names two roles or more, since titles and comments may come before it.
+    """
     head, start = file.read(0, _HEAD_BYTES), 0
     if b"\0" in head[:4]:
         raise ValueError(_SAVE_AS_UTF8)
