@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class _ArgumentError(TxstoreError, TypeError):
-    """Python's own error for a missing argument is a TypeError."""
+    """An argument is missing or given twice. It is a TypeError too, as Python's own error for that is."""
 
 
 class _Unset:
@@ -35,7 +35,10 @@ UNSET: Any = _Unset()
 
 
 def one_of(**arguments: Any) -> Any:
-    """The value of an argument that has several names, of which ours comes first."""
+    """Return the value of an argument that has several names, given as keywords with ours first.
+
+    If the caller used none of them, return our default. Raise if they used several, or there is no default.
+    """
     given = [name for name, value in arguments.items() if not isinstance(value, _Unset | Default)]
     if len(given) > 1:
         raise _ArgumentError(f"Give only one of {' and '.join(given)}.")
@@ -48,14 +51,14 @@ def one_of(**arguments: Any) -> Any:
 def side_of_diff(
     side: str, rev: str, branch: str | None, tag: str | None, snapshot_id: str | None
 ) -> tuple[str | None, str | None, str | None, str]:
-    """The branch, tag, id and rev of the side "from" or "to", of which only one is given."""
+    """Return the branch, tag, id and rev of a diff's side "from" or "to", having checked that only one is given."""
     theirs = {f"{side}_branch": branch, f"{side}_tag": tag, f"{side}_snapshot_id": snapshot_id}
     one_of(**{f"{side}_rev": rev}, **{name: UNSET if value is None else value for name, value in theirs.items()})
     return branch, tag, snapshot_id, rev
 
 
 class SnapshotInfoAliases:
-    """The members that Icechunk's SnapshotInfo has besides."""
+    """The members that Icechunk's SnapshotInfo has and ours would otherwise lack."""
 
     parent_ids: tuple[str, ...]
 
@@ -122,7 +125,7 @@ class DiffAliases:
         return not self
 
     def _nodes(self) -> Iterator[tuple[str, Node | None, Node | None]]:
-        """Each path with its old and new node. One that was replaced comes twice: as it goes, and as it comes."""
+        """Yield each path with its old and new node. One that was replaced comes twice: as it goes, and as it comes."""
         for path, (old, new) in sorted(self._pairs.items()):
             if old and new and old.id != new.id and path in self.changed:
                 yield from [(path, old, None), (path, None, new)]

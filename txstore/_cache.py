@@ -15,6 +15,11 @@ _OVERHEAD_BYTES = 300
 
 
 class Cache(Generic[T]):
+    """A cache that threads can share, which drops the items used longest ago when it is over its capacity.
+
+    Callers say how large each item is. The newest item is always kept, even if it alone is too large.
+    """
+
     def __init__(self, capacity_bytes: int) -> None:
         self.capacity_bytes = capacity_bytes
         self._used_bytes = 0
@@ -23,6 +28,7 @@ class Cache(Generic[T]):
         self._lock = new_lock()
 
     def peek(self, key: Hashable) -> T | None:
+        """Return the cached item, which counts as a use of it, or None. Nothing is loaded or waited for."""
         with self._lock:
             found = self._items.get(key)
             if found is None:
@@ -31,7 +37,7 @@ class Cache(Generic[T]):
             return found[0]
 
     def get(self, key: Hashable, load: Callable[[], tuple[T, int]]) -> T:
-        """The cached item, or else the one that `load` returns along with its size in bytes."""
+        """Return the cached item, or else load and cache it. `load` returns the item and its size in bytes."""
         loading_key = (os.getpid(), key)  # a load that another thread began never ends in a forked child
         with self._lock:
             if key in self._items:
@@ -62,7 +68,7 @@ class Cache(Generic[T]):
 
 
 def share_out(total_bytes: int, caches: Sequence[Cache[Any]]) -> None:
-    """Shrink new caches in proportion, if together they could hold more than that."""
+    """Shrink the capacities of new caches in proportion, if together they could hold more than `total_bytes`."""
     share = min(1, total_bytes / sum(cache.capacity_bytes for cache in caches))
     for cache in caches:
         cache.capacity_bytes = int(cache.capacity_bytes * share)

@@ -1,4 +1,8 @@
-"""Every error that txstore raises. None derives from FileNotFoundError or KeyError: Zarr reads those as fill values."""
+"""The errors that txstore raises, and the means to word one message for both Python and the command line.
+
+None derives from FileNotFoundError or KeyError, because Zarr takes those for an absent chunk, and would return fill
+values in place of the error.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +19,7 @@ _QUERY = re.compile(r"""\?[\w%][^\s'"]*[^\s'".,:;)]""")
 
 
 def without_secrets(text: str) -> str:
-    """Text in which web URLs have neither a query nor a user and password."""
+    """Remove the query, the user and the password from each web URL in some text."""
     return _QUERY.sub("", _WEB_USER.sub(r"\1", text)) if "http://" in text or "https://" in text else text
 
 
@@ -25,7 +29,7 @@ class Option:
 
     name: str
     value: object = None
-    """None for the name alone."""
+    """The value that the message advises, or None to name the option alone."""
 
     def __str__(self) -> str:
         return self.name if self.value is None else f"{self.name}={self.value!r}"
@@ -59,7 +63,7 @@ class Message(str):
         return self
 
     def as_clause(self) -> Message:
-        """Without its full stop, to go within another sentence."""
+        """Return the message without its full stop, to go within another sentence."""
         *first, last = self.parts or ("",)
         return Message(*first, last.rstrip(".") if isinstance(last, str) else last)
 
@@ -73,14 +77,14 @@ def _parts_of(part: str | Option | Wording | BaseException) -> tuple[str | Optio
 
 
 class TxstoreError(Exception):
-    """The base of all txstore errors. A web URL in one has no query, which may hold a signature."""
+    """The base of all txstore errors. Web URLs in the message lose their query, which may hold a signature."""
 
     def __init__(self, *arguments: object) -> None:
         super().__init__(*(without_secrets(each) if type(each) is str else each for each in arguments))
 
 
 class NotFoundError(TxstoreError):
-    """No such repository, branch, tag, snapshot or node."""
+    """The repository, branch, tag, snapshot or node that was asked for does not exist."""
 
 
 class AlreadyExistsError(TxstoreError):
@@ -119,7 +123,9 @@ class VirtualSourceError(TxstoreError):
 class Conflict:
     """One reason why two sets of changes cannot both be kept.
 
-    `chunks` holds the first thousand chunk coordinates involved, and `chunk_count` counts them all.
+    `path` is the node or key concerned, `kind` names the rule that was broken, and `reason` says so in words.
+    `attributes` names any attributes involved. `chunks` holds the first thousand chunk coordinates involved, and
+    `chunk_count` counts them all.
     """
 
     path: str

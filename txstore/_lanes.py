@@ -1,4 +1,8 @@
-"""Laying history out in lanes, for the graphs of the command line and the web page."""
+"""Lays history out in lanes, for the graphs of the command line and the web page.
+
+A graph has a row for each snapshot, newest first. A *lane* is a numbered column, down which a line runs from a snapshot
+to one of its parents.
+"""
 
 from __future__ import annotations
 
@@ -7,19 +11,22 @@ from typing import NamedTuple
 
 
 class Step(NamedTuple):
-    """The lanes beside one snapshot."""
+    """The lanes in the row of one snapshot."""
 
     own: int
+    """The lane in which the snapshot is drawn, and which goes on to its first parent."""
     has_child: bool
+    """Whether a line comes down its own lane from a child."""
     ending: list[int]
-    """Those that come from its other children."""
+    """The lanes that come from its other children, and end here."""
     starting: list[int]
-    """Those that lead to its other parents."""
+    """The lanes that start here, and lead to its other parents."""
     passing: list[int]
+    """The lanes that go past it to older snapshots."""
 
 
 class Lanes:
-    """Given snapshots newest first. Each lane waits for the id that it leads to."""
+    """Assigns lanes to snapshots, which it must be given newest first. Each lane waits for the id that it leads to."""
 
     def __init__(self) -> None:
         self._lanes: list[str | None] = []
@@ -39,6 +46,7 @@ class Lanes:
         return Step(own, bool(waiting), ending, starting, passing)
 
     def _free_lane(self, first: int) -> int:
+        """Return the first free lane from the number `first` on, adding one if there is none."""
         if None not in self._lanes[first:]:
             self._lanes.append(None)
         return self._lanes.index(None, first)

@@ -1,4 +1,8 @@
-"""Modules for public annotations to name. Each is imported only if `typing.get_type_hints` looks into it."""
+"""Stand-ins for modules that public annotations name, but that are too slow to import with txstore.
+
+A type checker sees the real modules. At run time, each is imported only if something such as `typing.get_type_hints`
+looks into it.
+"""
 
 from __future__ import annotations
 
