@@ -18,7 +18,6 @@ from txstore._errors import (
     VirtualAccessError,
     VirtualSourceError,
 )
-from txstore._xarray import accessor as _accessor
 
 if TYPE_CHECKING:
     from txstore._api.info import LogEntry, NodeInfo, SnapshotInfo
@@ -136,6 +135,3 @@ if not TYPE_CHECKING:  # so that a type checker still notices a misspelt name
 
 def __dir__() -> list[str]:
     return [*__all__, "__version__"]
-
-
-_accessor.install()

@@ -115,11 +115,11 @@ def test_plain_dask_to_zarr_is_committed(client, location):
 
 def test_the_two_writers_and_commits_alternate_in_one_session(client, session):
     weather(0, 3).chunk(time=2).to_zarr(session.store)
-    weather(3, 2).chunk(time=1).txstore.to_store(session.store, append_dim="time")
+    txstore.to_store(weather(3, 2).chunk(time=1), session.store, append_dim="time")
     weather(5, 1).chunk().to_zarr(session.store, append_dim="time")
     session.commit("First")
     weather(6, 1).chunk().to_zarr(session.store, append_dim="time")
-    weather(7, 2).chunk().txstore.to_store(session.store, append_dim="time")
+    txstore.to_store(weather(7, 2).chunk(), session.store, append_dim="time")
     session.commit("Second")
     assert_identical(read(session.repository.readonly_session()), weather(0, 9))
 
@@ -127,33 +127,33 @@ def test_the_two_writers_and_commits_alternate_in_one_session(client, session):
 def test_blocks_that_cut_across_shards_lose_nothing(client, session, small_batches):
     data = noise(30, 20)
     encoding = {"x": {"chunks": (2, 2), "shards": (4, 6)}}
-    data.isel(i=slice(13)).chunk(i=3, j=7).txstore.to_store(session.store, encoding=encoding)
-    data.isel(i=slice(13, 30)).chunk(i=5, j=5).txstore.to_store(session.store, append_dim="i")
+    txstore.to_store(data.isel(i=slice(13)).chunk(i=3, j=7), session.store, encoding=encoding)
+    txstore.to_store(data.isel(i=slice(13, 30)).chunk(i=5, j=5), session.store, append_dim="i")
     assert_identical(read(session), data)
 
 
 def test_a_failed_task_leaves_the_session_as_it_was(client, session, refused, small_batches):
-    noise(12).chunk(i=1).txstore.to_store(session.store)
+    txstore.to_store(noise(12).chunk(i=1), session.store)
     failing = noise(12, seed=1).chunk(i=1)
     failing["x"].data = failing.x.data.map_blocks(fail_on_block, 11, meta=np.ones((0, 0)))
     with refused("a task failed", ZeroDivisionError):
-        failing.txstore.to_store(session.store, mode="w")
+        txstore.to_store(failing, session.store, mode="w")
     session.commit("Only the first")
     assert_identical(read(session.repository.readonly_session()), noise(12))
 
 
 def test_workers_read_references_and_write_what_they_compute(client, repo, archive):
     with repo.transaction("main", message="Archive") as store, dask.config.set(scheduler="sync"):
-        archive.virtual(weather(0, 8)).txstore.to_store(store)
+        txstore.to_store(archive.virtual(weather(0, 8)), store)
     source = xr.open_dataset(repo.url, engine="txstore", chunks={}, allow_virtual=[str(archive.folder)])
     with repo.transaction("main", message="Derive") as store:
-        source.assign(peak=source.air.max()).txstore.to_store(store, group="derived")
+        txstore.to_store(source.assign(peak=source.air.max()), store, group="derived")
     assert_identical(read(repo.readonly_session(), group="derived"), weather(0, 8).assign(peak=weather(0, 8).air.max()))
 
 
 def test_a_group_can_be_rewritten_from_its_own_data(client, session):
-    noise(4).txstore.to_store(session.store)
-    xr.open_zarr(session.store).txstore.to_store(session.store, mode="w", encoding={"x": {"chunks": (1, 200)}})
+    txstore.to_store(noise(4), session.store)
+    txstore.to_store(xr.open_zarr(session.store), session.store, mode="w", encoding={"x": {"chunks": (1, 200)}})
     session.commit("Rechunk")
     assert_identical(read(session.repository.readonly_session()), noise(4))
 
@@ -199,10 +199,10 @@ def test_two_workers_that_write_parts_of_one_chunk_conflict(client, session):
 
 
 def test_two_forks_that_each_append_conflict(session):
-    weather(0, 1).txstore.to_store(session.store)
+    txstore.to_store(weather(0, 1), session.store)
     forks = [session.fork(), session.fork()]
     for day, fork in enumerate(forks, 1):
-        weather(day, 1).txstore.to_store(fork.store, append_dim="time")
+        txstore.to_store(weather(day, 1), fork.store, append_dim="time")
     with pytest.raises(txstore.ConflictError):
         session.merge(*forks)
 
@@ -210,5 +210,5 @@ def test_two_forks_that_each_append_conflict(session):
 def test_a_repository_in_memory_is_refused_on_a_cluster(client):
     session = txstore.Repository.create("memory://").writable_session()
     with pytest.raises(txstore.TxstoreError, match="memory"):
-        weather().chunk().txstore.to_store(session.store)
+        txstore.to_store(weather().chunk(), session.store)
     assert not session.has_uncommitted_changes

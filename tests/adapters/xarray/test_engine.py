@@ -1,4 +1,4 @@
-"""xarray opens repositories through the engine, and the accessor is there whatever was imported first."""
+"""xarray opens repositories through the engine."""
 
 import pickle
 import subprocess
@@ -131,24 +131,12 @@ def test_what_cannot_be_opened_is_named(repo, tmp_path):
         xr.open_dataset(repo, engine="txstore", allow_virtual=["/data"])
 
 
-def test_the_accessor_appears_when_xarray_is_imported_later():
+def test_the_engine_is_light():
     run("""
-import importlib.util, sys, txstore
-assert not {"xarray", "dask", "pyarrow", "zarr"} & set(sys.modules)
-assert importlib.util.find_spec("xarray")
-import xarray as xr
-assert all(kind().txstore.to_store for kind in (xr.Dataset, xr.DataArray, xr.DataTree))
-assert type(xr.__loader__) is type(xr.__spec__.loader) is type(txstore.__loader__)
-""")
-
-
-def test_the_accessor_appears_when_xarray_was_imported_first_and_the_engine_is_light():
-    run("""
-import sys, xarray as xr
+import sys, xarray
 before = set(sys.modules)
 import txstore._xarray.engine
 assert all(name.startswith("txstore") for name in set(sys.modules) - before), set(sys.modules) - before
-assert all(kind().txstore.to_store for kind in (xr.Dataset, xr.DataArray, xr.DataTree))
 """)
 
 

@@ -52,12 +52,12 @@ def test_every_kind_of_value_is_stored_as_to_zarr_stores_it_and_can_be_appended(
     data = data.assign_coords(label=("i", [5, 6, 7, 8]), scalar=3)
     plain = {}
     data.isel(i=[0, 1]).to_zarr(plain, consolidated=False)
-    data.isel(i=[0, 1]).txstore.to_store(session.store)
+    txstore.to_store(data.isel(i=[0, 1]), session.store)
     assert set(session.list_keys()) == set(plain)
     for name, array in zarr.open_group(plain).arrays():
         assert repr(zarr.open_array(session.store, path=name).metadata.to_dict()) == repr(array.metadata.to_dict())
 
-    data.isel(i=[2, 3]).drop_encoding().txstore.to_store(session.store, append_dim="i")
+    txstore.to_store(data.isel(i=[2, 3]).drop_encoding(), session.store, append_dim="i")
     assert_identical(read(session), data)
 
 
@@ -78,82 +78,82 @@ def test_every_kind_of_value_is_stored_as_to_zarr_stores_it_and_can_be_appended(
     ],
 )
 def test_values_that_would_read_back_as_others_are_refused(session, refused, first, encoding, second, message, lazy):
-    first.txstore.to_store(session.store, encoding={"x": encoding})
+    txstore.to_store(first, session.store, encoding={"x": encoding})
     with refused(f"'x'.*{message}"):
-        (second.chunk() if lazy else second).txstore.to_store(session.store, append_dim="i")
+        txstore.to_store(second.chunk() if lazy else second, session.store, append_dim="i")
 
 
 def test_a_packed_array_rounds_values_unless_they_were_packed_more_finely(session, refused):
-    series([250.0]).txstore.to_store(session.store, encoding={"x": packed(0.1)})
+    txstore.to_store(series([250.0]), session.store, encoding={"x": packed(0.1)})
     finer = series([250.13])
     finer.x.encoding = packed(0.01)
     with refused("'x'.*would round"):
-        finer.txstore.to_store(session.store, append_dim="i")
-    finer.drop_encoding().txstore.to_store(session.store, append_dim="i")
+        txstore.to_store(finer, session.store, append_dim="i")
+    txstore.to_store(finer.drop_encoding(), session.store, append_dim="i")
     assert_allclose(read(session), series([250, 250.1]))
 
 
 @pytest.mark.filterwarnings("ignore:invalid value")
 def test_a_new_array_refuses_values_that_overflow_its_packing(session, refused):
     with refused("'x'.*outside its range"):
-        series([250.0, 900]).txstore.to_store(session.store, encoding={"x": packed(0.01)})
+        txstore.to_store(series([250.0, 900]), session.store, encoding={"x": packed(0.01)})
 
 
 def test_undecoded_values_that_are_packed_alike_are_appended_as_they_are(session, archive):
     for start, how in ((0, {}), (4, {"append_dim": "time"})):
         raw = xr.load_dataset(archive.save(weather(start), air=packed()), mask_and_scale=False)
-        raw.txstore.to_store(session.store, **how)
+        txstore.to_store(raw, session.store, **how)
     assert_allclose(read(session), weather(0, 8))
 
 
 def test_axes_in_another_order_are_transposed(session):
-    weather(0).txstore.to_store(session.store)
-    weather(4).transpose("lon", "time", "lat").txstore.to_store(session.store, append_dim="time")
+    txstore.to_store(weather(0), session.store)
+    txstore.to_store(weather(4).transpose("lon", "time", "lat"), session.store, append_dim="time")
     assert_identical(read(session), weather(0, 8))
 
 
 def test_zarr_v2_data_is_appended_to_in_its_own_format(session, archive, refused):
     weather(0).to_zarr(session.store, zarr_format=2, encoding={"air": packed()})
     later = weather(4).where(lambda data: data.lat > 10)
-    later.chunk().txstore.to_store(session.store, append_dim="time")
-    weather(0).txstore.to_store(session.store, group="child")
+    txstore.to_store(later.chunk(), session.store, append_dim="time")
+    txstore.to_store(weather(0), session.store, group="child")
     assert_allclose(read(session), xr.concat([weather(0), later], "time"))
     assert not [key for key in session.list_keys() if key.endswith("zarr.json")]
     with refused("'air' among Zarr v2"):
-        archive.virtual(weather(8)).txstore.to_store(session.store, append_dim="time")
+        txstore.to_store(archive.virtual(weather(8)), session.store, append_dim="time")
 
 
 @pytest.mark.parametrize("name", [None, "air", "lat"])
 def test_a_data_array_keeps_its_name(session, name):
     array = weather().air.rename(name)
-    array.txstore.to_store(session.store)
+    txstore.to_store(array, session.store)
     assert_identical(xr.open_dataarray(session.store, engine="zarr").load(), array)
 
 
 def test_a_tree_is_written_with_its_encoding(session):
     tree = xr.DataTree.from_dict({"/": weather().drop_vars("air"), "a/b": weather().chunk(), "empty": None})
-    tree.txstore.to_store(session.store, encoding={"/a/b": {"air": {"chunks": (1, 2, 3)}}})
+    txstore.to_store(tree, session.store, encoding={"/a/b": {"air": {"chunks": (1, 2, 3)}}})
     assert_identical(xr.open_datatree(session.store, engine="zarr").load(), tree.compute())
     assert zarr.open_array(session.store, path="a/b/air").chunks == (1, 2, 3)
 
 
 def test_modes_create_replace_add_and_change(session, refused):
-    weather().txstore.to_store(session.store, group="/g/")
-    weather().txstore.to_store(session.store, group="g2")
+    txstore.to_store(weather(), session.store, group="/g/")
+    txstore.to_store(weather(), session.store, group="g2")
     with refused("'g' exists already.*mode='w'", txstore.AlreadyExistsError):
-        weather().txstore.to_store(session.store, group="g")
-    series([1, 2]).txstore.to_store(session.store, group="g", mode="w")
-    series([3, 4]).rename(x="y").assign_coords(c=("i", [0, 1])).txstore.to_store(session.store, group="g", mode="a")
-    series([5, 6]).assign_attrs(ignored=1).txstore.to_store(session.store, group="g", mode="r+")
+        txstore.to_store(weather(), session.store, group="g")
+    txstore.to_store(series([1, 2]), session.store, group="g", mode="w")
+    txstore.to_store(series([3, 4]).rename(x="y").assign_coords(c=("i", [0, 1])), session.store, group="g", mode="a")
+    txstore.to_store(series([5, 6]).assign_attrs(ignored=1), session.store, group="g", mode="r+")
     assert_identical(read(session, group="g"), series([5, 6]).assign(y=("i", [3, 4])).assign_coords(c=("i", [0, 1])))
     assert_identical(read(session, group="g2"), weather())
 
 
 @pytest.mark.parametrize("chunks", [None, {}])
 def test_a_group_can_be_rewritten_from_its_own_data(session, chunks):
-    weather().txstore.to_store(session.store)
+    txstore.to_store(weather(), session.store)
     lazy = xr.open_zarr(session.store, chunks=chunks)
-    lazy.txstore.to_store(session.store, mode="w", encoding={"air": {"chunks": (1, 1, 3)}})
+    txstore.to_store(lazy, session.store, mode="w", encoding={"air": {"chunks": (1, 1, 3)}})
     assert_identical(read(session), weather())
 
 
@@ -179,7 +179,7 @@ def test_a_group_can_be_rewritten_from_its_own_data(session, chunks):
     ],
 )
 def test_bad_arguments_are_refused(session, refused, data, options, message):
-    weather().txstore.to_store(session.store)
+    txstore.to_store(weather(), session.store)
     with refused(message):
         txstore.to_store(data, session.store, **options)
 
@@ -193,7 +193,7 @@ def test_only_a_writable_store_is_accepted(repo):
 
 def test_the_object_is_left_as_it_was(session):
     data = weather().chunk(time=3).assign_attrs(coordinates="lat")
-    data.txstore.to_store(session.store, encoding={"air": packed()})
+    txstore.to_store(data, session.store, encoding={"air": packed()})
     assert data.air.encoding == {}
     assert_identical(data, weather().assign_attrs(coordinates="lat"))
 
@@ -201,7 +201,7 @@ def test_the_object_is_left_as_it_was(session):
 def test_uneven_scalar_and_empty_dask_arrays_are_written(session):
     data = weather(0, 6).chunk(time=(1, 3, 2))
     data = data.assign(mean=data.air.mean(), empty=("nothing", da.zeros(0)))
-    data.txstore.to_store(session.store)
+    txstore.to_store(data, session.store)
     assert_equal(read(session), data.compute())
 
 
@@ -213,7 +213,7 @@ def test_work_that_variables_share_is_done_once(session):
         return block
 
     shared = da.ones(4, chunks=2).map_blocks(count, meta=np.ones(0))
-    xr.Dataset({"a": ("i", shared + 1), "b": ("i", shared + 2)}).txstore.to_store(session.store)
+    txstore.to_store(xr.Dataset({"a": ("i", shared + 1), "b": ("i", shared + 2)}), session.store)
     assert len(computed) == 2
 
 
@@ -229,12 +229,12 @@ def test_no_thread_writes_after_a_failure(session, refused, monkeypatch):
         failed.wait()
         return block
 
-    series([0.0, 0]).txstore.to_store(session.store, encoding={"x": {"chunks": (1,)}})
+    txstore.to_store(series([0.0, 0]), session.store, encoding={"x": {"chunks": (1,)}})
     data = xr.Dataset({"x": ("i", da.ones(2, chunks=1).map_blocks(straggle_or_fail, meta=np.ones(0)))})
     with refused("a task failed", ZeroDivisionError), dask.threaded.ContextAwareThreadPoolExecutor(2) as pool:
         try:
             with dask.config.set(pool=pool):
-                data.txstore.to_store(session.store, mode="r+")
+                txstore.to_store(data, session.store, mode="r+")
         finally:
             failed.set()
 

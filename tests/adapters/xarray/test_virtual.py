@@ -45,7 +45,7 @@ def test_an_archive_and_an_appended_file_are_identical_to_open_mfdataset(repo, a
     with repo.transaction("main", message="Archive") as store:
         txstore.to_store(archive.open_all(paths[:2], **combine), store)
     with repo.transaction("main", message="Append") as store:
-        archive.open(paths[2]).txstore.to_store(store, append_dim="time")
+        txstore.to_store(archive.open(paths[2]), store, append_dim="time")
 
     session = repo.readonly_session()
     with xr.open_mfdataset(paths, **combine) as expected:
@@ -56,7 +56,7 @@ def test_an_archive_and_an_appended_file_are_identical_to_open_mfdataset(repo, a
 
 def test_virtual_dask_and_loaded_variables_mix(session, archive):
     virtual = archive.virtual(weather())
-    virtual.assign(lazy=weather().air.chunk(time=1) * 2, eager=weather().air * 3).txstore.to_store(session.store)
+    txstore.to_store(virtual.assign(lazy=weather().air.chunk(time=1) * 2, eager=weather().air * 3), session.store)
     assert_equal(read(session), weather().assign(lazy=weather().air * 2, eager=weather().air * 3))
 
 
@@ -70,8 +70,8 @@ def test_a_virtual_tree_is_written_and_appended_to(session, archive):
         tree(start).to_netcdf(path, write_inherited_coords=True)
         return open_virtual_datatree(f"file://{path}", registry=REGISTRY, parser=HDFParser())
 
-    virtual(0).txstore.to_store(session.store, group="top")
-    virtual(4).txstore.to_store(session.store, group="top", append_dim="time")
+    txstore.to_store(virtual(0), session.store, group="top")
+    txstore.to_store(virtual(4), session.store, group="top", append_dim="time")
     stored = xr.open_datatree(session.store, engine="zarr", group="top")
     assert_equal(stored["a/b"].to_dataset(), weather(0, 8))
     assert_equal(stored["c"].to_dataset(), weather(0, 8) * 2)
@@ -79,21 +79,21 @@ def test_a_virtual_tree_is_written_and_appended_to(session, archive):
 
 def test_missing_chunks_read_as_fill_whatever_their_ranges_hold(session, digits):
     array = manifest_array(raw_array((6,), (2,), fill_value=99), [digits, "", digits], [0, 2**64 - 1, 4], [2, 2**63, 2])
-    xr.Dataset({"x": ("i", array)}).txstore.to_store(session.store)
+    txstore.to_store(xr.Dataset({"x": ("i", array)}), session.store)
     assert values(session) == [0, 1, 99, 99, 4, 5]
     assert session.chunk_stats("x").virtual == 2
 
 
 def test_a_manifest_with_no_chunks_makes_an_empty_array(session):
     array = manifest_array(raw_array((4,), (2,), fill_value=9), ["", ""], [0, 0], [0, 0])
-    xr.Dataset({"x": ("i", array)}).txstore.to_store(session.store)
+    txstore.to_store(xr.Dataset({"x": ("i", array)}), session.store)
     assert values(session) == [9] * 4
 
 
 @pytest.mark.parametrize("grid", [(), (1,)])
 def test_a_scalar_is_written_whichever_grid_its_manifest_has(session, digits, grid):
     array = manifest_array(raw_array((), ()), np.full(grid, digits), np.full(grid, 7), np.full(grid, 1))
-    xr.Dataset({"x": ((), array)}).txstore.to_store(session.store)
+    txstore.to_store(xr.Dataset({"x": ((), array)}), session.store)
     assert values(session) == 7
 
 
@@ -103,8 +103,8 @@ def test_inlined_chunks_keep_their_bytes(session, digits, renamed):
     paths = ["__inlined__" if not renamed else "/elsewhere/__inlined__", digits]
     array = manifest_array(raw_array((4,), (2,)), paths, [0, 2], [2, 2], inlined={(0,): b"\x08\x09"})
     dataset = xr.Dataset({"x": ("i", array)})
-    dataset.txstore.to_store(session.store)
-    dataset.txstore.to_store(session.store, append_dim="i")
+    txstore.to_store(dataset, session.store)
+    txstore.to_store(dataset, session.store, append_dim="i")
     assert values(session) == [8, 9, 2, 3] * 2
 
 
@@ -112,7 +112,7 @@ def test_inlined_chunks_keep_their_bytes(session, digits, renamed):
 def test_an_inlined_chunk_without_bytes_is_refused(session, refused):
     array = manifest_array(raw_array((2,), (2,)), ["__inlined__"], [0], [2])
     with refused("'x' marks a chunk as inlined"):
-        xr.Dataset({"x": ("i", array)}).txstore.to_store(session.store)
+        txstore.to_store(xr.Dataset({"x": ("i", array)}), session.store)
 
 
 def test_a_sharded_array_is_appended_to_by_whole_shards(session, archive):
@@ -122,8 +122,8 @@ def test_a_sharded_array_is_appended_to_by_whole_shards(session, archive):
         array = manifest_array(source, list(map(str, shards)), [0, 0], [shard.stat().st_size for shard in shards])
         return xr.Dataset({"x": ("i", array)})
 
-    virtual("a", np.arange(1, 9)).txstore.to_store(session.store)
-    virtual("b", np.arange(9, 17)).txstore.to_store(session.store, append_dim="i")
+    txstore.to_store(virtual("a", np.arange(1, 9)), session.store)
+    txstore.to_store(virtual("b", np.arange(9, 17)), session.store, append_dim="i")
     assert values(session) == list(range(1, 17))
 
 
@@ -135,7 +135,7 @@ def test_files_that_alternate_keep_their_chunks_across_batches(session, archive,
         (archive.folder / str(file)).write_bytes(bytes(range(50 * file, 50 * file + 24)))
     paths = np.strings.add(f"{archive.folder}/", files.astype(str))
     array = manifest_array(raw_array(files.shape, (1, 1, 1)), paths, offsets, np.ones_like(offsets))
-    xr.Dataset({"x": (("i", "j", "k"), array)}).txstore.to_store(session.store)
+    txstore.to_store(xr.Dataset({"x": (("i", "j", "k"), array)}), session.store)
     assert values(session) == (50 * files + offsets).tolist()
 
 
@@ -144,7 +144,7 @@ def test_files_that_alternate_keep_their_chunks_across_batches(session, archive,
 def test_odd_file_names_lead_to_the_exact_file(session, archive, name, scheme):
     (archive.folder / name).write_bytes(b"\x05")
     array = manifest_array(raw_array((1,), (1,)), [f"{scheme}{archive.folder}/{name}"], [0], [1])
-    xr.Dataset({"x": ("i", array)}).txstore.to_store(session.store)
+    txstore.to_store(xr.Dataset({"x": ("i", array)}), session.store)
     assert values(session) == [5]
 
 
@@ -153,21 +153,21 @@ def test_a_path_that_could_mean_two_files_is_refused(session, archive, refused):
         (archive.folder / name).write_bytes(b"\x05")
     array = manifest_array(raw_array((1,), (1,)), [f"{archive.folder}/a b"], [0], [1])
     with refused("both exist"):
-        xr.Dataset({"x": ("i", array)}).txstore.to_store(session.store)
+        txstore.to_store(xr.Dataset({"x": ("i", array)}), session.store)
 
 
 @pytest.mark.parametrize("where", ["attrs", "encoding"])
 def test_a_mask_given_as_a_plain_number_masks(session, archive, where):
     (archive.folder / "floats").write_bytes(np.array([1, -9.9], "<f4").tobytes())
     array = manifest_array(raw_array((2,), (2,), "float32"), [f"{archive.folder}/floats"], [0], [8])
-    xr.Dataset({"x": xr.Variable("i", array, **{where: {"_FillValue": -9.9}})}).txstore.to_store(session.store)
+    txstore.to_store(xr.Dataset({"x": xr.Variable("i", array, **{where: {"_FillValue": -9.9}})}), session.store)
     np.testing.assert_array_equal(read(session).x, [1, np.nan])
 
 
 def test_attributes_of_numpy_types_and_nan_are_kept(session, digits):
     attributes = {"range": np.array([1, 2]), "limit": np.float32("inf"), "_FillValue": np.nan}
     array = manifest_array(raw_array((2,), (2,)), [digits], [0], [2])
-    xr.Dataset({"x": ("i", array, attributes)}, attrs={"unknown": np.nan}).txstore.to_store(session.store)
+    txstore.to_store(xr.Dataset({"x": ("i", array, attributes)}, attrs={"unknown": np.nan}), session.store)
     assert read(session).x.attrs == {"range": [1, 2], "limit": np.inf}
     assert np.isnan(read(session).attrs["unknown"])
 
@@ -175,7 +175,7 @@ def test_attributes_of_numpy_types_and_nan_are_kept(session, digits):
 def test_a_storage_fill_value_is_not_taken_for_a_mask(session, archive):
     data = weather()
     data["air"] = (data.air * 0 - 32767).astype("int16").assign_attrs(scale_factor=0.5)
-    archive.virtual(data).txstore.to_store(session.store)
+    txstore.to_store(archive.virtual(data), session.store)
     assert (read(session).air == -32767 / 2).all()
 
 
@@ -183,33 +183,33 @@ def test_a_manifest_that_does_not_fit_its_array_is_refused(session, digits, refu
     manifest = manifest_array(raw_array((8,), (2,)), [digits] * 4, [0] * 4, [2] * 4).manifest
     array = ManifestArray(metadata=raw_array((6,), (2,)).metadata, chunkmanifest=manifest)
     with refused("'x' has a grid of .*Load this variable"):
-        xr.Dataset({"x": ("i", array)}).txstore.to_store(session.store)
+        txstore.to_store(xr.Dataset({"x": ("i", array)}), session.store)
 
 
 def test_a_missing_source_undoes_the_whole_write(session, archive, refused):
-    archive.virtual(weather()).txstore.to_store(session.store)
+    txstore.to_store(archive.virtual(weather()), session.store)
     path = archive.save(weather(4))
     virtual = archive.open(path)
     path.unlink()
     with refused(path.name, txstore.VirtualSourceError):
-        virtual.txstore.to_store(session.store, append_dim="time")
+        txstore.to_store(virtual, session.store, append_dim="time")
 
 
 def test_references_are_written_and_appended_without_access_to_them(tmp_path, archive):
     with txstore.Repository.create(tmp_path / "blind").transaction("main", message="Blind") as store:
-        archive.virtual(weather()).txstore.to_store(store)
-        archive.virtual(weather(4)).txstore.to_store(store, append_dim="time")
+        txstore.to_store(archive.virtual(weather()), store)
+        txstore.to_store(archive.virtual(weather(4)), store, append_dim="time")
     stored = xr.load_dataset(tmp_path / "blind", engine="txstore", allow_virtual=[str(archive.folder)])
     assert_identical(stored, weather(0, 8))
 
 
 def test_an_encoding_cannot_be_applied_to_references(session, archive, refused):
     with refused("encoding to 'air'"):
-        archive.virtual(weather()).txstore.to_store(session.store, encoding={"air": {"chunks": (1, 1, 1)}})
+        txstore.to_store(archive.virtual(weather()), session.store, encoding={"air": {"chunks": (1, 1, 1)}})
 
 
 def test_mode_a_replaces_a_virtual_variable_with_all_its_chunks(session, archive):
-    archive.virtual(weather(), chunk=1).txstore.to_store(session.store)
-    archive.virtual(weather() + 1, chunk=4).txstore.to_store(session.store, mode="a")
+    txstore.to_store(archive.virtual(weather(), chunk=1), session.store)
+    txstore.to_store(archive.virtual(weather() + 1, chunk=4), session.store, mode="a")
     assert_equal(read(session), weather() + 1)
     assert session.chunk_stats("air").virtual == 1
