@@ -20,6 +20,7 @@ from functools import cache, partial
 from typing import Any, Generic, TypeVar
 
 from txstore._threads import Pool
+from txstore._upstream import free_after_fork
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -270,7 +271,7 @@ _locks: weakref.WeakSet[Any] = weakref.WeakSet()
 def _reset_after_fork() -> None:
     thread_pool.cache_clear()
     for lock in _locks:
-        lock._at_fork_reinit()
+        free_after_fork(lock)
 
 
 if hasattr(os, "register_at_fork"):
