@@ -3,11 +3,13 @@
 import asyncio
 import contextlib
 import contextvars
+import functools
 import pickle
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -122,6 +124,132 @@ async def test_tasks_on_the_callers_own_event_loop_land_nowhere(session, third_c
         session.discard_changes()
     await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()}, return_exceptions=True)
     assert not session.has_uncommitted_changes
+
+
+async def test_tasks_on_the_callers_loop_land_nowhere_when_a_thread_discards(session, third_chunk_fails):
+    array = await zarr.api.asynchronous.open_array(store=session.store, path="u")
+    with pytest.raises(txstore.StorageError):
+        await array.setitem(..., 2)
+    await asyncio.to_thread(session.discard_changes)
+    await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()}, return_exceptions=True)
+    assert not session.has_uncommitted_changes
+    await (await zarr.api.asynchronous.open_array(store=session.store, path="u")).setitem(0, 3)
+    assert session.has_uncommitted_changes
+
+
+def in_another_thread(work, *arguments):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(work, *arguments).result()
+
+
+def then_discarded_by_another_thread(session, write):
+    try:
+        write()
+    finally:
+        in_another_thread(session.discard_changes)
+
+
+def with_to_zarr(store, lazy):
+    xr.Dataset({"u": (("t", "x"), lazy)}).to_zarr(store, region={"t": slice(0, 2)})
+
+
+def with_to_store(store, lazy):
+    txstore.to_store(xr.Dataset({"u": (("t", "x"), lazy)}), store, region={"t": slice(0, 2)})
+
+
+@pytest.mark.parametrize("threads", [ContextAwareThreadPoolExecutor, ThreadPoolExecutor])
+@pytest.mark.parametrize("undone", [in_a_block, then_discarded, then_discarded_by_another_thread])
+@pytest.mark.parametrize("write", [with_to_zarr, with_to_store])
+def test_a_dask_write_can_be_tried_again_and_its_old_tasks_do_not_overwrite_it(
+    session, monkeypatch, write, undone, threads
+):
+    monkeypatch.setattr("txstore._xarray.dask_writes.batch_sizes", lambda *_: CHUNKS)  # or one task would do it all
+    began, retried = threading.Event(), threading.Event()
+
+    def compute(block, block_id):
+        if block_id[0] == 0:
+            began.wait(10)
+            raise ZeroDivisionError
+        began.set()
+        retried.wait(10)
+        return block
+
+    failing = da.full((2, 2000), 2.0, chunks=CHUNKS).map_blocks(compute, meta=np.empty((0, 0)))
+    with threads(2) as pool, dask.config.set(pool=pool):
+        with pytest.raises(ZeroDivisionError):
+            undone(session, functools.partial(write, session.store, failing))
+        write(session.store, da.full((2, 2000), 3.0, chunks=CHUNKS))
+        retried.set()
+    assert zarr.open_array(session.store, path="u")[:3, 0].tolist() == [3, 3, 1]
+
+
+@pytest.mark.parametrize("undone", [in_a_block, then_discarded])
+def test_a_dask_task_that_asks_for_the_store_after_the_rollback_lands_nowhere(session, undone):
+    began, rolled_back, store = threading.Event(), threading.Event(), session.store
+
+    def fail():
+        began.wait(10)
+        raise ZeroDivisionError
+
+    def write_late():
+        began.set()
+        rolled_back.wait(10)
+        zarr.open_array(session.store, path="u")[0] = 2
+
+    with ContextAwareThreadPoolExecutor(2) as pool:
+        with pytest.raises(ZeroDivisionError):
+            undone(session, lambda: dask.compute(dask.delayed(fail)(), dask.delayed(write_late)(), pool=pool))
+        rolled_back.set()
+    assert not store.session.has_uncommitted_changes
+
+
+def test_a_store_that_dask_has_had_serves_only_whoever_rolled_back(session):
+    array = zarr.open_array(session.store, path="u")
+    da.store(da.full(SHAPE, 2.0), array, lock=False)
+    session.discard_changes()
+    with pytest.raises(txstore.TxstoreError, match=r"Open the array again, from `session\.store`"):
+        in_another_thread(array.__setitem__, 0, 3)
+    da.store(da.full(CHUNKS, 4.0), array, regions=(slice(1, 2),), lock=False)
+    in_another_thread(zarr.open_array(session.store, path="u").__setitem__, 2, 5)
+    assert array[:4, 0].tolist() == [1, 4, 5, 1]
+
+
+@pytest.mark.parametrize("pipeline", PIPELINES)
+def test_other_threads_go_on_with_their_arrays_whatever_else_dask_is_doing(session, pipeline):
+    with zarr.config.set({"codec_pipeline.path": f"zarr.core.codec_pipeline.{pipeline}"}):
+        array = zarr.open_array(session.store, path="u")
+    array[:] = 2
+    began, written = threading.Event(), threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(dask.delayed(lambda: (began.set(), written.wait(10)))().compute, scheduler="threads")
+        began.wait(10)
+        session.discard_changes()
+        in_another_thread(array.__setitem__, slice(3), 3)
+        written.set()
+    assert array[:4, 0].tolist() == [3, 3, 3, 1]
+
+
+def test_old_work_that_outlasts_the_wait_is_still_refused_and_a_new_store_is_not(session, monkeypatch):
+    monkeypatch.setattr("txstore._session.drain._WAIT_SECONDS", 0)
+    began, rolled_back, real_set = threading.Event(), threading.Event(), txstore.Store.set
+
+    async def set(self, key, value):
+        if key == "u/c/0/0":
+            began.set()
+            await asyncio.to_thread(rolled_back.wait, 10)
+        await real_set(self, key, value)
+
+    monkeypatch.setattr(txstore.Store, "set", set)
+    array = zarr.open_array(session.store, path="u")
+    with ThreadPoolExecutor(1) as pool:
+        old = pool.submit(array.__setitem__, 0, 2)
+        began.wait(10)
+        session.discard_changes()
+        in_another_thread(zarr.open_array(session.store, path="u").__setitem__, 1, 3)
+        rolled_back.set()
+        with pytest.raises(txstore.TxstoreError, match="rolled back"):
+            old.result()
+    assert array[:3, 0].tolist() == [1, 3, 1]
 
 
 def test_an_import_that_fails_leaves_nothing(session):

@@ -13,7 +13,7 @@ def interrupted(step, work):
     def watch(frame, event, argument):
         nonlocal steps
         is_ours = frame.f_globals.get("__name__", "").startswith("txstore")
-        if event in ("call", "c_return") and is_ours and not _looks_at_threads(frame):
+        if event in ("call", "c_return") and is_ours:
             steps += 1
             if steps == step:
                 raise KeyboardInterrupt
@@ -26,9 +26,3 @@ def interrupted(step, work):
     finally:
         sys.setprofile(None)
     return steps, False
-
-
-def _looks_at_threads(frame):
-    """That changes nothing, and takes a step for each frame of every thread that other tests have left."""
-    looking = ("_frames", "_name_of", "_dask_tasks", "_fused_pipeline_is_writing")
-    return frame.f_code.co_qualname.startswith(looking)

@@ -8,9 +8,10 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequenc
 from functools import partial
 from typing import Any, TypeVar
 
+from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, SuffixByteRequest
 from zarr.abc.store import Store as ZarrStore
-from zarr.core.buffer import Buffer, BufferPrototype, default_buffer_prototype
+from zarr.buffer import default_buffer_prototype
 
 from txstore._api.session import READ_ONLY, Session, session_of_copy
 from txstore._arrays import pipeline  # noqa: F401 (it registers itself with Zarr)
@@ -20,6 +21,7 @@ from txstore._format.records import Value
 from txstore._runtime import WouldBlock, from_memory, in_thread
 from txstore._session import copies
 from txstore._session.chunks import ArrayChunks
+from txstore._session.drain import is_on_the_programs_loop
 from txstore._session.stale import Handles
 from txstore._session.writer import Writer
 from txstore._storage.base import Bytes
@@ -69,6 +71,8 @@ class Store(ZarrStore):
         return f"<txstore.Store{' (read-only)' if self.read_only else ''} of {self.session._describe()}>"
 
     def __dask_tokenize__(self) -> tuple[object, ...]:
+        if not self.read_only:
+            self._handles.fence_pass.note_given_to_dask()
         return (*self._identity(), self._reader.readable.token())
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -187,6 +191,7 @@ class Store(ZarrStore):
     async def set_if_not_exists(self, key: str, value: Buffer) -> None:
         """As `set`, unless the key has a value already."""
         data = self._bytes_to_set(key, value)
+        self._note_async_write()
         if await _read(self._locate, key) is None:
             await in_thread(self._set, key, data, True)
 
@@ -197,6 +202,7 @@ class Store(ZarrStore):
 
     async def delete_dir(self, prefix: str) -> None:
         """Remove every key below a folder. Raises ValueError if the store is read-only."""
+        self._note_async_write()
         await in_thread(self.delete_dir_sync, prefix)
 
     async def is_empty(self, prefix: str) -> bool:
@@ -258,7 +264,13 @@ class Store(ZarrStore):
     def _set(self, key: str, data: Bytes | None, only_if_absent: bool = False) -> None:
         self._reader.explained(self.session._writer.set, key, data, self._handles, only_if_absent)
 
+    def _note_async_write(self) -> None:
+        """Tell the fence if this write comes from the program's own event loop, whose tasks it cannot wait for."""
+        if is_on_the_programs_loop():
+            self._handles.fence_pass.note_possible_stragglers()
+
     async def _buffer_or_set(self, key: str, data: Bytes | None) -> None:
+        self._note_async_write()
         if not self.session._writer.try_to_buffer(key, data, self._handles):
             await in_thread(self._set, key, data)
 

@@ -1,19 +1,38 @@
-"""Planned reads and writes for plain Zarr code. Zarr imports this for every program, so the rest is imported on use."""
+"""Planned reads and writes for plain Zarr code.
+
+Zarr imports this module in every program, whether or not that uses txstore. So importing it must be quick, and must
+not fail even if Zarr has renamed the private class that the pipeline builds on.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
-from zarr.core.codec_pipeline import BatchedCodecPipeline
 from zarr.registry import register_pipeline
 
 from txstore._runtime import in_thread
+from txstore._upstream import UpstreamError
 
 if TYPE_CHECKING:
     from txstore._arrays.pieces import Pieces
     from txstore._arrays.planned import PlannedArray
+
+
+def _stand_in(problem: str) -> Any:
+    """Return a base class whose pipelines cannot be made, so that only a program that chooses ours sees the problem."""
+
+    def refuse(*arguments: object, **options: object) -> NoReturn:
+        raise UpstreamError(problem)
+
+    return type("Unavailable", (), dict.fromkeys(["__new__", "from_codecs", "from_array_metadata_and_store"], refuse))
+
+
+try:
+    from txstore._upstream import BatchedCodecPipeline
+except UpstreamError as error:
+    BatchedCodecPipeline = _stand_in(str(error))  # type: ignore[misc]
 
 
 class Pipeline(BatchedCodecPipeline):
@@ -48,8 +67,11 @@ class Pipeline(BatchedCodecPipeline):
                 plan[0].write_pieces(plan[1], value.as_ndarray_like())
             return plan is not None
 
-        if not (_is_ours(batch, value) and await in_thread(write)):
-            await super().write(batch, value, drop_axes)
+        if _is_ours(batch, value):
+            batch[0][0].store._note_async_write()
+            if await in_thread(write):
+                return
+        await super().write(batch, value, drop_axes)
 
 
 def _is_ours(batch: Sequence[Any], buffer: Any) -> bool:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
-from types import FrameType
 from typing import NamedTuple, NoReturn
 
 from txstore._draft.draft import Draft
@@ -16,6 +14,7 @@ from txstore._session.stale import Generations, Handles
 from txstore._session.states import Staged, Start
 from txstore._session.writer import Writer
 from txstore._tree.connection import Connection
+from txstore._upstream import dask_is_tokenizing
 
 _USE_FORKS = "Send workers session.fork() instead, and merge what they return."
 
@@ -96,11 +95,8 @@ def readable_of(ticket: Ticket, handles: Handles) -> Readable:
 
 
 def is_for_a_dask_token() -> bool:
-    """Whether Dask is pickling only to name a task, as it does even when all the work stays in this process.
+    """Return whether Dask is pickling only to name a task, as it does even when all the work stays in this process.
 
-    No copy comes of that, so the session can go on packing its chunks. A wrong "no" costs speed and nothing else.
+    No copy comes of that, so the session needs no stage and can go on packing its chunks.
     """
-    frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_globals.get("__name__") != "dask.tokenize":
-        frame = frame.f_back
-    return frame is not None
+    return dask_is_tokenizing()

@@ -4,10 +4,14 @@ When one chunk of a Zarr or Dask write fails, or Ctrl-C comes, the caller gets t
 still being written, through the very store that the caller will go on to use.
 
 Zarr's and Dask's tasks inherit the context variables of their caller. So each thread or task that uses a session
-carries a numbered *mark*, and whoever rolls back gets a new one, which lets its new work in at once. Then:
+carries a *mark*. Whoever rolls back retires the marks of the undone work, and gets a new one. The first of these rules
+that fits a write decides:
 
-- A write with a mark that was given within a failed block is refused for good.
-- A write with an older mark, or none, is refused until Zarr and Dask have ended the tasks that they had in hand.
+1. A write with a retired mark is refused.
+2. A write is let in if its mark, or its store, was given out after the rollback.
+3. Any other write may be new work in another thread, or old work that carries no mark. It is refused until Zarr has
+   ended the work that it had in hand, and the rollback waits a moment for that. We cannot learn when Dask or the
+   program's own event loop has ended its work, so through a store that those have had, it is refused for good.
 
 The body of an `async with` transaction may leave any tasks behind, so if it fails the fence is *shut* for good.
 """
@@ -16,37 +20,50 @@ from __future__ import annotations
 
 import contextvars
 import itertools
-import sys
-import threading
-import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
-from types import FrameType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from txstore._errors import TxstoreError
-from txstore._runtime import logger
 
-_BANS_KEPT = 256
-_LONGEST_WAIT_SECONDS = 10
+if TYPE_CHECKING:
+    from txstore._session.drain import Drain
 
-HasEnded = Callable[[], bool]
+_ROLLBACKS_KEPT = 256
+
+_clock = itertools.count(1)
+"""Puts marks, stores and rollbacks in order."""
+
+
+class _Owner:
+    """Stands for one context, and not for the copies of it that its tasks inherit."""
+
+    _probe: contextvars.ContextVar[None] = contextvars.ContextVar("txstore_probe")
+
+    def __init__(self) -> None:
+        self._token = self._probe.set(None)
+
+    def is_current(self) -> bool:
+        # Python does not say which context is running, but it lets only the one that made a token use it.
+        try:
+            self._probe.reset(self._token)
+        except (ValueError, RuntimeError):
+            return False
+        self._token = self._probe.set(None)
+        return True
 
 
 class Mark(NamedTuple):
-    owner: tuple[int, int]
-    """A thread, and the asyncio task in it."""
-    number: int
+    owner: _Owner
+    given_at: int
 
 
 _mark: contextvars.ContextVar[Mark | None] = contextvars.ContextVar("txstore_mark", default=None)
-_numbers = itertools.count(1)
 
 
 def new_mark() -> Mark:
-    task = sys.modules["asyncio"].current_task() if _running_loop() else None
-    mark = Mark((threading.get_ident(), id(task)), next(_numbers))
+    """Mark the work that this thread or task does, or starts, from now on."""
+    last = _mark.get()
+    mark = Mark(last.owner if last and last.owner.is_current() else _Owner(), next(_clock))
     _mark.set(mark)
     return mark
 
@@ -56,16 +73,39 @@ def ensure_marked() -> None:
         new_mark()
 
 
-class Fence:
-    """`check` and `put_up` need the session's lock, so that no write is between its check and its change."""
+class Pass:
+    """What a store shows to the fence: when it was given out, and whether work that we cannot wait for has had it."""
 
     def __init__(self) -> None:
-        self._bans: deque[tuple[Mark, Mark]] = deque(maxlen=_BANS_KEPT)
+        self.given_at = next(_clock)
+        self._out_of_reach_since: int | None = None
+
+    def note_given_to_dask(self) -> None:
+        if self._out_of_reach_since is None:
+            self._out_of_reach_since = next(_clock)
+
+    def note_possible_stragglers(self) -> None:
+        """Record that work which we cannot wait for may have had the store from the start."""
+        self._out_of_reach_since = self.given_at
+
+    def was_out_of_reach_at(self, time: int) -> bool:
+        return self._out_of_reach_since is not None and self._out_of_reach_since < time
+
+
+class _Retired(NamedTuple):
+    """The marks that one owner was given in a span of time."""
+
+    owner: _Owner
+    times: range
+
+
+class Fence:
+    """Call `check` and `put_up` under the session's lock, so that no write is between its check and its change."""
+
+    def __init__(self) -> None:
+        self._retired: deque[_Retired] = deque(maxlen=_ROLLBACKS_KEPT)
         self._put_up_at = 0
-        self._unfinished: list[HasEnded] = []
-        self._has_refused = False
-        self._has_seen_unmarked = False
-        self._is_waiting = False
+        self._drain: Drain | None = None
         self._is_shut = False
 
     def shut(self) -> None:
@@ -76,101 +116,36 @@ class Fence:
         if self._is_shut:
             raise TxstoreError("This store's transaction has failed or was cancelled. Begin a new transaction.")
 
-    def check(self) -> None:
+    def check(self, store: Pass | None = None) -> None:
+        """Raise if this write may belong to undone work. One that comes through no store is judged by its mark."""
         self.require_not_shut()
         mark = _mark.get()
-        self._has_seen_unmarked |= mark is None
-        if not self._put_up_at or (mark and mark.number >= self._put_up_at):
+        if not self._put_up_at or (mark and mark.given_at >= self._put_up_at):
             return
-        if self._is_waiting or self._has_unfinished() or (mark and self._is_banned(mark)):
-            if not self._has_refused:  # this ends a task early, and it may have started others since we looked
-                self._has_refused = True
-                self._unfinished += _zarr_tasks()
+        if mark and any(mark.owner is owner and mark.given_at in times for owner, times in self._retired):
             raise TxstoreError(
                 "This write belongs to work that began before the session's changes were rolled back or discarded, "
                 "so it was not made. Start that work again."
             )
+        if store is None or store.given_at > self._put_up_at:
+            return
+        if store.was_out_of_reach_at(self._put_up_at) or not (self._drain and self._drain.has_ended()):
+            raise TxstoreError(
+                "This write may belong to work that began before the session's changes were rolled back or discarded, "
+                "so it was not made. Open the array again, from `session.store`, and start that work again."
+            )
 
     def put_up(self, first: Mark | None) -> None:
-        """`first` is the mark that a failed block began with."""
+        """Retire the marks of a failed block, which began with `first`. With None, retire all of the caller's."""
+        from txstore._session.drain import Drain  # asyncio is slow to import, and most sessions never roll back
+
         current = new_mark()
-        if first is not None:
-            self._bans.append((first, current))
-        self._put_up_at, self._has_refused = current.number, False
-        _let_zarr_catch_up()
-        self._unfinished = [*_zarr_tasks(), *_dask_tasks()]
+        first = first or Mark(current.owner, 0)
+        self._retired.append(_Retired(first.owner, range(first.given_at, current.given_at)))
+        self._drain = Drain()
+        self._put_up_at = current.given_at
 
-    def wait_for_unmarked(self) -> None:
-        """Zarr's fused pipeline writes from threads that inherit no context, and that outlive a task which has failed.
-
-        Its new writes cannot be told from its old ones, so the old ones must have run into the fence first.
-        """
-        deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
-        try:
-            self._is_waiting = self._has_seen_unmarked
-            if self._is_waiting and _fused_pipeline_is_writing():
-                logger.info("Waiting up to %d s for Zarr to end the writes that were undone.", _LONGEST_WAIT_SECONDS)
-            while self._is_waiting and time.monotonic() < deadline:
-                if not (_fused_pipeline_is_writing() or (self._has_refused and self._has_unfinished())):
-                    return
-                time.sleep(0.005)
-        finally:
-            self._is_waiting = False
-
-    def _is_banned(self, mark: Mark) -> bool:
-        return any(mark.owner == first.owner and first.number <= mark.number < end.number for first, end in self._bans)
-
-    def _has_unfinished(self) -> bool:
-        self._unfinished = [has_ended for has_ended in self._unfinished if not has_ended()]
-        return bool(self._unfinished)
-
-
-def _running_loop() -> Any:
-    asyncio = sys.modules.get("asyncio")  # slow to import, and without it there are no tasks
-    return asyncio and asyncio._get_running_loop()
-
-
-def _zarr_loop() -> Any:
-    """Where Zarr's synchronous calls do their work."""
-    return getattr(sys.modules.get("zarr.core.sync"), "loop", [None])[0]
-
-
-def _let_zarr_catch_up() -> None:
-    """Wait until what has been handed to Zarr's loop so far has become tasks, and those that were ending have ended."""
-    loop = _zarr_loop()
-    if loop and loop.is_running() and loop is not _running_loop():
-        turned = threading.Event()
-        loop.call_soon_threadsafe(loop.call_soon, loop.call_soon, turned.set)
-        turned.wait(1)
-
-
-def _zarr_tasks() -> list[HasEnded]:
-    tasks = (
-        task for loop in {_zarr_loop(), _running_loop()} if loop for task in sys.modules["asyncio"].all_tasks(loop)
-    )
-    return [task.done for task in tasks if _name_of(getattr(task.get_coro(), "cr_frame", None)).startswith("zarr.")]
-
-
-def _dask_tasks() -> list[HasEnded]:
-    def has_ended(task: FrameType) -> bool:
-        return all(frame is not task for frame in _frames(sys._current_frames().values()))
-
-    others = (top for thread, top in sys._current_frames().items() if thread != threading.get_ident())
-    return [partial(has_ended, frame) for frame in _frames(others) if _name_of(frame) == "dask.local.execute_task"]
-
-
-def _fused_pipeline_is_writing() -> bool:
-    names = map(_name_of, _frames(sys._current_frames().values()))
-    return any(name.startswith("zarr.core.codec_pipeline.") and "write" in name for name in names)
-
-
-def _frames(tops: Iterable[FrameType]) -> Iterator[FrameType]:
-    frame: FrameType | None
-    for frame in tops:
-        while frame is not None:
-            yield frame
-            frame = frame.f_back
-
-
-def _name_of(frame: FrameType | None) -> str:
-    return "" if frame is None else f"{frame.f_globals.get('__name__')}.{frame.f_code.co_name}"
+    def wait(self) -> None:
+        """Give Zarr a moment to end the old work, so that new work in other threads is not refused along with it."""
+        if self._drain:
+            self._drain.wait()

@@ -29,7 +29,9 @@ from txstore._format.records import Inline, Node, Value
 from txstore._format.rows import Ints
 from txstore._model.cf import meaning_attributes
 from txstore._model.metadata import parse_metadata
+from txstore._session.fence import Pass
 from txstore._storage.base import Bytes
+from txstore._upstream import set_wrapped_store, wrapped_store
 
 Edge = tuple[int | None, ...]
 """For each axis, the first chunk that is affected, if any is."""
@@ -90,9 +92,12 @@ def with_relabelled(hazards: dict[str, Hazard], paths: Iterable[str]) -> dict[st
 class Handles:
     """Stands for all the handles that were opened through one store, its read-only twin and its pickles."""
 
-    def __init__(self, *, are_ours: bool = False) -> None:
+    def __init__(self, *, are_ours: bool = False, fence_pass: Pass | None = None) -> None:
         self.are_ours = are_ours
         """Whether they are txstore's own, and not the program's."""
+        self.fence_pass = fence_pass or Pass()
+        if are_ours:  # to_store hands its arrays to Dask without a token, so the store would not notice
+            self.fence_pass.note_possible_stragglers()
         self.is_for_one_array = False
         self.lasting: dict[str, Hazard] = {}
         self.undone: dict[str, Hazard] = {}
@@ -101,7 +106,7 @@ class Handles:
         """Those of `lasting` whose node was cleared away. They hold again if that is undone."""
 
     def for_a_copy(self) -> Handles:
-        other = Handles()
+        other = Handles(fence_pass=self.fence_pass)
         other.lasting, other.undone = dict(self.lasting), dict(self.undone)
         return other
 
@@ -181,9 +186,10 @@ class Generations:
     def _set_apart(self, store: Any, path: str, shared: list[Handles]) -> Any:
         """A store for one array, within copies of any that wrap it. A store that is not one of these stays as it is."""
         if isinstance(store, sys.modules["zarr"].storage.WrapperStore):
-            if (inner := self._set_apart(store._store, path, shared)) is not store._store:
+            wrapped = wrapped_store(store)
+            if (inner := self._set_apart(wrapped, path, shared)) is not wrapped:
                 store = copy.copy(store)
-                store._store = inner
+                set_wrapped_store(store, inner)
             return store
         is_shared = any(getattr(store, "_handles", None) is handles for handles in shared)
         return self._store_for_one_array(store, path) if is_shared else store
@@ -199,9 +205,13 @@ class Generations:
         for handles in list(self._all):
             handles.lasting, handles.lifted = _combined(handles.lasting, hazards), {}
         if hazards:
-            fresh = Handles()
-            self._all.add(fresh)
-            self.current = fresh
+            self.renew()
+
+    def renew(self) -> None:
+        """Have the session give out a new store from now on."""
+        fresh = Handles()
+        self._all.add(fresh)
+        self.current = fresh
 
     def note_undoing(self, changed: Iterable[tuple[str, Node | None, Node | None]]) -> None:
         everyone, changed = list(self._all), list(changed)

@@ -147,7 +147,7 @@ class Writer(Readable):
         if data is not None and self.connection.storage.remote and isinstance(current := self._state, Open):
             reuse.stored_value(current.draft, key, data)  # so that its requests are made now, and not under the lock
         with self.lock:
-            state = self._staged_or_ready()
+            state = self._staged_or_ready(handles)
             self._programs_writes += not handles.are_ours
             if not only_if_absent:
                 handles.check_write(key, data, self.get)
@@ -173,7 +173,7 @@ class Writer(Readable):
     def set_chunks(self, path: str, layout: Layout, axes: Ints, data: Sequence[Bytes | None], handles: Handles) -> None:
         """As `set`, for many chunks of one array."""
         with self.lock:
-            state = self._staged_or_ready()
+            state = self._staged_or_ready(handles)
             self._programs_writes += not handles.are_ours
             handles.check_chunks(path, layout, axes, writing=True)
             if isinstance(state, Open):
@@ -194,18 +194,15 @@ class Writer(Readable):
 
     def delete_folder(self, folder: str, list_keys: Callable[[], Iterator[str]], handles: Handles) -> None:
         with self.lock:
-            is_staged = isinstance(self._staged_or_ready(), Staged)
+            is_staged = isinstance(self._staged_or_ready(handles), Staged)
             self._programs_writes += not handles.are_ours
         limit = 1 if not is_staged else _KEYS_DELETED_SINGLY if self.owns_stage else None
         doomed = list(itertools.islice(list_keys(), limit))
         if len(doomed) == limit:
             self._edit(lambda draft: draft.at_once(partial(restructure.delete_folder, folder=folder)))
         else:  # other processes may be at work elsewhere, so the stage stays open
-            list(
-                self.connection.storage.map(
-                    in_context(lambda key: self.set(key, None, Handles(are_ours=handles.are_ours))), doomed
-                )
-            )
+            never_stale = Handles(are_ours=handles.are_ours, fence_pass=handles.fence_pass)
+            list(self.connection.storage.map(in_context(lambda key: self.set(key, None, never_stale)), doomed))
         handles.note_cleared(folder)
 
     def turn(self) -> contextlib.AbstractContextManager[object]:
@@ -392,13 +389,13 @@ class Writer(Readable):
         self._fence.check()
         return self._changing(self._gathered())
 
-    def _staged_or_ready(self) -> Open | Staged:
+    def _staged_or_ready(self, handles: Handles) -> Open | Staged:
         """The state in which to set or delete single keys."""
+        self._fence.check(handles.fence_pass)
         state = self._settled()
         if isinstance(state, Staged) and not state.stage.may_be_closed:
-            self._fence.check()
             return state
-        return self._ready()
+        return self._changing(self._gathered())
 
     def _changing(self, state: Open) -> Open:
         self._version += 1
@@ -418,7 +415,7 @@ class Writer(Readable):
 
         step = from_memory(plan)
         if step is not None:
-            self._ready()
+            self._staged_or_ready(handles)
             self._programs_writes += not handles.are_ours
             step()
         return step is not None
@@ -483,6 +480,7 @@ class Writer(Readable):
                 assert not isinstance(state, Unknown)
                 if keeps_handles:
                     self.generations.note_undoing(_differences(self._documents_now(), target.draft))
+                self.generations.renew()
                 if first is None:
                     self._begin_afresh()
                 self._version += 1
@@ -493,8 +491,8 @@ class Writer(Readable):
         finish(go_back)
         if keeps_handles:
             finish(partial(self._outdate_relabelled, undone, target.draft))
-        finish(self._fence.wait_for_unmarked)
         finish(self._retire_stage)
+        self._fence.wait()
 
     def _outdate_handles(self, before: Draft) -> None:
         """Stop the open arrays that txstore has changed since an earlier state of the draft."""
