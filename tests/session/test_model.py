@@ -425,6 +425,6 @@ def test_the_model_catches_a_quick_path_that_repeats_a_change(monkeypatch):
 
 
 def test_the_model_catches_a_store_that_is_not_wary(monkeypatch):
-    monkeypatch.setattr(session_writer, "find_hazards", lambda changed: {})
+    monkeypatch.setattr("txstore._session.commits.find_hazards", lambda changed: {})
     with pytest.raises(pytest.fail.Exception, match="DID NOT RAISE"):
         run_state_machine_as_test(Versioning, settings=UNTIL_CAUGHT)
