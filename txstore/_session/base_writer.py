@@ -85,7 +85,7 @@ class BaseWriter(Readable):
     # Moving between states
 
     def gathered(self) -> Open:
-        """The state, with every write so far in its draft, for a caller who will not change the contents."""
+        """Return the state with every write so far in its draft. The caller must not change the contents."""
         with self.lock:
             state = self._gathered()
             state.draft.spill()
@@ -110,6 +110,7 @@ class BaseWriter(Readable):
             )
 
     def _settled(self) -> Open | Staged:
+        """Return the state, after finding out the fate of a commit that was cut short."""
         self._require_writable()
         state = self._current()
         if not isinstance(state, Unknown):
@@ -122,6 +123,7 @@ class BaseWriter(Readable):
         return self._settled()
 
     def _gathered(self) -> Open:
+        """Return the state, after closing any stage and taking its writes into the draft."""
         state = self._settled()
         if isinstance(state, Staged):
             state.stage.close()
@@ -132,6 +134,7 @@ class BaseWriter(Readable):
         return state
 
     def _changing(self, state: Open) -> Open:
+        """Note that the contents are about to change, so that copies stop reading a stage that was closed."""
         self._version += 1
         if state.closed_stage:
             state.closed_stage.retire()
@@ -139,6 +142,7 @@ class BaseWriter(Readable):
         return state
 
     def _landed(self, sent: Unknown) -> None:
+        """Go on from the snapshot that a commit has made. This is safe to repeat."""
         ref, action = committed_ref(sent.attempt.entry), sent.attempt.entry.action
         assert ref is not None and isinstance(action, Commit)
         self.generations.note_commit(sent.hazards)

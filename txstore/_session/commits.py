@@ -23,6 +23,7 @@ from txstore._session.states import Open, Unknown
 
 class CommittingWriter(UndoingWriter):
     def commit(self, description: Description, *, allow_empty: bool, on_conflict: OnConflict) -> Ref:
+        """Commit the changes, and return the new snapshot."""
         landed = self.land(description, allow_empty=allow_empty, on_conflict=on_conflict)
         self._unreported = None  # last of all: if we are interrupted before this, the caller will ask again
         return landed
@@ -56,11 +57,12 @@ class CommittingWriter(UndoingWriter):
             return self.base
 
     def note_reported(self, landed: Ref) -> None:
-        """The caller of `land` has its answer. It takes no lock, so an event loop may call it."""
+        """Record that the caller of `land` has its answer. This takes no lock, so an event loop may call it."""
         if (unreported := self._unreported) and unreported[0] == landed:
             self._unreported = None
 
     def _send(self, state: Open, description: Description, on_conflict: OnConflict) -> None:
+        """Append the commit to the log, rebasing it for as long as others get there first."""
         if self.branch is None:
             raise TxstoreError("A fork cannot commit. Merge it into the session that it came from.")
         self._unreported = None

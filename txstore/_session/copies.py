@@ -24,11 +24,11 @@ class Ticket(NamedTuple):
 
     connection: Connection
     start: Start
-    """With the name of the stage, unless the session is pinned to a snapshot."""
+    """The session's snapshot and the name of its stage. A session that is pinned to a snapshot has no stage."""
     identity: bytes
     branch: str | None = None
     refusal: str | None = None
-    """Why the copy cannot be written to."""
+    """Why the copy cannot be written to, or None if it can."""
 
 
 class Copy(Writer):
@@ -73,7 +73,10 @@ class Copy(Writer):
 
 
 def ticket_for(reader: Reader) -> Ticket:
-    """Even a copy that only reads needs a stage, or it would miss what the session writes afterwards."""
+    """Return the ticket for a copy of a session, and open the session's stage if it is writable.
+
+    Even a copy that only reads needs the stage, or it would miss what the session writes afterwards.
+    """
     readable = reader.readable
     if not isinstance(readable, Writer):
         return Ticket(readable.connection, readable.start, readable.identity)

@@ -28,6 +28,8 @@ _ID_BYTES = 12
 
 
 class Fork(Writer):
+    """A writer that cannot commit. Programs save its pickles, so its name and its arguments must stay as they are."""
+
     def __init__(
         self,
         connection: Connection,
@@ -46,7 +48,7 @@ class Fork(Writer):
         return Fork, (self.connection, self.start, self.origin, self.point, self.parts(), self.reads)
 
     def parts(self) -> tuple[Part, ...]:
-        """All its changes, with their chunks and pages durable."""
+        """Return all the fork's changes, after making their chunks and pages durable."""
         with self.lock:
             if self._state is None:
                 return self._inherited
@@ -93,6 +95,7 @@ class Fork(Writer):
 
 
 def fork(writer: Writer) -> Fork:
+    """Return a fork that begins with a writer's present contents."""
     reads = None if writer.reads is None else ReadSet()
     if isinstance(writer, Fork):
         return Fork(writer.connection, writer.start, writer.origin, writer.point, writer.parts(), reads)
@@ -105,6 +108,7 @@ def fork(writer: Writer) -> Fork:
 
 
 def merge(writer: Writer, others: Sequence[Readable]) -> None:
+    """Take in the changes of all the forks, or if any of them conflict, of none."""
     forks = [other for other in others if isinstance(other, Fork) and other is not writer]
     # A copy of the session itself has already written to its stage, so there is nothing to take from it.
     if any(not isinstance(other, Fork) and other.identity != writer.identity for other in others):
@@ -169,7 +173,10 @@ def _take_over(writer: Writer, draft: Draft, fork: Fork) -> None:
 
 
 def _require_not_collected(connection: Connection, fork: Fork, parts: Sequence[Part]) -> None:
-    """The commit would refuse too, but a saved fork may be old, and its pages gone."""
+    """Raise if collection has overtaken a fork.
+
+    The commit would refuse too, but merging reads the fork's pages before that, and those of an old one may be gone.
+    """
     state = connection.log.known_state
     require_live(state, fork.start.base, *fork.origin.borrowed)
     for birth in [fork.origin.oldest_birth, *(part.oldest_birth for part in parts)]:

@@ -16,7 +16,10 @@ from txstore._tree.values import ValueReader
 
 
 def materialize(draft: Draft, values: ValueReader, top: str, progress: Progress) -> int:
-    """It takes many steps, so call it through `Draft.at_once`."""
+    """Store the bytes of every virtual value at and below a path, and return how many there were.
+
+    This takes many steps, so call it through `Draft.at_once`.
+    """
     if top and draft.nodes.get(top) is None:
         raise NotFoundError(f"Cannot materialize /{top}: there is no array or group there.")
     arrays = [(path, node.index) for path, node in draft.subtree(top) if node.index]

@@ -20,7 +20,7 @@ from txstore._tree.tree import ChunkHome, StoredTree, Tree
 T = TypeVar("T")
 
 Matters = Callable[[Tree, str], bool]
-"""Staged chunks are costly to list. This is asked whether those in a folder matter, given all the other contents."""
+"""Says whether a read needs the staged chunks in a folder, given all the other contents. They are costly to list."""
 
 
 def no_chunks(tree: Tree, folder: str) -> bool:
@@ -32,20 +32,20 @@ def all_chunks(tree: Tree, folder: str) -> bool:
 
 
 class Readable:
-    """As it stands, this is what a read-only session reads. A writer overrides what differs."""
+    """The contents of a read-only session, which never change. A writer overrides what differs."""
 
     def __init__(self, connection: Connection, start: Start, identity: bytes, reads: ReadSet | None = None) -> None:
         self.connection = connection
         self.start = start
         self.identity = identity
-        """The same for a session and its copies."""
+        """Random bytes that name the session. Its copies have the same."""
         self.reads = reads
         self.generations = Generations(Handles())
         self._pinned: Tree | None = None
 
     @classmethod
     def of_tree(cls, connection: Connection, base: Ref, tree: Tree) -> Readable:
-        """Contents that may never have been committed, for this process alone."""
+        """Make a tree readable in this process alone. It need never have been committed."""
         readable = cls(connection, Start(base), os.urandom(16))
         readable._pinned = tree
         return readable
@@ -56,7 +56,7 @@ class Readable:
 
     @property
     def oldest_birth(self) -> int | None:
-        """Of the uncommitted objects that the contents use, if there are any."""
+        """The birth of the oldest uncommitted object that the contents use, or None if they use none."""
         return names.birth_of(names.stage_base(self.start.published)) if self.start.published else None
 
     @property
@@ -65,11 +65,11 @@ class Readable:
         return frozenset()
 
     def token(self) -> object:
-        """Differs whenever the contents may."""
+        """Return a value that changes whenever the contents may have changed."""
         return None
 
     def stage(self) -> Stage | None:
-        """The open stage, whose writes `find` does not show."""
+        """Return the open stage, if there is one. `find` does not show its writes."""
         return None
 
     def with_stage(self, read: Callable[[Stage | None], T]) -> T:
@@ -88,7 +88,7 @@ class Readable:
         return self._pinned
 
     def find(self, key: str) -> Value | ChunkHome | None:
-        """A key's value, or else where to look it up."""
+        """Return a key's value, or for a chunk perhaps the place to look it up. None means that it is absent."""
         return self.tree(no_chunks).get(key)
 
     def get_unstaged(self, key: str) -> Value | None:

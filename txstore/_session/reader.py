@@ -64,7 +64,7 @@ class Reader:
         return self.explained(lambda: self.readable.tree(no_chunks).search_chunk_home(key))
 
     def locate_chunks(self, path: str, layout: Layout, axes: Ints) -> Rows:
-        """A row for each of some distinct coordinates: a tombstone where the array has no chunk."""
+        """Return a row for each of some distinct coordinates. It is a tombstone where the array has no chunk."""
         if not is_ascending(axes):
             order = np.argsort(sort_keys(axes)[0])
             return self.locate_chunks(path, layout, axes[:, order])[np.argsort(order)]
@@ -82,7 +82,7 @@ class Reader:
             return self.readable.with_stage(locate)
 
     def read_keys(self, wanted: Iterable[str]) -> Iterator[Bytes | None]:
-        """The value of each of some distinct keys, in order. Chunks that follow each other are read as batches."""
+        """Yield the value of each of some distinct keys, in order. Neighbouring chunks are read as batches."""
         tree, remaining = self.explained(self.readable.tree, no_chunks), iter(wanted)
         while batch := list(itertools.islice(remaining, _KEYS_AT_ONCE)):
             homes = self.explained(lambda: [(key, tree.search_chunk_home(key)) for key in batch])
@@ -99,7 +99,7 @@ class Reader:
     def fetch_chunks(
         self, rows: Rows, use: Callable[[Ints, list[Bytes]], T], parts: Parts | None = None
     ) -> Iterator[T]:
-        """As `ValueReader.fetch_into`, or for parts of them `fetch_parts_into`."""
+        """Fetch rows, or parts of them, and call `use` in several threads with those that came together."""
         if parts is None:
             return self.lazily(self.explained(self._values.fetch_into, rows, use))
         return self.lazily(self.explained(self._values.fetch_parts_into, rows, parts, use))
@@ -136,17 +136,17 @@ class Reader:
             return names
 
     def nodes(self, top: str, depth: int | None = None) -> Iterator[tuple[str, Node]]:
-        """The nodes at and below a path, for their documents."""
+        """Yield the nodes at and below a path. Use only their documents, as staged chunks are left out."""
         tree = self.explained(self.readable.tree, no_chunks)
         self.depend_on(top)
         return self.lazily(tree.subtree(top, depth))
 
     def layouts(self, top: str) -> dict[str, Layout]:
-        """The form of the chunk keys of each node, at and below a path, that can have chunks."""
+        """Return the form of the chunk keys of each node, at and below a path, that can have chunks."""
         return self.scan(top, lambda tree: {path: node.index.layout for path, node in tree.subtree(top) if node.index})
 
     def chunk_values(self, path: str) -> Iterator[tuple[Coords, Value]]:
-        """Each chunk of a node, in order."""
+        """Yield the coordinates and value of each chunk of a node, in order."""
         runs = self.scan(path, lambda tree: index.runs_of(tree.nodes.get(path)))
         for rows in self.lazily(index.scan(self.readable.connection.reader, runs)):
             yield from ((rows.coords(row), value) for row in range(len(rows)) if (value := rows.value(row)))
@@ -156,7 +156,7 @@ class Reader:
         return bool(node and node.index and node.documents)
 
     def scan(self, top: str, look: Callable[[Tree], T]) -> T:
-        """Whatever `look` finds, which may depend on everything at and below a path."""
+        """Call `look` with the contents, and record that everything at and below a path has been read."""
         with self.explaining():
             tree = self.readable.tree(lambda _, folder: keys.is_within(folder, top) or keys.is_within(top, folder))
             self.depend_on(top)
@@ -188,6 +188,7 @@ class Reader:
     # Missing objects
 
     def explained(self, read: Callable[..., T], *arguments: object) -> T:
+        """Call `read`, and report an object that collection has removed as that, and not as damage."""
         try:
             return read(*arguments)
         except MissingObjectError:
@@ -195,11 +196,11 @@ class Reader:
             raise
 
     def explaining(self) -> contextlib.AbstractContextManager[None]:
-        """A block in which an object that collection has removed is reported as that, and not as damage."""
+        """Return a block in which an object that collection has removed is reported as that, and not as damage."""
         return self._explaining_now()()
 
     def lazily(self, items: Iterable[T]) -> Iterator[T]:
-        """The same for an iterator, which may outlive the session's present snapshot."""
+        """Explain the missing objects of an iterator, even if it outlives the session's present snapshot."""
         explaining = self._explaining_now()
 
         def iterate() -> Iterator[T]:

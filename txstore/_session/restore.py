@@ -87,7 +87,10 @@ class _Fit:
                 yield f"since /{path} was written, changes to /{labelling.path} have {change}", labelling.group
 
     def _mislabelled_by(self, path: str) -> Iterator[tuple[str, str]]:
-        """Old labels fit the arrays that have not changed since, as when a mistake in the labels alone is undone."""
+        """Yield a misfit for each array outside the restore that this restored coordinate would mislabel.
+
+        An array that has not changed since still fits the old labels, as when a mistake in the labels alone is undone.
+        """
         for labelling in self.after.labellings_in(path):
             if self._is_restored(labelling.group):
                 continue

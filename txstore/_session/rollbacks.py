@@ -42,14 +42,15 @@ class UndoingWriter(BaseWriter):
         self._has_lost_writes = False
 
     def turn(self) -> contextlib.AbstractContextManager[object]:
-        """While it lasts, no other thread's block, commit or discard runs."""
+        """Return a lock that keeps other threads' blocks, commits and discards waiting."""
         return self._block_lock
 
     @contextlib.contextmanager
     def atomic(self, kind: Block = "program's") -> Iterator[None]:
-        """A block that is undone if it raises. It does not hold the lock, as its writes come through Zarr's threads.
+        """Run a block, and undo its changes if it raises.
 
-        The program's arrays become stale if its own block fails, or if one of txstore's succeeds.
+        The block does not hold the session's lock, because its writes come through Zarr's threads. Arrays that the
+        program has open become stale if a block of its own fails, or if one of txstore's succeeds.
         """
         with self._block_lock:
             with self.lock:
@@ -73,6 +74,7 @@ class UndoingWriter(BaseWriter):
                 self._block, self.stamper = outer
 
     def discard(self) -> None:
+        """Drop every uncommitted change."""
         with self._block_lock:
             with self.lock:
                 self._require_outside_block("discard changes")
@@ -93,9 +95,12 @@ class UndoingWriter(BaseWriter):
     def _roll_back(
         self, target: Open, first: Mark | None, *, keeps_handles: bool, programs_writes: int | None = None
     ) -> None:
-        """Go back to a state. `first` is the mark that the work to undo began with, or None for all work.
+        """Go back to an earlier state, and stop the work and the arrays that belong to what is undone.
 
-        `programs_writes` is their count in that state, if the program does not expect any to be undone.
+        - `first`: the mark that a failed block began with, or None for a discard.
+        - `keeps_handles`: whether the undone changes may have come through arrays that the program still has open.
+        - `programs_writes`: how many changes the program had made by that state. If it has made more, they are lost
+          without its knowledge, so commits are refused. None means that the program expects to lose them.
         """
 
         def go_back() -> None:
@@ -132,6 +137,7 @@ class UndoingWriter(BaseWriter):
                 self.generations.note_own_change(with_relabelled(hazards, relabelled))
 
     def _outdate_relabelled(self, undone: Draft, restored: Draft) -> None:
+        """Stop the open arrays whose labels a rollback has moved."""
         if opened := self.generations.opened:
             with self.lock, contextlib.suppress(TxstoreError):  # collection may have taken what was undone
                 undone.spill()
@@ -139,7 +145,7 @@ class UndoingWriter(BaseWriter):
                 self.generations.note_own_change(with_relabelled({}, relabelled))
 
     def _documents_now(self) -> Draft:
-        """A draft with every node's documents, those in an open stage too if they can be read."""
+        """Return a draft with every node's documents. Those in an open stage are left out if it cannot be read."""
         state = self._current()
         if isinstance(state, Staged):
             with contextlib.suppress(TxstoreError):
@@ -153,7 +159,7 @@ class UndoingWriter(BaseWriter):
 
 
 def _differences(now: Draft, earlier: Draft) -> Iterator[tuple[str, Node | None, Node | None]]:
-    """The nodes that differ from an earlier state of a draft. No page is read."""
+    """Yield each path that differs between two states of a draft, with its node now and earlier. No page is read."""
     for path, edit in now.changes.edits.items():
         before = earlier.changes.edits.get(path)
         if edit is not before:
@@ -163,7 +169,7 @@ def _differences(now: Draft, earlier: Draft) -> Iterator[tuple[str, Node | None,
 
 
 def _is_being_collected(error: BaseException) -> bool:
-    """Whether Ctrl-C came just as a block began or ended, so that Python is now closing what was left of it.
+    """Return whether Ctrl-C came just as a block began or ended, so that Python is now closing what was left of it.
 
     Its work was then whole, and later work must not be undone.
     """

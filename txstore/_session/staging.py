@@ -83,14 +83,14 @@ class Stage:
         self._storage.put(names.stage_open(self.name), b"")
 
     def close(self) -> None:
-        """From now on, writes raise."""
+        """Make every later write raise."""
         self.may_be_closed = True
         self._storage.delete([names.stage_open(self.name)])
         if self._storage.stat_if_present(names.stage_base(self.name)):  # or else its folder has been collected
             self._storage.make_durable(names.stage_open(self.name))
 
     def retire(self) -> None:
-        """From now on, reads raise too."""
+        """Make every later read or write raise."""
         self._storage.delete([names.stage_open(self.name), names.stage_base(self.name)])
 
     def require_readable(self) -> None:
@@ -102,7 +102,7 @@ class Stage:
             )
 
     def latest(self, wanted: Sequence[str]) -> list[StagedWrite | None]:
-        """The last write of each key."""
+        """Return the last write of each key, or None for a key that has none."""
         found = list(self._storage.map(self._latest, wanted))
         self.require_readable()
         return found
@@ -149,7 +149,7 @@ class Stage:
             )
 
     def chunk_folders(self) -> list[str]:
-        """The arrays, or other folders, in which keys that look like chunks have been written."""
+        """Return the arrays, or other folders, in which keys that look like chunks have been written."""
         listed = (name for name, _ in self._storage.list(names.stage_markers(self.name)))
         markers = [name for name in listed if (staged := names.parse_staged(name)) and staged[1] == 0]
         with self._reading():
@@ -186,7 +186,10 @@ class Stage:
         self.require_readable()
 
     def _last_writes(self, chunks: bool, whole_up_to: int) -> Iterator[tuple[StagedWrite, Bytes | None]]:
-        """Documents come before chunks, so that those go straight to their index. Small values come with bytes."""
+        """Yield each key's last write, with its bytes if its object is no longer than `whole_up_to`.
+
+        Documents come before chunks, so that the chunks can go straight to their array's index.
+        """
         found: defaultdict[str, list[_Listed]] = defaultdict(list)
         for name, size in self._storage.list(self.name if chunks else names.stage_documents(self.name)):
             if (staged := names.parse_staged(name)) and not name.startswith(names.stage_markers(self.name)):
@@ -231,7 +234,7 @@ class Stage:
         return write
 
     def _fetch(self, stem: str, generation: int, length: int) -> tuple[StagedWrite, Bytes | None]:
-        """A write, and its value's bytes if they lie within the first `length` of the object."""
+        """Return a write, and its value's bytes if they lie within the first `length` of the object."""
         name = names.staged(stem, generation)
         where = self._storage.url_of(name)
         beginning = self._storage.read(name, 0, length)

@@ -7,7 +7,8 @@ picks positions by the labels that it had. We cannot see which handle a call com
   from a stale handle.
 - After txstore has changed an array for the session, as a trim does, programs go on with the store that they have. So
   each array that is open by then is given a store of its own, which refuses in the same way.
-- After changes of metadata were undone, a store refuses until the node has been opened through it again.
+- After a rollback, the session gives out a new store too. If changes of metadata were undone, an older one refuses
+  until the node has been opened through it again.
 """
 
 from __future__ import annotations
@@ -72,7 +73,10 @@ class Hazard(NamedTuple):
         )
 
     def spoils(self, chunk_name: str, *, writing: bool) -> bool:
-        """A handle reads fill values where chunks were lost. It pads and writes over what was gained."""
+        """Return whether a stale handle would get this chunk wrong.
+
+        It would read fill values where chunks were lost, and would pad and write over what was gained.
+        """
         if self.reinterpreted:
             return True
         coords = self.layout and self.layout.parse(chunk_name)
@@ -118,7 +122,7 @@ class Handles:
             self._check_chunk(key, writing=False)
 
     def check_write(self, key: str, data: Bytes | None, get: Callable[[str], Value | None]) -> None:
-        """Changes nothing. `get` reads a key of the session."""
+        """Raise if a stale handle could do harm with this write. `get` reads a key of the session."""
         if not (self.lasting or self.undone):
             return
         document = keys.split_document(key)
@@ -138,7 +142,10 @@ class Handles:
                 self._check_chunk(keys.join(path, layout.spell(coords)), writing=writing)
 
     def note_cleared(self, folder: str) -> None:
-        """Nothing is left there for a handle to spoil, and Zarr may be about to make a new one without reading."""
+        """Lift the hazards in a folder that has been deleted.
+
+        Nothing is left there for a handle to spoil, and Zarr may be about to make a new one without reading.
+        """
         self.opened.add(folder)
         self.lifted |= {path: hazard for path, hazard in self.lasting.items() if keys.is_within(path, folder)}
         self.lasting, self.undone = (
@@ -172,7 +179,7 @@ class Generations:
         return {path for handles in list(self._all) for path in list(handles.opened)}
 
     def note_own_change(self, hazards: dict[str, Hazard]) -> None:
-        """Only the arrays that are open now are stale, and not those that are opened through the same store later."""
+        """Stop the open arrays that txstore has changed. Those opened later through the same store are not stale."""
         shared = [each for each in list(self._all) if not each.is_for_one_array and each.opened & hazards.keys()]
         for array in _open_arrays() if shared else ():
             if array.path in hazards:
@@ -184,7 +191,7 @@ class Generations:
                 handles.opened -= hazards.keys()
 
     def _set_apart(self, store: Any, path: str, shared: list[Handles]) -> Any:
-        """A store for one array, within copies of any that wrap it. A store that is not one of these stays as it is."""
+        """Return a store for one array, within copies of any that wrap it. Another session's is returned as it is."""
         if isinstance(store, sys.modules["zarr"].storage.WrapperStore):
             wrapped = wrapped_store(store)
             if (inner := self._set_apart(wrapped, path, shared)) is not wrapped:
@@ -223,7 +230,10 @@ class Generations:
 
 
 def _open_arrays() -> list[Any]:
-    """Zarr does not tell a store which arrays use it, so we ask Python. That takes a pass over all its objects."""
+    """Return every Zarr array in the process.
+
+    Zarr does not tell a store which arrays use it, so we ask Python. That takes a pass over all its objects.
+    """
     kind = sys.modules["zarr"].AsyncArray
     return [each for each in gc.get_referrers(kind) if type(each) is kind and hasattr(each, "store_path")]
 

@@ -37,21 +37,25 @@ class Origin(NamedTuple):
 
     identity: bytes
     changes: Link | None = None
-    """The page with those that it had not committed."""
+    """The page that lists the session's uncommitted changes. None if it had none, or too many to pass on."""
     oldest_birth: int | None = None
     borrowed: frozenset[Ref] = frozenset()
 
 
 @dataclass(frozen=True)
 class Open:
+    """Changes go into the draft."""
+
     base: Ref
     draft: Draft
     closed_stage: Stage | None = None
-    """Copies may go on reading it for as long as the contents stay as they are."""
+    """The stage that was last gathered. Copies may go on reading it until the contents change."""
 
 
 @dataclass(frozen=True)
 class Staged:
+    """Single keys are read and written through a stage, which copies in other processes share."""
+
     base: Ref
     draft: Draft
     stage: Stage
@@ -59,7 +63,10 @@ class Staged:
 
 @dataclass(frozen=True)
 class Unknown:
-    """It holds all that is needed to go on either way, so that nothing can fail once the entry has landed."""
+    """An entry was sent, and its fate is not known.
+
+    This holds all that is needed to go on either way, so that nothing can fail once the entry has landed.
+    """
 
     base: Ref
     draft: Draft

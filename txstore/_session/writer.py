@@ -58,7 +58,7 @@ class Writer(CommittingWriter):
             return change(draft)
 
     def edit_behind_handles(self, change: Callable[[Draft], None]) -> None:
-        """As `edit`, for several steps that may change arrays which the program has open."""
+        """Make a change of several steps as one, and stop the program's open arrays that it makes stale."""
         with self.lock:
             before = self.edit(lambda draft: draft.copy()) if self.generations.opened else None
             self.edit(lambda draft: draft.at_once(change))
@@ -66,14 +66,14 @@ class Writer(CommittingWriter):
                 self._outdate_handles(before)
 
     def set_value(self, key: str, make: Callable[[], Value | None]) -> None:
-        """As `edit`, for one key. It leaves chunks in the buffer, where the next may join them."""
+        """Give a key the value that `make` returns. A chunk stays in the buffer, where the next may join it."""
         setting.check_key(key)
         with self.lock:
             self._programs_writes += threading.get_ident() != self._block_thread
             setting.set_value(self._ready().draft, key, make())
 
     def set(self, key: str, data: Bytes | None, handles: Handles, only_if_absent: bool = False) -> None:
-        """Set a key, or with None delete it, for one of some handles."""
+        """Set a key, or with None delete it. `handles` stands for the store that the write came through."""
         setting.check_key(key)
         if data is not None and self.connection.storage.remote and isinstance(current := self._state, Open):
             reuse.stored_value(current.draft, key, data)  # so that its requests are made now, and not under the lock
@@ -102,7 +102,7 @@ class Writer(CommittingWriter):
             self.set(key, data, handles, only_if_absent)
 
     def set_chunks(self, path: str, layout: Layout, axes: Ints, data: Sequence[Bytes | None], handles: Handles) -> None:
-        """As `set`, for many chunks of one array."""
+        """Set many chunks of one array, and delete those whose data is None."""
         with self.lock:
             state = self._staged_or_ready(handles)
             self._programs_writes += not handles.are_ours
@@ -140,6 +140,7 @@ class Writer(CommittingWriter):
         return step is not None
 
     def delete_folder(self, folder: str, list_keys: Callable[[], Iterator[str]], handles: Handles) -> None:
+        """Delete every key below a folder, in one step. While a stage is open, a few keys go one by one instead."""
         with self.lock:
             is_staged = isinstance(self._staged_or_ready(handles), Staged)
             self._programs_writes += not handles.are_ours
@@ -153,12 +154,12 @@ class Writer(CommittingWriter):
         handles.note_cleared(folder)
 
     def _ready(self) -> Open:
-        """The state in which to change the contents."""
+        """Return the state in which to change the contents, if the fence lets the caller in."""
         self._fence.check()
         return self._changing(self._gathered())
 
     def _staged_or_ready(self, handles: Handles) -> Open | Staged:
-        """The state in which to set or delete single keys."""
+        """Return the state in which to set or delete single keys, if the fence lets the write in."""
         self._fence.check(handles.fence_pass)
         state = self._settled()
         if isinstance(state, Staged) and not state.stage.may_be_closed:
@@ -168,7 +169,7 @@ class Writer(CommittingWriter):
     # Sharing with other processes
 
     def scratch(self) -> Writer:
-        """A copy of the contents as they are now, for this process alone. Nothing written to it is ever committed."""
+        """Return a copy of the present contents, for this process alone. Nothing written to it is ever committed."""
         with self.lock:
             state = self.gathered()
             draft = state.draft.copy()
