@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from txstore._arrays.codecs import ChunkCodec
+from txstore._arrays.compressors import reusing_memory
 from txstore._arrays.pieces import Pieces
 from txstore._format.rows import Ints, Mask
 from txstore._model.values import Values
@@ -16,6 +17,7 @@ from txstore._storage.base import Bytes
 _FEW_CHUNKS = 8
 
 
+@reusing_memory()
 def decode_into(
     out: Values, codec: ChunkCodec, pieces: Pieces, numbers: Sequence[int], chunks: Sequence[Bytes]
 ) -> None:

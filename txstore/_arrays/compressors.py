@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import bz2
+import contextlib
 import lzma
 import threading
 import zlib
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -26,6 +28,8 @@ _DECOMPRESSORS: dict[str, Callable[[Any], Any]] = {
 _DECLARED_SIZES = {"blosc": slice(4, 8), "lz4": slice(0, 4)}
 """Where in its header a chunk says how long it is once decompressed."""
 _MANY_CHUNKS = 16
+_SCRATCH_BYTES = 4 << 20
+_SCRATCHES_KEPT = 8
 _BLOSC_SHUFFLES = {"noshuffle": 0, "shuffle": 1, "bitshuffle": 2}
 
 Batch = Sequence[Any]
@@ -109,9 +113,29 @@ class _Contexts(threading.local):
     def __init__(self) -> None:
         self.decompressor = zstandard.ZstdDecompressor()
         self.compressor: tuple[tuple[int, bool], zstandard.ZstdCompressor] | None = None
+        self.scratch: NDArray[np.uint8] | None = None
 
 
 _zstd = _Contexts()
+_spare_scratches: deque[NDArray[np.uint8]] = deque(maxlen=_SCRATCHES_KEPT)
+
+
+@contextlib.contextmanager
+def reusing_memory() -> Iterator[None]:
+    """Within the block, each batch that this thread decodes may overwrite the one before.
+
+    With new memory for each batch, a large read spends a third of its time taking pages from the system.
+    """
+    try:
+        scratch = _spare_scratches.pop()
+    except IndexError:
+        scratch = np.empty(_SCRATCH_BYTES, np.uint8)
+    try:
+        _zstd.scratch = scratch
+        yield
+    finally:
+        _zstd.scratch = None
+        _spare_scratches.append(scratch)
 
 
 def _zstd_encode(level: int, checksum: bool, batch: Batch) -> Batch:
@@ -125,14 +149,18 @@ def _zstd_encode(level: int, checksum: bool, batch: Batch) -> Batch:
 def _zstd_decode(chunk_bytes: int, most: int, batch: Batch) -> Batch:
     declared = set(map(zstandard.frame_content_size, batch))
     _require_at_most(max(declared), most)
-    if len(batch) < _MANY_CHUNKS or declared != {chunk_bytes}:
+    size = len(batch) * chunk_bytes
+    scratch = _zstd.scratch if size <= _SCRATCH_BYTES else None
+    if declared != {chunk_bytes} or (scratch is None and len(batch) < _MANY_CHUNKS):
         return [_zstd.decompressor.decompress(data, chunk_bytes, allow_extra_data=False) for data in batch]
-    # As one stream: with a call for each small chunk, threads spend their time handing the interpreter to each other.
+    rows = (np.empty(size, np.uint8) if scratch is None else scratch[:size]).reshape(len(batch), chunk_bytes)
+    # Many go as one stream: with a call for each, threads spend their time handing the interpreter to each other.
     # zstandard's own batch calls are no way out, since a damaged frame can make them crash the process.
-    rows = np.empty((len(batch), chunk_bytes), np.uint8)
-    with _zstd.decompressor.stream_reader(b"".join(batch), read_across_frames=True) as stream:
-        if stream.readinto(rows.data) != rows.size or stream.read(1):
-            raise ValueError("the frames do not add up")
+    streams = zip(batch, rows, strict=True) if len(batch) < _MANY_CHUNKS else [(b"".join(batch), rows)]
+    for frames, target in streams:
+        with _zstd.decompressor.stream_reader(frames, read_across_frames=True) as stream:
+            if stream.readinto(target.data) != target.size or stream.read(1):
+                raise ValueError("the frames do not add up")
     return rows  # type: ignore[return-value]
 
 

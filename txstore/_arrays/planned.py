@@ -23,10 +23,6 @@ from txstore._format.rows import Mask
 from txstore._model.metadata import Metadata
 from txstore._model.values import Values
 
-# Until glibc has seen a large block freed, it gives each chunk's buffers back to the system and then faults them in
-# again, which takes a third of the time of a large read. This block is never touched, so it costs nothing.
-bytes(24 << 20)
-
 
 class PlannedArray:
     def __init__(self, stored: ChunkSource, codec: ChunkCodec) -> None:
