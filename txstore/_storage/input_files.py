@@ -40,6 +40,8 @@ class File:
         self._info = storage.stat(name)
         self.size = self._info.size
         self._whole = storage.read(name) if storage.remote and self.size <= small_bytes else None
+        self.is_far = storage.remote and self._whole is None
+        """Whether each read takes a request."""
         self.start = self.read(0, 64)
         refuse_lfs_pointer(self.start, str(self))
 
@@ -58,8 +60,7 @@ class File:
 
     def open(self, remote_read_bytes: int = _READ_BYTES) -> IO[bytes]:
         """Open it as a stream that can seek. A large remote file is fetched `remote_read_bytes` at a time."""
-        is_far = self._storage.remote and self._whole is None
-        return io.BufferedReader(_Reader(self), remote_read_bytes if is_far else io.DEFAULT_BUFFER_SIZE)
+        return io.BufferedReader(_Reader(self), remote_read_bytes if self.is_far else io.DEFAULT_BUFFER_SIZE)
 
 
 class _Reader(io.RawIOBase):

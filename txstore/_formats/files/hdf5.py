@@ -32,16 +32,16 @@ def parse(file: File) -> Iterator[Contents]:
         import hdf5plugin  # noqa: F401 (it lets HDF5 read further compressors)
     url = Url(file.url)
     source = file_path(url.text) if url.is_local else file.open(_REMOTE_READ_BYTES)
-    # h5py holds a lock while another thread makes its request. That one would hang if it collected an h5py object.
-    pauses_collection = gc.isenabled() and not url.is_local
-    try:
-        if pauses_collection:
-            gc.disable()
-        with h5py.File(source, "r", locking=False) as opened:
-            yield _Walk(file, opened).contents
-    finally:
-        if pauses_collection:
-            gc.enable()
+    if file.is_far and gc.isenabled():
+        # h5py holds its lock while we wait for a request. A thread that helps with the request would hang if it
+        # collected an h5py object meanwhile, so none must be left to collect.
+        gc.collect()
+    with h5py.File(source, "r", locking=False) as opened:
+        walk = _Walk(file, opened)
+        try:
+            yield walk.contents
+        finally:
+            del walk.contents  # they refer back to the walk, and that cycle would be such garbage for another thread
 
 
 class _Walk:
