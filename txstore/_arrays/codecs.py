@@ -10,15 +10,13 @@ from typing import Any
 import numpy as np
 from numcodecs.compat import ensure_bytes
 from numpy.typing import NDArray
-from zarr.core.array_spec import ArraySpec
-from zarr.core.codec_pipeline import BatchedCodecPipeline
-from zarr.core.sync import sync
 
 from txstore._arrays.compressors import OverlongError, Step, as_rows, direct_step
 from txstore._errors import CorruptionError, TxstoreError
 from txstore._model.codecs import v2_chain, v3_chain
 from txstore._model.values import Values
 from txstore._storage.base import Bytes
+from txstore._upstream import ArraySpec, BatchedCodecPipeline, sync
 
 _BATCH_BYTES = 1 << 20
 _BATCH_CHUNKS = 256

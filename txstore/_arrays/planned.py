@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 import zarr
-from zarr.core.array_spec import ArraySpec
-from zarr.core.buffer.cpu import buffer_prototype
+from zarr.buffer.cpu import buffer_prototype
 from zarr.storage import MemoryStore, StorePath
 
 from txstore._arrays.codecs import ChunkCodec, naming
@@ -22,6 +21,7 @@ from txstore._format.keys import Coords, Layout
 from txstore._format.rows import Mask
 from txstore._model.metadata import Metadata
 from txstore._model.values import Values
+from txstore._upstream import ArraySpec
 
 
 class PlannedArray:

@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from zarr.core.array_spec import ArrayConfig
 from zarr.dtype import UInt64
 
 from txstore._arrays import chunks
@@ -18,6 +17,7 @@ from txstore._errors import CorruptionError
 from txstore._format.rows import Ints
 from txstore._model.values import Values
 from txstore._storage.base import Bytes
+from txstore._upstream import ArrayConfig
 
 ABSENT = -1
 """The offset and length of an inner chunk that is not there, read as signed numbers."""

@@ -6,7 +6,6 @@ from collections.abc import Collection, Hashable, Mapping
 from typing import Any
 
 import xarray as xr
-from xarray.backends.api import DATAARRAY_NAME, DATAARRAY_VARIABLE
 
 from txstore._api.door import SessionDataset
 from txstore._api.session import Session
@@ -14,6 +13,7 @@ from txstore._api.store import Store
 from txstore._errors import TxstoreError
 from txstore._format.keys import join
 from txstore._model.array_info import ArrayInfo
+from txstore._upstream import DATAARRAY_NAME, DATAARRAY_VARIABLE
 
 Groups = dict[str, tuple[xr.Dataset, Mapping[str, Any]]]
 """Each group's dataset and encoding, by its path in the store, parents first."""

@@ -19,12 +19,12 @@ import dask.array as da
 import dask.local
 import dask.threaded
 import numpy as np
-from dask.base import get_scheduler
 from numpy.typing import NDArray
 
 from txstore._api.door import SessionDataset
 from txstore._dataset.array import Array
 from txstore._ingest.blocks import BlockWriter, Gatherer, Misfits
+from txstore._upstream import get_scheduler
 from txstore._xarray.batches import batch_sizes
 
 if TYPE_CHECKING:

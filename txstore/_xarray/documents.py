@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from xarray.backends.zarr import encode_zarr_attr_value
 from zarr.buffer import default_buffer_prototype
 
 from txstore._errors import TxstoreError
 from txstore._model.cf import MEANING_ATTRIBUTES
 from txstore._model.dtypes import mask_attribute, parse_number
 from txstore._model.metadata import Metadata
+from txstore._upstream import encode_zarr_attr_value
 from txstore._xarray.manifests import is_empty
 
 Document = dict[str, Any]

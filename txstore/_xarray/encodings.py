@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 import zarr
-from xarray.backends import ZarrStore
 
 from txstore._api.door import own_store
 from txstore._errors import TxstoreError
@@ -17,6 +16,7 @@ from txstore._model.array_info import ArrayInfo
 from txstore._model.cf import MEANING_ATTRIBUTES
 from txstore._model.times import is_time
 from txstore._model.values import decode
+from txstore._upstream import ZarrStore
 from txstore._xarray.documents import json_attributes
 
 if TYPE_CHECKING:

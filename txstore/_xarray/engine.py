@@ -10,10 +10,11 @@ from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any
 
 import xarray as xr
-from xarray.backends import BackendEntrypoint, StoreBackendEntrypoint
+from xarray.backends import BackendEntrypoint
 
 from txstore._errors import NotFoundError, TxstoreError
 from txstore._storage.urls import Url
+from txstore._upstream import variable_data
 
 if TYPE_CHECKING:
     from txstore._api.store import Store
@@ -116,6 +117,8 @@ def _store_at(location: Any, rev: str | None, as_of: datetime | None, access: di
 
 def _decode(group: Any, store: Store, decoders: dict[str, Any]) -> xr.Dataset:
     """A group's dataset, which records the snapshot that it comes from."""
+    from txstore._upstream import StoreBackendEntrypoint
+
     dataset = StoreBackendEntrypoint().open_dataset(group, **decoders)
     session = store.session
     url = Url(session.repository.url)
@@ -140,11 +143,11 @@ class _SnapshotVariable(xr.Variable):
 
     @classmethod
     def of(cls, variable: xr.Variable, encoding: Mapping[str, Any]) -> _SnapshotVariable:
-        return cls(variable.dims, variable._data, variable.attrs, {**variable.encoding, **encoding})
+        return cls(variable.dims, variable_data(variable), variable.attrs, {**variable.encoding, **encoding})
 
     def chunk(self, *arguments: Any, **options: Any) -> Any:
         from_array = options.get("from_array_kwargs") or {}
         if from_array.get("name"):
             snapshot_id = self.encoding.get("source", "").rpartition("@")[2]
             options["from_array_kwargs"] = {**from_array, "name": f"{from_array['name']}-{snapshot_id}"}
-        return xr.Variable(self.dims, self._data, self.attrs, self.encoding).chunk(*arguments, **options)
+        return xr.Variable(self.dims, variable_data(self), self.attrs, self.encoding).chunk(*arguments, **options)

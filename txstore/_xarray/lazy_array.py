@@ -8,14 +8,22 @@ from typing import Any
 import numpy as np
 import xarray as xr
 import zarr
-from xarray.backends import BackendArray, ZarrStore
-from xarray.core import indexing
+from xarray.backends import BackendArray
 
 from txstore._api.door import array_chunks
 from txstore._arrays.pieces import Outer, Points
 from txstore._arrays.planned import PlannedArray
 from txstore._model.values import Values
 from txstore._runtime import in_thread
+from txstore._upstream import (
+    ExplicitIndexer,
+    IndexingSupport,
+    LazilyIndexedArray,
+    VectorizedIndexer,
+    ZarrStore,
+    backend_array,
+    explicit_indexing_adapter,
+)
 
 
 class PlannedStore(ZarrStore):
@@ -23,8 +31,8 @@ class PlannedStore(ZarrStore):
 
     def open_store_variable(self, name: str) -> xr.Variable:
         variable: xr.Variable = super().open_store_variable(name)  # type: ignore[no-untyped-call]
-        lazy = _LazyArray(self.members[name], variable._data.array)  # type: ignore[union-attr, arg-type]
-        return xr.Variable(variable.dims, indexing.LazilyIndexedArray(lazy), variable.attrs, variable.encoding)
+        lazy = _LazyArray(self.members[name], backend_array(variable))  # type: ignore[arg-type]
+        return xr.Variable(variable.dims, LazilyIndexedArray(lazy), variable.attrs, variable.encoding)
 
 
 class _LazyArray(BackendArray):
@@ -51,16 +59,16 @@ class _LazyArray(BackendArray):
     def get_array(self) -> zarr.Array[Any]:
         return self._array
 
-    def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
+    def __getitem__(self, key: ExplicitIndexer) -> Any:
         planned = self._planned
         if planned is None:
             return self._unplanned[key]
-        read = _read_points if isinstance(key, indexing.VectorizedIndexer) else _read_outer
+        read = _read_points if isinstance(key, VectorizedIndexer) else _read_outer
         # The adapter takes slices that run backwards off our hands.
-        support = indexing.IndexingSupport.VECTORIZED
-        return indexing.explicit_indexing_adapter(key, self.shape, support, partial(read, planned, self.shape))
+        support = IndexingSupport.VECTORIZED
+        return explicit_indexing_adapter(key, self.shape, support, partial(read, planned, self.shape))
 
-    async def async_getitem(self, key: indexing.ExplicitIndexer) -> Any:
+    async def async_getitem(self, key: ExplicitIndexer) -> Any:
         if self._planned is None:  # in a thread, it would wait for the store, which needs those same threads
             return await self._unplanned.async_getitem(key)
         return await in_thread(self.__getitem__, key)

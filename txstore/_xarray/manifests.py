@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from txstore._errors import TxstoreError
+from txstore._upstream import manifest_columns, manifest_inlined, manifest_paths
 
 _BATCH_ROWS = 1 << 20
 _MISSING = ""
@@ -39,11 +40,11 @@ def is_manifest_array(data: object) -> bool:
 
 
 def is_empty(manifest: Any) -> bool:
-    return not inline_chunks(manifest) and bool((manifest._paths == _MISSING).all())
+    return not inline_chunks(manifest) and bool((manifest_paths(manifest) == _MISSING).all())
 
 
 def has_several_files(manifest: Any) -> bool:
-    paths = manifest._paths.reshape(-1)
+    paths = manifest_paths(manifest).reshape(-1)
     if len({*paths[:1].tolist(), *paths[-1:].tolist()} - {_MISSING, _INLINED}) > 1:  # the usual case, found at once
         return True
     paths = paths[(paths != _MISSING) & (paths != _INLINED)]
@@ -65,14 +66,14 @@ def files_of(name: str, manifest: Any, batch_rows: int | None = None) -> Iterato
 
 def inline_chunks(manifest: Any) -> dict[int, bytes]:
     """The chunks that a manifest holds itself, by their C-order position. VirtualiZarr 2.5 has none."""
-    inlined = getattr(manifest, "_inlined", {})
+    inlined = manifest_inlined(manifest)
     grid = manifest.shape_chunk_grid
     return {int(np.ravel_multi_index(index, grid)) if index else 0: data for index, data in inlined.items()}
 
 
 def manifest_cells(name: str, manifest: Any, batch_rows: int | None = None) -> Iterator[Cells]:
     """Every cell of the manifest, in order."""
-    paths, offsets, lengths = (column.reshape(-1) for column in (manifest._paths, manifest._offsets, manifest._lengths))
+    paths, offsets, lengths = (column.reshape(-1) for column in manifest_columns(manifest))
     # These take priority over the paths, because `rename_paths` renames the marker as well.
     is_inline = np.zeros(len(paths), bool)
     is_inline[list(inline_chunks(manifest))] = True

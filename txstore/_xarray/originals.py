@@ -31,6 +31,7 @@ from txstore._formats.files.originals import (
 from txstore._model.array_info import ArrayInfo
 from txstore._model.times import is_time
 from txstore._storage.input_files import shown
+from txstore._upstream import variable_data
 from txstore._xarray.arguments import Groups
 from txstore._xarray.manifests import files_of, has_several_files, is_manifest_array
 from txstore._xarray.references import literal_url
@@ -89,7 +90,7 @@ def checked_against_files(repository: Repository, groups: Groups) -> Groups:
         _Virtual(group, name, variable, str(dataset.encoding.get("source", "")))
         for group, (dataset, _) in groups.items()
         for name, variable in dataset.variables.items()
-        if is_manifest_array(variable._data)  # `data` would read a lazy variable
+        if is_manifest_array(variable_data(variable))  # `data` would read a lazy variable
     ]
     joined = [each for each in virtuals if has_several_files(each.variable.data.manifest)]
     unmasked = [each for each in virtuals if each.may_have_lost_its_mask]

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 import zarr
-from xarray.conventions import encode_dataset_coordinates
 
 from txstore._api.door import delete_folder, own_store, set_documents
 from txstore._errors import TxstoreError
@@ -22,6 +21,7 @@ from txstore._model.cf import PACKING, inherited_units
 from txstore._model.metadata import Metadata
 from txstore._model.route import Route
 from txstore._model.times import calendar_name, same_calendar
+from txstore._upstream import encode_dataset_coordinates
 from txstore._xarray.arguments import Groups
 from txstore._xarray.documents import describe_virtual, json_attributes
 from txstore._xarray.encodings import create_array, times_read_back, widened

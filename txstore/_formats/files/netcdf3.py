@@ -10,32 +10,21 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.io import netcdf_file
+import scipy.io  # noqa: F401 (so that a missing SciPy is noticed as this parser is loaded)
 
 from txstore._format.keys import Coords
 from txstore._formats.files.contents import Contents, Layout, Variable, plain_attribute
 from txstore._storage.input_files import File
+from txstore._upstream import netcdf3_header
 
 _SKIPPED_BYTES = 64 << 10
-
-
-class _Header(netcdf_file):  # type: ignore[misc]
-    """SciPy goes on to read every value, and does not say where they are. This stops at the header."""
-
-    def _read_gatt_array(self) -> None:
-        self.__dict__["global_attributes"] = self._read_att_array()
-
-    def _read_var_array(self) -> None:
-        self.fp.read(4)  # the tag of the list
-        self.__dict__["described"] = [self._read_var() for _ in range(self._unpack_int())]
 
 
 @contextlib.contextmanager
 def parse(file: File) -> Iterator[Contents]:
     if file.start[3] not in (1, 2):
         raise ValueError("it is in netCDF's 64-bit data format (CDF-5). Convert it with `nccopy -k netCDF-4`")
-    with _Header(file.open(_SKIPPED_BYTES), mmap=False) as header:
-        described, records, attributes = header.described, int(header._recs), header.global_attributes
+    described, records, attributes = netcdf3_header(file.open(_SKIPPED_BYTES))
     if records < 0:
         raise ValueError("its header does not say how many records it has, as while it is being written")
 

@@ -13,8 +13,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
-from zarr.core.buffer import default_buffer_prototype
-from zarr.core.sync import sync
+from zarr.buffer import default_buffer_prototype
 
 from txstore._api.door import Item, SourceAccess, chunk_items, session_of, source_counts
 from txstore._errors import TxstoreError
@@ -33,6 +32,7 @@ from txstore._model.v2_to_v3 import convert_array
 from txstore._runtime import PARALLEL_REQUESTS, Progress, no_progress
 from txstore._storage.input_files import in_batches
 from txstore._storage.urls import Url
+from txstore._upstream import sync
 
 if TYPE_CHECKING:
     from txstore._api.session import Session

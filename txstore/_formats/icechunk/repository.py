@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from zarr.abc.store import RangeByteRequest
-from zarr.core.buffer import default_buffer_prototype
-from zarr.core.sync import sync
+from zarr.buffer import default_buffer_prototype
 
 from txstore._cache import Cache
 from txstore._errors import NotFoundError, TxstoreError, VirtualAccessError
@@ -28,6 +27,7 @@ from txstore._runtime import PARALLEL_REQUESTS
 from txstore._storage.base import Storage
 from txstore._storage.input_files import shown
 from txstore._storage.locations import open_storage
+from txstore._upstream import sync
 
 CHANGED = b"(changed)"
 """Stands in for an ETag where all that we know is that Icechunk refuses the source."""

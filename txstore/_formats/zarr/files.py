@@ -10,8 +10,7 @@ from typing import Any
 from urllib.parse import quote
 
 from zarr.abc.store import Store
-from zarr.core.buffer import default_buffer_prototype
-from zarr.core.sync import sync
+from zarr.buffer import default_buffer_prototype
 from zarr.storage import LocalStore, ObjectStore, ZipStore
 
 from txstore._api.door import get_keys
@@ -26,6 +25,7 @@ from txstore._model import limits
 from txstore._model.untrusted import dump_json, parse_document, reading
 from txstore._storage.base import MissingObjectError, Storage
 from txstore._storage.input_files import ZIP_MAGIC, Options, can_list, locate, read_ahead, shown
+from txstore._upstream import ensure_open, sync
 
 _ROOT_DOCUMENTS = ("zarr.json", ".zgroup", ".zarray", ".zattrs")
 
@@ -180,7 +180,7 @@ class _StoreObject(ZarrFiles):
 
     def list(self) -> Iterator[tuple[str, int]]:
         async def keys() -> list[str]:
-            await self._store._ensure_open()
+            await ensure_open(self._store)
             return [key async for key in self._store.list()]
 
         with reading(f"the keys of {self.name}"):
