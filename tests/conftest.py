@@ -1,6 +1,7 @@
 """Fixtures for the whole suite. A server starts when a test first needs it, once in each pytest process."""
 
 import os
+from collections import Counter
 from contextlib import ExitStack
 
 import pytest
@@ -25,7 +26,32 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-def pytest_terminal_summary(terminalreporter):
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests that are marked slow or exhaustive")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("slow"):
+        for item in list(_slow_cases(items)):
+            item.add_marker(pytest.mark.skip(reason="slow: pass --slow"))
+
+
+def _slow_cases(items):
+    """Yields what the quick run leaves out. With `slow(keep_one_in=n)`, it keeps cases 0, n, 2n and so on."""
+    cases_seen = Counter()
+    for item in items:
+        if item.get_closest_marker("exhaustive"):
+            yield item
+        elif marker := item.get_closest_marker("slow"):
+            test, step = item.nodeid.partition("[")[0], marker.kwargs.get("keep_one_in")
+            if not step or cases_seen[test] % step:
+                yield item
+            cases_seen[test] += 1
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if not config.getoption("slow"):
+        terminalreporter.write_line("Slow tests are skipped: pass --slow to run them too.")
     if _in_ci():
         return
     if not os.environ.get(servers.MINIO_VARIABLE):

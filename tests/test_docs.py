@@ -49,6 +49,7 @@ def empty_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
 
 
+@pytest.mark.slow(keep_one_in=20)
 @pytest.mark.parametrize(
     "page",
     [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))] if examples(page)],
@@ -68,6 +69,7 @@ def test_a_broken_example_is_noticed(tmp_path, broken):
         run_examples(page)
 
 
+@pytest.mark.slow
 def test_the_demo_reads_both_versions_back_and_warns_of_nothing():
     result = subprocess.run([sys.executable, ROOT / "tools/demo.py"], capture_output=True, text=True, check=True)
     assert "27 chunks in the netCDF files, 1 in the repository" in result.stdout

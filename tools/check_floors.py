@@ -1,20 +1,22 @@
-"""Installs exactly the lowest versions that pyproject.toml allows, with no extras, and runs the core tests on them.
+"""Installs exactly the lowest versions that pyproject.toml allows, and runs tests on them.
 
-Start it with the oldest supported Python. Any arguments go to pytest.
+The core dependencies come first, alone. The extras are then added, and pip raises a core dependency only if one of them
+needs that. Start it with Python 3.12: some extras leave out 3.11, and the oldest releases have no wheels for 3.13.
+Any arguments go to pytest.
 """
 
 import os
 import re
-import subprocess
 import sys
-import tempfile
 import tomllib
-import venv
-from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
+from scratch_environment import ROOT, scratch_environment
+
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-TEST_TOOLS = ("boto3", "hypothesis", "pytest")  # boto3 makes the bucket on MinIO
+EXTRAS = PROJECT["optional-dependencies"]
+DEVELOPERS_EXTRAS = {"benchmark", "lint", "test"}
+
+CORE_TOOLS = ("boto3", "hypothesis", "pytest")  # boto3 makes the bucket on MinIO
 # These need no extras, and between them use every core dependency.
 CORE_TESTS = [
     "tests/api/test_repository.py",
@@ -30,28 +32,52 @@ CORE_TESTS = [
     "tests/storage/test_writing.py",
 ]
 
+EXTRA_TOOLS = ("aiohttp", "eccodes", "fastparquet", "h5netcdf", "kerchunk")  # these write or read the tests' files
+# Every extra that users install needs an entry here, with tests that use each of its packages.
+EXTRA_TESTS = {
+    "dask": ["tests/adapters/xarray/test_cluster.py", "tests/adapters/xarray/test_values.py"],
+    "demo": ["tests/test_docs.py::test_the_demo_reads_both_versions_back_and_warns_of_nothing"],
+    "files": ["tests/adapters/files"],
+    "icechunk": ["tests/adapters/icechunk/test_import_and_export.py"],
+    "serve": ["tests/serve/test_keys.py", "tests/serve/test_pages.py"],
+    "virtualizarr": ["tests/adapters/xarray/test_virtual.py"],
+    "xarray": ["tests/adapters/xarray/test_engine.py"],
+}
+# These tests need later releases to set themselves up, though txstore does not.
+LEFT_OUT = [
+    "tests/adapters/files/test_tiff.py::test_other_encodings_are_copied[values4-options4-packed]",
+    "tests/adapters/xarray/test_values.py::test_no_thread_writes_after_a_failure",
+]
+
 
 def lowest(requirement):
-    if not re.fullmatch(r"[\w-]+>=[\d.]+", requirement):
+    if not (parts := re.fullmatch(r"([\w\[\],-]+)>=([\d.]+(?:\.post\d+)?)(;.*)?", requirement)):
         raise SystemExit(f"Cannot tell the lowest version of {requirement!r}. Write it as name>=version.")
-    return requirement.replace(">=", "==")
+    name, version, condition = parts.groups("")
+    return f"{name}=={version}{condition}"
 
 
-def check(environment, arguments):
-    def run(*command):
-        if status := subprocess.call([environment / "bin" / "python", "-m", *command], cwd=ROOT):
-            sys.exit(status)
-
-    floors = [lowest(requirement) for requirement in PROJECT["dependencies"]]
-    tools = [each for each in PROJECT["optional-dependencies"]["test"] if each.startswith(TEST_TOOLS)]
-    venv.create(environment, with_pip=True, symlinks=True)
-    run("pip", "install", "--quiet", "--disable-pip-version-check", "--no-compile", "-e", ".", *floors, *tools)
+def check(environment, requirements, tools, tests, arguments):
+    floors = [lowest(each) for each in requirements if not each.startswith("txstore[")]
+    environment.install("-e", ".", *floors, *(each for each in EXTRAS["test"] if each.startswith(tools)))
     # Without MinIO the S3 tests would use moto, which is not installed here.
-    selection = [] if os.environ.get("TXSTORE_TEST_MINIO") else ["-k", "not s3"]
-    run("pytest", "-q", "-p", "no:cacheprovider", *CORE_TESTS, *selection, *arguments)
-    print("The core tests pass on", ", ".join(floors))
+    selection = [] if os.environ.get("TXSTORE_TEST_MINIO") else ["-k", "not s3 and not bucket"]
+    environment.test("--slow", *tests, *(f"--deselect={test}" for test in LEFT_OUT), *selection, *arguments)
+    print("The tests pass on", ", ".join(floor.partition(";")[0] for floor in floors), flush=True)
+
+
+def main(arguments):
+    if sys.version_info[:2] != (3, 12):
+        raise SystemExit("Only Python 3.12 can install the lowest version of every extra. Start this with python3.12.")
+    extras = sorted(EXTRAS.keys() - DEVELOPERS_EXTRAS)
+    if untested := [extra for extra in extras if extra not in EXTRA_TESTS]:
+        raise SystemExit(f"No tests are named for the extras {untested}. Add them to EXTRA_TESTS in {__file__}.")
+    requirements = [requirement for extra in extras for requirement in EXTRAS[extra]]
+    tests = [test for extra in extras for test in EXTRA_TESTS[extra]]
+    with scratch_environment() as environment:
+        check(environment, PROJECT["dependencies"], CORE_TOOLS, CORE_TESTS, arguments)
+        check(environment, requirements, EXTRA_TOOLS, tests, arguments)
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        check(Path(scratch), sys.argv[1:])
+    main(sys.argv[1:])

@@ -1,10 +1,12 @@
 """Sets up a private environment in this checkout, and runs a job in it. Needs only Python 3.11 or later.
 
-    python3 tools/run.py demo                    import netCDF references, branch, and read both versions
-    python3 tools/run.py test [PYTEST ARGUMENTS] run the tests
-    python3 tools/run.py lint                    check formatting, style, types and layers
-    python3 tools/run.py benchmark [ARGUMENTS]   race Icechunk and TensorStore (see --help; needs Python 3.12)
-    python3 tools/run.py setup                   only install what test and lint need
+    python3 tools/run.py demo                        import netCDF references, branch, and read both versions
+    python3 tools/run.py test [PYTEST ARGUMENTS]     run the quick tests, or with --slow all of them
+    python3 tools/run.py coverage [PYTEST ARGUMENTS] run the tests, and report the lines that they never reach
+    python3 tools/run.py lint                        check formatting, style, types and layers
+    python3 tools/run.py hooks                       have git run lint before each commit
+    python3 tools/run.py benchmark [ARGUMENTS]       race Icechunk and TensorStore (see --help; needs Python 3.12)
+    python3 tools/run.py setup                       only install what test and lint need
 """  # fmt: skip
 
 import hashlib
@@ -19,12 +21,17 @@ ROOT = Path(__file__).resolve().parent.parent
 ENVIRONMENT = ROOT / f".venv-{sysconfig.get_python_version()}"
 PROGRAMS = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
 
-# For each job, the extras that it needs and its commands. The caller's arguments go to the last command.
+# Each worker imports every test and starts its own servers, so their number has a cap.
+PYTEST = "-m pytest -n auto --maxprocesses 8 --dist worksteal ..."
+
+# For each job, the extras that it needs and its commands. The caller's arguments go where a command ends in "...".
 JOBS = {
-    "demo": (["demo"], ["python tools/demo.py"]),
-    "test": (["test"], ["python -m pytest -n 2 --dist worksteal"]),
-    "lint": (["test", "lint"], ["ruff check", "ruff format --check", "mypy", "lint-imports"]),
-    "benchmark": (["benchmark"], ["python -m tools.benchmark"]),
+    "demo": (["demo"], ["python tools/demo.py ..."]),
+    "test": (["test"], [f"python {PYTEST}"]),
+    "coverage": (["test"], ["coverage erase", f"coverage run {PYTEST}", "coverage combine --quiet", "coverage report"]),
+    "lint": (["test", "lint"], ["ruff check", "ruff format --check", "mypy", "lint-imports ..."]),
+    "hooks": (["test", "lint"], ["pre-commit install ..."]),
+    "benchmark": (["benchmark"], ["python -m tools.benchmark ..."]),
     "setup": (["test", "lint"], []),
 }
 
@@ -59,7 +66,7 @@ def main(job=None, *arguments):
     extras, commands = JOBS[job]
     install(extras)
     for command in commands:
-        run(*command.split(), *(arguments if command == commands[-1] else ()))
+        run(*command.removesuffix("...").split(), *(arguments if command.endswith("...") else ()))
 
 
 if __name__ == "__main__":

@@ -36,6 +36,7 @@ def random_encoding(rng):
     return {"chunks": chunks, **extras[rng.integers(len(extras))]}
 
 
+@pytest.mark.slow(keep_one_in=11)
 @pytest.mark.parametrize("seed", range(60))
 def test_the_figures_are_those_of_numpy(repo, seed, monkeypatch):
     rng = np.random.default_rng(seed)

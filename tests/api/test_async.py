@@ -112,6 +112,7 @@ asyncio.run(main())
     subprocess.run([sys.executable, "-c", script, repo.url], check=True)
 
 
+@pytest.mark.slow(keep_one_in=5)
 @pytest.mark.parametrize("failures", [0, 1], ids=["lands", "fails"])
 @pytest.mark.parametrize("allow_empty", [False, True])
 @pytest.mark.parametrize("again", ["async", "sync"])

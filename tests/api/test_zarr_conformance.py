@@ -37,6 +37,7 @@ class TestStore(StoreTests[txstore.Store, cpu.Buffer]):
         assert store.supports_listing
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::zarr.errors.UnstableSpecificationWarning", "ignore::zarr.errors.ZarrUserWarning")
 @pytest.mark.parametrize("machine", [ZarrStoreStateMachine, ZarrHierarchyStateMachine])
 def test_zarrs_state_machine_finds_no_fault(repo, machine):

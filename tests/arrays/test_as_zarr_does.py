@@ -106,6 +106,7 @@ def through_the_pipeline(store):
         return zarr.open_array(store, path="a")
 
 
+@pytest.mark.slow(keep_one_in=4)
 @pytest.mark.parametrize("seeds", [range(start, start + 60) for start in range(0, 240, 60)], ids=str)
 def test_planned_reads_give_what_zarr_reads(seeds):
     for seed in seeds:
@@ -124,6 +125,7 @@ def test_planned_reads_give_what_zarr_reads(seeds):
             assert_same(lazy.isel(in_xarray(way, index)).values, expected)
 
 
+@pytest.mark.slow(keep_one_in=4)
 @pytest.mark.parametrize("seeds", [range(start, start + 60) for start in range(1000, 1240, 60)], ids=str)
 def test_zarr_reads_what_planned_writes_stored(seeds):
     for seed in seeds:
@@ -141,6 +143,7 @@ def test_zarr_reads_what_planned_writes_stored(seeds):
             assert_same(reference[...], expected)
 
 
+@pytest.mark.slow(keep_one_in=4)
 @pytest.mark.parametrize("seed", range(4))
 def test_to_store_writes_regions_that_zarr_reads_and_leaves_out_the_same_chunks(seed):
     chance = np.random.default_rng(seed)

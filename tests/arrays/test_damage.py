@@ -154,6 +154,7 @@ def test_a_chunk_is_not_inflated_beyond_what_it_can_hold(repo, codec, compress):
         tracemalloc.stop()
 
 
+@pytest.mark.slow(keep_one_in=4)
 @pytest.mark.parametrize("location", ["local", "s3"], indirect=True)
 @pytest.mark.parametrize("opener", [by_pipeline, by_zarr])
 def test_writing_a_damaged_chunk_again_mends_it(location, opener):

@@ -199,6 +199,7 @@ def tiles(tmp_path_factory):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("choose", [crops, stripes, shuffled])
 @pytest.mark.parametrize("way", [by_engine, by_pipeline, by_zarr])
 def test_samples_fetch_little_more_than_they_need(tiles, way, choose):
@@ -228,6 +229,7 @@ def test_a_lazy_transpose_reads_the_same_values(repo):
     )
 
 
+@pytest.mark.slow
 def test_many_asynchronous_loads_of_what_cannot_be_planned_all_finish(repo, monkeypatch):
     monkeypatch.setattr(PlannedArray, "of", lambda array: None)
     lazy = by_engine(create(reopened(repo, cache_bytes=0)).readonly_session())
@@ -246,6 +248,7 @@ def test_a_row_is_broadcast_into_a_shard_and_chunks_of_any_nan_are_left_out(repo
     assert session.chunk_stats("a").inline == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("concurrency", "most_reads"), [(1, 20), (10, 1000)])
 def test_a_scan_of_single_chunks_is_still_read_ahead(tiles, concurrency, most_reads):
     """There are 4,096 chunks. A thread that stalls breaks a streak, so only a scan in order has an exact count."""
@@ -254,6 +257,7 @@ def test_a_scan_of_single_chunks_is_still_read_ahead(tiles, concurrency, most_re
     assert len(usage.reads_in("chunks")) < most_reads
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("cache_bytes", "pages_read_again"), [(None, False), (0, True)])
 def test_cache_bytes_caps_what_is_kept(repo, cache_bytes, pages_read_again):
     with repo.transaction(message="Create") as store:

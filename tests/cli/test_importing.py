@@ -68,6 +68,7 @@ def test_a_failed_create_leaves_no_repository(run, archive, tmp_path, s3, where,
     run(f"import {url} archive/0.nc --create", env=environment)
 
 
+@pytest.mark.slow
 def test_first_jobs_that_race_all_land(archive, tmp_path):
     command = [sys.executable, "-m", "txstore", *shlex.split("import era --along time --create")]
     jobs = [subprocess.Popen([*command, archive.save(weather(start))], cwd=tmp_path) for start in (0, 4, 8)]

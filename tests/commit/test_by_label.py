@@ -3,7 +3,6 @@
 The series are short and have few distinct values, so that equal chunks often lie under different labels.
 """
 
-import os
 import random
 
 import numpy as np
@@ -17,7 +16,6 @@ from tests.support.series import by_label, create, write
 ABSENT = "absent"
 VALUES = [0.0, 0.0, 1.0, None]
 LABELS = range(1, 9)
-SEEDS = 400 if os.environ.get("TXSTORE_TEST_SLOW") else 25
 
 
 def three_way(base, ours, theirs):
@@ -96,12 +94,14 @@ def trial(seed, operation):
     return by_label(repo), three_way(base, ours, theirs)
 
 
+@pytest.mark.slow(keep_one_in=4)
 @pytest.mark.timeout(1500)
 @pytest.mark.parametrize("operation", ["merge", "pick", "revert", "rebase"])
-def test_whatever_lands_is_right_by_label(operation):
-    landed = {seed: result for seed in range(SEEDS) if (result := trial(seed, operation))}
+@pytest.mark.parametrize("seeds", [25, pytest.param(400, marks=pytest.mark.exhaustive)])
+def test_whatever_lands_is_right_by_label(operation, seeds):
+    landed = {seed: result for seed in range(seeds) if (result := trial(seed, operation))}
     assert {seed: pair for seed, pair in landed.items() if pair[0] != pair[1]} == {}
-    assert len(landed) > SEEDS // 5
+    assert len(landed) > seeds // 5
 
 
 def on_two_branches(repo, ours, theirs):

@@ -118,6 +118,7 @@ def combine(request):
     return combine
 
 
+@pytest.mark.slow(keep_one_in=3)
 @pytest.mark.parametrize(
     ("one", "other", "expected"),
     [
@@ -137,6 +138,7 @@ def test_what_would_spoil_the_dataset_conflicts(combine, one, other, expected):
     assert list(combine(one, other)) == [{expected}, {expected}]
 
 
+@pytest.mark.slow(keep_one_in=3)
 @pytest.mark.parametrize("daily", [append, append_with_to_store, describe_latitude, store_latitude_otherwise])
 def test_a_backfill_lands_beside_what_keeps_its_labels(combine, daily):
     for store in combine(daily, backfill):

@@ -131,6 +131,7 @@ def test_a_writer_never_stores_a_page_that_a_reader_refuses(repo, monkeypatch):
     assert reopened(repo).verify().ok
 
 
+@pytest.mark.slow
 def test_mangled_records_with_valid_checksums_raise_only_our_errors(repo):
     refer(put(repo.writable_session(), {"a/zarr.json": array([9]), "key": noise(0)}), "a", 3, start=5).commit("First")
     repo.create_branch("side")

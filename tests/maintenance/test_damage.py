@@ -33,6 +33,7 @@ def history(repo):
     return {each: stored(repo, each) for each in ids}
 
 
+@pytest.mark.slow(keep_one_in=3)
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_damage_to_any_object_is_never_read_as_data(repo, history, damage):
     folder, choose = folder_of(repo), random.Random(0)
@@ -66,6 +67,7 @@ def test_verify_reports_every_problem_with_the_arrays_and_snapshots_that_it_affe
     ]
 
 
+@pytest.mark.slow(keep_one_in=3)
 @pytest.mark.parametrize("call", ["write", "fsync", "link"])
 def test_a_disk_that_fills_at_any_step_loses_nothing_and_the_commit_can_be_tried_again(repo, monkeypatch, call):
     commit(repo, {"a/zarr.json": array([200])})

@@ -55,6 +55,7 @@ def expire_all(repo):
     return set(repo.expire_snapshots(datetime.now(UTC) + timedelta(seconds=1)))
 
 
+@pytest.mark.slow(keep_one_in=5)
 @pytest.mark.parametrize("seed", range(25))
 def test_expiry_spares_exactly_what_merging_any_two_branches_needs(seed):
     repo, branches = tangled(seed)

@@ -96,6 +96,7 @@ def follow(page, name):
         page.keyboard.press("Enter")
 
 
+@pytest.mark.slow
 def test_a_walk_by_keyboard(page, url, weather):
     page.goto(url)
     follow(page, "Warm the second day")
@@ -134,6 +135,7 @@ def test_it_works_without_javascript(browser, url):
         expect(page.get_by_text("Copy").first).to_be_hidden()
 
 
+@pytest.mark.slow
 def test_nothing_overflows_a_narrow_window(page, url):
     page.set_viewport_size({"width": 375, "height": 700})
     for screen in [*SCREENS, "commit?rev=main~1", f"browse?path=g/{LONG}&r1=0:1", f"browse?rev={LONG}&open=g"]:
@@ -141,6 +143,7 @@ def test_nothing_overflows_a_narrow_window(page, url):
         assert page.evaluate("document.documentElement.scrollWidth") <= 375, screen
 
 
+@pytest.mark.slow
 def test_markup_stays_text(page, url):
     screens = ["?", "refs?", "browse?", "browse?path=m&", "browse?path=m&y=0&", "commit?", "change?path=m&"]
     for screen in [*screens, f"browse?path={MARKUP}&", f"browse?path=no{MARKUP}&"]:
@@ -149,6 +152,7 @@ def test_markup_stays_text(page, url):
         assert page.locator(".injected, [onerror], body script").count() == 0, screen
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 def test_the_pixels_on_the_screen_match_the_values(page, url, scheme):
     page.emulate_media(color_scheme=scheme)

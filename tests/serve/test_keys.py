@@ -181,6 +181,7 @@ def test_it_can_be_mounted_and_a_rev_can_hold_a_slash(repo, serve):
         assert ask(url, f"/data/x/stored/team{slash}%C3%A9%2050%25/a/c/0/0").body == CHUNK
 
 
+@pytest.mark.slow
 def test_the_command(repo):
     command = [sys.executable, "-m", "txstore", "serve", repo.url, "--port"]
     with subprocess.Popen([*command, "0"], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:

@@ -1,7 +1,6 @@
 """Ctrl-C at every step of an operation, followed by what a user would do next: try again, or discard."""
 
 import itertools
-import os
 import pickle
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -21,8 +20,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptio
 BEFORE = {"a/zarr.json": array([4]), "a/c/0": noise(0)}
 MINE = {"a/c/1": noise(1), "notes": b"mine"}
 THEIRS = {"a/zarr.json": array([6])}
-STRIDE = 1 if os.environ.get("TXSTORE_TEST_SLOW") else 7
-"""Every step takes minutes, so the quick run samples them."""
 
 
 class Bucket(MemoryStorage):
@@ -38,10 +35,16 @@ def another_thread():
     pool.shutdown(wait=False)
 
 
-def at_every_step(set_up, storage=lambda: MemoryStorage("memory://"), stride=1):
+@pytest.fixture(params=[pytest.param(7, id="sampled"), pytest.param(1, id="all", marks=pytest.mark.exhaustive)])
+def stride(request):
+    """Every step takes minutes, so the quick run samples them."""
+    return request.param
+
+
+def at_every_step(set_up, stride, storage=lambda: MemoryStorage("memory://")):
     """Yields a repository, a session, its interrupted work, and whether to try that again."""
     chance = random.Random(0)
-    for step in itertools.count(1, stride * STRIDE):
+    for step in itertools.count(1, stride):
         repo = txstore.Repository.create(storage())
         commit(repo, BEFORE, message="Before")
         session = repo.writable_session()
@@ -66,8 +69,9 @@ def assert_sound(repo, session, expected, from_others={}):  # noqa: B006
     assert repo.verify().problems == []
 
 
+@pytest.mark.slow(keep_one_in=4)
 @pytest.mark.parametrize("how", ["plain", "staged", "rebased", "in a bucket"])
-def test_an_interrupted_commit_lands_once_or_is_discarded(how, another_thread):
+def test_an_interrupted_commit_lands_once_or_is_discarded(how, another_thread, stride):
     def set_up(repo, session):
         if how == "staged":
             pickle.dumps(session)
@@ -78,7 +82,7 @@ def test_an_interrupted_commit_lands_once_or_is_discarded(how, another_thread):
 
     storage = Bucket if how == "in a bucket" else MemoryStorage
     outcomes = set()
-    for repo, session, work, again in at_every_step(set_up, lambda: storage("memory://")):
+    for repo, session, work, again in at_every_step(set_up, stride, lambda: storage("memory://")):
         assert another_thread(get, session, "a/c/1") == MINE["a/c/1"]
         landed = times_landed(repo)
         outcomes.add((landed, again))
@@ -92,7 +96,7 @@ def test_an_interrupted_commit_lands_once_or_is_discarded(how, another_thread):
     assert len(outcomes) == 4
 
 
-def test_an_interrupted_commit_on_disk_leaves_no_half_written_object(tmp_path):
+def test_an_interrupted_commit_on_disk_leaves_no_half_written_object(tmp_path, stride):
     folders = (tmp_path / str(number) for number in itertools.count())
 
     def set_up(repo, session):
@@ -100,20 +104,20 @@ def test_an_interrupted_commit_on_disk_leaves_no_half_written_object(tmp_path):
         return lambda: session.commit("Mine")
 
     # Most of the steps are the same as in memory, and each trial here waits for the disk.
-    for repo, session, work, _ in at_every_step(set_up, folders.__next__, stride=5):
+    for repo, session, work, _ in at_every_step(set_up, 5 * stride, folders.__next__):
         work()
         assert (times_landed(repo), stored(repo), repo.verify().problems) == (1, BEFORE | MINE, [])
         assert not session.has_uncommitted_changes
 
 
 @pytest.mark.parametrize("staged", [False, True])
-def test_an_interrupted_discard_keeps_everything_or_nothing(staged, another_thread):
+def test_an_interrupted_discard_keeps_everything_or_nothing(staged, another_thread, stride):
     def set_up(repo, session):
         if staged:
             pickle.dumps(session)
         return put(session, MINE).discard_changes
 
-    for repo, session, work, again in at_every_step(set_up):
+    for repo, session, work, again in at_every_step(set_up, stride):
         found = another_thread(contents, session)
         assert found in (BEFORE, BEFORE | MINE)
         if again:
@@ -135,49 +139,51 @@ def written_in_a_block(repo, session):
 
 
 @pytest.mark.parametrize("set_up", [written_by_forks, written_in_a_block])
-def test_an_interrupted_merge_of_forks_or_block_is_whole_or_nothing(set_up, another_thread):
-    for repo, session, work, again in at_every_step(set_up):
+def test_an_interrupted_merge_of_forks_or_block_is_whole_or_nothing(set_up, another_thread, stride):
+    for repo, session, work, again in at_every_step(set_up, stride):
         found = another_thread(contents, session)
         assert found in (BEFORE, BEFORE | MINE)
         work() if again else session.discard_changes()
         assert_sound(repo, session, BEFORE | MINE if again else BEFORE)
 
 
-def test_an_interrupted_fork_can_be_made_and_sent_again():
+def test_an_interrupted_fork_can_be_made_and_sent_again(stride):
     def set_up(repo, session):
         put(session, MINE)
         return lambda: pickle.dumps(put(session.fork(), {"a/c/2": noise(2)}))
 
-    for repo, session, work, again in at_every_step(set_up):
+    for repo, session, work, again in at_every_step(set_up, stride):
         assert contents(session) == BEFORE | MINE
         session.merge(pickle.loads(work())) if again else session.discard_changes()
         assert_sound(repo, session, BEFORE | MINE | {"a/c/2": noise(2)} if again else BEFORE)
 
 
-def test_an_interrupted_move_is_whole_or_nothing():
+def test_an_interrupted_move_is_whole_or_nothing(stride):
     moved = {key.replace("a/", "b/"): value for key, value in (BEFORE | MINE).items()}
     for repo, session, _, _ in at_every_step(
-        lambda _, session: put(session, MINE) and (lambda: session.move("a", "b"))
+        lambda _, session: put(session, MINE) and (lambda: session.move("a", "b")), stride
     ):
         found = contents(session)
         assert {key: found[key] for key in found if key != "zarr.json"} in (BEFORE | MINE, moved)
         assert_sound(repo, session, found)
 
 
-def test_an_interrupted_merge_of_branches_lands_once():
+@pytest.mark.slow
+def test_an_interrupted_merge_of_branches_lands_once(stride):
     def set_up(repo, session):
         repo.create_branch("side")
         commit(repo, {"notes": b"side"}, "side")
         commit(repo, {"other": b"main"})
         return lambda: repo.merge_branch("side", into="main", message="Mine")
 
-    for repo, _, work, _ in at_every_step(set_up):
+    for repo, _, work, _ in at_every_step(set_up, stride):
         work()
         assert (times_landed(repo), repo.verify().problems) == (1, [])
         assert stored(repo) == BEFORE | {"notes": b"side", "other": b"main"}
 
 
-def test_an_interrupted_to_store_is_whole_or_nothing():
+@pytest.mark.slow
+def test_an_interrupted_to_store_is_whole_or_nothing(stride):
     dataset = xr.Dataset({"u": ("x", np.random.default_rng(0).random(200))})
 
     def set_up(repo, session):
@@ -186,7 +192,7 @@ def test_an_interrupted_to_store_is_whole_or_nothing():
     whole = txstore.Repository.create("memory://").writable_session()
     set_up(None, whole)()
     written = BEFORE | contents(whole)
-    for repo, session, work, again in at_every_step(set_up):
+    for repo, session, work, again in at_every_step(set_up, stride):
         assert contents(session) in (BEFORE, written)
         work() if again else session.discard_changes()
         assert_sound(repo, session, written if again else BEFORE)

@@ -406,10 +406,12 @@ class Versioning(RuleBasedStateMachine):
 UNTIL_CAUGHT = settings(max_examples=3000, stateful_step_count=40, phases=[Phase.generate], report_multiple_bugs=False)
 
 
+@pytest.mark.slow
 def test_the_repository_does_what_the_model_does():
     run_state_machine_as_test(Versioning, settings=settings(UNTIL_CAUGHT, max_examples=100))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("broken", [rules.same_chunks, rules.same_attributes, rules.both_resized])
 def test_the_model_catches_a_rule_that_is_broken_on_purpose(monkeypatch, broken):
     monkeypatch.setattr(rules, "_SYMMETRIC_RULES", [rule for rule in rules._SYMMETRIC_RULES if rule is not broken])
@@ -424,6 +426,7 @@ def test_the_model_catches_a_quick_path_that_repeats_a_change(monkeypatch):
         run_state_machine_as_test(Versioning, settings=UNTIL_CAUGHT)
 
 
+@pytest.mark.slow
 def test_the_model_catches_a_store_that_is_not_wary(monkeypatch):
     monkeypatch.setattr("txstore._session.commits.find_hazards", lambda changed: {})
     with pytest.raises(pytest.fail.Exception, match="DID NOT RAISE"):

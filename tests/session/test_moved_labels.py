@@ -60,6 +60,7 @@ def session(repo):
     return create(repo, START).writable_session()
 
 
+@pytest.mark.slow(keep_one_in=5)
 @pytest.mark.parametrize("opener", OPENERS)
 @pytest.mark.parametrize("move", MOVES)
 def test_what_was_opened_before_a_move_refuses_and_what_is_opened_after_it_reads(session, move, opener):

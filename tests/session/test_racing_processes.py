@@ -26,6 +26,7 @@ def test_disjoint_commits_all_land_with_no_retry_code(location):
     assert repo.verify().ok
 
 
+@pytest.mark.slow
 @on_disk
 def test_read_modify_write_with_retries_loses_nothing(location):
     repo = location.create()
@@ -46,6 +47,7 @@ def test_every_append_through_run_transaction_lands_once(location):
     assert sorted(zarr.open_array(repo.readonly_session().store, mode="r")[:]) == list(range(1, 33))
 
 
+@pytest.mark.slow
 def test_many_workers_open_or_create_one_repository(tmp_path):
     racers.race(racers.open_or_create, 32, tmp_path / "repo")
     repo = txstore.Repository.open(tmp_path / "repo")

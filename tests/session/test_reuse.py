@@ -43,6 +43,7 @@ def with_import(store, values, folder):
     txstore.import_zarr(folder / "saved.zarr", store, overwrite=True)
 
 
+@pytest.mark.slow(keep_one_in=3)
 @pytest.mark.parametrize("values", [SMALL, LARGE], ids=["small", "large"])
 @pytest.mark.parametrize("save", [with_zarr, with_a_copy, with_to_store, with_dask, with_import])
 def test_only_the_chunk_that_differs_is_stored_and_the_rest_outlive_their_first_snapshot(repo, tmp_path, save, values):

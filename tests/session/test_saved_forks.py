@@ -41,6 +41,7 @@ def repo(repo):
     return repo
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["staging", "forks"])
 def test_eight_unrelated_processes_make_one_commit_that_one_revert_undoes(repo, tmp_path, way):
     start = contents(repo.readonly_session())

@@ -62,6 +62,7 @@ STILL_ALLOWED = [
 ]
 
 
+@pytest.mark.slow(keep_one_in=5)
 @pytest.mark.parametrize("how", ["as it is", "made by overwriting", "looked at again", "pickled"])
 @pytest.mark.parametrize(("change", "allowed"), STILL_ALLOWED)
 def test_a_stale_array_can_do_only_what_is_still_right(tmp_path, change, allowed, how):

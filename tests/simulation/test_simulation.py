@@ -13,6 +13,7 @@ from txstore._maintenance import collect
 from txstore._maintenance import live_objects as marking
 
 
+@pytest.mark.slow(keep_one_in=4)
 @pytest.mark.parametrize("first", range(0, 200, 50))
 def test_nothing_is_lost_or_damaged(first):
     runs = [Scenario(seed).run() for seed in range(first, first + 50)]

@@ -174,6 +174,7 @@ def messages_on_a_worker(repo):
     return subprocess.check_output([sys.executable, "-c", program], input=pickle.dumps(repo), env=environment).split()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("named_by", ["environment", "option", "provider"])
 def test_a_profile_is_used_here_and_on_workers(s3, s3_proxy, profiles, monkeypatch, named_by):
     create_counters(s3.create())

@@ -21,6 +21,7 @@ def impatient(location, fault):
     return location.with_options(client_options={"timeout": timedelta(seconds=1)})
 
 
+@pytest.mark.slow(keep_one_in=3)
 @pytest.mark.parametrize("options", [{}, {"retry_config": NO_RETRIES}], ids=["retries", "no retries"])
 @pytest.mark.parametrize("fault", Fault, ids=lambda fault: fault.name)
 def test_a_commit_lands_once(proxied_s3, s3_proxy, fault, options):

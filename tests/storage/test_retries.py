@@ -41,6 +41,7 @@ def refusing(status, times, matches=lambda request: True):
     return lambda request: matches(request) and next(count) < times and request.refuse(status)
 
 
+@pytest.mark.slow(keep_one_in=4)
 @pytest.mark.parametrize("status", [429, 500, 502, 503])
 def test_a_spell_of_refusals_is_waited_out(proxied_s3, s3_proxy, short_pauses, status, caplog):
     create_counters(proxied_s3.create())
@@ -60,6 +61,7 @@ def test_patience_ends(proxied_s3, s3_proxy, monkeypatch):
         proxied_s3.open()
 
 
+@pytest.mark.slow
 def test_a_listing_goes_on_where_it_was_refused(s3_server, proxied_s3, s3_proxy, short_pauses):
     names = [f"{number:04}" for number in range(1100)]
     direct = s3_server.location()
@@ -69,6 +71,7 @@ def test_a_listing_goes_on_where_it_was_refused(s3_server, proxied_s3, s3_proxy,
     assert [name for name, _ in open_storage(proxied_s3.url, proxied_s3.options).list()] == names
 
 
+@pytest.mark.slow(keep_one_in=3)
 @pytest.mark.parametrize(("method", "name"), [("GET", "txstore.json"), ("PUT", "/log/"), ("PUT", "/snapshots/")])
 def test_a_stalled_request_is_made_again(proxied_s3, s3_proxy, monkeypatch, released, method, name):
     create_counters(proxied_s3.create())
@@ -82,6 +85,7 @@ def test_a_stalled_request_is_made_again(proxied_s3, s3_proxy, monkeypatch, rele
     assert messages(proxied_s3.open()) == ["Create", "Through"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stalled", ["txstore.json", "/log/"])
 def test_ctrl_c_ends_a_program_in_a_stalled_request(proxied_s3, s3_proxy, released, stalled):
     create_counters(proxied_s3.create())
@@ -142,6 +146,7 @@ def test_parts_grow_so_that_there_are_never_too_many(proxied_s3, s3_proxy, monke
     assert obstore.head(proxied_s3.objects(), "large")["size"] == 20 * MIB + 1
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not os.path.exists("/proc/self/stat"), reason="only Linux tells that a process was forked")
 @pytest.mark.parametrize(("before", "outcome"), [("store.head('txstore.json')", "spawn"), ("pass", "[0, 0,")])
 def test_a_forked_child_raises_only_if_its_parent_used_obstore(s3, before, outcome):
@@ -169,6 +174,7 @@ store.head("txstore.json")
     )
 
 
+@pytest.mark.slow
 def test_a_hint_that_is_refused_is_not_waited_for(proxied_s3, s3_proxy):
     create_counters(proxied_s3.create())
     asked = []

@@ -57,6 +57,7 @@ def test_opening_a_hundred_variables_in_xarray(repo, publish, proxied_s3):
     xr.testing.assert_identical(opened.coords.to_dataset(), dataset.coords.to_dataset())
 
 
+@pytest.mark.slow
 def test_listing_a_long_history(repo, publish, proxied_s3):
     for number in range(70):
         commit(repo, {"zarr.json": GROUP, "count": str(number).encode()})

@@ -116,6 +116,7 @@ def test_a_write_to_an_unshared_repository_asks_nothing_about_permissions(tmp_pa
         storage.put("a/second", b"")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name == "nt" or os.geteuid() != 0, reason="only root can become other users")
 @pytest.mark.parametrize("mode", [0o2770, 0o770], ids=oct)
 def test_two_users_commit_at_once_and_one_collects_after_the_other(tmp_path, mode):

@@ -1,7 +1,5 @@
 """obstore's timeout covers a whole request, and is 30 s unless txstore says otherwise."""
 
-import os
-
 import numpy as np
 import pytest
 import zarr
@@ -32,7 +30,7 @@ def test_a_large_chunk_moves_in_parts_so_that_no_request_grows_with_it(service, 
     assert max(max(each.sent, each.received) for each in proxy.traffic.requests) <= 8 * MIB
 
 
-@pytest.mark.skipif(not os.environ.get("TXSTORE_TEST_SLOW"), reason="waits for over a minute: set TXSTORE_TEST_SLOW=1")
+@pytest.mark.exhaustive
 def test_a_request_may_take_longer_than_30_seconds(proxied_s3, s3_proxy):
     s3_proxy.bytes_per_second = MIB / 33
     values = write_one_chunk(proxied_s3, MIB)

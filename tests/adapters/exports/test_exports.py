@@ -171,6 +171,7 @@ def arrays(draw):
     }
 
 
+@pytest.mark.slow(keep_one_in=3)
 @pytest.mark.parametrize("kind", EXPORTS)
 @settings(max_examples=20)
 @given(array=arrays())

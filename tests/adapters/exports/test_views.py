@@ -37,6 +37,7 @@ ARRAYS = {
 }
 
 
+@pytest.mark.slow(keep_one_in=4)
 @pytest.mark.parametrize("view", ["stored", "v2", "plain"])
 @pytest.mark.parametrize("kind", ARRAYS)
 def test_values_gaps_and_masks_read_the_same(repo, session, tmp_path, kind, view):

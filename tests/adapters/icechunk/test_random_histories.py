@@ -141,6 +141,7 @@ def assert_same(original, repo, times_too):
     assert repo.verify().ok
 
 
+@pytest.mark.slow(keep_one_in=10)
 @pytest.mark.parametrize("seed", range(int(os.environ.get("TXSTORE_TEST_SEEDS", 10))))
 def test_every_snapshot_comes_over_at_once_or_in_two_runs(tmp_path, seed):
     driver = Driver(seed, tmp_path)

@@ -90,6 +90,7 @@ def places(value):
 ODD_VALUES = [None, True, -1, 0, 1.5, 2**70, float("nan"), "", "x", "\ud800", "{{", [], [[]], [None], {}, {"id": 1}]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("zarr_format", [2, 3])
 def test_odd_values_anywhere_raise_only_txstore_errors(tmp_path, zarr_format):
     references = row_references(

@@ -174,6 +174,7 @@ def test_a_set_in_a_bucket_is_imported(tmp_path, session, s3):
     np.testing.assert_array_equal(values(session), VALUES)
 
 
+@pytest.mark.slow
 def test_the_import_loads_no_heavy_library(tmp_path):
     script = """
 import sys, txstore

@@ -60,6 +60,7 @@ def v2_arrays(draw):
     }
 
 
+@pytest.mark.slow
 @settings(max_examples=80)
 @given(v2_arrays())
 def test_random_v2_arrays_read_the_same_after_import(array):

@@ -142,6 +142,7 @@ def test_coordinates_and_bounds_are_stored_by_value_and_copies_are_reported(sess
     assert report.notes == ("96 B of '/air' is copied, since some of the new chunks do not line up with its own.",)
 
 
+@pytest.mark.slow
 def test_adding_a_file_reads_and_writes_as_much_however_many_there_are(tmp_path, archive):
     def cost_after(days):
         repo = txstore.Repository.create(tmp_path / f"{days} days", allow_virtual=[archive.folder])

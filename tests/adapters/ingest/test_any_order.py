@@ -70,6 +70,7 @@ def write(rng, archive, path, store):
         txstore.to_store(data.chunk(time=2) if way == "dask" else data, store, **options)
 
 
+@pytest.mark.slow(keep_one_in=13)
 @pytest.mark.parametrize("seed", range(25))
 def test_pieces_in_any_order_give_the_dataset_or_a_refusal_that_changes_nothing(session, archive, seed):
     rng = random.Random(seed)

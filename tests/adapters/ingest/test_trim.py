@@ -12,6 +12,7 @@ from tests.support.archive import read, weather, with_bounds
 from tests.support.import_sources import scan
 
 
+@pytest.mark.slow(keep_one_in=5)
 @pytest.mark.parametrize("descends", [False, True])
 @pytest.mark.parametrize(
     ("limits", "kept"),

@@ -89,6 +89,7 @@ REFUSALS = {
 }
 
 
+@pytest.mark.slow(keep_one_in=6)
 @pytest.mark.parametrize("case", RESULTS)
 def test_the_result_is_the_same(session, write, case):
     first, second, options, expected = RESULTS[case]
@@ -97,6 +98,7 @@ def test_the_result_is_the_same(session, write, case):
     assert_equal(read(session), expected)
 
 
+@pytest.mark.slow(keep_one_in=6)
 @pytest.mark.parametrize("options", [APPEND, ALONG], ids=["append", "along"])
 @pytest.mark.parametrize("case", REFUSALS)
 def test_the_refusal_is_the_same(write, refused, case, options):
@@ -106,6 +108,7 @@ def test_the_refusal_is_the_same(write, refused, case, options):
         write(second, **options)
 
 
+@pytest.mark.slow(keep_one_in=6)
 @pytest.mark.parametrize("options", [ALONG, SKIP, REPLACE], ids=str)
 def test_a_repeat_changes_nothing_though_it_comes_from_another_file(session, write, options):
     write(with_bounds(weather(0, 3)), **options)

@@ -1,7 +1,6 @@
 """xarray's tests of its Zarr backend, from its installed package, with `to_store` writing and our engine reading."""
 
 import contextlib
-import os
 import re
 
 import pytest
@@ -9,9 +8,11 @@ import xarray as xr
 
 import txstore
 
-if not os.environ.get("TXSTORE_TEST_SLOW"):
-    pytest.skip("takes a minute: set TXSTORE_TEST_SLOW=1", allow_module_level=True)
-theirs = pytest.importorskip("xarray.tests.backends.test_zarr", reason="this xarray ships its tests in another form")
+pytestmark = pytest.mark.exhaustive
+
+# Importing xarray's tests turns this option on, which would change every other test in the process.
+with xr.set_options(warn_for_unclosed_files=False):
+    theirs = pytest.importorskip("xarray.tests.backends.test_zarr", reason="this xarray ships its tests another way")
 their_fixtures = pytest.importorskip("xarray.tests.conftest")
 default_zarr_format, time_unit = their_fixtures.default_zarr_format, their_fixtures.time_unit
 use_dask = their_fixtures.use_dask

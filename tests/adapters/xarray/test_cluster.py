@@ -68,6 +68,7 @@ def committed(location):
     return read(repo.readonly_session())
 
 
+@pytest.mark.slow(keep_one_in=2)
 @on_disk_and_s3
 def test_to_store_packs_on_the_workers_and_makes_one_commit(client, location, small_batches, monkeypatch):
     repo, data = location.create(), noise(80, 2000)
@@ -86,6 +87,7 @@ def test_to_store_packs_on_the_workers_and_makes_one_commit(client, location, sm
     assert len([name for name in location.sizes() if name.startswith("chunks/")]) == 80 // 4
 
 
+@pytest.mark.slow
 @on_disk_and_s3
 @both_writers
 def test_writes_and_appends_along_two_axes_see_each_other(client, location, write, small_batches):
@@ -142,6 +144,7 @@ def test_a_failed_task_leaves_the_session_as_it_was(client, session, refused, sm
     assert_identical(read(session.repository.readonly_session()), noise(12))
 
 
+@pytest.mark.slow
 def test_workers_read_references_and_write_what_they_compute(client, repo, archive):
     with repo.transaction("main", message="Archive") as store, dask.config.set(scheduler="sync"):
         txstore.to_store(archive.virtual(weather(0, 8)), store)
@@ -158,6 +161,7 @@ def test_a_group_can_be_rewritten_from_its_own_data(client, session):
     assert_identical(read(session.repository.readonly_session()), noise(4))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("location", "write"), [("s3", txstore.to_store), ("local", xr.Dataset.to_zarr)], indirect=["location"]
 )
@@ -171,6 +175,7 @@ def test_a_worker_killed_in_mid_write_loses_nothing(location, write, tmp_path, s
     assert_identical(committed(location), data)
 
 
+@pytest.mark.slow
 @on_disk_and_s3
 @both_writers
 def test_dask_writes_through_a_process_pool(pool, location, write):
@@ -207,6 +212,7 @@ def test_two_forks_that_each_append_conflict(session):
         session.merge(*forks)
 
 
+@pytest.mark.slow
 def test_a_repository_in_memory_is_refused_on_a_cluster(client):
     session = txstore.Repository.create("memory://").writable_session()
     with pytest.raises(txstore.TxstoreError, match="memory"):

@@ -32,6 +32,7 @@ def chunks(repo, name="air"):
     return {"referenced": counts.virtual, "copied": counts.inline + counts.native}
 
 
+@pytest.mark.slow(keep_one_in=3)
 @pytest.mark.parametrize("one_by_one", [False, True])
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_months_of_unequal_length_join_with_nothing_copied(repo, save, add, stored, layout, one_by_one):
