@@ -187,7 +187,7 @@ def _import_history(
         print_json({"branches": sorted(branches), "tags": sorted(tags), "commits": commits})
         return
     say(f"{place.location} now has {counted(commits, 'commit')}. Branches: {len(branches):,}. Tags: {len(tags):,}.")
-    from txstore._ingest.url_resolver import UrlResolver
+    from txstore._formats.url_resolver import UrlResolver
 
     resolver = UrlResolver()
     for each in repo.list_sources():

@@ -18,9 +18,9 @@ import pyarrow.compute as pc
 from txstore._api.door import chunk_items, chunk_layouts, get_keys, is_bookkeeping
 from txstore._errors import TxstoreError
 from txstore._format.keys import Layout, folder_prefix, join, split_document
-from txstore._ingest.documents import check_key
 from txstore._model.consolidated import CONSOLIDATED, without_stale_summaries
 from txstore._model.metadata import Metadata
+from txstore._model.untrusted import check_key
 from txstore._storage.input_files import in_batches
 from txstore._storage.urls import Url
 

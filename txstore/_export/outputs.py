@@ -22,7 +22,7 @@ from txstore._api.door import source_counts, storage_of
 from txstore._errors import AlreadyExistsError, Message, Option, StorageError, TxstoreError
 from txstore._format.keys import ancestors
 from txstore._format.names import MARKER
-from txstore._ingest.documents import check_key
+from txstore._model.untrusted import check_key
 from txstore._storage.base import MissingObjectError, Storage
 from txstore._storage.input_files import Options, in_batches, shown
 from txstore._storage.local import LocalStorage, file_path, file_url, real_path

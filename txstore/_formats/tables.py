@@ -16,8 +16,9 @@ import pyarrow.parquet as pq
 
 from txstore._format.rows import Mask
 from txstore._formats.columns import ROW_COLUMNS, find_columns
-from txstore._ingest.keyed_rows import InputRows, is_valid, matches, strings, to_arrow
+from txstore._formats.keyed.rows import InputRows, matches
 from txstore._model import limits
+from txstore._model.arrow import is_valid, strings, to_arrow
 
 BATCH_ROWS = 1 << 18
 _BATCH_BYTES = 128 * limits.MiB

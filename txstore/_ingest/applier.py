@@ -14,10 +14,11 @@ from txstore._api.door import SessionDataset, all_or_nothing, scratch_copy, set_
 from txstore._errors import TxstoreError, VirtualAccessError
 from txstore._ingest.filler import Copied, Filler
 from txstore._ingest.incoming import Incoming, IncomingValues
-from txstore._ingest.plan import Fill, Plan, Request
+from txstore._ingest.label_encodings import recode_labels
+from txstore._ingest.plan import Fill, Plan
 from txstore._ingest.planner import make_plan
 from txstore._ingest.reader import IncomingReader
-from txstore._ingest.recoding import recode_labels
+from txstore._ingest.request import Request
 from txstore._model.array_info import ArrayInfo
 from txstore._model.converter import Rounding
 from txstore._model.labels import comparable

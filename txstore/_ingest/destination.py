@@ -18,9 +18,9 @@ from txstore._api.door import (
 from txstore._errors import AlreadyExistsError, Message, Option, TxstoreError
 from txstore._format.documents import canonical
 from txstore._format.keys import DOCUMENT_NAMES, ancestors, folder_prefix, join
-from txstore._ingest.documents import InputNode, InputNodes, check_key, empty_group
+from txstore._formats.keyed.nodes import InputNode, InputNodes, empty_group
 from txstore._model.metadata import Metadata, parse_metadata
-from txstore._model.untrusted import dump_json
+from txstore._model.untrusted import check_key, dump_json
 
 if TYPE_CHECKING:
     from txstore._api.session import Session

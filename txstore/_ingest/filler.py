@@ -16,8 +16,9 @@ from txstore._format.rows import Mask
 from txstore._ingest.blocks import BlockWriter, Gatherer, Misfits
 from txstore._ingest.incoming import Incoming, IncomingChunks, IncomingValues, is_dask_array
 from txstore._ingest.placement import place
-from txstore._ingest.plan import Fill, Move, Request
+from txstore._ingest.plan import Fill, Move
 from txstore._ingest.reader import IncomingReader
+from txstore._ingest.request import Request
 from txstore._model.array_info import ArrayInfo
 from txstore._model.converter import Converter, Rounding
 from txstore._model.encoding import why_not_placeable

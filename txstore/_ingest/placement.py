@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from txstore._ingest.incoming import Batch, Encoded, IncomingChunks, References
-from txstore._ingest.keyed_rows import strings, to_arrow, to_numpy
+from txstore._model.arrow import strings, to_arrow, to_numpy
 
 if TYPE_CHECKING:
     from txstore._api.session import Session

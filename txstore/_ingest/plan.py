@@ -2,62 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from txstore._errors import Message, Option, TxstoreError
+from txstore._errors import TxstoreError
 from txstore._format.keys import Coords
 from txstore._format.rows import Mask
 from txstore._ingest.incoming import IncomingArray
 from txstore._model.converter import Rounding
 from txstore._model.route import Route
-
-Region = Literal["auto"] | Mapping[str, slice | Literal["auto"]]
-Existing = Literal["error", "skip", "replace"]
-Copy = Literal["needed", "never", "all"]
-
-
-@dataclass(frozen=True)
-class Request:
-    """As the arguments of `to_store` and `import_files`. Without `along`, the mode "add" changes no stored array."""
-
-    mode: str
-    append_dim: str | None = None
-    region: Region | None = None
-    allow_duplicates: bool = False
-    along: str | None = None
-    existing: Existing = "error"
-    copy: Copy = "needed"
-    dry_run: bool = False
-    """Whether data that would be copied is only counted."""
-
-    def __post_init__(self) -> None:
-        if self.copy not in ("needed", "never", "all"):
-            raise TxstoreError(f"copy must be 'needed', 'never' or 'all', not {self.copy!r}.")
-        if self.existing not in ("error", "skip", "replace"):
-            raise TxstoreError(f"existing must be 'error', 'skip' or 'replace', not {self.existing!r}.")
-        if self.along is None and self.existing != "error":
-            raise TxstoreError(
-                Message(
-                    Option("existing"),
-                    " decides about labels that are stored already, so it needs ",
-                    Option("along"),
-                    " too.",
-                )
-            )
-        if self.along is not None and not isinstance(self.along, str):
-            raise TxstoreError(f"along must be the name of one dimension, not {self.along!r}.")
-        others = {
-            "append_dim": self.append_dim,
-            "region": self.region,
-            "allow_duplicates": self.allow_duplicates or None,
-        }
-        for name, value in others.items():
-            if self.along is not None and value is not None:
-                raise TxstoreError(
-                    Message(Option("along"), " and ", Option(name), " cannot be used together. Choose one.")
-                )
 
 
 @dataclass(frozen=True)

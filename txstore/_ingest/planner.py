@@ -9,11 +9,12 @@ import numpy as np
 from txstore._api.door import SessionDataset, SourceAccess
 from txstore._errors import Message, NotFoundError, Option, TxstoreError, VirtualAccessError
 from txstore._format.keys import Coords, ancestors, join
-from txstore._ingest.along import plan_along
+from txstore._ingest.by_label import plan_along
 from txstore._ingest.fit import check_dimensions, first_fill, must_equal, start_of
 from txstore._ingest.incoming import Incoming, IncomingArray, IncomingChunks
-from txstore._ingest.plan import Fill, Plan, Request
+from txstore._ingest.plan import Fill, Plan
 from txstore._ingest.reader import IncomingReader
+from txstore._ingest.request import Request
 from txstore._model.array_info import ArrayInfo
 from txstore._model.converter import Rounding
 from txstore._model.labels import Labels, comparable

@@ -17,8 +17,9 @@ from txstore._format.keys import join
 from txstore._ingest.applier import Applier
 from txstore._ingest.destination import Destination
 from txstore._ingest.incoming import Batch, Incoming, IncomingChunks
-from txstore._ingest.plan import Move, Plan, Request
+from txstore._ingest.plan import Move, Plan
 from txstore._ingest.reader import IncomingReader
+from txstore._ingest.request import Request
 from txstore._model.array_info import ArrayInfo
 from txstore._model.labels import comparable
 from txstore._model.route import Route, with_item

@@ -5,6 +5,8 @@ from __future__ import annotations
 import base64
 import contextlib
 import json
+import os
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +16,7 @@ from txstore._errors import TxstoreError
 from txstore._model import limits
 
 BASE64 = b"base64:"
+_NOT_IN_NAMES = re.compile("[\0\ud800-\udfff]")
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -69,6 +72,15 @@ def inline_bytes(text: bytes) -> bytes:
 def refuse_lfs_pointer(start: bytes, what: str) -> None:
     if start.startswith(_LFS_POINTER):
         raise TxstoreError(f"{what} is a Git LFS pointer, not the file itself. Fetch it with `git lfs pull`.")
+
+
+def check_key(key: str) -> None:
+    """Refuse a key that, used as a file's path, could mean some other place."""
+    parts = key.replace("\\", "/").split("/")
+    if {"", ".", ".."} & set(parts) or _NOT_IN_NAMES.search(key) or os.path.splitdrive(key)[0]:
+        raise TxstoreError(f"The key {brief(key)} is not a plain relative path, without empty, '.' or '..' parts.")
+    if len(parts) > limits.PATH_DEPTH:
+        raise TxstoreError(f"The key {brief(key)} is nested deeper than the limit of {limits.PATH_DEPTH} levels.")
 
 
 def brief(value: Any) -> str:

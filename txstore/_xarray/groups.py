@@ -8,7 +8,7 @@ from txstore._api.door import SessionDataset, all_or_nothing, delete_folder
 from txstore._errors import AlreadyExistsError, NotFoundError, TxstoreError
 from txstore._format.keys import ancestors, folder_prefix
 from txstore._ingest.applier import write
-from txstore._ingest.plan import Request
+from txstore._ingest.request import Request
 from txstore._xarray.arguments import Groups
 from txstore._xarray.bounds import check_virtual_bounds
 from txstore._xarray.originals import checked_against_files

@@ -55,7 +55,7 @@ def to_store(
     if find_spec("xarray") is None:
         raise TxstoreError('to_store needs xarray. In a clone of txstore, run: pip install ".[xarray]"')
     from txstore._api.door import taking_turns
-    from txstore._ingest.plan import Request
+    from txstore._ingest.request import Request
     from txstore._xarray.arguments import choose_mode, datasets_by_path, session_of, with_dimension
     from txstore._xarray.groups import write_groups
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from txstore._api.door import SessionDataset
 from txstore._errors import Message, Option, TxstoreError, VirtualSourceError, Wording
-from txstore._formats.files.parts import ScannedFile
+from txstore._formats.files.part import ScannedFile
 from txstore._formats.files.scan import slabs
 from txstore._formats.files.variables import FileValues
 from txstore._ingest.incoming import IncomingValues

@@ -31,18 +31,18 @@ from txstore._format.keys import ancestors, join
 from txstore._formats.files.checking import find_misfits, refuse_files
 from txstore._formats.files.discovery import find_files, suffix_of
 from txstore._formats.files.known_files import KnownFiles
-from txstore._formats.files.parts import Files, ScannedFile, as_decoded, describe_file
+from txstore._formats.files.part import Files, ScannedFile, as_decoded, describe_file
 from txstore._formats.files.scan import Job, Scan
 from txstore._formats.files.variables import describe_copy
 from txstore._formats.files.workers import scan_all
+from txstore._formats.url_resolver import UrlResolver
 from txstore._ingest.applier import Outcome, write
 from txstore._ingest.destination import Destination
 from txstore._ingest.filler import Copied
 from txstore._ingest.incoming import IncomingValues
-from txstore._ingest.plan import Copy, Existing, Request
-from txstore._ingest.recoding import store_anew
+from txstore._ingest.label_encodings import store_anew
 from txstore._ingest.report import ImportedArray, ImportReport, opening_line, report_of
-from txstore._ingest.url_resolver import UrlResolver
+from txstore._ingest.request import Copy, Existing, Request
 from txstore._model.array_info import ArrayInfo
 from txstore._model.converter import MisfitError
 from txstore._model.labels import comparable

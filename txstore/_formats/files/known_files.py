@@ -19,7 +19,7 @@ import xxhash
 from txstore._api.door import KNOWN_FILES, SessionDataset, delete_keys, get_keys, set_key
 from txstore._format.keys import join
 from txstore._format.rows import Ints
-from txstore._formats.files.parts import ScannedFile
+from txstore._formats.files.part import ScannedFile
 from txstore._ingest.incoming import IncomingValues
 from txstore._model.labels import Labels, comparable
 

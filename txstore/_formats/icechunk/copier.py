@@ -18,7 +18,7 @@ from txstore._format.rows import Ints, Rows, newest_of
 from txstore._formats.icechunk.refs import INLINE, NATIVE, VIRTUAL, Refs
 from txstore._formats.icechunk.repository import IceNode, IceRepository
 from txstore._formats.icechunk.stamps import Checker
-from txstore._ingest.keyed_rows import to_numpy
+from txstore._model.arrow import to_numpy
 from txstore._storage.input_files import BATCH_BYTES
 
 _BATCH_ROWS = 1 << 18

@@ -15,12 +15,13 @@ from txstore._formats.icechunk.copier import in_batches
 from txstore._formats.icechunk.refs import VIRTUAL, Refs
 from txstore._formats.icechunk.repository import IceNode, IceRepository
 from txstore._formats.icechunk.stamps import Checker
+from txstore._formats.keyed.part import Input, converted_nodes, import_request, load_input
+from txstore._formats.keyed.rows import Chunks, InputRows
+from txstore._formats.url_resolver import UrlResolver
 from txstore._ingest.destination import Destination
-from txstore._ingest.keyed_rows import Chunks, InputRows, strings, to_arrow
-from txstore._ingest.plan import Existing
 from txstore._ingest.report import ImportReport
-from txstore._ingest.url_resolver import UrlResolver
-from txstore._ingest.zarr_part import Input, converted_nodes, import_request, load_input
+from txstore._ingest.request import Existing
+from txstore._model.arrow import strings, to_arrow
 from txstore._model.untrusted import reading
 from txstore._runtime import Progress, no_progress
 from txstore._storage.input_files import shown

@@ -15,7 +15,7 @@ import zstandard
 
 from txstore._format.rows import Ints
 from txstore._formats.icechunk.refs import INLINE, NATIVE, VIRTUAL, Refs
-from txstore._ingest.keyed_rows import binary, to_arrow, to_numpy
+from txstore._model.arrow import binary, to_arrow, to_numpy
 from txstore._storage.base import Bytes
 
 KNOWN_VERSIONS = (1, 2)

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from txstore._format.rows import Ints, Mask, is_ascending, match, sort_keys
-from txstore._ingest.keyed_rows import binary, to_arrow, to_numpy
+from txstore._model.arrow import binary, to_arrow, to_numpy
 
 NATIVE, VIRTUAL, INLINE = 1, 2, 3
 """Icechunk's own numbers for the kinds of chunk."""

@@ -21,7 +21,7 @@ from txstore._format.rows import Ints
 from txstore._formats.icechunk.manifests import Manifest, id_bytes
 from txstore._formats.icechunk.places import Options, as_url, icechunk, is_icechunk, storage_at
 from txstore._formats.icechunk.refs import INLINE, VIRTUAL, Refs
-from txstore._ingest.keyed_rows import binary
+from txstore._model.arrow import binary
 from txstore._model.untrusted import reading
 from txstore._runtime import PARALLEL_REQUESTS
 from txstore._storage.base import Storage

@@ -18,7 +18,7 @@ from txstore._format.rows import Ints
 from txstore._formats.icechunk.places import as_url
 from txstore._formats.icechunk.refs import Refs
 from txstore._formats.icechunk.repository import CHANGED
-from txstore._ingest.keyed_rows import to_numpy
+from txstore._model.arrow import to_numpy
 from txstore._storage.base import ObjectInfo
 from txstore._storage.local import file_path
 from txstore._storage.urls import Url

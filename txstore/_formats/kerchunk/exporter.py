@@ -24,8 +24,8 @@ from txstore._export.outputs import output_file, write_folder
 from txstore._format.keys import Coords, Layout, join
 from txstore._format.rows import Ints
 from txstore._formats.kerchunk.parquet_sets import FILE_COUNT
-from txstore._ingest.keyed import coordinates_of
-from txstore._ingest.zarr_part import chunk_numbers
+from txstore._formats.keyed.part import chunk_numbers
+from txstore._formats.keyed.tables import coordinates_of
 from txstore._model import limits
 from txstore._model.consolidated import CONSOLIDATED
 from txstore._model.metadata import Metadata

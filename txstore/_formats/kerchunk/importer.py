@@ -13,16 +13,16 @@ from txstore._formats.kerchunk.json_sets import ReferenceSet
 from txstore._formats.kerchunk.json_stream import pieces
 from txstore._formats.kerchunk.packing import require_one_packing
 from txstore._formats.kerchunk.parquet_sets import ParquetSet, zipped_set
+from txstore._formats.keyed.nodes import arrays_of
+from txstore._formats.keyed.part import Input, converted_nodes, import_request, load_input
+from txstore._formats.keyed.router import Router
+from txstore._formats.keyed.tables import collect_documents, route_chunks
+from txstore._formats.keyed.templates import Templates
+from txstore._formats.url_resolver import UrlResolver, folder_of
 from txstore._formats.zips import Zip
 from txstore._ingest.destination import Destination
-from txstore._ingest.documents import arrays_of
-from txstore._ingest.keyed import collect_documents, route_chunks
-from txstore._ingest.plan import Existing
 from txstore._ingest.report import ImportReport
-from txstore._ingest.router import Router
-from txstore._ingest.templates import Templates
-from txstore._ingest.url_resolver import UrlResolver, folder_of
-from txstore._ingest.zarr_part import Input, converted_nodes, import_request, load_input
+from txstore._ingest.request import Existing
 from txstore._runtime import Progress, no_progress
 from txstore._storage.base import Storage
 from txstore._storage.input_files import PARQUET_MAGIC, ZIP_MAGIC, File, locate, shown

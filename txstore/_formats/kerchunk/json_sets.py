@@ -10,9 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from txstore._errors import TxstoreError
-from txstore._ingest.keyed_rows import InputRows, Keyed, strings, to_arrow
-from txstore._ingest.templates import Templates
+from txstore._formats.keyed.rows import InputRows, Keyed
+from txstore._formats.keyed.templates import Templates
 from txstore._model import limits
+from txstore._model.arrow import strings, to_arrow
 from txstore._model.untrusted import brief, dump_json, inline_bytes, reading
 
 _GENERATED_AT_ONCE = 100_000

@@ -14,9 +14,9 @@ import numpy as np
 from txstore._api.door import SourceAccess
 from txstore._errors import Message, Wording
 from txstore._formats.files.originals import FOREIGN, NOT_ALLOWED, are_joined, error_for, look_up, require_alike
-from txstore._ingest.documents import arrays_of
-from txstore._ingest.keyed_rows import Chunks
-from txstore._ingest.zarr_part import Input
+from txstore._formats.keyed.nodes import arrays_of
+from txstore._formats.keyed.part import Input
+from txstore._formats.keyed.rows import Chunks
 from txstore._model.array_info import ArrayInfo
 from txstore._runtime import Progress
 from txstore._storage.input_files import shown

@@ -20,11 +20,12 @@ from txstore._errors import Message, Option, TxstoreError
 from txstore._format.keys import DOCUMENT_NAMES, join
 from txstore._format.records import TO_THE_END
 from txstore._formats.columns import ROW_COLUMNS
+from txstore._formats.keyed.nodes import InputNode, InputNodes, arrays_of
+from txstore._formats.keyed.rows import Chunks, InputRows
 from txstore._formats.tables import parquet_batches, rows_of
 from txstore._formats.zips import Zip
-from txstore._ingest.documents import InputNode, InputNodes, arrays_of
-from txstore._ingest.keyed_rows import Chunks, InputRows, is_valid
 from txstore._model import limits
+from txstore._model.arrow import is_valid
 from txstore._model.consolidated import CONSOLIDATED
 from txstore._model.untrusted import brief, dump_json, parse_document, reading, refuse_lfs_pointer
 from txstore._storage.base import Storage

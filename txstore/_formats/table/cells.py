@@ -15,8 +15,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from txstore._format.rows import Mask
+from txstore._formats.keyed.rows import Keyed, matches, typed, without
 from txstore._formats.tables import Columns, is_text, rows_of
-from txstore._ingest.keyed_rows import Keyed, binary, is_valid, matches, to_arrow, to_numpy, typed, without
+from txstore._model.arrow import binary, is_valid, to_arrow, to_numpy
 from txstore._model.untrusted import BASE64, brief, inline_bytes, reading
 
 _BLANK = r"^\s*(|NA|N/A|n/a|#N/A|<NA>|NaN|nan|NULL|null|None|\\N)\s*$"

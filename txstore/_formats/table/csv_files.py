@@ -16,9 +16,10 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from txstore._formats.columns import role_of
+from txstore._formats.keyed.rows import matches
 from txstore._formats.tables import Columns, Constants, Selection
-from txstore._ingest.keyed_rows import matches, to_arrow
 from txstore._model import limits
+from txstore._model.arrow import to_arrow
 from txstore._model.untrusted import brief
 from txstore._storage.input_files import File
 

@@ -7,16 +7,16 @@ from typing import Any
 
 from txstore._api.store import Store
 from txstore._errors import TxstoreError
+from txstore._formats.keyed.nodes import read_nodes
+from txstore._formats.keyed.part import Input, load_input
+from txstore._formats.keyed.router import Router
+from txstore._formats.keyed.rows import Chunks, Keyed
+from txstore._formats.keyed.tables import collect_documents, existing_arrays, route_chunks, sparing_chunks
 from txstore._formats.table.manifest import Manifest
+from txstore._formats.url_resolver import UrlResolver
 from txstore._ingest.destination import Destination
-from txstore._ingest.documents import read_nodes
-from txstore._ingest.keyed import collect_documents, existing_arrays, route_chunks, sparing_chunks
-from txstore._ingest.keyed_rows import Chunks, Keyed
-from txstore._ingest.plan import Request
 from txstore._ingest.report import ImportReport
-from txstore._ingest.router import Router
-from txstore._ingest.url_resolver import UrlResolver
-from txstore._ingest.zarr_part import Input, load_input
+from txstore._ingest.request import Request
 from txstore._runtime import Progress, no_progress
 
 

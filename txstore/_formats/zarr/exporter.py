@@ -24,8 +24,7 @@ from txstore._export.record import UNKNOWN, CopyRecord
 from txstore._export.view import View, ViewName
 from txstore._format.keys import ancestors, chunk_folder, join
 from txstore._formats.zarr.checkout import forget_checkout
-from txstore._ingest.documents import check_key
-from txstore._model.untrusted import reading
+from txstore._model.untrusted import check_key, reading
 from txstore._runtime import Progress, no_progress
 from txstore._storage.base import Storage
 from txstore._storage.input_files import shown

@@ -18,9 +18,9 @@ from txstore._api.store import Store as TxstoreStore
 from txstore._errors import Message, Option, StorageError, TxstoreError
 from txstore._format.keys import ancestors, join
 from txstore._formats.kerchunk.parquet_sets import consolidated_documents, read_consolidated
+from txstore._formats.keyed.nodes import InputNode, arrays_of, read_nodes
+from txstore._formats.keyed.router import layouts
 from txstore._formats.zips import Zip
-from txstore._ingest.documents import InputNode, arrays_of, read_nodes
-from txstore._ingest.router import layouts
 from txstore._model import limits
 from txstore._model.untrusted import dump_json, parse_document, reading
 from txstore._storage.base import MissingObjectError, Storage

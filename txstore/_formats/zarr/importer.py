@@ -8,14 +8,14 @@ from dataclasses import replace
 from typing import Any
 
 from txstore._api.store import Store
+from txstore._formats.keyed.part import Input, converted_nodes, import_request, load_input
+from txstore._formats.keyed.router import Router
+from txstore._formats.url_resolver import UrlResolver
 from txstore._formats.zarr.files import open_zarr_files
 from txstore._formats.zarr.listing import ZarrListing
 from txstore._ingest.destination import Destination
-from txstore._ingest.plan import Existing
 from txstore._ingest.report import ImportReport
-from txstore._ingest.router import Router
-from txstore._ingest.url_resolver import UrlResolver
-from txstore._ingest.zarr_part import Input, converted_nodes, import_request, load_input
+from txstore._ingest.request import Existing
 from txstore._runtime import Progress, no_progress
 from txstore._storage.urls import Url
 

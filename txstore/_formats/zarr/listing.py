@@ -12,9 +12,10 @@ from txstore._api.door import is_bookkeeping
 from txstore._errors import TxstoreError
 from txstore._format.keys import DOCUMENT_NAMES
 from txstore._formats.kerchunk.parquet_sets import RECORD_FILE
+from txstore._formats.keyed.rows import Chunks, InputRows, Keyed
 from txstore._formats.zarr.files import ZarrFiles
-from txstore._ingest.keyed_rows import Chunks, InputRows, Keyed, binary, strings
 from txstore._model import limits
+from txstore._model.arrow import binary, strings
 from txstore._model.consolidated import CONSOLIDATED
 from txstore._model.untrusted import parse_document, reading
 from txstore._storage.input_files import in_batches

@@ -20,10 +20,9 @@ from txstore._export.listing import Listing
 from txstore._format.keys import join
 from txstore._formats.zarr.files import open_zarr_files
 from txstore._formats.zarr.listing import ZarrListing
-from txstore._ingest.documents import check_key
 from txstore._model.array_info import refuse_pickle
 from txstore._model.metadata import parse_metadata
-from txstore._model.untrusted import parse_document
+from txstore._model.untrusted import check_key, parse_document
 from txstore._runtime import Progress, no_progress
 from txstore._storage.local import file_path
 from txstore._storage.locations import normalize_url

@@ -15,9 +15,7 @@ from txstore._errors import Message, Option, TxstoreError
 from txstore._format.keys import Coords
 from txstore._format.records import TO_THE_END
 from txstore._format.rows import Ints, Mask
-from txstore._ingest.applier import write
-from txstore._ingest.destination import Destination
-from txstore._ingest.documents import (
+from txstore._formats.keyed.nodes import (
     InputNode,
     InputNodes,
     arrays_of,
@@ -27,12 +25,15 @@ from txstore._ingest.documents import (
     only_resembles_ome,
     read_nodes,
 )
+from txstore._formats.keyed.rows import Chunks, InputRows, Keyed
+from txstore._formats.url_resolver import UrlResolver
+from txstore._ingest.applier import write
+from txstore._ingest.destination import Destination
 from txstore._ingest.incoming import Batch, Encoded, Incoming, IncomingChunks, References
-from txstore._ingest.keyed_rows import Chunks, InputRows, Keyed, is_valid, strings, to_arrow
-from txstore._ingest.plan import Existing, Request
 from txstore._ingest.report import ImportedArray, ImportReport, report_of
-from txstore._ingest.url_resolver import UrlResolver
+from txstore._ingest.request import Existing, Request
 from txstore._model.array_info import describe_arrays
+from txstore._model.arrow import is_valid, strings, to_arrow
 from txstore._model.route import Route
 from txstore._model.untrusted import brief, reading
 from txstore._runtime import Progress

@@ -16,9 +16,10 @@ import pyarrow.compute as pc
 from txstore._errors import TxstoreError
 from txstore._format.keys import COORDINATE_PATTERN, Layout, ancestors
 from txstore._format.rows import Ints
-from txstore._ingest.documents import InputNode, InputNodes, arrays_of, check_key
-from txstore._ingest.keyed_rows import Chunks, InputRows, Keyed, is_valid, strings, to_arrow, to_numpy
-from txstore._model.untrusted import brief
+from txstore._formats.keyed.nodes import InputNode, InputNodes, arrays_of
+from txstore._formats.keyed.rows import Chunks, InputRows, Keyed
+from txstore._model.arrow import is_valid, strings, to_arrow, to_numpy
+from txstore._model.untrusted import brief, check_key
 
 _CHUNK_NAME = re.compile(r"(c[./])?\d+([./]\d+)*")
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 from txstore._errors import TxstoreError
-from txstore._ingest.templates import Templates
+from txstore._formats.keyed.templates import Templates
 from txstore._model.untrusted import brief
 from txstore._storage.locations import is_absolute, normalize_url
 from txstore._storage.urls import Url

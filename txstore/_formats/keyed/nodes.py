@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -19,11 +17,10 @@ from txstore._model import limits
 from txstore._model.array_info import codecs_of, refuse_pickle
 from txstore._model.dtypes import NoV3FormError
 from txstore._model.metadata import Metadata, parse_metadata
-from txstore._model.untrusted import brief, dump_json, parse_document, reading
+from txstore._model.untrusted import brief, check_key, dump_json, parse_document, reading
 from txstore._model.v2_codecs import Recoder
 from txstore._model.v2_to_v3 import convert_array
 
-_NOT_IN_NAMES = re.compile("[\0\ud800-\udfff]")
 _CORE_TYPES = ("bool", "int", "uint", "float", "complex", "string")
 _OME_ATTRIBUTES = {
     "multiscales": list,
@@ -113,15 +110,6 @@ def empty_group(zarr_format: int | None) -> Documents:
     if zarr_format == 2:
         return {".zgroup": dump_json({"zarr_format": 2})}
     return {"zarr.json": dump_json({"zarr_format": 3, "node_type": "group", "attributes": {}})}
-
-
-def check_key(key: str) -> None:
-    """Refuse a key that, used as a file's path, could mean some other place."""
-    parts = key.replace("\\", "/").split("/")
-    if {"", ".", ".."} & set(parts) or _NOT_IN_NAMES.search(key) or os.path.splitdrive(key)[0]:
-        raise TxstoreError(f"The key {brief(key)} is not a plain relative path, without empty, '.' or '..' parts.")
-    if len(parts) > limits.PATH_DEPTH:
-        raise TxstoreError(f"The key {brief(key)} is nested deeper than the limit of {limits.PATH_DEPTH} levels.")
 
 
 def _read_node(path: str, found: dict[str, bytes], input_name: str, prefer_format: int) -> InputNode:

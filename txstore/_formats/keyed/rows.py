@@ -2,9 +2,6 @@
 
 A row is stored bytes if `raw` is not null, a reference if it has a `path` and a `size` other than zero, and otherwise
 nothing at all. A `size` of -1 reaches to the end of the object.
-
-pyarrow imports pandas, which takes longer than importing millions of references, as soon as it converts a Python
-object or makes a NumPy array. The conversions here go through buffers instead.
 """
 
 from __future__ import annotations
@@ -16,19 +13,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from txstore._format.records import TO_THE_END
-
-Integers = NDArray[np.int64]
-Mask = NDArray[np.bool_]
+from txstore._format.rows import Ints, Mask
+from txstore._model.arrow import binary, is_valid, to_arrow, to_numpy
 
 
 @dataclass(frozen=True)
 class InputRows:
     path: pa.DictionaryArray
-    offset: Integers
-    size: Integers
+    offset: Ints
+    size: Ints
     raw: pa.LargeBinaryArray
 
     @classmethod
@@ -54,14 +49,14 @@ class InputRows:
         result: Mask = is_valid(self.path) & (self.size != 0) & ~self.is_stored
         return result
 
-    def take(self, positions: Integers) -> InputRows:
+    def take(self, positions: Ints) -> InputRows:
         indices = to_arrow(positions)
         return InputRows(self.path.take(indices), self.offset[positions], self.size[positions], self.raw.take(indices))
 
     def where(self, mask: Mask) -> InputRows:
         return self if mask.all() else self.take(np.flatnonzero(mask))
 
-    def distinct_paths(self) -> tuple[list[str], Integers]:
+    def distinct_paths(self) -> tuple[list[str], Ints]:
         """The paths in use, and each row's position among them. Every row must have a path."""
         indices = to_numpy(self.path.indices)
         used = np.bincount(indices) > 0
@@ -73,7 +68,7 @@ class Chunks:
     """Rows of one array, each with its chunk's coordinates."""
 
     array: str
-    coords: Integers
+    coords: Ints
     rows: InputRows
 
 
@@ -83,34 +78,6 @@ class Keyed:
 
     keys: pa.Array
     rows: InputRows
-
-
-def to_numpy(column: pa.Array) -> Integers:
-    """The values of an integer or boolean column. Those of null rows are arbitrary."""
-    if not len(column):
-        return np.empty(0, np.int64)
-    column = column.cast(pa.int64())
-    return np.frombuffer(column.buffers()[1], np.int64, len(column), 8 * column.offset)
-
-
-def to_arrow(values: Integers) -> pa.Array:
-    return pa.Array.from_buffers(pa.int64(), len(values), [None, pa.py_buffer(np.ascontiguousarray(values, np.int64))])
-
-
-def binary(values: Sequence[bytes]) -> pa.Array:
-    ends = np.cumsum([0, *map(len, values)], dtype=np.int64)
-    buffers = [None, pa.py_buffer(ends), pa.py_buffer(b"".join(values))]
-    return pa.Array.from_buffers(pa.large_binary(), len(values), buffers)
-
-
-def strings(values: Sequence[str]) -> pa.Array:
-    return binary([value.encode() for value in values]).cast(pa.string())
-
-
-def is_valid(column: pa.Array) -> Mask:
-    if column.null_count in (0, len(column)):
-        return np.full(len(column), not column.null_count)
-    return to_numpy(column.is_valid()).astype(bool)
 
 
 def matches(column: pa.Array, pattern: str) -> Mask:
@@ -143,7 +110,7 @@ def typed(column: Any, count: int, wanted: pa.DataType, *, keep_dictionary: bool
     return column.cast(wanted)
 
 
-def _integers(column: Any, count: int, default: int) -> Integers:
+def _integers(column: Any, count: int, default: int) -> Ints:
     if column is None or column.null_count == count:
         return np.full(count, default, np.int64)
     if pa.types.is_temporal(column.type) or pa.types.is_boolean(column.type):

@@ -12,12 +12,13 @@ from txstore._api.door import get_key, scratch_copy
 from txstore._errors import TxstoreError
 from txstore._format.keys import DOCUMENT_NAMES, ancestors
 from txstore._format.rows import Ints, Mask
+from txstore._formats.keyed.nodes import InputNode, InputNodes, arrays_of
+from txstore._formats.keyed.part import Repeats, chunk_numbers, write_row
+from txstore._formats.keyed.router import Router
+from txstore._formats.keyed.rows import Chunks, Keyed
+from txstore._formats.url_resolver import UrlResolver
 from txstore._ingest.destination import Destination
-from txstore._ingest.documents import InputNode, InputNodes, arrays_of
-from txstore._ingest.keyed_rows import Chunks, Keyed, to_arrow, to_numpy
-from txstore._ingest.router import Router
-from txstore._ingest.url_resolver import UrlResolver
-from txstore._ingest.zarr_part import Repeats, chunk_numbers, write_row
+from txstore._model.arrow import to_arrow, to_numpy
 from txstore._model.consolidated import CONSOLIDATED
 from txstore._model.metadata import Metadata
 

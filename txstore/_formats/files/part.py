@@ -15,8 +15,8 @@ from txstore._errors import TxstoreError
 from txstore._formats.files import variables as arrays
 from txstore._formats.files.contents import Layout
 from txstore._formats.files.scan import Job, Scan, Scanned
+from txstore._formats.keyed.nodes import InputNode
 from txstore._ingest.destination import Destination
-from txstore._ingest.documents import InputNode
 from txstore._ingest.incoming import (
     Batch,
     Encoded,
@@ -26,8 +26,8 @@ from txstore._ingest.incoming import (
     IncomingValues,
     References,
 )
-from txstore._ingest.keyed_rows import strings, to_arrow
 from txstore._model.array_info import ArrayInfo
+from txstore._model.arrow import strings, to_arrow
 from txstore._model.cf import MEANING_ATTRIBUTES, PACKING, inherited_units
 from txstore._model.encoding import encoding_of
 from txstore._model.metadata import Metadata

@@ -15,8 +15,9 @@ from txstore._format.keys import ancestors, join
 from txstore._format.rows import Ints, Mask
 from txstore._ingest.fit import check_dimensions, first_fill, first_rounding, must_equal, start_of
 from txstore._ingest.incoming import Incoming, IncomingArray, IncomingChunks
-from txstore._ingest.plan import Fill, Move, Plan, Request
+from txstore._ingest.plan import Fill, Move, Plan
 from txstore._ingest.reader import IncomingReader
+from txstore._ingest.request import Request
 from txstore._model.array_info import ArrayInfo
 from txstore._model.converter import Rounding
 from txstore._model.labels import Labels, comparable
