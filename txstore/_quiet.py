@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
+import os
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -31,3 +33,11 @@ def without_zarrs_warnings() -> contextlib.AbstractContextManager[None]:
     from zarr.errors import ZarrDeprecationWarning, ZarrFutureWarning, ZarrUserWarning
 
     return ignoring(ZarrDeprecationWarning, ZarrFutureWarning, ZarrUserWarning)
+
+
+def warn(message: str) -> None:
+    """Give a warning as from the user's line that called txstore, however deep within it this is."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_back and frame.f_code.co_filename.startswith(os.path.dirname(__file__) + os.sep):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, UserWarning, stacklevel=level)

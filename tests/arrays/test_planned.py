@@ -231,7 +231,7 @@ def test_a_lazy_transpose_reads_the_same_values(repo):
 
 @pytest.mark.slow
 def test_many_asynchronous_loads_of_what_cannot_be_planned_all_finish(repo, monkeypatch):
-    monkeypatch.setattr(PlannedArray, "of", lambda array: None)
+    monkeypatch.setattr(PlannedArray, "of", lambda array, chunks: None)
     lazy = by_engine(create(reopened(repo, cache_bytes=0)).readonly_session())
 
     async def load_all():

@@ -21,7 +21,7 @@ from starlette.routing import Mount
 import txstore
 from tests.support.serving import served
 from txstore._api.door import set_key
-from txstore._serve.pages import bounded_array as reading
+from txstore._dataset.array import Array
 
 MISSING = 255
 DAYS = {"units": "days since 2020-01-01"}
@@ -148,8 +148,8 @@ def test_a_line_breaks_where_values_are_missing(repo, get):
 def test_a_picture_of_a_huge_array_is_a_subsampled_window(repo, get, monkeypatch, shards):
     with commit(repo) as store:
         zarr.create_array(store, name="a", shape=(10, 10**12, 10**12), chunks=(1, 500, 500), shards=shards, dtype="f4")
-    asked, read = [], reading.StoredArray.read
-    monkeypatch.setattr(reading.StoredArray, "read", lambda self, at: asked.append(at) or read(self, at))
+    asked, read = [], Array.read
+    monkeypatch.setattr(Array, "read", lambda self, at: asked.append(at) or read(self, at))
     reply = get("browse", path="a")
     assert "This is a window" in reply.text and "Subsampled" in reply.text and "at most 128.0 MB" in reply.text
     [(_, rows, columns)] = asked
@@ -199,8 +199,8 @@ def test_pickles_are_never_decoded(repo, get, monkeypatch):
         set_key(store.session, "x/.zarray", json.dumps(document | {"compressor": {"id": "pickle"}}).encode())
         set_key(store.session, "x/.zattrs", b'{"_ARRAY_DIMENSIONS": ["x"]}')
         put(store, "a", [1, 2], ["x"])
-    asked, read = [], reading.StoredArray.read
-    monkeypatch.setattr(reading.StoredArray, "read", lambda self, at: asked.append(self.info.path) or read(self, at))
+    asked, read = [], Array.read
+    monkeypatch.setattr(Array, "read", lambda self, at: asked.append(self.info.path) or read(self, at))
     assert "pickle" in get("browse", path="x").text
     assert "Positions stand in for the labels of x" in get("browse", path="a").text
     assert asked == ["a"]

@@ -187,7 +187,7 @@ class Merger:
 
         These rules see all that each side changed, not only where they differ.
         """
-        reader, comparer = self._connection.reader, self._connection.comparer
+        reader = self._connection.reader
         our_side, their_side = (Side.of_differences(self._connection, base, nodes) for nodes in (ours, theirs))
         rules = DatasetRules(self._connection, their_side)
         mislabelled = rules.disagreements(base, our_side) or rules.conflicts(base, our_side, result)

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import zarr
-from zarr.storage import StorePath
+from zarr.storage import MemoryStore, StorePath
 
 from txstore._arrays.pieces import Outer
 from txstore._arrays.planned import PlannedArray
 from txstore._arrays.source import ChunkSource, ChunkTarget
+from txstore._format.keys import DOCUMENT_NAMES, join
 from txstore._model.array_info import ArrayInfo, refuse_pickle
+from txstore._model.metadata import Metadata, parse_metadata
 from txstore._model.route import Selection
 from txstore._model.untrusted import reading
 from txstore._model.values import Decoded, Values, decode
@@ -87,3 +90,10 @@ class Array:
     @cached_property
     def _planned(self) -> PlannedArray | None:
         return PlannedArray.of(self.zarr, self.dataset.chunks)
+
+
+def metadata_made_by(create: Callable[[MemoryStore], object], path: str = "") -> Metadata:
+    """Let zarr or xarray create an array in an empty store in memory, and return the metadata that they give it."""
+    keys: dict[str, Any] = {}
+    create(MemoryStore(keys))
+    return parse_metadata({name: keys[key].to_bytes() for name in DOCUMENT_NAMES if (key := join(path, name)) in keys})

@@ -88,7 +88,7 @@ class LabelPairing(Pairing):
         twins = np.full(self.stretches, NONE)
         if len(starts):
             twins[: len(starts)] = np.where(np.logical_and.reduceat(is_in_place, starts), chunk[starts], NONE)
-        return twins[stretches]
+        return np.asarray(twins[stretches])
 
     @property
     def _only_old_count(self) -> int:

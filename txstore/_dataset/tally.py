@@ -55,7 +55,7 @@ def compare(old: Decoded, new: Decoded, start: int, box: Sequence[Cells]) -> Tal
         is_hit = np.zeros(shape[axis], bool)
         is_hit[flat // math.prod(shape[axis + 1 :]) % shape[axis]] = True
         hits = np.flatnonzero(is_hit)
-        first, last = hits[cells.order[hits].argmin()], hits[cells.order[hits].argmax()]
+        first, last = int(hits[cells.order[hits].argmin()]), int(hits[cells.order[hits].argmax()])
         figures.ends[axis] = _cell(cells, first), _cell(cells, last)
     return figures
 

@@ -34,7 +34,7 @@ class ShownChunks:
     def __init__(self, session: Session, path: str, stored_layout: Layout, layout: Layout, array: Translation) -> None:
         self.stored_layout, self.layout = stored_layout, layout
         self._session, self._path, self._array = session, path, array
-        self._grid, self._stored_grid = array.shown.grid_shape or (), array.stored.grid_shape or ()
+        self._grid, self._stored_grid = array.shown.chunk_counts, array.stored.chunk_counts
         lengths = zip(array.stored.chunk_shape or (), array.shown.chunk_shape or (), strict=True)
         self._parts = tuple(stored // shown for stored, shown in lengths)
 

@@ -16,9 +16,10 @@ import pyarrow.parquet as pq
 
 from txstore._format.rows import Mask
 from txstore._formats.columns import ROW_COLUMNS, find_columns
-from txstore._formats.keyed.rows import InputRows, matches
+from txstore._formats.keyed.rows import matches, refs_of
 from txstore._model import limits
 from txstore._model.arrow import is_valid, strings, to_arrow
+from txstore._model.chunk_refs import ChunkRefs
 
 BATCH_ROWS = 1 << 18
 _BATCH_BYTES = 128 * limits.MiB
@@ -71,10 +72,10 @@ def parquet_batches(source: Any, wanted: Sequence[str], constants: Constants | N
             raise ValueError(f"a row group holds {read:,} of its {group.num_rows:,} rows")
 
 
-def rows_of(columns: Columns) -> InputRows:
+def rows_of(columns: Columns) -> ChunkRefs:
     """Turn a batch into rows, and refuse it if a column with no role seems to hold what they lack."""
     count = len(next(iter(columns.values())))
-    rows = InputRows.of(count, **{name: columns.get(name) for name in ROW_COLUMNS})
+    rows = refs_of(count, **{name: columns.get(name) for name in ROW_COLUMNS})
     for name, column in columns.items():
         if name not in ("key", *ROW_COLUMNS):
             _refuse_if_needed(name, column, columns, rows)
@@ -86,7 +87,7 @@ def is_text(column: pa.Array) -> bool:
     return kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
-def _refuse_if_needed(name: str, column: pa.Array, columns: Columns, rows: InputRows) -> None:
+def _refuse_if_needed(name: str, column: pa.Array, columns: Columns, rows: ChunkRefs) -> None:
     """Refuse a column with no role if it seems to hold what a row lacks: a byte range, a path or bytes.
 
     Otherwise it is ignored. Ignoring one that was needed would import the wrong bytes, or leave chunks out.
@@ -104,7 +105,7 @@ def _refuse_if_needed(name: str, column: pa.Array, columns: Columns, rows: Input
         )
     others = matches(column, r"\S") if is_text(column) else is_valid(column) & is_bytes
     vacant = [role for role in ("path", "raw") if role not in columns]
-    if vacant and (others & ~numbers & ~rows.is_stored & ~is_valid(rows.path)).any():
+    if vacant and (others & ~numbers & ~rows.has_data & ~rows.has_file).any():
         raise ValueError(
             f"it has no column {vacant[0]}, so some rows hold nothing but a value in {name!r}. Rename that column, or "
             "drop it if those keys are absent"

@@ -1,7 +1,17 @@
-"""The one writer. Whatever brings data supplies an `Incoming`, and `applying.write` does the rest.
+"""The one writer. Whatever brings data makes Parts of it, and `applier.write` does the rest in two stages.
 
-incoming   what is to be written: arrays that come as values, or as encoded chunks
-plan       where each goes, from the stored arrays and the request; `along` and `labels` place by label
-applying   carries a plan out: it creates and resizes, moves stored chunks, and fills
-filling    places chunks, compares, and copies what cannot be placed; `blocks` writes values
+Planning reads labels and changes nothing:
+
+request                  what is asked for
+by_label, by_position    the rules of the two kinds of request. They give each array an `intent`
+fit                      whether a variable fits the stored array, or the other files
+planner                  turns intents into a `plan`: routes, and all problems
+encodings                how each array is to be encoded; `label_encodings` does the same for coordinates
+nodes                    the groups to write, and what is in the way
+
+Applying carries the plan out:
+
+applier                  creates, recodes and resizes, and tries a wider encoding where the first did not hold
+filler                   moves and places whole chunks, compares, and copies the rest; `blocks` writes values
+reader                   gets chunks and values out of the Parts
 """

@@ -3,33 +3,37 @@
 from __future__ import annotations
 
 import contextlib
-import os
-import sys
-import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from txstore._api.door import SessionDataset, all_or_nothing, scratch_copy, set_documents
+from txstore._api.door import (
+    SessionDataset,
+    all_or_nothing,
+    delete_folder,
+    get_keys,
+    is_bookkeeping,
+    scratch_copy,
+    set_documents,
+    set_key,
+)
 from txstore._errors import TxstoreError, VirtualAccessError
-from txstore._ingest.filler import Copied, Filler
-from txstore._ingest.incoming import Incoming, IncomingValues
-from txstore._ingest.label_encodings import recode_labels
-from txstore._ingest.plan import Fill, Plan
+from txstore._format.keys import folder_prefix
+from txstore._ingest.filler import Compute, Copied, Filler
+from txstore._ingest.intent import Planning
+from txstore._ingest.plan import Plan, Target, refuse
 from txstore._ingest.planner import make_plan
-from txstore._ingest.reader import IncomingReader
+from txstore._ingest.reader import PartReader
 from txstore._ingest.request import Request
 from txstore._model.array_info import ArrayInfo
-from txstore._model.converter import Rounding
+from txstore._model.cf import inherited_units
 from txstore._model.labels import comparable
-from txstore._model.route import selection
-from txstore._model.values import Values
+from txstore._model.part import Part
+from txstore._quiet import warn
 from txstore._runtime import Progress, no_progress
 
 if TYPE_CHECKING:
     from txstore._api.session import Session
-
-_PACKAGE = os.path.dirname(os.path.dirname(__file__))
 
 
 @dataclass(frozen=True)
@@ -38,120 +42,97 @@ class Outcome:
     copied: dict[str, Copied]
 
 
-def write(session: Session, incoming: Incoming, request: Request, progress: Progress = no_progress) -> Outcome:
+def write(
+    session: Session,
+    parts: Sequence[Part],
+    request: Request,
+    progress: Progress = no_progress,
+    compute: Compute | None = None,
+) -> Outcome:
+    """Write some Parts. Only a write by label takes more than one. `compute` is needed if they have Dask arrays."""
     with all_or_nothing(session):
-        reader, stored = IncomingReader(session, incoming), SessionDataset(session)
-        return Applier(incoming, reader, stored, make_plan(stored, incoming, reader, request)).apply(request, progress)
-
-
-def warn(message: str) -> None:
-    """As from the line of the user's that called us."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE + os.sep):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, UserWarning, stacklevel=level)
-
-
-class Applier:
-    def __init__(self, incoming: Incoming, reader: IncomingReader, stored: SessionDataset, plan: Plan) -> None:
-        self._session, self._incoming, self._reader, self._plan = stored.session, incoming, reader, plan
-        self._nodes = stored
-        self._created = set(plan.created)
-
-    def apply(self, request: Request, progress: Progress = no_progress) -> Outcome:
-        plan, session = self._plan, self._session
-        for bounds in map(self._array, plan.detached):
-            units = {key: bounds.attributes[key] for key in ("units", "calendar") if key in bounds.attributes}
-            if bounds.metadata and units.keys() - bounds.metadata.attributes.keys():
-                set_documents(
-                    session,
-                    bounds.path,
-                    bounds.metadata.with_attributes({**bounds.metadata.attributes, **units}).to_documents(),
-                )
-        if plan.created or plan.updates_groups:
-            self._incoming.create(session, plan.created)
-            if plan.created:
-                self._nodes = SessionDataset(session)
-        for family in plan.by_value:
-            self._recode(family)
-        changed = {fill.path for fill in plan.fills} | {move.path for move in plan.moves}
-        old = {path: self._array(path) for path in changed - self._created}
-        before = scratch_copy(session) if plan.moves else session
-        self._resize(list(plan.shapes))
-
-        grids = {path: info.metadata.grid_shape or () for path, info in old.items() if info.metadata}
-        labels = {path for family in plan.by_value for path in family}
-        filler = Filler(session, self._incoming, self._reader, self._array, grids, request, labels, progress)
-        for move in plan.moves:
-            filler.move(move, SessionDataset(before).open(old[move.path]))
-        self._fill(filler, plan.fills)
-        if plan.checks and not (request.dry_run and filler.copied):
-            filler.fill(plan.checks, set())
-        for coordinate, *_ in plan.by_value:
-            self._require_sorted(coordinate)
-        if plan.updates_groups:
-            self._copy_references(plan.copied)
-
-        for message in plan.warnings:
-            warn(message)
+        reader = PartReader(session, parts)
+        plan = make_plan(Planning(SessionDataset(session), reader, parts, request))
+        refuse(plan.problems)
+        filler = Filler(session, reader, request, progress, compute)
+        apply(session, plan, filler)
         return Outcome(plan, filler.copied)
 
-    def _array(self, path: str) -> ArrayInfo:
-        return self._nodes.member(path) or self._nodes.arrays_in(path)[path]
 
-    def _recode(self, paths: Sequence[str]) -> None:
-        fills = [fill for fill in self._plan.fills if fill.path in paths]
-        self._reader.prepare([fill.array for fill in fills])
-        family: dict[str, list[tuple[ArrayInfo, Values]]] = {path: [] for path in paths}
-        for fill in fills:
-            if fill.known is None or fill.refusal is None:
-                route = fill.route
-            elif not fill.known.all():
-                route = fill.route.steps(~fill.known)
-            else:
-                continue
-            family[fill.path].append((fill.array.info, self._reader.read(fill.array)[selection(route.taken)]))
-        arrays = {SessionDataset(self._session).open(self._array(path)): parts for path, parts in family.items()}
-        order = {key for fill in fills for key in fill.array.order or ()}
-        if recode_labels(arrays, created=self._created, order=order):
-            self._nodes = SessionDataset(self._session)
+def apply(session: Session, plan: Plan, filler: Filler) -> None:
+    targets = dict(plan.targets)
+    before = SessionDataset(scratch_copy(session) if any(map(_may_be_rewritten, targets.values())) else session)
+    for folder in plan.cleared:
+        delete_folder(session, folder)
+    for path, documents in plan.groups.items():
+        set_documents(session, path, documents)
 
-    def _resize(self, paths: Sequence[str]) -> None:
-        for path in paths:
-            array = self._nodes.open(self._array(path))
-            if array.info.grid.chunk_shape is None:
-                array.zarr.resize(self._plan.shapes[path])
-            else:
-                set_documents(self._session, path, array.metadata.with_shape(self._plan.shapes[path]).to_documents())
-        if paths:
-            self._nodes = SessionDataset(self._session)
+    # The second round is only for the arrays whose first encoding did not hold.
+    pending = list(targets.values())
+    while pending:
+        for target in pending:
+            _lay_out(session, target, before)
+        for target in pending:
+            _leave_units_with_bounds(session, target, targets)
+            filler.keep(target, before)
+        misfits = filler.fill([(target, fill) for target in pending for fill in target.fills])
+        pending = [target.fallback() for target in pending if target.fallback and target.path in misfits]
+        targets |= {target.path: target for target in pending}
 
-    def _fill(self, filler: Filler, fills: Sequence[Fill]) -> None:
-        """An encoding that came with the data is tried first. That it does not hold may only show in the last block."""
-        hints = {
-            fill.path
-            for fill in fills
-            if fill.path in self._created and fill.rounding is Rounding.NONE and isinstance(fill.array, IncomingValues)
-        }
-        if misfits := sorted(filler.fill(fills, hints if self._incoming.can_widen else set())):
-            for path in misfits:
-                self._incoming.widen(self._session, path)
-            self._nodes = SessionDataset(self._session)
-            self._resize([path for path in misfits if path in self._plan.shapes])
-            again = [replace(fill, rounding=Rounding.NOISE) for fill in fills if fill.path in misfits]
-            filler.fill(again, set())
+    if not (filler.request.dry_run and filler.copied):
+        filler.fill([(target, check) for target in targets.values() for check in target.checks])
+    for path in plan.sorted_labels:
+        _require_sorted(session, targets[path].new)
+    if plan.updates_groups:
+        _materialize(session, plan.materialized)
+    for message in plan.warnings:
+        warn(message)
 
-    def _require_sorted(self, path: str) -> None:
-        coordinate = self._array(path)
-        [labels] = comparable([(coordinate, SessionDataset(self._session).open(coordinate).read())])
-        if not labels.direction:
-            raise TxstoreError(
-                f"Cannot write to {path!r}: it stores {coordinate.dtype}, in which some of the labels would be the "
-                "same. Store it with an encoding that keeps them apart."
-            )
 
-    def _copy_references(self, paths: Sequence[str]) -> None:
-        for path in paths:
-            with contextlib.suppress(VirtualAccessError):  # references may be written by somebody who cannot read them
-                if self._array(path).has_regular_chunks and self._session.chunk_stats(path).virtual:
-                    self._session.materialize(path)
+def _may_be_rewritten(target: Target) -> bool:
+    """Say whether stored values may have to be read after their array has changed."""
+    if target.old is None or target.kept is None:
+        return False
+    return target.starts_empty or target.fallback is not None or any(target.kept.displaced(target.old.grid))
+
+
+def _lay_out(session: Session, target: Target, before: SessionDataset) -> None:
+    """Give an array its new metadata. One that is stored anew still remembers which files it was imported from."""
+    assert target.new.metadata is not None
+    if target.starts_empty:
+        delete_folder(session, target.path)
+    if target.starts_empty or (target.old is not None and target.old.shape != target.new.shape):
+        set_documents(session, target.path, target.new.metadata.to_documents())
+    if target.starts_empty and target.kept is not None:
+        keys = filter(is_bookkeeping, before.session.list_keys(folder_prefix(target.path), chunks=False))
+        for key, data in get_keys(before.session, list(keys)):
+            set_key(session, key, data or b"")
+
+
+def _leave_units_with_bounds(session: Session, owner: Target, targets: dict[str, Target]) -> None:
+    """Write down the units that stored bounds have inherited, when their owner stops handing those down."""
+    if owner.old is None or not owner.starts_empty:
+        return
+    before, after = (inherited_units({owner.path: each.attributes}) for each in (owner.old, owner.new))
+    for path, units in before.items() if before != after else ():
+        node = SessionDataset(session).node(path)
+        is_rewritten = path in targets and targets[path].starts_empty
+        if node.kind == "array" and not is_rewritten and units.keys() - node.attributes.keys():
+            set_documents(session, path, node.with_attributes(units | node.attributes).to_documents())
+
+
+def _require_sorted(session: Session, coordinate: ArrayInfo) -> None:
+    [labels] = comparable([(coordinate, SessionDataset(session).open(coordinate).read())])
+    if not labels.direction:
+        raise TxstoreError(
+            f"Cannot write to {coordinate.path!r}: it stores {coordinate.dtype}, in which some of the labels would be "
+            "the same. Store it with an encoding that keeps them apart."
+        )
+
+
+def _materialize(session: Session, paths: Collection[str]) -> None:
+    stored = SessionDataset(session)
+    for path in paths:
+        with contextlib.suppress(VirtualAccessError):  # references may be written by somebody who cannot read them
+            if ArrayInfo.of(path, stored.node(path)).has_regular_chunks and session.chunk_stats(path).virtual:
+                session.materialize(path)

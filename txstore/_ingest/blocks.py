@@ -11,6 +11,7 @@ from txstore._dataset.array import Array
 from txstore._errors import CorruptionError, Message, Option, TxstoreError, VirtualAccessError, VirtualSourceError
 from txstore._format.rows import Ints, Mask
 from txstore._ingest.codec_checks import check_codecs, through_codecs
+from txstore._ingest.plan import Refusal
 from txstore._model.array_info import ArrayInfo
 from txstore._model.converter import Converter, MisfitError, Rounding
 from txstore._model.differences import differing_numbers
@@ -20,7 +21,7 @@ from txstore._model.values import Values
 _GATHERED_BYTES = 32 << 20
 
 Misfits = set[str]
-"""The paths of the arrays whose encoding was a hint, and did not hold."""
+"""The paths of the arrays whose encoding did not hold, and that have a wider one to fall back on."""
 
 
 class Gatherer:
@@ -32,7 +33,7 @@ class Gatherer:
         self._bytes = self._axis = 0
 
     def write(self, route: Route, numbers: Values) -> None:
-        shape, axis = self.stored.info.shape, route.axis
+        shape, axis = self.stored.info.shape, route.listed[0] if len(route.listed) == 1 else None
         if axis is None or numbers.nbytes >= _GATHERED_BYTES or with_item(route.shape, axis, shape[axis]) != shape:
             self.stored.write(selection(route.put), numbers)
             return
@@ -52,8 +53,7 @@ class Gatherer:
         places = np.concatenate([put for put, _ in self._waiting])
         numbers = np.concatenate([block for _, block in self._waiting], self._axis)
         self._waiting, self._bytes = [], 0
-        order = np.argsort(places)
-        route = Route.by_steps(self.stored.info.shape, self._axis, order, places[order])
+        route = Route.to(with_item(Route.whole(self.stored.info.shape).put, self._axis, places))
         self.stored.write(selection(route.put), numbers[selection(route.taken)])
 
 
@@ -64,66 +64,73 @@ class BlockWriter:
     converter: Converter
     route: Route
     known: Mask | None = None
-    refusal: Callable[[int], TxstoreError] | None = None
+    refusal: Refusal | None = None
     mends: bool = False
+    may_misfit: bool = False
+    """Whether values that the encoding cannot hold are reported rather than refused."""
     is_hint: bool = False
+    """Whether the encoding only came along with the values, so that even its codecs must not round them."""
     keep_empty: bool = False
     reads_back: Callable[[Values, Values, ArrayInfo], bool] | None = None
 
     def write(self, target: Gatherer, spans: Sequence[slice], block: Values) -> Misfits:
-        path, route = self.converter.stored.path, self.route.part(spans)
-        wanted = ~self.equal_steps(target, spans, block)
-        if not wanted.any():
-            return set()
-        if not wanted.all():
-            route, block = route.steps(wanted), np.compress(wanted, block, route.axis)
-        try:
-            numbers = self.converter(block)
-            check_codecs(target.stored, numbers, exactly=self.is_hint)
-        except MisfitError:
-            if self.is_hint:
-                return {path}
-            raise
-        if self.reads_back and not self.reads_back(block, numbers, self.converter.stored):
-            return {path}
-        target.write(route, numbers)
+        """Write the steps of a block that are not stored already."""
+        array, route = self.converter.stored, self.route.part(spans)
+        for box, steps in route.boxes(~self.equal_steps(target, spans, block)):
+            values = route.block_of(block, steps)
+            try:
+                numbers = self.converter(values)
+                check_codecs(target.stored, numbers, exactly=self.is_hint)
+            except MisfitError:
+                if self.may_misfit:
+                    return {array.path}
+                raise
+            if self.reads_back and not self.reads_back(values, numbers, array):
+                return {array.path}
+            target.write(box, numbers)
         return set()
 
     def equal_steps(self, target: Gatherer, spans: Sequence[slice], block: Values) -> Mask:
-        """Which of a block's steps are stored already. Raises if one differs that must not."""
+        """Say which of a block's steps are stored already. Raises if one differs that must not."""
         route = self.route.part(spans)
         equal = route.each_step(False)
-        known = equal if self.known is None else self.known[self.route.step_span(spans)]
-        if not known.any():
-            return equal
-        route, block = route.steps(known), block if known.all() else np.compress(known, block, route.axis)
+        for box, steps in () if self.known is None else route.boxes(self.known[self.route.steps_of(spans)]):
+            if (old := self._stored_numbers(target, box)) is not None:
+                differs = self._differing_steps(target.stored, box, old, route.block_of(block, steps))
+                if differs.any() and self.refusal is not None:
+                    raise self.refusal(box.first_of(differs))
+                equal[steps] = ~differs
+        return equal
+
+    def _stored_numbers(self, target: Gatherer, route: Route) -> Values | None:
+        """Read what is stored. Return None if it is unreadable and may be written again, which mends it."""
         try:
-            old = target.read(route)
+            return target.read(route)
         except CorruptionError:
-            if self.refusal is None:  # to write it again is to mend it
-                return equal
+            if self.refusal is None:
+                return None
             raise
         except (VirtualAccessError, VirtualSourceError) as error:
             if self.refusal is None or (self.mends and isinstance(error, VirtualSourceError)):
-                return equal
+                return None
             raise self.cannot_compare(error) from error
-        stored = self.converter.stored
-        rounding = max(self.converter.rounding, Rounding.PRECISION if stored.is_coordinate else Rounding.NOISE)
+
+    def _differing_steps(self, array: Array, route: Route, old: Values, block: Values) -> Mask:
+        """Compare stored numbers with those that a block would be stored as, also after any codecs that round."""
+        info = self.converter.stored
+        rounding = max(self.converter.rounding, Rounding.PRECISION if info.is_coordinate else Rounding.NOISE)
         try:
             new = replace(self.converter, rounding=rounding)(block)
-            differs = route.any_in_step(differing_numbers(old, new, stored))
-            if differs.any() and (lossy := through_codecs(target.stored, new)) is not None and lossy is not new:
-                differs &= route.any_in_step(differing_numbers(old, lossy, stored))
         except MisfitError:
-            differs = route.each_step(True)
-        if differs.any() and self.refusal is not None:
-            raise self.refusal(0 if route.axis is None else int(route.taken[route.axis][differs.argmax()]))
-        equal[known] = ~differs
-        return equal
+            return route.each_step(True)
+        differs = route.any_in_step(differing_numbers(old, new, info))
+        if differs.any() and (lossy := through_codecs(array, new)) is not None and lossy is not new:
+            differs &= route.any_in_step(differing_numbers(old, lossy, info))
+        return differs
 
     def cannot_compare(self, error: TxstoreError) -> TxstoreError:
         if isinstance(error, VirtualAccessError):
-            way_out = "Allow its sources" + (", or leave it out with drop_vars" if self.route.axis is None else "")
+            way_out = "Allow its sources" + ("" if self.route.listed else ", or leave it out with drop_vars")
         else:
             way_out = Message(
                 "If the file was corrected, write with ", Option("along"), " and ", Option("existing", "replace")

@@ -45,7 +45,7 @@ def check_codecs(stored: Array, numbers: Values, *, exactly: bool = False) -> No
 
 
 def through_codecs(stored: Array, numbers: Values) -> Values | None:
-    """The numbers as they would read back. None if they would not."""
+    """Return the numbers as they would read back, or None if they would not."""
     if not _unusual_codecs(stored):
         return numbers
     try:

@@ -1,35 +1,35 @@
-"""Carries out fills and moves. Whole chunks go as they are, and only the rest is decoded."""
+"""Gets data into the arrays of a plan. Whole chunks go as they are, and only the rest is decoded."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
-
-import numpy as np
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 from txstore._api.door import SessionDataset
 from txstore._dataset.array import Array
 from txstore._errors import Message, Option, TxstoreError, VirtualAccessError
-from txstore._format.keys import Coords
 from txstore._format.rows import Mask
 from txstore._ingest.blocks import BlockWriter, Gatherer, Misfits
-from txstore._ingest.incoming import Incoming, IncomingChunks, IncomingValues, is_dask_array
-from txstore._ingest.placement import place
-from txstore._ingest.plan import Fill, Move
-from txstore._ingest.reader import IncomingReader
+from txstore._ingest.plan import Fill, Target
+from txstore._ingest.reader import PartReader
 from txstore._ingest.request import Request
 from txstore._model.array_info import ArrayInfo
 from txstore._model.converter import Converter, Rounding
 from txstore._model.encoding import why_not_placeable
-from txstore._model.route import Route, Selection, selection
+from txstore._model.part import Variable, is_dask_array
+from txstore._model.route import Route, Selection, selection, take
 from txstore._model.values import Values
-from txstore._runtime import Progress
+from txstore._runtime import Progress, no_progress
 
 if TYPE_CHECKING:
     from txstore._api.session import Session
 
+Compute = Callable[["Session", Sequence[tuple[BlockWriter, Any]]], Misfits]
+"""Writes Dask arrays, each of which has the elements of its writer's route."""
+
 _NOT_LINED_UP = "some of the new chunks do not line up with its own"
+_SHIFTED = "new labels fall inside its chunks, or shift them by a part of one"
 _LOAD_INSTEAD = Message(
     "Load this variable in xarray and write its values with to_store, write with ",
     Option("along"),
@@ -45,203 +45,225 @@ class Copied:
     bytes: int = 0
 
 
-@dataclass
 class Filler:
-    """`arrays` describes the stored arrays, once they have their new shapes. `grids` has their old chunk grids."""
+    def __init__(
+        self,
+        session: Session,
+        reader: PartReader,
+        request: Request,
+        progress: Progress = no_progress,
+        compute: Compute | None = None,
+    ) -> None:
+        self.request = request
+        self.copied: dict[str, Copied] = {}
+        self._session, self._reader, self._progress, self._compute = session, reader, progress, compute
+        self._open: dict[str, Gatherer] = {}
+        self._rearranged: set[str] = set()
+        self._incomplete: set[str] = set()
+        """The arrays whose stored values a dry run has only counted, so that there is nothing to compare with."""
 
-    session: Session
-    incoming: Incoming
-    reader: IncomingReader
-    arrays: Callable[[str], ArrayInfo]
-    grids: Mapping[str, Coords]
-    request: Request
-    labels: Collection[str]
-    """The arrays that are meant to be stored by value, so that nothing in them counts as copied."""
-    progress: Progress
-    copied: dict[str, Copied] = field(default_factory=dict)
-    _targets: dict[str, Gatherer] = field(default_factory=dict)
-    _moved: set[str] = field(default_factory=set)
+    def keep(self, target: Target, before: SessionDataset) -> None:
+        """Bring an array's stored values to their new places. `before` has it as it was."""
+        self.copied.pop(target.path, None)  # what was counted for an encoding that did not hold
+        if target.old is None or target.kept is None:
+            return
+        old = before.open(target.old)
+        if target.starts_empty:
+            self._rearranged.add(target.path)
+            for route in target.lasting():
+                self._rewrite(target, old, route, Rounding.NOISE)
+            return
+        displaced = list(target.kept.displaced(target.old.grid))
+        for emptied, _ in displaced if target.old.has_regular_chunks else ():
+            self._rearranged.add(target.path)
+            self._delete(target, emptied)
+        for _, route in displaced:
+            self._move(target, old, route)
 
-    def move(self, move: Move, before: Array) -> None:
-        """`before` is the array in a copy of the session from before any change."""
-        target, route, axis = self._target(move.path), move.route, move.route.axis
-        stored, whole = target.stored, route.each_step(False)
-        assert axis is not None
-        self._moved.add(move.path)
-        if stored.info.has_regular_chunks and (chunk_shape := stored.info.grid.chunk_shape):
-            grid = self.grids[move.path]
-            emptied = np.arange(move.first, grid[axis])
-            self._delete(stored, Route.by_steps(grid, axis, emptied, emptied))
-            whole = route.whole_chunks(chunk_shape, stored.info.shape) if route.size and not move.by_value else whole
-            for taken, put, _ in route.steps(whole).in_chunks(chunk_shape).points() if whole.any() else ():
-                stored.chunks_to_change.copy_from(before.chunks, taken, put)
-        if not whole.all():
-            route = route.steps(~whole)
-            if self._may_copy(stored.info, route, "new labels fall inside its chunks, or shift them by a part of one"):
-                self._write(BlockWriter(Converter(stored.info, stored.info, Rounding.NONE), route), target, before.read)
-
-    def fill(self, fills: Sequence[Fill], hints: set[str]) -> Misfits:
-        """`hints` are the arrays whose encodings may be widened. Of those, misfits are reported and not refused."""
+    def fill(self, fills: Sequence[tuple[Target, Fill]]) -> Misfits:
+        """Carry out fills. Return the arrays that have a fallback and need it. Any other misfit raises."""
+        fills = [each for target, fill in fills for each in self._comparable(target, fill) if fill.route.size]
+        self._reader.stage(fill.variable for _, fill in fills if fill.known is not None or fill.chunks == "copied")
         misfits: Misfits = set()
+        to_place: dict[Variable, list[Route]] = {}
+        to_copy: list[tuple[Target, Fill]] = []
         lazy = []
-        to_place: dict[IncomingChunks, Route] = {}
-        fills = [fill for fill in fills if fill.route.size]
-        self.reader.prepare([fill.array for fill in fills if fill.known is not None or fill.chunks == "copied"])
-        copies = []
-        for fill in fills:
-            if isinstance(array := fill.array, IncomingChunks):
-                placed, copied = self._divide(fill, array)
-                if placed is not None:
-                    to_place[array] = placed
-                if copied is not None:
-                    copies.append((array, replace(fill, route=copied, known=None)))
-            elif is_dask_array(array.data):
-                lazy.append((self._writer(fill, fill.path in hints), array.data[selection(fill.route.taken)]))
-            elif self._may_write(fill, array):
-                target = self._target(fill.path, array.keep_empty)
-                misfits.update(self._write(self._writer(fill, fill.path in hints), target, _reading(array)))
+        for target, fill in fills:
+            variable = fill.variable
+            if variable.has_chunks:
+                placed, copied = self._divide(target, fill)
+                to_place.setdefault(variable, []).extend(placed)
+                to_copy += ((target, replace(fill, route=route, known=None)) for route in copied)
+            elif is_dask_array(variable.values):
+                lazy.append((_writer(target, fill), take(variable.values, selection(fill.route.taken))))
+            elif target.path not in misfits and self._may_write(target, fill):
+                misfits |= self._write(target, _writer(target, fill), variable.read)
 
-        self.reader.prepare([array for array, _ in copies])
-        for done, (array, fill) in enumerate(copies, 1):
-            misfits.update(self._write(self._writer(fill), self._target(fill.path), self.reader.staged(array).read))
-            self.progress("Copying data", done, len(copies))
-        self.flush()
-        place(self.session, self.incoming.batches(to_place), lambda array: array.info.path)
+        self._reader.stage(fill.variable for _, fill in to_copy)
+        for done, (target, fill) in enumerate(to_copy, 1):
+            if target.path not in misfits:
+                misfits |= self._write(target, _writer(target, fill), self._reader.staged(fill.variable).read)
+            self._progress("Copying data", done, len(to_copy))
+        for gatherer in self._open.values():
+            gatherer.flush()
+        self._open.clear()
+        self._reader.place(
+            {each: routes for each, routes in to_place.items() if routes and each.info.path not in misfits}
+        )
         if lazy:
-            misfits.update(self.incoming.compute(self.session, lazy))
+            assert self._compute is not None
+            misfits |= self._compute(self._session, lazy)
         return misfits
 
-    def flush(self) -> None:
-        for target in self._targets.values():
-            target.flush()
-        self._targets.clear()
+    # Stored values
 
-    def _target(self, path: str, keep_empty: bool = False) -> Gatherer:
-        if path not in self._targets:
-            self._targets[path] = Gatherer(SessionDataset(self.session).open(self.arrays(path), keep_empty=keep_empty))
-        return self._targets[path]
+    def _move(self, target: Target, old: Array, route: Route) -> None:
+        whole, chunk_shape = route.each_step(False), target.new.grid.chunk_shape
+        if route.size and chunk_shape and target.new.has_regular_chunks and not target.is_labels:
+            whole = route.whole_chunks(chunk_shape, target.new.shape)
+            for box, _ in route.boxes(whole):
+                for taken, put, _ in box.in_chunks(chunk_shape).points():
+                    self._gatherer(target).stored.chunks_to_change.copy_from(old.chunks, taken, put)
+        for box, _ in route.boxes(~whole):
+            self._rewrite(target, old, box, Rounding.NONE)
 
-    def _writer(self, fill: Fill, is_hint: bool = False) -> BlockWriter:
-        array, stored = fill.array, self.arrays(fill.path)
-        rounding = array.rounding_in(stored) if fill.rounding is None else fill.rounding
-        keep_empty, reads_back, masks = (
-            (array.keep_empty, array.reads_back, array.ordered_masks)
-            if isinstance(array, IncomingValues)
-            else (False, None, ())
-        )
-        reads_back = reads_back if is_hint and stored.dtype.kind == "f" else None
-        converter = Converter(array.info, stored, Rounding.NOISE if reads_back else rounding, masks)
-        return BlockWriter(converter, fill.route, fill.known, fill.refusal, fill.mends, is_hint, keep_empty, reads_back)
+    def _rewrite(self, target: Target, old: Array, route: Route, rounding: Rounding) -> None:
+        if route.size and self._may_copy(target, route, _SHIFTED):
+            self._write(target, BlockWriter(Converter(old.info, target.new, rounding), route), old.read)
+        elif route.size:
+            self._incomplete.add(target.path)
 
-    def _write(self, writer: BlockWriter, target: Gatherer, read: Callable[[Selection], Values]) -> Misfits:
-        for spans in writer.route.slabs(target.stored.info):
-            if misfits := writer.write(target, spans, read(selection(writer.route.part(spans).taken))):
+    def _comparable(self, target: Target, fill: Fill) -> list[tuple[Target, Fill]]:
+        """Return a fill, without the steps that a dry run cannot compare."""
+        if fill.known is None or target.path not in self._incomplete:
+            return [(target, fill)]
+        return [(target, replace(fill, route=route, known=None)) for route, _ in fill.route.boxes(~fill.known)]
+
+    # Values
+
+    def _gatherer(self, target: Target) -> Gatherer:
+        if target.path not in self._open:
+            wish = target.fills[0].variable.wish if target.fills else None
+            array = SessionDataset(self._session).open(target.new, keep_empty=bool(wish and wish.keep_empty))
+            self._open[target.path] = Gatherer(array)
+        return self._open[target.path]
+
+    def _write(self, target: Target, writer: BlockWriter, read: Callable[[Selection], Values]) -> Misfits:
+        for spans in writer.route.slabs(target.new):
+            if misfits := writer.write(self._gatherer(target), spans, read(selection(writer.route.part(spans).taken))):
                 return misfits
         return set()
 
-    def _divide(self, fill: Fill, array: IncomingChunks) -> tuple[Route | None, Route | None]:
-        """The chunks to place, whose old places it empties, and the elements to copy."""
-        route = fill.route
-        # A new array was made for these chunks, whatever their grid.
-        if fill.path not in self.grids and route.axis is None and fill.chunks != "copied":
-            return Route.whole(array.info.metadata.grid_shape or ()), None  # type: ignore[union-attr]
-        stored = self._target(fill.path).stored
-        chunk_shape = stored.info.grid.chunk_shape or ()
-        obstacle = why_not_placeable(stored.info, array.info)
-        whole = route.each_step(False)
-        if obstacle is None and fill.chunks != "copied":
-            whole = route.whole_chunks(chunk_shape, stored.info.shape)
-        wanted = route.each_step(True) if fill.known is None else ~self._equal_steps(fill, array, whole)
-
-        placed = copied = None
-        if (wanted & ~whole).any():
-            if fill.chunks == "placed":
-                cause = f"{obstacle}, so it would be misread" if obstacle else _why_not_aligned(route, stored.info)
-                raise TxstoreError(Message(f"Cannot add to {fill.path!r}: {cause}. ", _LOAD_INSTEAD))
-            reason = "that was asked for" if fill.chunks == "copied" else obstacle
-            if self._may_copy(stored.info, route.steps(wanted & ~whole), reason or _NOT_LINED_UP):
-                copied = route.steps(wanted & ~whole)
-        if (wanted & whole).any():
-            placed = route.steps(whole & route.sharing_chunks(wanted, chunk_shape)).in_chunks(chunk_shape)
-            if fill.path in self.grids:  # where the new data has no chunk, the old one must go
-                self._delete(stored, placed.within(self._occupied(stored)))
-        return placed, copied
-
-    def _occupied(self, stored: Array) -> Coords:
-        """The grid in which an array may have chunks: its old one, unless they have been moved."""
-        path = stored.info.path
-        return (stored.metadata.grid_shape or ()) if path in self._moved else self.grids[path]
-
-    def _equal_steps(self, fill: Fill, array: IncomingChunks, whole: Mask) -> Mask:
-        """Chunks that are the same bytes, or the same range of one file, need not be read."""
-        assert fill.known is not None
-        route, target, staged = fill.route, self._target(fill.path), self.reader.staged(array)
-        alike, identical = self._same_chunks(fill, array, whole)
-        # A file that we may not look at may have been rewritten, so to replace its steps is to refer to it anew.
-        equal = identical if fill.refusal is None or fill.mends else alike
-        if not (doubtful := fill.known & ~alike).any():
-            return equal
-
-        writer = self._writer(replace(fill, route=route.steps(doubtful), known=doubtful[doubtful]))
-        are_equal = writer.route.each_step(True)
-        for spans in writer.route.slabs(target.stored.info):
-            try:
-                block = staged.read(selection(writer.route.part(spans).taken))
-            except VirtualAccessError as error:
-                if fill.refusal is None:
-                    return equal
-                raise writer.cannot_compare(error) from error
-            are_equal[writer.route.step_span(spans)] &= writer.equal_steps(target, spans, block)
-        equal[doubtful] = are_equal
-        return equal
-
-    def _same_chunks(self, fill: Fill, array: IncomingChunks, whole: Mask) -> tuple[Mask, Mask]:
-        """For each step, what `ArrayChunks.same_as` says of all its chunks."""
-        assert fill.known is not None
-        route, target, staged = fill.route, self._target(fill.path), self.reader.staged(array)
-        same = np.stack([route.each_step(False)] * 2)
-        if (candidates := whole & fill.known).any() and (
-            chunk_shape := target.stored.info.grid.chunk_shape
-        ) is not None:
-            target.flush()
-            candidates = route.sharing_chunks(candidates, chunk_shape)
-            in_chunks = route.steps(candidates).in_chunks(chunk_shape)
-            by_chunk = np.stack([in_chunks.each_step(True)] * 2)
-            for taken, put, steps in in_chunks.points():
-                verdicts = target.stored.chunks.same_as(staged.chunks, taken, put)
-                for line, is_same in zip(by_chunk, verdicts, strict=True):
-                    line[steps[~is_same]] = False
-            same[:, candidates] = by_chunk[:, route.steps(candidates).chunk_of_each_step(chunk_shape)]
-        return same[0] & fill.known, same[1] & fill.known
-
-    def _delete(self, stored: Array, chunks: Route) -> None:
-        for _, put, _ in chunks.points():
-            stored.chunks_to_change.delete(put)
-
-    def _may_write(self, fill: Fill, array: IncomingValues) -> bool:
+    def _may_write(self, target: Target, fill: Fill) -> bool:
+        """Count the new steps of values that were meant to be references, as `_may_copy` does."""
+        if (reason := fill.variable.why_copied) is None:
+            return True
         is_new = fill.route.each_step(True) if fill.known is None else ~fill.known
-        if array.why_copied is None or not is_new.any():
-            return True
-        return self._may_copy(self.arrays(fill.path), fill.route.steps(is_new), array.why_copied)
+        return all([self._may_copy(target, route, reason) for route, _ in fill.route.boxes(is_new)])  # noqa: C419
 
-    def _may_copy(self, stored: ArrayInfo, route: Route, reason: str) -> bool:
-        """Count what is about to be copied. False if it is only to be counted."""
-        if stored.path in self.labels:
+    def _may_copy(self, target: Target, route: Route, reason: str) -> bool:
+        """Count what is about to be copied, and refuse it if nothing may be. Return False if it is only counted."""
+        if target.is_labels:
             return True
+        reason = target.why_decoded or reason
         if self.request.copy == "never":
             raise TxstoreError(
                 Message(
-                    f"Some of {stored.path!r} cannot be referenced, since {reason}. Leave out ",
+                    f"Some of {target.path!r} cannot be referenced, since {reason}. Leave out ",
                     Option("copy", "never"),
                     ".",
                 )
             )
-        self.copied.setdefault(stored.path, Copied(reason)).bytes += route.size * stored.dtype.itemsize
+        self.copied.setdefault(target.path, Copied(reason)).bytes += route.size * target.new.dtype.itemsize
         return not self.request.dry_run
 
+    # Chunks
 
-def _reading(array: IncomingValues) -> Callable[[Selection], Values]:
-    return lambda chosen: np.asarray(array.data[(*chosen, ...)])
+    def _divide(self, target: Target, fill: Fill) -> tuple[list[Route], list[Route]]:
+        """Return the routes of the chunks to place, whose old places it empties, and those of the elements to copy."""
+        route, array = fill.route, target.new
+        if fill.chunks == "added":
+            return [Route.whole(fill.variable.info.grid.counts)], []
+        chunk_shape = array.grid.chunk_shape or ()
+        obstacle = why_not_placeable(array, fill.variable.info)
+        whole = route.each_step(False)
+        if obstacle is None and fill.chunks != "copied":
+            whole = route.whole_chunks(chunk_shape, array.shape)
+        wanted = route.each_step(True) if fill.known is None else ~self._equal_steps(target, fill, whole)
+
+        if fill.chunks == "placed" and (wanted & ~whole).any():
+            cause = f"{obstacle}, so it would be misread" if obstacle else _why_not_aligned(route, array)
+            raise TxstoreError(Message(f"Cannot add to {target.path!r}: {cause}. ", _LOAD_INSTEAD))
+        reason = "that was asked for" if fill.chunks == "copied" else obstacle or _NOT_LINED_UP
+        copied = [box for box, _ in route.boxes(wanted & ~whole) if self._may_copy(target, box, reason)]
+
+        if (is_placed := wanted & whole).any() and not is_placed.all():
+            is_placed = whole & route.sharing_chunks(wanted, chunk_shape)
+        placed = [box.in_chunks(chunk_shape) for box, _ in route.boxes(is_placed)]
+        if target.old is not None and target.kept is not None:  # where the new data has no chunk, the old one must go
+            occupied = (array if target.path in self._rearranged else target.old).grid.counts
+            for chunks in placed:
+                self._delete(target, chunks.within(occupied))
+        return placed, copied
+
+    def _equal_steps(self, target: Target, fill: Fill, whole: Mask) -> Mask:
+        """Say which steps are stored already. Those in the same chunks as the stored ones need not be read."""
+        assert fill.known is not None
+        route, staged = fill.route, self._reader.staged(fill.variable)
+        alike, identical = self._same_chunks(target, route, staged, whole & fill.known)
+        # A file that we may not look at may have been rewritten, so to replace its steps is to refer to it anew.
+        equal = identical if fill.refusal is None or fill.mends else alike
+
+        for box, steps in route.boxes(fill.known & ~alike):
+            writer, are_equal = (
+                _writer(target, replace(fill, route=box, known=box.each_step(True))),
+                box.each_step(True),
+            )
+            for spans in box.slabs(target.new):
+                try:
+                    block = staged.read(selection(box.part(spans).taken))
+                except VirtualAccessError as error:
+                    if fill.refusal is None:
+                        return equal
+                    raise writer.cannot_compare(error) from error
+                are_equal[box.steps_of(spans)] &= writer.equal_steps(self._gatherer(target), spans, block)
+            equal[steps] = are_equal
+        return equal
+
+    def _same_chunks(self, target: Target, route: Route, staged: Array, candidates: Mask) -> tuple[Mask, Mask]:
+        """Say of each candidate step what `ChunkSource.same_as` says of all its chunks. They must go whole."""
+        alike, identical = route.each_step(False), route.each_step(False)
+        if candidates.any():
+            gatherer, chunk_shape = self._gatherer(target), target.new.grid.chunk_shape or ()
+            gatherer.flush()
+            for box, steps in route.boxes(route.sharing_chunks(candidates, chunk_shape)):
+                in_chunks = box.in_chunks(chunk_shape)
+                by_chunk = in_chunks.each_step(True), in_chunks.each_step(True)
+                for taken, put, chunk_steps in in_chunks.points():
+                    verdicts = gatherer.stored.chunks.same_as(staged.chunks, taken, put)
+                    for flags, is_same in zip(by_chunk, verdicts, strict=True):
+                        flags[tuple(chunk_steps[:, ~is_same])] = False
+                alike[steps], identical[steps] = (flags[box.chunk_of_each_step(chunk_shape)] for flags in by_chunk)
+        return alike & candidates, identical & candidates
+
+    def _delete(self, target: Target, chunks: Route) -> None:
+        for _, put, _ in chunks.points():
+            self._gatherer(target).stored.chunks_to_change.delete(put)
+
+
+def _writer(target: Target, fill: Fill) -> BlockWriter:
+    variable, array, wish = fill.variable, target.new, fill.variable.wish
+    rounding = variable.rounding_in(array) if fill.rounding is None else fill.rounding
+    may_misfit = target.fallback is not None
+    writer = BlockWriter(
+        Converter(variable.info, array, rounding), fill.route, fill.known, fill.refusal, fill.mends, may_misfit
+    )
+    if wish is None:
+        return writer
+    # Whether floats hold times exactly is for the library that will read them to say.
+    reads_back = wish.reads_back if may_misfit and array.dtype.kind == "f" else None
+    converter = Converter(variable.info, array, Rounding.NOISE if reads_back else rounding, wish.ordered_masks)
+    return replace(writer, converter=converter, is_hint=may_misfit, keep_empty=wish.keep_empty, reads_back=reads_back)
 
 
 def _why_not_aligned(route: Route, stored: ArrayInfo) -> str:

@@ -1,68 +1,160 @@
-"""Rules about one incoming array and its stored twin, which writes by position and by label share."""
+"""Whether variables fit the array that they are to go into.
+
+Each is held against the stored array. With none, it is held against what most of the Parts have, so that among many
+files the odd ones are blamed, whichever comes first.
+"""
 
 from __future__ import annotations
 
-from functools import partial
+import json
+from collections import Counter
+from collections.abc import Callable, Collection
 
-from txstore._errors import TxstoreError
-from txstore._ingest.incoming import IncomingArray
-from txstore._ingest.plan import Fill
+from txstore._errors import Message, Option, TxstoreError, VirtualSourceError, Wording
+from txstore._ingest.intent import ByPart, Planning
 from txstore._model.array_info import ArrayInfo
-from txstore._model.converter import Rounding
-from txstore._model.route import Route
+from txstore._model.converter import Converter, MisfitError, Rounding, why_not_convertible
+from txstore._model.differences import differing_numbers
+from txstore._model.part import Part, Variable
+from txstore._model.route import Route, Selection
+from txstore._model.values import Values
+
+Read = Callable[[Selection], Values]
+
+_NOT_PART_OF_A_GRID = {"_FillValue", "history", "comment", "long_name"}
+_NAME_A_DIMENSION = Message(". To join files along a dimension, name it with ", Option("along"))
 
 
-def first_fill(array: IncomingArray) -> Fill:
-    return Fill(array, Route.whole(array.info.shape), rounding=first_rounding(array))
+def why_not_fit(new: ArrayInfo, like: ArrayInfo, free: Collection[str | None]) -> str | None:
+    """Say how a variable's axes or units differ from an array's. It may have any length along the `free` dimensions."""
+    if new.dimensions != like.dimensions:
+        return f"it has the dimensions {list(new.dimensions)}, not {list(like.dimensions)}"
+    for name, length, usual in zip(new.dimensions, new.shape, like.shape, strict=True):
+        if length != usual and (name is None or name not in free):
+            return f"it has length {length:,} along {name!r}, not {usual:,}"
+    return why_not_convertible(new, like)
 
 
-def first_rounding(array: IncomingArray) -> Rounding:
-    """An encoding that the caller gave is an order. One that came with the data must hold it as it is."""
-    return Rounding.WHOLE if array.has_encoding else Rounding.NONE
+def require_fit(variable: Variable, stored: ArrayInfo, free: Collection[str | None] = ()) -> Variable:
+    """Return a variable arranged like a stored array, and refuse it if it does not fit that."""
+    variable = variable.arranged_like(stored)
+    if reason := why_not_fit(variable.info, stored, free):
+        raise TxstoreError(
+            f"{stored.path!r} differs from the stored variable: {reason}. Make the data match, or write it to a group "
+            "of its own."
+        )
+    return variable
 
 
-def must_equal(array: IncomingArray, stored: ArrayInfo, why: str, *, mends: bool = False) -> Fill:
-    array = array.arranged_like(stored)
-    check_dimensions(stored, array.info)
-    refusal = partial(_differs, stored.path, why)
-    if array.info.shape != stored.shape:
-        raise refusal(0)
-    route = Route.whole(stored.shape)
-    return Fill(array, route, route.each_step(True), refusal, mends, chunks="placed or copied")
+def fitting(planning: Planning, path: str) -> ByPart | None:
+    """Return the variables of a write by label that go to one path, or None after blaming each that does not fit."""
+    plan, variables, stored = planning.plan, planning.variables[path], planning.stored.member(path)
+    problems_before = len(plan.problems)
+    if any(part.is_file for part in variables):
+        _check_files(planning, variables, stored)
+    elif stored is not None:
+        for part, variable in list(variables.items()):
+            with plan.collecting(part):
+                variables = {**variables, part: require_fit(variable, stored, [planning.request.along])}
+    return variables if len(plan.problems) == problems_before else None
 
 
-def _differs(path: str, why: str, step: int) -> TxstoreError:
-    return TxstoreError(
-        f"{path!r} differs from the stored variable, {why}. Make the data match (with sel or sortby, if the order "
-        "differs), leave the variable out with drop_vars, or write this data to a group of its own."
+def check_files_are_complete(planning: Planning) -> None:
+    """Blame the files that lack a variable which most have. Files may also each have their own, as in CMIP."""
+    along = planning.request.along
+    series = {
+        part: frozenset(path for path, variable in part.variables.items() if along in variable.info.dimensions)
+        for part in planning.parts
+        if part.is_file and not part.problem
+    }
+    kinds = Counter(series.values())
+    for usual, count in kinds.most_common(1):
+        for part, paths in series.items() if count > len(series) / 2 else ():
+            if paths < usual and not any(paths | other >= usual for other in kinds if other != usual):
+                planning.plan.blame(part, f"it lacks {min(usual - paths)!r}, which the other files have")
+
+
+def _check_files(planning: Planning, variables: ByPart, stored: ArrayInfo | None) -> None:
+    along = planning.request.along
+    kinds: dict[object, list[Part]] = {}
+    for part, variable in variables.items():
+        kinds.setdefault(_signature(variable, along), []).append(part)
+    read: Read
+    usual = None if stored else max(kinds.values(), key=len)[0]
+    if usual is not None:
+        like, read, whose = variables[usual].info, variables[usual].read, f"that of {usual.name}"
+    elif stored is not None:
+        like, read, whose = stored, planning.stored.open(stored).read, "the stored variable"
+
+    for alike in (alike for alike in kinds.values() if alike[0] is not usual):
+        variable = variables[alike[0]]
+        reason = why_not_fit(variable.info, like, [along])
+        has_other_length = variable.info.dimensions == like.dimensions and variable.info.shape != like.shape
+        if reason and along is None and has_other_length:
+            reason = Message(reason, _NAME_A_DIMENSION)
+        if reason is None and along not in variable.info.dimensions:
+            reason = _why_not_equal(planning, variable, like, read)
+        for part in alike if reason else ():
+            planning.plan.blame(part, Message(f"{like.path!r} differs from {whose}: ", reason or ""))
+
+
+def _signature(variable: Variable, along: str | None) -> object:
+    """Return what files have in common if they need only one check between them."""
+    info = variable.info
+    if along not in info.dimensions:
+        return variable if variable.digest is None else variable.digest
+    shape = tuple(length for name, length in zip(info.dimensions, info.shape, strict=True) if name != along)
+    are_times = info.time_units is not None and info.time_units.epoch is not None
+    return (
+        info.dimensions,
+        shape,
+        info.dtype.kind in "biuf",
+        info.calendar if are_times else repr(info.meaning.get("units")),
     )
 
 
-def check_dimensions(stored: ArrayInfo, new: ArrayInfo, growing: str | None = None) -> None:
-    if stored.dimensions != new.dimensions:
-        raise TxstoreError(
-            f"Cannot add to {stored.path!r}: the stored array has the dimensions {list(stored.dimensions)}, but the "
-            f"new data has {list(new.dimensions)}. The names and their order must match."
+def _why_not_equal(planning: Planning, variable: Variable, like: ArrayInfo, read: Read) -> str | None:
+    """Say how a file's variable differs from an array that all files must agree on."""
+    along = planning.request.along
+    if variable.role == "mapping" and (names := _differing_attributes(variable.info, like)):
+        return f"it has another {names[0]}, so it is another grid"
+    try:
+        if _has_same_values(variable, like, read):
+            return None
+    except VirtualSourceError:
+        if planning.request.existing == "replace":  # the stored array's own file has changed, and this is to mend it
+            return None
+        raise
+    if along is None:
+        return Message("it has other values", _NAME_A_DIMENSION)
+    if variable.role == "data":
+        return Message(
+            f"it has other values, though it lacks {along!r}. To leave it out, name the variables that you want",
+            Wording("", " with --variable"),
         )
-    if growing is not None and stored.dimensions.count(growing) > 1:
-        raise TxstoreError(f"Cannot add to {stored.path!r} along {growing!r}, which it has twice. Write it whole.")
+    return "it has other values, so it is another grid"
 
 
-def start_of(stored: ArrayInfo, axis: int, wanted: slice, incoming: int) -> int:
-    """Where a slice starts along an axis, once it is known to have room for just `incoming` elements."""
-    dimension, length = stored.dimensions[axis], stored.shape[axis]
-    if wanted == slice(None) and length != incoming:
-        raise TxstoreError(
-            f"Cannot add to {stored.path!r}: the stored array has length {length} along {dimension!r}, but the new "
-            f"data has {incoming}."
-        )
-    cannot = f"Cannot write {stored.path!r} into the region {wanted.start}:{wanted.stop} of {dimension!r}"
-    if wanted.step not in (None, 1):
-        raise TxstoreError(f"{cannot}: a region cannot have a step.")
-    start, stop, _ = wanted.indices(length)
-    if max(stop - start, 0) != incoming:
-        raise TxstoreError(
-            f"{cannot}: that covers {max(stop - start, 0)} of the array's {length} elements, but the new data has "
-            f"{incoming}."
-        )
-    return start
+def _has_same_values(variable: Variable, like: ArrayInfo, read: Read) -> bool:
+    convert, read_new = Converter(variable.info, like, Rounding.PRECISION), variable.read
+    try:
+        slabs = Route.whole(like.shape).slabs(like)
+        return not any(differing_numbers(read(slab), convert(read_new(slab)), like).any() for slab in slabs)
+    except MisfitError:
+        return False
+
+
+def _differing_attributes(one: ArrayInfo, other: ArrayInfo) -> list[str]:
+    shared = one.attributes.keys() & other.attributes.keys() - _NOT_PART_OF_A_GRID
+    return sorted(name for name in shared if json.dumps(one.attributes[name]) != json.dumps(other.attributes[name]))
+
+
+def require_whole_series(planning: Planning, series: Collection[ArrayInfo], dimension: str) -> None:
+    """Refuse to lengthen a dimension unless all the stored arrays that have it are written."""
+    for array in series:
+        if array.path not in planning.variables:
+            is_below = not any(path.rpartition("/")[0] == array.group for path in planning.variables)
+            raise TxstoreError(
+                f"Cannot add to {dimension!r}: the new data has no {array.path!r}, which would be left shorter. "
+                + ("Write the whole DataTree." if is_below else "Write all the variables that have it together.")
+            )

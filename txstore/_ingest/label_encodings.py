@@ -1,132 +1,130 @@
-"""Stores arrays anew, in an encoding that holds what is to come.
+"""Chooses how a coordinate and its bounds are encoded when they are written by label.
 
-A coordinate and its bounds are also stored by value and in long chunks. They are read at every open and for every write
-by label, so they must not cost a request for each file.
+They get a type that holds every label, and are stored by value and in long chunks. They are read at every open and for
+every write by label, so they must not cost a request for each file.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import zarr
 
-from txstore._api.door import SessionDataset, delete_folder, own_store, scratch_copy, set_documents
-from txstore._dataset.array import Array
+from txstore._api.door import SessionDataset
+from txstore._dataset.array import metadata_made_by
+from txstore._ingest.intent import Planning
+from txstore._ingest.plan import Target
 from txstore._model.array_info import ArrayInfo
 from txstore._model.cf import MEANING_ATTRIBUTES
 from txstore._model.converter import Converter, MisfitError, Rounding
-from txstore._model.route import Route, with_item
+from txstore._model.route import selection, take, with_item
 from txstore._model.times import is_time
-from txstore._model.untrusted import dump_json
 from txstore._model.values import TEXT_KINDS, Values, decode
 from txstore._quiet import without_zarrs_warnings
-
-if TYPE_CHECKING:
-    from txstore._api.session import Session
 
 LABELS_IN_A_CHUNK = 1024
 _MOST_SHORT_CHUNKS = 16
 _FINER_UNITS = ("seconds", "milliseconds", "microseconds", "nanoseconds")
 
-Parts = Sequence[tuple[ArrayInfo, Values]]
+Blocks = Sequence[tuple[ArrayInfo, Values]]
+"""Some numbers that are to go into one array, each lot with the array that it comes from."""
 
 
-def recode_labels(family: Mapping[Array, Parts], *, created: Collection[str], order: Collection[str]) -> bool:
-    """`family` has the coordinate and then its bounds, each with what is to be written to it. True if they changed.
+def for_labels(planning: Planning, family: Sequence[Target]) -> Sequence[Target]:
+    """Return the targets of a coordinate and then its bounds, stored anew if their encoding will not do.
 
-    `order` has the keys of any encodings that the caller gave for them.
+    What the caller has ordered for them is followed.
     """
-    fits = bool({"dtype", "units"} & {*order}) or all(_holds(array.info, parts) for array, parts in family.items())
-    dimension = next(iter(family)).info.name
-    new = {array for array in family if array.info.path in created}
-    keeps_chunks = bool({"chunks", "shards"} & {*order})
-    if fits and not any(
-        not keeps_chunks if array in new else _is_scattered(array, dimension, keeps_chunks) for array in family
-    ):
-        return False
-    contents = {array: [] if array in new else [(array.info, array.read())] for array in family}
-    encodings = [array.info for array in family]
-    if not fits:
-        everything = [[*contents[array], *parts] for array, parts in family.items()]
-        for wider in _wider_encodings(encodings[0], [part for parts in everything for part in parts]):
+    stored, dimension = planning.stored, family[0].new.name
+    planning.reader.stage(fill.variable for target in family for fill in target.fills)
+    incoming = [_incoming(planning, target) for target in family]
+    ordered = {key for target in family for fill in target.fills for key in fill.variable.order or ()}
+    encodings = [target.new for target in family]
+    holds = bool({"dtype", "units"} & ordered) or all(map(_holds, encodings, incoming))
+    keeps_chunks = bool({"chunks", "shards"} & ordered)
+    if holds and not any(_needs_long_chunks(stored, target, dimension, keeps_chunks) for target in family):
+        return family
+
+    if not holds:
+        olds = [[(target.old, stored.open(target.old).read())] if target.old else [] for target in family]
+        everything = [[*old, *new] for old, new in zip(olds, incoming, strict=True)]
+        for wider in _wider_encodings(encodings[0], [block for blocks in everything for block in blocks]):
             candidates = [_with_encoding(info, *wider) for info in encodings]
             if all(map(_holds, candidates, everything)):
                 encodings = candidates
                 break
-    for (array, old), info in zip(contents.items(), encodings, strict=True):
-        axis = info.dimensions.index(dimension)
-        recoded = _create_like(
-            array, info, with_item(tuple(max(size, 1) for size in info.shape), axis, LABELS_IN_A_CHUNK)
-        )
-        for _, numbers in old:
-            recoded[...] = Converter(array.info, info, Rounding.NOISE)(numbers)
-    return True
+    return [
+        replace(target, new=_in_long_chunks(stored, target.new, info, dimension), starts_empty=True)
+        for target, info in zip(family, encodings, strict=True)
+    ]
 
 
-def store_anew(session: Session, old: ArrayInfo, new: ArrayInfo, kept: Iterable[Route]) -> None:
-    """Replace an array with one of another encoding that has the same values in the boxes that are kept."""
-    assert new.metadata is not None
-    before = SessionDataset(scratch_copy(session)).open(old)
-    delete_folder(session, old.path)
-    set_documents(session, old.path, {"zarr.json": dump_json(new.metadata.document)})
-    after, convert = SessionDataset(session).open(new), Converter(old, new, Rounding.NOISE)
-    for part in (route.part(slab) for route in kept for slab in route.slabs(new)):
-        spans = tuple(slice(int(steps[0]), int(steps[-1]) + 1) for steps in part.taken)
-        after.write(spans, convert(before.read(spans)))
+def _incoming(planning: Planning, target: Target) -> Blocks:
+    """Read the numbers that may be written. Those that only have to equal stored ones are left out."""
+    blocks = []
+    for fill in target.fills:
+        is_written = fill.route.each_step(True) if fill.known is None or fill.refusal is None else ~fill.known
+        for route, _ in fill.route.boxes(is_written):
+            blocks.append((fill.variable.info, take(planning.reader.read(fill.variable), selection(route.taken))))
+    return blocks
 
 
-def _create_like(old: Array, info: ArrayInfo, chunks: tuple[int, ...]) -> zarr.Array[Any]:
-    """Replace an array with an empty one that has zarr's default codecs, and the type and attributes of `info`."""
-    is_v2, is_same = old.metadata.zarr_format == 2, info is old.info
-    attributes = dict(old.metadata.attributes if is_same else info.attributes)
-    fill = old.zarr.fill_value if is_same else np.nan if info.dtype.kind == "f" else None
-    with without_zarrs_warnings():
-        return zarr.create_array(
-            own_store(old.dataset.session),
-            name=info.path,
-            shape=info.shape,
-            chunks=chunks,
-            dtype=old.zarr.metadata.dtype if is_same else info.dtype,
-            fill_value=fill,
-            attributes=attributes,
-            dimension_names=None if is_v2 else info.dimensions,
-            zarr_format=2 if is_v2 else 3,
-            overwrite=True,
-        )
-
-
-def _holds(stored: ArrayInfo, parts: Parts) -> bool:
+def _holds(array: ArrayInfo, blocks: Blocks) -> bool:
     try:
-        for info, numbers in parts:
-            Converter(info, stored, Rounding.NONE)(numbers)
+        for info, numbers in blocks:
+            Converter(info, array, Rounding.NONE)(numbers)
     except MisfitError:
         return False
     return True
 
 
-def _is_scattered(array: Array, dimension: str, keeps_chunks: bool) -> bool:
-    info = array.info
-    chunk = info.grid.chunk_shape[info.dimensions.index(dimension)] if info.grid.chunk_shape else 1
-    has_many = chunk < LABELS_IN_A_CHUNK and math.ceil(info.length(dimension) / chunk) > _MOST_SHORT_CHUNKS
-    return (has_many and not keeps_chunks) or (
-        info.has_regular_chunks and array.dataset.session.chunk_stats(info.path).virtual > 0
+def _needs_long_chunks(stored: SessionDataset, target: Target, dimension: str, keeps_chunks: bool) -> bool:
+    """Say whether an array is new, has references, or has so many short chunks that reading it is slow."""
+    if (old := target.old) is None:
+        return not keeps_chunks
+    chunk = old.grid.chunk_shape[old.dimensions.index(dimension)] if old.grid.chunk_shape else 1
+    has_many = chunk < LABELS_IN_A_CHUNK and math.ceil(old.length(dimension) / chunk) > _MOST_SHORT_CHUNKS
+    has_references = old.has_regular_chunks and stored.session.chunk_stats(old.path).virtual > 0
+    return (has_many and not keeps_chunks) or has_references
+
+
+def _in_long_chunks(stored: SessionDataset, array: ArrayInfo, wanted: ArrayInfo, dimension: str) -> ArrayInfo:
+    """Describe an array again with zarr's default codecs, long chunks, and the type and attributes that are wanted."""
+    old = stored.open(array)
+    is_v2 = old.metadata.zarr_format == 2
+    chunks = with_item(
+        tuple(max(size, 1) for size in array.shape), array.dimensions.index(dimension), LABELS_IN_A_CHUNK
     )
+    encoding: dict[str, Any]
+    if wanted is array:
+        attributes = old.metadata.attributes
+        encoding = {"dtype": old.zarr.metadata.dtype, "fill_value": old.zarr.fill_value}
+    else:
+        attributes = dict(wanted.attributes)
+        encoding = {"dtype": wanted.dtype, "fill_value": np.nan if wanted.dtype.kind == "f" else None}
+    names = None if is_v2 else array.dimensions
+    encoding |= {"chunks": chunks, "attributes": attributes, "dimension_names": names, "zarr_format": 2 if is_v2 else 3}
+    with without_zarrs_warnings():
+        metadata = metadata_made_by(lambda store: zarr.create_array(store, shape=array.shape, **encoding))
+    return ArrayInfo.of(array.path, metadata, array.inherited_units if wanted is array else None)
 
 
-def _wider_encodings(coordinate: ArrayInfo, parts: Parts) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Types, each with its units, narrowest first."""
+def _wider_encodings(coordinate: ArrayInfo, blocks: Blocks) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield the types to try, each with its units, narrowest first."""
     units, text = coordinate.time_units, coordinate.meaning.get("units")
     # Hours that xarray reads as plain numbers must stay so.
-    are_durations = any(info.dtype.kind == "m" or "timedelta" in str(info.attributes.get("dtype")) for info, _ in parts)
+    are_durations = any(
+        info.dtype.kind == "m" or "timedelta" in str(info.attributes.get("dtype")) for info, _ in blocks
+    )
     if units is None or (units.epoch is None and not are_durations):
-        kinds = {decode(numbers, info).values.dtype.kind for info, numbers in parts}
+        kinds = {decode(numbers, info).values.dtype.kind for info, numbers in blocks}
         types = ["T"] if kinds & set(TEXT_KINDS) else ["f8"] if "f" in kinds else ["i8", "u8", "f8"]
         if kinds == {"S"}:
-            types = [f"S{max(numbers.dtype.itemsize for _, numbers in parts)}"]
+            types = [f"S{max(numbers.dtype.itemsize for _, numbers in blocks)}"]
         yield from ((dtype, {} if text is None else {"units": text}) for dtype in types)
     elif units.epoch is None:
         yield from (("i8", {"units": unit, "dtype": "timedelta64[ns]"}) for unit in _FINER_UNITS)

@@ -1,67 +1,167 @@
-"""What the writer is asked to do, and the actions that a plan is made of."""
+"""What a write is going to do, worked out before anything is changed."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from txstore._errors import TxstoreError
+import numpy as np
+
+from txstore._errors import (
+    AlreadyExistsError,
+    Message,
+    NotFoundError,
+    TxstoreError,
+    VirtualAccessError,
+    VirtualSourceError,
+)
+from txstore._format.documents import Documents
 from txstore._format.keys import Coords
 from txstore._format.rows import Mask
-from txstore._ingest.incoming import IncomingArray
+from txstore._model.array_info import ArrayInfo
 from txstore._model.converter import Rounding
+from txstore._model.labels import IncomparableError
+from txstore._model.part import Part, Variable
 from txstore._model.route import Route
+
+Refusal = Callable[[Coords], TxstoreError]
+"""Makes the error for a step that differs from the stored one, given its position in the variable."""
+ChunkUse = Literal["added", "placed", "placed or copied", "copied"]
+"""What may be done with a variable's chunks. To *place* one is to store it as it is, where it is sure to read the same.
+To *copy* one is to decode it and write its values. Those that are *added* were made for the array, and go unchecked."""
+
+_PROBLEMS_NAMED = 100
+_FAULTS_OF_THE_DATA = (
+    TxstoreError,
+    AlreadyExistsError,
+    IncomparableError,
+    NotFoundError,
+    VirtualAccessError,
+    VirtualSourceError,
+)
 
 
 @dataclass(frozen=True)
 class Fill:
-    """Put an incoming array into the stored one of its path. The `known` steps are left alone where they are equal."""
+    """Put a variable's elements into an array by a route."""
 
-    array: IncomingArray
+    variable: Variable
     route: Route
     known: Mask | None = None
-    refusal: Callable[[int], TxstoreError] | None = None
-    """Makes the error for a known step that differs, from its place in the incoming array. With none it is written."""
+    """The steps that have data already. They are compared, and left alone where they are equal."""
+    refusal: Refusal | None = None
+    """For a known step that differs. With none, that step is written."""
     mends: bool = False
     """Whether, refusal or not, steps are written whose stored sources have gone or changed."""
     rounding: Rounding | None = None
-    """The default is the array's own, for the stored encoding."""
-    chunks: Literal["placed", "placed or copied", "copied"] = "placed"
-    """What may be done with chunks. To copy one is to decode it and write its values."""
-
-    @property
-    def path(self) -> str:
-        return self.array.info.path
+    """The default is the variable's own, for the array's encoding."""
+    chunks: ChunkUse = "placed"
 
 
 @dataclass(frozen=True)
-class Move:
-    """Rearrange the stored steps of an array. Its chunks from `first` on are emptied, and the route refills them."""
+class Target:
+    """All that is to happen to one array."""
 
-    path: str
-    route: Route
-    first: int
-    by_value: bool = False
+    new: ArrayInfo
+    """The array as it will be, with its encoding and its shape."""
+    old: ArrayInfo | None = None
+    """The array that is stored at its path, if any."""
+    kept: Route | None = None
+    """Where the old array's elements go. None if they are not kept."""
+    starts_empty: bool = False
+    """Whether it is created, or stored anew in another encoding."""
+    fills: Sequence[Fill] = ()
+    checks: Sequence[Fill] = ()
+    """Fills that only compare, with what the others have written."""
+    is_labels: bool = False
+    """Whether it is meant to be stored by value, so that nothing in it counts as copied."""
+    why_decoded: str | None = None
+    """Why it holds decoded values rather than its files' own numbers, for the report."""
+    fallback: Callable[[], Target] | None = None
+    """Gives the same with a wider encoding. That this one does not hold may only show in the last block of values."""
+
+    @property
+    def path(self) -> str:
+        return self.new.path
+
+    @property
+    def is_created(self) -> bool:
+        return self.starts_empty and self.kept is None
+
+    def lasting(self) -> Iterator[Route]:
+        """Yield the parts of `kept` that no fill replaces. The others may be unreadable, if a file was rewritten."""
+        assert self.kept is not None
+        is_replaced = np.zeros(self.kept.steps_in(self.new.shape), bool)
+        for fill in self.fills:
+            if fill.known is not None and fill.refusal is None:
+                is_replaced[fill.route.places] |= fill.known
+        return (route for route, _ in self.kept.boxes(~is_replaced[self.kept.places]))
+
+
+class Problem(NamedTuple):
+    """A reason why a write cannot be done, and the Part that is to blame if one is."""
+
+    error: TxstoreError
+    part: Part | None = None
 
 
 @dataclass
 class Plan:
-    created: list[str] = field(default_factory=list)
-    by_value: list[list[str]] = field(default_factory=list)
-    """Each is a coordinate with its bounds. They are to be stored in long chunks of a type that holds what comes."""
-    copied: list[str] = field(default_factory=list)
+    targets: dict[str, Target] = field(default_factory=dict)
+    cleared: list[str] = field(default_factory=list)
+    """The folders that are in the way, and are deleted first."""
+    groups: dict[str, Documents] = field(default_factory=dict)
+    """The documents to store for groups that are new or changed."""
+    sorted_labels: list[str] = field(default_factory=list)
+    """The coordinates that must be sorted, and free of repeats, once they are written."""
+    materialized: list[str] = field(default_factory=list)
     """Other coordinates and bounds, which are not to stay references."""
-    detached: list[str] = field(default_factory=list)
-    """Stored bounds whose coordinate is replaced. They must keep the units that they took from it."""
-    shapes: dict[str, Coords] = field(default_factory=dict)
-    moves: list[Move] = field(default_factory=list)
-    fills: list[Fill] = field(default_factory=list)
-    checks: list[Fill] = field(default_factory=list)
-    """Fills that only compare, with what the others have written."""
+    problems: list[Problem] = field(default_factory=list)
+
     updates_groups: bool = True
+    """False where a write only changes values, so that several such writes can be merged."""
     labels_added: int = 0
     labels_known: int = 0
-    skipped: set[int] = field(default_factory=set)
-    """The segments of which some steps gave way to other data, without being compared with it."""
+    skipped: set[Part] = field(default_factory=set)
+    """The Parts of which some steps give way to other data, without being compared with it."""
     warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """For an import's report."""
+
+    def blame(self, part: Part, problem: str) -> None:
+        self.problems.append(Problem(TxstoreError(problem), part))
+
+    @contextlib.contextmanager
+    def collecting(self, part: Part | None = None) -> Iterator[None]:
+        """Note a refusal in the block as a problem, so that planning can go on. A failure of storage still raises."""
+        try:
+            yield
+        except TxstoreError as error:
+            if type(error) not in _FAULTS_OF_THE_DATA:
+                raise
+            self.problems.append(Problem(error, part))
+
+
+def refuse(problems: Sequence[Problem]) -> None:
+    """Raise one error that tells of all problems, if there are any. It has the type of the first.
+
+    If files are to blame, it names each of those once and nothing else, since the rest may follow from them.
+    """
+    by_file = {part.name: error for error, part in reversed(problems) if part is not None and part.is_file}
+    if by_file:
+        which = "this file" if len(by_file) == 1 else f"these {len(by_file):,} files"
+        lines = [Message(f"{name}: ", Message(by_file[name]).as_clause(), ".") for name in sorted(by_file)]
+        raise TxstoreError(Message(f"Nothing was imported. Mend or leave out {which}:", _listed(lines)))
+    errors = list({str(error): error for error, _ in problems}.values())
+    if len(errors) == 1:
+        raise errors[0]
+    if errors:
+        heading = f"Nothing was written, for {len(errors):,} reasons:"
+        raise type(errors[0])(Message(heading, _listed(list(map(Message, errors)))))
+
+
+def _listed(lines: Sequence[str]) -> Message:
+    more = [f"and {len(lines) - _PROBLEMS_NAMED:,} more"] * (len(lines) > _PROBLEMS_NAMED)
+    return Message(*(Message("\n  ", line) for line in [*lines[:_PROBLEMS_NAMED], *more]))

@@ -75,7 +75,7 @@ def report_of(
     return ImportReport(
         tuple(arrays),
         tuple(prefixes),
-        (*notes, *reasons),
+        (*notes, *plan.notes, *reasons),
         plan.labels_added,
         plan.labels_known,
         sum(copy.bytes for copy in copied.values()),

@@ -15,7 +15,11 @@ Copy = Literal["needed", "never", "all"]
 
 @dataclass(frozen=True)
 class Request:
-    """As the arguments of `to_store` and `import_files`. Without `along`, the mode "add" changes no stored array."""
+    """The arguments of `to_store` or of an import.
+
+    The modes are those of `to_store`, and "add" for files. That creates the arrays that are missing, and without
+    `along` changes no other.
+    """
 
     mode: str
     append_dim: str | None = None
@@ -26,6 +30,10 @@ class Request:
     copy: Copy = "needed"
     dry_run: bool = False
     """Whether data that would be copied is only counted."""
+    is_import: bool = False
+    """Whether a group keeps the attributes that it has, and whatever else is in the way is refused."""
+    overwrite: bool = False
+    """Whether an import replaces what is in its way instead."""
 
     def __post_init__(self) -> None:
         if self.copy not in ("needed", "never", "all"):
@@ -53,3 +61,12 @@ class Request:
                 raise TxstoreError(
                     Message(Option("along"), " and ", Option(name), " cannot be used together. Choose one.")
                 )
+
+    @property
+    def is_by_label(self) -> bool:
+        return self.along is not None or self.mode == "add"
+
+    @property
+    def creates_all(self) -> bool:
+        """Whether every array is written anew, so that nothing needs to fit what is stored."""
+        return self.mode in ("w", "w-")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,13 +14,15 @@ from txstore._api.store import Store
 from txstore._dataset.array import Array
 from txstore._errors import NotFoundError, TxstoreError
 from txstore._format.keys import join
-from txstore._ingest.applier import Applier
+from txstore._ingest.applier import apply
 from txstore._ingest.destination import Destination
-from txstore._ingest.incoming import Batch, Incoming, IncomingChunks
-from txstore._ingest.plan import Move, Plan
-from txstore._ingest.reader import IncomingReader
+from txstore._ingest.encodings import resized
+from txstore._ingest.filler import Filler
+from txstore._ingest.plan import Plan, Target
+from txstore._ingest.reader import PartReader
 from txstore._ingest.request import Request
 from txstore._model.array_info import ArrayInfo
+from txstore._model.cf import names_in
 from txstore._model.labels import comparable
 from txstore._model.route import Route, with_item
 from txstore._model.times import is_time, parse_units
@@ -64,7 +66,7 @@ def _trim(destination: Destination, dim: str, before: Any, after: Any) -> int:
 
     by_value = {array.path for array in arrays if _is_coordinate(array, arrays)}
     edge = math.lcm(*(_chunk(array, dim) for array in arrays if array.path not in by_value))
-    start, stop = _wanted(SessionDataset(session).open(coordinate), before, after)
+    start, stop = _wanted(nodes.open(coordinate), before, after)
     length = coordinate.shape[0]
     if start < stop:
         start, stop = start // edge * edge, min(-(-stop // edge) * edge, length)
@@ -73,15 +75,14 @@ def _trim(destination: Destination, dim: str, before: Any, after: Any) -> int:
 
     plan = Plan(updates_groups=False)
     for array in arrays:
-        axis, is_labels = array.dimensions.index(dim), array.path in by_value
-        first = 0 if start or is_labels else stop // _chunk(array, dim)
-        taken = np.arange(start + first * _chunk(array, dim), stop)
-        plan.shapes[array.path] = with_item(array.shape, axis, stop - start)
-        plan.moves.append(Move(array.path, Route.by_steps(array.shape, axis, taken, taken - start), first, is_labels))
+        axis, whole = array.dimensions.index(dim), Route.whole(array.shape)
+        kept = Route(with_item(whole.taken, axis, range(start, stop)), with_item(whole.put, axis, range(stop - start)))
+        plan.targets[array.path] = Target(
+            resized(nodes, array, kept.shape), array, kept, is_labels=array.path in by_value
+        )
     with all_or_nothing(session):
         sources = {url for array in arrays for url in source_counts(session, array.path)}
-        nothing = _Nothing()
-        Applier(nothing, IncomingReader(session, nothing), nodes, plan).apply(Request("a"))
+        apply(session, plan, Filler(session, PartReader(session, ()), Request("a")))
         _free(session, destination.group, {array.path for array in arrays}, sources)
     return length - (stop - start)
 
@@ -91,14 +92,14 @@ def _chunk(array: ArrayInfo, dimension: str) -> int:
 
 
 def _is_coordinate(array: ArrayInfo, arrays: Collection[ArrayInfo]) -> bool:
-    """Labels, bounds and other small coordinates are written again, so their chunks do not decide where to cut."""
-    is_named = any(array.name in str(other.attributes.get("coordinates")).split() for other in arrays)
+    """Say whether an array is labels, bounds or the like. Those are written again, so they can be cut anywhere."""
+    is_named = any(array.name in names_in(other.attributes, "coordinates") for other in arrays)
     is_auxiliary = len(array.shape) == 1 and (is_named or is_time(array.attributes.get("units")))
     return array.is_coordinate or is_auxiliary or any(other.bounds == array.path for other in arrays)
 
 
 def _wanted(coordinate: Array, before: Any, after: Any) -> tuple[int, int]:
-    """The positions of the labels to keep."""
+    """Return where the labels to keep start and stop."""
     info = coordinate.info
     limits = [_as_label(info, limit) for limit in (before, after) if limit is not None]
     labels, *given = comparable([(info, coordinate.read()), *limits])
@@ -116,7 +117,7 @@ def _wanted(coordinate: Array, before: Any, after: Any) -> tuple[int, int]:
 
 
 def _as_label(coordinate: ArrayInfo, label: Any) -> tuple[ArrayInfo, Any]:
-    """As a coordinate of one label."""
+    """Turn a label that the caller gave into a coordinate that has only that."""
     attributes: dict[str, Any] = {}
     units = coordinate.time_units
     label = label.values[()] if hasattr(label, "dims") else label
@@ -146,13 +147,3 @@ def _free(session: Session, group: str, series: Collection[str], sources: set[st
     for path in others if dropped else ():
         if (used := source_counts(session, path).keys()) and used <= dropped:
             session.materialize(path)
-
-
-class _Nothing(Incoming):
-    groups = segments = ()
-
-    def create(self, session: Session, paths: Collection[str]) -> None:
-        pass
-
-    def batches(self, wanted: Mapping[IncomingChunks, Route]) -> Iterator[tuple[IncomingChunks, Batch]]:
-        return iter(())

@@ -87,6 +87,12 @@ class ArrayInfo:
         return cf.meaning_of(self.attributes, self.dtype)
 
     @property
+    def inherited_units(self) -> dict[str, Any]:
+        """The units and calendar that take effect though its own metadata lacks them, as happens with time bounds."""
+        own = self.metadata.attributes if self.metadata else self.attributes
+        return {key: self.attributes[key] for key in ("units", "calendar") if key in self.attributes and key not in own}
+
+    @property
     def is_packed(self) -> bool:
         return any(name in self.meaning for name in cf.PACKING)
 

@@ -7,6 +7,7 @@ object or makes a NumPy array. The conversions here go through buffers instead.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -40,3 +41,21 @@ def is_valid(column: pa.Array) -> Mask:
     if column.null_count in (0, len(column)):
         return np.full(len(column), not column.null_count)
     return to_numpy(column.is_valid()).astype(bool)
+
+
+def coordinates_of(references: pa.RecordBatch, rank: int) -> Ints:
+    """Return the coordinates in a batch of `Session.references`, shaped (chunks, rank)."""
+    return to_numpy(references["coords"].flatten()).reshape(len(references), rank)
+
+
+class TextColumn(Sequence[str]):
+    """An Arrow column of text, from which Python's strings are made only as they are asked for."""
+
+    def __init__(self, column: pa.Array) -> None:
+        self._column = column
+
+    def __len__(self) -> int:
+        return len(self._column)
+
+    def __getitem__(self, position: Any) -> Any:
+        return self._column[position].as_py()

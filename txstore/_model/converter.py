@@ -48,9 +48,9 @@ def why_not_convertible(incoming: ArrayInfo, stored: ArrayInfo) -> str | None:
     """Say why no encoding could hold one array's values in the other: their units or calendars differ."""
     units, stored_units = incoming.meaning.get("units"), stored.meaning.get("units")
     if is_time(units) and is_time(stored_units) and not same_calendar(incoming.calendar, stored.calendar):
-        return f"its calendar is {stored.calendar}, and that of the new times {incoming.calendar}"
+        return f"the new times have the calendar {incoming.calendar}, not {stored.calendar}"
     if units and stored_units and units != stored_units and not (incoming.time_units and stored.time_units):
-        return f"the stored array has units {stored_units!r}, but the new data has {units!r}"
+        return f"the new data has the units {units!r}, not {stored_units!r}"
     return None
 
 

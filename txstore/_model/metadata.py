@@ -87,6 +87,11 @@ class Metadata:
         return Grid.parse(shape, *name_and_settings(self.document.get("chunk_grid")))
 
     @property
+    def chunk_counts(self) -> Coords:
+        """The number of chunks along each axis, for an array that is known to have a grid."""
+        return self.grid.counts if self.grid else ()
+
+    @property
     def chunk_shape(self) -> Coords | None:
         return self.grid.chunk_shape if self.grid else None
 

@@ -1,22 +1,33 @@
-"""Which elements of one array go where in another, and which whole chunks that moves."""
+"""Which elements of one array go where in another, and which whole chunks that moves.
+
+A route gives each axis a map of positions. An axis on which that is a plain shift has ranges, and any other is
+*listed*. A *step* is one combination of positions on the listed axes, with all that lies along the others: one day of a
+series, or one day and member of a cube. The writer decides step by step what is new, equal or to be copied, so its
+masks have one axis for each listed one. A route with no listed axis is one step, and its masks have the shape (1,).
+"""
 
 from __future__ import annotations
 
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import TypeVar
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 
 from txstore._format.keys import Coords
 from txstore._format.rows import Ints, Mask
 from txstore._model.array_info import ArrayInfo
+from txstore._model.grid import Grid
 
 T = TypeVar("T")
 Positions = range | Ints
 Selection = tuple[slice | Ints, ...]
+"""Some positions on each axis. It selects every combination of them."""
+StepIndex = tuple[Any, ...]
+"""A NumPy index into a mask of steps."""
 
 _CHUNKS_AT_ONCE = 1 << 18
 _SLAB_BYTES = 64 << 20
@@ -24,27 +35,24 @@ _SLAB_BYTES = 64 << 20
 
 @dataclass(frozen=True)
 class Route:
-    """On each axis, the elements at `taken` go to `put`, which ascends.
-
-    On one `axis` at most they are listed, and each is a *step*. On the others they are ranges. A route with no such
-    axis counts as one step.
-    """
+    """On each axis, the elements at `taken` go to `put`, which ascends."""
 
     taken: tuple[Positions, ...]
     put: tuple[Positions, ...]
-    axis: int | None = None
 
     @classmethod
-    def whole(cls, shape: Coords, start: Coords | None = None) -> Route:
-        corner = zip(start or [0] * len(shape), shape, strict=True)
-        return cls(tuple(map(range, shape)), tuple(range(first, first + length) for first, length in corner))
+    def whole(cls, shape: Coords) -> Route:
+        """Return the route that leaves every element of an array where it is."""
+        return cls.to(list(map(range, shape)))
 
     @classmethod
-    def by_steps(cls, shape: Coords, axis: int, taken: Ints, put: Ints) -> Route:
-        whole = cls.whole(shape)
-        return cls(with_item(whole.taken, axis, taken), with_item(whole.put, axis, put), axis)
+    def to(cls, places: Sequence[Positions]) -> Route:
+        """Return the route that takes a whole array, given where each position on each axis is to go."""
+        taken = tuple(range(len(each)) if isinstance(each, range) else np.argsort(each) for each in places)
+        pairs = zip(places, taken, strict=True)
+        return cls(taken, tuple(each if isinstance(each, range) else each[order] for each, order in pairs))
 
-    @property
+    @cached_property
     def shape(self) -> Coords:
         return tuple(map(len, self.put))
 
@@ -52,87 +60,113 @@ class Route:
     def size(self) -> int:
         return math.prod(self.shape)
 
-    def each_step(self, value: bool) -> Mask:
-        return np.full(1 if self.axis is None else self.shape[self.axis], value)
-
-    def steps(self, chosen: Mask) -> Route:
-        """Only some of its steps, of which there is at least one."""
-        if self.axis is None or chosen.all():
-            return self
-        taken, put = (np.asarray(each[self.axis])[chosen] for each in (self.taken, self.put))
-        return Route(with_item(self.taken, self.axis, taken), with_item(self.put, self.axis, put), self.axis)
-
-    def part(self, spans: Sequence[slice]) -> Route:
+    def part(self, spans: Sequence[Any]) -> Route:
+        """Return a box of it, given a slice for each axis. A listed axis may be given a list instead."""
         taken, put = (
-            tuple(axis[span] for axis, span in zip(each, spans, strict=True)) for each in (self.taken, self.put)
+            tuple(positions[span] for positions, span in zip(side, spans, strict=True))
+            for side in (self.taken, self.put)
         )
-        return replace(self, taken=taken, put=put)
+        return Route(taken, put)
 
-    def step_span(self, spans: Sequence[slice]) -> slice:
-        """The steps of a part."""
-        return slice(None) if self.axis is None else spans[self.axis]
+    # Steps
+
+    @cached_property
+    def listed(self) -> tuple[int, ...]:
+        return tuple(axis for axis, put in enumerate(self.put) if not isinstance(put, range))
+
+    def steps_in(self, shape: Coords) -> Coords:
+        """Return the shape of a mask with a flag for each step of an array."""
+        return tuple(shape[axis] for axis in self.listed) or (1,)
+
+    def each_step(self, value: bool) -> Mask:
+        return np.full(self.steps_in(self.shape), value)
+
+    @property
+    def places(self) -> StepIndex:
+        """Where its steps are among those of the array that it leads to."""
+        return _crossed([np.asarray(self.put[axis]) for axis in self.listed])
+
+    def steps_of(self, spans: Sequence[slice]) -> StepIndex:
+        """Return where the steps of a part are among its own."""
+        return tuple(spans[axis] for axis in self.listed) or (slice(None),)
+
+    def boxes(self, chosen: Mask) -> Iterator[tuple[Route, StepIndex]]:
+        """Yield routes that between them take each chosen step once, each with where its steps are among these.
+
+        With one listed axis, one route is enough.
+        """
+        if chosen.all():
+            yield from [(self, (...,))] if chosen.size else []
+            return
+        for box in _boxes(chosen):
+            by_axis = dict(zip(self.listed, box, strict=True))
+            yield self.part([by_axis.get(axis, slice(None)) for axis in range(len(self.put))]), _crossed(box)
+
+    def block_of(self, block: T, steps: StepIndex) -> T:
+        """Cut one of those boxes out of a block that has the whole route's elements."""
+        if steps[0] is ...:
+            return block
+        by_axis = dict(zip(self.listed, (index.ravel() for index in steps), strict=True))
+        return take(block, tuple(by_axis.get(axis, slice(None)) for axis in range(len(self.put))))
 
     def any_in_step(self, flags: Mask) -> Mask:
-        """From a flag for each element to one for each step."""
-        return np.atleast_1d(flags.any(axis=tuple(axis for axis in range(flags.ndim) if axis != self.axis)))
+        """Reduce a flag for each element to one for each step."""
+        return np.atleast_1d(flags.any(axis=tuple(axis for axis in range(flags.ndim) if axis not in self.listed)))
 
-    def cuts(self, axis: int, chunk: int) -> Ints:
-        """Along an axis: its start, each place at which it passes into another chunk, and its end."""
+    def first_of(self, chosen: Mask) -> Coords:
+        """Return the position that the first chosen step is taken from, on each listed axis."""
+        step = np.argwhere(chosen)[0].tolist()
+        return tuple(int(self.taken[axis][at]) for axis, at in zip(self.listed, step, strict=False))
+
+    # Chunks
+
+    def cuts(self, axis: int, grid: Grid) -> Ints:
+        """Return, along an axis, its start, each place at which it passes into another chunk, and its end."""
         put = self.put[axis]
         if isinstance(put, range):
-            inner = np.arange(chunk - put.start % chunk, len(put), chunk)
+            entered = np.arange(grid.chunk_at(axis, put.start) + 1, grid.chunk_at(axis, put.stop - 1) + 1)
+            inner = grid.starts(axis, entered) - put.start
         else:
-            inner = np.flatnonzero(np.diff(put // chunk)) + 1
+            inner = np.flatnonzero(np.diff(grid.chunks_at(axis, put))) + 1
         return np.concatenate([[0], inner, [len(put)]])
 
     def slabs(self, array: ArrayInfo) -> Iterator[tuple[slice, ...]]:
-        """Parts of bounded size that share no chunk of the array, since converting values makes copies."""
-        chunk_shape, elements = (
-            array.grid.chunk_shape or (1,) * len(array.shape),
-            _SLAB_BYTES // max(array.dtype.itemsize, 4),
-        )
-        size, spans = self.size, []
-        for axis, (length, chunk) in enumerate(zip(self.shape, chunk_shape, strict=True)):
-            if size <= elements:
+        """Cut it into parts of bounded size that share no chunk of the array, since converting values makes copies."""
+        grid = array.grid if array.metadata else Grid.regular(array.shape, (1,) * len(array.shape))
+        most, size, spans = _SLAB_BYTES // max(array.dtype.itemsize, 4), self.size, []
+        for axis, length in enumerate(self.shape):
+            if size <= most:
                 spans.append([slice(0, length)])
                 continue
-            chunks_each = max(elements * length // size // chunk, 1)
-            edges = [*self.cuts(axis, chunk)[:-1:chunks_each].tolist(), length]
+            chunk = grid.largest_chunk[axis]
+            chunks_each = max(most * length // size // chunk, 1)
+            edges = [*self.cuts(axis, grid)[:-1:chunks_each].tolist(), length]
             spans.append([slice(*pair) for pair in itertools.pairwise(edges)])
             size = size // length * min(chunks_each * chunk, length)
         return itertools.product(*spans) if self.size else iter(())
 
     def whole_chunks(self, chunk_shape: Coords, shape: Coords) -> Mask:
-        """The steps that are in chunks which go whole, and as they are, into an array of this shape."""
+        """Say which steps are in chunks that go whole, and as they are, into an array of this shape."""
         whole = self.each_step(True)
-        for taken, put, chunk, length in zip(self.taken, self.put, chunk_shape, shape, strict=True):
+        for axis, (taken, put, chunk, length) in enumerate(zip(self.taken, self.put, chunk_shape, shape, strict=True)):
             if isinstance(put, range):
                 whole &= not (taken[0] % chunk or put.start % chunk or (put.stop % chunk and put.stop != length))
-                continue
-            slots, first, slot_of, counts = np.unique(
-                put // chunk, return_index=True, return_inverse=True, return_counts=True
-            )
-            shift = np.asarray(taken) - put
-            is_spoiled = counts != np.minimum(chunk, length - slots * chunk)
-            is_spoiled[slot_of[(shift % chunk != 0) | (shift != shift[first][slot_of])]] = True
-            whole &= ~is_spoiled[slot_of]
+            else:
+                others = [at for at, other in enumerate(self.listed) if other != axis]
+                whole &= np.expand_dims(_are_in_whole_chunks(np.asarray(taken), put, chunk, length), others)
         return whole
 
     def sharing_chunks(self, chosen: Mask, chunk_shape: Coords) -> Mask:
-        """The steps that go into the same chunks as some chosen ones."""
-        if self.axis is None:
-            return chosen
-        slots = np.asarray(self.put[self.axis]) // chunk_shape[self.axis]
-        return np.isin(slots, slots[chosen])
-
-    def chunk_of_each_step(self, chunk_shape: Coords) -> Ints:
-        """For a route of whole chunks, the step of `in_chunks` that each of its own is in."""
-        if self.axis is None:
-            return np.zeros(1, np.int64)
-        return np.asarray(np.cumsum(np.asarray(self.put[self.axis]) % chunk_shape[self.axis] == 0) - 1)
+        """Say which steps go into the same chunks as some chosen ones."""
+        for at, axis in enumerate(self.listed):
+            _, firsts, counts = np.unique(
+                np.asarray(self.put[axis]) // chunk_shape[axis], return_index=True, return_counts=True
+            )
+            chosen = np.repeat(np.logical_or.reduceat(chosen, firsts, at), counts, at)
+        return chosen
 
     def in_chunks(self, chunk_shape: Coords) -> Route:
-        """The same route from grid to grid. It must be one of whole chunks."""
+        """Return the same route from grid to grid. It must be one of whole chunks."""
         taken: list[Positions] = []
         put: list[Positions] = []
         for source, target, chunk in zip(self.taken, self.put, chunk_shape, strict=True):
@@ -143,10 +177,41 @@ class Route:
                 firsts = np.asarray(target) % chunk == 0
                 taken.append(np.asarray(source)[firsts] // chunk)
                 put.append(np.asarray(target)[firsts] // chunk)
-        return Route(tuple(taken), tuple(put), self.axis)
+        return Route(tuple(taken), tuple(put))
+
+    def chunk_of_each_step(self, chunk_shape: Coords) -> StepIndex:
+        """Return, for a route of whole chunks, the step of `in_chunks` that each of its own is in."""
+        return _crossed([np.cumsum(np.asarray(self.put[axis]) % chunk_shape[axis] == 0) - 1 for axis in self.listed])
+
+    def displaced(self, old: Grid) -> Iterator[tuple[Route, Route]]:
+        """Say what must be done where an array is rearranged in place, and this route takes the elements that it keeps.
+
+        On each axis, the chunks before the first element that moves or goes are left alone. Each pair has a box of the
+        other chunks, which are to be emptied, and the part of the route that starts in them.
+        """
+        chunks, rest = Route.whole(old.counts), self
+        for axis, length in enumerate(old.shape):
+            if (still := self._still(axis)) < length:
+                first = old.chunk_at(axis, still)
+                start = old.span(axis, first).start
+                yield chunks._along(axis, slice(first, None)), rest._along(axis, slice(start, None))
+                chunks, rest = chunks._along(axis, slice(first)), rest._along(axis, slice(start))
+
+    def _still(self, axis: int) -> int:
+        """Count the elements at the start of an axis that are all kept, and stay where they are."""
+        taken, put = self.taken[axis], self.put[axis]
+        if isinstance(taken, range) and isinstance(put, range):
+            return len(put) if taken.start == put.start == 0 else 0
+        moves = (np.asarray(taken) != np.arange(len(put))) | (np.asarray(put) != np.arange(len(put)))
+        return int(moves.argmax()) if moves.any() else len(put)
+
+    def _along(self, axis: int, span: slice) -> Route:
+        return self.part(with_item((slice(None),) * len(self.put), axis, span))
+
+    # Single elements, which in a route from grid to grid are chunks
 
     def within(self, shape: Coords) -> Route:
-        """The part that goes to places inside a shape."""
+        """Return the part that goes to places inside a shape."""
         counts = [
             len(range(put.start, min(put.stop, length))) if isinstance(put, range) else int(put.searchsorted(length))
             for put, length in zip(self.put, shape, strict=True)
@@ -154,20 +219,21 @@ class Route:
         return self.part([slice(0, count) for count in counts])
 
     def points(self) -> Iterator[tuple[Ints, Ints, Ints]]:
-        """Each element's place before and after, shaped (rank, elements), and its step. A bounded number at a time."""
+        """Yield each element's place before and after, a bounded number at a time.
+
+        Those two are shaped (rank, elements). With them comes each one's step, shaped (axes of a mask, elements).
+        """
         for start in range(0, self.size, _CHUNKS_AT_ONCE):
             numbers = np.arange(start, min(start + _CHUNKS_AT_ONCE, self.size))
             along = np.unravel_index(numbers, self.shape) if self.shape else ()
             taken, put = (
-                np.array([_pick(axis, at) for axis, at in zip(each, along, strict=True)], np.int64).reshape(
-                    len(along), len(numbers)
-                )
-                for each in (self.taken, self.put)
+                np.array(list(map(_pick, side, along)), np.int64).reshape(len(along), len(numbers))
+                for side in (self.taken, self.put)
             )
-            yield taken, put, np.zeros_like(numbers) if self.axis is None else along[self.axis]
+            yield taken, put, np.array([along[axis] for axis in self.listed] or [np.zeros_like(numbers)])
 
     def follow(self, coords: Ints) -> tuple[Mask, Ints]:
-        """Which of some elements, given as (elements, rank), it takes, and where it puts those."""
+        """Say which of some elements it takes, and where it puts those. They are given as (elements, rank)."""
         kept, moved = np.ones(len(coords), bool), coords
         for axis, (taken, put) in enumerate(zip(self.taken, self.put, strict=True)):
             column = coords[:, axis]
@@ -188,8 +254,18 @@ class Route:
 
 
 def selection(positions: Sequence[Positions]) -> Selection:
-    """For indexing, with slices wherever they serve."""
+    """Turn positions into a selection, with slices wherever they serve."""
     return tuple(map(as_slice, positions))
+
+
+def take(values: T, chosen: Selection) -> T:
+    """Index an array with a selection. Given several lists at once, NumPy would pair them and Dask would refuse."""
+    later = [axis for axis, each in enumerate(chosen) if not isinstance(each, slice)][1:]
+    first = [slice(None) if axis in later else each for axis, each in enumerate(chosen)]
+    taken = values[(*first, ...)]  # type: ignore[index]
+    for axis in later:
+        taken = taken[(*[slice(None)] * axis, chosen[axis])]
+    return taken  # type: ignore[no-any-return]
 
 
 def with_item(items: tuple[T, ...], index: int, item: T) -> tuple[T, ...]:
@@ -203,5 +279,32 @@ def as_slice(positions: Positions) -> slice | Ints:
     return slice(int(positions[0]), int(positions[-1]) + 1) if is_a_run else positions
 
 
-def _pick(positions: Positions, at: Ints) -> Ints:
-    return at + positions.start if isinstance(positions, range) else positions[at]
+def _crossed(lists: Sequence[Ints]) -> StepIndex:
+    """Return the index of every combination of some positions. With no axis, that is the one step there is."""
+    if len(lists) < 2:
+        return tuple(lists) or (np.zeros(1, np.int64),)
+    return np.ix_(*lists)
+
+
+def _boxes(chosen: Mask) -> Iterator[list[Ints]]:
+    """Cover the true flags with boxes, each a list of positions on every axis. Rows that are alike share theirs."""
+    if chosen.ndim == 1:
+        yield from [[np.flatnonzero(chosen)]] if chosen.any() else []
+        return
+    patterns, which = np.unique(chosen, axis=0, return_inverse=True)
+    for number, pattern in enumerate(patterns):
+        for box in _boxes(pattern):
+            yield [np.flatnonzero(which.ravel() == number), *box]
+
+
+def _are_in_whole_chunks(taken: Ints, put: Ints, chunk: int, length: int) -> Mask:
+    """Say, along one axis, which positions are in a chunk that is filled, in order, from just one other."""
+    slots, first, slot_of, counts = np.unique(put // chunk, return_index=True, return_inverse=True, return_counts=True)
+    shift = taken - put
+    is_spoiled = counts != np.minimum(chunk, length - slots * chunk)
+    is_spoiled[slot_of[(shift % chunk != 0) | (shift != shift[first][slot_of])]] = True
+    return np.asarray(~is_spoiled[slot_of])
+
+
+def _pick(positions: Positions, at: Any) -> Ints:
+    return np.asarray(at + positions.start if isinstance(positions, range) else positions[at])

@@ -6,21 +6,21 @@ import math
 from typing import Any
 
 import numpy as np
-import zarr
 
+from txstore._model.grid import Grid
 from txstore._model.route import Route
 
 BATCH_BYTES = 16 << 20
 BATCH_CHUNKS = 1024
 
 
-def batch_sizes(data: Any, array: zarr.Array[Any], route: Route) -> tuple[tuple[int, ...], ...]:
-    """Dask's `chunks` for writing `data` into `array` by a route, whose elements it has in order.
+def batch_sizes(data: Any, grid: Grid, route: Route) -> tuple[tuple[int, ...], ...]:
+    """Return Dask's `chunks` for writing `data` into a grid by a route, whose elements it has in order.
 
     Each stored chunk falls in one batch, since two tasks that both rewrote it would lose each other's part.
     A batch is as near to one of Dask's blocks as that allows, but small blocks are joined so that they share a pack.
     """
-    edges = _edges(array, route)
+    edges = [route.cuts(axis, grid) for axis in range(data.ndim)]
     counts = [len(axis) - 1 for axis in edges]
     chunk_bytes = max(data.nbytes // math.prod(counts), 1)
     spans = [max(round(count / blocks), 1) for count, blocks in zip(counts, data.numblocks, strict=True)]
@@ -35,12 +35,3 @@ def batch_sizes(data: Any, array: zarr.Array[Any], route: Route) -> tuple[tuple[
         spans[axis] = min(counts[axis], spans[axis] * max(wanted // math.prod(spans), 1))
 
     return tuple(tuple(np.diff([*axis[:-1:span], axis[-1]]).tolist()) for axis, span in zip(edges, spans, strict=True))
-
-
-def _edges(array: Any, route: Route) -> list[Any]:
-    """Along each axis of the route, where stored chunks meet. In a sharded array those are the shards."""
-    try:
-        return [route.cuts(axis, chunk) for axis, chunk in enumerate(array.shards or array.chunks)]
-    except NotImplementedError:  # a rectilinear grid
-        axes = zip(route.put, array.write_chunk_sizes, strict=True)
-        return [np.unique([0, *np.searchsorted(put, np.cumsum(sizes)), len(put)]) for put, sizes in axes]

@@ -12,11 +12,10 @@ import numpy as np
 
 from txstore._api.door import SourceAccess
 from txstore._errors import TxstoreError, VirtualAccessError
-from txstore._ingest.incoming import IncomingChunks, IncomingValues
-from txstore._ingest.reader import IncomingReader
+from txstore._ingest.reader import PartReader
 from txstore._model.labels import comparable
 from txstore._xarray.originals import joins_files
-from txstore._xarray.part import Datasets
+from txstore._xarray.part import DatasetPart
 
 if TYPE_CHECKING:
     from txstore._api.session import Session
@@ -24,23 +23,21 @@ if TYPE_CHECKING:
 _WAY_OUT = "Name the bounds in loadable_variables, so that they are decoded file by file."
 
 
-def check_virtual_bounds(session: Session, datasets: Datasets) -> None:
-    for times in datasets.arrays.values():
-        bounds = datasets.arrays.get(times.info.bounds or "/")
-        if not (
-            isinstance(times, IncomingValues) and times.info.dtype.kind in "MO" and isinstance(bounds, IncomingChunks)
-        ):
+def check_virtual_bounds(session: Session, part: DatasetPart) -> None:
+    for times in part.variables.values():
+        bounds = part.variables.get(times.info.bounds or "/")
+        if bounds is None or not bounds.has_chunks or times.has_chunks or times.info.dtype.kind not in "MO":
             continue
         path = bounds.info.path
-        if bounds.info.shape[:-1] != times.info.shape or not joins_files(path, datasets.variables[path]):
+        if bounds.info.shape[:-1] != times.info.shape or not joins_files(path, part.manifests[path]):
             continue
         try:
-            edges = IncomingReader(session, datasets).read(bounds)
+            edges = PartReader(session, [part]).read(bounds)
         except VirtualAccessError:
             if SourceAccess(session.repository).is_checked:
                 raise
             continue
-        ends, labels = comparable([(bounds.info, edges.ravel()), (times.info, np.asarray(times.data).ravel())])
+        ends, labels = comparable([(bounds.info, edges.ravel()), (times.info, np.asarray(times.values).ravel())])
         keys = ends.keys.reshape(len(labels), -1)
         is_known = ~(labels.missing | ends.missing.reshape(keys.shape).any(axis=1))
         # Some files put each time just outside its cell. If the units are right, they all do so alike.

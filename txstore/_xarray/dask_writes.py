@@ -40,7 +40,7 @@ class _Result:
 
 
 def write_dask_arrays(session: Session, writes: Sequence[tuple[BlockWriter, Any]]) -> Misfits:
-    """All in one computation, so that work they share is done once."""
+    """Write them all in one computation, so that work they share is done once."""
     is_here = get_scheduler(collections=[data for _, data in writes]) in (dask.threaded.get, dask.local.get_sync)
     # As bytes, so that each task gets a copy of its own even where the scheduler shares objects between tasks.
     fork = None if is_here else dask.delayed(pickle.dumps(session.fork()), name=f"txstore-fork-{uuid.uuid4().hex}")
@@ -48,7 +48,7 @@ def write_dask_arrays(session: Session, writes: Sequence[tuple[BlockWriter, Any]
     for writer, data in writes:
         stored = _open(session, writer)
         if data.ndim:
-            data = data.rechunk(batch_sizes(data, stored.zarr, writer.route), method="tasks")
+            data = data.rechunk(batch_sizes(data, stored.info.grid, writer.route), method="tasks")
         if fork is None:
             tasks.append(_map_batches(partial(_write_here, stored, writer), data))
         else:
@@ -67,7 +67,7 @@ def _open(session: Session, writer: BlockWriter) -> Array:
 
 
 def _map_batches(task: Callable[..., _Result], data: Any, *arguments: Any) -> Any:
-    """An array with one element for each batch: what `task` returned for it."""
+    """Return an array with one element for each batch: what `task` returned for it."""
     return da.map_blocks(
         _Batch(task),
         data,

@@ -1,63 +1,65 @@
-"""Creates the array for a variable exactly as xarray's `to_zarr` does, and leaves its values to the writer."""
+"""Gets from xarray the very metadata that its `to_zarr` would give a variable, without letting it write any values."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 import numpy as np
 import xarray as xr
 import zarr
 
-from txstore._api.door import own_store
+from txstore._dataset.array import metadata_made_by
 from txstore._errors import TxstoreError
-from txstore._ingest.applier import warn
-from txstore._ingest.incoming import is_dask_array
 from txstore._model.array_info import ArrayInfo
 from txstore._model.cf import MEANING_ATTRIBUTES
+from txstore._model.metadata import Metadata
+from txstore._model.part import is_dask_array
 from txstore._model.times import is_time
 from txstore._model.values import decode
+from txstore._quiet import warn
 from txstore._upstream import ZarrStore
 from txstore._xarray.documents import json_attributes
-
-if TYPE_CHECKING:
-    from txstore._api.session import Session
 
 _CODECS = ("compressor", "compressors", "filters", "serializer")
 _UNITS = {"ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 _SIGNS_OF_A_FILE = ("source", "original_shape", "preferred_chunks")
 
 
-def create_array(session: Session, path: str, variable: xr.Variable, zarr_format: Any, *, is_order: bool) -> None:
-    """An encoding that `is_order` is followed or refused. Any other is a hint, and is dropped if xarray objects."""
+def describe_array(path: str, variable: xr.Variable, zarr_format: int, *, is_order: bool) -> Metadata:
+    """Return the metadata for a variable. An order is followed or refused, and a hint is dropped if xarray objects."""
     json_attributes(path, variable.attrs)
     variable = _with_regular_chunks(variable)
     if not is_order and zarr_format != _format_of_codecs(variable, zarr_format):
         variable = _without(variable, _CODECS)
-    folder, _, name = path.rpartition("/")
-    group = zarr.open_group(own_store(session), path=folder, mode="r+", zarr_format=zarr_format)
-    # Listing the group again for each variable would make many of them quadratic.
-    backend = _Backend(
-        group, mode="a", safe_chunks=False, use_zarr_fill_value_as_mask=zarr_format == 2, cache_members=False
-    )
-
-    def create(variable: xr.Variable) -> None:
-        with np.errstate(all="ignore"):
-            encoded = backend.encode_variable(variable, name)  # type: ignore[no-untyped-call]
-        backend.set_variables({name: encoded}, {name} if is_order else set(), _Unwritten())
-
+    name = path.rpartition("/")[2]
     try:
         try:
-            create(variable)
+            return metadata_made_by(partial(_create, name, variable, zarr_format, is_order), name)
         except (TypeError, ValueError, OverflowError):
             if is_order or not variable.encoding.keys() & {"dtype", *MEANING_ATTRIBUTES}:
                 raise
-            create(widened(path, variable))
+            return metadata_made_by(partial(_create, name, _widened(path, variable), zarr_format, False), name)
     except (TypeError, ValueError, NotImplementedError, OverflowError) as error:
         raise TxstoreError(f"Cannot create {path!r}: {error}") from error
 
 
-def widened(path: str, variable: xr.Variable) -> xr.Variable:
-    """Without the parts of its encoding that could change a value. It keeps its chunks and compressors."""
+def describe_wider(path: str, variable: xr.Variable, zarr_format: int) -> Metadata:
+    return describe_array(path, _widened(path, variable), zarr_format, is_order=False)
+
+
+def _create(name: str, variable: xr.Variable, zarr_format: int, is_order: bool, store: Any) -> None:
+    group = zarr.Group.from_store(store, zarr_format=zarr_format)  # type: ignore[arg-type]
+    backend = _Backend(
+        group, mode="a", safe_chunks=False, use_zarr_fill_value_as_mask=zarr_format == 2, cache_members=False
+    )
+    with np.errstate(all="ignore"):
+        encoded = backend.encode_variable(variable, name)  # type: ignore[no-untyped-call]
+    backend.set_variables({name: encoded}, {name} if is_order else set(), _Unwritten())
+
+
+def _widened(path: str, variable: xr.Variable) -> xr.Variable:
+    """Drop the parts of a variable's encoding that could change a value. It keeps its chunks and compressors."""
     dropped = (
         "dtype",
         "filters",
@@ -85,7 +87,7 @@ def widened(path: str, variable: xr.Variable) -> xr.Variable:
 
 
 def times_read_back(times: Any, numbers: Any, stored: ArrayInfo) -> bool:
-    """Whether floats give the very same times again depends on how xarray does its arithmetic."""
+    """Say whether floats give the very same times again. That depends on how xarray does its arithmetic."""
     if stored.time_units is None:
         return True
     counts = decode(np.atleast_1d(numbers).ravel(), stored)
@@ -105,7 +107,7 @@ def _without(variable: xr.Variable, keys: tuple[str, ...]) -> xr.Variable:
 
 
 def _format_of_codecs(variable: xr.Variable, default: int) -> int:
-    """A variable that was read from one Zarr format remembers codecs which the other does not take."""
+    """Return the Zarr format whose codecs a variable remembers. The other does not take them."""
     chains = [variable.encoding.get(key) for key in _CODECS]
     codecs = [codec for chain in chains for codec in (chain if isinstance(chain, tuple | list) else [chain])]
     if any(hasattr(codec, "codec_id") for codec in codecs):
@@ -114,7 +116,7 @@ def _format_of_codecs(variable: xr.Variable, default: int) -> int:
 
 
 def _with_regular_chunks(variable: xr.Variable) -> xr.Variable:
-    """xarray takes the chunk shape from Dask's blocks, and refuses them if they are uneven or empty."""
+    """Give a Dask variable a chunk shape. xarray would take its blocks, and refuse any that are uneven or empty."""
     if not is_dask_array(variable.data):
         return variable
     if not variable.size:
@@ -127,7 +129,7 @@ def _with_regular_chunks(variable: xr.Variable) -> xr.Variable:
 
 
 class _Backend(ZarrStore):
-    """The caller has cleared the way."""
+    """Reports no existing arrays, which saves xarray from listing a store that is known to be empty."""
 
     __slots__ = ()
 

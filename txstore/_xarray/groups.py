@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from txstore._api.door import SessionDataset, all_or_nothing, delete_folder
 from txstore._errors import AlreadyExistsError, NotFoundError, TxstoreError
 from txstore._format.keys import ancestors, folder_prefix
 from txstore._ingest.applier import write
+from txstore._ingest.blocks import BlockWriter, Misfits
 from txstore._ingest.request import Request
 from txstore._xarray.arguments import Groups
 from txstore._xarray.bounds import check_virtual_bounds
 from txstore._xarray.originals import checked_against_files
-from txstore._xarray.part import Datasets
+from txstore._xarray.part import DatasetPart
 
 if TYPE_CHECKING:
     from txstore._api.session import Session
@@ -28,8 +30,9 @@ def write_groups(
             "mode='a' to add variables, or mode='w' to replace it."
         )
     groups = checked_against_files(session.repository, groups)
-    datasets = Datasets(session, groups, _choose_format(session, groups, request, zarr_format), write_empty_chunks)
-    check_virtual_bounds(session, datasets)
+    zarr_format = _choose_format(session, groups, request, zarr_format)
+    part = DatasetPart(session.repository, groups, zarr_format, write_empty_chunks)
+    check_virtual_bounds(session, part)
 
     # A Dask array may be reading what it is to replace, so the session stays as it is until all has been computed.
     is_lazy = any(dataset.__dask_graph__() for dataset, _ in groups.values())  # type: ignore[no-untyped-call]
@@ -37,13 +40,19 @@ def write_groups(
     with all_or_nothing(target):
         if request.mode == "w":
             delete_folder(target, root)
-        write(target, datasets, request)
+        write(target, [part], request, compute=_write_dask_arrays)
     if is_lazy:
         session.merge(target)
 
 
+def _write_dask_arrays(session: Session, writes: Sequence[tuple[BlockWriter, Any]]) -> Misfits:
+    from txstore._xarray.dask_writes import write_dask_arrays  # Dask is an extra
+
+    return write_dask_arrays(session, writes)
+
+
 def _choose_format(session: Session, groups: Groups, request: Request, asked: int | None) -> int:
-    """A group takes the Zarr format of those above it, or zarr would not list it."""
+    """Return the Zarr format to write. A group takes that of those above it, or zarr would not list it."""
     if asked not in (None, 2, 3):
         raise TxstoreError(f"zarr_format must be 2 or 3, not {asked!r}.")
     root, nodes = next(iter(groups)), SessionDataset(session)

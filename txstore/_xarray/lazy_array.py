@@ -102,7 +102,7 @@ def _read_points(array: PlannedArray, shape: tuple[int, ...], key: tuple[Any, ..
     if max(map(len, varying)) > 1 or len(set(all_varying)) < len(all_varying):
         return array.read(Points(np.broadcast_arrays(*positions), shape)).reshape(result_shape)
     values = array.read(Outer([_as_slice_if_it_is_one(each.ravel()) for each in positions], shape))
-    return values.transpose(np.argsort([axes[0] if axes else 0 for axes in varying])).reshape(result_shape)
+    return values.transpose(np.argsort([axes[0] if axes else 0 for axes in varying]).tolist()).reshape(result_shape)
 
 
 def _as_slice_if_it_is_one(positions: Values) -> Any:

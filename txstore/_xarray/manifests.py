@@ -1,36 +1,35 @@
-"""VirtualiZarr's chunk manifests as columns. Every use of its private attributes is in this file.
+"""VirtualiZarr's chunk manifests as ChunkRefs.
 
-Its public interface hands out one chunk at a time, which is too slow for millions.
+Its public interface hands out one chunk at a time, which is too slow for millions. So this reads its columns.
 """
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote, unquote
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from txstore._errors import TxstoreError
+from txstore._format.rows import Ints, Mask
+from txstore._model.arrow import to_numpy
+from txstore._model.chunk_refs import NO_FILE, ChunkRefs, chunk_coords
+from txstore._storage.local import file_path
+from txstore._storage.urls import Url
 from txstore._upstream import manifest_columns, manifest_inlined, manifest_paths
 
+if TYPE_CHECKING:
+    from txstore._api.repository import Repository
+
+_FILE = "file://"
 _BATCH_ROWS = 1 << 20
 _MISSING = ""
 _INLINED = "__inlined__"
-
-
-@dataclass(frozen=True)
-class Cells:
-    """Some cells of a manifest, by their C-order position. A cell that refers to no file has length 0."""
-
-    positions: NDArray[np.int64]
-    paths: pa.DictionaryArray
-    offsets: NDArray[np.int64]
-    lengths: NDArray[np.int64]
 
 
 def is_manifest_array(data: object) -> bool:
@@ -40,7 +39,7 @@ def is_manifest_array(data: object) -> bool:
 
 
 def is_empty(manifest: Any) -> bool:
-    return not inline_chunks(manifest) and bool((manifest_paths(manifest) == _MISSING).all())
+    return not manifest_inlined(manifest) and bool((manifest_paths(manifest) == _MISSING).all())
 
 
 def has_several_files(manifest: Any) -> bool:
@@ -52,57 +51,75 @@ def has_several_files(manifest: Any) -> bool:
 
 
 def files_of(name: str, manifest: Any, batch_rows: int | None = None) -> Iterator[tuple[str, int]]:
-    """Each file that a manifest refers to, once, with the offset of one of its chunks."""
+    """Yield each file that a manifest refers to, once, with the offset of one of its chunks."""
     seen: set[str] = set()
-    for cells in manifest_cells(name, manifest, batch_rows):
-        present = np.flatnonzero(cells.lengths)
-        _, firsts = np.unique(cells.paths.indices.to_numpy()[present], return_index=True)
-        rows = present[np.sort(firsts)]
-        for path, offset in zip(cells.paths.take(rows).to_pylist(), cells.offsets[rows].tolist(), strict=True):
-            if path not in seen:
-                seen.add(path)
-                yield path, offset
+    for refs in manifest_refs(name, manifest, len(manifest.shape_chunk_grid), batch_rows):
+        offsets = refs.offsets_by_url()
+        yield from ((url, offset) for url, offset in offsets.items() if url not in seen)
+        seen.update(offsets)
 
 
-def inline_chunks(manifest: Any) -> dict[int, bytes]:
-    """The chunks that a manifest holds itself, by their C-order position. VirtualiZarr 2.5 has none."""
-    inlined = manifest_inlined(manifest)
-    grid = manifest.shape_chunk_grid
-    return {int(np.ravel_multi_index(index, grid)) if index else 0: data for index, data in inlined.items()}
-
-
-def manifest_cells(name: str, manifest: Any, batch_rows: int | None = None) -> Iterator[Cells]:
-    """Every cell of the manifest, in order."""
+def manifest_refs(name: str, manifest: Any, rank: int, batch_rows: int | None = None) -> Iterator[ChunkRefs]:
+    """Yield a manifest's references in order, and then the chunks that it holds itself. The URLs are its own."""
+    counts = manifest.shape_chunk_grid if rank else ()  # a scalar's manifest has the grid () or (1,)
     paths, offsets, lengths = (column.reshape(-1) for column in manifest_columns(manifest))
+    inline = {
+        int(np.ravel_multi_index(index, manifest.shape_chunk_grid)) if index else 0: data
+        for index, data in manifest_inlined(manifest).items()
+    }
     # These take priority over the paths, because `rename_paths` renames the marker as well.
     is_inline = np.zeros(len(paths), bool)
-    is_inline[list(inline_chunks(manifest))] = True
+    is_inline[list(inline)] = True
     batch_rows = batch_rows or _BATCH_ROWS
     for start in range(0, len(paths), batch_rows):
         batch = slice(start, start + batch_rows)
-        encoded = _dictionary_encode(paths[batch])
-        if (_has_path(encoded, _INLINED) & ~is_inline[batch]).any():
+        urls, files = _distinct(paths[batch])
+        if (_have(urls, files, _INLINED) & ~is_inline[batch]).any():
             raise TxstoreError(
                 f"The manifest of {name!r} marks a chunk as inlined but lacks its bytes. "
                 "Open the source again, with this variable in loadable_variables."
             )
         # The offset and length of a missing chunk are uninitialised memory.
-        unused = _has_path(encoded, _MISSING) | is_inline[batch]
-        yield Cells(
-            np.arange(start, start + len(encoded)),
-            encoded,
-            np.where(unused, 0, offsets[batch].astype(np.int64)),
-            np.where(unused, 0, lengths[batch].astype(np.int64)),
-        )
+        rows = np.flatnonzero(~_have(urls, files, _MISSING) & ~is_inline[batch] & (lengths[batch] != 0))
+        if len(rows):
+            ranges = (column[batch][rows].astype(np.int64) for column in (offsets, lengths))
+            yield ChunkRefs(chunk_coords(start + rows, counts), urls, files[rows], *ranges)
+    if inline:
+        yield ChunkRefs.of_data(chunk_coords(np.array(list(inline)), counts), list(inline.values()))
 
 
-def _dictionary_encode(paths: NDArray[Any]) -> pa.DictionaryArray:
+def _distinct(paths: NDArray[Any]) -> tuple[list[str], Ints]:
+    """Return the distinct paths, and each row's place among them."""
     # Neighbours mostly share a file. Comparing them is twenty times cheaper than converting each to a Python string.
     starts_run = np.ones(len(paths), bool)
     starts_run[1:] = paths[1:] != paths[:-1]
     runs = pa.array(paths[starts_run].astype(object), pa.string()).dictionary_encode()
-    return pa.DictionaryArray.from_arrays(runs.indices.to_numpy()[np.cumsum(starts_run) - 1], runs.dictionary)
+    return runs.dictionary.to_pylist(), to_numpy(runs.indices)[np.cumsum(starts_run) - 1]
 
 
-def _has_path(paths: pa.DictionaryArray, path: str) -> NDArray[np.bool_]:
-    return np.asarray(paths.indices.to_numpy() == pc.index(paths.dictionary, path).as_py())
+def _have(urls: list[str], files: Ints, url: str) -> Mask:
+    return np.asarray(files == (urls.index(url) if url in urls else NO_FILE))
+
+
+def literal_url(url: str, repository: Repository) -> str:
+    """Return the URL that a manifest's path stands for.
+
+    VirtualiZarr percent-encodes a bare path but keeps a file:// URL as it was given, so `%20` can mean either.
+    """
+    if not url.startswith(_FILE) or "%" not in url:
+        return url
+    path = Url(url).without_scheme
+    decoded = _FILE + unquote(path)
+    if quote(unquote(path)) != path or decoded == url:
+        return url
+
+    def exists(candidate: str) -> bool:
+        return repository.allows(candidate) and os.path.exists(file_path(candidate))
+
+    if not exists(url):
+        return decoded
+    if exists(decoded):
+        raise TxstoreError(
+            f"The manifest's path {url!r} could mean that file or {decoded!r}, and both exist. Rename one of them."
+        )
+    return url

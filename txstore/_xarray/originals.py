@@ -33,8 +33,7 @@ from txstore._model.times import is_time
 from txstore._storage.input_files import shown
 from txstore._upstream import variable_data
 from txstore._xarray.arguments import Groups
-from txstore._xarray.manifests import files_of, has_several_files, is_manifest_array
-from txstore._xarray.references import literal_url
+from txstore._xarray.manifests import files_of, has_several_files, is_manifest_array, literal_url
 
 if TYPE_CHECKING:
     from txstore._api.repository import Repository
@@ -113,8 +112,8 @@ def checked_against_files(repository: Repository, groups: Groups) -> Groups:
     return checked
 
 
-def joins_files(path: str, variable: xr.Variable) -> bool:
-    return are_joined(files_of(path, variable.data.manifest))
+def joins_files(path: str, manifest: Any) -> bool:
+    return are_joined(files_of(path, manifest))
 
 
 def _files(repository: Repository, virtual: _Virtual, batch_rows: int | None = None) -> FileOffsets:
@@ -139,7 +138,7 @@ def _require_compared(virtual: _Virtual, originals: Originals) -> None:
     url, why = unknown
     at_risk = "packing" if info.is_packed else "units of time" if is_time(info.meaning.get("units")) else None
     is_foreign = why == FOREIGN and not known(originals)
-    if (at_risk or not is_foreign) and joins_files(info.path, virtual.variable):
+    if (at_risk or not is_foreign) and joins_files(info.path, virtual.variable.data.manifest):
         raise error_for(why)(
             f"{info.path!r} joins files, which may differ in their {at_risk or 'packing, mask or units'}. "
             f"Cannot check {shown(url)}: {why}. Or else {_WAYS_OUT}."

@@ -1,98 +1,52 @@
-"""Datasets as an `Incoming`."""
+"""An xarray Dataset or DataTree as a Part."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
-import zarr
 
-from txstore._api.door import delete_folder, own_store, set_documents
 from txstore._errors import TxstoreError
-from txstore._format.documents import canonical
 from txstore._format.keys import DOCUMENT_NAMES, join
-from txstore._ingest.blocks import BlockWriter, Misfits
-from txstore._ingest.incoming import Batch, Incoming, IncomingArray, IncomingChunks, IncomingValues, is_dask_array
 from txstore._model.array_info import ArrayInfo
 from txstore._model.cf import PACKING, inherited_units
+from txstore._model.chunk_refs import ChunkRefs
 from txstore._model.metadata import Metadata
-from txstore._model.route import Route
+from txstore._model.part import EncodingWish, Part, Variable, is_dask_array
 from txstore._model.times import calendar_name, same_calendar
 from txstore._upstream import encode_dataset_coordinates
 from txstore._xarray.arguments import Groups
 from txstore._xarray.documents import describe_virtual, json_attributes
-from txstore._xarray.encodings import create_array, times_read_back, widened
-from txstore._xarray.manifests import is_manifest_array
-from txstore._xarray.references import manifest_batches
+from txstore._xarray.encodings import describe_array, describe_wider, times_read_back
+from txstore._xarray.manifests import is_manifest_array, literal_url, manifest_refs
 
 if TYPE_CHECKING:
-    from txstore._api.session import Session
+    from txstore._api.repository import Repository
 
 
-class Datasets(Incoming):
-    can_widen = True
+class DatasetPart(Part):
+    """Its virtual variables come as chunks, and all others as decoded values."""
 
-    def __init__(self, session: Session, groups: Groups, zarr_format: int, write_empty_chunks: bool | None) -> None:
-        self._repository, self._zarr_format, self._write_empty_chunks = (
-            session.repository,
-            zarr_format,
-            write_empty_chunks,
-        )
-        self._datasets = {path: dataset for path, (dataset, _) in groups.items()}
-        self._attributes: dict[str, dict[str, Any]] = {}
-        self.variables: dict[str, xr.Variable] = {}
-        self.arrays: dict[str, IncomingArray] = {}
+    def __init__(
+        self, repository: Repository, groups: Groups, zarr_format: int, write_empty_chunks: bool | None
+    ) -> None:
+        super().__init__(root=next(iter(groups)))
+        self._repository, self._zarr_format, self._write_empty_chunks = repository, zarr_format, write_empty_chunks
+        self.manifests: dict[str, Any] = {}
         for path, (dataset, encoding) in groups.items():
             self._gather(path, dataset, encoding)
-        self.groups, self.segments = list(groups), [self.arrays]
 
-    def create(self, session: Session, paths: Collection[str]) -> None:
-        wanted = set(paths)
-        for path in self.groups:
-            group = zarr.open_group(own_store(session), path=path, mode="a", zarr_format=self._zarr_format)  # type: ignore[arg-type]
-            stored = group.attrs.asdict()
-            attributes = self._attributes[path] | self._coordinates_attribute(group, wanted)
-            if canonical(stored | attributes) != canonical(stored):
-                group.update_attributes(attributes)
+    def chunks(self, paths: Collection[str]) -> Iterator[tuple[str, ChunkRefs]]:
         for path in paths:
-            self._create(session, path)
+            rank = len(self.variables[path].info.shape)
+            yield from ((path, refs) for refs in manifest_refs(path, self.manifests[path], rank))
 
-    def widen(self, session: Session, path: str) -> None:
-        self.variables[path] = widened(path, self.variables[path])
-        self._create(session, path)
-
-    def batches(self, wanted: Mapping[IncomingChunks, Route]) -> Iterator[tuple[IncomingChunks, Batch]]:
-        for array, route in wanted.items():
-            manifest = self.variables[array.info.path].data.manifest
-            yield from ((array, batch) for batch in manifest_batches(array.info, manifest, route, self._repository))
-
-    def compute(self, session: Session, writes: Sequence[tuple[BlockWriter, Any]]) -> Misfits:
-        from txstore._xarray.dask_writes import write_dask_arrays
-
-        return write_dask_arrays(session, writes)
-
-    def _create(self, session: Session, path: str) -> None:
-        array = self.arrays[path]
-        delete_folder(session, path)
-        if isinstance(array, IncomingChunks):
-            set_documents(session, path, array.metadata_documents())
-        else:
-            create_array(session, path, self.variables[path], self._zarr_format, is_order=array.has_encoding)
-
-    def _coordinates_attribute(self, group: zarr.Group, created: Collection[str]) -> dict[str, str]:
-        """The names of the coordinates that no variable's own attributes name."""
-        dataset = self._datasets[group.path]
-        names = {*str(self._attributes[group.path].get("coordinates", "")).split()}
-        names |= {*str(group.attrs.get("coordinates", "")).split()}
-        new = {
-            str(name) for name in dataset.coords if name not in dataset.dims and join(group.path, str(name)) in created
-        }
-        if new - names and next(group.array_keys(), None) is not None:  # stored variables cannot name what comes later
-            names |= new
-        return {"coordinates": " ".join(sorted(names))} if names else {}
+    def fetch(self, path: str, refs: ChunkRefs) -> list[ChunkRefs]:
+        return [refs if refs.data is not None else refs.with_urls(partial(literal_url, repository=self._repository))]
 
     def _gather(self, group: str, dataset: xr.Dataset, encoding: Mapping[str, Any]) -> None:
         dataset = dataset.copy()
@@ -100,7 +54,7 @@ class Datasets(Incoming):
         variables, attributes = encode_dataset_coordinates(dataset)
         if coordinates := f"{declared} {attributes.pop('coordinates', '')}".strip():
             attributes["coordinates"] = coordinates
-        self._attributes[group] = json_attributes(group, attributes)
+        self.groups[group] = Metadata.of_group(self._zarr_format, json_attributes(group, attributes))
         if unknown := sorted(encoding.keys() - variables.keys()):
             raise TxstoreError(
                 f"The encoding names {unknown}, but the data for {group or '/'!r} has no such variables."
@@ -115,16 +69,16 @@ class Datasets(Incoming):
             path = join(group, name)
             if not isinstance(variable, xr.IndexVariable):
                 variable = variable.copy(deep=False, data=variable.data)  # reads a lazy variable, once
-            self.variables[path] = variable
             units = inherited.get(path, {}) if variable.dtype.kind in "iuf" else {}
             if is_manifest_array(variable.data):
-                self.arrays[path] = self._as_chunks(path, variable, units, name in encoding)
+                self.manifests[path] = variable.data.manifest
+                offered = self._as_chunks(path, variable, units, name in encoding)
             else:
-                self.arrays[path] = self._as_values(path, variable, units, encoding.get(name))
+                offered = self._as_values(path, variable, units, encoding.get(name))
+            is_auxiliary = name in dataset.coords and name not in dataset.dims
+            self.add(replace(offered, role="coordinate") if is_auxiliary else offered)
 
-    def _as_chunks(
-        self, path: str, variable: xr.Variable, units: Mapping[str, Any], has_encoding: bool
-    ) -> IncomingChunks:
+    def _as_chunks(self, path: str, variable: xr.Variable, units: Mapping[str, Any], has_encoding: bool) -> Variable:
         if has_encoding:
             raise TxstoreError(
                 f"Cannot apply an encoding to {path!r}: its chunks stay as its files have them. "
@@ -134,10 +88,9 @@ class Datasets(Incoming):
             raise TxstoreError(f"Cannot write the virtual variable {path!r} among Zarr v2 data. Load it first.")
         document = describe_virtual(path, variable)
         document["attributes"] = json_attributes(path, units) | document["attributes"]
-        info = ArrayInfo.of(path, Metadata("array", 3, document, document["attributes"]))
-        return IncomingChunks(info)
+        return Variable(ArrayInfo.of(path, Metadata("array", 3, document, document["attributes"])))
 
-    def _as_values(self, path: str, variable: xr.Variable, units: Mapping[str, Any], encoding: Any) -> IncomingValues:
+    def _as_values(self, path: str, variable: xr.Variable, units: Mapping[str, Any], encoding: Any) -> Variable:
         packing = {name: variable.encoding[name] for name in PACKING if name in variable.encoding}
         if encoding is not None and not isinstance(encoding, Mapping):
             raise TxstoreError(
@@ -165,13 +118,16 @@ class Datasets(Incoming):
         info = ArrayInfo(path, tuple(map(str, variable.dims)), data.shape, data.dtype, attributes, was_float=was_float)
         if is_dask_array(data) and data.dtype.kind in "SU":
             data = data.astype(object)  # Dask may be wrong about the width, and would cut text as it joins blocks
-        order, keep_empty = (
-            None if encoding is None else frozenset(encoding),
-            bool(keep_empty or self._write_empty_chunks),
+        wish = EncodingWish(
+            partial(describe_array, path, variable, self._zarr_format, is_order=encoding is not None),
+            partial(describe_wider, path, variable, self._zarr_format),
+            order=None if encoding is None else frozenset(encoding),
+            ordered_masks=_ordered_masks(info, encoding or {}),
+            packing=packing,
+            keep_empty=bool(keep_empty or self._write_empty_chunks),
+            reads_back=times_read_back if data.dtype.kind in "MO" else None,
         )
-        reads_back = times_read_back if data.dtype.kind in "MO" else None
-        masks = _ordered_masks(info, encoding or {})
-        return IncomingValues(info, data, order, packing, keep_empty, reads_back, ordered_masks=masks)
+        return Variable(info, data, wish=wish)
 
 
 def _ordered_masks(values: ArrayInfo, encoding: Mapping[str, Any]) -> tuple[Any, ...]:
@@ -182,7 +138,7 @@ def _ordered_masks(values: ArrayInfo, encoding: Mapping[str, Any]) -> tuple[Any,
 
 
 def _counted_by_name(path: str, times: Any, units: Mapping[str, Any]) -> Any:
-    """NumPy's times as the dates of the same names in another calendar, which is what ordering that calendar means."""
+    """Count NumPy's times as the dates of the same names in another calendar, which is what ordering that means."""
     variable = xr.Variable([f"axis {axis}" for axis in range(times.ndim)], times, None, {**units, "dtype": "int64"})
     try:
         return xr.coders.CFDatetimeCoder().encode(variable).data

@@ -75,7 +75,7 @@ RESULTS = {
 }
 REFUSALS = {
     "flipped latitude": (weather(0), weather(4).isel(lat=[1, 0]), "'lat' differs"),
-    "another grid": (weather(0).drop_vars("lon"), weather(4).drop_vars("lon").isel(lon=[0, 1]), "length 3 along 'lon'"),
+    "another grid": (weather(0).drop_vars("lon"), weather(4).drop_vars("lon").isel(lon=[0, 1]), "2 along 'lon', not 3"),
     "other names": (weather(0), weather(4).rename(lat="y"), "'air'.*dimensions"),
     "another calendar": (weather(0), noleap(weather(4)), "calendar"),
     "other units": (weather(0), weather(4).assign(air=lambda data: data.air.assign_attrs(units="degC")), "units 'K'"),

@@ -113,7 +113,7 @@ def test_mode_a_minus_leaves_other_variables_alone(session, write, refused):
 
 def test_other_dimension_names_are_refused(write, form, refused):
     write(form(weather(0)))
-    with refused("'air'.*dimensions.*must match"):
+    with refused("'air'.*dimensions.*'y'.*not .*'lat'"):
         write(form(weather(4).rename(lat="y")), append_dim="time")
 
 
@@ -280,7 +280,7 @@ def test_coordinates_that_a_group_inherits_are_checked_too(write, refused, sessi
     root = xr.Dataset({"top": ("y", [7, 8])}, {"y": [1, 2]})
     child = xr.Dataset({"a": (("time", "y"), [[1, 2]])}, {"time": [0], "y": [1, 2]})
     write(xr.DataTree.from_dict({"/": root.drop_vars("top"), "g": child}))
-    with refused("inherits"):
+    with refused("'g/a' takes its labels"):
         write(child.assign_coords(time=[1], y=[2, 1]), group="g", append_dim="time")
     with refused("mislabel 'g/a'"):
         write(root.assign_coords(y=[2, 1]), mode="a")

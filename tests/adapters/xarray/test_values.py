@@ -15,6 +15,7 @@ from xarray.testing import assert_allclose, assert_equal, assert_identical
 
 import txstore
 from tests.support.archive import packed, read, weather
+from txstore._model.grid import Grid
 from txstore._model.route import Route
 from txstore._xarray import batches
 
@@ -255,16 +256,17 @@ def test_no_two_batches_share_a_stored_chunk(data):
     axis = st.tuples(st.integers(1, 9), st.integers(1, 3), st.integers(0, 20), st.integers(1, 40), st.integers(1, 12))
     chunks, per_shard, start, shape, blocks = zip(*data.draw(st.lists(axis, min_size=1, max_size=3)), strict=True)
     shards = tuple(np.multiply(chunks, per_shard).tolist())
-    array = zarr.create_array({}, shape=(60,) * len(shape), chunks=chunks, shards=shards, dtype="f8")
+    grid = Grid.regular((60,) * len(shape), shards)
+    route = Route.to([range(first, first + length) for first, length in zip(start, shape, strict=True)])
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(batches, "BATCH_BYTES", data.draw(st.integers(1, 5000)))
-        sizes = batches.batch_sizes(da.empty(shape, chunks=blocks), array, Route.whole(shape, start))
+        sizes = batches.batch_sizes(da.empty(shape, chunks=blocks), grid, route)
     for lengths, first, length, shard in zip(sizes, start, shape, shards, strict=True):
         assert sum(lengths) == length
         assert not ((first + np.cumsum(lengths)[:-1]) % shard).any()
 
 
 def test_batches_stay_small_where_chunks_run_across_the_blocks():
-    array = zarr.create_array({}, shape=(1000, 1000, 1000), chunks=(1000, 10, 10), dtype="f8")
-    sizes = batches.batch_sizes(da.empty(array.shape, chunks=(1, 1000, 1000)), array, Route.whole(array.shape))
+    grid = Grid.regular((1000, 1000, 1000), (1000, 10, 10))
+    sizes = batches.batch_sizes(da.empty(grid.shape, chunks=(1, 1000, 1000)), grid, Route.whole(grid.shape))
     assert 8 * np.prod([max(lengths) for lengths in sizes]) <= 2 * batches.BATCH_BYTES

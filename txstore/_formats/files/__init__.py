@@ -1,8 +1,9 @@
 """netCDF, HDF5, TIFF and GRIB files, imported as they are.
 
-finding     from paths, folders and patterns to files
-scans       what one file holds, by way of its format's parser; `scanning` does many at once
-known       the files that an earlier import has taken in, and that need no scan
-checking    each file against the others and against what is stored
-joining     the scans as an `Incoming`
+discovery     from paths, folders and patterns to files
+kinds         picks the parser for a file. Each opens it as a Part, whose variables are those of `variables`
+scan          what the writer needs of one file; `workers` scans many at once
+part          a scan as the writer takes it, with the repository's paths and Zarr's metadata
+known_files   the files that an earlier import has taken in, and that need no scan
+originals     what the files behind other people's references say of a variable, found by `lookups`
 """

@@ -18,7 +18,8 @@ from gribberish import parse_grib_array, parse_grib_dataset_from_headers, parse_
 
 from txstore._errors import Message, Option
 from txstore._format.keys import join
-from txstore._formats.files.contents import COMPUTED, Contents, Layout, Variable
+from txstore._formats.files.variables import Chunking, FileVariable, in_the_file
+from txstore._model.part import Part
 from txstore._storage.input_files import File
 
 _REMOTE_READ_BYTES = 16 << 10
@@ -39,7 +40,7 @@ _NOT_ROW_BY_ROW = 0b0011_0000
 
 
 @dataclass(frozen=True)
-class _Message:
+class _GribMessage:
     offset: int
     length: int
     sections: dict[int, bytes]
@@ -48,7 +49,7 @@ class _Message:
 
 @dataclass(frozen=True)
 class _Field:
-    message: _Message
+    message: _GribMessage
     group: str
     name: str
     attributes: dict[str, Any]
@@ -60,8 +61,9 @@ class _Field:
 
 
 @contextlib.contextmanager
-def parse(file: File) -> Iterator[Contents]:
-    contents = Contents({"": {}}, notes=[_NOTE])
+def parse(file: File) -> Iterator[Part]:
+    part = Part(notes=[_NOTE])
+    part.add_group("")
     groups: dict[str, list[_Field]] = {}
     unread: dict[str, None] = {}
     with file.open(_REMOTE_READ_BYTES) as opened:
@@ -76,15 +78,16 @@ def parse(file: File) -> Iterator[Contents]:
             groups.setdefault(field.group, []).append(field)
     if not groups:
         raise ValueError(f"gribberish cannot read {next(iter(unread))}. Convert the file with grib_to_netcdf or cdo")
-    contents.notes += [f"GRIB messages are left out: gribberish cannot read {what}." for what in unread]
+    part.notes += [f"GRIB messages are left out: gribberish cannot read {what}." for what in unread]
     decoded: set[bytes] = set()
     for group, fields in groups.items():
-        contents.groups |= {group.partition("/")[0]: {}, group: {}}
-        contents.variables += _variables(file, group, fields, decoded)
-    yield contents
+        part.add_group(group.partition("/")[0])
+        part.add_group(group)
+        part.add(*_variables(file, group, fields, decoded))
+    yield part
 
 
-def _messages(opened: IO[bytes], size: int) -> Iterator[_Message]:
+def _messages(opened: IO[bytes], size: int) -> Iterator[_GribMessage]:
     offset = 0
     while offset < size:
         opened.seek(offset)
@@ -109,11 +112,11 @@ def _messages(opened: IO[bytes], size: int) -> Iterator[_Message]:
             raise ValueError("it has several fields in one message. Give each its own with `grib_copy`")
         if at != end - 4 or not ending.startswith(b"7777") or not sections.keys() >= {1, 3, 4, 5}:
             raise ValueError(f"it is truncated or damaged: the message at byte {offset:,} does not end where it says")
-        yield _Message(offset, end - offset, sections)
+        yield _GribMessage(offset, end - offset, sections)
         offset = end
 
 
-def _field(message: _Message) -> _Field:
+def _field(message: _GribMessage) -> _Field:
     sections, codes = message.sections, _parameter(message).split(".")
     group, node, header = _described(message, as_temperature=True)
     [variable] = node["data_vars"].values()
@@ -136,8 +139,11 @@ def _field(message: _Message) -> _Field:
     return _Field(message, group, name, attributes, labels, level, _layer_end(sections[4]), reference_time)
 
 
-def _described(message: _Message, as_temperature: bool) -> tuple[str, dict[str, Any], bytes]:
-    """Its group, what gribberish puts there, and its header. As a temperature, an unknown parameter has these too."""
+def _described(message: _GribMessage, as_temperature: bool) -> tuple[str, dict[str, Any], bytes]:
+    """Return a message's group, what gribberish puts there, and its header.
+
+    gribberish describes only the parameters that it knows, so any message can be passed off as a temperature.
+    """
     sections = {number: bytearray(section) for number, section in message.sections.items()}
     if as_temperature:
         sections[0][6], sections[4][9:11] = 0, b"\0\0"
@@ -152,8 +158,8 @@ def _described(message: _Message, as_temperature: bool) -> tuple[str, dict[str, 
     return group, node, header
 
 
-def _variables(file: File, group: str, fields: Sequence[_Field], decoded: set[bytes]) -> Iterator[Variable]:
-    """A group's variables share their dimensions. What one of them has no message for reads as NaN."""
+def _variables(file: File, group: str, fields: Sequence[_Field], decoded: set[bytes]) -> Iterator[FileVariable]:
+    """Yield a group's variables, which share their dimensions. What one has no message for reads as NaN."""
     if len({field.message.sections[3] for field in fields}) > 1:
         raise ValueError(f"the messages of {group!r} are on several grids. Split the file with `grib_copy`")
     runs = dict(sorted(pairs := {(field.labels["time"], field.reference_time) for field in fields}))
@@ -163,8 +169,8 @@ def _variables(file: File, group: str, fields: Sequence[_Field], decoded: set[by
             "Split the file with `grib_copy`, and import each run into its own group"
         )
 
-    def coordinate(name: str, dimensions: Sequence[str], values: Any, attributes: dict[str, Any]) -> Variable:
-        return Variable.of_values(join(group, name), tuple(dimensions), np.asarray(values), attributes)
+    def coordinate(name: str, dimensions: Sequence[str], values: Any, attributes: dict[str, Any]) -> FileVariable:
+        return FileVariable.of_values(join(group, name), tuple(dimensions), np.asarray(values), attributes)
 
     yield coordinate("time", ["time"], list(runs), {"standard_name": "time", "axis": "T", **_TIME})
     reference = {"standard_name": "forecast_reference_time", **_TIME}
@@ -177,9 +183,7 @@ def _variables(file: File, group: str, fields: Sequence[_Field], decoded: set[by
     for name, found in node["coords"].items():
         if isinstance(found["values"], dict):  # those of a projected grid, which take long to work out
             shape, read = tuple(grid.values()), partial(_read_degrees, header, name, tuple(grid.values()))
-            yield Variable(
-                join(group, name), tuple(grid), shape, np.dtype("f8"), _cf(found["attrs"]), read, lambda: COMPUTED
-            )
+            yield FileVariable.of(join(group, name), tuple(grid), shape, np.dtype("f8"), _cf(found["attrs"]), read)
         elif name in grid or not found["dims"]:
             yield coordinate(name, found["dims"], found["values"], _cf(found["attrs"]))
         else:
@@ -208,11 +212,11 @@ def _variables(file: File, group: str, fields: Sequence[_Field], decoded: set[by
         path, own_axes = join(group, name), {dimension: axes[dimension] for dimension in dimensions[name]}
         cube = _Cube(file, path, own, own_axes, tuple(grid.values()), decoded)
         attributes = own[0].attributes | {"coordinates": " ".join([*shared, *scalars])}
-        yield Variable(path, (*own_axes, *grid), cube.shape, np.dtype("f8"), attributes, cube.read, cube.layout)
+        yield FileVariable.of(path, (*own_axes, *grid), cube.shape, np.dtype("f8"), attributes, cube.read, cube.locate)
 
 
 def _by_name(fields: Sequence[_Field]) -> dict[str, list[_Field]]:
-    """Layers that start at one level are told apart by where they end."""
+    """Sort fields into variables. Layers that start at one level are told apart by where they end."""
     ends: dict[tuple[str, Any], set[float | None]] = {}
     for field in fields:
         ends.setdefault((field.name, field.labels.get(field.level)), set()).add(field.layer_end)
@@ -247,7 +251,7 @@ class _Cube:
         self._decoded = decoded
         self.shape = (*map(len, axes.values()), *grid)
 
-    def layout(self) -> Layout:
+    def locate(self) -> Chunking:
         places = self._places()
         for message in places.values():
             # One trial of each packing, with bits and without, finds out now what readers could not decode.
@@ -255,25 +259,22 @@ class _Cube:
             if (kind := packing[9:11] + bytes([any(packing[19:20])])) not in self._decoded:
                 self._decode(message)
                 self._decoded.add(kind)
-        return Layout(
-            (1,) * len(self._axes) + self._grid,
-            (),
+        refs = in_the_file(
             np.array([(*at, 0, 0) for at in places], np.int64),
             np.array([message.offset for message in places.values()], np.int64),
             np.array([message.length for message in places.values()], np.int64),
-            math.nan,
-            [_CODEC],
         )
+        return Chunking((1,) * len(self._axes) + self._grid, (), refs, math.nan, [_CODEC])
 
     def read(self, selection: tuple[slice, ...]) -> Any:
-        spans = [range(length)[part] for length, part in zip(self.shape, selection, strict=True)]
+        spans = [range(length)[span] for length, span in zip(self.shape, selection, strict=True)]
         values, places = np.full([len(span) for span in spans], np.nan), self._places()
         for target, at in zip(np.ndindex(values.shape[:-2]), itertools.product(*spans[:-2]), strict=True):
             if at in places:
                 values[target] = self._decode(places[at])[selection[-2:]]
         return values
 
-    def _places(self) -> dict[tuple[int, ...], _Message]:
+    def _places(self) -> dict[tuple[int, ...], _GribMessage]:
         grid = self._fields[0].message.sections[3]
         if (at := _SCANNING_MODE_AT.get(_number(grid[12:14]))) and grid[at] & _NOT_ROW_BY_ROW:
             raise ValueError(
@@ -281,7 +282,7 @@ class _Cube:
                 "misplace. Convert the file with grib_to_netcdf or cdo"
             )
         numbers = {name: {label: at for at, label in enumerate(labels)} for name, labels in self._axes.items()}
-        places: dict[tuple[int, ...], _Message] = {}
+        places: dict[tuple[int, ...], _GribMessage] = {}
         for field in self._fields:
             first = places.setdefault(tuple(numbers[name][field.labels[name]] for name in numbers), field.message)
             if first is not field.message and self._bytes(first) != self._bytes(field.message):
@@ -291,10 +292,10 @@ class _Cube:
                 )
         return places
 
-    def _bytes(self, message: _Message) -> bytes:
+    def _bytes(self, message: _GribMessage) -> bytes:
         return self._file.read(message.offset, message.length)
 
-    def _decode(self, message: _Message) -> Any:
+    def _decode(self, message: _GribMessage) -> Any:
         try:
             return _call(parse_grib_array, self._bytes(message), 0).reshape(self._grid)
         except ValueError:
@@ -309,7 +310,10 @@ def _read_degrees(header: bytes, name: str, shape: tuple[int, ...], selection: t
 
 
 def _call(function: Callable[..., Any], *arguments: Any) -> Any:
-    """gribberish raises TypeError for bad data. Its panics are no Exception, and their class cannot be imported."""
+    """Call gribberish, and turn its failures into ValueError.
+
+    It raises TypeError for bad data. Its panics are no Exception, and their class cannot be imported.
+    """
     try:
         return function(*arguments)
     except BaseException as error:
@@ -319,7 +323,7 @@ def _call(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def _layer_end(product: bytes) -> float | None:
-    """The second fixed surface, which gribberish does not give. Templates up to 15 have it in one place."""
+    """Read the second fixed surface, which gribberish does not give. Templates up to 15 have it in one place."""
     if _number(product[7:9]) > 15 or product[28] == 255 or product[30:34] == b"\xff" * 4:
         return None
     return _signed(product[30:34]) / 10.0 ** (0 if product[29] == 255 else _signed(product[29:30]))
@@ -333,8 +337,8 @@ def _cf(attributes: dict[str, Any]) -> dict[str, Any]:
     return {"units" if name == "unit" else name: value for name, value in attributes.items() if value != ""}
 
 
-def _parameter(message: _Message) -> str:
-    """Its discipline, category and number."""
+def _parameter(message: _GribMessage) -> str:
+    """Return its discipline, category and number."""
     return ".".join(map(str, message.sections[0][6:7] + message.sections[4][9:11]))
 
 
@@ -343,6 +347,6 @@ def _number(data: bytes) -> int:
 
 
 def _signed(data: bytes) -> int:
-    """GRIB has a sign bit, not two's complement."""
+    """Read a number that has a sign bit, as GRIB's do, and is not in two's complement."""
     sign = 1 << (8 * len(data) - 1)
     return sign - _number(data) if _number(data) & sign else _number(data)

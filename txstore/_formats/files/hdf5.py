@@ -12,7 +12,8 @@ import h5py
 import numpy as np
 
 from txstore._format.keys import Coords, join
-from txstore._formats.files.contents import Contents, Layout, Variable, plain_attribute
+from txstore._formats.files.variables import Chunking, FileVariable, in_the_file, plain_attribute
+from txstore._model.part import Part
 from txstore._storage.input_files import File
 from txstore._storage.local import file_path
 from txstore._storage.urls import Url
@@ -27,7 +28,7 @@ _BLOSC = {"cname": "lz4", "clevel": 5, "shuffle": 1}  # any will do for reading,
 
 
 @contextlib.contextmanager
-def parse(file: File) -> Iterator[Contents]:
+def parse(file: File) -> Iterator[Part]:
     with contextlib.suppress(ImportError):
         import hdf5plugin  # noqa: F401 (it lets HDF5 read further compressors)
     url = Url(file.url)
@@ -37,17 +38,18 @@ def parse(file: File) -> Iterator[Contents]:
         # collected an h5py object meanwhile, so none must be left to collect.
         gc.collect()
     with h5py.File(source, "r", locking=False) as opened:
-        walk = _Walk(file, opened)
+        hierarchy = _Hierarchy(file, opened)
         try:
-            yield walk.contents
+            yield hierarchy.part
         finally:
-            del walk.contents  # they refer back to the walk, and that cycle would be such garbage for another thread
+            # Its variables refer back to the hierarchy, and that cycle would be such garbage for another thread.
+            del hierarchy.part
 
 
-class _Walk:
+class _Hierarchy:
     def __init__(self, file: File, root: h5py.File) -> None:
         self._file, self._has_user_block = file, bool(root.userblock_size)
-        self.contents = Contents()
+        self.part = Part()
         self._datasets: dict[str, tuple[h5py.Dataset, list[str]]] = {}
         self._visit("", root, [root.id])
         self._scales = {dataset.id: path.rpartition("/")[2] for path, (dataset, _) in self._datasets.items()}
@@ -63,7 +65,7 @@ class _Walk:
             self._add(path.replace(_NAMED_AS_A_DIMENSION, ""), dataset, dimensions[path], shape, names)
 
     def _visit(self, path: str, group: h5py.Group, above: list[Any]) -> None:
-        self.contents.groups[path] = _attributes(group, list(group.attrs))
+        self.part.add_group(path, _attributes(group, list(group.attrs)))
         for name in group:
             below = join(path, name)
             member = None if isinstance(group.get(name, getlink=True), h5py.ExternalLink) else group.get(name)
@@ -72,7 +74,7 @@ class _Walk:
             elif isinstance(member, h5py.Group) and member.id not in above:
                 self._visit(below, member, [*above, member.id])
             elif member is None:
-                self.contents.notes.append(f"'/{below}' is left out: it is a link to another file, or to nothing.")
+                self.part.notes.append(f"'/{below}' is left out: it is a link to another file, or to nothing.")
 
     def _is_only_a_dimension(self, dataset: h5py.Dataset, names: list[str]) -> bool:
         return "NAME" in names and str(plain_attribute(dataset.attrs["NAME"])).startswith(_ONLY_A_DIMENSION)
@@ -98,7 +100,7 @@ class _Walk:
         return tuple(map(str, found))
 
     def _unnamed_dimension(self, length: int, taken: list[str | None]) -> str:
-        """As netCDF names them: axes of one length share a dimension, unless they are of one variable."""
+        """Name a dimension as netCDF does: axes of one length share one, unless they are of one variable."""
         names = self._unnamed.setdefault(length, [])
         if not (free := [name for name in names if name not in taken]):
             free = [f"phony_dim_{sum(map(len, self._unnamed.values()))}"]
@@ -121,21 +123,21 @@ class _Walk:
         if not is_text and (
             dtype.kind not in "biufcS" or (dtype.itemsize > 8 * (1 + (dtype.kind == "c")) and dtype.kind != "S")
         ):
-            self.contents.notes.append(f"'/{path}' is left out: Zarr has no counterpart of its type {dtype}.")
+            self.part.notes.append(f"'/{path}' is left out: Zarr has no counterpart of its type {dtype}.")
             return
-        self.contents.variables.append(
-            Variable(
+        self.part.add(
+            FileVariable.of(
                 path,
                 dimensions,
                 shape,
                 np.dtype("T" if is_text else dtype.str),
                 _attributes(dataset, names),
                 partial(_read, dataset, shape),
-                partial(self._layout, dataset, shape),
+                partial(self._locate, dataset, shape),
             )
         )
 
-    def _layout(self, dataset: h5py.Dataset, shape: Coords) -> Layout | str:
+    def _locate(self, dataset: h5py.Dataset, shape: Coords) -> Chunking | str:
         settings = _own_storage(dataset)
         if dataset.dtype.kind == "O":
             return "it is text of variable length"
@@ -150,7 +152,7 @@ class _Walk:
         if dataset.chunks is None:
             offset = dataset.id.get_offset() if dataset.id.get_storage_size() else None
             rows = [] if offset is None else [(*[0] * len(shape), offset, dataset.nbytes)]
-            return _as_layout(tuple(max(length, 1) for length in shape), [], rows, fill)
+            return _as_chunking(tuple(max(length, 1) for length in shape), [], rows, fill)
 
         codecs = []
         for number, _, options, name in map(settings.get_filter, range(settings.get_nfilters())):
@@ -165,16 +167,15 @@ class _Walk:
             _, data = dataset.id.read_direct_chunk(chunks[0].chunk_offset)
             if self._file.read(chunks[0].byte_offset, len(data)) != data:
                 return "the file has a user block, which this HDF5 library leaves out of its offsets"
-        return _as_layout(
+        return _as_chunking(
             dataset.chunks, codecs, [(*each.chunk_offset, each.byte_offset, each.size) for each in chunks], fill
         )
 
 
-def _as_layout(chunk_shape: Coords, codecs: list[dict[str, Any]], rows: list[tuple[int, ...]], fill: Any) -> Layout:
+def _as_chunking(chunk_shape: Coords, codecs: list[dict[str, Any]], rows: list[tuple[int, ...]], fill: Any) -> Chunking:
     table = np.array(rows, np.int64).reshape(len(rows), len(chunk_shape) + 2)
-    return Layout(
-        chunk_shape, codecs, table[:, :-2] // np.array(chunk_shape, np.int64), table[:, -2], table[:, -1], fill
-    )
+    coords = table[:, :-2] // np.array(chunk_shape, np.int64)
+    return Chunking(chunk_shape, codecs, in_the_file(coords, table[:, -2], table[:, -1]), fill)
 
 
 def _codec(name: str, options: tuple[int, ...], item_bytes: int) -> dict[str, Any]:
@@ -186,7 +187,10 @@ def _codec(name: str, options: tuple[int, ...], item_bytes: int) -> dict[str, An
 
 
 def _own_storage(dataset: h5py.Dataset) -> Any:
-    """HDF5 reads fill values, and gives no error, where another file that a dataset draws on is missing."""
+    """Return a dataset's storage settings, and refuse one that keeps its values in other files.
+
+    Where such a file is missing, HDF5 reads fill values and gives no error.
+    """
     settings = dataset.id.get_create_plist()
     if settings.get_layout() == h5py.h5d.VIRTUAL or settings.get_external_count():
         raise ValueError(

@@ -13,8 +13,6 @@ from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 from typing import Any, Literal
 
-import numpy as np
-
 from txstore._api.door import (
     SessionDataset,
     SourceAccess,
@@ -27,27 +25,20 @@ from txstore._api.door import (
 )
 from txstore._api.store import Store
 from txstore._errors import Message, Option, TxstoreError, VirtualSourceError, Wording
-from txstore._format.keys import ancestors, join
-from txstore._formats.files.checking import find_misfits, refuse_files
 from txstore._formats.files.discovery import find_files, suffix_of
 from txstore._formats.files.known_files import KnownFiles
-from txstore._formats.files.part import Files, ScannedFile, as_decoded, describe_file
-from txstore._formats.files.scan import Job, Scan
-from txstore._formats.files.variables import describe_copy
+from txstore._formats.files.part import FilePart, with_shared_attributes
+from txstore._formats.files.scan import Job
 from txstore._formats.files.workers import scan_all
 from txstore._formats.url_resolver import UrlResolver
-from txstore._ingest.applier import Outcome, write
+from txstore._ingest.applier import write
 from txstore._ingest.destination import Destination
-from txstore._ingest.filler import Copied
-from txstore._ingest.incoming import IncomingValues
-from txstore._ingest.label_encodings import store_anew
+from txstore._ingest.plan import Problem, refuse
 from txstore._ingest.report import ImportedArray, ImportReport, opening_line, report_of
 from txstore._ingest.request import Copy, Existing, Request
-from txstore._model.array_info import ArrayInfo
-from txstore._model.converter import MisfitError
-from txstore._model.labels import comparable
+from txstore._model.labels import IncomparableError
 from txstore._model.metadata import Metadata
-from txstore._model.route import Route
+from txstore._model.part import Part
 from txstore._runtime import Progress, no_progress
 from txstore._storage.base import ObjectInfo
 from txstore._storage.input_files import shown
@@ -55,7 +46,8 @@ from txstore._storage.local import file_path
 from txstore._storage.locations import normalize_url
 from txstore._storage.urls import Url
 
-Scans = dict[str, Scan]
+Scans = dict[str, Part]
+"""The scans of files, by their identities."""
 
 _STILL_REFERENCED = Message(
     "What was imported earlier still refers to its files. Copy it with ",
@@ -110,7 +102,15 @@ class Options:
     request: Request = field(init=False)
 
     def __post_init__(self) -> None:
-        self.request = Request("add", along=self.along, existing=self.existing, copy=self.copy, dry_run=self.dry_run)
+        self.request = Request(
+            "add",
+            along=self.along,
+            existing=self.existing,
+            copy=self.copy,
+            dry_run=self.dry_run,
+            is_import=True,
+            overwrite=self.overwrite,
+        )
         if self.variables is not None:
             self.variables = sorted(map(str, [self.variables] if isinstance(self.variables, str) else self.variables))
         if self.labels is not None and self.along is None:
@@ -136,7 +136,7 @@ class Options:
 
 
 def load_files(paths: Any, store: Any, options: Options, progress: Progress, scans: Scans) -> ImportReport:
-    """`scans` keeps those that are made, for a caller who may try again."""
+    """Do the work of `import_files`. `scans` keeps those that are made, for a caller who may try again."""
     destination = Destination(store, options.group, overwrite=options.overwrite)
     session, access = destination.session, SourceAccess(destination.session.repository)
     urls = find_files(paths, lambda url: options.storage_options or access.options_for(url), destination.notes)
@@ -170,36 +170,47 @@ class _Import:
         self._known = None if options.along is None else KnownFiles(self._session, destination.group, options.along)
 
     def run(self) -> ImportReport:
-        options, notes = self._options, self._destination.notes
+        options, destination = self._options, self._destination
+        if destination.existing(destination.group).zarr_format == 2:
+            raise TxstoreError(
+                f"Files are imported as Zarr v3, and '/{destination.group}' is v2. Choose another group."
+            )
+        before = destination.before_overwriting()
         urls = [url for url in self._urls if url not in self._problems]
         new = [url for url in urls if not self._is_done(url)]
-        files, before = self._scan(new), self._destination.before_overwriting()
-        self._check(files)
-        if not files:
-            return ImportReport(tuple(self._arrays()), notes=tuple(notes), files_unchanged=len(urls) - len(new))
-        if options.existing == "replace" and (later := self._having_the_last_word(urls, new, files)):
+        files = self._files(new)
+        if files and options.existing == "replace" and (later := self._having_the_last_word(urls, new, files)):
             scanned = later.union(new)
-            files = self._scan(new := [url for url in urls if url in scanned])
-            self._check(files)
+            files = self._files(new := [url for url in urls if url in scanned])
+        if not self._problems:
+            self._require_named_variables(files)
+        if not files:
+            self._refuse_bad_files()
+            return ImportReport(
+                tuple(self._arrays()), notes=tuple(destination.notes), files_unchanged=len(urls) - len(new)
+            )
 
-        outcome = self._write(Files(files, self._destination, options.along, options.copy == "all"))
-        self._destination.require_labels_kept(before, {path for file in files for path in file.arrays})
+        outcome = write(self._session, [*files, *self._bad_files()], options.request, self._progress)
+        destination.require_labels_kept(before, {path for file in files for path in file.variables})
         # References are stamped as they are written, so a change since the scan would never be noticed.
         now = self._look_at([file.url for file in files])
-        refuse_files(
-            self._problems | {url: "it changed during the import" for url in now if now[url] != self._states[url]}
-        )
+        self._problems |= {url: "it changed during the import" for url in now if now[url] != self._states[url]}
+        self._refuse_bad_files()
         if options.along is not None and (outcome.plan.updates_groups or options.existing == "replace"):
-            known = KnownFiles(self._session, self._destination.group, options.along)
-            skipped = {files[number].url for number in outcome.plan.skipped if not files[number].was_taken}
-            known.remember(files, skipped, is_alone=outcome.plan.updates_groups)
-        notes += dict.fromkeys(note for file in files for note in file.scan.notes)
-        notes += self._left_unreadable(now)
-        report = report_of(outcome, self._arrays(), (), notes)
+            known = KnownFiles(self._session, destination.group, options.along)
+            known.remember(files, outcome.plan.skipped, is_alone=outcome.plan.updates_groups)
+        notes = [*destination.notes, *dict.fromkeys(note for file in files for note in file.notes)]
+        report = report_of(outcome, self._arrays(), (), [*notes, *self._left_unreadable(now)])
         return replace(report, files_scanned=len(new), files_unchanged=len(urls) - len(new))
 
+    def _bad_files(self) -> list[Part]:
+        return [Part(name=shown(url), problem=problem, is_file=True) for url, problem in self._problems.items()]
+
+    def _refuse_bad_files(self) -> None:
+        refuse([Problem(TxstoreError(file.problem), file) for file in self._bad_files()])
+
     def _left_unreadable(self, states: Mapping[str, ObjectInfo]) -> list[str]:
-        """Notes on the files that were rewritten in place, and whose earlier version is still referred to."""
+        """Return notes on the files that were rewritten in place, and whose earlier version is still referred to."""
         is_any_referenced = states.keys() & self._sources
         stale = outdated_sources(self._session, self._destination.group, states) if is_any_referenced else set()
         return [
@@ -253,135 +264,68 @@ class _Import:
         return self._known is not None and self._known.was_taken(self._identity(url))
 
     def _is_done(self, url: str) -> bool:
-        """A file that was skipped is still to have its turn at replacing."""
+        """Say whether a file needs no scan. One that was skipped is still to have its turn at replacing."""
         if self._known is None or not self._known.is_complete(self._identity(url)):
             return False
         return self._options.existing != "replace" or self._was_taken(url)
 
-    def _having_the_last_word(self, urls: list[str], new: list[str], files: Sequence[ScannedFile]) -> set[str]:
-        """The files that were passed over, though they come after a new one and may share labels with it."""
+    def _having_the_last_word(self, urls: list[str], new: list[str], files: Sequence[FilePart]) -> set[str]:
+        """Return the files that were passed over, though they come after a new one and may share labels with it."""
         assert self._known is not None
         later = sorted(set(urls[urls.index(new[0]) :]) - set(new))
-        overlaps = self._known.may_overlap(map(self._identity, later), files) if later else ()
+        try:
+            overlaps = self._known.may_overlap(map(self._identity, later), files) if later else ()
+        except IncomparableError:  # the writer will say which files are to blame
+            return set()
         return set(itertools.compress(later, overlaps))
 
-    def _scan(self, urls: list[str]) -> list[ScannedFile]:
-        options, access = self._options, SourceAccess(self._session.repository)
+    def _files(self, urls: list[str]) -> list[FilePart]:
+        """Scan some files, and return as Parts those that can be read and have something that is wanted."""
+        options, destination, access = self._options, self._destination, SourceAccess(self._session.repository)
         jobs = {url: Job(*access.locate(url), options.along, options.variables, url in self._labels) for url in urls}
-        waiting = [url for url in urls if self._identity(url) not in self._scans]
-        shared: dict[str, str] = {}
-        groups: set[str] = set()
-        self._progress("Scanning files", 0, len(waiting))
-        with contextlib.closing(scan_all([jobs[url] for url in waiting])) as results:
-            for done, (url, scan) in enumerate(zip(waiting, results, strict=True), 1):
-                # Only a group's first attributes are kept, and equal ones are held once.
-                scan.groups = {path: {} if path in groups else attributes for path, attributes in scan.groups.items()}
-                groups.update(scan.groups)
-                for path, variable in scan.variables.items():
-                    scan.variables[path] = replace(
-                        variable, attributes=shared.setdefault(variable.attributes, variable.attributes)
-                    )
-                self._scans[self._identity(url)] = scan
-                self._progress("Scanning files", done, len(waiting))
-        files = [
-            ScannedFile(url, identity, jobs[url], self._scans[identity], self._labels.get(url), self._was_taken(url))
-            for url, identity in zip(urls, map(self._identity, urls), strict=True)
-        ]
-        self._problems |= {file.url: file.scan.problem for file in files if file.scan.problem}
-        return [file for file in files if not file.scan.problem and (file.scan.variables or options.variables is None)]
+        identities = {url: self._identity(url) for url in urls}
+        self._scan({identities[url]: job for url, job in jobs.items() if identities[url] not in self._scans})
+        scans = {url: self._scans[identity] for url, identity in identities.items()}
+        self._problems |= {url: scan.problem for url, scan in scans.items() if scan.problem}
+        for path in {path for scan in scans.values() for path in scan.variables} if options.overwrite else ():
+            delete_folder(self._session, destination.path(path))
 
-    def _check(self, files: Sequence[ScannedFile]) -> None:
-        options, destination = self._options, self._destination
-        if destination.existing(destination.group).zarr_format == 2:
-            raise TxstoreError(
-                f"Files are imported as Zarr v3, and '/{destination.group}' is v2. Choose another group."
-            )
-        if options.overwrite:
-            for path in {path for file in files for path in file.scan.variables}:
-                delete_folder(self._session, destination.path(path))
-        stored = SessionDataset(self._session)
-        for file in files:
-            describe_file(file, destination, stored, options.copy != "never")
-        refuse_files(find_misfits(files, stored, options.along, options.existing == "replace") | self._problems)
-        paths = {path for file in files for path in file.arrays} | {array.path for array in self._arrays()}
-        for name in options.variables or ():
+        stored, files = SessionDataset(self._session), []
+        for url, scan in scans.items():
+            if not scan.problem and (scan.variables or options.variables is None):
+                file = FilePart(
+                    name=shown(url), root=destination.group, url=url, identity=identities[url], job=jobs[url]
+                )
+                file.notes, file.was_taken = scan.notes, self._was_taken(url)
+                file.offer(scan, destination, stored, self._labels.get(url), may_copy=options.copy != "never")
+                files.append(file)
+        return files
+
+    def _scan(self, jobs: Mapping[str, Job]) -> None:
+        """Run some jobs, which are given by their files' identities, and keep the scans."""
+        first_groups: dict[str, Metadata] = {}
+        self._progress("Scanning files", 0, len(jobs))
+        with contextlib.closing(scan_all(list(jobs.values()))) as scans:
+            for done, (identity, scan) in enumerate(zip(jobs, scans, strict=True), 1):
+                # A series keeps its first attributes, so those of the other files need not be held.
+                scan.groups = {path: first_groups.setdefault(path, group) for path, group in scan.groups.items()}
+                scan.add(*map(with_shared_attributes, scan.variables.values()))
+                self._scans[identity] = scan
+                self._progress("Scanning files", done, len(jobs))
+
+    def _require_named_variables(self, files: Sequence[FilePart]) -> None:
+        if (names := self._options.variables) is None:
+            return
+        paths = {path for file in files for path in file.variables} | {array.path for array in self._arrays()}
+        for name in names:
             if not any(f"/{name.strip('/')}/" in f"/{path}/" for path in paths):
                 raise TxstoreError(f"No file has a variable or group {name!r}. Check its name.")
 
-    def _write(self, incoming: Files) -> Outcome:
-        """A variable that its encoding cannot hold in every file is stored as decoded values."""
-        stored = SessionDataset(self._session)
-        paths = {path for segment in incoming.segments for path in segment}
-        incoming.decoded |= {
-            path for path in paths if (old := stored.member(path)) and incoming.is_packed_otherwise(old)
-        }
-        while True:
-            try:
-                with all_or_nothing(self._session):
-                    rewritten = self._decode_stored(incoming)
-                    outcome = write(self._session, incoming, self._options.request, self._progress)
-            except MisfitError as error:
-                if error.path in incoming.decoded or error.path not in paths or self._options.copy == "never":
-                    raise
-                incoming.decoded.add(error.path)
-                continue
-            for path in incoming.decoded & (outcome.copied.keys() | rewritten.keys()):
-                copied = outcome.copied.get(path, Copied("")).bytes + rewritten.get(path, 0)
-                outcome.copied[path] = Copied(
-                    "the files pack it differently, so it is stored as decoded values", copied
-                )
-            return outcome
-
-    def _decode_stored(self, incoming: Files) -> dict[str, int]:
-        """Returns the bytes that each took."""
-        stored, sizes = SessionDataset(self._session), {}
-        for old in filter(None, map(stored.member, sorted(incoming.decoded))):
-            decoded = as_decoded(old)
-            if old.is_packed or old.masks or (old.dtype, old.time_units) != (decoded.dtype, decoded.time_units):
-                if self._options.copy == "never":
-                    raise TxstoreError(
-                        Message(
-                            f"{old.path!r} is packed otherwise than the new files have it. Leave out ",
-                            Option("copy", "never"),
-                            ".",
-                        )
-                    )
-                new = describe_copy(decoded, old.grid.chunk_shape)
-                store_anew(self._session, old, new, () if self._options.dry_run else self._lasting(old, incoming))
-                sizes[old.path] = math.prod(old.shape) * 8
-        return sizes
-
-    def _lasting(self, old: ArrayInfo, incoming: Files) -> list[Route]:
-        """The parts that will not be replaced. The others may be unreadable, if their file was rewritten in place."""
-        along, stored = self._options.along, SessionDataset(self._session)
-        if self._options.existing != "replace" or along is None or along not in old.dimensions:
-            return [Route.whole(old.shape)]
-        coordinate = next(filter(None, (stored.member(join(group, along)) for group in ancestors(old.path))), None)
-        if coordinate is None or coordinate.shape != (old.length(along),):
-            return [Route.whole(old.shape)]
-        segments = {
-            number: labels
-            for number, segment in enumerate(incoming.segments)
-            if old.path in segment and isinstance(labels := segment.get(coordinate.path), IncomingValues)
-        }
-        own, *given = comparable(
-            [
-                (coordinate, SessionDataset(self._session).open(coordinate).read()),
-                *((each.info, np.asarray(each.data)) for each in segments.values()),
-            ]
-        )
-        is_kept = np.ones(len(own), bool)
-        for number, found in zip(segments, map(own.find, given), strict=True):
-            is_kept[found[found >= 0]] = incoming.has_had_its_turn(number)
-        kept = np.flatnonzero(is_kept)
-        runs = np.split(kept, np.flatnonzero(np.diff(kept) > 1) + 1)
-        return [Route.by_steps(old.shape, old.dimensions.index(along), run, run) for run in runs if len(run)]
-
     def _arrays(self) -> Iterator[ImportedArray]:
-        """All that the group now has. A chunk that a file leaves out is sparse data, so none counts as missing."""
+        """Yield all that the group now has. A chunk that a file leaves out is sparse data, so none is missing."""
         for node in self._session.nodes(self._destination.group):
             if node.kind == "array":
-                chunks = math.prod(Metadata("array", node.zarr_format, node.metadata).grid_shape or ())
+                chunks = math.prod(Metadata("array", node.zarr_format, node.metadata).chunk_counts)
                 yield ImportedArray(node.path, node.shape or (), chunks, chunks)
 
 
@@ -392,7 +336,7 @@ def _plain_label(label: Any) -> Any:
 
 
 def _siblings(sources: Iterable[str], named: Sequence[str]) -> list[str]:
-    """The stored sources of the same series: in one folder with a named file, and with its suffix.
+    """Return the stored sources of the same series: in one folder with a named file, and with its suffix.
 
     A new file may share a chunk with them. Nothing else is allowed, since the repository is not to be trusted.
     """
@@ -406,7 +350,7 @@ def _siblings(sources: Iterable[str], named: Sequence[str]) -> list[str]:
 
 
 def _folders(urls: Iterable[str]) -> tuple[str, ...]:
-    """What readers must allow. A link counts where it leads."""
+    """Return the folders that readers must allow. A link counts where it leads."""
     resolver = UrlResolver()
     examples = {}
     for url in map(Url, urls):

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 
 from txstore._errors import TxstoreError
-from txstore._formats.files.contents import Contents
+from txstore._model.part import Part
 from txstore._storage.input_files import File
 
 SIGNATURE_BYTES = 4104
@@ -15,7 +15,7 @@ SIGNATURE_BYTES = 4104
 USUAL_SUFFIXES = {".cdf", ".h5", ".hdf", ".hdf5", ".he5", ".nc", ".nc3", ".nc4", ".tif", ".tiff"}
 USUAL_SUFFIXES |= {".grb", ".grb2", ".grib", ".grib2"}
 
-Parser = Callable[[File], AbstractContextManager[Contents]]
+Parser = Callable[[File], AbstractContextManager[Part]]
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 _HDF5_OFFSETS = (0, 512, 1024, 2048, 4096)  # after a user block, if there is one
@@ -40,8 +40,8 @@ def kind_of(start: bytes) -> str | None:
     return next((kind for kind, signatures in _STARTS.items() if start.startswith(signatures)), None)
 
 
-def parse(file: File) -> AbstractContextManager[Contents]:
-    """Open a file with the parser for its format, as a context manager that gives its contents.
+def parse(file: File) -> AbstractContextManager[Part]:
+    """Open a file with the parser for its format, as a context manager that gives a Part.
 
     A file of no known format raises UnknownFormatError. A damaged one raises whatever its parser does.
     """

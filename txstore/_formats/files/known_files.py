@@ -19,9 +19,9 @@ import xxhash
 from txstore._api.door import KNOWN_FILES, SessionDataset, delete_keys, get_keys, set_key
 from txstore._format.keys import join
 from txstore._format.rows import Ints
-from txstore._formats.files.part import ScannedFile
-from txstore._ingest.incoming import IncomingValues
+from txstore._formats.files.part import FilePart
 from txstore._model.labels import Labels, comparable
+from txstore._model.part import Part
 
 if TYPE_CHECKING:
     from txstore._api.session import Session
@@ -76,17 +76,17 @@ class KnownFiles:
         entry = self._entries.get(self._with_variables(identity))
         return _digest(identity) in self._entries or (entry is not None and entry.mark != _SKIPPED)
 
-    def may_overlap(self, identities: Iterable[str], files: Sequence[ScannedFile]) -> list[bool]:
+    def may_overlap(self, identities: Iterable[str], files: Sequence[FilePart]) -> list[bool]:
         """Say for each of some complete files whether any of the new `files` has a stored label within its stretch."""
         given = np.unique(np.concatenate([np.empty(0, int), *self.places(files)]))
         extents = map(self._extent, identities)
         return [bool(given.searchsorted(extent.start) < given.searchsorted(extent.stop)) for extent in extents]
 
-    def places(self, files: Sequence[ScannedFile]) -> list[Ints]:
+    def places(self, files: Sequence[FilePart]) -> list[Ints]:
         """Return for each file the positions in the coordinate of those of its labels that are stored."""
         path = self._coordinate.path if self._coordinate and self._positions else None
-        given = {at: labels for at, file in enumerate(files) if (labels := file.arrays.get(path or "/"))}
-        parts = [(each.info, np.asarray(each.data)) for each in given.values() if isinstance(each, IncomingValues)]
+        given = {at: labels for at, file in enumerate(files) if (labels := file.variables.get(path or "/"))}
+        parts = [(each.info, np.asarray(each.values)) for each in given.values()]
         places = [np.empty(0, int)] * len(files)
         if self._coordinate and parts:
             stored, *new = comparable([(self._coordinate, self._numbers), *parts])
@@ -95,8 +95,8 @@ class KnownFiles:
                 places[at] = found[found >= 0]
         return places
 
-    def remember(self, files: Sequence[ScannedFile], skipped: Collection[str], *, is_alone: bool) -> None:
-        """Record some files, once they are written. `skipped` has the URLs of those that gave way to other data.
+    def remember(self, files: Sequence[FilePart], skipped: Collection[Part], *, is_alone: bool) -> None:
+        """Record some files, once they are written. `skipped` has those that gave way to other data.
 
         A write that adds labels or creates arrays is taken to be the only one doing so, and `is_alone`. It adds to the
         numbered keys, and deletes keys whose labels are gone. Other writes may be merged, and so must not share a key:
@@ -124,10 +124,10 @@ class KnownFiles:
             data = np.array(entries[start : start + _ENTRIES_A_KEY], _ENTRY).tobytes()
             set_key(self._session, join(self._folder, str(number + start // _ENTRIES_A_KEY)), data)
 
-    def _entries_for(self, files: Sequence[ScannedFile], skipped: Collection[str]) -> Iterator[_Entry]:
+    def _entries_for(self, files: Sequence[FilePart], skipped: Collection[Part]) -> Iterator[_Entry]:
         """Yield the entries that say of each file that it is complete and, unless it was skipped, that it was taken."""
         for file, found in zip(files, self.places(files), strict=True) if self._positions else ():
-            is_skipped = file.url in skipped
+            is_skipped = file in skipped and not file.was_taken
             if len(found):
                 ends = self._digests[found.min()], self._digests[found.max()]
                 yield _Entry(self._with_variables(file.identity), *ends, len(found), _SKIPPED if is_skipped else 0)

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING
 from txstore._api.door import SourceAccess
 from txstore._errors import TxstoreError, VirtualAccessError
 from txstore._formats.files.lookups import Lookup
-from txstore._formats.files.variables import describe_values
 from txstore._formats.files.workers import scan_all
 from txstore._model.array_info import ArrayInfo
 from txstore._model.converter import mean_the_same
@@ -35,7 +34,7 @@ Originals = dict[str, ArrayInfo | str]
 
 
 def are_joined(files: FileOffsets) -> bool:
-    """Whether they are several originals. The chunks of one Zarr array are files too, yet share their attributes."""
+    """Say whether they are several originals. The chunks of one Zarr array are files too, yet share attributes."""
     origins = (url if offset else _CHUNK_KEY.sub("", url) for url, offset in files)
     first = next(origins, None)
     return any(origin != first for origin in origins)
@@ -61,7 +60,7 @@ def look_up(
             for path in offsets_by_file[url]:
                 variable = scan.variables.get(path)
                 why_not = scan.problem or FOREIGN
-                found[path][url] = describe_values(path, variable, {}) if variable else why_not
+                found[path][url] = variable.info if variable else why_not
     return found
 
 

@@ -1,37 +1,44 @@
 """Scans one file: what its variables are, where their chunks lie, and the few values that joining needs.
 
-This runs in worker processes, which start quickly because it loads neither zarr nor Arrow.
+A *scan* is a Part that no longer needs its file to be open, and so can be sent from the process that made it. Those
+processes start quickly, because this loads neither zarr nor Arrow.
 """
 
 from __future__ import annotations
 
 import json
 import math
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+import re
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 import xxhash
 
-from txstore._errors import Message, Option, TxstoreError
-from txstore._format.keys import DOCUMENT_NAMES, Coords, ancestors, is_within, join
-from txstore._formats.files.contents import Layout, Variable
+from txstore._errors import Message, Option
+from txstore._format.keys import DOCUMENT_NAMES, ancestors, is_within
 from txstore._formats.files.kinds import MissingParserError, parse
-from txstore._model.cf import MEANING_ATTRIBUTES
+from txstore._formats.files.variables import Chunking, FileVariable, computed, variables_of
+from txstore._model import cf
+from txstore._model.array_info import ArrayInfo
+from txstore._model.metadata import Metadata
+from txstore._model.part import Part, Role
+from txstore._model.route import Route
 from txstore._model.times import is_time
+from txstore._model.values import Values
 from txstore._storage.base import Storage
 from txstore._storage.input_files import File
 
-Role = Literal["labels", "coordinate", "data"]
-"""Labels are the coordinate of the dimension that files are joined along, and its bounds."""
-
-_SLAB_BYTES = 32 << 20
 _LARGEST_SENT_BYTES = 1024
+_NAMING_ATTRIBUTES = ("coordinates", "bounds", "climatology", "grid_mapping")
+
+Variables = Mapping[str, FileVariable]
 
 
 @dataclass(frozen=True)
 class Job:
+    """The task of scanning one file, which may be sent to another process."""
+
     storage: Storage
     name: str
     along: str | None
@@ -39,211 +46,157 @@ class Job:
     has_label: bool
     """Whether the caller has one for this file."""
 
-    def run(self) -> Scan:
-        return _scan(self)
+    def run(self) -> Part:
+        """Return the scan. A fault of the file is reported in that, and not raised."""
+        try:
+            file = File(self.storage, self.name)
+            with parse(file) as opened:
+                return _Scanner(opened, self, file.size).scan()
+        except MissingParserError:
+            raise
+        except Exception as error:  # parsers raise all manner of exceptions
+            return Part.failed(error)
 
 
-@dataclass(frozen=True)
-class Scanned:
-    """A variable. `layout` is text if it cannot be referenced, and None if it is to be stored by value anyway."""
+class _Scanner:
+    def __init__(self, opened: Part, job: Job, file_bytes: int) -> None:
+        self._opened, self._job, self._along, self._file_bytes = opened, job, job.along, file_bytes
+        self._variables = variables = _chosen(variables_of(opened), job)
+        infos = [variable.info for variable in variables.values()]
+        self._roles: dict[str, Role] = {path: "coordinate" for info in infos for path in _helpers(info, variables)}
+        self._roles |= {path: "mapping" for info in infos for path in _found(_mappings(info), info, variables)}
+        own = [info for info in infos if info.name == job.along and len(info.shape) < 2]
+        for info in own:
+            bounds = [name for key in ("bounds", "climatology") for name in cf.names_in(info.attributes, key)]
+            self._roles |= dict.fromkeys([info.path, *_found(bounds, info, variables)], "labels")
+        self._has_labels = bool(own)
+        self._lengths = {info.length(job.along) for info in infos if job.along and job.along in info.dimensions}
 
-    path: str
-    dimensions: tuple[str, ...]
-    shape: Coords
-    dtype: np.dtype[Any]
-    attributes: str
-    """As JSON, so that the many files with equal ones can share them."""
-    role: Role
-    layout: Layout | str | None = None
-    values: Any = None
-    digest: int | None = None
-    """Of one that all files must agree on: its values and what they mean."""
-    is_mapping: bool = False
-    """Whether it is a grid mapping, whose attributes are the grid."""
-    gains_step: bool = False
-    """Whether its first axis, of length one, is not in the file."""
+    def scan(self) -> Part:
+        groups = self._opened.groups
+        if self._job.variables:
+            above = {group for path in self._variables for group in ancestors(path)}
+            groups = {path: groups.get(path) or Metadata.of_group(3, {}) for path in above}
+        for path in [*groups, *self._variables]:
+            if path and ({"", ".", "..", *DOCUMENT_NAMES} & set(path.split("/")) or "\\" in path):
+                raise ValueError(f"{path!r} cannot be a name in Zarr. Name only other variables")
+        self._require_labels()
+        scan = Part(groups=groups, notes=self._opened.notes)
+        scan.add(*map(self._scanned, self._variables.values()))
+        return scan
+
+    def _require_labels(self) -> None:
+        """Refuse a file unless its steps get their labels in just one way: from itself, or from the caller."""
+        along = self._along
+        if self._has_labels and self._job.has_label:
+            raise ValueError(
+                f"it has a coordinate {along!r} of its own, so it cannot be given a label. Leave out labels, or join "
+                "along a dimension of another name"
+            )
+        if along is None or self._has_labels or not self._variables:
+            return
+        if not self._job.has_label:
+            names = sorted({name for variable in self._variables.values() for name, _ in variable.info.lengths})
+            raise ValueError(
+                Message(
+                    f"it has no coordinate {along!r} (its dimensions are {names}). If its name has its label, give ",
+                    Option("labels"),
+                )
+            )
+        if self._lengths - {1}:
+            raise ValueError(f"it has {max(self._lengths):,} steps of {along!r} and no labels, so one is not enough")
+
+    def _scanned(self, variable: FileVariable) -> FileVariable:
+        """Return a variable with its values if those are needed for joining, and otherwise with its chunks.
+
+        One that all files must agree on has neither, unless it is data or tiny. It has a digest instead.
+        """
+        info, along, role = variable.info, self._along, self._roles.get(variable.info.path, "data")
+        has_own_units = len(info.shape) < 2 and is_time(info.attributes.get("units"))
+        scanned = replace(variable, values=None, locate=computed, role=role)
+        if role == "labels" or not info.shape or (has_own_units and along is not None):
+            scanned = replace(scanned, values=np.asarray(variable.values))
+        elif role == "data" or along in info.dimensions:
+            found = self._locate(variable)
+            scanned = replace(scanned, why_copied=found) if isinstance(found, str) else replace(scanned, chunking=found)
+
+        if along is not None and along not in info.dimensions:
+            # In a file that is one step, so is all data. A scalar time, as of a forecast, holds for each step.
+            is_of_step = not info.shape and (has_own_units or _varies_by_step(info))
+            if not self._lengths and (role in ("data", "labels") or is_of_step):
+                return _with_steps(scanned, along, 1)
+            if is_of_step and len(self._lengths) == 1:
+                return _with_steps(scanned, along, *self._lengths)
+        if along in info.dimensions or (along is None and role == "data"):
+            return scanned
+        if scanned.values is None and math.prod(info.shape) * info.dtype.itemsize <= _LARGEST_SENT_BYTES:
+            scanned = replace(scanned, values=np.asarray(variable.values))
+        blocks = map(variable.read, Route.whole(info.shape).slabs(info))
+        return replace(scanned, digest=_digest(scanned, blocks if scanned.values is None else [scanned.values]))
+
+    def _locate(self, variable: FileVariable) -> Chunking | str:
+        found = variable.locate()
+        if isinstance(found, Chunking):
+            end = (found.refs.offsets + found.refs.lengths).max(initial=0)
+            if end > self._file_bytes:
+                path, size = variable.info.path, self._file_bytes
+                raise ValueError(f"it is truncated: it has {size:,} bytes, and {path!r} ends at byte {end:,}")
+        return found
 
 
-@dataclass
-class Scan:
-    groups: dict[str, dict[str, Any]] = field(default_factory=dict)
-    variables: dict[str, Scanned] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
-    problem: str | None = None
-
-    @classmethod
-    def failed(cls, error: Exception) -> Scan:
-        reason = Message(error if isinstance(error, TxstoreError | ValueError | OSError) else repr(error))
-        return cls(problem=reason.as_clause() if len(reason) <= 400 else reason[:400].rstrip("."))
-
-
-def _scan(job: Job) -> Scan:
-    try:
-        file = File(job.storage, job.name)
-        with parse(file) as contents:
-            variables = _chosen({variable.path: variable for variable in contents.variables}, job)
-            groups = {above for path in variables for above in ancestors(path)} if job.variables else contents.groups
-            result = Scan({path: contents.groups.get(path, {}) for path in groups}, notes=contents.notes)
-            for path in [*result.groups, *variables]:
-                if path and ({"", ".", "..", *DOCUMENT_NAMES} & set(path.split("/")) or "\\" in path):
-                    raise ValueError(f"{path!r} cannot be a name in Zarr. Name only other variables")
-            result.variables = {each.path: each for each in _Scanner(variables, job, file.size).scanned()}
-            return result
-    except MissingParserError:
-        raise
-    except Exception as error:  # parsers raise all manner of exceptions
-        return Scan.failed(error)
-
-
-def _chosen(variables: dict[str, Variable], job: Job) -> dict[str, Variable]:
-    """Those that were asked for by name, path or group, with their coordinates."""
+def _chosen(variables: Variables, job: Job) -> Variables:
+    """Return the variables that were asked for by name, path or group, with their coordinates."""
     if job.variables is None:
         return variables
     names = [name.strip("/") for name in job.variables]
     wanted = [path for path in variables if any(is_within(path, name) or path.endswith(f"/{name}") for name in names)]
     for path in wanted:
-        helpers = [*_helpers(variables[path], variables), *_found([str(job.along)], path, variables)]
+        info = variables[path].info
+        helpers = [*_helpers(info, variables), *_found([str(job.along)], info, variables)]
         wanted += [helper for helper in dict.fromkeys(helpers) if helper not in wanted]
     return {path: variable for path, variable in variables.items() if path in wanted}
 
 
-def _helpers(variable: Variable, variables: Collection[str]) -> list[str]:
-    """The paths of its coordinates, bounds and grid mapping."""
-    names = list(variable.dimensions)
-    for attribute in ("coordinates", "bounds", "climatology", "grid_mapping"):
-        names += str(variable.attributes.get(attribute, "")).replace(":", " ").split()
-    return _found(names, variable.path, variables)
+def _helpers(info: ArrayInfo, variables: Variables) -> list[str]:
+    """Return the paths of a variable's coordinates, bounds and grid mapping."""
+    named = [name for attribute in _NAMING_ATTRIBUTES for name in cf.names_in(info.attributes, attribute)]
+    return _found([*map(str, info.dimensions), *named], info, variables)
 
 
-def _found(names: Sequence[str], near: str, variables: Collection[str]) -> list[str]:
-    nearest = (
-        next((path for group in ancestors(near) if (path := join(group, name)) in variables), None) for name in names
-    )
-    return [path for path in nearest if path]
+def _mappings(info: ArrayInfo) -> list[str]:
+    """Return the names of a variable's grid mappings. In the long form, each has a colon and then its coordinates."""
+    text = str(info.attributes.get("grid_mapping", ""))
+    return re.findall(r"(\S+):", text) or text.split()
 
 
-class _Scanner:
-    def __init__(self, variables: dict[str, Variable], job: Job, file_bytes: int) -> None:
-        self._variables, self._along, self._job, self._file_bytes = variables, job.along, job, file_bytes
-        self._coordinates = {path for variable in variables.values() for path in _helpers(variable, variables)}
-        self._mappings = {
-            path
-            for variable in variables.values()
-            for path in _found(str(variable.attributes.get("grid_mapping", "")).split(), variable.path, variables)
-        }
-        own = [each for path, each in variables.items() if path.rpartition("/")[2] == job.along and len(each.shape) < 2]
-        bounds = (
-            _found([str(each.attributes.get(key))], each.path, variables)
-            for each in own
-            for key in ("bounds", "climatology")
-        )
-        self._labels = {each.path for each in own}.union(*bounds)
-        self._lengths = {
-            each.shape[each.dimensions.index(job.along)] for each in variables.values() if job.along in each.dimensions
-        }
-
-    def scanned(self) -> Iterator[Scanned]:
-        along = self._along
-        if self._labels and self._job.has_label:
-            raise ValueError(
-                f"it has a coordinate {along!r} of its own, so it cannot be given a label. Leave out labels, or join "
-                "along a dimension of another name"
-            )
-        if along is not None and self._variables and not self._labels:
-            if not self._job.has_label:
-                names = sorted({name for variable in self._variables.values() for name in variable.dimensions})
-                raise ValueError(
-                    Message(
-                        f"it has no coordinate {along!r} (its dimensions are {names}). "
-                        "If its name has its label, give ",
-                        Option("labels"),
-                    )
-                )
-            if self._lengths - {1}:
-                raise ValueError(
-                    f"it has {max(self._lengths):,} steps of {along!r} and no labels, so one is not enough"
-                )
-        return map(self._scanned, self._variables.values())
-
-    def _scanned(self, variable: Variable) -> Scanned:
-        path, along = variable.path, self._along
-        role: Role = "labels" if path in self._labels else "coordinate" if path in self._coordinates else "data"
-        scanned = Scanned(
-            path, variable.dimensions, variable.shape, variable.dtype, json.dumps(variable.attributes), role
-        )
-        is_small = math.prod(variable.shape) * variable.dtype.itemsize <= _LARGEST_SENT_BYTES
-        has_own_units = len(variable.shape) < 2 and is_time(variable.attributes.get("units"))
-        if role == "labels" or not variable.shape or (has_own_units and along is not None):
-            scanned = replace(scanned, values=_native(variable.read(_everything(variable.shape))))
-        elif role == "data" or along in variable.dimensions:
-            scanned = replace(scanned, layout=self._layout(variable))
-
-        if along is not None and along not in variable.dimensions:
-            # In a file that is one step, so is all data. A scalar time, as of a forecast, holds for each step.
-            is_of_step = not variable.shape and (has_own_units or _varies_by_step(variable))
-            if not self._lengths and (role != "coordinate" or is_of_step):
-                return _with_steps(scanned, along, 1)
-            if is_of_step and len(self._lengths) == 1:
-                return _with_steps(scanned, along, *self._lengths)
-        if along in variable.dimensions or (along is None and role == "data"):
-            return scanned
-        if is_small and scanned.values is None:
-            scanned = replace(scanned, values=_native(variable.read(_everything(variable.shape))))
-        return replace(scanned, digest=self._digest(variable, scanned.values), is_mapping=path in self._mappings)
-
-    def _layout(self, variable: Variable) -> Layout | str:
-        layout = variable.layout()
-        if isinstance(layout, Layout) and (end := (layout.offsets + layout.lengths).max(initial=0)) > self._file_bytes:
-            raise ValueError(
-                f"it is truncated: it has {self._file_bytes:,} bytes, and {variable.path!r} ends at byte {end:,}"
-            )
-        return layout
-
-    def _digest(self, variable: Variable, values: Any) -> int:
-        attributes = variable.attributes
-        meaning = [attributes.get(name) for name in MEANING_ATTRIBUTES]
-        digest = xxhash.xxh3_64(repr([variable.dimensions, variable.shape, variable.dtype.name, meaning]).encode())
-        if variable.path in self._mappings:
-            digest.update(json.dumps(attributes, sort_keys=True).encode())
-        for block in [values] if values is not None else map(variable.read, slabs(variable.shape, variable.dtype)):
-            block = _native(block)
-            digest.update(repr(block.tolist()).encode() if block.dtype.kind in "TO" else block.tobytes())
-        return int(digest.intdigest())
+def _found(names: Iterable[str], near: ArrayInfo, variables: Variables) -> list[str]:
+    return [path for name in names if (path := cf.nearest(name, near.path, variables.__contains__))]
 
 
-def _varies_by_step(scalar: Variable) -> bool:
-    """ERA5's `expver` tells final data from preliminary."""
-    is_duration = str(scalar.attributes.get("units")) in ("days", "hours", "minutes", "seconds")
-    return is_duration or scalar.path.rpartition("/")[2] == "expver" or _is_lead_time(scalar)
+def _digest(variable: FileVariable, blocks: Iterable[Values]) -> int:
+    info = variable.info
+    meaning = [info.attributes.get(name) for name in cf.MEANING_ATTRIBUTES]
+    digest = xxhash.xxh3_64(repr([info.dimensions, info.shape, info.dtype.name, meaning]).encode())
+    if variable.role == "mapping":
+        digest.update(json.dumps(info.attributes, sort_keys=True).encode())
+    for block in blocks:
+        digest.update(repr(block.tolist()).encode() if block.dtype.kind in "TO" else block.tobytes())
+    return int(digest.intdigest())
 
 
-def _is_lead_time(variable: Variable) -> bool:
-    attributes = variable.attributes
-    return attributes.get("standard_name") == "forecast_period" or "timedelta" in str(attributes.get("dtype"))
+def _varies_by_step(scalar: ArrayInfo) -> bool:
+    """Say whether a scalar is a lead time, or ERA5's `expver`, which tells final data from preliminary."""
+    attributes = scalar.attributes
+    is_duration = str(attributes.get("units")) in ("days", "hours", "minutes", "seconds")
+    is_lead_time = attributes.get("standard_name") == "forecast_period" or "timedelta" in str(attributes.get("dtype"))
+    return is_duration or is_lead_time or scalar.name == "expver"
 
 
-def slabs(shape: Coords, dtype: np.dtype[Any]) -> Iterator[tuple[slice, ...]]:
-    """Parts along the first axis, of bounded size."""
-    rows = max(_SLAB_BYTES // max(math.prod(shape[1:]) * dtype.itemsize, 1), 1)
-    for start in range(0, shape[0], rows) if shape else [0]:
-        yield (slice(start, start + rows), *_everything(shape[1:]))[: len(shape)]
-
-
-def _everything(shape: Coords) -> tuple[slice, ...]:
-    return (slice(None),) * len(shape)
-
-
-def _native(values: Any) -> Any:
-    values = np.asarray(values)
-    return values if values.dtype.isnative else values.astype(values.dtype.newbyteorder("="))
-
-
-def _with_steps(scanned: Scanned, along: str, count: int) -> Scanned:
-    shape, layout = (count, *scanned.shape), scanned.layout
-    if isinstance(layout, Layout):
-        coords = np.concatenate([np.zeros((len(layout.coords), 1), np.int64), layout.coords], axis=1)
-        layout = replace(layout, chunk_shape=(1, *layout.chunk_shape), coords=coords)
-    values = None if scanned.values is None else np.broadcast_to(scanned.values, shape)
-    return replace(
-        scanned, dimensions=(along, *scanned.dimensions), shape=shape, layout=layout, values=values, gains_step=True
-    )
+def _with_steps(variable: FileVariable, along: str, count: int) -> FileVariable:
+    """Give a variable the dimension that files are joined along, in front of its own."""
+    info = replace(variable.info, dimensions=(along, *variable.info.dimensions), shape=(count, *variable.info.shape))
+    if (chunking := variable.chunking) is not None:
+        refs = chunking.refs.at(np.insert(chunking.refs.coords, 0, 0, axis=1))
+        chunking = replace(chunking, chunk_shape=(1, *chunking.chunk_shape), refs=refs)
+    values = None if variable.values is None else np.broadcast_to(variable.values, info.shape)
+    return replace(variable, info=info, values=values, chunking=chunking, gains_step=True)

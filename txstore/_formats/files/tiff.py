@@ -10,7 +10,6 @@ import math
 import struct
 import threading
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Any
 from xml.etree import ElementTree
@@ -18,7 +17,8 @@ from xml.etree import ElementTree
 import numpy as np
 import tifffile
 
-from txstore._formats.files.contents import Contents, Layout, Variable, plain_attribute
+from txstore._formats.files.variables import Chunking, FileVariable, in_the_file, plain_attribute
+from txstore._model.part import Part
 from txstore._storage.input_files import File
 
 _REMOTE_READ_BYTES = 64 << 10
@@ -34,31 +34,30 @@ _CRS_KEYS = {1: "ProjectedCSTypeGeoKey", 2: "GeographicTypeGeoKey"}  # by the ty
 
 
 @contextlib.contextmanager
-def parse(file: File) -> Iterator[Contents]:
+def parse(file: File) -> Iterator[Part]:
     with contextlib.ExitStack() as stack:
         with _refusing_damage():
             opened = stack.enter_context(tifffile.TiffFile(file.open(_REMOTE_READ_BYTES), _multifile=False))
             if not len(opened.pages) or not opened.series:
                 raise ValueError("it is truncated or damaged: it has no image")
             image = _Image(file, opened.series[0])
-        contents = Contents({"": {}})
+        part = Part()
+        part.add_group("")
         if len(opened.series) > 1:
-            contents.notes.append("Only the first series of a TIFF file is imported. Its other images are left out.")
-        data = Variable("band_data", image.dimensions, image.shape, image.dtype, {}, image.read, image.layout)
-        if image.nodata is not None:
-            data.attributes["_FillValue"] = image.nodata
-        data = _with_gdal_metadata(data, image.page)
-        contents.variables.append(data)
-        if "band" in data.dimensions:
-            contents.variables.append(Variable.of_values("band", ("band",), np.arange(image.page.samplesperpixel) + 1))
-        if _georeference(image.page, contents):
-            data.attributes.update(grid_mapping="spatial_ref", coordinates="spatial_ref")
-        yield contents
+            part.notes.append("Only the first series of a TIFF file is imported. Its other images are left out.")
+        mask = {} if image.nodata is None else {"_FillValue": image.nodata}
+        data = FileVariable.of("band_data", image.dimensions, image.shape, image.dtype, mask, image.read, image.locate)
+        part.add(data := _with_gdal_metadata(data, image.page))
+        if "band" in image.dimensions:
+            part.add(FileVariable.of_values("band", ("band",), np.arange(image.page.samplesperpixel) + 1))
+        if _georeference(image.page, part):
+            part.add(data.with_attributes(grid_mapping="spatial_ref", coordinates="spatial_ref"))
+        yield part
 
 
 @contextlib.contextmanager
 def _refusing_damage() -> Iterator[None]:
-    """tifffile only logs a page or a tag that it cannot reach, and goes on without it."""
+    """Refuse a file with a page or a tag that cannot be reached. tifffile only logs that, and goes on without it."""
     errors: list[str] = []
     thread = threading.get_ident()
 
@@ -125,7 +124,7 @@ class _Image:
         self._offsets = offsets.reshape(*stack.values(), *self._grid)
         self._lengths = np.where(offsets, lengths, 0).reshape(self._offsets.shape)
 
-    def layout(self) -> Layout | str:
+    def locate(self) -> Chunking | str:
         page = self.page
         if page.compression not in _CODECS:
             return f"Zarr has no counterpart of its compression {getattr(page.compression, 'name', page.compression)}"
@@ -143,18 +142,16 @@ class _Image:
                 return "some of its tiles end early"
             lengths = needed
         chunk_shape = (1,) * self._stack_rank + self._segment
-        return Layout(
+        return Chunking(
             tuple(chunk_shape[axis] for axis in self._axes),
             _CODECS[page.compression],
-            coords[:, self._axes],
-            self._offsets[present],
-            lengths,
+            in_the_file(coords[:, self._axes], self._offsets[present], lengths),
             self.nodata,
-            short=np.flatnonzero(rows_held < rows).tolist(),
+            short=self._offsets[present][rows_held < rows].tolist(),
         )
 
     def read(self, selection: tuple[slice, ...]) -> Any:
-        """Decodes only the segments that the selection touches."""
+        """Read some values, decoding only the segments that the selection touches."""
         parts = dict(zip(self._axes, selection, strict=True))
         spans = [range(length)[parts.get(axis, slice(None))] for axis, length in enumerate(self._full_shape)]
         sizes = (1,) * self._stack_rank + self._segment
@@ -180,7 +177,7 @@ class _Image:
 
 
 def _stack(series: Any) -> dict[str, int]:
-    """The names and lengths of the axes that run over pages."""
+    """Return the names and lengths of the axes that run over pages."""
     count = series.size // series.keyframe.size
     stack: dict[str, int] = {}
     for axis, length in zip(series.axes, series.shape, strict=True):
@@ -191,7 +188,7 @@ def _stack(series: Any) -> dict[str, int]:
 
 
 def _check_alike(pages: list[Any]) -> None:
-    """tifffile stacks pages by their shape, wherever they lie and whatever their numbers mean."""
+    """Refuse pages that lie elsewhere or mean something else. tifffile stacks any that have one shape."""
     codes = (_PIXEL_SCALE, _TIE_POINTS, _TRANSFORMATION, _GDAL_METADATA, _GDAL_NODATA, *_GEO_KEYS)
     first = pages[0].keyframe.tags
     if any(code in first for code in codes):
@@ -202,7 +199,7 @@ def _check_alike(pages: list[Any]) -> None:
 
 
 def _nodata(page: Any) -> Any:
-    """None also where no sample can have that value."""
+    """Return the value that marks missing samples. None if there is none, or if no sample can have it."""
     if (text := page.tags.valueof(_GDAL_NODATA, "").strip().replace(",", ".")) == "":
         return None
     if page.dtype.kind == "f":
@@ -214,7 +211,7 @@ def _nodata(page: Any) -> Any:
     return None
 
 
-def _with_gdal_metadata(data: Variable, page: Any) -> Variable:
+def _with_gdal_metadata(data: FileVariable, page: Any) -> FileVariable:
     items = ElementTree.fromstring(page.tags.valueof(_GDAL_METADATA) or "<none/>")
     found = {(item.get("role"), item.get("sample")): item.text for item in items}
 
@@ -223,26 +220,28 @@ def _with_gdal_metadata(data: Variable, page: Any) -> Variable:
 
     for role, name in (("unittype", "units"), ("description", "long_name")):
         if any(texts := by_band(role, "")):
-            data.attributes.update({name: texts[0]} if len(set(texts)) == 1 else {f"band_{name}": texts})
+            data = data.with_attributes(**({name: texts[0]} if len(set(texts)) == 1 else {f"band_{name}": texts}))
     scales, offsets = np.array(by_band("scale", "1"), float), np.array(by_band("offset", "0"), float)
     if len({*zip(scales, offsets, strict=True)}) == 1:
         if (scales[0], offsets[0]) != (1, 0):
-            data.attributes.update(scale_factor=float(scales[0]), add_offset=float(offsets[0]))
+            data = data.with_attributes(scale_factor=float(scales[0]), add_offset=float(offsets[0]))
         return data
     # CF has one scale for a whole variable, so these can only be right once they are applied.
-    read = partial(_unpacked, data, data.attributes.pop("_FillValue", None), scales, offsets)
+    info, attributes = data.info, dict(data.info.attributes)
+    read = partial(_unpacked, data, attributes.pop("_FillValue", None), scales, offsets)
     reason = "its bands differ in scale or offset, so it is stored as decoded values"
-    return replace(data, dtype=np.result_type(data.dtype, "f8"), read=read, layout=lambda: reason)
+    dimensions, dtype = tuple(map(str, info.dimensions)), np.result_type(info.dtype, "f8")
+    return FileVariable.of(info.path, dimensions, info.shape, dtype, attributes, read, lambda: reason)
 
 
-def _unpacked(data: Variable, nodata: Any, scales: Any, offsets: Any, selection: tuple[slice, ...]) -> Any:
-    axis = data.dimensions.index("band")
+def _unpacked(data: FileVariable, nodata: Any, scales: Any, offsets: Any, selection: tuple[slice, ...]) -> Any:
+    axis = data.info.dimensions.index("band")
     numbers = np.moveaxis(data.read(selection), axis, -1)
     values = np.where(numbers == nodata, np.nan, numbers * scales[selection[axis]] + offsets[selection[axis]])
     return np.moveaxis(values, -1, axis)
 
 
-def _georeference(page: Any, contents: Contents) -> bool:
+def _georeference(page: Any, part: Part) -> bool:
     """Add the coordinates and the grid mapping, if the file has them."""
     keys = page.geotiff_tags or {}
     matrix, scale, ties = (page.tags.valueof(code) for code in (_TRANSFORMATION, _PIXEL_SCALE, _TIE_POINTS))
@@ -253,7 +252,7 @@ def _georeference(page: Any, contents: Contents) -> bool:
         transform = [matrix[at] for at in (3, 0, 1, 7, 4, 5)]
     else:
         if ties is not None:
-            contents.notes.append("A TIFF file has control points and no grid, so it gets no coordinates.")
+            part.notes.append("A TIFF file has control points and no grid, so it gets no coordinates.")
         return False
     if keys.get("GTRasterTypeGeoKey") == _PIXEL_IS_POINT:  # a GeoTransform starts at the pixel's corner
         transform[0] -= (transform[1] + transform[2]) / 2
@@ -262,7 +261,7 @@ def _georeference(page: Any, contents: Contents) -> bool:
     if not (x_by_row or y_by_column):
         for name, start, step, count in (("x", left, width, page.imagewidth), ("y", top, height, page.imagelength)):
             centres = start + (np.arange(count) + 0.5) * step
-            contents.variables.append(Variable.of_values(name, (name,), centres, {"axis": name.upper()}))
+            part.add(FileVariable.of_values(name, (name,), centres, {"axis": name.upper()}))
 
     # Files are compared on the attributes that they share, so every file has `crs`.
     attributes = {"GeoTransform": " ".join(repr(float(number) + 0.0) for number in transform)}
@@ -273,9 +272,9 @@ def _georeference(page: Any, contents: Contents) -> bool:
         own = {key: plain_attribute(value) for key, value in keys.items() if str(key).endswith("GeoKey")}
         own.pop("GTRasterTypeGeoKey", None)
         attributes["crs"] = json.dumps(own, sort_keys=True)
-        contents.notes.append(
+        part.notes.append(
             "A GeoTIFF file has no EPSG code, so 'spatial_ref' holds only its GeoKeys. "
             "To reproject the data, first give it its CRS with rio.write_crs."
         )
-    contents.variables.append(Variable.of_values("spatial_ref", (), np.array(0), attributes))
+    part.add(FileVariable.of_values("spatial_ref", (), np.array(0), attributes))
     return True

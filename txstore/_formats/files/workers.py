@@ -17,7 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import IO, Any, Protocol
 
 from txstore._errors import TxstoreError
-from txstore._formats.files.scan import Scan
+from txstore._model.part import Part
 from txstore._storage.base import Storage
 
 _LOCAL_FILES_A_PROCESS = 48
@@ -33,10 +33,10 @@ class FileTask(Protocol):
     @property
     def storage(self) -> Storage: ...
 
-    def run(self) -> Scan: ...
+    def run(self) -> Part: ...
 
 
-def scan_all(jobs: Sequence[FileTask]) -> Generator[Scan]:
+def scan_all(jobs: Sequence[FileTask]) -> Generator[Part]:
     """Run the jobs, and yield their scans in the same order.
 
     They run in this process if they are too few to pay for others, or their files are in its memory.
@@ -61,7 +61,7 @@ def _dask_client() -> Any:
     return None
 
 
-def _on_dask(client: Any, jobs: Sequence[FileTask]) -> Iterator[Scan]:
+def _on_dask(client: Any, jobs: Sequence[FileTask]) -> Iterator[Part]:
     size = max(min(_FILES_A_TASK, len(jobs) // 64), 1)
     futures = client.map(_scan_several, [jobs[start : start + size] for start in range(0, len(jobs), size)], pure=False)
     futures.reverse()
@@ -72,17 +72,17 @@ def _on_dask(client: Any, jobs: Sequence[FileTask]) -> Iterator[Scan]:
         client.cancel(futures)
 
 
-def _scan_several(jobs: Sequence[FileTask]) -> list[Scan]:
+def _scan_several(jobs: Sequence[FileTask]) -> list[Part]:
     return [job.run() for job in jobs]
 
 
-def _in_processes(jobs: Sequence[FileTask], count: int) -> Iterator[Scan]:
+def _in_processes(jobs: Sequence[FileTask], count: int) -> Iterator[Part]:
     workers = [_Worker() for _ in range(count)]
     idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
     for worker in workers:
         idle.put(worker)
 
-    def run(job: FileTask) -> Scan:
+    def run(job: FileTask) -> Part:
         worker = idle.get()
         try:
             return worker.scan(job)
@@ -106,19 +106,19 @@ class _Worker:
         self._is_stopped = False
         self._process = self._start()
 
-    def scan(self, job: FileTask) -> Scan:
+    def scan(self, job: FileTask) -> Part:
         """Run a job in the process. If that crashes, start another, and report the crash as the file's problem."""
         requests: Any = self._process.stdin
         replies: Any = self._process.stdout
         try:
             pickle.dump(job, requests)
             requests.flush()
-            reply: Scan | TxstoreError = pickle.load(replies)
+            reply: Part | TxstoreError = pickle.load(replies)
         except (EOFError, OSError, ValueError, pickle.UnpicklingError):
             if not self._is_stopped:
                 self._end()
                 self._process = self._start()
-            return Scan(problem="its parser crashed on it, so it is probably damaged")
+            return Part(problem="its parser crashed on it, so it is probably damaged")
         if isinstance(reply, TxstoreError):
             raise reply
         return reply
@@ -156,7 +156,7 @@ def serve() -> None:
         while True:
             job = pickle.load(sys.stdin.buffer)
             try:
-                reply: Scan | TxstoreError = job.run()
+                reply: Part | TxstoreError = job.run()
             except TxstoreError as error:
                 reply = error
             pickle.dump(reply, replies)

@@ -17,7 +17,7 @@ from txstore._format.entries import Ref
 from txstore._format.rows import Ints, Rows, newest_of
 from txstore._formats.icechunk.refs import INLINE, NATIVE, VIRTUAL, Refs
 from txstore._formats.icechunk.repository import IceNode, IceRepository
-from txstore._formats.icechunk.stamps import Checker
+from txstore._formats.icechunk.stamps import SourceStamper
 from txstore._model.arrow import to_numpy
 from txstore._storage.input_files import BATCH_BYTES
 
@@ -42,8 +42,8 @@ def in_batches(refs: Refs) -> Iterator[Refs]:
 
 
 class NodeCopier:
-    def __init__(self, source: IceRepository, checker: Checker, replay: Replay) -> None:
-        self._source, self._checker, self._replay = source, checker, replay
+    def __init__(self, source: IceRepository, stamper: SourceStamper, replay: Replay) -> None:
+        self._source, self._stamper, self._replay = source, stamper, replay
 
     def put(self, node: IceNode, earlier: Imported | None) -> None:
         """Put a node in the new snapshot. It shares whatever chunks it can with `earlier`, another version of it."""
@@ -71,7 +71,7 @@ class NodeCopier:
             parts, origin = [], origins[done : done + len(batch)]
             done += len(batch)
             if len(virtual := batch.where(batch.kind == VIRTUAL)):
-                sources, numbers = self._checker.stamps(virtual)
+                sources, numbers = self._stamper.stamps(virtual)
                 parts.append(replay.references(virtual.axes, sources, numbers, virtual.offset, virtual.length))
             if len(inline := batch.where(batch.kind == INLINE)):
                 parts.append(replay.store(node.path, inline.axes, inline.what.to_pylist()))

@@ -18,7 +18,7 @@ from txstore._errors import AlreadyExistsError, ConflictError, TxstoreError
 from txstore._format.entries import Ref
 from txstore._formats.icechunk.copier import Imported, NodeCopier
 from txstore._formats.icechunk.repository import IceNode, IceRepository
-from txstore._formats.icechunk.stamps import Checker
+from txstore._formats.icechunk.stamps import SourceStamper
 from txstore._model.untrusted import reading
 from txstore._runtime import Progress, no_progress
 from txstore._storage.input_files import shown
@@ -105,7 +105,7 @@ class _IceHistory:
 class _HistoryImport:
     def __init__(self, original: IceRepository, history: _IceHistory, repo: Repository) -> None:
         self._original, self._history, self._repo = original, history, repo
-        self._replayer, self._checker = replayer_for(repo), Checker(repo)
+        self._replayer, self._stamper = replayer_for(repo), SourceStamper(repo)
         self._imported = self._replayer.imported(ID_KEY)
         self._latest: dict[bytes, Imported] = {}
         """The last imported version of each node. It serves where the parent snapshot has expired or lacks the node."""
@@ -138,7 +138,7 @@ class _HistoryImport:
             replayer.create_tag(name, self._imported[tip])
         replayer.set_branch(_CARRIER, None)
         progress("Importing commits", len(due), len(due))
-        if changed := sorted(self._checker.changed):
+        if changed := sorted(self._stamper.changed):
             self._notes.append(
                 f"Some sources are missing, or have changed since Icechunk recorded them: {len(changed):,}, such as "
                 f"{', '.join(map(shown, changed[:_SOURCES_NAMED]))}. Those references cannot be read, and "
@@ -198,7 +198,7 @@ class _HistoryImport:
     def _commit(self, snapshot: Any, parent: Ref, branch: str) -> Ref:
         before = self._nodes(snapshot.parent_id) if self._live(snapshot.parent_id) else None
         nodes, replay = self._nodes(snapshot.id), self._replayer.begin(parent, is_empty=before is None)
-        copier, earlier = NodeCopier(self._original, self._checker, replay), {}
+        copier, earlier = NodeCopier(self._original, self._stamper, replay), {}
         for path, node in (before or {}).items():
             earlier[node.id] = Imported(node, parent)
             if path not in nodes:

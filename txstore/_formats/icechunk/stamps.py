@@ -30,7 +30,7 @@ _CACHE_BYTES = 64 << 20
 _MISSING = ObjectInfo(-1)
 
 
-class Checker:
+class SourceStamper:
     """Stamps the sources of one import, and notes which have changed."""
 
     def __init__(self, repository: Repository) -> None:

@@ -24,9 +24,9 @@ from txstore._export.outputs import output_file, write_folder
 from txstore._format.keys import Coords, Layout, join
 from txstore._format.rows import Ints
 from txstore._formats.kerchunk.parquet_sets import FILE_COUNT
-from txstore._formats.keyed.part import chunk_numbers
-from txstore._formats.keyed.tables import coordinates_of
 from txstore._model import limits
+from txstore._model.arrow import coordinates_of
+from txstore._model.chunk_refs import chunk_numbers
 from txstore._model.consolidated import CONSOLIDATED
 from txstore._model.metadata import Metadata
 from txstore._model.untrusted import reading
@@ -81,7 +81,7 @@ class _KerchunkExport:
         self._fills: dict[str, bytes] = {}
         """For each array whose absent chunks would read otherwise in v2, the chunk to put in their place."""
         for path, node in listing.nodes.items():
-            gaps = math.prod(node.grid_shape or ()) - counts[path] if path in counts else 0
+            gaps = math.prod(node.chunk_counts) - counts[path] if path in counts else 0
             with reading(f"the metadata of {path!r}"):
                 try:
                     documents = v2_documents(node, has_every_chunk=not gaps)
@@ -140,7 +140,7 @@ class _KerchunkExport:
 
     def _record_files(self) -> Iterator[tuple[str, bytes]]:
         for path, array in self._listing.arrays.items():
-            count = math.prod(array.grid_shape or ())
+            count = math.prod(array.chunk_counts)
             is_absent_scalar = array.shape == () and not (self._listing.count_chunks(path) or path in self._fills)
             if is_absent_scalar:  # fsspec needs its file regardless
                 yield (
@@ -159,7 +159,7 @@ class _KerchunkExport:
     def _split_by_file(self, path: str) -> Iterator[tuple[int, Ints, pa.RecordBatch]]:
         """Yield an array's chunks in parts, each with the number of its Parquet file and its rows in that."""
         for coords, batch in self._chunks(path):
-            files, rows = np.divmod(chunk_numbers(coords, self._listing.arrays[path].grid_shape or ()), _RECORD_SIZE)
+            files, rows = np.divmod(chunk_numbers(coords, self._listing.arrays[path].chunk_counts), _RECORD_SIZE)
             numbers, starts, counts = np.unique(files, return_index=True, return_counts=True)
             for number, start, count in zip(numbers.tolist(), starts.tolist(), counts.tolist(), strict=True):
                 yield number, rows[start : start + count], batch.select(_RECORD.names).slice(start, count)
@@ -167,9 +167,7 @@ class _KerchunkExport:
     def _chunks(self, path: str) -> Iterator[tuple[Ints, pa.RecordBatch]]:
         if self._not_in_v2 or path not in self._fills:
             return self._stored_chunks(path)
-        return _with_gaps_filled(
-            self._stored_chunks(path), self._listing.arrays[path].grid_shape or (), self._fills[path]
-        )
+        return _with_gaps_filled(self._stored_chunks(path), self._listing.arrays[path].chunk_counts, self._fills[path])
 
     def _stored_chunks(self, path: str) -> Iterator[tuple[Ints, pa.RecordBatch]]:
         """Yield an array's chunks within its grid, each with a size. Only a chunk that is a whole file may lack one."""

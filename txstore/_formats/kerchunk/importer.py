@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -13,9 +13,10 @@ from txstore._formats.kerchunk.json_sets import ReferenceSet
 from txstore._formats.kerchunk.json_stream import pieces
 from txstore._formats.kerchunk.packing import require_one_packing
 from txstore._formats.kerchunk.parquet_sets import ParquetSet, zipped_set
-from txstore._formats.keyed.nodes import arrays_of
-from txstore._formats.keyed.part import Input, converted_nodes, import_request, load_input
+from txstore._formats.keyed.nodes import arrays_of, read_for_import
+from txstore._formats.keyed.part import KeyedPart, Repeats, import_request
 from txstore._formats.keyed.router import Router
+from txstore._formats.keyed.rows import Chunks, Keyed
 from txstore._formats.keyed.tables import collect_documents, route_chunks
 from txstore._formats.keyed.templates import Templates
 from txstore._formats.url_resolver import UrlResolver, folder_of
@@ -73,22 +74,27 @@ def import_kerchunk(
     base = None if place is None else folder_of(place.url)
     if isinstance(source, list):
         raise TxstoreError("The input is a list of reference sets. Combine them first, or import them one by one.")
+    batches: Callable[[], Iterable[Chunks | Keyed]]
+    repeats: Repeats
     if isinstance(place, Storage | Zip):
         parquet = ParquetSet(place, sparse=sparse)
-        nodes = converted_nodes(destination, parquet.documents, parquet.name, zarr_format, mask_fill_value)
+        nodes, converted = read_for_import(destination, parquet.documents, parquet.name, zarr_format, mask_fill_value)
         urls = UrlResolver(base, rewrite, Templates(templates or {}))
-        total = sum(math.prod(array.grid) for array in arrays_of(nodes))
-        given = Input(nodes, partial(parquet.batches, nodes), total, urls, "impossible")
+        total = sum(math.prod(array.chunk_counts) for array in arrays_of(nodes).values())
+        batches, repeats = partial(parquet.batches, nodes), "impossible"
     else:
         name = "the references" if place is None else str(place)
         references = ReferenceSet([source] if place is None else pieces(place, progress), name, templates)
-        urls = UrlResolver(base, rewrite, references.templates)
-        documents, _ = collect_documents(references.listed, destination, urls, "last holds")
-        nodes = converted_nodes(destination, documents, name, zarr_format, mask_fill_value)
+        urls, repeats = UrlResolver(base, rewrite, references.templates), "last holds"
+        documents, _ = collect_documents(references.listed, destination, urls, repeats)
+        nodes, converted = read_for_import(destination, documents, name, zarr_format, mask_fill_value)
         router, total = Router(nodes, strict=True), references.count - len(documents)
-        given = Input(nodes, lambda: route_chunks(references.batches(), router), total, urls, "last holds")
-    require_one_packing(destination.session.repository, given, progress)
-    return load_input(destination, request, given, progress)
+        batches = partial(route_chunks, references.batches, router)
+    part = KeyedPart(
+        destination, nodes, converted, batches=batches, total=total, urls=urls, repeats=repeats, progress=progress
+    )
+    require_one_packing(destination.session.repository, part, progress)
+    return part.load(request)
 
 
 def _locate_set(source: Any, options: Mapping[str, Any] | None) -> File | Storage | Zip:

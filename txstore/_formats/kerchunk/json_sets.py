@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from txstore._errors import TxstoreError
-from txstore._formats.keyed.rows import InputRows, Keyed
+from txstore._formats.keyed.rows import Keyed, refs_of
 from txstore._formats.keyed.templates import Templates
 from txstore._model import limits
 from txstore._model.arrow import strings, to_arrow
@@ -46,10 +46,10 @@ class ReferenceSet:
                 f"The gen entries of {name} expand to {count:,} references, over the limit of "
                 f"{limits.GENERATED_REFERENCES:,}. Split the set, or use import_manifest."
             )
-        self.count = count + sum(len(batch.rows) for batch in self.listed)
+        self.count = count + sum(len(batch.refs) for batch in self.listed)
 
     def batches(self) -> Iterator[Keyed]:
-        """Every entry. Where a key comes twice, the later one holds."""
+        """Yield every entry. Where a key comes twice, the later one holds."""
         yield from self.listed
         for rule, dimensions in self._generators:
             count = math.prod(map(len, dimensions.values()))
@@ -70,7 +70,7 @@ class ReferenceSet:
         ranges = {}
         if "offset" in rule or "length" in rule:
             ranges = {"offset": _whole_numbers(column("offset")), "size": _whole_numbers(column("length"))}
-        keys, rows = column("key").tolist(), InputRows.of(count, path=strings(column("url").tolist()), **ranges)
+        keys, rows = column("key").tolist(), refs_of(count, path=strings(column("url").tolist()), **ranges)
         last = {key: position for position, key in enumerate(keys)}
         return Keyed(strings(list(last)), rows.take(np.array(list(last.values()))))
 
@@ -114,7 +114,7 @@ def _columns(entries: Mapping[str, Any], name: str) -> Keyed:
                 f"{name} is not a valid kerchunk reference set: the entry {brief(key)} is {brief(value)}, "
                 "not text, [url] or [url, offset, length]."
             )
-    rows = InputRows.of(
+    rows = refs_of(
         count,
         path=pa.array(paths, pa.large_string()),
         offset=pa.array(offsets, pa.int64()),

@@ -98,7 +98,7 @@ def _last_cut(text: bytearray, file: File) -> tuple[int, bool] | None:
         raise nested_too_deeply(str(file))
     commas = np.flatnonzero((marks == ord(",")) & (depth <= 2))
     if len(commas) and depth[commas[-1]] == 2:
-        opening = positions[np.flatnonzero(depth[: commas[-1]] == 1)[-1] + 1]
+        opening = int(positions[np.flatnonzero(depth[: commas[-1]] == 1)[-1] + 1])
         if _REFS_OPENS.search(plain, max(opening - 1024, 0), opening + 1):
             return int(positions[commas[-1]]), True
     commas = commas[depth[commas] == 1]

@@ -9,13 +9,10 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import TYPE_CHECKING, NoReturn
 
-import numpy as np
-
 from txstore._api.door import SourceAccess
 from txstore._errors import Message, Wording
 from txstore._formats.files.originals import FOREIGN, NOT_ALLOWED, are_joined, error_for, look_up, require_alike
-from txstore._formats.keyed.nodes import arrays_of
-from txstore._formats.keyed.part import Input
+from txstore._formats.keyed.part import KeyedPart
 from txstore._formats.keyed.rows import Chunks
 from txstore._model.array_info import ArrayInfo
 from txstore._runtime import Progress
@@ -27,15 +24,15 @@ if TYPE_CHECKING:
 _WAYS_OUT = "import the files with import_files, or each file's own references with along"
 
 
-def require_one_packing(repository: Repository, given: Input, progress: Progress) -> None:
+def require_one_packing(repository: Repository, part: KeyedPart, progress: Progress) -> None:
     """Compare the files of each packed array that has several, and refuse if they differ or cannot be opened.
 
     Files in a format that we do not know are taken as the set describes them, as are all if sources go unchecked.
     """
-    packed = {node.path for node in arrays_of(given.nodes) if ArrayInfo.of(node.path, node.given).is_packed}
+    packed = {path for path, array in part.arrays.items() if ArrayInfo.of(path, array).is_packed}
     if not packed or not SourceAccess(repository).is_checked:
         return
-    offsets = _offsets_by_file(given, packed)
+    offsets = _offsets_by_file(part, packed)
     joined = {path: files.items() for path, files in offsets.items() if are_joined(files.items())}
     for path, originals in look_up(repository, joined, progress).items():
         require_alike(path, originals, _WAYS_OUT)
@@ -57,14 +54,11 @@ def _refuse_unchecked(path: str, url: str, why: str) -> NoReturn:
     )
 
 
-def _offsets_by_file(given: Input, paths: Collection[str]) -> dict[str, dict[str, int]]:
+def _offsets_by_file(part: KeyedPart, paths: Collection[str]) -> dict[str, dict[str, int]]:
     """Return, for each of some arrays, the offset of one of its chunks in each file that it refers to."""
     found: dict[str, dict[str, int]] = {}
-    for batch in given.batches():
+    for batch in part.batches():
         if isinstance(batch, Chunks) and batch.array in paths:
-            rows = batch.rows.where(batch.rows.is_reference)
-            files, which = rows.distinct_paths()
-            _, first_rows = np.unique(which, return_index=True)
-            urls = map(given.urls.resolve, files)
-            found.setdefault(batch.array, {}).update(zip(urls, rows.offset[first_rows].tolist(), strict=True))
+            offsets = found.setdefault(batch.array, {})
+            offsets.update((part.urls.resolve(url), offset) for url, offset in batch.refs.offsets_by_url().items())
     return found

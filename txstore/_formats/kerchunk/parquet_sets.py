@@ -17,15 +17,16 @@ import numpy as np
 import pyarrow as pa
 
 from txstore._errors import Message, Option, TxstoreError
-from txstore._format.keys import DOCUMENT_NAMES, join
+from txstore._format.keys import DOCUMENT_NAMES, Coords, join
 from txstore._format.records import TO_THE_END
+from txstore._format.rows import Ints
 from txstore._formats.columns import ROW_COLUMNS
-from txstore._formats.keyed.nodes import InputNode, InputNodes, arrays_of
-from txstore._formats.keyed.rows import Chunks, InputRows
+from txstore._formats.keyed.nodes import Nodes, arrays_of
+from txstore._formats.keyed.rows import Chunks
 from txstore._formats.tables import parquet_batches, rows_of
 from txstore._formats.zips import Zip
 from txstore._model import limits
-from txstore._model.arrow import is_valid
+from txstore._model.chunk_refs import ChunkRefs, chunk_coords
 from txstore._model.consolidated import CONSOLIDATED
 from txstore._model.untrusted import brief, dump_json, parse_document, reading, refuse_lfs_pointer
 from txstore._storage.base import Storage
@@ -37,9 +38,11 @@ FILE_COUNT = "record_files"
 
 
 @dataclass
-class _Tally:
-    """What was found of one array."""
+class _Array:
+    """One array of the set, and what has been found of it so far."""
 
+    path: str
+    grid: Coords
     files: set[int] = field(default_factory=set)
     chunks: int = 0
 
@@ -63,25 +66,24 @@ class ParquetSet:
         self._record_size, self._file_count = record_size, header.get(FILE_COUNT)
         self.documents = consolidated_documents(header, self.name)
 
-    def batches(self, nodes: InputNodes) -> Iterator[Chunks]:
-        arrays = {array.path: array for array in arrays_of(nodes)}
-        tallies = {path: _Tally() for path in arrays}
+    def batches(self, nodes: Nodes) -> Iterator[Chunks]:
+        arrays = {path: _Array(path, node.chunk_counts) for path, node in arrays_of(nodes).items()}
         for path, numbers in self._record_numbers(arrays).items():
-            array, tally = arrays[path], tallies[path]
+            array = arrays[path]
             used_in_part = cache(partial(self._paths_used_in_part, array, numbers))
             for first, rows in self._rows(array, numbers):
-                whole = (rows.offset == 0) & (rows.size == 0) & is_valid(rows.path) & ~rows.is_stored
+                whole = (rows.offsets == 0) & (rows.lengths == 0) & rows.has_file & ~rows.has_data
                 if whole.any():
                     # The same two zeros mark the absent tiles of a sparse TIFF, whose other tiles are ranges of it.
-                    paths, which = rows.where(whole).distinct_paths()
-                    whole[whole] = np.array([path not in used_in_part() for path in paths])[which]
-                    rows = replace(rows, size=np.where(whole, TO_THE_END, rows.size))
-                present = rows.is_stored | rows.is_reference
-                tally.files.add(first // self._record_size)
-                tally.chunks += int(present.sum())
+                    files = rows.where(whole).compacted()
+                    whole[whole] = np.array([url not in used_in_part() for url in files.urls])[files.files]
+                    rows = replace(rows, lengths=np.where(whole, TO_THE_END, rows.lengths))
+                present = rows.is_chunk
+                array.files.add(first // self._record_size)
+                array.chunks += int(present.sum())
                 if present.any():
                     yield self._chunks(array, first + np.flatnonzero(present), rows.where(present))
-        if not self._is_sparse and (lack := self._lack(arrays, tallies)):
+        if not self._is_sparse and (lack := self._lack(arrays)):
             raise TxstoreError(
                 Message(
                     f"{self.name} {lack}, so it looks like an incomplete copy. Copy it again. If those chunks are "
@@ -91,18 +93,21 @@ class ParquetSet:
                 )
             )
 
-    def _lack(self, arrays: dict[str, InputNode], tallies: dict[str, _Tally]) -> str | None:
-        """Writers leave out a file that would hold no chunk. But sparse data seldom lacks whole files alone."""
+    def _lack(self, arrays: dict[str, _Array]) -> str | None:
+        """Say what the set lacks, if it seems to be an incomplete copy.
+
+        Writers leave out a file that would hold no chunk. But sparse data seldom lacks whole files alone.
+        """
         if type(self._file_count) is int:
-            found = sum(len(tally.files) for tally in tallies.values())
+            found = sum(len(array.files) for array in arrays.values())
             return f"has {found:,} of its {self._file_count:,} files" if found < self._file_count else None
 
         def has_full_files(path: str) -> bool:
             size, count = self._record_size, math.prod(arrays[path].grid)
-            return tallies[path].chunks == sum(min(size, count - number * size) for number in tallies[path].files)
+            return arrays[path].chunks == sum(min(size, count - number * size) for number in arrays[path].files)
 
         for path, array in arrays.items():
-            files = tallies[path].files
+            files = arrays[path].files
             absent = next(number for number in itertools.count() if number not in files)
             is_marker = not array.grid  # such as a grid mapping, which has only attributes
             if is_marker or absent * self._record_size >= math.prod(array.grid):
@@ -111,24 +116,20 @@ class ParquetSet:
                 return f"lacks {self._file(array, absent)}, and its other files are full"
         return None
 
-    def _chunks(self, array: InputNode, numbers: Any, rows: InputRows) -> Chunks:
+    def _chunks(self, array: _Array, numbers: Ints, rows: ChunkRefs) -> Chunks:
         if numbers[-1] >= math.prod(array.grid):
             raise TxstoreError(
                 f"{self._file(array, numbers[-1] // self._record_size)} in {self.name} holds more chunks than the grid "
                 f"{array.grid} of the array {array.path!r}. The references and the metadata do not belong together."
             )
-        coords = np.empty((len(numbers), len(array.grid)), np.int64)
-        for axis in reversed(range(len(array.grid))):
-            numbers, coords[:, axis] = np.divmod(numbers, array.grid[axis])
-        return Chunks(array.path, coords, rows)
+        return Chunks(array.path, rows.at(chunk_coords(numbers, array.grid)))
 
-    def _paths_used_in_part(self, array: InputNode, numbers: list[int]) -> set[str]:
-        return {
-            path for _, rows in self._rows(array, numbers) for path in rows.where(rows.is_reference).distinct_paths()[0]
-        }
+    def _paths_used_in_part(self, array: _Array, numbers: list[int]) -> set[str]:
+        batches = (rows.where(rows.is_reference) for _, rows in self._rows(array, numbers))
+        return {url for references in batches for url in references.compacted().urls}
 
-    def _rows(self, array: InputNode, numbers: list[int]) -> Iterator[tuple[int, InputRows]]:
-        """Batches of an array's rows, each with the chunk number of its first row."""
+    def _rows(self, array: _Array, numbers: list[int]) -> Iterator[tuple[int, ChunkRefs]]:
+        """Yield batches of an array's rows, each with the chunk number of its first row."""
         names = [self._file(array, number) for number in numbers]
         for number, name, data in zip(
             numbers, names, read_ahead(self._read, names, parallel=self._folder.remote), strict=True
@@ -151,8 +152,8 @@ class ParquetSet:
         data = self._folder.read(name) if self._can_list else self._folder.read_if_present(name)
         return None if data is None else bytes(data)
 
-    def _record_numbers(self, arrays: dict[str, InputNode]) -> dict[str, list[int]]:
-        """The files that each array has, or may have."""
+    def _record_numbers(self, arrays: dict[str, _Array]) -> dict[str, list[int]]:
+        """Return the numbers of the files that each array has, or may have."""
         if not self._can_list:
             counts = {path: -(-math.prod(array.grid) // self._record_size) for path, array in arrays.items()}
             if sum(counts.values()) > limits.BLIND_REQUESTS:
@@ -173,12 +174,12 @@ class ParquetSet:
         return {path: sorted(numbers) for path, numbers in found.items()}
 
     @staticmethod
-    def _file(array: InputNode, number: int) -> str:
+    def _file(array: _Array, number: int) -> str:
         return join(array.path, f"refs.{number}.parq")
 
 
 def zipped_set(file: File) -> Zip | None:
-    """The set in a zip file, however deep its folder lies, if there is one."""
+    """Return the set in a zip file, however deep its folder lies, if there is one."""
     archive = Zip(file)
     names = [name for name, _ in archive.list()]
     if any(name.rpartition("/")[2] in DOCUMENT_NAMES for name in names):  # a Zarr store

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from zarr.registry import get_codec_class
 
 from txstore._errors import Message, Option, TxstoreError
 from txstore._format.documents import Documents, parse_object
-from txstore._format.keys import Coords, ancestors, join
+from txstore._format.keys import ancestors, join
+from txstore._ingest.destination import Destination
 from txstore._model import limits
 from txstore._model.array_info import codecs_of, refuse_pickle
 from txstore._model.dtypes import NoV3FormError
@@ -31,34 +30,19 @@ _OME_ATTRIBUTES = {
 }
 
 
-@dataclass(frozen=True)
-class InputNode:
-    """A group or an array. `given` is what the input says of it, and `documents` is what will be stored."""
+Nodes = Mapping[str, Metadata]
+"""An input's groups and arrays, by their paths in it."""
 
-    path: str
-    given: Metadata
-    documents: Documents
+
+class Converted(NamedTuple):
+    """A node as it will be stored, and what rewrites its chunks if those need converting too."""
+
+    metadata: Metadata
     recoder: Recoder | None = None
 
-    @cached_property
-    def grid(self) -> Coords:
-        return self.given.grid_shape or ()
 
-    @cached_property
-    def stored(self) -> Metadata:
-        return self.given if self.is_stored_already else parse_metadata(self.documents)
-
-    @property
-    def is_stored_already(self) -> bool:
-        """A table may bring chunks for an array that it does not describe."""
-        return not self.documents
-
-
-InputNodes = Mapping[str, InputNode]
-
-
-def read_nodes(documents: Documents, input_name: str, *, prefer_format: int = 3) -> dict[str, InputNode]:
-    """The nodes that an input's documents describe, by path. Where a node has both formats, one is chosen."""
+def read_nodes(documents: Documents, input_name: str, *, prefer_format: int = 3) -> dict[str, Metadata]:
+    """Return the nodes that an input's documents describe. Where a node has both formats, one is chosen."""
     by_path: dict[str, dict[str, bytes]] = {}
     for key, data in documents.items():
         check_key(key)
@@ -67,59 +51,74 @@ def read_nodes(documents: Documents, input_name: str, *, prefer_format: int = 3)
     nodes = {path: _read_node(path, found, input_name, prefer_format) for path, found in sorted(by_path.items())}
     for path in nodes:
         for parent in ancestors(path):
-            if parent in nodes and nodes[parent].given.kind == "array":
+            if parent in nodes and nodes[parent].kind == "array":
                 raise TxstoreError(f"Cannot import {input_name}: the node {path!r} is inside the array {parent!r}.")
     return nodes
 
 
-def convert_nodes(nodes: InputNodes, zarr_format: int, mask_fill_value: bool | None) -> dict[str, InputNode]:
+def read_for_import(
+    destination: Destination, documents: Documents, name: str, zarr_format: int | None, mask_fill_value: bool | None
+) -> tuple[Nodes, dict[str, Converted]]:
+    """Return an input's nodes as it gives them, and as they will be stored.
+
+    By default they become Zarr v3. The exception is OME-Zarr 0.4 or earlier, which is defined only on v2.
+    """
+    if not documents:
+        raise TxstoreError(
+            f"There is nothing to import: {name} holds no Zarr metadata (.zgroup, .zarray or zarr.json)."
+        )
+    nodes = read_nodes(documents, name, prefer_format=zarr_format or 3)
+    images = [path for path, node in nodes.items() if _has_old_ome_attributes(node)]
+    if zarr_format is None:
+        stored = (destination.existing(destination.path(path)) for path in arrays_of(nodes))
+        is_ome = not all(_only_resembles_ome(nodes[path]) for path in images)
+        stays = is_ome and (destination.overwrite or not any(array.zarr_format == 3 for array in stored))
+        zarr_format = 2 if stays else 3
     if zarr_format not in (2, 3):
         raise TxstoreError(f"zarr_format must be 2 or 3, not {zarr_format!r}.")
     if zarr_format == 2:
-        return dict(nodes)
-    return {path: _in_v3(node, mask_fill_value) for path, node in nodes.items()}
+        return nodes, {path: Converted(node) for path, node in nodes.items()}
+    if images:
+        destination.notes.append(
+            Message(
+                f"The source's group '/{images[0]}' has attributes of OME-Zarr 0.4 or earlier, which viewers look "
+                "for only in Zarr v2. It is now in Zarr v3. To keep it as it is, import it with ",
+                Option("zarr_format", 2),
+                ".",
+            )
+        )
+    return nodes, {path: _in_v3(path, node, mask_fill_value) for path, node in nodes.items()}
 
 
-def old_ome_groups(nodes: InputNodes) -> list[InputNode]:
-    """Those with the attributes of OME-Zarr 0.4 or earlier, which is defined only on Zarr v2."""
-    groups = (node for node in nodes.values() if node.given.kind == "group" and node.given.zarr_format == 2)
-    return [
-        group
-        for group in groups
-        if any(isinstance(group.given.attributes.get(name), kind) for name, kind in _OME_ATTRIBUTES.items())
-    ]
+def arrays_of(nodes: Nodes) -> dict[str, Metadata]:
+    return {path: node for path, node in nodes.items() if node.kind == "array"}
 
 
-def only_resembles_ome(group: InputNode) -> bool:
-    """Whether it claims version 0.4 without the two axes of type "space" that every image of that version has."""
+def _has_old_ome_attributes(node: Metadata) -> bool:
+    is_v2_group = node.kind == "group" and node.zarr_format == 2
+    return is_v2_group and any(isinstance(node.attributes.get(name), kind) for name, kind in _OME_ATTRIBUTES.items())
+
+
+def _only_resembles_ome(group: Metadata) -> bool:
+    """Say whether it claims version 0.4 without the two axes of type "space" that every such image has."""
 
     def is_image(entry: Any) -> bool:
         if not isinstance(entry, dict) or entry.get("version") != "0.4" or not isinstance(entry.get("axes"), list):
             return True
         return sum(isinstance(axis, dict) and axis.get("type") == "space" for axis in entry["axes"]) >= 2
 
-    entries = group.given.attributes.get("multiscales")
+    entries = group.attributes.get("multiscales")
     return isinstance(entries, list) and not any(map(is_image, entries))
 
 
-def arrays_of(nodes: InputNodes) -> list[InputNode]:
-    return [node for node in nodes.values() if node.given.kind == "array"]
-
-
-def empty_group(zarr_format: int | None) -> Documents:
-    if zarr_format == 2:
-        return {".zgroup": dump_json({"zarr_format": 2})}
-    return {"zarr.json": dump_json({"zarr_format": 3, "node_type": "group", "attributes": {}})}
-
-
-def _read_node(path: str, found: dict[str, bytes], input_name: str, prefer_format: int) -> InputNode:
+def _read_node(path: str, found: dict[str, bytes], input_name: str, prefer_format: int) -> Metadata:
     in_v3 = "zarr.json" in found and (prefer_format == 3 or not found.keys() & {".zarray", ".zgroup"})
     if in_v3:
         main = "zarr.json"
     elif ".zarray" in found:
         main = ".zarray"
     else:
-        main, found = ".zgroup", {**empty_group(2), **found}
+        main, found = ".zgroup", {".zgroup": dump_json({"zarr_format": 2}), **found}
     documents = {name: found[name] for name in ([main] if in_v3 else [main, ".zattrs"]) if name in found}
     for name, data in documents.items():
         parsed = parse_document(data, f"{join(path, name)} in {input_name}")
@@ -138,7 +137,7 @@ def _read_node(path: str, found: dict[str, bytes], input_name: str, prefer_forma
         raise TxstoreError(f"Cannot import {where}: its node_type is neither 'array' nor 'group'.")
     if metadata.kind == "array":
         _check_array(path, metadata, where)
-    return InputNode(path, metadata, documents)
+    return metadata
 
 
 def _check_array(path: str, array: Metadata, where: str) -> None:
@@ -160,19 +159,18 @@ def _check_array(path: str, array: Metadata, where: str) -> None:
         )
 
 
-def _in_v3(node: InputNode, mask_fill_value: bool | None) -> InputNode:
-    if node.given.zarr_format == 3:
-        _check_v3_codecs(node)
-        return node
-    if node.given.kind == "group":
-        document = {"zarr_format": 3, "node_type": "group", "attributes": node.given.attributes}
-        return replace(node, documents={"zarr.json": dump_json(document)})
-    with reading(f"the metadata of the array {node.path!r}"):
+def _in_v3(path: str, node: Metadata, mask_fill_value: bool | None) -> Converted:
+    if node.zarr_format == 3:
+        _check_v3_codecs(path, node)
+        return Converted(node)
+    if node.kind == "group":
+        return Converted(Metadata.of_group(3, node.attributes))
+    with reading(f"the metadata of the array {path!r}"):
         try:
-            document, recoder = convert_array(node.given, mask_fill_value)
+            document, recoder = convert_array(node, mask_fill_value)
         except NoV3FormError as reason:
-            raise no_v3_form(node.path, str(reason)) from None
-    return replace(node, documents={"zarr.json": dump_json(document)}, recoder=recoder)
+            raise no_v3_form(path, str(reason)) from None
+    return Converted(parse_metadata({"zarr.json": dump_json(document)}), recoder)
 
 
 def no_v3_form(path: str, reason: str) -> TxstoreError:
@@ -185,15 +183,15 @@ def no_v3_form(path: str, reason: str) -> TxstoreError:
     )
 
 
-def _check_v3_codecs(node: InputNode) -> None:
-    """Fail now, not at the first read. An extension data type is left alone, since it may bring its own codecs."""
-    if not str(node.given.document.get("data_type")).startswith(_CORE_TYPES):
+def _check_v3_codecs(path: str, node: Metadata) -> None:
+    """Refuse a codec that zarr does not know. An extension data type is left alone, as it may bring its own."""
+    if not str(node.document.get("data_type")).startswith(_CORE_TYPES):
         return
-    for name in (codec.spelled for codec in codecs_of(node.path, node.given)):
+    for name in (codec.spelled for codec in codecs_of(path, node)):
         try:
             get_codec_class(name)
         except Exception as error:  # zarr's versions differ in what they raise, and so do plug-ins that fail to load
             raise TxstoreError(
-                f"The array {node.path!r} uses the codec {name!r}, which zarr does not know. Install the package "
+                f"The array {path!r} uses the codec {name!r}, which zarr does not know. Install the package "
                 "that provides it. `txstore commit` stores a Zarr folder without looking at its codecs."
             ) from error

@@ -1,14 +1,8 @@
-"""What an input's keys hold, as columns.
-
-A row is stored bytes if `raw` is not null, a reference if it has a `path` and a `size` other than zero, and otherwise
-nothing at all. A `size` of -1 reaches to the end of the object.
-"""
+"""What the keys of an input hold, as columns, and the ways to make those from Arrow's."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,72 +10,41 @@ import pyarrow.compute as pc
 
 from txstore._format.records import TO_THE_END
 from txstore._format.rows import Ints, Mask
-from txstore._model.arrow import binary, is_valid, to_arrow, to_numpy
+from txstore._model.arrow import TextColumn, is_valid, to_arrow, to_numpy
+from txstore._model.chunk_refs import NO_FILE, ChunkRefs
 
 
-@dataclass(frozen=True)
-class InputRows:
-    path: pa.DictionaryArray
-    offset: Ints
-    size: Ints
-    raw: pa.LargeBinaryArray
-
-    @classmethod
-    def of(cls, count: int, *, path: Any = None, offset: Any = None, size: Any = None, raw: Any = None) -> InputRows:
-        """Rows from Arrow columns of any suitable type. An absent column is all null."""
-        path, raw = typed(path, count, pa.large_string(), keep_dictionary=True), typed(raw, count, pa.large_binary())
-        path = path if pa.types.is_dictionary(path.type) else path.dictionary_encode()
-        return cls(path, _integers(offset, count, 0), _integers(size, count, TO_THE_END), raw)
-
-    @classmethod
-    def stored(cls, values: Sequence[bytes]) -> InputRows:
-        return cls.of(len(values), raw=binary(values))
-
-    def __len__(self) -> int:
-        return len(self.offset)
-
-    @property
-    def is_stored(self) -> Mask:
-        return is_valid(self.raw)
-
-    @property
-    def is_reference(self) -> Mask:
-        result: Mask = is_valid(self.path) & (self.size != 0) & ~self.is_stored
-        return result
-
-    def take(self, positions: Ints) -> InputRows:
-        indices = to_arrow(positions)
-        return InputRows(self.path.take(indices), self.offset[positions], self.size[positions], self.raw.take(indices))
-
-    def where(self, mask: Mask) -> InputRows:
-        return self if mask.all() else self.take(np.flatnonzero(mask))
-
-    def distinct_paths(self) -> tuple[list[str], Ints]:
-        """The paths in use, and each row's position among them. Every row must have a path."""
-        indices = to_numpy(self.path.indices)
-        used = np.bincount(indices) > 0
-        return self.path.dictionary.take(to_arrow(np.flatnonzero(used))).to_pylist(), (np.cumsum(used) - 1)[indices]
-
-
-@dataclass(frozen=True)
-class Chunks:
-    """Rows of one array, each with its chunk's coordinates."""
-
-    array: str
-    coords: Ints
-    rows: InputRows
-
-
-@dataclass(frozen=True)
-class Keyed:
-    """Rows with their store keys."""
+class Keyed(NamedTuple):
+    """Rows with their store keys, which have not been sorted into arrays. Their coordinates have no axes."""
 
     keys: pa.Array
-    rows: InputRows
+    refs: ChunkRefs
+
+
+class Chunks(NamedTuple):
+    """Rows of one array, which is named by its path in the input."""
+
+    array: str
+    refs: ChunkRefs
+
+
+def refs_of(count: int, *, path: Any = None, offset: Any = None, size: Any = None, raw: Any = None) -> ChunkRefs:
+    """Make rows without coordinates from Arrow columns of any suitable type. An absent column is all null."""
+    path, raw = typed(path, count, pa.large_string(), keep_dictionary=True), typed(raw, count, pa.large_binary())
+    path = path if pa.types.is_dictionary(path.type) else path.dictionary_encode()
+    files = to_numpy(path.indices)
+    return ChunkRefs(
+        np.empty((count, 0), np.int64),
+        TextColumn(path.dictionary),
+        np.where(is_valid(path), files, NO_FILE) if path.null_count else files,
+        _integers(offset, count, 0),
+        _integers(size, count, TO_THE_END),
+        raw if raw.null_count < count else None,
+    )
 
 
 def matches(column: pa.Array, pattern: str) -> Mask:
-    """Which rows of a column of text or bytes match. Null rows do not."""
+    """Say which rows of a column of text or bytes match. Null rows do not."""
     if pa.types.is_dictionary(column.type):
         found = pc.match_substring_regex(column.dictionary, pattern).take(column.indices)
     else:
@@ -91,13 +54,14 @@ def matches(column: pa.Array, pattern: str) -> Mask:
 
 
 def without(column: pa.Array, mask: Mask) -> pa.Array:
-    """The column, with nulls in those rows."""
+    """Return the column with nulls in those rows."""
     if not mask.any():
         return column
     return pc.if_else(to_arrow(mask.astype(np.int64)).cast(pa.bool_()), pa.nulls(len(column), column.type), column)
 
 
 def typed(column: Any, count: int, wanted: pa.DataType, *, keep_dictionary: bool = False) -> pa.Array:
+    """Return a column of text or bytes in the wanted type. Raises ValueError if it holds numbers."""
     if column is None or column.null_count == count:  # writers give an empty column whatever type they please
         return pa.nulls(count, wanted)
     if pa.types.is_dictionary(column.type):

@@ -1,8 +1,8 @@
-"""What the sources that list their keys have in common: JSON reference sets and manifests."""
+"""What the inputs share in which metadata documents are rows like any other: JSON reference sets and tables."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -10,15 +10,17 @@ import pyarrow.compute as pc
 
 from txstore._api.door import get_key, scratch_copy
 from txstore._errors import TxstoreError
-from txstore._format.keys import DOCUMENT_NAMES, ancestors
+from txstore._format.keys import DOCUMENT_NAMES, Coords, ancestors
 from txstore._format.rows import Ints, Mask
-from txstore._formats.keyed.nodes import InputNode, InputNodes, arrays_of
-from txstore._formats.keyed.part import Repeats, chunk_numbers, write_row
+from txstore._formats.keyed.nodes import Nodes, arrays_of
+from txstore._formats.keyed.part import Repeats, write_row
 from txstore._formats.keyed.router import Router
 from txstore._formats.keyed.rows import Chunks, Keyed
 from txstore._formats.url_resolver import UrlResolver
 from txstore._ingest.destination import Destination
-from txstore._model.arrow import to_arrow, to_numpy
+from txstore._ingest.nodes import in_the_way
+from txstore._model.arrow import coordinates_of, to_arrow, to_numpy
+from txstore._model.chunk_refs import chunk_numbers
 from txstore._model.consolidated import CONSOLIDATED
 from txstore._model.metadata import Metadata
 
@@ -28,18 +30,19 @@ _DOCUMENT = "(^|/)(" + "|".join(name.replace(".", r"\.") for name in [*sorted(DO
 def collect_documents(
     batches: Iterable[Keyed], destination: Destination, urls: UrlResolver, repeats: Repeats
 ) -> tuple[dict[str, bytes], int]:
-    """The metadata documents among the rows, and the number of other rows."""
+    """Return the metadata documents among the rows, and the number of other rows."""
     documents: dict[str, bytes] = {}
     others = 0
     for batch in batches:
-        is_document, rows = _is_document(batch.keys), batch.rows
+        is_document, rows = _is_document(batch.keys), batch.refs
         others += int((~is_document).sum())
-        for row in np.flatnonzero(is_document & (rows.is_stored | rows.is_reference)).tolist():
+        for row in np.flatnonzero(is_document & rows.is_chunk).tolist():
             key = batch.keys[row].as_py()
             if key.endswith(CONSOLIDATED):  # it may be stale, and the documents themselves are there
                 continue
-            data = rows.raw[row].as_py()
-            if data is None:
+            if rows.has_data[row]:
+                data = rows.data[row].as_py()
+            else:
                 scratch = scratch_copy(destination.session)  # so that the reader's allow-list and credentials apply
                 write_row(scratch, "document", rows, row, urls)
                 data = get_key(scratch, "document")
@@ -49,16 +52,17 @@ def collect_documents(
     return documents, others
 
 
-def route_chunks(batches: Iterable[Keyed], router: Router) -> Iterator[Chunks | Keyed]:
-    for batch in batches:
+def route_chunks(batches: Callable[[], Iterable[Keyed]], router: Router) -> Iterator[Chunks | Keyed]:
+    """Go through the rows that are not documents, and sort the chunks among them into their arrays."""
+    for batch in batches():
         others = ~_is_document(batch.keys)
-        yield from router.route(Keyed(batch.keys.take(to_arrow(np.flatnonzero(others))), batch.rows.where(others)))
+        yield from router.route(Keyed(batch.keys.take(to_arrow(np.flatnonzero(others))), batch.refs.where(others)))
 
 
-def existing_arrays(destination: Destination, nodes: InputNodes) -> dict[str, InputNode]:
-    """The arrays already in the destination that the input does not describe. A manifest may add chunks to them."""
+def existing_arrays(destination: Destination, nodes: Nodes) -> dict[str, Metadata]:
+    """Return the arrays in the destination that the input does not describe. A table may add chunks to them."""
     found = {}
-    arrays = {node.path for node in arrays_of(nodes)}
+    arrays = set(arrays_of(nodes))
     groups = {above for path in nodes for above in ancestors(path)}
     for info in destination.session.nodes(destination.group):
         path = info.path.removeprefix(destination.group).strip("/")
@@ -67,30 +71,32 @@ def existing_arrays(destination: Destination, nodes: InputNodes) -> dict[str, In
             continue
         metadata = Metadata(info.kind, info.zarr_format, info.metadata, info.attributes)
         if path not in nodes and metadata.layout is not None and metadata.grid_shape is not None:
-            found[path] = InputNode(path, metadata, {})
+            found[path] = metadata
     return found
 
 
-def sparing_chunks(
-    batches: Iterable[Chunks | Keyed], arrays: InputNodes, destination: Destination
-) -> Iterator[Chunks | Keyed]:
-    """Pass the batches on, refusing any that would replace a chunk which one of `arrays` had before."""
-    before: dict[str, Ints] = {}
-    for batch in batches:
-        if isinstance(batch, Chunks) and batch.array in arrays and not destination.overwrite:
-            path, grid = destination.path(batch.array), arrays[batch.array].grid
-            if path not in before:
-                stored = [coordinates_of(part, len(grid)) for part in destination.session.references(path)]
-                before[path] = np.concatenate([np.empty(0, np.int64), *(chunk_numbers(part, grid) for part in stored)])
-            coords = batch.coords[batch.rows.is_stored | batch.rows.is_reference]
-            if (taken := np.isin(chunk_numbers(coords, grid), before[path])).any():
-                chunk = tuple(coords[taken][0].tolist())
-                destination.refuse_unless_overwriting(f"The array {path!r} already has the chunk {chunk}")
-        yield batch
+class StoredChunks:
+    """The chunks that some stored arrays had before an import. It must not replace them unless it may overwrite."""
 
+    def __init__(self, destination: Destination, arrays: Nodes) -> None:
+        self._destination, self._arrays = destination, {} if destination.overwrite else arrays
+        self._numbers: dict[str, Ints] = {}
 
-def coordinates_of(references: pa.RecordBatch, rank: int) -> Ints:
-    return to_numpy(references["coords"].flatten()).reshape(len(references), rank)
+    def spared_by(self, batches: Iterable[Chunks | Keyed]) -> Iterator[Chunks | Keyed]:
+        """Pass batches on, and refuse any that would replace one of those chunks."""
+        for batch in batches:
+            if isinstance(batch, Chunks) and batch.array in self._arrays:
+                coords, counts = batch.refs.coords[batch.refs.is_chunk], self._arrays[batch.array].chunk_counts
+                path = self._destination.path(batch.array)
+                if (is_taken := np.isin(chunk_numbers(coords, counts), self._numbers_in(path, counts))).any():
+                    raise in_the_way(f"The array {path!r} already has the chunk {tuple(coords[is_taken][0].tolist())}")
+            yield batch
+
+    def _numbers_in(self, path: str, counts: Coords) -> Ints:
+        if path not in self._numbers:
+            stored = (coordinates_of(batch, len(counts)) for batch in self._destination.session.references(path))
+            self._numbers[path] = np.concatenate([np.empty(0, np.int64), *(chunk_numbers(c, counts) for c in stored)])
+        return self._numbers[path]
 
 
 def _is_document(keys: pa.Array) -> Mask:

@@ -42,11 +42,11 @@ def keyed(columns: Columns) -> Keyed:
         plain["raw"] = _raw(columns["raw"], path, keys)
     rows = rows_of(columns | plain)
     if "path" not in columns or blank_path.any():
-        lost = (blank_path | ("path" not in columns)) & (rows.size > 0) & ~rows.is_stored
+        lost = (blank_path | ("path" not in columns)) & (rows.lengths > 0) & ~rows.has_data
         _refuse(lost, keys, "has a size, but no path. Give each reference its file in the column path")
     if "offset" in plain:
         without_offset = to_numpy(plain["offset"].is_null(nan_is_null=True)).astype(bool)
-        _refuse(without_offset & rows.is_reference & (rows.size > 0), keys, "has a path and a size, but no offset")
+        _refuse(without_offset & rows.is_reference & (rows.lengths > 0), keys, "has a path and a size, but no offset")
     return Keyed(keys, rows)
 
 
@@ -56,7 +56,7 @@ def keyed_text(columns: Columns) -> Keyed:
     In such a file the text may be a dash or a remark, which must not take the place of the reference.
     """
     batch = keyed(columns)
-    both = batch.rows.is_stored & is_valid(batch.rows.path) & (batch.rows.size != 0)
+    both = batch.refs.has_data & batch.refs.has_file & (batch.refs.lengths != 0)
     _refuse(both, batch.keys, "has both a path and text in raw. Empty one of the two cells")
     return batch
 

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from txstore._api.store import Store
 from txstore._errors import TxstoreError
-from txstore._formats.keyed.nodes import read_nodes
-from txstore._formats.keyed.part import Input, load_input
+from txstore._formats.keyed.nodes import Converted, read_nodes
+from txstore._formats.keyed.part import KeyedPart, import_request
 from txstore._formats.keyed.router import Router
-from txstore._formats.keyed.rows import Chunks, Keyed
-from txstore._formats.keyed.tables import collect_documents, existing_arrays, route_chunks, sparing_chunks
+from txstore._formats.keyed.tables import StoredChunks, collect_documents, existing_arrays, route_chunks
 from txstore._formats.table.manifest import Manifest
 from txstore._formats.url_resolver import UrlResolver
 from txstore._ingest.destination import Destination
 from txstore._ingest.report import ImportReport
-from txstore._ingest.request import Request
 from txstore._runtime import Progress, no_progress
 
 
@@ -51,10 +49,15 @@ def import_manifest(
         raise TxstoreError(f"There is nothing to import: {manifest.name} has no rows.")
     nodes = read_nodes(documents, manifest.name)
     existing = existing_arrays(destination, nodes)
-    router = Router(nodes | existing, strict=True)
-
-    def batches() -> Iterator[Chunks | Keyed]:
-        return sparing_chunks(route_chunks(manifest.batches(), router), existing, destination)
-
-    given = Input(nodes | existing, batches, total, urls, "refused")
-    return load_input(destination, Request("w-"), given, progress or no_progress)
+    router, stored_chunks = Router(nodes | existing, strict=True), StoredChunks(destination, existing)
+    part = KeyedPart(
+        destination,
+        nodes | existing,
+        {path: Converted(node) for path, node in nodes.items()},
+        batches=lambda: stored_chunks.spared_by(route_chunks(manifest.batches, router)),
+        total=total,
+        urls=urls,
+        repeats="refused",
+        progress=progress or no_progress,
+    )
+    return part.load(import_request(destination))

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 from urllib.parse import quote
 
+import numpy as np
 from zarr.abc.store import Store
 from zarr.buffer import default_buffer_prototype
 from zarr.storage import LocalStore, ObjectStore, ZipStore
@@ -18,10 +18,11 @@ from txstore._api.store import Store as TxstoreStore
 from txstore._errors import Message, Option, StorageError, TxstoreError
 from txstore._format.keys import ancestors, join
 from txstore._formats.kerchunk.parquet_sets import consolidated_documents, read_consolidated
-from txstore._formats.keyed.nodes import InputNode, arrays_of, read_nodes
+from txstore._formats.keyed.nodes import arrays_of, read_nodes
 from txstore._formats.keyed.router import layouts
 from txstore._formats.zips import Zip
 from txstore._model import limits
+from txstore._model.metadata import Metadata
 from txstore._model.untrusted import dump_json, parse_document, reading
 from txstore._storage.base import MissingObjectError, Storage
 from txstore._storage.input_files import ZIP_MAGIC, Options, can_list, locate, read_ahead, shown
@@ -125,18 +126,18 @@ class _WebFolder(_Folder):
         yield from ((key, len(data)) for key, data in self._documents.items())
         documents = {key: data for key, data in self._documents.items() if key != ".zmetadata"}
         arrays = arrays_of(read_nodes(documents, self.name))
-        if sum(math.prod(array.grid) for array in arrays) > limits.BLIND_REQUESTS:
+        if sum(math.prod(array.chunk_counts) for array in arrays.values()) > limits.BLIND_REQUESTS:
             raise TxstoreError(
                 f"{self.name} has more chunks than the limit of {limits.BLIND_REQUESTS:,} for a server that cannot "
                 "list them. Use the bucket's own URL, or download the store."
             )
-        self._gzipped = {array.path for array in arrays if _ends_with_gzip(array.given.document)}
-        for array in arrays:
-            yield from self._chunks(array)
+        self._gzipped = {path for path, array in arrays.items() if _ends_with_gzip(array)}
+        for path, array in arrays.items():
+            yield from self._chunks(path, array)
 
-    def _chunks(self, array: InputNode) -> Iterator[tuple[str, int]]:
+    def _chunks(self, path: str, array: Metadata) -> Iterator[tuple[str, int]]:
         for layout in layouts(array):
-            keys = [join(array.path, layout.spell(coords)) for coords in itertools.product(*map(range, array.grid))]
+            keys = [join(path, layout.spell(coords)) for coords in np.ndindex(array.chunk_counts)]
             sizes = self._storage.map(self._size, keys)
             if found := [(key, size) for key, size in zip(keys, sizes, strict=True) if size is not None]:
                 yield from found
@@ -219,10 +220,8 @@ class _SessionStore(_StoreObject):
             yield data
 
 
-def _ends_with_gzip(document: Mapping[str, Any]) -> bool:
-    last = (document.get("codecs") or [document.get("compressor")])[-1]
-    name = last.get("name", last.get("id")) if isinstance(last, dict) else last
-    return name in ("gzip", "numcodecs.gzip")
+def _ends_with_gzip(array: Metadata) -> bool:
+    return [codec.name for codec in array.codecs[-1:]] == ["gzip"]
 
 
 def _vanished(key: str, files: ZarrFiles) -> StorageError:

@@ -8,7 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 from txstore._api.store import Store
-from txstore._formats.keyed.part import Input, converted_nodes, import_request, load_input
+from txstore._formats.keyed.nodes import read_for_import
+from txstore._formats.keyed.part import KeyedPart, import_request
 from txstore._formats.keyed.router import Router
 from txstore._formats.url_resolver import UrlResolver
 from txstore._formats.zarr.files import open_zarr_files
@@ -47,22 +48,25 @@ def import_zarr(
     destination = Destination(store, group, overwrite=overwrite)
     request = import_request(destination, append_dim, allow_duplicates, along, existing)
     listing = ZarrListing(open_zarr_files(source, storage_options, by_reference=virtual))
-    nodes = converted_nodes(destination, listing.documents, listing.files.name, zarr_format, mask_fill_value)
+    nodes, converted = read_for_import(destination, listing.documents, listing.files.name, zarr_format, mask_fill_value)
     router = Router(nodes, strict=False)
-    given = Input(
+    part = KeyedPart(
+        destination,
         nodes,
-        lambda: (part for batch in listing.listed for part in router.route(batch)),
-        listing.count,
-        UrlResolver(),
-        "refused",
-        fetch=lambda batch: listing.filled([batch], by_reference=virtual),
+        converted,
+        batches=lambda: (routed for batch in listing.listed for routed in router.route(batch)),
+        total=listing.count,
+        urls=UrlResolver(),
+        repeats="refused",
+        progress=progress or no_progress,
+        resolve=lambda refs, are_chunks: [listing.located(refs)] if virtual and are_chunks else listing.read(refs),
     )
-    report = load_input(destination, request, given, progress or no_progress)
+    report = part.load(request)
     return replace(report, prefixes=_shared_folder(report.prefixes), notes=(*report.notes, *router.notes))
 
 
 def _shared_folder(prefixes: Sequence[str]) -> tuple[str, ...]:
-    """The one folder that holds them all, if there are any."""
+    """Return the one folder that holds them all, if there are any."""
     if not prefixes:
         return ()
     urls = [Url(prefix) for prefix in prefixes]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 
 import numpy as np
@@ -12,10 +12,11 @@ from txstore._api.door import is_bookkeeping
 from txstore._errors import TxstoreError
 from txstore._format.keys import DOCUMENT_NAMES
 from txstore._formats.kerchunk.parquet_sets import RECORD_FILE
-from txstore._formats.keyed.rows import Chunks, InputRows, Keyed
+from txstore._formats.keyed.rows import Keyed
 from txstore._formats.zarr.files import ZarrFiles
 from txstore._model import limits
-from txstore._model.arrow import binary, strings
+from txstore._model.arrow import TextColumn, binary, strings
+from txstore._model.chunk_refs import ChunkRefs
 from txstore._model.consolidated import CONSOLIDATED
 from txstore._model.untrusted import parse_document, reading
 from txstore._storage.input_files import in_batches
@@ -26,7 +27,7 @@ _KEYS_AT_ONCE = 100_000
 class ZarrListing:
     """The keys of an outside Zarr store, with its documents read.
 
-    The other keys are in `listed`, in batches. In each row, `path` is the key and `size` is as the listing gave it.
+    The other keys are in `listed`, in batches. Each row has its key as its URL, and the size that was listed.
     """
 
     def __init__(self, files: ZarrFiles) -> None:
@@ -51,11 +52,10 @@ class ZarrListing:
                     (self.consolidated if name == CONSOLIDATED else document_keys).append(key)
             with reading(f"the keys of {files.name}"):
                 column = strings(keys)
-            nothing = InputRows.of(len(keys), path=column)
-            self.listed.append(
-                Keyed(column, InputRows(nothing.path, nothing.offset, np.array(sizes, np.int64), nothing.raw))
-            )
-        self.count = sum(len(batch.rows) for batch in self.listed)
+            rows, no_coords = np.arange(len(keys)), np.empty((len(keys), 0), np.int64)
+            refs = ChunkRefs(no_coords, TextColumn(column), rows, np.zeros_like(rows), np.array(sizes, np.int64))
+            self.listed.append(Keyed(column, refs))
+        self.count = sum(len(batch.refs) for batch in self.listed)
         self.documents = dict(zip(document_keys, self.files.read_many(document_keys), strict=True))
         if not any(not key.endswith(".zattrs") for key in self.documents):
             raise TxstoreError(f"{files.name} is not a Zarr store: {self._what_else(has_records, has_n5_attributes)}")
@@ -64,25 +64,20 @@ class ZarrListing:
         """Yield the keys that are not metadata, most of which are chunks."""
         return (key for batch in self.listed for key in batch.keys.to_pylist())
 
-    def filled(self, batches: Iterable[Chunks | Keyed], *, by_reference: bool) -> Iterator[Chunks | Keyed]:
-        """Yield routed batches of the listing with each key replaced by its bytes, or by where they are."""
-        for batch in batches:
-            keys = batch.rows.path.to_pylist()
-            if isinstance(batch, Chunks) and by_reference:
-                yield Chunks(batch.array, batch.coords, self._references(keys, batch.rows))
-                continue
-            for part, values in in_batches(self.files.read_many(keys)):
-                if isinstance(batch, Chunks):
-                    yield Chunks(batch.array, batch.coords[part], InputRows.stored(values))
-                else:
-                    yield Keyed(batch.keys[part], InputRows.stored(values))
+    def read(self, listed: ChunkRefs) -> Iterator[ChunkRefs]:
+        """Yield some rows of the listing in batches, with their bytes."""
+        for span, values in in_batches(self.files.read_many(_keys_of(listed))):
+            yield ChunkRefs.of_data(listed.coords[span], values)
 
-    def _references(self, keys: list[str], listed: InputRows) -> InputRows:
-        places = [self.files.locate(key) for key in keys]
+    def located(self, listed: ChunkRefs) -> ChunkRefs:
+        """Return some rows of the listing as references to where their bytes are."""
+        places = [self.files.locate(key) for key in _keys_of(listed)]
+        numbers: dict[str, int] = {}
+        files = np.array([numbers.setdefault(url, len(numbers)) for url, _ in places], np.int64)
+        offsets = np.array([offset for _, offset in places], np.int64)
         # A reference of no bytes would be no chunk. An empty file is damage, and must not come to read as fill.
-        raw = binary([b""]).take(pa.array(np.zeros(len(keys), np.int64), mask=listed.size != 0))
-        urls = strings([url for url, _ in places]).dictionary_encode()
-        return InputRows(urls, np.array([offset for _, offset in places], np.int64), listed.size, raw)
+        data = binary([b""]).take(pa.array(np.zeros(len(listed), np.int64), mask=listed.lengths != 0))
+        return ChunkRefs(listed.coords, list(numbers), files, offsets, listed.lengths, data)
 
     def _what_else(self, has_records: bool, has_n5_attributes: bool) -> str:
         """Say what a place without Zarr metadata seems to be, and what to do about it."""
@@ -93,3 +88,7 @@ class ZarrListing:
             if has_records or "record_size" in header:
                 return "it is a kerchunk Parquet reference set. Use import_kerchunk."
         return "it has no zarr.json, .zgroup or .zarray. Check the path; a copy made with * leaves out the last two."
+
+
+def _keys_of(listed: ChunkRefs) -> list[str]:
+    return [listed.urls[row] for row in listed.files.tolist()]

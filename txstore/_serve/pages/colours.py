@@ -61,4 +61,4 @@ def _palette(colours: str) -> bytes:
     stops = np.frombuffer(bytes.fromhex(colours), np.uint8).reshape(-1, 3)
     between = np.linspace(0, len(stops) - 1, _SHADES)
     channels = [np.interp(between, np.arange(len(stops)), channel) for channel in stops.T]
-    return np.rint(channels).T.astype(np.uint8).tobytes() + bytes(3)
+    return bytes(np.rint(channels).T.astype(np.uint8).tobytes()) + bytes(3)
