@@ -24,8 +24,9 @@ from txstore._format.documents import parse_object
 from txstore._lazy import pyarrow, txstore
 from txstore._maintenance.stats import ChunkStats, chunk_stats
 from txstore._runtime import Progress, call_in_thread, no_progress
-from txstore._session import copies, forking
+from txstore._session import copies
 from txstore._session.fence import ensure_marked
+from txstore._session.forks import Fork, fork_of, merge_forks
 from txstore._session.materialize import materialize
 from txstore._session.readable import Readable
 from txstore._session.reader import Reader
@@ -307,7 +308,7 @@ class Session:
             done = executor.map(write_and_return_fork, [session.fork() for _ in parts], parts)
             session.merge(*done)
         """
-        return Session(self._reader.explained(forking.fork, self._writer))
+        return Session(self._reader.explained(fork_of, self._writer))
 
     def merge(self, *forks: Session) -> None:
         """Take in the changes of forks: all of them, or with a ConflictError none.
@@ -315,12 +316,12 @@ class Session:
         They may come from another session on the same snapshot, even one that has ended, and then bring what that had
         not committed. Raises SessionExpiredError if garbage collection has overtaken them.
         """
-        self._reader.explained(forking.merge, self._writer, [_readable_of(fork) for fork in forks])
+        self._reader.explained(merge_forks, self._writer, [_readable_of(fork) for fork in forks])
 
     def __reduce__(self) -> tuple[Any, ...]:
         if copies.is_for_a_dask_token():
             return tuple, ((self._readable.identity, self._readable.token()),)
-        if isinstance(self._readable, forking.Fork):
+        if isinstance(self._readable, Fork):
             return Session, (self._readable,)
         return session_of_copy, (copies.ticket_for(self._reader), Handles(), self.read_only)
 

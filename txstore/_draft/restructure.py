@@ -12,7 +12,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from txstore._draft.draft import Draft
-from txstore._draft.setting import NODE_ID_BYTES, check_key, set_bytes
+from txstore._draft.key_edits import NODE_ID_BYTES, check_key, set_bytes
 from txstore._errors import AlreadyExistsError, NotFoundError, TxstoreError
 from txstore._format import keys
 from txstore._format.keys import Layout

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from txstore._draft.draft import Draft
-from txstore._draft.setting import set_bytes
+from txstore._draft.key_edits import set_bytes
 from txstore._errors import NotFoundError
 from txstore._format import keys
 from txstore._format.records import Virtual

@@ -24,7 +24,7 @@ from typing import NamedTuple
 from txstore._cache import Cache
 from txstore._draft import reuse
 from txstore._draft.draft import Draft
-from txstore._draft.setting import set_bytes, set_value
+from txstore._draft.key_edits import set_bytes, set_value
 from txstore._errors import SessionExpiredError, StorageError
 from txstore._format import blocks, envelope, keys, names
 from txstore._format.envelope import Kind

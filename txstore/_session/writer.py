@@ -16,7 +16,7 @@ from functools import partial
 from typing import TypeVar
 
 from txstore._commit.reads import ReadSet
-from txstore._draft import restructure, reuse, setting
+from txstore._draft import key_edits, restructure, reuse
 from txstore._draft.draft import Draft
 from txstore._format import keys
 from txstore._format.keys import Layout
@@ -67,14 +67,14 @@ class Writer(CommittingWriter):
 
     def set_value(self, key: str, make: Callable[[], Value | None]) -> None:
         """Give a key the value that `make` returns. A chunk stays in the buffer, where the next may join it."""
-        setting.check_key(key)
+        key_edits.check_key(key)
         with self.lock:
             self._programs_writes += threading.get_ident() != self._block_thread
-            setting.set_value(self._ready().draft, key, make())
+            key_edits.set_value(self._ready().draft, key, make())
 
     def set(self, key: str, data: Bytes | None, handles: Handles, only_if_absent: bool = False) -> None:
         """Set a key, or with None delete it. `handles` stands for the store that the write came through."""
-        setting.check_key(key)
+        key_edits.check_key(key)
         if data is not None and self.connection.storage.remote and isinstance(current := self._state, Open):
             reuse.stored_value(current.draft, key, data)  # so that its requests are made now, and not under the lock
         with self.lock:
@@ -84,7 +84,7 @@ class Writer(CommittingWriter):
                 handles.check_write(key, data, self.get)
             if isinstance(state, Open):
                 if not only_if_absent or state.draft.get(key) is None:
-                    setting.set_bytes(state.draft, key, data)
+                    key_edits.set_bytes(state.draft, key, data)
                 return
             home = state.draft.chunk_home(key)
 
@@ -109,7 +109,7 @@ class Writer(CommittingWriter):
             handles.check_chunks(path, layout, axes, writing=True)
             if isinstance(state, Open):
                 restructure.array_as_opened(state.draft, path, layout)
-                setting.set_chunks(state.draft, path, axes, data)
+                key_edits.set_chunks(state.draft, path, axes, data)
                 return
         names = [keys.join(path, layout.spell(coords)) for coords in axes.T.tolist()]
         stage_one = in_context(lambda number: self.set(names[number], data[number], handles))
@@ -117,7 +117,7 @@ class Writer(CommittingWriter):
 
     def try_to_buffer(self, key: str, data: Bytes | None, handles: Handles) -> bool:
         """Do what `set` would if that needs no request and no wait. Otherwise change nothing, and return False."""
-        setting.check_key(key)
+        key_edits.check_key(key)
         try:
             return holding(self.lock, False, self._buffer, key, data, handles)
         except WouldBlock:
@@ -128,9 +128,9 @@ class Writer(CommittingWriter):
         if not isinstance(state, Open) or state.closed_stage:
             return False
 
-        def plan() -> setting.Step | None:
+        def plan() -> key_edits.Step | None:
             handles.check_write(key, data, state.draft.get)
-            return setting.plan_in_memory(state.draft, key, data)
+            return key_edits.plan_in_memory(state.draft, key, data)
 
         step = from_memory(plan)
         if step is not None:

@@ -30,8 +30,8 @@ from txstore._storage.base import (
     ObjectInfo,
     Storage,
 )
+from txstore._storage.child_processes import refuse_forked_child
 from txstore._storage.clients import Clients
-from txstore._storage.forks import refuse_forked_child
 from txstore._storage.gate import Gate
 from txstore._storage.memory import reduce_in_process
 from txstore._storage.urls import Url

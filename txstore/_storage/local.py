@@ -22,8 +22,8 @@ from txstore._errors import StorageError
 from txstore._runtime import about_to_block
 from txstore._storage import system
 from txstore._storage.base import Bytes, MissingObjectError, ObjectInfo, Storage
-from txstore._storage.sharing import Group, is_unfinished_folder
 from txstore._storage.system import is_link, sync_file, sync_folder, when_not_in_use
+from txstore._storage.unix_group import Group, is_unfinished_folder
 
 _FOLDERS_REMEMBERED = 10_000
 _ATTEMPTS_AT_A_FOLDER = 10

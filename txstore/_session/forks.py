@@ -94,7 +94,7 @@ class Fork(Writer):
         return state
 
 
-def fork(writer: Writer) -> Fork:
+def fork_of(writer: Writer) -> Fork:
     """Return a fork that begins with a writer's present contents."""
     reads = None if writer.reads is None else ReadSet()
     if isinstance(writer, Fork):
@@ -107,7 +107,7 @@ def fork(writer: Writer) -> Fork:
         return Fork(writer.connection, *writer.publish(), next(reversed(draft.journal)), (), reads)
 
 
-def merge(writer: Writer, others: Sequence[Readable]) -> None:
+def merge_forks(writer: Writer, others: Sequence[Readable]) -> None:
     """Take in the changes of all the forks, or if any of them conflict, of none."""
     forks = [other for other in others if isinstance(other, Fork) and other is not writer]
     # A copy of the session itself has already written to its stage, so there is nothing to take from it.
