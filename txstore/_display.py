@@ -1,4 +1,4 @@
-"""How sizes and labels are written for people, and how the public objects show themselves in notebooks."""
+"""How sizes, counts and labels are written for people, and how the public objects show themselves in notebooks."""
 
 from __future__ import annotations
 
@@ -13,7 +13,13 @@ _UNITS = ("B", "kB", "MB", "GB", "TB", "PB")
 def size(count: int) -> str:
     """Write a number of bytes in decimal units, such as "1.5 MB"."""
     power = min(len(str(count)) - 1, 3 * len(_UNITS) - 1) // 3
+    if round(count / 1000**power, 1) == 1000 and power + 1 < len(_UNITS):
+        power += 1
     return f"{count / 1000**power:,.{1 if power else 0}f} {_UNITS[power]}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def html_table(title: str, rows: Iterable[tuple[str, object]]) -> str:
@@ -34,4 +40,5 @@ def label_text(label: object) -> str:
         return f"{label:.7g}" if abs(label) < 1e7 else repr(label)
     if isinstance(label, str | bytes):
         return repr(label)
-    return re.sub(r"(?<=\d)[T ]00:00:00$", "", re.sub(r"(?<=:\d\d)\.0+$", "", str(label))).replace("T", " ")
+    text = re.sub(r"(?<=\d)T(?=\d)", " ", str(label))
+    return re.sub(r"(?<=:\d\d)\.0+$", "", text).removesuffix(" 00:00:00")

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 
-class Step(NamedTuple):
+class LaneRow(NamedTuple):
     """The lanes in the row of one snapshot."""
 
     own: int
@@ -31,7 +31,7 @@ class Lanes:
     def __init__(self) -> None:
         self._lanes: list[str | None] = []
 
-    def step(self, snapshot_id: str, parent_ids: Sequence[str]) -> Step:
+    def step(self, snapshot_id: str, parent_ids: Sequence[str]) -> LaneRow:
         lanes = self._lanes
         waiting = [lane for lane, awaited in enumerate(lanes) if awaited == snapshot_id]
         passing = [lane for lane, awaited in enumerate(lanes) if awaited not in (None, snapshot_id)]
@@ -43,7 +43,7 @@ class Lanes:
         for parent_id in parent_ids[1:]:
             starting.append(self._free_lane(own + 1))
             lanes[starting[-1]] = parent_id
-        return Step(own, bool(waiting), ending, starting, passing)
+        return LaneRow(own, bool(waiting), ending, starting, passing)
 
     def _free_lane(self, first: int) -> int:
         """Return the first free lane from the number `first` on, adding one if there is none."""

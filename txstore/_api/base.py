@@ -2,15 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
-
 from txstore._format.entries import Ref
 from txstore._log import revisions
 from txstore._log.log import Log
 from txstore._tree.connection import Connection
-
-Options = Mapping[str, Any] | None
 
 
 class Connected:

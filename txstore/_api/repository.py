@@ -10,7 +10,6 @@ from functools import partial
 from numbers import Integral
 from typing import Any
 
-from txstore._api.base import Options
 from txstore._api.session import Session, session_in_thread
 from txstore._api.transactions import Transaction, committing
 from txstore._api.upkeep import Upkeep
@@ -29,7 +28,7 @@ from txstore._runtime import Backoff, call_in_thread
 from txstore._session.readable import Readable, no_chunks
 from txstore._session.states import Start
 from txstore._session.writer import Writer
-from txstore._storage.base import Storage
+from txstore._storage.base import Options, Storage
 from txstore._storage.gate import Gate
 from txstore._storage.locations import allowed_by_environment, normalize_url, open_storage
 from txstore._storage.urls import Url

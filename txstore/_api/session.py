@@ -37,8 +37,6 @@ from txstore._storage.urls import Url
 
 if TYPE_CHECKING:
     from txstore._format.entries import Ref
-    from txstore._tree.connection import Connection
-    from txstore._tree.tree import Tree
 
 T = TypeVar("T")
 
@@ -333,10 +331,6 @@ class Session:
         return html_table(
             "txstore.Session", [("repository", url), ("mode", self._mode()), ("snapshot", self.snapshot_id)]
         )
-
-    @classmethod
-    def _of_tree(cls, connection: Connection, base: Ref, tree: Tree) -> Session:
-        return cls(Readable.of_tree(connection, base, tree))
 
     @property
     def _writer(self) -> Writer:

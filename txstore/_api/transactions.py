@@ -16,13 +16,13 @@ from txstore._runtime import call_in_thread
 P = ParamSpec("P")
 T = TypeVar("T")
 
-Metadata = Mapping[str, Any] | None
+CommitMetadata = Mapping[str, Any] | None
 
 
 class Transaction:
     """What `Repository.transaction` returns: use it once, in `with` or `async with`, or else as a decorator."""
 
-    def __init__(self, open_session: Callable[[], Session], message: str, metadata: Metadata) -> None:
+    def __init__(self, open_session: Callable[[], Session], message: str, metadata: CommitMetadata) -> None:
         # Neither does anything until it is entered.
         self._block = _block(open_session, message, metadata)
         self._async_block = _async_block(open_session, message, metadata)
@@ -48,7 +48,7 @@ class Transaction:
 
 
 @contextlib.contextmanager
-def committing(session: Session, message: str, metadata: Metadata) -> Iterator[None]:
+def committing(session: Session, message: str, metadata: CommitMetadata) -> Iterator[None]:
     _check_description(message, metadata)
     try:
         yield
@@ -60,7 +60,7 @@ def committing(session: Session, message: str, metadata: Metadata) -> Iterator[N
 
 
 @contextlib.contextmanager
-def _block(open_session: Callable[[], Session], message: str, metadata: Metadata) -> Iterator[txstore.Store]:
+def _block(open_session: Callable[[], Session], message: str, metadata: CommitMetadata) -> Iterator[txstore.Store]:
     session = open_session()
     with committing(session, message, metadata):
         yield session.store
@@ -68,7 +68,7 @@ def _block(open_session: Callable[[], Session], message: str, metadata: Metadata
 
 @contextlib.asynccontextmanager
 async def _async_block(
-    open_session: Callable[[], Session], message: str, metadata: Metadata
+    open_session: Callable[[], Session], message: str, metadata: CommitMetadata
 ) -> AsyncIterator[txstore.Store]:
     session = await session_in_thread(open_session)
     await call_in_thread(_check_description, message, metadata)
@@ -82,7 +82,7 @@ async def _async_block(
         await session.commit_async(message, metadata)
 
 
-def _check_description(message: str, metadata: Metadata) -> None:
+def _check_description(message: str, metadata: CommitMetadata) -> None:
     """Refuse a bad one before the work, rather than after."""
     Description.of("commit", message, metadata)
 

@@ -11,7 +11,7 @@ import numpy as np
 from numcodecs.compat import ensure_bytes
 from numpy.typing import NDArray
 
-from txstore._arrays.compressors import OverlongError, Step, as_rows, direct_step
+from txstore._arrays.compressors import BytesCodec, OverlongError, as_rows, direct_step
 from txstore._errors import CorruptionError, TxstoreError
 from txstore._model.codecs import v2_chain, v3_chain
 from txstore._model.values import Values
@@ -121,7 +121,9 @@ class ChunkCodec:
 class _Direct:
     """An order of axes, a byte order, and then steps from bytes to bytes."""
 
-    def __init__(self, shape: Sequence[int], order: Sequence[int], dtype: np.dtype[Any], steps: Sequence[Step]) -> None:
+    def __init__(
+        self, shape: Sequence[int], order: Sequence[int], dtype: np.dtype[Any], steps: Sequence[BytesCodec]
+    ) -> None:
         self._order = (0, *(axis + 1 for axis in order))
         self._inverse = tuple(np.argsort(self._order).tolist())
         self._stored_shape = tuple(shape[axis] for axis in order)

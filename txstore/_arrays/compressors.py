@@ -35,39 +35,39 @@ _BLOSC_SHUFFLES = {"noshuffle": 0, "shuffle": 1, "bitshuffle": 2}
 Batch = Sequence[Any]
 
 
-class Step(NamedTuple):
+class BytesCodec(NamedTuple):
     """Each takes a batch of chunks."""
 
     encode: Callable[[Batch], Batch]
     decode: Callable[[Batch], Batch]
 
     @classmethod
-    def one_by_one(cls, encode: Callable[[Any], Any], decode: Callable[[Any], Any]) -> Step:
+    def one_by_one(cls, encode: Callable[[Any], Any], decode: Callable[[Any], Any]) -> BytesCodec:
         return cls(lambda batch: list(map(encode, batch)), lambda batch: list(map(decode, batch)))
 
 
-def direct_step(described: Codec, chunk_bytes: int) -> Step | None:
+def direct_step(described: Codec, chunk_bytes: int) -> BytesCodec | None:
     """Return the step that runs a codec without zarr, or None if it is not a usual one."""
     name, settings = described.name, dict(described.settings)
     most = chunk_bytes + chunk_bytes // 8 + 1024  # an earlier step may have added a checksum, or failed to compress
     if name == "zstd":
         level, checksum = settings.get("level", 0), settings.get("checksum", False)
-        return Step(partial(_zstd_encode, level, checksum), partial(_zstd_decode, chunk_bytes, most))
+        return BytesCodec(partial(_zstd_encode, level, checksum), partial(_zstd_decode, chunk_bytes, most))
     if name == "zlib":
         level = settings.get("level", 1)
-        return Step.one_by_one(lambda data: zlib.compress(data, level), partial(_inflate_zlib, most))
+        return BytesCodec.one_by_one(lambda data: zlib.compress(data, level), partial(_inflate_zlib, most))
     if name == "shuffle" and (width := settings.get("elementsize", 4)) > 1:
-        return Step(partial(_shuffle, width), partial(_unshuffle, width))
+        return BytesCodec(partial(_shuffle, width), partial(_unshuffle, width))
     if name not in _FROM_NUMCODECS:
         return None
     if name == "blosc" and "shuffle" in settings:
         settings["shuffle"] = _BLOSC_SHUFFLES.get(settings["shuffle"], settings["shuffle"])
     codec = numcodecs.get_codec({"id": name, **settings})
     if name in _DECOMPRESSORS:
-        return Step.one_by_one(codec.encode, partial(_inflate, partial(_DECOMPRESSORS[name], codec), most))
+        return BytesCodec.one_by_one(codec.encode, partial(_inflate, partial(_DECOMPRESSORS[name], codec), most))
     if name in _DECLARED_SIZES:
-        return Step.one_by_one(codec.encode, partial(_decode_as_declared, codec, _DECLARED_SIZES[name], most))
-    return Step.one_by_one(codec.encode, codec.decode)
+        return BytesCodec.one_by_one(codec.encode, partial(_decode_as_declared, codec, _DECLARED_SIZES[name], most))
+    return BytesCodec.one_by_one(codec.encode, codec.decode)
 
 
 class OverlongError(ValueError):

@@ -110,10 +110,10 @@ class Points:
             yield Pieces(axes, inner, outer, np.zeros(len(batch), bool))
 
 
-Selection = Outer | Points
+Indexer = Outer | Points
 
 
-def selection_of(selector: Selector, shape: Coords) -> Selection:
+def selection_of(selector: Selector, shape: Coords) -> Indexer:
     """What a piece's inner selector picks, as a selection in its own right. An integer keeps its axis."""
     if len(selector) > 1 and all(np.ndim(along) == 1 for along in selector):
         return Points(selector, shape)

@@ -12,7 +12,7 @@ from zarr.buffer.cpu import buffer_prototype
 from zarr.storage import MemoryStore, StorePath
 
 from txstore._arrays.codecs import ChunkCodec, naming
-from txstore._arrays.pieces import Pieces, Selection
+from txstore._arrays.pieces import Indexer, Pieces
 from txstore._arrays.reads import read_pieces
 from txstore._arrays.shards import Shards
 from txstore._arrays.source import ChunkSource, ChunkTarget
@@ -44,13 +44,13 @@ class PlannedArray:
             return None
         return cls(chunks(array.path, described.layout), _codec_of(array, described.chunk_shape))
 
-    def read(self, selection: Selection) -> Values:
+    def read(self, selection: Indexer) -> Values:
         out = np.empty(selection.shape, self._codec.dtype, self._codec.spec.order)
         for pieces in selection.pieces(self._codec.shape):
             self.read_pieces(pieces, out)
         return out
 
-    def write(self, selection: Selection, values: Values) -> None:
+    def write(self, selection: Indexer, values: Values) -> None:
         for pieces in selection.pieces(self._codec.shape):
             self.write_pieces(pieces, values)
 

@@ -17,7 +17,7 @@ from txstore._errors import CorruptionError
 from txstore._format.rows import Ints, Mask, Rows
 from txstore._model.values import Values
 from txstore._storage.base import Bytes
-from txstore._tree.values import Parts
+from txstore._tree.values import Subranges
 
 _SCRATCH_BYTES = 64 << 20
 _INNER_CHUNKS_AT_ONCE = 1 << 16
@@ -114,4 +114,4 @@ def _read_parts_of_shards(stored: ChunkSource, shards: Shards, rows: Rows, reads
             _, pieces, data = zip(*group, strict=True)
             reads[shard].decode(list(pieces), list(data))
 
-    stored.fetch(rows, decode, parts=Parts(shard_of, offset, length), decoded_bytes=shards.inner.chunk_bytes)
+    stored.fetch(rows, decode, parts=Subranges(shard_of, offset, length), decoded_bytes=shards.inner.chunk_bytes)

@@ -14,7 +14,7 @@ from txstore._format.rows import Ints, Mask, Rows
 from txstore._runtime import threads_for
 from txstore._storage.base import Bytes
 from txstore._tree.connection import Connection
-from txstore._tree.values import Parts
+from txstore._tree.values import Subranges
 
 
 class ChunkSource(ABC):
@@ -39,7 +39,7 @@ class ChunkSource(ABC):
         rows: Rows,
         use: Callable[[Ints, list[Bytes]], None],
         *,
-        parts: Parts | None = None,
+        parts: Subranges | None = None,
         decoded_bytes: int = 0,
     ) -> None:
         """Call `use`, in a few threads at once, with the numbers and bytes of the rows, or parts, that came together.

@@ -20,14 +20,12 @@ from txstore._errors import (
     VirtualAccessError,
     VirtualSourceError,
 )
-from txstore._model.cf import MEANING_ATTRIBUTES
 
 if TYPE_CHECKING:
     from txstore import Diff, Repository, ValueDiff
 
 _COLOURS = {"added": "green", "removed": "red", "moved": "blue", "changed": "yellow"}
 _LONGEST_VALUE = 70
-_ONLY_ENCODING = set(MEANING_ATTRIBUTES) - {"units", "calendar"}
 
 
 @command(example="txstore diff weather v1 main --chunks\ntxstore diff weather main reprocessed --values")
@@ -114,9 +112,11 @@ def _jsonable(figures: dict[str, ValueDiff | str]) -> dict[str, Any]:
 
 
 def _differ_in_meaning(changes: Diff, figures: dict[str, ValueDiff | str]) -> bool:
+    from txstore._model.cf import ENCODING_ATTRIBUTES  # it loads NumPy, which help does without
+
     nodes = changes.added or changes.removed or changes.moved
     keys = changes.keys_added or changes.keys_removed or changes.keys_changed
-    attributes = any({*node.attributes} - _ONLY_ENCODING for node in changes.changed.values())
+    attributes = any({*node.attributes} - {*ENCODING_ATTRIBUTES} for node in changes.changed.values())
     return bool(nodes or keys or attributes or any(figures.values()))
 
 

@@ -8,16 +8,8 @@ import click
 
 from txstore._cli import options
 from txstore._cli.options import PLACE, command, create, name_of, repository, source_options
-from txstore._cli.terminal import (
-    counted,
-    print_json,
-    say,
-    say_outcome,
-    short_id,
-    show_warning,
-    showing_progress,
-)
-from txstore._display import size
+from txstore._cli.terminal import print_json, say, say_outcome, short_id, show_warning, showing_progress
+from txstore._display import counted, size
 from txstore._errors import ConflictError, NotFoundError, SessionExpiredError
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from txstore._cli import options
 from txstore._cli.changes import describe, print_changes
 from txstore._cli.options import command, repository
 from txstore._cli.terminal import Text, joined, local_time, print_json, say, short_id, subject, table, text
-from txstore._lanes import Lanes, Step
+from txstore._lanes import LaneRow, Lanes
 
 if TYPE_CHECKING:
     from txstore import Repository
@@ -143,7 +143,7 @@ class Graph:
         return _junction(step, step.ending, "┴", "╯"), line, _junction(step, step.starting, "┬", "╮")
 
 
-def _junction(step: Step, others: Sequence[int], tee: str, corner: str) -> str:
+def _junction(step: LaneRow, others: Sequence[int], tee: str, corner: str) -> str:
     if not others:
         return ""
     cells = []

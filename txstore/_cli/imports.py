@@ -25,17 +25,8 @@ from txstore._cli.options import (
     settings_option,
     source_options,
 )
-from txstore._cli.terminal import (
-    counted,
-    heading,
-    print_json,
-    say,
-    say_outcome,
-    showing_progress,
-    table,
-    text,
-    with_flags,
-)
+from txstore._cli.terminal import heading, print_json, say, say_outcome, showing_progress, table, text, with_flags
+from txstore._display import counted
 from txstore._storage.local import absent_folders, file_path
 from txstore._storage.system import sync_folder
 from txstore._storage.urls import Url

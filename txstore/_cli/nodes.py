@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 KINDS = ("inline", "native", "virtual")
 
-Description = dict[str, Any]
+NodeFacts = dict[str, Any]
 
 
 @command(example="txstore ls weather v1 --path forecasts")
@@ -43,7 +43,7 @@ def ls(repo: Repository, rev: str, path: str, depth: int | None, as_json: bool) 
         table([heading("", "type", "shape", "chunk shape", *KINDS), *rows], right=[4, 5, 6])
 
 
-def _describe(session: Session, node: NodeInfo) -> Description:
+def _describe(session: Session, node: NodeInfo) -> NodeFacts:
     described = {"path": node.path, "kind": node.kind, "zarr_format": node.zarr_format, "attributes": node.attributes}
     if node.kind == "group":
         return described
@@ -72,7 +72,7 @@ def _tree(top: str, paths: list[str]) -> Iterator[tuple[str, str, str]]:
             waiting.append((below + ("├── " if number else "└── "), below + ("│   " if number else "    "), child))
 
 
-def _row(lines: str, name: str, node: Description | None) -> list[object]:
+def _row(lines: str, name: str, node: NodeFacts | None) -> list[object]:
     if node is None or node["kind"] == "group":
         return [joined(text(lines, dim=True), text(name.removesuffix("/") + "/", "blue", bold=True))]
     shape, names = node["shape"] or (), node["dimension_names"]

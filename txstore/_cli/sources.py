@@ -8,8 +8,8 @@ import click
 
 from txstore._cli import options
 from txstore._cli.options import PLACE, as_epilog, command, commit_if_changed, repository
-from txstore._cli.terminal import counted, heading, print_json, say, say_outcome, showing_progress, table
-from txstore._display import size
+from txstore._cli.terminal import heading, print_json, say, say_outcome, showing_progress, table
+from txstore._display import counted, size
 from txstore._storage.urls import Url
 
 if TYPE_CHECKING:

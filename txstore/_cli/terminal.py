@@ -153,10 +153,6 @@ def subject(message: str) -> str:
     return message.partition("\n")[0]
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 @contextlib.contextmanager
 def showing_progress() -> Iterator[Progress]:
     """Give a callback that draws bars on standard error until the block ends, if that is a terminal."""

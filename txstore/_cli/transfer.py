@@ -10,8 +10,8 @@ import click
 import txstore
 from txstore._cli import options
 from txstore._cli.options import PLACE, command, repository, settings_option
-from txstore._cli.terminal import counted, print_json, say, showing_progress
-from txstore._display import size
+from txstore._cli.terminal import print_json, say, showing_progress
+from txstore._display import counted, size
 
 if TYPE_CHECKING:
     from datetime import datetime

@@ -10,18 +10,8 @@ import click
 from txstore._cli import options
 from txstore._cli.nodes import KINDS, chunk_cells
 from txstore._cli.options import command, repository
-from txstore._cli.terminal import (
-    counted,
-    heading,
-    print_json,
-    say,
-    say_committed,
-    showing_progress,
-    table,
-    text,
-    with_flags,
-)
-from txstore._display import size
+from txstore._cli.terminal import heading, print_json, say, say_committed, showing_progress, table, text, with_flags
+from txstore._display import counted, size
 from txstore._errors import RESTORE_ADVICE
 
 if TYPE_CHECKING:

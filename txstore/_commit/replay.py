@@ -30,7 +30,7 @@ from txstore._tree.compaction import write_run
 from txstore._tree.connection import Connection
 from txstore._tree.tree import StoredTree
 
-Place = tuple[Ref, str]
+NodeAt = tuple[Ref, str]
 """A snapshot, and the path of a node in it."""
 
 _NO_ROOTS = Roots(TablePage(0, [], [], []), TablePage(0, [], [], []))
@@ -51,7 +51,7 @@ class Replay:
     def remove(self, path: str) -> None:
         self.draft.replace_node(path, None)
 
-    def put(self, path: str, node_id: bytes, document: bytes, like: Place | None) -> None:
+    def put(self, path: str, node_id: bytes, document: bytes, like: NodeAt | None) -> None:
         """Put at a path a node with this `zarr.json`, and with the chunks of the node at `like`, if one is given."""
         documents = {"zarr.json": document}
         layout, model = parse_metadata(documents).layout, like and self._node_at(like)
@@ -84,14 +84,14 @@ class Replay:
         ]
         return Rows.of_columns(axes, places, np.where(length, numbers, -1), offset * (length > 0), length)
 
-    def moved(self, place: Place, old_axes: Ints, axes: Ints) -> Rows:
+    def moved(self, place: NodeAt, old_axes: Ints, axes: Ints) -> Rows:
         """Return rows at `axes` for the chunks that the node at `place` has at `old_axes`. No bytes are copied."""
         _, first, numbers = np.unique(sort_keys(old_axes)[0], return_index=True, return_inverse=True)
         found = index.take(self._connection.reader, index.runs_of(self._node_at(place)), old_axes[:, first])[numbers]
         found.axes[...] = axes
         return found
 
-    def _node_at(self, place: Place) -> Node | None:
+    def _node_at(self, place: NodeAt) -> Node | None:
         """Return the node at a place, and note that the new snapshot borrows from that one."""
         self.draft.borrowed |= {place[0]}
         return self._connection.tree(place[0]).nodes.get(place[1])
@@ -124,13 +124,9 @@ class Replayer:
     @staticmethod
     def name_problems(branches: Iterable[str], tags: Iterable[str]) -> list[str]:
         """Return a message for each name that a branch or tag cannot have here."""
-        problems, taken = [], State(branches=dict.fromkeys(branches, Ref("0" * 20, 0, 0)))
-        for kind, name in [*(("branch", name) for name in taken.branches), *(("tag", name) for name in tags)]:
-            try:
-                revisions.check_name(kind, name, taken)
-            except TxstoreError as error:
-                problems.append(str(error).removesuffix(" Choose another."))
-        return problems
+        taken = State(branches=dict.fromkeys(branches, Ref("0" * 20, 0, 0)))
+        names = [*(("branch", name) for name in taken.branches), *(("tag", name) for name in tags)]
+        return [problem for kind, name in names if (problem := revisions.name_problem(kind, name, taken))]
 
     @staticmethod
     def description_problem(message: str, metadata: Mapping[str, Any]) -> str | None:

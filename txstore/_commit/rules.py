@@ -89,10 +89,10 @@ class Judge:
 
     def __init__(self, reader: ObjectReader, ours: WriteSet) -> None:
         self._reader = reader
-        self._ours = _Side(ours)
+        self._ours = _Writes(ours)
 
     def conflicts(self, write_set: WriteSet) -> list[Conflict]:
-        ours, theirs = self._ours, _Side(write_set)
+        ours, theirs = self._ours, _Writes(write_set)
         found = [Conflict(key, "key", "both sides wrote this key") for key in sorted(ours.keys & theirs.keys)]
         for path in sorted(ours.writes.keys() & theirs.writes.keys()):
             for one, other in itertools.product(ours.writes[path], theirs.writes[path]):
@@ -111,7 +111,7 @@ class Judge:
         return [conflict for rule, order in trials if (conflict := rule(self._reader, *order))]
 
 
-class _Side:
+class _Writes:
     def __init__(self, write_set: WriteSet) -> None:
         self.keys = set(write_set.keys)
         self.writes: dict[str, list[NodeWrite]] = defaultdict(list)
@@ -120,7 +120,7 @@ class _Side:
         self._sorted_paths, self._sorted_keys = sorted(self.writes), sorted(self.keys)
         self._claims = [write for write in write_set.nodes if _is_claim(write)]
 
-    def claims_broken_by(self, other: _Side) -> Iterator[Conflict]:
+    def claims_broken_by(self, other: _Writes) -> Iterator[Conflict]:
         """Whoever deletes, replaces or moves a node, or creates an array, needs everything below it left alone."""
         claims = self._claims
         if len(claims) > len(other.writes) + len(other.keys):  # so that the cost follows the smaller side

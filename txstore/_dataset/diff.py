@@ -74,10 +74,6 @@ class ValueDiff:
             yield f"along {dimension}", " to ".join(dict.fromkeys(map(label_text, ends)))
 
 
-Side = tuple[Ref, Tree]
-"""Some contents, and the snapshot that they are or build on."""
-
-
 class Diff(DiffAliases):
     """A difference. It is false if there is none.
 
@@ -91,10 +87,10 @@ class Diff(DiffAliases):
         connection: Connection,
         nodes: Iterable[tuple[str, Node | None, Node | None]],
         values: Iterable[tuple[str, Value | None, Value | None]],
-        sides: tuple[Side, Side],
+        trees: tuple[Tree, Tree],
         explaining: Callable[[], AbstractContextManager[None]],
     ) -> None:
-        self._sides = sides
+        self._trees = trees
         self._explaining = explaining
         self._connection = connection
         pairs = {path: (old, new) for path, old, new in nodes}
@@ -201,7 +197,7 @@ def diff_snapshots(connection: Connection, old_ref: Ref, new_ref: Ref) -> Diff:
     with explaining():
         old, new = connection.tree(old_ref), connection.tree(new_ref)
         nodes, values = old.nodes.differences(new.nodes), old.values.differences(new.values)
-        return Diff(connection, nodes, values, ((old_ref, old), (new_ref, new)), explaining)
+        return Diff(connection, nodes, values, (old, new), explaining)
 
 
 def _find_moves(pairs: dict[str, tuple[Node | None, Node | None]]) -> dict[str, str]:

@@ -43,7 +43,7 @@ class Budget(NamedTuple):
 
 def compare_values(diff: Diff, path: str, budget: Budget | None = None) -> ValueDiff:
     old_path = next((old for old, new in diff.moved.items() if new == path), path)
-    before, after = (TreeDataset(diff._connection, tree.nodes) for _, tree in diff._sides)
+    before, after = (TreeDataset(diff._connection, tree.nodes) for tree in diff._trees)
     old, new = Version.of(before, old_path), Version.of(after, path)
     either = new or old
     if either is None:

@@ -30,7 +30,7 @@ from txstore._tree.connection import Connection
 _BATCH_ROWS = 1 << 18
 _STAMP_CACHE_BYTES = 32 << 20
 
-Selection = slice | Ints
+RowChoice = slice | Ints
 
 
 class Stamper:
@@ -92,7 +92,7 @@ def set_chunks(draft: Draft, path: str, coords: Any, values: Any) -> None:
     blob, starts, lengths = _binary_column(path, values, axes.shape[1])
     are_shards = reuse.has_shards(draft.nodes.get(path))
 
-    def rows(selected_axes: Ints, selection: Selection) -> Rows:
+    def rows(selected_axes: Ints, selection: RowChoice) -> Rows:
         offset, length = starts[selection].copy(), lengths[selection]
         place, checksums = np.zeros(len(length), np.int64), np.zeros(len(length), np.uint64)
         numbers: dict[Place, int] = {blob: 0}
@@ -109,7 +109,7 @@ def set_chunks(draft: Draft, path: str, coords: Any, values: Any) -> None:
     _write(draft, path, axes, rows)
 
 
-def _write(draft: Draft, path: str, axes: Ints, make_rows: Callable[[Ints, Selection], Rows]) -> None:
+def _write(draft: Draft, path: str, axes: Ints, make_rows: Callable[[Ints, RowChoice], Rows]) -> None:
     """Write chunks as one run, sorting them if need be, and refuse any that is given twice.
 
     `make_rows` is called for each batch, with its coordinates and its positions in the caller's columns.
@@ -166,7 +166,7 @@ def _integers(what: str, name: str, column: Any) -> Ints:
 
 def _virtual_rows(
     stamper: Stamper, what: str, count: int, urls: Any, offsets: Any, lengths: Any
-) -> Callable[[Ints, Selection], Rows]:
+) -> Callable[[Ints, RowChoice], Rows]:
     """Check columns of references and stamp their sources. Return a function that makes rows of a selection of them."""
     if hasattr(offsets, "buffers") and offsets.null_count:
         offsets = offsets.cast("int64").fill_null(-1)  # refused below, unless the chunk is absent

@@ -111,7 +111,7 @@ class Changes:
         return WriteSet(tuple(nodes), tuple(sorted(self.values)))
 
 
-class Part(NamedTuple):
+class Parcel(NamedTuple):
     """Changes that a fork made, under ids by which they are known if they arrive again.
 
     `oldest_birth` is that of the objects that they use, for which whoever merges them must answer.

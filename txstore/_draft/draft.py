@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from txstore._draft.changes import Changes, Edit, Part
+from txstore._draft.changes import Changes, Edit, Parcel
 from txstore._draft.overlay import Overlay
 from txstore._errors import ConflictError
 from txstore._format import documents
@@ -46,9 +46,9 @@ class Draft(Tree):
         self.changes = Changes()
         self.journal: dict[bytes, Changes] = {}
         """For each point at which forks were made, the changes from there to the next."""
-        self.merged_parts: frozenset[bytes] = frozenset()
-        """The ids of the forks' parts that the draft holds, so that one which arrives again is not merged twice."""
-        self.parts: tuple[Part, ...] = ()
+        self.merged_parcels: frozenset[bytes] = frozenset()
+        """The ids of the forks' parcels that the draft holds, so that one which arrives again is not merged twice."""
+        self.parcels: tuple[Parcel, ...] = ()
         """In a fork, the changes that came before the journal."""
         self.unseen: dict[bytes, Changes] = {}
         """For each point of another session whose forks were merged, the changes that were here before that."""
@@ -81,7 +81,7 @@ class Draft(Tree):
         copy = Draft(self.base, self.writer)
         copy.nodes, copy.values, copy.changes = self.nodes.copy(), self.values.copy(), self.changes.copy()
         copy.journal = self.journal | {point: self.journal[point].copy() for point in list(self.journal)[-1:]}
-        copy.merged_parts, copy.parts = self.merged_parts, self.parts
+        copy.merged_parcels, copy.parcels = self.merged_parcels, self.parcels
         copy.unseen, copy.borrowed = self.unseen, self.borrowed
         return copy
 

@@ -31,7 +31,7 @@ _LARGEST_DOCUMENT_BYTES = 64 << 20
 _LONGEST_KEY = 4096
 _FEW_CHUNKS = 256
 
-Step = Callable[[], None]
+Change = Callable[[], None]
 
 
 def check_key(key: str) -> None:
@@ -74,7 +74,7 @@ def set_chunks(draft: Draft, path: str, axes: Ints, data: Sequence[Bytes | None]
     draft.set_chunks(path, dict(zip(map(tuple, axes.T.tolist()), values, strict=True)))
 
 
-def plan_in_memory(draft: Draft, key: str, data: Bytes | None) -> Step | None:
+def plan_in_memory(draft: Draft, key: str, data: Bytes | None) -> Change | None:
     """Return a step that does what `set_bytes` would and makes no request, or None if there is no such step.
 
     Planning it changes nothing, so it can be tried `from_memory`.
@@ -110,7 +110,7 @@ def _documents_with(draft: Draft, path: str, name: str, data: bytes | None) -> d
     return {key: value for key, value in {**old, name: data}.items() if value is not None}
 
 
-def _plan_documents(draft: Draft, path: str, new: dict[str, bytes]) -> Step | None:
+def _plan_documents(draft: Draft, path: str, new: dict[str, bytes]) -> Change | None:
     """Return the step that gives a node these documents, or None if chunks would have to be looked at first."""
     node = draft.nodes.get(path)
     if new == (node.documents if node else {}):

@@ -14,7 +14,7 @@ from typing import Any
 from txstore._errors import Message, TxstoreError, Wording
 from txstore._format.documents import canonical
 from txstore._model.cf import MASKS
-from txstore._model.codecs import name_and_settings, named
+from txstore._model.codecs import name_and_settings, named, only_sharding
 from txstore._model.consolidated import without_summary
 from txstore._model.dtypes import NoV3FormError
 from txstore._model.metadata import Metadata
@@ -60,7 +60,7 @@ def form_in(view: str, path: str, node: Metadata) -> Form | None:
     if view == "stored" or (view == "v2" and node.zarr_format == 2):
         return None
     if node.kind == "group":
-        group = {"zarr_format": 3, "node_type": "group", "attributes": node.attributes}
+        group = Metadata.of_group(3, node.attributes).document
         return Form(v2_documents(node, has_every_chunk=True) if view == "v2" else {"zarr.json": _strict(group)})
     with reading(f"the metadata of {path!r}"):
         try:
@@ -83,16 +83,14 @@ def _unsharded(node: Metadata) -> Translation:
         raise NoV3FormError("its chunk grid is not regular, or its chunk keys are of an unknown kind")
     document, to_v3 = convert_array(node, None) if node.zarr_format == 2 else (without_summary(node.document), None)
     shown = document | {"chunk_key_encoding": named("default", separator="/")}
-    codecs = [name_and_settings(codec) for codec in document["codecs"]]
-    splits_shards = [name for name, _ in codecs] == ["sharding_indexed"]
-    if splits_shards:
-        sharding = codecs[0][1]
-        shown |= {"codecs": sharding["codecs"], "chunk_grid": named("regular", chunk_shape=sharding["chunk_shape"])}
-    return Translation(_array(document), _array(shown), to_v3, splits_shards)
+    if sharding := only_sharding(_array(document).codecs):
+        inner = sharding.settings
+        shown |= {"codecs": inner["codecs"], "chunk_grid": named("regular", chunk_shape=inner["chunk_shape"])}
+    return Translation(_array(document), _array(shown), to_v3, splits_shards=sharding is not None)
 
 
 def _in_plain(array: Translation) -> Form:
-    if not {name_and_settings(codec)[0] for codec in array.shown.document["codecs"]} <= _PLAIN_CODECS:
+    if not {codec.spelled for codec in array.shown.codecs} <= _PLAIN_CODECS:
         array = _recoded(array)
     return Form({"zarr.json": _strict(array.shown.document)}, array)
 

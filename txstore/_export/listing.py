@@ -20,7 +20,7 @@ from txstore._errors import TxstoreError
 from txstore._format.keys import Layout, folder_prefix, join, split_document
 from txstore._model.consolidated import CONSOLIDATED, without_stale_summaries
 from txstore._model.metadata import Metadata
-from txstore._model.untrusted import check_key
+from txstore._model.untrusted import require_plain_path
 from txstore._storage.input_files import in_batches
 from txstore._storage.urls import Url
 
@@ -42,7 +42,7 @@ class Listing:
         if not self.keys:
             raise TxstoreError("There is nothing to export: the snapshot is empty. Check the branch or revision.")
         for key in self.keys:
-            check_key(key)
+            require_plain_path(key)
         return self
 
     # Nodes and keys

@@ -22,9 +22,9 @@ from txstore._api.door import source_counts, storage_of
 from txstore._errors import AlreadyExistsError, Message, Option, StorageError, TxstoreError
 from txstore._format.keys import ancestors
 from txstore._format.names import MARKER
-from txstore._model.untrusted import check_key
-from txstore._storage.base import MissingObjectError, Storage
-from txstore._storage.input_files import Options, in_batches, shown
+from txstore._model.untrusted import require_plain_path
+from txstore._storage.base import MissingObjectError, Options, Storage
+from txstore._storage.input_files import in_batches, shown
 from txstore._storage.local import LocalStorage, file_path, file_url, real_path
 from txstore._storage.locations import open_object, open_storage
 from txstore._storage.system import is_reserved, when_not_in_use
@@ -143,7 +143,7 @@ def put_all(storage: Storage, files: Iterable[tuple[str, bytes]], sizes: Mapping
 
     def values() -> Iterator[bytes]:
         for name, data in files:
-            check_key(name)
+            require_plain_path(name)
             on_disk.add([name])
             names.append(name)
             yield data

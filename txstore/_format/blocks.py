@@ -16,7 +16,7 @@ from typing import NamedTuple, TypeVar
 from txstore._format.envelope import checksum, running_checksum
 from txstore._format.rows import Ints
 
-Position = TypeVar("Position", int, Ints)
+Offset = TypeVar("Offset", int, Ints)
 
 ONE_BLOCK_BYTES = 32 << 10
 """A value of up to this length is one block, so its own checksum serves."""
@@ -58,7 +58,7 @@ def needs_trailer(length: int, *, is_shard: bool) -> bool:
     return length > (ONE_BLOCK_BYTES if is_shard else LARGE_BYTES)
 
 
-def whole_blocks(start: Position, stop: Position, block: Position, length: Position) -> tuple[Position, Position]:
+def whole_blocks(start: Offset, stop: Offset, block: Offset, length: Offset) -> tuple[Offset, Offset]:
     """Widen a range of a value to the edges of its blocks, but not beyond the value's `length`.
 
     The arguments may be numbers or NumPy columns, which is why the end is limited by arithmetic and not by `min`.

@@ -44,7 +44,7 @@ class Kind(enum.IntEnum):
     STAGED = 13
 
 
-class _Codecs(threading.local):
+class _Zstandard(threading.local):
     """A compressor and a decompressor for each thread, because threads cannot share zstandard's."""
 
     def __init__(self) -> None:
@@ -52,7 +52,7 @@ class _Codecs(threading.local):
         self.decompressor = zstandard.ZstdDecompressor()
 
 
-_codecs = _Codecs()
+_codecs = _Zstandard()
 
 
 def checksum(data: bytes | bytearray | memoryview) -> int:

@@ -14,7 +14,7 @@ from typing import Any
 from txstore._errors import Message, Option, TxstoreError
 from txstore._format.keys import DOCUMENT_NAMES
 from txstore._formats.files.discovery import is_pattern, suffix_of
-from txstore._formats.files.importer import Options, Scans, import_files, load_files
+from txstore._formats.files.importer import FileOptions, Scans, import_files, load_files
 from txstore._formats.files.kinds import SIGNATURE_BYTES, USUAL_SUFFIXES, kind_of
 from txstore._formats.icechunk.importer import import_snapshot
 from txstore._formats.icechunk.places import is_icechunk
@@ -60,7 +60,7 @@ class Recognised:
         if self.importer is not import_files:
             return self.importer(self.place, store, **options)
         progress = options.pop("progress", no_progress)
-        return load_files(self.place, store, Options(**options), progress, self._scans)
+        return load_files(self.place, store, FileOptions(**options), progress, self._scans)
 
     def rehearse(self, store: Any) -> None:
         """Try the import on a store that will be thrown away, to meet the input's faults before anything is created.

@@ -31,7 +31,7 @@ Constants = Mapping[str, str | None]
 """Columns that have one value for a whole file, and are not stored in it."""
 
 
-class Selection:
+class ColumnChoice:
     """The columns that are read from a table. `names` has them by role, and `stored` those that the file holds."""
 
     def __init__(self, stored: Sequence[str], wanted: Sequence[str], constants: Constants | None = None) -> None:
@@ -50,7 +50,7 @@ class Selection:
 def parquet_batches(source: Any, wanted: Sequence[str], constants: Constants | None = None) -> Iterator[Columns]:
     """Yield a Parquet file's rows, a bounded number at a time. Paths stay a dictionary where they are stored as one."""
     metadata = pq.read_metadata(source)
-    selection = Selection(metadata.schema.to_arrow_schema().names, wanted, constants)
+    selection = ColumnChoice(metadata.schema.to_arrow_schema().names, wanted, constants)
     path = selection.names.get("path")
     file = pq.ParquetFile(
         source,

@@ -15,7 +15,7 @@ from txstore._api.door import (
 from txstore._errors import TxstoreError
 from txstore._format.keys import join
 from txstore._model.metadata import Metadata
-from txstore._model.untrusted import check_key
+from txstore._model.untrusted import require_plain_path
 
 if TYPE_CHECKING:
     from txstore._api.session import Session
@@ -30,7 +30,7 @@ class Destination:
             raise TxstoreError("Cannot import into a read-only store. Use a writable session or a transaction.")
         self.group = (group or "").strip("/")
         if self.group:
-            check_key(self.group)
+            require_plain_path(self.group)
         self.overwrite = overwrite
         self.notes: list[str] = []
         """For the report."""

@@ -16,7 +16,7 @@ from txstore._model.metadata import Metadata
 
 def plan_nodes(planning: Planning) -> None:
     if planning.plan.updates_groups:
-        _Nodes(planning).plan()
+        _NodeRules(planning).plan()
 
 
 def in_the_way(what: str) -> AlreadyExistsError:
@@ -26,7 +26,7 @@ def in_the_way(what: str) -> AlreadyExistsError:
     )
 
 
-class _Nodes:
+class _NodeRules:
     def __init__(self, planning: Planning) -> None:
         self._planning, self._plan, self._request = planning, planning.plan, planning.request
         self._session = planning.stored.session

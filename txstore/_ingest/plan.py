@@ -100,7 +100,7 @@ class Target:
         return (route for route, _ in self.kept.boxes(~is_replaced[self.kept.places]))
 
 
-class Problem(NamedTuple):
+class Objection(NamedTuple):
     """A reason why a write cannot be done, and the Part that is to blame if one is."""
 
     error: TxstoreError
@@ -118,7 +118,7 @@ class Plan:
     """The coordinates that must be sorted, and free of repeats, once they are written."""
     materialized: list[str] = field(default_factory=list)
     """Other coordinates and bounds, which are not to stay references."""
-    problems: list[Problem] = field(default_factory=list)
+    problems: list[Objection] = field(default_factory=list)
 
     updates_groups: bool = True
     """False where a write only changes values, so that several such writes can be merged."""
@@ -131,7 +131,7 @@ class Plan:
     """For an import's report."""
 
     def blame(self, part: Part, problem: str) -> None:
-        self.problems.append(Problem(TxstoreError(problem), part))
+        self.problems.append(Objection(TxstoreError(problem), part))
 
     @contextlib.contextmanager
     def collecting(self, part: Part | None = None) -> Iterator[None]:
@@ -141,10 +141,10 @@ class Plan:
         except TxstoreError as error:
             if type(error) not in _FAULTS_OF_THE_DATA:
                 raise
-            self.problems.append(Problem(error, part))
+            self.problems.append(Objection(error, part))
 
 
-def refuse(problems: Sequence[Problem]) -> None:
+def refuse(problems: Sequence[Objection]) -> None:
     """Raise one error that tells of all problems, if there are any. It has the type of the first.
 
     If files are to blame, it names each of those once and nothing else, since the rest may follow from them.

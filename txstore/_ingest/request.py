@@ -10,7 +10,7 @@ from txstore._errors import Message, Option, TxstoreError
 
 Region = Literal["auto"] | Mapping[str, slice | Literal["auto"]]
 Existing = Literal["error", "skip", "replace"]
-Copy = Literal["needed", "never", "all"]
+CopyPolicy = Literal["needed", "never", "all"]
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Request:
     allow_duplicates: bool = False
     along: str | None = None
     existing: Existing = "error"
-    copy: Copy = "needed"
+    copy: CopyPolicy = "needed"
     dry_run: bool = False
     """Whether data that would be copied is only counted."""
     is_import: bool = False

@@ -37,7 +37,7 @@ def commits_since(history: History, base: Ref, tip: Ref) -> list[Ref] | None:
     Return None if the first parents of `tip` do not lead to `base`.
     """
     line = []
-    walk = _Walk(history)
+    walk = _ParentFinder(history)
     while tip.position > base.position:
         line.append(tip)
         parents = walk.parents(tip)
@@ -65,7 +65,7 @@ def merge_bases(history: History, left: Iterable[Ref], right: Iterable[Ref]) -> 
     mark(left, _LEFT)
     mark(right, _RIGHT)
     bases = []
-    walk = _Walk(history)
+    walk = _ParentFinder(history)
     while all(any(flags & (side | _BEHIND) == side for flags in marks.values()) for side in (_LEFT, _RIGHT)):
         ref = heapq.heappop(queue)[2]
         flags = marks.pop(ref)
@@ -76,7 +76,7 @@ def merge_bases(history: History, left: Iterable[Ref], right: Iterable[Ref]) -> 
     return bases
 
 
-class _Walk:
+class _ParentFinder:
     """Looks up the parents of snapshots, which must be asked about newest first.
 
     A short walk reads single entries, and a long one switches to segments.

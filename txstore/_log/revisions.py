@@ -27,14 +27,18 @@ _ABOUT_NOW_NS = 10**9
 
 
 def check_name(kind: str, name: str, state: State) -> None:
-    """Refuse a name that a "branch" or a "tag" cannot have, or that one of the other kind has already."""
+    if problem := name_problem(kind, name, state):
+        raise TxstoreError(f"{problem} Choose another.")
+
+
+def name_problem(kind: str, name: str, state: State) -> str | None:
+    """Say why a "branch" or a "tag" cannot have a name, as when one of the other kind has it. None if it can."""
     if not isinstance(name, str) or not 0 < len(name) <= _LONGEST_NAME:
-        raise TxstoreError(f"A {kind} name must be a string of 1 to {_LONGEST_NAME} characters, not {name!r}.")
+        return f"A {kind} name must be a string of 1 to {_LONGEST_NAME} characters, not {name!r}."
     if "~" in name or not name.isprintable() or name != name.strip():
-        raise TxstoreError(f"The {kind} name {name!r} may not hold '~', control characters, or spaces at its ends.")
+        return f"The {kind} name {name!r} may not hold '~', control characters, or spaces at its ends."
     other, taken = ("tag", state.tags) if kind == "branch" else ("branch", state.branches)
-    if name in taken:
-        raise TxstoreError(f"There is a {other} {name!r}, so a {kind} of that name would be ambiguous. Choose another.")
+    return f"There is a {other} {name!r}, so a {kind} of that name would be ambiguous." if name in taken else None
 
 
 def branch_tip(state: State, name: str) -> Ref:

@@ -38,11 +38,6 @@ def duration_ns(duration: timedelta) -> int:
     return duration // timedelta(microseconds=1) * 1000
 
 
-def claimed_times(history: History, last: int) -> list[int]:
-    """Return the claimed time of each entry from 0 to `last`."""
-    return [entry.time_ns for entry in history.backwards(last)][::-1]
-
-
 def is_replayed(entry: Entry) -> bool:
     """Whether an entry is a commit imported from another history. It keeps its own time, wherever it is in the log."""
     return isinstance(entry.action, Commit) and entry.action.operation == "import"

@@ -23,7 +23,7 @@ from txstore._log.state import committed_ref, is_live
 from txstore._maintenance.bases import needed_as_bases
 
 
-class Plan(NamedTuple):
+class Expiry(NamedTuple):
     """The action that would expire some snapshots, and those snapshots."""
 
     action: Collect
@@ -66,7 +66,7 @@ class _Past:
                 reached.update(parents)
         return reached
 
-    def plan(self, floor: int, doomed: Iterable[Ref]) -> Plan:
+    def plan(self, floor: int, doomed: Iterable[Ref]) -> Expiry:
         """Plan the action that sets the floor, expires those of `doomed` that are live, and drops the lapsed leases."""
         expiring = [ref for ref in doomed if is_live(self.state, ref.position)]
         kept = {ref.position for ref in self.parents if is_live(self.state, ref.position)}
@@ -78,7 +78,7 @@ class _Past:
             any_expires_between = bisect.bisect(positions, after) < bisect.bisect(positions, before)
             if any_expires_between:
                 ranges.append((after + 1, before))
-        return Plan(Collect(floor, tuple(ranges), self.lapsed), expiring)
+        return Expiry(Collect(floor, tuple(ranges), self.lapsed), expiring)
 
 
 def expire_snapshots(log: Log, older_than: datetime, *, dry_run: bool) -> list[str]:
@@ -108,7 +108,7 @@ def expire_snapshots(log: Log, older_than: datetime, *, dry_run: bool) -> list[s
     return [ref.id for ref in expiring]
 
 
-def plan_collection(history: History, state: State, now: int, grace_ns: int) -> Plan:
+def plan_collection(history: History, state: State, now: int, grace_ns: int) -> Expiry:
     """Plan to raise the floor to where the log ended a grace period ago, and to expire what has been unreachable since.
 
     A lease that holds an earlier position moves that point back to it.

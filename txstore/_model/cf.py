@@ -16,7 +16,9 @@ Attributes = Mapping[str, Any]
 
 PACKING = ("scale_factor", "add_offset")
 MASKS = ("_FillValue", "missing_value")
-MEANING_ATTRIBUTES = (*PACKING, *MASKS, "_Unsigned", "units", "calendar")
+ENCODING_ATTRIBUTES = (*PACKING, *MASKS, "_Unsigned")
+"""The attributes that decoding uses up."""
+MEANING_ATTRIBUTES = (*ENCODING_ATTRIBUTES, "units", "calendar")
 """The attributes that change what an array's stored numbers mean."""
 
 _NEUTRAL = {"scale_factor": 1, "add_offset": 0, "calendar": "standard", "_FillValue": (), "missing_value": ()}

@@ -74,7 +74,7 @@ def refuse_lfs_pointer(start: bytes, what: str) -> None:
         raise TxstoreError(f"{what} is a Git LFS pointer, not the file itself. Fetch it with `git lfs pull`.")
 
 
-def check_key(key: str) -> None:
+def require_plain_path(key: str) -> None:
     """Refuse a key that, used as a file's path, could mean some other place."""
     parts = key.replace("\\", "/").split("/")
     if {"", ".", ".."} & set(parts) or _NOT_IN_NAMES.search(key) or os.path.splitdrive(key)[0]:

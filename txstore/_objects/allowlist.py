@@ -35,7 +35,7 @@ _SIGNED_URL_BYTES = 64 << 20
 _PLAIN_HTTP_PATH = re.compile(r"[\w.~-]+(?:/[\w.~-]+)*", re.ASCII)
 
 
-class _Rule(NamedTuple):
+class _Allowed(NamedTuple):
     """An allowed prefix, and how to reach what is below it."""
 
     prefix: str
@@ -65,11 +65,11 @@ class AllowList:
         if isinstance(allowed, str | os.PathLike):
             allowed = [allowed]
         pairs = allowed.items() if isinstance(allowed, Mapping) else ((prefix, None) for prefix in allowed or ())
-        rules = (_Rule(normalize_url(prefix), access) for prefix, access in pairs)
+        rules = (_Allowed(normalize_url(prefix), access) for prefix, access in pairs)
         self._rules = sorted(rules, key=lambda rule: -len(rule.prefix))
         self._schemes = {Url(rule.prefix).scheme for rule in self._rules}
         self.home = home
-        self._named: dict[str, tuple[frozenset[str], _Rule]] = {}
+        self._named: dict[str, tuple[frozenset[str], _Allowed]] = {}
         self.gate = Gate()
         self._disk = WholeDisk()
         self._prefix_readings: dict[str, list[str]] = {}
@@ -116,14 +116,14 @@ class AllowList:
 
         One that is allowed already is skipped, so that it keeps its options.
         """
-        rules = [_Rule(normalize_url(prefix), None) for prefix in prefixes if not self.allows(normalize_url(prefix))]
+        rules = [_Allowed(normalize_url(prefix), None) for prefix in prefixes if not self.allows(normalize_url(prefix))]
         self._rules = sorted([*self._rules, *rules], key=lambda rule: -len(rule.prefix))
         self._schemes |= {Url(rule.prefix).scheme for rule in rules}
 
     @contextlib.contextmanager
     def allowing(self, urls: Iterable[str], options: Mapping[str, Any] | None) -> Iterator[None]:
         """Allow some files that the user has named, for the length of a block and in this process only."""
-        rule = _Rule(os.urandom(8).hex(), options or None)  # the prefix only tells its clients from others
+        rule = _Allowed(os.urandom(8).hex(), options or None)  # the prefix only tells its clients from others
         self._named[rule.prefix] = frozenset(urls), rule
         try:
             yield
@@ -178,7 +178,7 @@ class AllowList:
             raise VirtualSourceError(f"Cannot read {location}: an object's name may not have an empty part.")
         return self._client(rule, url.origin), name if is_direct else Url(resolved).path[1:]
 
-    def _match(self, url: Url) -> tuple[_Rule, str] | None:
+    def _match(self, url: Url) -> tuple[_Allowed, str] | None:
         """Return the rule that allows a URL, and the URL's first reading. Return None if it is not allowed.
 
         A file that was named with options of its own is reached with those, even if a prefix allows it too.
@@ -187,7 +187,7 @@ class AllowList:
         by_prefix = None if named and named.access else self._match_prefix(url)
         return by_prefix or (named and (named, _readings(url)[0]))
 
-    def _match_prefix(self, url: Url) -> tuple[_Rule, str] | None:
+    def _match_prefix(self, url: Url) -> tuple[_Allowed, str] | None:
         """Find the longest prefix that a URL is below however it is read.
 
         Return its rule and the URL's first reading.
@@ -217,7 +217,7 @@ class AllowList:
         local = (prefix for prefix in prefixes if prefix.is_local)
         return any(share == network_share(each) for prefix in local for each in (prefix.text, *_readings(prefix)))
 
-    def _client(self, rule: _Rule, root: str) -> Storage:
+    def _client(self, rule: _Allowed, root: str) -> Storage:
         """Return the storage at `root` under a rule, connecting if need be.
 
         An empty root means the rule's own store.

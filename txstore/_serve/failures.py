@@ -34,3 +34,19 @@ def report(error: Exception, what: str) -> tuple[HTTPStatus, str]:
         return HTTPStatus.NOT_IMPLEMENTED, str(error)
     status, words = next((reply for kind, reply in _REPLIES.items() if isinstance(error, kind)), _OTHERWISE)
     return status, f"{words} The server's log has the cause."
+
+
+class PageError(Exception):
+    """A failure whose words were written for the page. Those of any other exception are never shown."""
+
+    def __init__(self, words: str, status: HTTPStatus = HTTPStatus.OK) -> None:
+        super().__init__(words)
+        self.words, self.status = words, status
+
+
+def explained(error: Exception, what: str) -> PageError:
+    """Return what to tell the visitor of any failure. One that is not a PageError is also logged."""
+    if isinstance(error, PageError):
+        return error
+    status, words = report(error, what)
+    return PageError(words, status)

@@ -15,7 +15,7 @@ from txstore._log.state import committed_ref
 from txstore._runtime import about_to_block, finish, holding, logger, new_lock
 from txstore._session.readable import Matters, Readable, start_tree
 from txstore._session.staging import Stage
-from txstore._session.states import Open, Staged, Start, State, Unknown
+from txstore._session.states import Open, Staged, Start, Unknown, WriterState
 from txstore._tree.connection import Connection
 from txstore._tree.tree import ChunkHome
 
@@ -25,10 +25,10 @@ class BaseWriter(Readable):
         super().__init__(connection, start, os.urandom(16), reads)
         self.branch = branch
         self.stamper = Stamper(connection)
-        self.committed_parts: frozenset[bytes] = frozenset()
-        """The parts of forks that went into the last commit."""
+        self.committed_parcels: frozenset[bytes] = frozenset()
+        """The parcels of forks that went into the last commit."""
         self.lock = new_lock()
-        self._state: State | None = None  # until it is needed, so that unpickling makes no request
+        self._state: WriterState | None = None  # until it is needed, so that unpickling makes no request
         self._version = 0
         self._unreported: tuple[Ref, str] | None = None
         """A commit that has landed and whose caller has not been told, and its operation."""
@@ -75,7 +75,7 @@ class BaseWriter(Readable):
                 state.stage.apply_to(draft, chunks=True)
             return draft
 
-    def _readable(self) -> State:
+    def _readable(self) -> WriterState:
         # A serializable session's reads are validated from its base on, so it must know what that is.
         return self._settled() if self.reads and isinstance(self._state, Unknown) else self._current()
 
@@ -91,13 +91,13 @@ class BaseWriter(Readable):
             state.draft.spill()
             return state
 
-    def _first_state(self) -> State:
+    def _first_state(self) -> WriterState:
         return Open(self.start.base, Draft(start_tree(self.connection, self.start), self.connection.new_writer()))
 
     def _empty_draft(self, draft: Draft) -> Draft:
         return Draft(draft.base, self.connection.new_writer())
 
-    def _current(self) -> State:
+    def _current(self) -> WriterState:
         if self._state is None:
             self._state = self._first_state()
         return self._state
@@ -146,7 +146,7 @@ class BaseWriter(Readable):
         ref, action = committed_ref(sent.attempt.entry), sent.attempt.entry.action
         assert ref is not None and isinstance(action, Commit)
         self.generations.note_commit(sent.hazards)
-        self.committed_parts = sent.draft.merged_parts
+        self.committed_parcels = sent.draft.merged_parcels
         self._unreported = ref, action.operation
         self._begin_afresh()
         self._state = Open(ref, Draft(sent.tree, self.connection.new_writer()), sent.closed_stage)

@@ -1,7 +1,7 @@
 """Forks: sessions that go to other processes, write packs there, and come back as runs.
 
-A fork's changes travel as parts. A part gets its id only as it leaves, so each unpickled copy of one fork makes its
-own, and a part that arrives twice is known. A fork also says where its session's own uncommitted changes are stored,
+A fork's changes travel as parcels. A parcel gets its id only as it leaves, so each unpickled copy of one fork makes its
+own, and a parcel that arrives twice is known. A fork also says where its session's own uncommitted changes are stored,
 so that another session can take it in.
 """
 
@@ -13,14 +13,14 @@ from typing import Any
 from txstore._commit.datasets import DatasetRules, Side
 from txstore._commit.reads import ReadSet
 from txstore._commit.rules import Judge
-from txstore._draft.changes import Changes, Part
+from txstore._draft.changes import Changes, Parcel
 from txstore._draft.draft import Draft
 from txstore._draft.overlay import Overlay
 from txstore._errors import Conflict, ConflictError, TxstoreError
 from txstore._format.records import Node
 from txstore._log.state import require_born_since_floor, require_live
 from txstore._session.readable import Readable
-from txstore._session.states import Origin, Start, State
+from txstore._session.states import Origin, Start, WriterState
 from txstore._session.writer import Writer
 from txstore._tree.connection import Connection
 
@@ -36,18 +36,18 @@ class Fork(Writer):
         start: Start,
         origin: Origin,
         point: bytes,
-        parts: Sequence[Part],
+        parcels: Sequence[Parcel],
         reads: ReadSet | None,
     ) -> None:
         super().__init__(connection, start, None, reads)
         self.origin, self.point = origin, point
-        self._inherited = tuple(parts)
+        self._inherited = tuple(parcels)
         self._pid = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Fork, (self.connection, self.start, self.origin, self.point, self.parts(), self.reads)
+        return Fork, (self.connection, self.start, self.origin, self.point, self.parcels(), self.reads)
 
-    def parts(self) -> tuple[Part, ...]:
+    def parcels(self) -> tuple[Parcel, ...]:
         """Return all the fork's changes, after making their chunks and pages durable."""
         with self.lock:
             if self._state is None:
@@ -55,31 +55,31 @@ class Fork(Writer):
             draft = self.gathered().draft
             if draft.latest_changes:
                 draft.at_once(lambda trial: self._close_part(trial, {trial.writer.runtime.random_bytes(_ID_BYTES)}))
-            return draft.parts
+            return draft.parcels
 
-    def take_in(self, arrivals: Sequence[tuple[Fork, Sequence[Part]]]) -> None:
-        """Merge related forks into one more part, so that a tree reduction does each piece of work once."""
+    def take_in(self, arrivals: Sequence[tuple[Fork, Sequence[Parcel]]]) -> None:
+        """Merge related forks into one more parcel, so that a tree reduction does each piece of work once."""
         if any(fork.point != self.point for fork, _ in arrivals):
             raise TxstoreError("Only forks made from the same state of one session can merge each other.")
 
         def merge_all(draft: Draft) -> None:
-            known = draft.merged_parts
-            for _, parts in arrivals:
-                seen = {part_id for part in parts for part_id in part.ids}
-                unseen = [part.changes for part in draft.parts if not part.ids <= seen]
-                _merge_parts(self.connection, draft, parts, [*unseen, *draft.journal.values()])
-            if draft.merged_parts != known:
-                self._close_part(draft, set(draft.merged_parts - known))
+            known = draft.merged_parcels
+            for _, parcels in arrivals:
+                seen = {parcel_id for parcel in parcels for parcel_id in parcel.ids}
+                unseen = [parcel.changes for parcel in draft.parcels if not parcel.ids <= seen]
+                _merge_parcels(self.connection, draft, parcels, [*unseen, *draft.journal.values()])
+            if draft.merged_parcels != known:
+                self._close_part(draft, set(draft.merged_parcels - known))
 
         with self.lock:
-            self.parts()
+            self.parcels()
             self.edit(lambda draft: draft.at_once(merge_all))
 
     def _close_part(self, draft: Draft, ids: set[bytes]) -> None:
         changes = draft.journal[self.point].compacted(draft.writer)
         draft.writer.flush()
-        draft.parts += (Part(frozenset(ids), changes, draft.writer.oldest_birth),)
-        draft.merged_parts |= ids
+        draft.parcels += (Parcel(frozenset(ids), changes, draft.writer.oldest_birth),)
+        draft.merged_parcels |= ids
         draft.journal = {self.point: Changes()}
 
     def _empty_draft(self, draft: Draft) -> Draft:
@@ -87,10 +87,10 @@ class Fork(Writer):
         empty.journal = {self.point: Changes()}
         return empty
 
-    def _first_state(self) -> State:
+    def _first_state(self) -> WriterState:
         state = super()._first_state()
-        _merge_parts(self.connection, state.draft, self._inherited, [])
-        state.draft.parts, state.draft.journal = self._inherited, {self.point: Changes()}
+        _merge_parcels(self.connection, state.draft, self._inherited, [])
+        state.draft.parcels, state.draft.journal = self._inherited, {self.point: Changes()}
         return state
 
 
@@ -98,7 +98,7 @@ def fork_of(writer: Writer) -> Fork:
     """Return a fork that begins with a writer's present contents."""
     reads = None if writer.reads is None else ReadSet()
     if isinstance(writer, Fork):
-        return Fork(writer.connection, writer.start, writer.origin, writer.point, writer.parts(), reads)
+        return Fork(writer.connection, writer.start, writer.origin, writer.point, writer.parcels(), reads)
     with writer.lock:
         draft = writer.gathered().draft
         # Another session's point stands for that session's state, and ours may have more.
@@ -115,7 +115,7 @@ def merge_forks(writer: Writer, others: Sequence[Readable]) -> None:
         raise TxstoreError(
             "Only forks can be merged. Send workers session.fork() itself, rather than its store, and return it."
         )
-    arrivals = [(fork, fork.parts()) for fork in forks]
+    arrivals = [(fork, fork.parcels()) for fork in forks]
     for arrival in forks:  # first, so that no interrupt leaves their writes in the session without their reads
         if writer.reads is not None and arrival.reads is not None:
             writer.reads.update(arrival.reads)
@@ -125,11 +125,11 @@ def merge_forks(writer: Writer, others: Sequence[Readable]) -> None:
         writer.connection.log.refresh()
 
     def merge_all(draft: Draft) -> None:
-        for arrival, parts in arrivals:
+        for arrival, parcels in arrivals:
             is_foreign = arrival.origin.identity != writer.identity
             if arrival.point not in draft.journal:
-                was_committed = all(part.ids <= writer.committed_parts for part in parts)
-                if was_committed and (parts or not is_foreign):
+                was_committed = all(parcel.ids <= writer.committed_parcels for parcel in parcels)
+                if was_committed and (parcels or not is_foreign):
                     continue
                 if not is_foreign:
                     raise TxstoreError(
@@ -139,9 +139,9 @@ def merge_forks(writer: Writer, others: Sequence[Readable]) -> None:
                 _take_over(writer, draft, arrival)
             since = list(draft.journal.values())[list(draft.journal).index(arrival.point) :]
             if is_foreign:
-                _require_not_collected(writer.connection, arrival, parts)
+                _require_not_collected(writer.connection, arrival, parcels)
                 since.insert(0, draft.unseen[arrival.point])
-            _merge_parts(writer.connection, draft, parts, since)
+            _merge_parcels(writer.connection, draft, parcels, since)
 
     if isinstance(writer, Fork):
         writer.take_in(arrivals)
@@ -166,45 +166,45 @@ def _take_over(writer: Writer, draft: Draft, fork: Fork) -> None:
     _require_not_collected(writer.connection, fork, ())
     unseen = draft.changes.copy()
     if origin.changes is not None and origin.oldest_birth is not None:
-        inherited = Part(frozenset({fork.point}), Changes.load(draft.reader, origin.changes), origin.oldest_birth)
-        _merge_parts(writer.connection, draft, [inherited], [unseen])
+        inherited = Parcel(frozenset({fork.point}), Changes.load(draft.reader, origin.changes), origin.oldest_birth)
+        _merge_parcels(writer.connection, draft, [inherited], [unseen])
     draft.unseen, draft.borrowed = draft.unseen | {fork.point: unseen}, draft.borrowed | origin.borrowed
     draft.journal[fork.point] = Changes()
 
 
-def _require_not_collected(connection: Connection, fork: Fork, parts: Sequence[Part]) -> None:
+def _require_not_collected(connection: Connection, fork: Fork, parcels: Sequence[Parcel]) -> None:
     """Raise if collection has overtaken a fork.
 
     The commit would refuse too, but merging reads the fork's pages before that, and those of an old one may be gone.
     """
     state = connection.log.known_state
     require_live(state, fork.start.base, *fork.origin.borrowed)
-    for birth in [fork.origin.oldest_birth, *(part.oldest_birth for part in parts)]:
+    for birth in [fork.origin.oldest_birth, *(parcel.oldest_birth for parcel in parcels)]:
         if birth is not None:
             require_born_since_floor(state, birth)
 
 
-def _merge_parts(connection: Connection, draft: Draft, parts: Sequence[Part], since: Sequence[Changes]) -> None:
+def _merge_parcels(connection: Connection, draft: Draft, parcels: Sequence[Parcel], since: Sequence[Changes]) -> None:
     """Make a fork's changes in a draft, which has had other changes `since` the two parted."""
-    new = [part for part in parts if not part.ids <= draft.merged_parts]
+    new = [parcel for parcel in parcels if not parcel.ids <= draft.merged_parcels]
     ours = [changes.write_set() for changes in since if changes and new]
-    theirs = [part.changes.write_set() for part in new if ours]
+    theirs = [parcel.changes.write_set() for parcel in new if ours]
     for write_set in theirs:
         judge = Judge(draft.reader, write_set)
         _refuse([conflict for other in ours for conflict in judge.conflicts(other)])
 
-    before = {path: draft.nodes.get(path) for part in new if ours for path in part.changes.edits}
-    for part in new:
-        draft.writer.adopt(part.oldest_birth)
-        draft.absorb(part.changes)
-        draft.merged_parts |= part.ids
+    before = {path: draft.nodes.get(path) for parcel in new if ours for path in parcel.changes.edits}
+    for parcel in new:
+        draft.writer.adopt(parcel.oldest_birth)
+        draft.absorb(parcel.changes)
+        draft.merged_parcels |= parcel.ids
     if not ours:
         return
 
     # Each side's nodes are those of the result, without what the other side did.
     our_nodes = _patched(draft.nodes, before)
     base = _patched(our_nodes, {path: edit.before for each in reversed(since) for path, edit in each.edits.items()})
-    their_nodes = _patched(base, {path: edit.result for part in new for path, edit in part.changes.edits.items()})
+    their_nodes = _patched(base, {path: edit.result for parcel in new for path, edit in parcel.changes.edits.items()})
     our_side = Side.of_writes(connection, our_nodes, [write for each in ours for write in each.nodes])
     their_side = Side.of_writes(connection, their_nodes, [write for each in theirs for write in each.nodes])
     _refuse(DatasetRules(connection, their_side).conflicts(base, our_side, draft.nodes))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -42,13 +41,6 @@ class Readable:
         self.reads = reads
         self.generations = Generations(Handles())
         self._pinned: Tree | None = None
-
-    @classmethod
-    def of_tree(cls, connection: Connection, base: Ref, tree: Tree) -> Readable:
-        """Make a tree readable in this process alone. It need never have been committed."""
-        readable = cls(connection, Start(base), os.urandom(16))
-        readable._pinned = tree
-        return readable
 
     @property
     def base(self) -> Ref:

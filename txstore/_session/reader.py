@@ -28,7 +28,7 @@ from txstore._storage.base import Bytes, MissingObjectError
 from txstore._tree import index
 from txstore._tree.coordinates import prefetch_coordinates
 from txstore._tree.tree import ChunkHome, Tree, chunk_keys
-from txstore._tree.values import EVERYTHING, Parts
+from txstore._tree.values import EVERYTHING
 
 T = TypeVar("T")
 
@@ -95,17 +95,6 @@ class Reader:
                     layout = chunks[0].index.layout
                     axes = np.array([chunk.coords for chunk in chunks], np.int64).reshape(len(chunks), layout.rank).T
                     yield from self.lazily(self._values.in_order(self.locate_chunks(chunks[0].path, layout, axes)))
-
-    def fetch_chunks(
-        self, rows: Rows, use: Callable[[Ints, list[Bytes]], T], parts: Parts | None = None
-    ) -> Iterator[T]:
-        """Fetch rows, or parts of them, and call `use` in several threads with those that came together."""
-        if parts is None:
-            return self.lazily(self.explained(self._values.fetch_into, rows, use))
-        return self.lazily(self.explained(self._values.fetch_parts_into, rows, parts, use))
-
-    def fetch_each(self, rows: Rows, part: slice) -> Iterator[Bytes]:
-        return self.lazily(self._values.read_each(rows, part))
 
     # Listings and scans
 
@@ -177,13 +166,12 @@ class Reader:
         connection, explaining = self.readable.connection, self._explaining_now()
         with explaining():
             draft = self.readable.tree(all_chunks)
-            base = self.readable.base
             if not isinstance(draft, Draft):
-                return Diff(connection, (), (), ((base, draft), (base, draft)), explaining)
+                return Diff(connection, (), (), (draft, draft), explaining)
             changes, now = draft.changes.copy(), Tree(draft.reader, draft.nodes.copy(), draft.values.copy())
             nodes = ((path, edit.before, edit.result) for path, edit in changes.edits.items())
             values = ((key, draft.base.values.get(key), changes.values[key]) for key in sorted(changes.values))
-            return Diff(connection, nodes, values, ((base, draft.base), (base, now)), explaining)
+            return Diff(connection, nodes, values, (draft.base, now), explaining)
 
     # Missing objects
 

@@ -27,7 +27,7 @@ from txstore._session.stale import find_hazards, with_relabelled
 from txstore._session.states import Open, Staged, Start, Unknown
 from txstore._tree.connection import Connection
 
-Block = Literal["program's", "txstore's"]
+BlockOwner = Literal["program's", "txstore's"]
 
 
 class UndoingWriter(BaseWriter):
@@ -35,7 +35,7 @@ class UndoingWriter(BaseWriter):
         super().__init__(connection, start, branch, reads)
         self._fence = Fence()
         self._block_lock = new_lock()
-        self._block: Block | None = None
+        self._block: BlockOwner | None = None
         self._block_thread: int | None = None
         self._programs_writes = 0
         """Counts the program's own changes, so that a failed block of txstore's can tell whether it has undone any."""
@@ -46,7 +46,7 @@ class UndoingWriter(BaseWriter):
         return self._block_lock
 
     @contextlib.contextmanager
-    def atomic(self, kind: Block = "program's") -> Iterator[None]:
+    def atomic(self, kind: BlockOwner = "program's") -> Iterator[None]:
         """Run a block, and undo its changes if it raises.
 
         The block does not hold the session's lock, because its writes come through Zarr's threads. Arrays that the

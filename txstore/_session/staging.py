@@ -53,7 +53,7 @@ class StagedWrite(NamedTuple):
     value: Value | None
 
 
-class _Listed(NamedTuple):
+class _LastWrite(NamedTuple):
     """The last write of a key."""
 
     stem: str
@@ -190,12 +190,12 @@ class Stage:
 
         Documents come before chunks, so that the chunks can go straight to their array's index.
         """
-        found: defaultdict[str, list[_Listed]] = defaultdict(list)
+        found: defaultdict[str, list[_LastWrite]] = defaultdict(list)
         for name, size in self._storage.list(self.name if chunks else names.stage_documents(self.name)):
             if (staged := names.parse_staged(name)) and not name.startswith(names.stage_markers(self.name)):
-                found[staged[0]].append(_Listed(*staged, size))
+                found[staged[0]].append(_LastWrite(*staged, size))
 
-        def read(last: _Listed) -> tuple[StagedWrite, Bytes | None]:
+        def read(last: _LastWrite) -> tuple[StagedWrite, Bytes | None]:
             if last.size <= whole_up_to:
                 return self._fetch(last.stem, last.generation, last.size)
             return self._read(last.stem, last.generation), None

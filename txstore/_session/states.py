@@ -76,4 +76,4 @@ class Unknown:
     hazards: dict[str, Hazard]
 
 
-State = Open | Staged | Unknown
+WriterState = Open | Staged | Unknown

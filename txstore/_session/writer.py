@@ -128,7 +128,7 @@ class Writer(CommittingWriter):
         if not isinstance(state, Open) or state.closed_stage:
             return False
 
-        def plan() -> key_edits.Step | None:
+        def plan() -> key_edits.Change | None:
             handles.check_write(key, data, state.draft.get)
             return key_edits.plan_in_memory(state.draft, key, data)
 

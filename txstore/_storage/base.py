@@ -7,8 +7,8 @@ rest on is `create`, which stores an object only if its name is free.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from txstore._errors import RESTORE_ADVICE, CorruptionError, StorageError
 from txstore._runtime import PARALLEL_REQUESTS, Runtime, about_to_block
@@ -19,6 +19,8 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 Bytes = bytes | memoryview
+Options = Mapping[str, Any] | None
+"""What a caller gives as `storage_options`."""
 
 LARGEST_REQUEST_BYTES = 16 << 20
 """An object larger than this moves in parts, so that a failure costs little. `create` cannot use parts."""

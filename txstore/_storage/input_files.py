@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import IO, Any, TypeVar
 
@@ -12,14 +12,13 @@ from txstore._errors import NotFoundError, StorageError
 from txstore._model.limits import MiB
 from txstore._model.untrusted import refuse_lfs_pointer
 from txstore._runtime import PARALLEL_REQUESTS, Runtime
-from txstore._storage.base import MissingObjectError, Storage
+from txstore._storage.base import MissingObjectError, Options, Storage
 from txstore._storage.local import file_path
 from txstore._storage.locations import normalize_url, open_object, open_storage
 from txstore._storage.urls import Url
 
 T = TypeVar("T")
 Data = TypeVar("Data", bound=bytes | None)
-Options = Mapping[str, Any] | None
 
 PARQUET_MAGIC = b"PAR1"
 ZIP_MAGIC = b"PK"
@@ -60,10 +59,10 @@ class File:
 
     def open(self, remote_read_bytes: int = _READ_BYTES) -> IO[bytes]:
         """Open it as a stream that can seek. A large remote file is fetched `remote_read_bytes` at a time."""
-        return io.BufferedReader(_Reader(self), remote_read_bytes if self.is_far else io.DEFAULT_BUFFER_SIZE)
+        return io.BufferedReader(_RawStream(self), remote_read_bytes if self.is_far else io.DEFAULT_BUFFER_SIZE)
 
 
-class _Reader(io.RawIOBase):
+class _RawStream(io.RawIOBase):
     """A `File` as a raw stream, for libraries that want a file object."""
 
     def __init__(self, file: File) -> None:

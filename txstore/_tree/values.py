@@ -37,7 +37,7 @@ EVERYTHING = slice(None)
 _FETCHING_BYTES = 64 << 20
 
 
-class Parts(NamedTuple):
+class Subranges(NamedTuple):
     """Ranges within the values of some rows, as columns: the row's number, and a start and length within its value."""
 
     row: Ints
@@ -122,7 +122,7 @@ class ValueReader:
         storage = self._objects.storage
         return storage.runtime.map(read, values, min(PLANNED_REQUESTS, storage.gate.cap or PLANNED_REQUESTS))
 
-    def fetch_parts_into(self, rows: Rows, parts: Parts, use: Callable[[Ints, list[Bytes]], T]) -> Iterator[T]:
+    def fetch_parts_into(self, rows: Rows, parts: Subranges, use: Callable[[Ints, list[Bytes]], T]) -> Iterator[T]:
         """Read parts of some rows' values as `fetch_into` reads whole ones. `use` is given the numbers of the parts.
 
         A native part is widened to whole blocks, checked, and cut down again. The rows' lengths must be known.

@@ -69,7 +69,7 @@ def _open(session: Session, writer: BlockWriter) -> Array:
 def _map_batches(task: Callable[..., _Result], data: Any, *arguments: Any) -> Any:
     """Return an array with one element for each batch: what `task` returned for it."""
     return da.map_blocks(
-        _Batch(task),
+        _BatchTask(task),
         data,
         *arguments,
         name=f"txstore-write-{uuid.uuid4().hex}",
@@ -78,7 +78,7 @@ def _map_batches(task: Callable[..., _Result], data: Any, *arguments: Any) -> An
     )
 
 
-class _Batch:
+class _BatchTask:
     def __init__(self, task: Callable[..., _Result]) -> None:
         self._task = task
 

@@ -44,7 +44,7 @@ _KERCHUNK_SUFFIXES = (".json", ".parq", ".parquet")
 
 
 @dataclass(frozen=True, eq=False)
-class _Virtual:
+class _VirtualVariable:
     group: str
     name: Any
     variable: xr.Variable
@@ -86,7 +86,7 @@ class _Virtual:
 def checked_against_files(repository: Repository, groups: Groups) -> Groups:
     """The same datasets, with any masks that they have lost. Refuses joined files that are encoded differently."""
     virtuals = [
-        _Virtual(group, name, variable, str(dataset.encoding.get("source", "")))
+        _VirtualVariable(group, name, variable, str(dataset.encoding.get("source", "")))
         for group, (dataset, _) in groups.items()
         for name, variable in dataset.variables.items()
         if is_manifest_array(variable_data(variable))  # `data` would read a lazy variable
@@ -116,16 +116,16 @@ def joins_files(path: str, manifest: Any) -> bool:
     return are_joined(files_of(path, manifest))
 
 
-def _files(repository: Repository, virtual: _Virtual, batch_rows: int | None = None) -> FileOffsets:
+def _files(repository: Repository, virtual: _VirtualVariable, batch_rows: int | None = None) -> FileOffsets:
     files = files_of(virtual.info.path, virtual.variable.data.manifest, batch_rows)
     return ((literal_url(url, repository), offset) for url, offset in files)
 
 
-def _first_file(repository: Repository, virtual: _Virtual) -> FileOffsets:
+def _first_file(repository: Repository, virtual: _VirtualVariable) -> FileOffsets:
     return itertools.islice(_files(repository, virtual, _FIRST_ROWS), 1)
 
 
-def _require_compared(virtual: _Virtual, originals: Originals) -> None:
+def _require_compared(virtual: _VirtualVariable, originals: Originals) -> None:
     """Refuse joined files that could not all be compared.
 
     Files are *foreign* if they are allowed and in no format that we know, such as bare numbers. Those are taken as they
@@ -145,7 +145,7 @@ def _require_compared(virtual: _Virtual, originals: Originals) -> None:
         )
 
 
-def _lost_mask(virtual: _Virtual, first: Originals) -> Any:
+def _lost_mask(virtual: _VirtualVariable, first: Originals) -> Any:
     """The fill value, if the first file says that it is a mask. None if it is not."""
     for url, original in first.items():
         if isinstance(original, ArrayInfo):

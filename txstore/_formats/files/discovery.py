@@ -14,8 +14,8 @@ from typing import Any
 from txstore._errors import NotFoundError, TxstoreError
 from txstore._format.names import MARKER
 from txstore._formats.files.kinds import SIGNATURE_BYTES, USUAL_SUFFIXES, kind_of
-from txstore._storage.base import Storage
-from txstore._storage.input_files import Options, can_list, shown
+from txstore._storage.base import Options, Storage
+from txstore._storage.input_files import can_list, shown
 from txstore._storage.local import file_path
 from txstore._storage.locations import normalize_url, open_object, open_storage
 from txstore._storage.urls import Url

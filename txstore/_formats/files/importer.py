@@ -33,9 +33,9 @@ from txstore._formats.files.workers import scan_all
 from txstore._formats.url_resolver import UrlResolver
 from txstore._ingest.applier import write
 from txstore._ingest.destination import Destination
-from txstore._ingest.plan import Problem, refuse
+from txstore._ingest.plan import Objection, refuse
 from txstore._ingest.report import ImportedArray, ImportReport, opening_line, report_of
-from txstore._ingest.request import Copy, Existing, Request
+from txstore._ingest.request import CopyPolicy, Existing, Request
 from txstore._model.labels import IncomparableError
 from txstore._model.metadata import Metadata
 from txstore._model.part import Part
@@ -84,18 +84,18 @@ def import_files(
 
     Raises a TxstoreError that names every file which is damaged or does not fit. The session is then as it was.
     """
-    options = Options(along, existing, group, variables, labels, copy, storage_options, overwrite, dry_run)
+    options = FileOptions(along, existing, group, variables, labels, copy, storage_options, overwrite, dry_run)
     return load_files(paths, store, options, progress or no_progress, {})
 
 
 @dataclass
-class Options:
+class FileOptions:
     along: str | None = None
     existing: Existing = "error"
     group: str = ""
     variables: Any = None
     labels: Any = None
-    copy: Copy = "needed"
+    copy: CopyPolicy = "needed"
     storage_options: Mapping[str, Any] | None = None
     overwrite: bool = False
     dry_run: bool = False
@@ -135,7 +135,7 @@ class Options:
             )
 
 
-def load_files(paths: Any, store: Any, options: Options, progress: Progress, scans: Scans) -> ImportReport:
+def load_files(paths: Any, store: Any, options: FileOptions, progress: Progress, scans: Scans) -> ImportReport:
     """Do the work of `import_files`. `scans` keeps those that are made, for a caller who may try again."""
     destination = Destination(store, options.group, overwrite=options.overwrite)
     session, access = destination.session, SourceAccess(destination.session.repository)
@@ -156,7 +156,7 @@ class _Import:
     def __init__(
         self,
         destination: Destination,
-        options: Options,
+        options: FileOptions,
         urls: list[str],
         sources: Counter[str],
         progress: Progress,
@@ -207,7 +207,7 @@ class _Import:
         return [Part(name=shown(url), problem=problem, is_file=True) for url, problem in self._problems.items()]
 
     def _refuse_bad_files(self) -> None:
-        refuse([Problem(TxstoreError(file.problem), file) for file in self._bad_files()])
+        refuse([Objection(TxstoreError(file.problem), file) for file in self._bad_files()])
 
     def _left_unreadable(self, states: Mapping[str, ObjectInfo]) -> list[str]:
         """Return notes on the files that were rewritten in place, and whose earlier version is still referred to."""

@@ -32,7 +32,7 @@ _SKIPPED = 2**32 - 1
 """The mark of a file that gave way to data that was there before it. Any other mark means nothing."""
 
 
-class _Entry(NamedTuple):
+class _Fact(NamedTuple):
     """One fact about a file.
 
     `file` is a digest of its identity, and `first` and `last` are digests of its first and last label. `steps` counts
@@ -55,7 +55,7 @@ class KnownFiles:
         named = sorted((path for path in series if path.rpartition("/")[2] == along), key=len)
         self._coordinate = SessionDataset(session).member(named[0]) if named else None
         self._variables = repr(series)
-        self._keys: dict[str, list[_Entry]] = {}
+        self._keys: dict[str, list[_Fact]] = {}
         self._positions: dict[int, int] = {}
         if self._coordinate is not None and self._coordinate.is_coordinate:
             self._folder = join(self._coordinate.path, KNOWN_FILES)
@@ -64,7 +64,7 @@ class KnownFiles:
             self._positions = dict(zip(self._digests, itertools.count()))
             for key, data in get_keys(session, list(session.list_keys(f"{self._folder}/", chunks=False))):
                 entries = np.frombuffer(data or b"", _ENTRY, len(data or b"") // _ENTRY.itemsize)
-                self._keys[key] = list(map(_Entry._make, entries.tolist()))
+                self._keys[key] = list(map(_Fact._make, entries.tolist()))
         self._entries = {entry.file: entry for entries in self._keys.values() for entry in entries}
 
     def is_complete(self, identity: str) -> bool:
@@ -124,17 +124,17 @@ class KnownFiles:
             data = np.array(entries[start : start + _ENTRIES_A_KEY], _ENTRY).tobytes()
             set_key(self._session, join(self._folder, str(number + start // _ENTRIES_A_KEY)), data)
 
-    def _entries_for(self, files: Sequence[FilePart], skipped: Collection[Part]) -> Iterator[_Entry]:
+    def _entries_for(self, files: Sequence[FilePart], skipped: Collection[Part]) -> Iterator[_Fact]:
         """Yield the entries that say of each file that it is complete and, unless it was skipped, that it was taken."""
         for file, found in zip(files, self.places(files), strict=True) if self._positions else ():
             is_skipped = file in skipped and not file.was_taken
             if len(found):
                 ends = self._digests[found.min()], self._digests[found.max()]
-                yield _Entry(self._with_variables(file.identity), *ends, len(found), _SKIPPED if is_skipped else 0)
+                yield _Fact(self._with_variables(file.identity), *ends, len(found), _SKIPPED if is_skipped else 0)
             else:  # all its variables have another coordinate. It is remembered while the latest label lasts
                 ends = self._digests[-1], self._digests[-1]
             if not is_skipped and _digest(file.identity) not in self._entries:
-                yield _Entry(_digest(file.identity), *ends, 0)
+                yield _Fact(_digest(file.identity), *ends, 0)
 
     def _extent(self, identity: str) -> range:
         """Return the positions from a file's first label to its last.

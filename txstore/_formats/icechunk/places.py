@@ -9,13 +9,11 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from txstore._errors import TxstoreError
-from txstore._storage.base import Storage
+from txstore._storage.base import Options, Storage
 from txstore._storage.local import file_path
 from txstore._storage.locations import normalize_url
 from txstore._storage.options import plain
 from txstore._storage.urls import Url
-
-Options = Mapping[str, Any] | None
 
 _S3_KEYS = ("access_key_id", "secret_access_key", "session_token")
 

@@ -19,12 +19,12 @@ from txstore._errors import NotFoundError, TxstoreError, VirtualAccessError
 from txstore._format.keys import Coords, Layout, join
 from txstore._format.rows import Ints
 from txstore._formats.icechunk.manifests import Manifest, id_bytes
-from txstore._formats.icechunk.places import Options, as_url, icechunk, is_icechunk, storage_at
+from txstore._formats.icechunk.places import as_url, icechunk, is_icechunk, storage_at
 from txstore._formats.icechunk.refs import INLINE, VIRTUAL, Refs
 from txstore._model.arrow import binary
 from txstore._model.untrusted import reading
 from txstore._runtime import PARALLEL_REQUESTS
-from txstore._storage.base import Storage
+from txstore._storage.base import Options, Storage
 from txstore._storage.input_files import shown
 from txstore._storage.locations import open_storage
 from txstore._upstream import sync

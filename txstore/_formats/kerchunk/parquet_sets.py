@@ -21,7 +21,7 @@ from txstore._format.keys import DOCUMENT_NAMES, Coords, join
 from txstore._format.records import TO_THE_END
 from txstore._format.rows import Ints
 from txstore._formats.columns import ROW_COLUMNS
-from txstore._formats.keyed.nodes import Nodes, arrays_of
+from txstore._formats.keyed.nodes import InputNodes, arrays_of
 from txstore._formats.keyed.rows import Chunks
 from txstore._formats.tables import parquet_batches, rows_of
 from txstore._formats.zips import Zip
@@ -38,7 +38,7 @@ FILE_COUNT = "record_files"
 
 
 @dataclass
-class _Array:
+class _Records:
     """One array of the set, and what has been found of it so far."""
 
     path: str
@@ -66,8 +66,8 @@ class ParquetSet:
         self._record_size, self._file_count = record_size, header.get(FILE_COUNT)
         self.documents = consolidated_documents(header, self.name)
 
-    def batches(self, nodes: Nodes) -> Iterator[Chunks]:
-        arrays = {path: _Array(path, node.chunk_counts) for path, node in arrays_of(nodes).items()}
+    def batches(self, nodes: InputNodes) -> Iterator[Chunks]:
+        arrays = {path: _Records(path, node.chunk_counts) for path, node in arrays_of(nodes).items()}
         for path, numbers in self._record_numbers(arrays).items():
             array = arrays[path]
             used_in_part = cache(partial(self._paths_used_in_part, array, numbers))
@@ -93,7 +93,7 @@ class ParquetSet:
                 )
             )
 
-    def _lack(self, arrays: dict[str, _Array]) -> str | None:
+    def _lack(self, arrays: dict[str, _Records]) -> str | None:
         """Say what the set lacks, if it seems to be an incomplete copy.
 
         Writers leave out a file that would hold no chunk. But sparse data seldom lacks whole files alone.
@@ -116,7 +116,7 @@ class ParquetSet:
                 return f"lacks {self._file(array, absent)}, and its other files are full"
         return None
 
-    def _chunks(self, array: _Array, numbers: Ints, rows: ChunkRefs) -> Chunks:
+    def _chunks(self, array: _Records, numbers: Ints, rows: ChunkRefs) -> Chunks:
         if numbers[-1] >= math.prod(array.grid):
             raise TxstoreError(
                 f"{self._file(array, numbers[-1] // self._record_size)} in {self.name} holds more chunks than the grid "
@@ -124,11 +124,11 @@ class ParquetSet:
             )
         return Chunks(array.path, rows.at(chunk_coords(numbers, array.grid)))
 
-    def _paths_used_in_part(self, array: _Array, numbers: list[int]) -> set[str]:
+    def _paths_used_in_part(self, array: _Records, numbers: list[int]) -> set[str]:
         batches = (rows.where(rows.is_reference) for _, rows in self._rows(array, numbers))
         return {url for references in batches for url in references.compacted().urls}
 
-    def _rows(self, array: _Array, numbers: list[int]) -> Iterator[tuple[int, ChunkRefs]]:
+    def _rows(self, array: _Records, numbers: list[int]) -> Iterator[tuple[int, ChunkRefs]]:
         """Yield batches of an array's rows, each with the chunk number of its first row."""
         names = [self._file(array, number) for number in numbers]
         for number, name, data in zip(
@@ -152,7 +152,7 @@ class ParquetSet:
         data = self._folder.read(name) if self._can_list else self._folder.read_if_present(name)
         return None if data is None else bytes(data)
 
-    def _record_numbers(self, arrays: dict[str, _Array]) -> dict[str, list[int]]:
+    def _record_numbers(self, arrays: dict[str, _Records]) -> dict[str, list[int]]:
         """Return the numbers of the files that each array has, or may have."""
         if not self._can_list:
             counts = {path: -(-math.prod(array.grid) // self._record_size) for path, array in arrays.items()}
@@ -174,7 +174,7 @@ class ParquetSet:
         return {path: sorted(numbers) for path, numbers in found.items()}
 
     @staticmethod
-    def _file(array: _Array, number: int) -> str:
+    def _file(array: _Records, number: int) -> str:
         return join(array.path, f"refs.{number}.parq")
 
 

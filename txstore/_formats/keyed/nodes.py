@@ -16,7 +16,7 @@ from txstore._model import limits
 from txstore._model.array_info import codecs_of, refuse_pickle
 from txstore._model.dtypes import NoV3FormError
 from txstore._model.metadata import Metadata, parse_metadata
-from txstore._model.untrusted import brief, check_key, dump_json, parse_document, reading
+from txstore._model.untrusted import brief, dump_json, parse_document, reading, require_plain_path
 from txstore._model.v2_codecs import Recoder
 from txstore._model.v2_to_v3 import convert_array
 
@@ -30,7 +30,7 @@ _OME_ATTRIBUTES = {
 }
 
 
-Nodes = Mapping[str, Metadata]
+InputNodes = Mapping[str, Metadata]
 """An input's groups and arrays, by their paths in it."""
 
 
@@ -45,7 +45,7 @@ def read_nodes(documents: Documents, input_name: str, *, prefer_format: int = 3)
     """Return the nodes that an input's documents describe. Where a node has both formats, one is chosen."""
     by_path: dict[str, dict[str, bytes]] = {}
     for key, data in documents.items():
-        check_key(key)
+        require_plain_path(key)
         path, _, name = key.rpartition("/")
         by_path.setdefault(path, {})[name] = data
     nodes = {path: _read_node(path, found, input_name, prefer_format) for path, found in sorted(by_path.items())}
@@ -58,7 +58,7 @@ def read_nodes(documents: Documents, input_name: str, *, prefer_format: int = 3)
 
 def read_for_import(
     destination: Destination, documents: Documents, name: str, zarr_format: int | None, mask_fill_value: bool | None
-) -> tuple[Nodes, dict[str, Converted]]:
+) -> tuple[InputNodes, dict[str, Converted]]:
     """Return an input's nodes as it gives them, and as they will be stored.
 
     By default they become Zarr v3. The exception is OME-Zarr 0.4 or earlier, which is defined only on v2.
@@ -90,7 +90,7 @@ def read_for_import(
     return nodes, {path: _in_v3(path, node, mask_fill_value) for path, node in nodes.items()}
 
 
-def arrays_of(nodes: Nodes) -> dict[str, Metadata]:
+def arrays_of(nodes: InputNodes) -> dict[str, Metadata]:
     return {path: node for path, node in nodes.items() if node.kind == "array"}
 
 

@@ -16,7 +16,7 @@ from txstore._api.door import all_or_nothing, set_key
 from txstore._errors import Message, Option, TxstoreError
 from txstore._format.records import TO_THE_END
 from txstore._format.rows import Ints
-from txstore._formats.keyed.nodes import Converted, Nodes, arrays_of, no_v3_form
+from txstore._formats.keyed.nodes import Converted, InputNodes, arrays_of, no_v3_form
 from txstore._formats.keyed.rows import Chunks, Keyed
 from txstore._formats.url_resolver import UrlResolver
 from txstore._ingest.applier import write
@@ -69,7 +69,7 @@ class KeyedPart(Part):
     def __init__(
         self,
         destination: Destination,
-        nodes: Nodes,
+        nodes: InputNodes,
         converted: Mapping[str, Converted],
         *,
         batches: Callable[[], Iterable[Chunks | Keyed]],

@@ -16,12 +16,12 @@ import pyarrow.compute as pc
 from txstore._errors import TxstoreError
 from txstore._format.keys import COORDINATE_PATTERN, Layout, ancestors
 from txstore._format.rows import Ints
-from txstore._formats.keyed.nodes import Nodes, arrays_of
+from txstore._formats.keyed.nodes import InputNodes, arrays_of
 from txstore._formats.keyed.rows import Chunks, Keyed
 from txstore._model.arrow import is_valid, strings, to_arrow, to_numpy
 from txstore._model.chunk_refs import ChunkRefs
 from txstore._model.metadata import Metadata
-from txstore._model.untrusted import brief, check_key
+from txstore._model.untrusted import brief, require_plain_path
 
 _CHUNK_NAME = re.compile(r"(c[./])?\d+([./]\d+)*")
 
@@ -33,7 +33,7 @@ class Router:
     store may hold leftovers that no reader looks at, and they are noted.
     """
 
-    def __init__(self, nodes: Nodes, *, strict: bool) -> None:
+    def __init__(self, nodes: InputNodes, *, strict: bool) -> None:
         self._arrays = arrays_of(nodes)
         self._strict = strict
         self._spellings: dict[str, Layout] = {}
@@ -93,7 +93,7 @@ class Router:
         return Chunks(path, refs.where(~outside))
 
     def _check_other_key(self, key: str) -> None:
-        check_key(key)
+        require_plain_path(key)
         owner = next((path for path in ancestors(key) if path in self._arrays), None)
         if owner is not None and _CHUNK_NAME.fullmatch(key[len(owner) :].lstrip("/")):
             array = self._arrays[owner]

@@ -12,7 +12,7 @@ from txstore._api.door import get_key, scratch_copy
 from txstore._errors import TxstoreError
 from txstore._format.keys import DOCUMENT_NAMES, Coords, ancestors
 from txstore._format.rows import Ints, Mask
-from txstore._formats.keyed.nodes import Nodes, arrays_of
+from txstore._formats.keyed.nodes import InputNodes, arrays_of
 from txstore._formats.keyed.part import Repeats, write_row
 from txstore._formats.keyed.router import Router
 from txstore._formats.keyed.rows import Chunks, Keyed
@@ -59,7 +59,7 @@ def route_chunks(batches: Callable[[], Iterable[Keyed]], router: Router) -> Iter
         yield from router.route(Keyed(batch.keys.take(to_arrow(np.flatnonzero(others))), batch.refs.where(others)))
 
 
-def existing_arrays(destination: Destination, nodes: Nodes) -> dict[str, Metadata]:
+def existing_arrays(destination: Destination, nodes: InputNodes) -> dict[str, Metadata]:
     """Return the arrays in the destination that the input does not describe. A table may add chunks to them."""
     found = {}
     arrays = set(arrays_of(nodes))
@@ -78,7 +78,7 @@ def existing_arrays(destination: Destination, nodes: Nodes) -> dict[str, Metadat
 class StoredChunks:
     """The chunks that some stored arrays had before an import. It must not replace them unless it may overwrite."""
 
-    def __init__(self, destination: Destination, arrays: Nodes) -> None:
+    def __init__(self, destination: Destination, arrays: InputNodes) -> None:
         self._destination, self._arrays = destination, {} if destination.overwrite else arrays
         self._numbers: dict[str, Ints] = {}
 

@@ -17,7 +17,7 @@ import pyarrow.csv
 
 from txstore._formats.columns import role_of
 from txstore._formats.keyed.rows import matches
-from txstore._formats.tables import Columns, Constants, Selection
+from txstore._formats.tables import ColumnChoice, Columns, Constants
 from txstore._model import limits
 from txstore._model.arrow import to_arrow
 from txstore._model.untrusted import brief
@@ -52,7 +52,7 @@ def is_csv_table(file: File) -> bool:
 def csv_batches(file: File, wanted: Sequence[str], constants: Constants) -> Iterator[Columns]:
     """Yield a CSV file's rows in batches of text columns, by role. Blank rows are skipped."""
     start, delimiter, names = _header(file)
-    selection = Selection(names, wanted, constants)
+    selection = ColumnChoice(names, wanted, constants)
     with file.open() as stream:
         stream.seek(start)
         reader = pyarrow.csv.open_csv(

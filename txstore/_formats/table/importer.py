@@ -11,7 +11,7 @@ from txstore._formats.keyed.nodes import Converted, read_nodes
 from txstore._formats.keyed.part import KeyedPart, import_request
 from txstore._formats.keyed.router import Router
 from txstore._formats.keyed.tables import StoredChunks, collect_documents, existing_arrays, route_chunks
-from txstore._formats.table.manifest import Manifest
+from txstore._formats.table.manifest import ReferenceTable
 from txstore._formats.url_resolver import UrlResolver
 from txstore._ingest.destination import Destination
 from txstore._ingest.report import ImportReport
@@ -41,7 +41,7 @@ def import_manifest(
     be read or does not fit. The session is then as it was.
     """
     destination = Destination(store, group, overwrite=overwrite)
-    manifest = Manifest(source, storage_options)
+    manifest = ReferenceTable(source, storage_options)
     destination.notes += manifest.notes
     urls = UrlResolver(manifest.base, rewrite)
     documents, total = collect_documents(manifest.batches(), destination, urls, "refused")

@@ -16,18 +16,18 @@ from txstore._formats.columns import ROW_COLUMNS
 from txstore._formats.keyed.rows import Keyed
 from txstore._formats.table.cells import keyed, keyed_text
 from txstore._formats.table.csv_files import csv_batches, is_csv, is_csv_table, is_text
-from txstore._formats.tables import BATCH_ROWS, Constants, Selection, parquet_batches
+from txstore._formats.tables import BATCH_ROWS, ColumnChoice, Constants, parquet_batches
 from txstore._formats.url_resolver import folder_of
 from txstore._model.untrusted import reading
-from txstore._storage.base import Storage
-from txstore._storage.input_files import PARQUET_MAGIC, File, Options, locate, shown
+from txstore._storage.base import Options, Storage
+from txstore._storage.input_files import PARQUET_MAGIC, File, locate, shown
 
 COLUMNS = ("key", *ROW_COLUMNS)
 _PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
-class Manifest:
+class ReferenceTable:
     """A Parquet or CSV file, a folder of them, or anything that Arrow takes for a table. It can be read repeatedly."""
 
     def __init__(self, source: Any, options: Options) -> None:
@@ -46,7 +46,7 @@ class Manifest:
     def batches(self) -> Iterator[Keyed]:
         if self._table is not None:
             with reading(self.name):
-                selection = Selection(self._table.column_names, COLUMNS)
+                selection = ColumnChoice(self._table.column_names, COLUMNS)
                 yield from (keyed(selection.of(batch)) for batch in self._table.to_batches(BATCH_ROWS))
         for file, constants in self._files:
             with reading(str(file)):

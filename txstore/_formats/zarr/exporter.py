@@ -24,7 +24,7 @@ from txstore._export.record import UNKNOWN, CopyRecord
 from txstore._export.view import View, ViewName
 from txstore._format.keys import ancestors, chunk_folder, join
 from txstore._formats.zarr.checkout import forget_checkout
-from txstore._model.untrusted import check_key, reading
+from txstore._model.untrusted import reading, require_plain_path
 from txstore._runtime import Progress, no_progress
 from txstore._storage.base import Storage
 from txstore._storage.input_files import shown
@@ -72,7 +72,7 @@ def export_zarr(
     elif is_zip:
         with output_file(session, url, storage_options, overwrite) as file, zipfile.ZipFile(file, "w") as archive:
             for key, data in _files(chosen, total, progress):
-                check_key(key)
+                require_plain_path(key)
                 archive.writestr(key, data)
     else:
         write_folder(session, url, storage_options, overwrite, _files(chosen, total, progress))

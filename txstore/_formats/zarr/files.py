@@ -24,8 +24,8 @@ from txstore._formats.zips import Zip
 from txstore._model import limits
 from txstore._model.metadata import Metadata
 from txstore._model.untrusted import dump_json, parse_document, reading
-from txstore._storage.base import MissingObjectError, Storage
-from txstore._storage.input_files import ZIP_MAGIC, Options, can_list, locate, read_ahead, shown
+from txstore._storage.base import MissingObjectError, Options, Storage
+from txstore._storage.input_files import ZIP_MAGIC, can_list, locate, read_ahead, shown
 from txstore._upstream import ensure_open, sync
 
 _ROOT_DOCUMENTS = ("zarr.json", ".zgroup", ".zarray", ".zattrs")

@@ -22,14 +22,15 @@ from txstore._formats.zarr.files import open_zarr_files
 from txstore._formats.zarr.listing import ZarrListing
 from txstore._model.array_info import refuse_pickle
 from txstore._model.metadata import parse_metadata
-from txstore._model.untrusted import check_key, parse_document
+from txstore._model.untrusted import parse_document, require_plain_path
 from txstore._runtime import Progress, no_progress
 from txstore._storage.local import file_path
 from txstore._storage.locations import normalize_url
 from txstore._storage.urls import Url
 
 if TYPE_CHECKING:
-    from txstore import Diff, Session
+    from txstore._api.session import Session
+    from txstore._dataset.diff import Diff
 
 _MARK = "folder"
 _MOST_COMMITS = 1000
@@ -102,7 +103,7 @@ def take_edits(
     written = bytes_written = 0
     for done, (key, data) in enumerate(zip(keys, folder.files.read_many(keys), strict=True), 1):
         if (edit := edit_of(key, data)) is not None:
-            check_key(join(group, key))
+            require_plain_path(join(group, key))
             set_key(session, join(group, key), edit)
             written, bytes_written = written + 1, bytes_written + len(data)
         progress("Comparing keys", done, len(keys))

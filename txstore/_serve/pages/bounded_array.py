@@ -15,17 +15,17 @@ from txstore._dataset.array import Array
 from txstore._display import size
 from txstore._errors import TxstoreError
 from txstore._format.keys import Coords
+from txstore._format.rows import Ints
 from txstore._model.array_info import refuse_pickle
 from txstore._model.codecs import only_sharding
 from txstore._model.grid import Grid, whole_numbers
 from txstore._model.values import Decoded, Values
-from txstore._serve.pages.problems import Problem
+from txstore._serve.failures import PageError
 from txstore._serve.pages.wording import type_name
 
 if TYPE_CHECKING:
     from txstore import Session
 
-Positions = NDArray[np.int64]
 Floats = NDArray[np.float64]
 
 MOST_BYTES = 128_000_000
@@ -37,7 +37,7 @@ _BYTES_PER_STRING = 64  # a guess, as they may be of any length
 _BYTES_PER_INDEX_ENTRY = 16
 
 
-def positions_of(part: range) -> Positions:
+def positions_of(part: range) -> Ints:
     return part.start + part.step * np.arange(len(part), dtype=np.int64)
 
 
@@ -72,59 +72,59 @@ class BoundedArray:
         return lengths if lengths and len(lengths) == len(self.info.shape) else None
 
     def require_numbers(self) -> None:
-        """Raise a Problem unless there can be a picture of it."""
+        """Raise a PageError unless there can be a picture of it."""
         if 0 in self.info.shape:
-            raise Problem("This array is empty, so there is nothing to draw.")
+            raise PageError("This array is empty, so there is nothing to draw.")
         if self.info.dtype.kind not in "biufmM":
             held = type_name(self.info.dtype)
-            raise Problem(f"This array holds {held}, and only real numbers and times can be drawn.")
+            raise PageError(f"This array holds {held}, and only real numbers and times can be drawn.")
         self.require_readable()
 
     def require_readable(self) -> None:
         try:
             refuse_pickle(self.info.path, self.node)
         except TxstoreError:
-            raise Problem("This array is not read, as its codecs are malformed or could run code (pickle).") from None
+            raise PageError("This array is not read, as its codecs are malformed or could run code (pickle).") from None
         if self.node.grid is None:
-            raise Problem("This array is not read, as its chunk grid is of an unknown kind.")
+            raise PageError("This array is not read, as its chunk grid is of an unknown kind.")
         if (least := self._chunk_bytes + self._index_bytes) > MOST_BYTES:
-            raise Problem(f"One chunk of this array takes {size(least)}, which is too large. {BOUND}.")
+            raise PageError(f"One chunk of this array takes {size(least)}, which is too large. {BOUND}.")
 
-    def chunks_along(self, selection: Sequence[Positions]) -> list[int]:
+    def chunks_along(self, selection: Sequence[Ints]) -> list[int]:
         """Count, along each axis, the chunks that a read would decode."""
         return _touched(
             selection, Grid.regular(self.info.shape, self.inner_shape) if self.inner_shape else self.info.grid
         )
 
-    def cost(self, selection: Sequence[Positions]) -> tuple[int, int]:
+    def cost(self, selection: Sequence[Ints]) -> tuple[int, int]:
         """Return how many chunks a read would decode, and their bytes."""
         chunks, shards = math.prod(self.chunks_along(selection)), math.prod(_touched(selection, self.info.grid))
         return chunks, chunks * self._chunk_bytes + shards * self._index_bytes
 
-    def affords(self, selection: Sequence[Positions]) -> bool:
+    def affords(self, selection: Sequence[Ints]) -> bool:
         chunks, count = self.cost(selection)
         return chunks <= MOST_CHUNKS and count <= MOST_BYTES
 
-    def stored(self, selection: Sequence[Positions]) -> Values:
+    def stored(self, selection: Sequence[Ints]) -> Values:
         """Read the numbers as they are stored."""
         self._require_affordable(selection)
         return self._array.read(tuple(selection))
 
-    def read(self, selection: Sequence[Positions]) -> Decoded:
+    def read(self, selection: Sequence[Ints]) -> Decoded:
         self._require_affordable(selection)
         return self._array.decoded(tuple(selection))
 
-    def numbers(self, selection: Sequence[Positions]) -> Floats:
+    def numbers(self, selection: Sequence[Ints]) -> Floats:
         """Read unpacked values as floats, with NaN where they are missing or infinite."""
         values, missing, _ = self.read(selection)
         numbers = values.astype(np.float64)
         numbers[missing | np.isinf(numbers)] = np.nan
         return numbers
 
-    def _require_affordable(self, selection: Sequence[Positions]) -> None:
+    def _require_affordable(self, selection: Sequence[Ints]) -> None:
         self.require_readable()
         if not self.affords(selection):
-            raise Problem(f"This part of “/{self.info.path}” is spread over too many chunks. {BOUND}.")
+            raise PageError(f"This part of “/{self.info.path}” is spread over too many chunks. {BOUND}.")
 
     @property
     def _chunk_bytes(self) -> int:
@@ -139,5 +139,5 @@ class BoundedArray:
         return math.prod(self.info.grid.largest_chunk) // math.prod(self.inner_shape) * _BYTES_PER_INDEX_ENTRY
 
 
-def _touched(selection: Sequence[Positions], grid: Grid) -> list[int]:
+def _touched(selection: Sequence[Ints], grid: Grid) -> list[int]:
     return [len(np.unique(grid.chunks_at(axis, along))) for axis, along in enumerate(selection)]

@@ -14,9 +14,9 @@ from starlette.requests import Request
 from txstore._format.keys import ancestors, join
 from txstore._model.dtypes import parse_number
 from txstore._model.metadata import Metadata
+from txstore._serve.failures import PageError
 from txstore._serve.pages import tree
 from txstore._serve.pages.bounded_array import BoundedArray
-from txstore._serve.pages.problems import Problem
 from txstore._serve.pages.query import Query
 from txstore._serve.pages.site import Screen, Site
 from txstore._serve.pages.viewer import view_array
@@ -33,7 +33,7 @@ def browse(site: Site, query: Query) -> Screen:
     session = site.snapshots.session(snapshot.id)
     node = tree.node_at(session, path)
     if path and node.kind is None and not _is_folder(session, path):
-        raise Problem(f"There is no array or group “/{path}” in this snapshot.", HTTPStatus.NOT_FOUND)
+        raise PageError(f"There is no array or group “/{path}” in this snapshot.", HTTPStatus.NOT_FOUND)
     values = {"snapshot": snapshot, "node": node, "snippets": snippets(query.request, snapshot.id, path, node)}
     if node.kind == "array":
         return _array(site, query, session, node, values)

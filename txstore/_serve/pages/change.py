@@ -11,11 +11,11 @@ import numpy as np
 from txstore._errors import TxstoreError
 from txstore._format.documents import canonical
 from txstore._model.metadata import Metadata
+from txstore._serve.failures import PageError, explained
 from txstore._serve.pages import wording
 from txstore._serve.pages.bounded_array import BoundedArray
 from txstore._serve.pages.commit import chosen_parent
-from txstore._serve.pages.difference import Chunks, compare
-from txstore._serve.pages.problems import Problem, explained
+from txstore._serve.pages.difference import ChunkCoords, compare
 from txstore._serve.pages.query import Query
 from txstore._serve.pages.site import Screen, Site
 from txstore._serve.pages.tree import node_at
@@ -30,7 +30,7 @@ def change(site: Site, query: Query) -> Screen:
     snapshot, path = site.live_snapshot(query.rev), query.path
     parent_id = chosen_parent(snapshot, query)
     if parent_id is None:
-        raise Problem("This is the first snapshot, so it changed nothing.", HTTPStatus.NOT_FOUND)
+        raise PageError("This is the first snapshot, so it changed nothing.", HTTPStatus.NOT_FOUND)
     old_session = site.snapshots.session(site.live_snapshot(parent_id).id)
     new_session = site.snapshots.session(snapshot.id)
     diff = site.diff(parent_id, snapshot.id)
@@ -38,7 +38,7 @@ def change(site: Site, query: Query) -> Screen:
     old = Metadata() if path in diff.added else node_at(old_session, old_path)
     new = node_at(new_session, path)
     if new.kind is None:
-        raise Problem(f"There is no array or group “/{path}” in this snapshot.", HTTPStatus.NOT_FOUND)
+        raise PageError(f"There is no array or group “/{path}” in this snapshot.", HTTPStatus.NOT_FOUND)
 
     viewer = figures = None
     if new.kind == "array":
@@ -63,7 +63,7 @@ def change(site: Site, query: Query) -> Screen:
     return Screen("change.html", values, viewer.status if viewer else HTTPStatus.OK)
 
 
-def _changed_chunks(diff: Diff, path: str) -> Chunks:
+def _changed_chunks(diff: Diff, path: str) -> ChunkCoords:
     """None are listed if they are very many, and then the first slice is as good a start as any."""
     found = diff.changed.get(path)
     count = found.chunks_added + found.chunks_changed + found.chunks_removed if found else 0

@@ -11,23 +11,23 @@ from numpy.typing import NDArray
 
 from txstore._format.keys import Coords
 from txstore._model.differences import unequal
+from txstore._serve.failures import PageError, explained
 from txstore._serve.pages.bounded_array import BoundedArray, Floats
 from txstore._serve.pages.colours import Scale
 from txstore._serve.pages.dimensions import Dimension, dimensions_of
 from txstore._serve.pages.figures import Frame, Quantity
 from txstore._serve.pages.pair import ABSENT, Pair
-from txstore._serve.pages.problems import Problem, explained
 from txstore._serve.pages.query import Query, link
 from txstore._serve.pages.slices import Slice, choose_slice
 from txstore._serve.pages.viewer import Viewer, scalar_text
 
-Chunks = NDArray[np.int64]
+ChunkCoords = NDArray[np.int64]
 
 _ZOOM_MARGIN = 5
 
 
 @dataclass
-class Comparison(Viewer):
+class DifferenceViewer(Viewer):
     """In a query, `chunk` says which of the changed chunks to start from."""
 
     verdict: str = ""
@@ -36,9 +36,9 @@ class Comparison(Viewer):
     next_change: str | None = None
 
 
-def compare(old: BoundedArray | None, new: BoundedArray, chunks: Chunks, query: Query) -> Comparison:
+def compare(old: BoundedArray | None, new: BoundedArray, chunks: ChunkCoords, query: Query) -> DifferenceViewer:
     """`chunks` are the coordinates of those that differ."""
-    view = Comparison(query)
+    view = DifferenceViewer(query)
     with view.catching():
         if not new.info.shape:
             was = f"{scalar_text(old)} → " if old and not old.info.shape else ""
@@ -60,7 +60,9 @@ def compare(old: BoundedArray | None, new: BoundedArray, chunks: Chunks, query: 
     return view
 
 
-def _pair(view: Comparison, old: BoundedArray | None, new: BoundedArray, dimensions: list[Dimension]) -> Pair | None:
+def _pair(
+    view: DifferenceViewer, old: BoundedArray | None, new: BoundedArray, dimensions: list[Dimension]
+) -> Pair | None:
     if old is None:
         view.verdict = "This array is new, so there is nothing to compare it with."
     elif old.info.dimensions != new.info.dimensions:
@@ -69,20 +71,20 @@ def _pair(view: Comparison, old: BoundedArray | None, new: BoundedArray, dimensi
         try:
             old.require_numbers()
             return Pair(old, new, dimensions)
-        except Problem as problem:
+        except PageError as problem:
             view.verdict = f"There is no picture from before. {problem.words}"
     return None
 
 
-def _within(chunks: Chunks, array: BoundedArray) -> Chunks:
+def _within(chunks: ChunkCoords, array: BoundedArray) -> ChunkCoords:
     """A commit that shrinks an array also changes chunks that are now outside it."""
     if chunks.shape[1] != len(array.info.shape):
         return np.empty((0, len(array.info.shape)), np.int64)
-    inside: Chunks = chunks[(chunks < np.array(array.info.grid.counts)).all(axis=1)]
+    inside: ChunkCoords = chunks[(chunks < np.array(array.info.grid.counts)).all(axis=1)]
     return inside
 
 
-def _focus(pair: Pair | None, new: BoundedArray, chunks: Chunks, query: Query) -> Coords | None:
+def _focus(pair: Pair | None, new: BoundedArray, chunks: ChunkCoords, query: Query) -> Coords | None:
     if not len(chunks):
         return None
     first = query.whole("chunk", range(len(chunks)), 0)
@@ -93,7 +95,7 @@ def _focus(pair: Pair | None, new: BoundedArray, chunks: Chunks, query: Query) -
     return tuple(new.info.grid.span(axis, chunk).start for axis, chunk in enumerate(chunks[first].tolist()))
 
 
-def _link_to_other_changes(view: Comparison, new: BoundedArray, chunks: Chunks, cut: Slice) -> None:
+def _link_to_other_changes(view: DifferenceViewer, new: BoundedArray, chunks: ChunkCoords, cut: Slice) -> None:
     """To the nearest changed chunks that the slice does not touch."""
     if not len(chunks):
         return
@@ -109,7 +111,7 @@ def _link_to_other_changes(view: Comparison, new: BoundedArray, chunks: Chunks, 
     view.previous_change, view.next_change = links
 
 
-def _add_before(view: Comparison, pair: Pair, frame: Frame, cut: Slice, after: Floats) -> None:
+def _add_before(view: DifferenceViewer, pair: Pair, frame: Frame, cut: Slice, after: Floats) -> None:
     try:
         earlier = pair.earlier(cut.selection)
     except Exception as error:
@@ -141,7 +143,7 @@ def _add_before(view: Comparison, pair: Pair, frame: Frame, cut: Slice, after: F
 
 
 def _add_unmatched_before(
-    view: Comparison, pair: Pair, cut: Slice, firsts: Sequence[int], frame: Frame, after: Floats
+    view: DifferenceViewer, pair: Pair, cut: Slice, firsts: Sequence[int], frame: Frame, after: Floats
 ) -> None:
     """The same window of the old array, with its own labels."""
     parts = tuple(
@@ -154,7 +156,7 @@ def _add_unmatched_before(
         _draw_both(view, pair, (Frame(pair.old_dimensions, old_cut), before), (frame, after))
 
 
-def _draw_both(view: Comparison, pair: Pair, old: tuple[Frame, Floats], new: tuple[Frame, Floats]) -> None:
+def _draw_both(view: DifferenceViewer, pair: Pair, old: tuple[Frame, Floats], new: tuple[Frame, Floats]) -> None:
     (old_frame, before), (new_frame, after) = old, new
     shared = [before, after] if _have_same_units(pair) else []
     view.figures = [
@@ -169,7 +171,7 @@ def _have_same_units(pair: Pair) -> bool:
     return old.info.time_units == new.info.time_units and (old.units == new.units or not (old.units and new.units))
 
 
-def _judge(view: Comparison, cut: Slice, differs: NDArray[np.bool_]) -> None:
+def _judge(view: DifferenceViewer, cut: Slice, differs: NDArray[np.bool_]) -> None:
     count = int(differs.sum())
     if not count:
         view.verdict = "None of the values shown differs."

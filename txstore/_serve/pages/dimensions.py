@@ -6,10 +6,11 @@ import contextlib
 
 import numpy as np
 
+from txstore._format.rows import Ints
 from txstore._model.times import TimeUnits
 from txstore._model.values import Decoded
-from txstore._serve.pages.bounded_array import BoundedArray, Positions
-from txstore._serve.pages.problems import explained
+from txstore._serve.failures import explained
+from txstore._serve.pages.bounded_array import BoundedArray
 from txstore._serve.pages.wording import clipped
 
 # What a dimension's name, or its coordinate's units, standard_name or axis, may be.
@@ -41,7 +42,7 @@ class Dimension:
         is_plain = self.coordinate and not self.coordinate.info.time_units and not self.trouble
         return self.coordinate.units if self.coordinate and is_plain else ""
 
-    def labels(self, positions: Positions) -> Decoded:
+    def labels(self, positions: Ints) -> Decoded:
         """Return the labels at some positions. If they cannot be read, return the positions, and note why."""
         if self.coordinate and not self.trouble:
             try:
@@ -50,7 +51,7 @@ class Dimension:
                 self.trouble = explained(error, self.coordinate.info.path).words
         return Decoded(positions, np.zeros(len(positions), bool), None)
 
-    def texts(self, positions: Positions) -> list[str]:
+    def texts(self, positions: Ints) -> list[str]:
         labels = self.labels(positions)
         return [text_at(labels, at) for at in range(len(positions))]
 

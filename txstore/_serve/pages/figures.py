@@ -21,7 +21,7 @@ _MOST_DOTS = 60
 
 
 @dataclass(frozen=True)
-class Axis:
+class Ruler:
     title: str
     ticks: list[Tick]
 
@@ -35,8 +35,8 @@ class Quantity:
     times: TimeUnits | None = None
 
     @property
-    def axis(self) -> Axis:
-        return Axis("" if self.times else self.units, scale_ticks(self.scale, self.times))
+    def axis(self) -> Ruler:
+        return Ruler("" if self.times else self.units, scale_ticks(self.scale, self.times))
 
 
 @dataclass(frozen=True)
@@ -45,13 +45,13 @@ class Figure:
 
     title: str
     summary: str
-    across: Axis
-    down: Axis
+    across: Ruler
+    down: Ruler
     height: int
     width: int = _WIDTH
     picture: str = ""
     bar: str = ""
-    bar_axis: Axis | None = None
+    bar_axis: Ruler | None = None
     has_missing: bool = False
     line: str = ""
     dots: str = ""
@@ -67,8 +67,8 @@ class Frame:
         rows = columns if cut.is_line else down.labels(cut.selection[cut.y])
         has_numbers = down.coordinate is not None and not down.trouble and rows.values.dtype.kind in "iuf"
         self._turns_north_up = down.is_northward and has_numbers and bool(rows.values[0] < rows.values[-1])
-        self._across = Axis(_title(across), label_ticks(columns))
-        self._down = Axis(_title(down), label_ticks(rows))
+        self._across = Ruler(_title(across), label_ticks(columns))
+        self._down = Ruler(_title(down), label_ticks(rows))
         tall, wide = (cut.parts[axis].stop - cut.parts[axis].start for axis in (cut.y, cut.x))
         self._height = round(_WIDTH * min(max(tall / wide, _FLATTEST), _TALLEST))
 
@@ -94,8 +94,8 @@ def _title(dimension: Dimension) -> str:
     return f"{dimension.name} ({dimension.units})" if dimension.units else dimension.name
 
 
-def _turned(axis: Axis) -> Axis:
-    return Axis(axis.title, [Tick(1 - tick.at, tick.text) for tick in axis.ticks])
+def _turned(axis: Ruler) -> Ruler:
+    return Ruler(axis.title, [Tick(1 - tick.at, tick.text) for tick in axis.ticks])
 
 
 def _summary(plane: Floats, quantity: Quantity) -> str:

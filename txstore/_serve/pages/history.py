@@ -6,7 +6,7 @@ from collections import defaultdict
 from typing import TYPE_CHECKING, NamedTuple
 
 from txstore._api.door import all_history, tips
-from txstore._lanes import Lanes, Step
+from txstore._lanes import LaneRow, Lanes
 from txstore._serve.pages.query import Query
 from txstore._serve.pages.site import Screen, Site
 
@@ -76,7 +76,7 @@ def list_refs(site: Site) -> list[NamedTip]:
     ]
 
 
-def _lines(snapshot: SnapshotInfo, step: Step) -> list[_Line]:
+def _lines(snapshot: SnapshotInfo, step: LaneRow) -> list[_Line]:
     top, middle, bottom = 0, _ROW_HEIGHT // 2, _ROW_HEIGHT
     above = [step.own] * step.has_child + step.ending
     below = [step.own] * bool(snapshot.parent_ids) + step.starting

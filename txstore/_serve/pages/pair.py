@@ -9,12 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from txstore._format.keys import Coords
+from txstore._format.rows import Ints
 from txstore._model.differences import unequal
 from txstore._model.labels import IncomparableError, comparable
 from txstore._model.values import Values
-from txstore._serve.pages.bounded_array import MOST_BYTES, BoundedArray, Floats, Positions, positions_of
+from txstore._serve.failures import PageError
+from txstore._serve.pages.bounded_array import MOST_BYTES, BoundedArray, Floats, positions_of
 from txstore._serve.pages.dimensions import Dimension, dimensions_of
-from txstore._serve.pages.problems import Problem
 
 ABSENT = -1
 
@@ -31,11 +32,11 @@ class Pair:
         self.old_dimensions, self.new_dimensions = dimensions_of(old), new_dimensions
         self._old_labels: dict[int, Values] = {}
 
-    def earlier(self, selection: Sequence[Positions]) -> list[Positions]:
+    def earlier(self, selection: Sequence[Ints]) -> list[Ints]:
         """Return, along each axis, where the labels at some new positions were before, or ABSENT."""
         return [self._earlier_along(axis, positions) for axis, positions in enumerate(selection)]
 
-    def old_numbers(self, earlier: Sequence[Positions]) -> Floats:
+    def old_numbers(self, earlier: Sequence[Ints]) -> Floats:
         """Read the old values at those places, with NaN for the cells that were not there."""
         numbers = np.full([len(along) for along in earlier], np.nan)
         found = [along != ABSENT for along in earlier]
@@ -57,7 +58,7 @@ class Pair:
                 break
         return None
 
-    def _sample_of(self, chunk: Sequence[int]) -> list[Positions]:
+    def _sample_of(self, chunk: Sequence[int]) -> list[Ints]:
         """Select all of a chunk or, if it is large, an even sample of it."""
         parts = [self.new.info.grid.span(axis, number) for axis, number in enumerate(chunk)]
         while True:
@@ -69,7 +70,7 @@ class Pair:
             longest = lengths.index(max(lengths))
             parts[longest] = parts[longest][::2]
 
-    def _earlier_along(self, axis: int, positions: Positions) -> Positions:
+    def _earlier_along(self, axis: int, positions: Ints) -> Ints:
         old, new = self.old_dimensions[axis], self.new_dimensions[axis]
         in_place = np.where(positions < old.length, positions, ABSENT)
         if old.coordinate is None and new.coordinate is None:
@@ -81,9 +82,7 @@ class Pair:
         except IncomparableError:
             return np.full(len(positions), ABSENT)
 
-    def _find(
-        self, axis: int, old: BoundedArray, new: BoundedArray, positions: Positions, in_place: Positions
-    ) -> Positions:
+    def _find(self, axis: int, old: BoundedArray, new: BoundedArray, positions: Ints, in_place: Ints) -> Ints:
         """Look for labels where they are now, and read all the old ones only if some have moved."""
         wanted, found = (new.info, new.stored([positions])), np.full(len(positions), ABSENT)
         is_kept = in_place != ABSENT
@@ -99,6 +98,6 @@ class Pair:
     def _all_old_labels(self, axis: int, old: BoundedArray) -> Values:
         if axis not in self._old_labels:
             if old.info.shape[0] > _MOST_LABELS:
-                raise Problem(f"The labels of {old.info.name} have changed, and are too many to search.")
+                raise PageError(f"The labels of {old.info.name} have changed, and are too many to search.")
             self._old_labels[axis] = old.stored([np.arange(old.info.shape[0])])
         return self._old_labels[axis]

@@ -13,7 +13,7 @@ from urllib.parse import urlencode
 
 from starlette.requests import Request
 
-from txstore._serve.pages.problems import Problem
+from txstore._serve.failures import PageError
 
 T = TypeVar("T")
 
@@ -92,10 +92,10 @@ class Query:
         number = self.whole("page", range(1, _MOST_PAGES + 1), 1)
         found = list(itertools.islice(items, (number - 1) * size, number * size + 1))
         if number > 1 and not found:
-            raise Problem(f"There is no page {number:,}.", HTTPStatus.NOT_FOUND)
+            raise PageError(f"There is no page {number:,}.", HTTPStatus.NOT_FOUND)
         previous = self.changed(page=number - 1) if number > 1 else None
         return Paged(found[:size], number, previous, self.changed(page=number + 1) if len(found) > size else None)
 
 
-def _bad(name: str, expected: str) -> Problem:
-    return Problem(f"In the address, “{name}” must be {expected}.", HTTPStatus.BAD_REQUEST)
+def _bad(name: str, expected: str) -> PageError:
+    return PageError(f"In the address, “{name}” must be {expected}.", HTTPStatus.BAD_REQUEST)

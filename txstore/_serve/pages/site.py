@@ -16,11 +16,11 @@ from starlette.responses import Response
 
 from txstore._cache import Cache
 from txstore._dataset.value_diff import Budget, TooMuchError, compare_values
-from txstore._display import size
+from txstore._display import counted, size
 from txstore._errors import NotFoundError, TxstoreError
+from txstore._serve.failures import PageError, explained
 from txstore._serve.pages import wording
 from txstore._serve.pages.bounded_array import MOST_BYTES, MOST_CHUNKS
-from txstore._serve.pages.problems import Problem, explained
 from txstore._serve.pages.query import Query, link
 from txstore._serve.snapshots import Snapshots
 from txstore._storage.urls import Url
@@ -76,16 +76,16 @@ class Site:
         try:
             return self.repository.lookup_snapshot(rev)
         except NotFoundError:
-            raise Problem(f"There is no branch, tag or snapshot “{rev}”.", HTTPStatus.NOT_FOUND) from None
+            raise PageError(f"There is no branch, tag or snapshot “{rev}”.", HTTPStatus.NOT_FOUND) from None
         except TxstoreError as error:
             if type(error) is not TxstoreError:
                 raise
-            raise Problem(f"Several ids begin with “{rev}”. Give more of it.", HTTPStatus.BAD_REQUEST) from None
+            raise PageError(f"Several ids begin with “{rev}”. Give more of it.", HTTPStatus.BAD_REQUEST) from None
 
     def live_snapshot(self, rev: str) -> SnapshotInfo:
         snapshot = self.snapshot(rev)
         if snapshot.expired:
-            raise Problem(f"The snapshot {wording.short(snapshot.id)} has expired.", HTTPStatus.GONE)
+            raise PageError(f"The snapshot {wording.short(snapshot.id)} has expired.", HTTPStatus.GONE)
         return snapshot
 
     def diff(self, old_id: str, new_id: str) -> Diff:
@@ -132,7 +132,7 @@ def _templates(repository_name: str) -> jinja2.Environment:
         short=wording.short,
         subject=wording.subject,
         moment=wording.moment,
-        counted=wording.counted,
+        counted=counted,
         lengths=wording.lengths,
         type_name=wording.type_name,
         value=wording.value,

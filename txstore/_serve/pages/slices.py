@@ -12,7 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from txstore._format.keys import Coords
-from txstore._serve.pages.bounded_array import BoundedArray, Floats, Positions, positions_of
+from txstore._format.rows import Ints
+from txstore._serve.pages.bounded_array import BoundedArray, Floats, positions_of
 from txstore._serve.pages.dimensions import Dimension
 from txstore._serve.pages.query import Query
 
@@ -39,7 +40,7 @@ class Slice:
         return [self.x] if self.is_line else [self.y, self.x]
 
     @property
-    def selection(self) -> list[Positions]:
+    def selection(self) -> list[Ints]:
         return [positions_of(part) for part in self.parts]
 
     def plane(self, values: Floats) -> Floats:

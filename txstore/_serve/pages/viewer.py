@@ -9,13 +9,12 @@ from http import HTTPStatus
 
 import numpy as np
 
-from txstore._display import size
-from txstore._serve.pages import wording
+from txstore._display import counted, size
+from txstore._serve.failures import PageError, explained
 from txstore._serve.pages.bounded_array import BOUND, BoundedArray, Floats
 from txstore._serve.pages.colours import Scale
 from txstore._serve.pages.dimensions import Dimension, dimensions_of, text_at
 from txstore._serve.pages.figures import Figure, Frame, Quantity
-from txstore._serve.pages.problems import Problem, explained
 from txstore._serve.pages.query import Query
 from txstore._serve.pages.slices import Slice, choose_slice
 
@@ -45,7 +44,7 @@ class Viewer:
     figures: list[Figure] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     scalar: str | None = None
-    problem: Problem | None = None
+    problem: PageError | None = None
 
     @property
     def status(self) -> HTTPStatus:
@@ -71,7 +70,7 @@ class Viewer:
         scale, low, high = Scale.over(*planes), self.query.number("low"), self.query.number("high")
         scale = Scale(scale.low if low is None else low, scale.high if high is None else high)
         if (low, high) != (None, None) and scale.low >= scale.high:
-            raise Problem("The low end of the scale must be below the high end.", HTTPStatus.BAD_REQUEST)
+            raise PageError("The low end of the scale must be below the high end.", HTTPStatus.BAD_REQUEST)
         return Quantity(scale, array.units, array.info.time_units)
 
     def _control(self, dimension: Dimension, cut: Slice, state: dict[str, object]) -> Control:
@@ -116,7 +115,7 @@ def _notes(array: BoundedArray, dimensions: Sequence[Dimension], cut: Slice) -> 
     if cut.is_window:
         window = " and ".join(f"{name} {part.start}:{part.stop}" for name, part in shown)
         chunks, count = array.cost(cut.selection)
-        yield f"This is a window, {window}, of {size(count)} in {wording.counted(chunks, 'chunk')}. {BOUND}."
+        yield f"This is a window, {window}, of {size(count)} in {counted(chunks, 'chunk')}. {BOUND}."
     if steps := [f"1 in {part.step:,} along {name}" for name, part in shown if part.step > 1]:
         yield f"Subsampled: {' and '.join(steps)}. Zoom in to see every value."
     for each in dimensions:

@@ -31,10 +31,6 @@ def moment(time: datetime) -> str:
     return f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def lengths(shape: Sequence[int]) -> str:
     return f" {TIMES} ".join(f"{length:,}" for length in shape) or "scalar"
 
