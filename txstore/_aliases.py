@@ -121,7 +121,7 @@ class DiffAliases:
         return [(f"/{old}", f"/{new}") for old, new in self.moved.items()]
 
     def is_empty(self) -> bool:
-        """Whether there is no difference: the same as `not diff`."""
+        """Say whether there is no difference: the same as `not diff`."""
         return not self
 
     def _nodes(self) -> Iterator[tuple[str, Node | None, Node | None]]:

@@ -29,7 +29,7 @@ def ignoring(*categories: type[Warning]) -> Iterator[None]:
 
 
 def without_zarrs_warnings() -> contextlib.AbstractContextManager[None]:
-    """Those about codecs and types outside its specification."""
+    """Ignore zarr's warnings about codecs and types outside its specification."""
     from zarr.errors import ZarrDeprecationWarning, ZarrFutureWarning, ZarrUserWarning
 
     return ignoring(ZarrDeprecationWarning, ZarrFutureWarning, ZarrUserWarning)

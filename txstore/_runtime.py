@@ -44,11 +44,11 @@ _DEAF_SECONDS = 0.2
 
 
 def no_progress(stage: str, done: int, total: int | None) -> None:
-    """The Progress of callers who asked for none."""
+    """Report nothing. This is the Progress of callers who asked for none."""
 
 
 def threads_for(bytes_each: int) -> int:
-    """How many tasks that compute, and that each need this much memory, are worth running at once."""
+    """Return how many tasks that compute, and that each need this much memory, are worth running at once."""
     return max(2, min(2 * CORES, _COMPUTING_BYTES // (bytes_each + 1)))
 
 
@@ -181,7 +181,7 @@ class Backoff:
 
 
 def in_context(work: Callable[..., T]) -> Callable[..., T]:
-    """The work, with the caller's context variables in whichever thread it runs."""
+    """Wrap some work so that it has the caller's context variables in whichever thread it runs."""
     context = contextvars.copy_context()
     return lambda *arguments: context.copy().run(work, *arguments)
 
@@ -194,7 +194,7 @@ async def in_thread(work: Callable[..., T], *arguments: object) -> T:
 
 
 async def call_in_thread(work: Callable[..., T], *arguments: object) -> T:
-    """As `in_thread`, for a whole call such as a commit, which runs to its end even if the wait is cancelled.
+    """Do as `in_thread` does, for a whole call such as a commit, which runs to its end even if the wait is cancelled.
 
     These have their own threads, so that many of them waiting cannot hold up the store's reads and writes.
     """
@@ -233,7 +233,7 @@ def about_to_block() -> None:
 
 
 def from_memory(read: Callable[..., T], *arguments: object) -> T:
-    """The result of a read that changes nothing, or WouldBlock if it needs more than is in memory."""
+    """Make a read that changes nothing. It raises WouldBlock if it needs more than is in memory."""
     before = _thread.may_block
     try:
         _thread.may_block = False
@@ -243,7 +243,7 @@ def from_memory(read: Callable[..., T], *arguments: object) -> T:
 
 
 def new_lock() -> threading.RLock:
-    """A re-entrant lock that is free in a forked child.
+    """Return a re-entrant lock that is free in a forked child.
 
     It is not wrapped, because Ctrl-C can come between any Python `__enter__` and its `__exit__`, and leave it held.
     """

@@ -68,7 +68,7 @@ CHECKOUT_RECORD = ".checkout"
 
 
 def is_bookkeeping(key: str) -> bool:
-    """Whether a key means something only where it is, and so is neither imported, exported nor served."""
+    """Say whether a key means something only where it is, and so is neither imported, exported nor served."""
     folder, _, name = key.rpartition("/")
     return name in (EXPORT_RECORD, CHECKOUT_RECORD) or folder.rpartition("/")[2] == KNOWN_FILES
 
@@ -312,7 +312,7 @@ def array_above(session: Session, key: str) -> str | None:
 
 
 def has_labels(session: Session, path: str) -> bool:
-    """Whether any dimension of an array has labels."""
+    """Say whether any dimension of an array has labels."""
     return bool(TreeDataset(session._readable.connection, _nodes(session)).labellings_of(path))
 
 

@@ -127,13 +127,13 @@ class Repository(Versions, Upkeep):
         max_requests: int | None = None,
         cache_bytes: int | None = None,
     ) -> Repository:
-        """As `open`, without blocking the event loop."""
+        """Do as `open` does, without blocking the event loop."""
         settings = storage_options, allow_virtual, check_sources, max_requests, cache_bytes
         return await call_in_thread(cls._connect, bootstrap.open_log, url, *settings)
 
     @staticmethod
     def exists(url: Location, *, storage_options: Options = None) -> bool:
-        """Whether there is a repository at a place. The arguments are those of `open`."""
+        """Say whether there is a repository at a place. The arguments are those of `open`."""
         try:
             bootstrap.open_log(open_storage(url, storage_options, confined=True))
         except NotFoundError:
@@ -165,7 +165,7 @@ class Repository(Versions, Upkeep):
         return self._connection.storage.url
 
     def allows(self, url: str | os.PathLike[str]) -> bool:
-        """Whether virtual references to a path or URL would be followed, given `allow_virtual`."""
+        """Say whether virtual references to a path or URL would be followed, given `allow_virtual`."""
         return self._connection.sources.allowed.allows(normalize_url(url))
 
     def writable_session(
@@ -217,7 +217,7 @@ class Repository(Versions, Upkeep):
     async def writable_session_async(
         self, branch: str = DEFAULT_BRANCH, *, serializable: bool = False, base: str | None = None
     ) -> Session:
-        """As `writable_session`, without blocking the event loop."""
+        """Do as `writable_session` does, without blocking the event loop."""
         return await session_in_thread(partial(self.writable_session, branch, serializable=serializable, base=base))
 
     async def readonly_session_async(
@@ -229,7 +229,7 @@ class Repository(Versions, Upkeep):
         rev: str | None = None,
         as_of: datetime | None = None,
     ) -> Session:
-        """As `readonly_session`, without blocking the event loop.
+        """Do as `readonly_session` does, without blocking the event loop.
 
         session = await repo.readonly_session_async("main")
         air = await zarr.api.asynchronous.open_array(store=session.store, path="air")
@@ -246,7 +246,7 @@ class Repository(Versions, Upkeep):
     def transaction(
         self, branch: str = DEFAULT_BRANCH, *, message: str, metadata: Mapping[str, Any] | None = None
     ) -> Transaction:
-        """A block that gives a store, and commits its changes, if there are any, when it ends without an error.
+        """Return a block that gives a store, and commits any changes when it ends without an error.
 
         `message` and `metadata` are those of `Session.commit`. Entering raises NotFoundError if there is no such
         branch, and leaving raises what `commit` does, such as ConflictError. `store.session.snapshot_id` is then the

@@ -131,7 +131,7 @@ class Session:
         on_conflict: OnConflict = "raise",
         author: str | None = None,
     ) -> str:
-        """As `commit`, without blocking the event loop.
+        """Do as `commit` does, without blocking the event loop.
 
         Cancelling it ends the wait, but a commit that has begun goes on, and lands whole or not at all. Commit again to
         be sure: that returns the snapshot's id if it landed, and otherwise commits now. It never lands twice.
@@ -164,7 +164,7 @@ class Session:
         ).id
 
     def status(self) -> Diff:
-        """How the session differs from its snapshot. The result is false if it does not."""
+        """Return how the session differs from its snapshot. The result is false if it does not."""
         return self._reader.status()
 
     def discard_changes(self) -> None:
@@ -172,7 +172,7 @@ class Session:
         self._reader.explained(self._writer.discard)
 
     def atomic(self) -> AbstractContextManager[None]:
-        """A block that, if it raises, leaves the session as it was. That undoes other threads' writes meanwhile too.
+        """Return a block that leaves the session as it was if it raises. That undoes other threads' writes too.
 
         Within it, `commit` and `discard_changes` raise a TxstoreError.
 
@@ -222,7 +222,7 @@ class Session:
         self._edit(lambda draft: bulk.set_chunks(draft, node_path(array_path), coords, values))
 
     def references(self, array_path: str) -> pyarrow.RecordBatchReader:
-        """Where each chunk is: `key`, `coords`, `kind`, `path`, `offset`, `size`, `raw` and `checksum`.
+        """Return where each chunk is: `key`, `coords`, `kind`, `path`, `offset`, `size`, `raw` and `checksum`.
 
         Returns Arrow batches with a row for each chunk. Raises NotFoundError if there is no such array.
 
@@ -233,16 +233,16 @@ class Session:
         return reference_batches(self._reader, node_path(array_path))
 
     def nodes(self, path: str = "", *, depth: int | None = None) -> Iterator[NodeInfo]:
-        """The arrays and groups at and below a path, in order of path. With `depth`, only so many levels down."""
+        """Yield the arrays and groups at and below a path, in order of path. With `depth`, only so many levels down."""
         found = self._reader.nodes(node_path(path), depth)
         return (info for below, node in found if (info := node_info(below, node)))
 
     def list_keys(self, prefix: str = "", *, chunks: bool = True) -> Iterator[str]:
-        """The keys that begin with a prefix, with or without those of arrays' chunks."""
+        """Yield the keys that begin with a prefix, with or without those of arrays' chunks."""
         return self._reader.list_keys(prefix, chunks=chunks)
 
     def chunk_stats(self, array_path: str) -> ChunkStats:
-        """How many of an array's chunks, and bytes, are inline, native and virtual.
+        """Return how many of an array's chunks, and bytes, are inline, native and virtual.
 
         Raises NotFoundError if there is no such array.
         """
@@ -299,7 +299,7 @@ class Session:
         return self._edit_at_once(lambda draft: materialize(draft, values, top, progress or no_progress), reading=top)
 
     def fork(self) -> Session:
-        """A session to send to a worker. What the worker writes counts once it is returned and merged.
+        """Return a session to send to a worker. What the worker writes counts once it is returned and merged.
 
         A fork cannot commit.
 

@@ -96,20 +96,20 @@ class Store(ZarrStore):
     def get_sync(
         self, key: str, *, prototype: BufferPrototype | None = None, byte_range: ByteRequest | None = None
     ) -> Buffer | None:
-        """As `get`, for code that is not async."""
+        """Do as `get` does, for code that is not async."""
         return self._get(key, prototype, byte_range)
 
     def set_sync(self, key: str, value: Buffer) -> None:
-        """As `set`, for code that is not async."""
+        """Do as `set` does, for code that is not async."""
         self._set(key, self._bytes_to_set(key, value))
 
     def delete_sync(self, key: str) -> None:
-        """As `delete`, for code that is not async."""
+        """Do as `delete` does, for code that is not async."""
         self._check_writable()
         self._set(key, None)
 
     def delete_dir_sync(self, prefix: str) -> None:
-        """As `delete_dir`, for code that is not async."""
+        """Do as `delete_dir` does, for code that is not async."""
         self._check_writable()
         if prefix != "/":
             folder = prefix.removesuffix("/")
@@ -140,7 +140,7 @@ class Store(ZarrStore):
     async def get(
         self, key: str, prototype: BufferPrototype | None = None, byte_range: ByteRequest | None = None
     ) -> Buffer | None:
-        """A key's value, or the part of it in `byte_range`. None if the key is absent.
+        """Return a key's value, or the part of it in `byte_range`. None if the key is absent.
 
         For a virtual chunk, raises VirtualAccessError if its source is not allowed, and VirtualSourceError if that is
         missing or has changed.
@@ -150,7 +150,7 @@ class Store(ZarrStore):
     async def get_partial_values(
         self, prototype: BufferPrototype, key_ranges: Iterable[tuple[str, ByteRequest | None]]
     ) -> list[Buffer | None]:
-        """What `get` returns for each pair of a key and a range, in order."""
+        """Return what `get` returns for each pair of a key and a range, in order."""
         return await asyncio.gather(*(self.get(key, prototype, byte_range) for key, byte_range in key_ranges))
 
     async def get_ranges(
@@ -167,18 +167,18 @@ class Store(ZarrStore):
             yield await in_thread(lambda: self.get_ranges_sync(key, byte_ranges, prototype=prototype, **limits))
 
     async def exists(self, key: str) -> bool:
-        """Whether a key has a value. No source is read."""
+        """Say whether a key has a value. No source is read."""
         return await _read(self._reader.locate, key) is not None
 
     async def getsize(self, key: str) -> int:
-        """The length of a key's value in bytes. Raises FileNotFoundError if the key is absent."""
+        """Return the length of a key's value in bytes. Raises FileNotFoundError if the key is absent."""
         value = await _read(self._reader.locate, key)
         if value is None:
             raise FileNotFoundError(key)
         return await _read(self._reader.size, value)
 
     async def getsize_prefix(self, prefix: str) -> int:
-        """The length in bytes of all the values below a folder."""
+        """Return the length in bytes of all the values below a folder."""
         folder = prefix.removesuffix("/")
         if prefix == "/":
             return 0
@@ -189,7 +189,7 @@ class Store(ZarrStore):
         await self._buffer_or_set(key, self._bytes_to_set(key, value))
 
     async def set_if_not_exists(self, key: str, value: Buffer) -> None:
-        """As `set`, unless the key has a value already."""
+        """Do as `set` does, unless the key has a value already."""
         data = self._bytes_to_set(key, value)
         self._note_async_write()
         if await _read(self._locate, key) is None:
@@ -206,28 +206,28 @@ class Store(ZarrStore):
         await in_thread(self.delete_dir_sync, prefix)
 
     async def is_empty(self, prefix: str) -> bool:
-        """Whether there is no key below a folder."""
+        """Say whether there is no key below a folder."""
         below = prefix if prefix.endswith("/") else folder_prefix(prefix)
         return await in_thread(lambda: next(self.session.list_keys(below), None) is None)
 
     def list(self) -> AsyncIterator[str]:
-        """Every key."""
+        """Yield every key."""
         return self.list_prefix("")
 
     async def list_prefix(self, prefix: str) -> AsyncIterator[str]:
-        """The keys that begin with a prefix. An array's path gives only that array's keys."""
+        """Yield the keys that begin with a prefix. An array's path gives only that array's keys."""
         found: Iterator[str] = await in_thread(self._keys, prefix)
         while step := await in_thread(lambda: [*itertools.islice(found, _KEYS_PER_STEP)]):
             for key in step:
                 yield key
 
     async def list_dir(self, prefix: str) -> AsyncIterator[str]:
-        """The names of the keys and folders directly in a folder."""
+        """Yield the names of the keys and folders directly in a folder."""
         for name in await in_thread(self._reader.children, prefix.rstrip("/")):
             yield name
 
     def _chunks(self, path: str, layout: Layout) -> ArrayChunks:
-        """For planned reads and writes."""
+        """Return an array's chunks, for planned reads and writes."""
 
         def writer() -> Writer:
             self._check_writable()
@@ -236,7 +236,7 @@ class Store(ZarrStore):
         return ArrayChunks(self._reader, writer, self._handles, path, layout)
 
     def _chunks_around(self, key: str) -> ArrayChunks | None:
-        """Those of the array that a key is a chunk of."""
+        """Return the chunks of the array that a key is a chunk of."""
         home = self._reader.home_of(key)
         return home and self._chunks(home.path, home.index.layout)
 
@@ -296,7 +296,7 @@ def _as_buffer(data: Bytes, prototype: BufferPrototype | None) -> Buffer:
 
 
 def _as_bytes(value: Buffer) -> Bytes:
-    """A buffer's contents. A compressor's output is immutable bytes already, and those need no copy."""
+    """Return a buffer's contents. A compressor's output is immutable bytes already, and those need no copy."""
     array = value.as_numpy_array()
     if not array.flags.c_contiguous:
         return array.tobytes()

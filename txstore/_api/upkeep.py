@@ -22,7 +22,7 @@ class Upkeep(Connected):
     """The part of `Repository` that looks after its sources, its space and its health."""
 
     def list_sources(self, rev: str = DEFAULT_BRANCH) -> list[txstore.SourceInfo]:
-        """The files that a snapshot's virtual references point into. None of them is touched.
+        """Return the files that a snapshot's virtual references point into. None of them is touched.
 
         Raises NotFoundError if there is no such rev.
         """
@@ -102,7 +102,7 @@ class Upkeep(Connected):
         return verify.verify(self._connection, progress or no_progress, sources=sources)
 
     def stats(self, rev: str = DEFAULT_BRANCH, *, progress: Progress | None = None) -> txstore.Stats:
-        """The chunks of each array in one snapshot, and the space that the whole repository takes and could free.
+        """Count the chunks of each array in one snapshot, and the space that the repository takes and could free.
 
         Raises NotFoundError if there is no such rev.
         """

@@ -63,11 +63,14 @@ class Versions(Connected):
         refs.delete_branch(self._log, one_of(name=name, branch=branch))
 
     def lookup_branch(self, name: str = UNSET, *, branch: str = UNSET) -> str:
-        """The id of a branch's tip. `branch` is another name for `name`. Raises NotFoundError if there is none."""
+        """Return the id of a branch's tip.
+
+        `branch` is another name for `name`. Raises NotFoundError if there is none.
+        """
         return revisions.branch_tip(self._log.refresh(), one_of(name=name, branch=branch)).id
 
     def list_branches(self) -> set[str]:
-        """The names of all branches."""
+        """Return the names of all branches."""
         return set(self._log.refresh().branches)
 
     def create_tag(self, name: str = UNSET, rev: str = _MAIN, *, tag: str = UNSET, snapshot_id: str = UNSET) -> None:
@@ -86,15 +89,18 @@ class Versions(Connected):
         refs.delete_tag(self._log, one_of(name=name, tag=tag))
 
     def lookup_tag(self, name: str = UNSET, *, tag: str = UNSET) -> str:
-        """The id of a tag's snapshot. `tag` is another name for `name`. Raises NotFoundError if there is none."""
+        """Return the id of a tag's snapshot.
+
+        `tag` is another name for `name`. Raises NotFoundError if there is none.
+        """
         return revisions.tag_target(self._log.refresh(), one_of(name=name, tag=tag)).id
 
     def list_tags(self) -> set[str]:
-        """The names of all tags."""
+        """Return the names of all tags."""
         return set(self._log.refresh().tags)
 
     def lookup_snapshot(self, rev: str = UNSET, *, snapshot_id: str = UNSET) -> SnapshotInfo:
-        """The id, parents, message, author, time and metadata of a rev's commit, even an expired one.
+        """Return the id, parents, message, author, time and metadata of a rev's commit, even an expired one.
 
         `snapshot_id` is another name for `rev`. Raises NotFoundError if there is no such rev.
         """
@@ -111,7 +117,7 @@ class Versions(Connected):
         rev: str | None = None,
         path: str | None = None,
     ) -> Iterator[SnapshotInfo]:
-        """A snapshot and all its ancestors, through both parents of merges, newest first.
+        """Yield a snapshot and all its ancestors, through both parents of merges, newest first.
 
         - `branch`, `tag`, `snapshot_id` or `rev`: where to begin. Give at most one; the default is the branch `main`.
         - `path`: only those that changed something at or below it, and have not expired.
@@ -125,7 +131,7 @@ class Versions(Connected):
         return ancestry_of(self._connection, [tip], state, path)
 
     def ops_log(self) -> Iterator[LogEntry]:
-        """Every operation on the repository, newest first."""
+        """Yield every operation on the repository, newest first."""
         return map(info.log_entry, self._log.history.backwards(self._log.refresh_for_history().position))
 
     def diff(

@@ -42,7 +42,7 @@ def fill(out: Values, codec: ChunkCodec, pieces: Pieces, numbers: Iterable[int])
 def encode_from(
     values: Values, codec: ChunkCodec, pieces: Pieces, numbers: Sequence[int], old: Sequence[Bytes | None]
 ) -> list[bytes | None]:
-    """The new bytes of some pieces' chunks. `old` has those of each chunk that is there and is only partly written."""
+    """Return the new bytes of some pieces' chunks. `old` has those of each stored chunk that is only partly written."""
     whole, corners, others = _whole_chunks(values, pieces, numbers)
     if not others:
         return codec.encode(np.asarray(sliding_window_view(values, codec.shape)[corners], codec.dtype, order="C"))
@@ -63,7 +63,7 @@ def encode_from(
 def _whole_chunks(
     values: Values, pieces: Pieces, numbers: Sequence[int]
 ) -> tuple[Mask | None, tuple[Ints, ...], Sequence[int]]:
-    """Which of some pieces are whole chunks, where those begin, and the others. NumPy copies the former in one call."""
+    """Return which pieces are whole chunks, where those begin, and the others. NumPy copies the former in one call."""
     if pieces.corners is None or len(numbers) < _FEW_CHUNKS or not values.ndim or values.dtype.hasobject:
         return None, (), range(len(numbers))
     corners = pieces.corners[:, numbers]
@@ -72,7 +72,7 @@ def _whole_chunks(
 
 
 def piece_of(values: Values, pieces: Pieces, number: int) -> Values:
-    """One piece of the values, shaped to go into its chunk. A scalar goes into every piece."""
+    """Return one piece of the values, shaped to go into its chunk. A scalar goes into every piece."""
     if not values.ndim:
         return values
     piece = values[(*pieces.outer[number], ...)]

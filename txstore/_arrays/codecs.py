@@ -52,7 +52,7 @@ class ChunkCodec:
         self._direct = _direct_chain(self.codecs, self) if self.dtype.kind in "biufcmMSU" else None
 
     def decode(self, chunks: Sequence[Bytes]) -> Values:
-        """The values have one more axis than a chunk, and may be read-only. Take `batch_size` chunks at a time."""
+        """Decode up to `batch_size` chunks. The result has one more axis than a chunk, and may be read-only."""
         try:
             return self._decode(chunks)
         except (TxstoreError, MemoryError):
@@ -61,7 +61,7 @@ class ChunkCodec:
             raise UndecodableError(str(error).rstrip(".") or type(error).__name__) from error
 
     def encoded_fill(self) -> bytes | None:
-        """A chunk that reads as an absent one does."""
+        """Return a chunk that reads as an absent one does."""
         values = np.empty((1, *self.shape), self.dtype)
         values[...] = self.fill_value
         return self.encode(values)[0]
@@ -81,7 +81,7 @@ class ChunkCodec:
         return values
 
     def encode(self, chunks: Values) -> list[bytes | None]:
-        """`chunks` has one more axis than a chunk. None stands for a chunk that need not be stored."""
+        """Encode an array with one more axis than a chunk. None stands for a chunk that need not be stored."""
         kept = np.ones(len(chunks), bool) if self.spec.config.write_empty_chunks else ~self._are_empty(chunks)
         if not kept.any():
             return [None] * len(chunks)
@@ -90,7 +90,7 @@ class ChunkCodec:
         return [next(encoded) if is_kept else None for is_kept in kept.tolist()]
 
     def _are_empty(self, chunks: Values) -> NDArray[np.bool_]:
-        """Whether each holds only the fill value, bit for bit: -0.0 is not 0.0. But any NaN is as good as another."""
+        """Say which chunks hold only the fill value, bit for bit: -0.0 is not 0.0. But all NaNs are alike."""
         fill = np.empty(1, self.dtype)
         fill[0] = self.fill_value
         elements = chunks.reshape(len(chunks), -1)

@@ -177,7 +177,7 @@ def _unshuffle(width: int, batch: Batch) -> Batch:
 
 
 def as_rows(batch: Batch) -> NDArray[np.uint8]:
-    """A row of bytes for each chunk. Raises ValueError unless they are equally long."""
+    """Return a row of bytes for each chunk. Raises ValueError unless they are equally long."""
     if isinstance(batch, np.ndarray):
         return batch
     if len({memoryview(data).nbytes for data in batch}) != 1:

@@ -74,7 +74,7 @@ class Outer:
         self.shape = tuple(map(len, self._selection))
 
     def pieces(self, chunk_shape: Coords, at_once: int = _PIECES_AT_ONCE) -> Iterator[Pieces]:
-        """In order of their chunks, a bounded number at a time."""
+        """Yield the pieces in the order of their chunks, a bounded number at a time."""
         if 0 in self.shape:
             return
         cuts = [_cut(*axis) for axis in zip(self._selection, self._array_shape, chunk_shape, strict=True)]
@@ -114,7 +114,7 @@ Indexer = Outer | Points
 
 
 def selection_of(selector: Selector, shape: Coords) -> Indexer:
-    """What a piece's inner selector picks, as a selection in its own right. An integer keeps its axis."""
+    """Return what a piece's inner selector picks, as a selection in its own right. An integer keeps its axis."""
     if len(selector) > 1 and all(np.ndim(along) == 1 for along in selector):
         return Points(selector, shape)
     return Outer(
@@ -157,7 +157,7 @@ def _cut(selected: range | Ints, length: int, chunk: int) -> _Cut:
 
 
 def _group(keys: NDArray[Any]) -> Iterator[Ints]:
-    """For each distinct key in order, where it occurs."""
+    """Yield the positions of each distinct key, in the order of the keys."""
     order = np.argsort(keys, kind="stable")
     ordered = keys[order]
     bounds = [0, *(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1).tolist(), len(keys)]

@@ -75,13 +75,13 @@ class Pipeline(BatchedCodecPipeline):
 
 
 def _is_ours(batch: Sequence[Any], buffer: Any) -> bool:
-    """Whether the chunks are in a txstore store, and the values in main memory."""
+    """Say whether the chunks are in a txstore store, and the values in main memory."""
     store = getattr(batch[0][0], "store", None) if batch else None
     return hasattr(type(store), "_chunks_around") and isinstance(buffer.as_ndarray_like(), np.ndarray)
 
 
 def _plan(pipeline: Pipeline, batch: Sequence[Any], drop_axes: tuple[int, ...]) -> tuple[PlannedArray, Pieces] | None:
-    """None if the chunks differ in shape, or their keys are not those of an array that the session has."""
+    """Plan a batch of zarr's. Return None if its chunks differ in shape, or are of no array that the session has."""
     from txstore._arrays.codecs import ChunkCodec
     from txstore._arrays.pieces import Pieces
     from txstore._arrays.planned import PlannedArray

@@ -80,7 +80,7 @@ def _codec_of(array: zarr.Array[Any], chunk_shape: Coords) -> ChunkCodec:
 
 
 def _as_json(value: Any) -> Any:
-    """Zarr's metadata has tuples where a document has lists."""
+    """Turn the tuples in zarr's metadata into the lists that a document has."""
     if isinstance(value, dict):
         return {key: _as_json(item) for key, item in value.items() if key != "attributes"}
     return [_as_json(item) for item in value] if isinstance(value, list | tuple) else value

@@ -79,7 +79,7 @@ class _ShardRead(ShardPart):
 
 
 def _read_whole_shards(stored: ChunkSource, shards: Shards, rows: Rows, reads: list[_ShardRead]) -> None:
-    """One round trip."""
+    """Fetch some shards whole, which takes one round trip where index and chunks would take two."""
 
     def decode(numbers: Ints, fetched: list[Bytes]) -> None:
         for number, shard in zip(numbers.tolist(), fetched, strict=True):

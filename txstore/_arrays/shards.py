@@ -40,11 +40,11 @@ class Shards:
 
     @classmethod
     def of(cls, codec: ChunkCodec) -> Shards | None:
-        """None unless sharding is the only codec. With others around it, a shard can only be treated as one chunk."""
+        """Describe an array's shards. Return None if other codecs surround them, as each is then just one chunk."""
         return cls(codec) if len(codec.codecs) == 1 and hasattr(codec.codecs[0], "index_codecs") else None
 
     def decode_index(self, data: Bytes, shard_bytes: int, path: str) -> Ints:
-        """The offset and length of each inner chunk, in C order."""
+        """Return the offset and length of each inner chunk, in C order."""
         decoded = self._index_codec.decode([data])
         index = decoded.astype(np.uint64, order="C").view(np.int64).reshape(-1, 2)
         offset, length = index[(index != ABSENT).any(axis=1)].T
@@ -53,7 +53,7 @@ class Shards:
         return index
 
     def split(self, shard: Bytes, path: str) -> list[Bytes | None]:
-        """The bytes of each inner chunk, in C order."""
+        """Return the bytes of each inner chunk, in C order."""
         index, view = self.decode_index(shard[self.index_slice], len(shard), path), memoryview(shard)
         return [None if offset == ABSENT else view[offset : offset + length] for offset, length in index.tolist()]
 
@@ -70,7 +70,7 @@ class Shards:
         return b"".join([encoded, *present] if self.index_comes_first else [*present, encoded])
 
     def encode_from(self, values: Values, pieces: Pieces, number: int, old: Bytes | None, path: str) -> bytes | None:
-        """The new bytes of one piece's shard. Inner chunks that it does not touch keep theirs."""
+        """Return the new bytes of one piece's shard. Inner chunks that it does not touch keep theirs."""
         inner: list[Bytes | None] = [None] * math.prod(self.grid) if old is None else self.split(old, path)
         part = ShardPart(self, pieces, number)
         piece = chunks.piece_of(values, pieces, number)

@@ -47,7 +47,7 @@ def write_pieces(stored: ChunkTarget, codec: ChunkCodec, shards: Shards | None, 
 
 
 def _tasks(stored: ChunkTarget, pieces: Pieces, size: int) -> Iterator[tuple[list[int], list[Bytes | None]]]:
-    """A few pieces at a time, in order, with the present bytes of the chunks that are only partly written."""
+    """Yield a few pieces at a time, in order, with the present bytes of the chunks that are only partly written."""
     partial = np.flatnonzero(~pieces.complete)
     rows = stored.sized(stored.locate(pieces.axes[:, partial])) if len(partial) else None
     old: dict[int, Bytes] = {}

@@ -58,7 +58,7 @@ def _describe(session: Session, node: NodeInfo) -> NodeFacts:
 
 
 def _tree(top: str, paths: list[str]) -> Iterator[tuple[str, str, str]]:
-    """For each path, and each folder on the way to one: the lines to draw before it, its name, and the path."""
+    """Yield each path, and each folder on the way to one, as the lines to draw before it, its name and its path."""
     children: dict[str, set[str]] = defaultdict(set)
     for path in paths:
         while path != top:

@@ -35,7 +35,7 @@ def as_epilog(example: str) -> str:
 
 
 def settings_option(*flags: str, help: str) -> Decorator:
-    """A repeatable KEY=VALUE option, which arrives as a dictionary."""
+    """Return a repeatable KEY=VALUE option, which arrives as a dictionary."""
     return click.option(*flags, metavar="KEY=VALUE", multiple=True, callback=_parse_settings, help=help)
 
 

@@ -19,7 +19,7 @@ from txstore._tree.compare import Comparer
 
 
 def lost_appends(conflicts: Sequence[Conflict], base: Nodes, loser: Nodes, winner: Nodes) -> list[Conflict]:
-    """Where the side that gives way has appended into a chunk that it loses. Its shape would stay, with no values."""
+    """Find where the side that gives way has appended into a chunk that it loses, and would keep only its shape."""
     found = []
     for conflict in (each for each in conflicts if each.kind == "chunks"):
         before, grown, kept = (_metadata(nodes.get(conflict.path)) for nodes in (base, loser, winner))
@@ -41,7 +41,7 @@ class Resizes:
         self._comparer = comparer
 
     def conflicts(self, paths: Iterable[str], base: Nodes, ours: Nodes, theirs: Nodes) -> list[Conflict]:
-        """`paths` are those that both sides changed."""
+        """Find the conflicts between resizes and writes, in the `paths` that both sides changed."""
         found = []
         for path in sorted(paths):
             before, one, other = (nodes.get(path) for nodes in (base, ours, theirs))
@@ -56,7 +56,10 @@ class Resizes:
         return [conflict for conflict in found if conflict]
 
     def _appended_by_one(self, before: Node, one: Node, other: Node) -> Iterator[Ints]:
-        """Zarr stores no chunk of fill values, so the side that lacks a chunk has appended values there too."""
+        """Yield the chunks that only one side stored where both have appended.
+
+        Zarr stores no chunk of fill values, so the side that lacks a chunk has appended values there too.
+        """
         edge = first_chunks_lost(_metadata(one), _metadata(before))
         for left, right in self._comparer.changed_rows(index.runs_of(one), index.runs_of(other)) if edge else ():
             old = index.take(self._reader, index.runs_of(before), left.axes)

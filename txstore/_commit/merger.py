@@ -110,7 +110,7 @@ class Merger:
         return self._find_tip(self._connection.log.append(once_per_tip(self._find_tip, propose)))
 
     def _only_plain_commits(self, before: Ref, tip: Ref) -> bool:
-        """Whether no merge lies between two tips, so that their merge bases with anything else are the same."""
+        """Say whether no merge lies between two tips, so that their merge bases with anything else are the same."""
         history = self._connection.history
         line = graph.commits_since(history, before, tip)
         return line is not None and all(len(history.commit(ref).parents) == 1 for ref in line)
@@ -224,7 +224,7 @@ class Merger:
         return changes
 
     def _agree(self, before: Node | None, one: Node | None, other: Node | None) -> bool:
-        """Whether both sides have changed a node, and to the same."""
+        """Say whether both sides have changed a node, and to the same."""
         return self._between_sides.same_state(one, other) and not self._connection.comparer.same_state(before, other)
 
     def _changed_rows(self, before: Node, after: Node, other: Node | None) -> Iterator[Rows]:

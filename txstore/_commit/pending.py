@@ -49,7 +49,10 @@ class PendingCommit:
         merged: Sequence[Ref] = (),
         borrowed: Sequence[Ref] = (),
     ) -> None:
-        """`merged` are its parents after the first, and `borrowed` other snapshots whose objects the draft uses."""
+        """Get a draft ready to commit.
+
+        `merged` are its parents after the first, and `borrowed` other snapshots whose objects the draft uses.
+        """
         self._connection = connection
         self._draft = draft
         self._base = base

@@ -123,7 +123,7 @@ class Validator:
         return old is None or new is None or old.documents != new.documents or not self._comparer.same_chunks(old, new)
 
     def _keys_differ(self, old: Node | None, new: Node | None) -> bool:
-        """Whether a node may have gained or lost keys, rather than only changed their values."""
+        """Say whether a node may have gained or lost keys, rather than only changed their values."""
         if old is None or new is None or old.documents.keys() != new.documents.keys() or not same_layout(old, new):
             return True
         changed = self._comparer.changed_rows(index.runs_of(old), index.runs_of(new))
@@ -131,7 +131,7 @@ class Validator:
 
 
 def _children_differ(then: StoredTree, now: StoredTree, folder: str, nodes: Sequence[str], others: set[str]) -> bool:
-    """Whether a folder's listing differs, given the nodes and other keys that gained or lost keys."""
+    """Say whether a folder's listing differs, given the nodes and other keys that gained or lost keys."""
     if any(keys.is_within(folder, path) for path in nodes):
         return then.children(folder) != now.children(folder)
     prefix = keys.folder_prefix(folder)

@@ -146,7 +146,7 @@ def _first_below(names: list[str], path: str) -> str | None:
 
 
 def from_the_edge(axes: Ints, edge: Sequence[int | None]) -> Mask:
-    """Which coordinates are at or past an edge, which has for each axis its first chunk, if it has one."""
+    """Say which coordinates are at or past an edge, which gives the first such chunk of each axis that has one."""
     found = np.zeros(axes.shape[1], bool)
     for column, first in zip(axes, edge, strict=False):
         if first is not None:

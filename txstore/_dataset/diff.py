@@ -63,7 +63,7 @@ class ValueDiff:
         return bool(self.cells_changed)
 
     def lines(self) -> Iterator[tuple[str, str]]:
-        """Each figure that has something to say, for people to read: its name and its value."""
+        """Yield the name and value of each figure that has something to say, for people to read."""
         yield "cells changed", f"{self.cells_changed:,}"
         if self.max_difference is not None and self.cells_changed > self.became_missing + self.became_present:
             yield "largest difference", f"{self.max_difference:.6g}"
@@ -110,7 +110,7 @@ class Diff(DiffAliases):
         self.keys_changed = [key for key, old, new in keys if old is not None and new is not None]
 
     def chunks(self, path: str) -> NDArray[np.int64]:
-        """The coordinates of an array's chunks that were added, removed or changed, shaped (n, ndim).
+        """Return the coordinates of an array's chunks that were added, removed or changed, shaped (n, ndim).
 
         They are those of the array at its latest path. For one that does not differ, n is 0.
         """
@@ -138,7 +138,7 @@ class Diff(DiffAliases):
             return compare_values(self, path.strip("/"))
 
     def attributes(self, path: str) -> dict[str, tuple[Any, Any]]:
-        """The old and new value of each attribute of a node that differs. None stands for one that is absent."""
+        """Return the old and new value of each attribute of a node that differs. None stands for one that is absent."""
         path = path.strip("/")
         old, new = (parse_metadata(node.documents if node else {}) for node in self._pairs.get(path, (None, None)))
         names = self.changed.get(path, NodeDiff()).attributes
@@ -154,7 +154,7 @@ class Diff(DiffAliases):
         return html_table("txstore.Diff" if self else "txstore.Diff: no changes", self.lines())
 
     def lines(self) -> Iterator[tuple[str, str]]:
-        """Each difference for people to read: "added", "removed", "moved" or "changed", and what was."""
+        """Yield each difference for people to read: "added", "removed", "moved" or "changed", and what was."""
 
         def detail(path: str) -> str:
             return f": {self.changed[path]}" if path in self.changed else ""

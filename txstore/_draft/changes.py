@@ -123,7 +123,7 @@ class Parcel(NamedTuple):
 
 
 def is_same_lineage(left: Node | None, right: Node | None) -> bool:
-    """Whether one node can have become the other by edits that are not whole: it has the same id, layout and shift."""
+    """Say whether one node can have become the other by partial edits: it has the same id, layout and shift."""
     if left is None or right is None or left.id != right.id:
         return False
     if left.index is None or right.index is None:

@@ -160,7 +160,7 @@ class Draft(Tree):
                 self.drop_unused_index(each)
 
     def make_room(self) -> None:
-        """If the buffer is full, spill the arrays that have the most chunks in it until it is not."""
+        """Spill the arrays that have the most chunks in the buffer, until it is no longer full."""
         while self.is_buffer_full:
             self._buffered = sum(map(len, self._buffer.values()))  # chunks that were set twice counted twice
             if self._buffered > _BUFFERED_CHUNKS // 2:

@@ -93,7 +93,7 @@ def has_shards(node: Node | None) -> bool:
 
 
 def is_shard(draft: Draft, key: str, length: int) -> bool:
-    """Whether to store a value as a shard.
+    """Say whether to store a value as a shard.
 
     A small one never is, as it needs no trailer, so its array is not looked up.
     """
@@ -139,7 +139,7 @@ def _native_at(draft: Draft, key: str) -> Native | None:
 
 
 def _has_native(found: Index) -> bool:
-    """Whether an index has any native row, hidden ones included. The totals tell, so no page is read."""
+    """Say whether an index has any native row, hidden ones included. The totals tell, so no page is read."""
     return any(span.totals.native for run in found.runs for span in run)
 
 

@@ -123,7 +123,7 @@ class Listing:
 
 
 def is_metadata(key: str) -> bool:
-    """Whether a key is a node's document, or Zarr v2's consolidated metadata."""
+    """Say whether a key is a node's document, or Zarr v2's consolidated metadata."""
     return split_document(key) is not None or key.rpartition("/")[2] == CONSOLIDATED
 
 

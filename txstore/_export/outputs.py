@@ -193,7 +193,7 @@ def _check_place(session: Session, storage: Storage, url: str, options: Options)
 
 
 def _is_on_another_service(home: Storage, target: Storage, options: Options) -> bool:
-    """Whether a URL that looks like the repository's is on another service, such as a second S3 endpoint.
+    """Say whether a URL that looks like the repository's is on another service, such as a second S3 endpoint.
 
     One service can have two addresses, so the other must also have no repository where ours is.
     """
@@ -214,7 +214,7 @@ def _check_replaceable(session: Session, url: str, overwrite: bool) -> None:
 
 
 def _holds(outer: str, inner: str) -> bool:
-    """Whether one URL is another, or is a folder above it."""
+    """Say whether one URL is another, or is a folder above it."""
     is_local = Url(outer).is_local and Url(inner).is_local
     outer, inner = (str(_local_path(url) or url).replace(os.sep, "/").rstrip("/") + "/" for url in (outer, inner))
     start = inner[: len(outer)]
@@ -269,7 +269,10 @@ class DiskNames:
         spellings.append(name)
 
     def _are_one_file(self, first: str, second: str) -> bool:
-        """Whether the disk takes two names for one. It depends on the volume, so this tries it with an empty file."""
+        """Say whether the disk takes two names for one.
+
+        It depends on the volume, so this tries it with an empty file.
+        """
         prefix = f".{os.urandom(4).hex()}-"
         self._storage.put(prefix + first, b"", durable=False)
         try:

@@ -141,7 +141,7 @@ class View:
         return sorted(names | self._documents_of(folder).keys())
 
     def has_folder(self, folder: str) -> bool:
-        """Whether there is any key below a folder. An array's chunks, which may be millions, are not listed."""
+        """Say whether there is any key below a folder. An array's chunks, which may be millions, are not listed."""
         return bool(self._node(join(self.group, folder)).documents or self.children(folder))
 
     def _other(self, key: str) -> Item | None:

@@ -51,7 +51,7 @@ def trailer_for(data: bytes | memoryview, value_checksum: int, *, is_shard: bool
 
 
 def needs_trailer(length: int, *, is_shard: bool) -> bool:
-    """Whether a value is given a trailer: a shard of more than one block is, and so is any large value.
+    """Say whether a value is given a trailer: a shard of more than one block is, and so is any large value.
 
     The rest are seldom read in parts, and are cheap to read whole.
     """
@@ -102,7 +102,7 @@ class BlockChecksums(NamedTuple):
         return cls(size, b"".join(found)) if whole.intdigest() == value_checksum else None
 
     def match(self, start: int, data: bytes | memoryview) -> bool:
-        """Whether some whole blocks, which begin at `start` of the value, are as they were written."""
+        """Say whether some whole blocks, which begin at `start` of the value, are as they were written."""
         first = start // self.block_bytes
         return self.checksums.startswith(_checksums(data, self.block_bytes), first * _CHECKSUM_BYTES)
 

@@ -51,7 +51,7 @@ def canonical(value: Any) -> str:
 
 
 def changed_facts(old: Documents, new: Documents) -> dict[Fact, Any]:
-    """The facts that differ, and their new values."""
+    """Return the facts that differ, and their new values."""
     names = [name for name in {**old, **new} if old.get(name) != new.get(name)]
     before, after = (_facts({name: side[name] for name in names if name in side}) for side in (old, new))
     return {
@@ -62,7 +62,7 @@ def changed_facts(old: Documents, new: Documents) -> dict[Fact, Any]:
 
 
 def carry_over(old: Documents, new: Documents, onto: Documents) -> dict[str, bytes]:
-    """`onto`, changed as `old` was changed into `new`. Documents stay verbatim unless both sides changed them."""
+    """Change `onto` as `old` was changed into `new`. Documents stay verbatim unless both sides changed them."""
     merged = {}
     for name in {**old, **new, **onto}:
         before, after, target = old.get(name), new.get(name), onto.get(name)
@@ -77,7 +77,7 @@ def carry_over(old: Documents, new: Documents, onto: Documents) -> dict[str, byt
 
 
 def without_changes(old: Documents, new: Documents, unwanted: Callable[[Fact], bool]) -> dict[str, bytes]:
-    """`new`, with some of the facts that it changed put back as they were in `old`."""
+    """Return `new` with some of the facts that it changed put back as they were in `old`."""
     undo = {fact: value for fact, value in changed_facts(new, old).items() if unwanted(fact)}
     result: dict[str, bytes | None] = dict(new)
     for name in {fact.document for fact in undo}:

@@ -68,7 +68,7 @@ def _pattern(rank: int, spelling: Spelling) -> re.Pattern[str]:
 
 
 def is_storable(text: str) -> bool:
-    """Whether text can be encoded as UTF-8, which a lone surrogate cannot."""
+    """Say whether text can be encoded as UTF-8, which a lone surrogate cannot."""
     return text.isascii() or text.encode(errors="ignore").decode() == text
 
 
@@ -83,12 +83,12 @@ def folder_prefix(path: str) -> str:
 
 
 def is_node_path(path: str) -> bool:
-    """Whether a node can have this path: it is the root's, or none of its parts is empty."""
+    """Say whether a node can have this path: it is the root's, or none of its parts is empty."""
     return not path or "" not in path.split("/")
 
 
 def is_within(path: str, ancestor: str) -> bool:
-    """Whether a path is the ancestor itself, or below it."""
+    """Say whether a path is the ancestor itself, or below it."""
     return path == ancestor or path.startswith(folder_prefix(ancestor))
 
 

@@ -148,7 +148,7 @@ def _from_planes(widths: bytes, planes: bytes, rows: int) -> Ints:
 
 
 def _is_sound(rows: Rows, page: _Page) -> bool:
-    """Whether decoded rows ascend, have every number in its range, and point only at what the page holds."""
+    """Say whether decoded rows ascend, have every number in its range, and point only at what the page holds."""
     *lowest_coords, lowest_place, lowest_offset, lowest_length, _ = rows.table.min(axis=1).tolist()
     *highest_coords, highest_place, highest_offset, highest_length, _ = rows.table.max(axis=1).tolist()
     is_in_range = (

@@ -228,7 +228,7 @@ def sort_keys(*all_axes: Ints) -> list[NDArray[Any]]:
 
 
 def is_ascending(axes: Ints) -> bool:
-    """Whether coordinates are sorted, with none repeated."""
+    """Say whether coordinates are sorted, with none repeated."""
     if axes.shape[1] < 2:
         return True
     [keys] = sort_keys(axes)

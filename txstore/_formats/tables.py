@@ -113,7 +113,7 @@ def _refuse_if_needed(name: str, column: pa.Array, columns: Columns, rows: Chunk
 
 
 def _has_deltas(metadata: pq.FileMetaData, name: str) -> bool:
-    """Whether a column uses a delta encoding of Parquet v2, which Arrow cannot read as a dictionary."""
+    """Say whether a column uses a delta encoding of Parquet v2, which Arrow cannot read as a dictionary."""
     groups = map(metadata.row_group, range(metadata.num_row_groups))
     chunks = (group.column(index) for group in groups for index in range(group.num_columns))
     return any(chunk.path_in_schema == name and "DELTA" in " ".join(chunk.encodings) for chunk in chunks)

@@ -82,7 +82,7 @@ def require_vacant(storage: Storage) -> set[str]:
 
 
 def _is_foreign(name: str) -> bool:
-    """Whether a name shows that a folder is used for something else. Hidden files do not, except Zarr's."""
+    """Say whether a name shows that a folder is used for something else. Hidden files do not, except Zarr's."""
     ours = names.without_temporary_suffix(name) in (names.MARKER, names.HINT, *names.AREAS)
     clutter = name == "lost+found" or (name.startswith(".") and not name.startswith(".z"))
     return not (ours or clutter)

@@ -181,7 +181,7 @@ class Log:
             raise ignores_create_if_absent(self.storage)
 
     def is_overtaken(self, state: State) -> bool:
-        """Whether expiry or collection has moved on since a state, which would explain a missing object."""
+        """Say whether expiry or collection has moved on since a state, which would explain a missing object."""
         newest = self.refresh()
         return (newest.floor, newest.expired) != (state.floor, state.expired)
 
@@ -372,7 +372,7 @@ class Log:
             raise StorageError(*error.args) from None  # a web cache remembers that it was asked too early
 
     def _is_anchor(self, state: State, data: Bytes | None) -> bool:
-        """Whether `data`, the entry stored at a state's position, is the one that the state ends with."""
+        """Say whether `data`, the entry stored at a state's position, is the one that the state ends with."""
         if data is not None:
             self.history.decode(state.position, data)
         return data is not None and envelope.checksum_of(data) == state.checksum

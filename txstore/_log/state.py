@@ -45,7 +45,7 @@ def committed_ref(entry: Entry) -> Ref | None:
 
 
 def is_live(state: State, position: int) -> bool:
-    """Whether the snapshot committed at a position has not expired."""
+    """Say whether the snapshot committed at a position has not expired."""
     at = bisect.bisect_right(state.expired, position, key=lambda span: span[0])
     return at == 0 or position >= state.expired[at - 1][1]
 

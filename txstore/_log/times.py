@@ -39,7 +39,10 @@ def duration_ns(duration: timedelta) -> int:
 
 
 def is_replayed(entry: Entry) -> bool:
-    """Whether an entry is a commit imported from another history. It keeps its own time, wherever it is in the log."""
+    """Say whether an entry is a commit imported from another history.
+
+    It keeps its own time, wherever it is in the log.
+    """
     return isinstance(entry.action, Commit) and entry.action.operation == "import"
 
 

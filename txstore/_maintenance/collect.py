@@ -124,7 +124,7 @@ def _garbage(storage: Storage, marks: Marks, state: State) -> Iterator[dict[str,
 
 
 def _is_garbage(name: str, marks: Marks, floor: int) -> bool:
-    """Whether an object is unmarked and born before the floor, or is a temporary file of an old write to the log."""
+    """Say whether an object is unmarked and born before the floor, or was left by an old write to the log."""
     intended = names.without_temporary_suffix(name)
     if (birth := names.birth_of(intended)) is not None:
         return birth < floor and name not in marks

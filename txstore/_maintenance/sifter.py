@@ -64,7 +64,7 @@ class Sifter:
         return draft
 
     def _is_there(self, target: Connection, old: Node | None, node: Node, relocations: int) -> bool:
-        """Whether the target's node `old` has the documents and the chunks of our node already."""
+        """Say whether the target's node `old` has the documents and the chunks of our node already."""
         if old is None or old.documents != node.documents or not same_layout(old, node):
             return False
         runs, count = index.runs_of(old), 0

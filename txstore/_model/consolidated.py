@@ -15,7 +15,7 @@ CONSOLIDATED = ".zmetadata"
 
 
 def summary_documents(group: Metadata, below: Iterable[tuple[str, Metadata]]) -> dict[str, Any]:
-    """The document that holds a group's summary, by name. `below` has relative paths, each after its parent.
+    """Return the document that holds a group's summary, by name. `below` has relative paths, each after its parent.
 
     It lists what zarr would find by listing: nodes of the group's format, that are reached through such groups.
     """

@@ -52,7 +52,7 @@ def _byte_orders(dtype: DType) -> set[str]:
 
 
 def data_type(dtype: DType) -> Any:
-    """The v3 name of a fixed-size type."""
+    """Return the v3 name of a fixed-size type."""
     if dtype.names:
         # Newer zarr calls this "struct", which older zarr cannot read. Both read "structured".
         return named("structured", fields=[[name, data_type(dtype[name])] for name in dtype.names])
@@ -68,7 +68,7 @@ def data_type(dtype: DType) -> Any:
 
 
 def fill_value(value: Any, dtype: DType) -> Any:
-    """The v3 fill value. A null one becomes zero, empty or not-a-time, which is how zarr reads it in v2."""
+    """Return the v3 fill value. A null one becomes zero, empty or not-a-time, which is how zarr reads it in v2."""
     if dtype.kind in "biufc":
         number = parse_number(value, dtype)
         return _spell_number(np.zeros((), dtype).item() if number is None else number)
@@ -88,7 +88,7 @@ def fill_value(value: Any, dtype: DType) -> Any:
 
 
 def parse_number(value: Any, dtype: DType) -> bool | int | float | complex | None:
-    """A fill value in any spelling that writers use, as the data type holds it. None if it marks nothing."""
+    """Read a fill value in any spelling that writers use, as the data type holds it. None if it marks nothing."""
     if isinstance(value, list) and len(value) == 1:
         value = value[0]
     if value is None:
@@ -111,7 +111,7 @@ def parse_number(value: Any, dtype: DType) -> bool | int | float | complex | Non
 
 
 def mask_attribute(number: bool | int | float | complex) -> Any:
-    """The `_FillValue` attribute as xarray spells it in v3."""
+    """Return the `_FillValue` attribute as xarray spells it in v3."""
     if isinstance(number, complex):
         return [mask_attribute(number.real), mask_attribute(number.imag)]
     return base64.b64encode(struct.pack("<d", number)).decode() if isinstance(number, float) else number

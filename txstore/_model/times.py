@@ -58,7 +58,7 @@ class TimeUnits:
         return str(self._date(count)).removesuffix(" 00:00:00")
 
     def moment(self, count: Any) -> Any:
-        """A time as xarray would give it: NumPy's in the usual calendars, and otherwise cftime's."""
+        """Return a time as xarray would give it: NumPy's in the usual calendars, and otherwise cftime's."""
         microseconds = self._microseconds(count)
         is_usual = self.calendar in _GREGORIAN and microseconds * MICROSECOND >= _GREGORIAN_REFORM
         return np.datetime64(microseconds, "us") if is_usual else self._date(count)
@@ -92,7 +92,7 @@ def calendar_name(alias: str) -> str:
 
 @lru_cache(maxsize=1 << 14)
 def parse_units(units: str, calendar: str) -> TimeUnits | None:
-    """None if they are the units of neither times nor durations, or are not understood."""
+    """Parse the units of times or durations. Return None if they are of neither, or are not understood."""
     import cftime
 
     match = _SINCE.fullmatch(units)
@@ -123,7 +123,7 @@ def parse_units(units: str, calendar: str) -> TimeUnits | None:
 
 
 def count_dates(dates: NDArray[np.object_]) -> tuple[NDArray[np.int64], TimeUnits]:
-    """A row of at least one of cftime's or Python's dates, as numbers."""
+    """Turn a row of at least one of cftime's or Python's dates into numbers."""
     import cftime
 
     calendars = {getattr(date, "calendar", "proleptic_gregorian") for date in dates.tolist()}
@@ -135,7 +135,7 @@ def count_dates(dates: NDArray[np.object_]) -> tuple[NDArray[np.int64], TimeUnit
 
 
 def recount(counts: NDArray[Any], old: TimeUnits, new: TimeUnits) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
-    """The same times in other units, as a whole number and a fraction, since one float could not hold them exactly.
+    """Count times in other units, as a whole number and a fraction, since one float could not hold them exactly.
 
     Raises ValueError if they cannot be counted in those units.
     """

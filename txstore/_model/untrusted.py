@@ -40,7 +40,7 @@ def parse_json(data: bytes) -> Any:
 
 
 def parse_document(data: bytes, what: str) -> dict[str, Any]:
-    """The JSON object that a metadata document holds."""
+    """Return the JSON object that a metadata document holds."""
     refuse_lfs_pointer(data, what)
     with reading(f"{what} as JSON"):
         document = parse_json(data)
@@ -65,7 +65,7 @@ def dump_json(document: Any) -> bytes:
 
 
 def inline_bytes(text: bytes) -> bytes:
-    """The bytes that kerchunk means by a text."""
+    """Return the bytes that kerchunk means by a text."""
     return base64.b64decode(b"".join(text[len(BASE64) :].split()), validate=True) if text.startswith(BASE64) else text
 
 
@@ -84,6 +84,6 @@ def require_plain_path(key: str) -> None:
 
 
 def brief(value: Any) -> str:
-    """A value from the input, short enough for a message."""
+    """Write a value from the input briefly enough for a message."""
     text = repr(value)
     return text if len(text) <= 80 else f"{text[:77]}..."

@@ -61,7 +61,7 @@ class AllowList:
     """The prefixes that a user has allowed, and the clients that reach them. The longest prefix that fits is used."""
 
     def __init__(self, allowed: AllowVirtual, home: tuple[str, Mapping[str, Any] | None] = ("", None)) -> None:
-        """`home` is the repository's URL and options, which also serve for sources in the same bucket."""
+        """Allow some prefixes. `home` is the repository's URL and options, which also serve for its bucket."""
         if isinstance(allowed, str | os.PathLike):
             allowed = [allowed]
         pairs = allowed.items() if isinstance(allowed, Mapping) else ((prefix, None) for prefix in allowed or ())
@@ -141,7 +141,7 @@ class AllowList:
         return self._match(parse_url(url)) is not None
 
     def allows_any_remote(self, urls: Iterable[str]) -> bool:
-        """Whether any of some URLs is both allowed and not on local disk."""
+        """Say whether any of some URLs is both allowed and not on local disk."""
         has_remote_rules = bool(self._schemes - {"file"} or self._named)  # or a million local URLs need no look
         return has_remote_rules and any(not parse_url(url).is_local and self.allows(url) for url in urls)
 
@@ -204,7 +204,7 @@ class AllowList:
         return None
 
     def _may_resolve(self, url: Url) -> bool:
-        """Whether it is safe to resolve a URL. One on a Windows share is safe only if an allowed prefix is there too.
+        """Say whether it is safe to resolve a URL. On a Windows share it is only if an allowed prefix is there too.
 
         Resolving a path on a share logs in to its server, so a repository may not choose the share.
         """

@@ -30,7 +30,7 @@ class Inspector:
         self._storage = reader.storage
 
     def is_sound(self, value: Native, *, is_shard: bool) -> bool:
-        """Whether a value is stored as it would be written now: intact, and with its trailer if it needs one."""
+        """Say whether a value is stored as it would be written now: intact, and with its trailer if it needs one."""
         if not self._storage.remote:
             return self._read_and_check(value, is_shard)
         if (known := self._verdicts.peek(value)) is not None:

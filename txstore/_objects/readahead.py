@@ -89,7 +89,7 @@ class ReadAhead(Generic[Name]):
         growth: int = 8,
         may_change: bool = False,
     ) -> None:
-        """A streak of `least_reads` is a scan, and its next window holds `growth` times as much as it has read.
+        """Watch for scans. A streak of `least_reads` is one, and its next window is `growth` times what it has read.
 
         If objects `may_change`, reading a place for the second time starts afresh, so that a change is noticed.
         """

@@ -198,7 +198,7 @@ class ObjectReader:
         return self._page(link, kind, partial(_decode_record, kind, record_type))
 
     def is_slow_to_get(self, link: Link | Listed, kind: Kind) -> bool:
-        """Whether a page would take a remote request, so that it pays to fetch it alongside others."""
+        """Say whether a page would take a remote request, so that it pays to fetch it alongside others."""
         return self.storage.remote and isinstance(link, Pointer) and self._cached(link, kind) is None
 
     def published_roots(self, stage: str) -> Roots:

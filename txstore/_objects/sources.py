@@ -47,7 +47,7 @@ def stamp_of(info: ObjectInfo) -> Stamp:
 
 
 def is_unchanged(stamp: Stamp, info: ObjectInfo) -> bool:
-    """Whether a file still fits its stamp.
+    """Say whether a file still fits its stamp.
 
     The size always counts, and then the ETag or else the time, if both have it.
     """

@@ -79,7 +79,7 @@ class ObjectWriter:
         return state.position
 
     def has_room_for(self, length: int) -> bool:
-        """Whether a value of this length would be added in memory, with no request and no wait."""
+        """Say whether a value of this length would be added in memory, with no request and no wait."""
         fits_a_pack = length < _LARGEST_PACKED_BYTES and "chunks" in self._filling
         return length <= INLINE_CHUNK_BYTES or fits_a_pack
 

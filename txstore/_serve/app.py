@@ -19,7 +19,7 @@ _FOLDERS_NAMED = 10
 def asgi_app(
     repo: Repository, *, cors: str | Iterable[str] | None = None, allowed_hosts: Iterable[str] = ()
 ) -> Callable[..., Awaitable[None]]:
-    """A read-only ASGI app for a repository. `/VIEW/REV/KEY` is plain Zarr, and `/` is a web page.
+    """Return a read-only ASGI app for a repository. `/VIEW/REV/KEY` is plain Zarr, and `/` is a web page.
 
     VIEW is `stored`, `v2` or `plain`. A `/` in REV is percent-encoded. Failures go to the logger `txstore.serve`.
 

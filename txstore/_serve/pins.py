@@ -55,7 +55,7 @@ class Moves:
         """For a branch and an array, a position in the log up to which it has not moved."""
 
     def may_have_moved(self, rev: str, tip: Session, key: str) -> bool:
-        """Whether a key may have meant another part of its array earlier on a branch.
+        """Say whether a key may have meant another part of its array earlier on a branch.
 
         The answer is also yes if the history is too long to go through, or has expired.
         """

@@ -67,7 +67,10 @@ async def _outlast_zarrs_work() -> bool:
 
 
 async def _outlast_the_pool() -> bool:
-    """The pool takes work in order, so once all its threads are at a barrier, all earlier work has ended."""
+    """Wait until zarr's pool has ended its earlier work, and say whether it has.
+
+    The pool takes work in order, so that is so once all its threads are at a barrier.
+    """
     pool, size = fused_pipeline_pool()
     if pool is None:
         return True

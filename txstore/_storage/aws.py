@@ -112,7 +112,7 @@ def region_of(bucket: str, options: Mapping[str, Any], error: Exception) -> str 
 
 
 def _says_whose_keys(options: Mapping[str, Any]) -> bool:
-    """Whether the credentials are decided already: by keys, a provider, a role, or anonymous access."""
+    """Say whether the credentials are decided already: by keys, a provider, a role, or anonymous access."""
     is_anonymous = str(options.get("skip_signature", os.getenv("AWS_SKIP_SIGNATURE"))).lower() in ("true", "1")
     return is_anonymous or any(name in options for name in ("access_key_id", "credential_provider", *_ROLE_OPTIONS))
 

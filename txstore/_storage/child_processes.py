@@ -38,7 +38,7 @@ def refuse_forked_child(url: str) -> None:
 
 
 def _is_forked() -> bool:
-    """Whether this process was forked, and has not started a new program since.
+    """Say whether this process was forked, and has not started a new program since.
 
     Only Linux tells, and only there is forking the usual way to start a worker. Elsewhere the answer is False.
     """

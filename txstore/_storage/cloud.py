@@ -148,7 +148,7 @@ class CloudStorage(Storage):
             return web.compressions_in(result.attributes.get("Content-Encoding")) if heeds_encoding else ()
 
         def may_hold_start() -> bool:
-            """Whether a range that was refused as beyond the end is no error, as the object is empty or compressed."""
+            """Say whether a range refused as beyond the end is no error, as the object is empty or compressed."""
             return start == 0 or bool(compressions(obstore.get(client, name, options={"range": (0, 1)})))
 
         if start or length is not None:

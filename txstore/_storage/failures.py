@@ -60,7 +60,7 @@ def status_of(error: Exception) -> int | None:
 
 
 def is_absence(error: Exception) -> bool:
-    """Whether an error says that the object does not exist.
+    """Say whether an error says that the object does not exist.
 
     obstore also raises FileNotFoundError for 405 Method Not Allowed, which says nothing of the object.
     """

@@ -78,7 +78,7 @@ def when_not_in_use(operation: Callable[..., T], *arguments: object) -> T:
 
 
 def is_link(path: str) -> bool:
-    """Whether a path is a symbolic link, or on Windows a junction."""
+    """Say whether a path is a symbolic link, or on Windows a junction."""
     try:
         status = os.lstat(path)
     except OSError:
@@ -87,5 +87,5 @@ def is_link(path: str) -> bool:
 
 
 def is_reserved(name: str) -> bool:
-    """Whether a file cannot be called this. On Windows `a:b` is a hidden part of `a`, and `nul` is a device."""
+    """Say whether a file cannot be called this. On Windows `a:b` is a hidden part of `a`, and `nul` is a device."""
     return WINDOWS and _NOT_ON_WINDOWS.search(name) is not None

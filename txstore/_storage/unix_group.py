@@ -76,7 +76,7 @@ class Group(NamedTuple):
 
 
 def is_unfinished_folder(name: str) -> bool:
-    """Whether a name is one that `make_folders` prepares a folder under.
+    """Say whether a name is one that `make_folders` prepares a folder under.
 
     Such a folder is empty, and may be closed to everyone but its maker, so listings skip it.
     """

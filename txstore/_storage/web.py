@@ -129,7 +129,7 @@ def _opener(url: str, client: ClientOptions) -> urllib.request.OpenerDirector:
 
 
 def _is_listed(host: str, excludes: str) -> bool:
-    """Whether a host is in a list like NO_PROXY, in which each entry is a host, a domain, a network or `*`."""
+    """Say whether a host is in a list like NO_PROXY, in which each entry is a host, a domain, a network or `*`."""
     for entry in (each.strip().lower().lstrip(".") for each in excludes.split(",")):
         if entry in ("*", host) or host.endswith(f".{entry}"):
             return True

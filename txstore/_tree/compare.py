@@ -47,13 +47,13 @@ class Comparer:
                 yield before[changed], after[changed]
 
     def same_chunks(self, left: Node, right: Node) -> bool:
-        """Whether two nodes have the same chunks under the same names. Their metadata is not compared."""
+        """Say whether two nodes have the same chunks under the same names. Their metadata is not compared."""
         if not same_layout(left, right):
             return False
         return next(self.changed_rows(index.runs_of(left), index.runs_of(right)), None) is None
 
     def same_state(self, left: Node | None, right: Node | None) -> bool:
-        """Whether two nodes read the same, however they came to be."""
+        """Say whether two nodes read the same, however they came to be."""
         if left is None or right is None or left == right:
             return left == right
         return not documents.changed_facts(left.documents, right.documents) and self.same_chunks(left, right)
@@ -102,7 +102,7 @@ class Comparer:
 
 
 def same_layout(left: Node, right: Node) -> bool:
-    """Whether two nodes spell their chunk keys alike, or neither has an index."""
+    """Say whether two nodes spell their chunk keys alike, or neither has an index."""
     return (left.index and left.index.layout) == (right.index and right.index.layout)
 
 

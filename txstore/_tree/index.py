@@ -85,7 +85,7 @@ def scan(reader: ObjectReader, runs: Sequence[Run], leading: Coords = ()) -> Ite
 
 
 def has_chunks(reader: ObjectReader, runs: Sequence[Run]) -> bool:
-    """Whether there is any chunk. Pages are read only if some run has tombstones."""
+    """Say whether there is any chunk. Pages are read only if some run has tombstones."""
     if not any(span.totals.tombstones for run in runs for span in run):
         return bool(runs)
     return next(scan(reader, runs), None) is not None

@@ -32,7 +32,7 @@ def touching(connection: Connection, state: State, entries: Iterator[Entry], pat
 
 
 def _differ(connection: Connection, old: StoredTree, new: StoredTree, path: str) -> bool:
-    """Whether any node or value at or below a path reads differently in two trees."""
+    """Say whether any node or value at or below a path reads differently in two trees."""
     prefix = keys.folder_prefix(path)
     same_node, same_value = connection.comparer.same_state, connection.comparer.same_value
     return not (
@@ -44,7 +44,10 @@ def _differ(connection: Connection, old: StoredTree, new: StoredTree, path: str)
 
 
 def _wrote(connection: Connection, ref: Ref, path: str) -> bool:
-    """Whether a commit's write set touches anything at or below a path. It serves when no parent can be compared."""
+    """Say whether a commit's write set touches anything at or below a path.
+
+    It serves when no parent can be compared.
+    """
     write_set = connection.write_set(ref)
     if any(write.effect == "replace" and not write.path for write in write_set.nodes):  # as a clone's first does
         return next(connection.tree(ref).subtree(path), None) is not None

@@ -91,7 +91,7 @@ class Walk:
         """Called with a batch of chunks that some snapshot can read. It has no places but those that they use."""
 
     def cares_for(self, span: Span) -> bool:
-        """Whether the rows below a span need looking at. Its pages are reported to `on_object` either way."""
+        """Say whether the rows below a span need looking at. Its pages are reported to `on_object` either way."""
         return True
 
     def outstanding(self, rows: Rows) -> Mask:

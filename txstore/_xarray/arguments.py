@@ -52,7 +52,7 @@ def datasets_by_path(obj: object, group: str | None, encoding: Mapping[str, Any]
 
 
 def _as_dataset(array: xr.DataArray) -> xr.Dataset:
-    """With the markers that `xarray.open_dataarray` looks for."""
+    """Wrap an array in a Dataset, with the markers that `xarray.open_dataarray` looks for."""
     if array.name is not None and array.name not in {*array.coords, *array.dims}:
         return array.to_dataset()
     dataset = array.to_dataset(name=DATAARRAY_VARIABLE)
@@ -60,7 +60,7 @@ def _as_dataset(array: xr.DataArray) -> xr.Dataset:
 
 
 def with_dimension(session: Session, groups: Groups, along: str | None) -> Groups:
-    """A dataset whose label is a scalar becomes one step."""
+    """Turn each dataset whose label is a scalar into one step along that dimension."""
     stored = SessionDataset(session)
     return {
         path: (
@@ -74,7 +74,7 @@ def with_dimension(session: Session, groups: Groups, along: str | None) -> Group
 
 
 def _as_one_step(data: xr.Dataset, along: Any, stored: Mapping[str, ArrayInfo]) -> xr.Dataset:
-    """What describes the grid stays as it is, unless it is stored with the dimension."""
+    """Give a dataset's data the dimension. What describes the grid gets it only if it is stored so."""
     is_series = {array.name: along in array.dimensions for array in stored.values()}
     described = {name: variable.encoding | variable.attrs for name, variable in data.variables.items()}
     helpers = {each.get(key) for each in described.values() for key in ("bounds", "grid_mapping")}

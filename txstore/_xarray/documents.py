@@ -22,7 +22,7 @@ Document = dict[str, Any]
 
 
 def describe_virtual(path: str, variable: xr.Variable) -> Document:
-    """The variable, not its ManifestArray, has the dimensions and the attributes."""
+    """Return a virtual variable's document. The variable, not its ManifestArray, has the names and attributes."""
     document = _document(variable.data.metadata)
     if not is_empty(variable.data.manifest):  # for a variable that was never written, the parser makes up a grid
         _check_grid(path, document, variable.data.manifest.shape_chunk_grid)
@@ -54,7 +54,10 @@ def json_attributes(path: str, attributes: Mapping[Any, Any]) -> dict[str, Any]:
 
 
 def _parse_mask(path: str, fill: Any, dtype: np.dtype[Any]) -> complex | None:
-    """The stored number that marks missing data. None if `fill` masks nothing, or would stop xarray from opening."""
+    """Return the stored number that marks missing data.
+
+    None if `fill` masks nothing, or would stop xarray from opening.
+    """
     if dtype.kind not in "biufc":
         return None
     try:

@@ -77,7 +77,7 @@ class Engine(BackendEntrypoint):
 def _opening(
     location: Any, *, rev: str | None = None, as_of: datetime | None = None, **options: Any
 ) -> Iterator[tuple[Store, dict[str, Any], dict[str, Any]]]:
-    """The store to read, the options for opening its groups, and those for decoding them."""
+    """Give the store to read, the options for opening its groups, and those for decoding them."""
     from zarr.errors import ContainsArrayError, GroupNotFoundError
 
     if named := sorted(options.keys() & {"branch", "tag", "snapshot_id"}):
@@ -96,7 +96,7 @@ def _opening(
 
 
 def _store_at(location: Any, rev: str | None, as_of: datetime | None, access: dict[str, Any]) -> tuple[Store, str]:
-    """A store, and what it is in words."""
+    """Return a store, and what it is in words."""
     from zarr.abc.store import Store as ZarrStore
 
     from txstore._api.repository import Repository
@@ -116,7 +116,7 @@ def _store_at(location: Any, rev: str | None, as_of: datetime | None, access: di
 
 
 def _decode(group: Any, store: Store, decoders: dict[str, Any]) -> xr.Dataset:
-    """A group's dataset, which records the snapshot that it comes from."""
+    """Return a group's dataset, which records the snapshot that it comes from."""
     from txstore._upstream import StoreBackendEntrypoint
 
     dataset = StoreBackendEntrypoint().open_dataset(group, **decoders)

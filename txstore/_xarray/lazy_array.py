@@ -87,7 +87,7 @@ def _keeping_its_axis(along: Any, length: int) -> Any:
 
 
 def _read_points(array: PlannedArray, shape: tuple[int, ...], key: tuple[Any, ...]) -> Values:
-    """As xarray means it: the arrays' axes come first, and then one for each slice."""
+    """Read points as xarray means them: the axes of the index arrays come first, and then one for each slice."""
     sliced = [axis for axis, along in enumerate(key) if isinstance(along, slice)]
     positions = []
     for axis, along in enumerate(key):

@@ -69,7 +69,7 @@ class _VirtualVariable:
         return not np.isnan(self.fill) and self.fill not in info.masks
 
     def shows_signs_of_a_lost_mask(self, *, is_foreign: bool) -> bool:
-        """Whether it seems to come from a parser that drops masks, or somebody chose its fill value.
+        """Say whether it seems to come from a parser that drops masks, or somebody chose its fill value.
 
         References into foreign files may be made by hand with any fill value, so there it counts only for packed data.
         """
@@ -84,7 +84,10 @@ class _VirtualVariable:
 
 
 def checked_against_files(repository: Repository, groups: Groups) -> Groups:
-    """The same datasets, with any masks that they have lost. Refuses joined files that are encoded differently."""
+    """Return the same datasets, with any masks that they have lost.
+
+    Refuses joined files that are encoded differently.
+    """
     virtuals = [
         _VirtualVariable(group, name, variable, str(dataset.encoding.get("source", "")))
         for group, (dataset, _) in groups.items()
@@ -146,7 +149,7 @@ def _require_compared(virtual: _VirtualVariable, originals: Originals) -> None:
 
 
 def _lost_mask(virtual: _VirtualVariable, first: Originals) -> Any:
-    """The fill value, if the first file says that it is a mask. None if it is not."""
+    """Return the fill value, if the first file says that it is a mask. None if it is not."""
     for url, original in first.items():
         if isinstance(original, ArrayInfo):
             return original.attributes.get("_FillValue") if virtual.fill in original.masks else None

@@ -53,7 +53,7 @@ def find_files(paths: Any, options_for: OptionsFor, notes: list[str]) -> list[st
 
 
 def is_pattern(url: str) -> bool:
-    """Whether a URL has wildcards to expand.
+    """Say whether a URL has wildcards to expand.
 
     A web URL never does, nor does a local path that exists as it is written.
     """
@@ -96,7 +96,7 @@ def suffix_of(name: str) -> str:
 
 
 def _is_folder(url: str, options_for: OptionsFor, *, is_one_of_many: bool) -> bool:
-    """Whether a URL names a folder. In a bucket, any name that is not an object with bytes in it does.
+    """Say whether a URL names a folder. In a bucket, any name that is not an object with bytes in it does.
 
     To save a request each, one of many URLs is taken for a file if it has a usual suffix.
     """
@@ -127,7 +127,7 @@ def _matching(pattern: str, options_for: OptionsFor) -> list[str]:
 
 
 def _matches(parts: list[str], patterns: list[str]) -> bool:
-    """Whether the parts of a name match those of a pattern, in which `**` stands for any number of parts."""
+    """Say whether the parts of a name match those of a pattern, in which `**` stands for any number of parts."""
     if patterns[:1] == ["**"]:
         return any(_matches(parts[skipped:], patterns[1:]) for skipped in range(len(parts) + 1))
     if not parts or not patterns:

@@ -68,11 +68,11 @@ class KnownFiles:
         self._entries = {entry.file: entry for entries in self._keys.values() for entry in entries}
 
     def is_complete(self, identity: str) -> bool:
-        """Whether a file was imported for the present variables, and its stretch of labels is still stored."""
+        """Say whether a file was imported for the present variables, and its stretch of labels is still stored."""
         return len(self._extent(identity)) > 0
 
     def was_taken(self, identity: str) -> bool:
-        """Whether a file's data was ever written, as opposed to unknown or skipped for data that was there before."""
+        """Say whether a file's data was ever written, and not skipped for data that was there before."""
         entry = self._entries.get(self._with_variables(identity))
         return _digest(identity) in self._entries or (entry is not None and entry.mark != _SKIPPED)
 

@@ -182,7 +182,7 @@ class _HistoryImport:
         return branches, tags
 
     def _is_behind(self, ours: Ref, left: Ref | None, tip: str) -> bool:
-        """Whether a branch was moved here only part of the way that it has gone there, as by the same merge."""
+        """Say whether a branch was moved here only part of the way that it has gone there, as by the same merge."""
         line = {self._imported.get(each) for each in self._history.line_to(tip)}
         return ours in line and (left is None or (left in line and left.position < ours.position))
 

@@ -43,7 +43,7 @@ class Manifest:
         self.nbytes = len(buffer.data)
 
     def refs(self, node_id: bytes, rank: int, resolve: Callable[[bytes], bytes]) -> Refs:
-        """`resolve` makes a location absolute."""
+        """Return a node's references. `resolve` makes a location absolute."""
         if node_id not in self._numbers:
             return Refs.join([], rank)
         rows = self._arrays.children(_REFS, self._numbers[node_id])
@@ -90,7 +90,7 @@ class _Buffer:
         self.data = data
 
     def read(self, dtype: str, positions: Ints) -> Ints:
-        """The number at each position, which need not be aligned."""
+        """Return the number at each position, which need not be aligned."""
         count = len(self.data) - np.dtype(dtype).itemsize + 1
         numbers: Any = np.ndarray((count,), dtype, self.data, strides=(1,))[positions]
         return np.asarray(numbers, np.int64)
@@ -117,7 +117,7 @@ class _Tables:
         self._lists, self._list_of = np.unique(positions - buffer.read("<i4", positions), return_inverse=True)
 
     def field(self, number: int) -> Ints:
-        """Where each has a field, or zero if it has not."""
+        """Return where each table has a field, or zero if it has not."""
         entry = 4 + 2 * number
         is_listed = self.buffer.read("<u2", self._lists) > entry
         steps = (self.buffer.read("<u2", (self._lists + entry) * is_listed) * is_listed)[self._list_of]
@@ -141,7 +141,7 @@ class _Tables:
         )
 
     def children(self, number: int, row: int) -> _Tables:
-        """The tables in one row's vector."""
+        """Return the tables in one row's vector."""
         vector = self.buffer.follow(self.field(number)[row : row + 1])
         [count] = self.buffer.read("<u4", vector).tolist()
         if 4 * count > len(self.buffer.data):

@@ -33,7 +33,10 @@ def icechunk() -> Any:
 
 
 def is_icechunk(folder: Storage) -> bool:
-    """Whether a folder is an Icechunk repository. Version 2 has the file `repo`, and version 1 one for each branch."""
+    """Say whether a folder is an Icechunk repository.
+
+    Version 2 has the file `repo`, and version 1 one for each branch.
+    """
     if folder.read_if_present("refs/branch.main/ref.json") is not None:
         return True
     return bytes(folder.read_if_present("repo", 0, 12) or b"") == "ICE🧊CHUNK".encode()

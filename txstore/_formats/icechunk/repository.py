@@ -197,7 +197,7 @@ class IceRepository:
 
 
 def _is_shared(piece: Piece, one: IceNode, other: IceNode) -> bool:
-    """Whether two versions of an array are sure to show the same chunks from a piece.
+    """Say whether two versions of an array are sure to show the same chunks from a piece.
 
     Having the piece is not enough, as an array that shrinks hides chunks that its manifests still have.
     """

@@ -76,7 +76,7 @@ class Templates:
         self._calls_left = 0
 
     def render(self, text: str, variables: Mapping[str, Any] | None = None) -> Any:
-        """The text with its placeholders filled in: a string, or an array of them if a variable is an array."""
+        """Return the text with its placeholders filled in: a string, or an array of them if a variable is an array."""
         if "{" not in text:
             return text
         self._calls_left = limits.TEMPLATE_CALLS

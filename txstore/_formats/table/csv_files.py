@@ -31,18 +31,21 @@ _SAVE_AS_UTF8 = "it is not UTF-8 text. Save it as CSV UTF-8"
 
 
 def is_csv(file: File) -> bool:
-    """Whether a file is text with delimiters. Zeros are skipped, so that a table in UTF-16 is refused as a table."""
+    """Say whether a file is text with delimiters.
+
+    Zeros are skipped, so that a table in UTF-16 is refused as a table.
+    """
     head = file.read(0, _HEAD_BYTES).replace(b"\0", b"")
     return not _BINARY_OR_JSON.search(head) and any(delimiter.encode() in head for delimiter in _DELIMITERS)
 
 
 def is_text(file: File) -> bool:
-    """Whether a file's beginning is free of the low control bytes that binary files have."""
+    """Say whether a file's beginning is free of the low control bytes that binary files have."""
     return not re.search(rb"[\x00-\x08]", file.read(0, _HEAD_BYTES))
 
 
 def is_csv_table(file: File) -> bool:
-    """Whether a file is CSV, with a header that names the columns of a table of references."""
+    """Say whether a file is CSV, with a header that names the columns of a table of references."""
     try:
         return is_csv(file) and bool(_header(file))
     except ValueError:

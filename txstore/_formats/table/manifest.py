@@ -71,7 +71,7 @@ class ReferenceTable:
 
 
 def holds_table(folder: Storage, names: Sequence[str]) -> bool:
-    """Whether the files of these names are the parts of a table."""
+    """Say whether the files of these names are the parts of a table."""
     parts = _visible(names)
     if any(name.endswith(_PARQUET_SUFFIXES) for name in parts):
         return True
@@ -87,7 +87,7 @@ def _visible(names: Iterable[str]) -> list[str]:
 
 
 def _is_part(folder: Storage, name: str) -> bool:
-    """Whether a file beside Parquet parts is a part too, or may be what is left of one, which reading then refuses."""
+    """Say whether a file beside Parquet parts is a part too, or may be the remains of one, to be refused."""
     if name.endswith(_PARQUET_SUFFIXES):
         return True
     file = File(folder, name)
@@ -97,6 +97,6 @@ def _is_part(folder: Storage, name: str) -> bool:
 
 
 def _partitions(name: str) -> Constants:
-    """The columns that Hive's layout keeps in the names of folders."""
+    """Return the columns that Hive's layout keeps in the names of folders."""
     pairs = (folder.split("=", 1) for folder in name.split("/")[:-1] if "=" in folder)
     return {unquote(column): None if value == _NULL_PARTITION else unquote(value) for column, value in pairs}

@@ -43,7 +43,7 @@ def browse(site: Site, query: Query) -> Screen:
 
 
 def _is_folder(session: Session, path: str) -> bool:
-    """Whether a path has keys below it, and is not one of an array's folders of chunks."""
+    """Say whether a path has keys below it, and is not one of an array's folders of chunks."""
     is_in_array = any(tree.node_at(session, above).kind == "array" for above in ancestors(path))
     return not is_in_array and bool(tree.names_in(session, path))
 

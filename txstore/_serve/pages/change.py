@@ -64,7 +64,7 @@ def change(site: Site, query: Query) -> Screen:
 
 
 def _changed_chunks(diff: Diff, path: str) -> ChunkCoords:
-    """None are listed if they are very many, and then the first slice is as good a start as any."""
+    """List the chunks that changed, or none if they are very many. The first slice is then as good as any."""
     found = diff.changed.get(path)
     count = found.chunks_added + found.chunks_changed + found.chunks_removed if found else 0
     return diff.chunks(path) if 0 < count <= _MOST_CHUNKS_LISTED else np.empty((0, 0), np.int64)

@@ -36,7 +36,7 @@ class Scale:
         return cls(-reach or 0.0, reach, DIVERGING)  # not minus zero
 
     def fractions(self, values: Floats) -> Floats:
-        """From 0 at the low end to 1 at the high end."""
+        """Place values on the scale, from 0 at the low end to 1 at the high end."""
         half_span = self.high / 2 - self.low / 2  # the whole of it may overflow
         if half_span == 0:
             return np.where(np.isnan(values), np.nan, 0.5)
@@ -44,7 +44,7 @@ class Scale:
             return np.clip((values / 2 - self.low / 2) / half_span, 0, 1)
 
     def picture(self, plane: Floats) -> str:
-        """As a data URL. It travels in the page, so that one read serves the picture, its scale and any message."""
+        """Draw a plane as a data URL. It travels in the page, so one read serves the picture, scale and message."""
         shades = np.nan_to_num(np.rint(self.fractions(plane) * (_SHADES - 1)), nan=_MISSING).astype(np.uint8)
         image = Image.frombytes("P", shades.shape[::-1], shades.tobytes())
         image.putpalette(_palette(self.colours))

@@ -37,7 +37,7 @@ class DifferenceViewer(Viewer):
 
 
 def compare(old: BoundedArray | None, new: BoundedArray, chunks: ChunkCoords, query: Query) -> DifferenceViewer:
-    """`chunks` are the coordinates of those that differ."""
+    """Show how two versions of an array differ. `chunks` are the coordinates of those that changed."""
     view = DifferenceViewer(query)
     with view.catching():
         if not new.info.shape:
@@ -77,7 +77,7 @@ def _pair(
 
 
 def _within(chunks: ChunkCoords, array: BoundedArray) -> ChunkCoords:
-    """A commit that shrinks an array also changes chunks that are now outside it."""
+    """Keep the chunks that are inside an array. A commit that shrinks it also changes some that are now outside."""
     if chunks.shape[1] != len(array.info.shape):
         return np.empty((0, len(array.info.shape)), np.int64)
     inside: ChunkCoords = chunks[(chunks < np.array(array.info.grid.counts)).all(axis=1)]
@@ -96,7 +96,7 @@ def _focus(pair: Pair | None, new: BoundedArray, chunks: ChunkCoords, query: Que
 
 
 def _link_to_other_changes(view: DifferenceViewer, new: BoundedArray, chunks: ChunkCoords, cut: Slice) -> None:
-    """To the nearest changed chunks that the slice does not touch."""
+    """Add links to the nearest changed chunks that the slice does not touch."""
     if not len(chunks):
         return
     grid = new.info.grid
@@ -145,7 +145,7 @@ def _add_before(view: DifferenceViewer, pair: Pair, frame: Frame, cut: Slice, af
 def _add_unmatched_before(
     view: DifferenceViewer, pair: Pair, cut: Slice, firsts: Sequence[int], frame: Frame, after: Floats
 ) -> None:
-    """The same window of the old array, with its own labels."""
+    """Add the same window of the old array, with its own labels."""
     parts = tuple(
         range(part.start, min(part.stop, length), part.step) if axis in cut.shown else range(first, first + 1)
         for axis, (part, length, first) in enumerate(zip(cut.parts, pair.old.info.shape, firsts, strict=True))

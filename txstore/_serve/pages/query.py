@@ -84,7 +84,7 @@ class Query:
         return part
 
     def changed(self, **values: object) -> str:
-        """A link to this screen, with some values replaced."""
+        """Return a link to this screen, with some values replaced."""
         return link(self.screen, **{name: self.texts(name) for name in self._values if name != "screen"} | values)
 
     def paged(self, items: Iterable[T], size: int) -> Paged[T]:

@@ -44,12 +44,12 @@ class Slice:
         return [positions_of(part) for part in self.parts]
 
     def plane(self, values: Floats) -> Floats:
-        """What was read, as rows and columns."""
+        """Arrange what was read as rows and columns."""
         rows = values if self.is_line else np.moveaxis(values, [self.y, self.x], [-2, -1])
         return rows.reshape(-1, len(self.parts[self.x]))
 
     def state(self, shape: Coords) -> dict[str, object]:
-        """The values of a query that leads back to it."""
+        """Return the values of a query that leads back to it."""
         state: dict[str, object] = {"x": self.x, "y": self.y}
         for axis, part in enumerate(self.parts):
             if axis not in self.shown:
@@ -62,7 +62,7 @@ class Slice:
 def choose_slice(
     query: Query, dimensions: Sequence[Dimension], arrays: Sequence[BoundedArray], focus: Coords | None = None
 ) -> Slice:
-    """What the query asks for, cut down until each array can afford it. By default it holds the cell `focus`."""
+    """Return what the query asks for, cut down until each array can afford it. By default it holds the cell `focus`."""
     focus = focus or (0,) * len(dimensions)
     axes, (usual_x, usual_y) = range(len(dimensions)), _usual_axes(dimensions)
     x, y = query.whole("x", axes, usual_x), query.whole("y", axes, usual_y)
@@ -87,7 +87,7 @@ def choose_slice(
 
 
 def _usual_axes(dimensions: Sequence[Dimension]) -> tuple[int, int]:
-    """A map if there is one, and otherwise the last two that have any length."""
+    """Choose the axes to draw: a map if there is one, and otherwise the last two that have any length."""
     long = [each for each in dimensions if each.length > 1] or [dimensions[-1]]
     x = next((each for each in long if each.is_eastward), None)
     y = next((each for each in long if each.is_northward and each is not x), None)

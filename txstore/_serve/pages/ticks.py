@@ -64,7 +64,7 @@ def _round_numbers(low: float, high: float) -> list[float]:
 
 
 def told_apart(values: list[float], least_digits: int = 7) -> list[str]:
-    """With no more digits than that takes."""
+    """Write numbers with just enough digits to tell them apart."""
     for digits in range(least_digits, 18):
         texts = [f"{value:.{digits}g}" for value in values]
         if len(set(texts)) == len(texts):

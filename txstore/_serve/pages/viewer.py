@@ -66,7 +66,7 @@ class Viewer:
         return frame
 
     def quantity(self, array: BoundedArray, *planes: Floats) -> Quantity:
-        """Its scale covers all the planes, unless the query gives `low` or `high`."""
+        """Describe what some planes show. Its scale covers them all, unless the query gives `low` or `high`."""
         scale, low, high = Scale.over(*planes), self.query.number("low"), self.query.number("high")
         scale = Scale(scale.low if low is None else low, scale.high if high is None else high)
         if (low, high) != (None, None) and scale.low >= scale.high:
