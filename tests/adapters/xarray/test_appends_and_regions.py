@@ -288,3 +288,11 @@ def test_coordinates_that_a_group_inherits_are_checked_too(write, refused, sessi
         write(xr.Dataset(coords={"y": [3]}), append_dim="y")
     write(child.assign_coords(time=[1]), group="g", append_dim="time")
     assert read(session, group="g").a.sel(y=1).values.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("how", [{"append_dim": "time"}, {"along": "time"}], ids=str)
+def test_all_variables_that_do_not_fit_are_named_at_once(write, refused, how):
+    write(weather(0).assign(rain=weather(0).air, wind=weather(0).air))
+    air = weather(4).air
+    with refused("for 2 reasons.*'air'.*'degC', not 'K'.*'wind'.*dimensions"):
+        write(weather(4).assign(air=air.assign_attrs(units="degC"), rain=air, wind=air.isel(lon=0, drop=True)), **how)

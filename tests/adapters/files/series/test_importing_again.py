@@ -1,6 +1,7 @@
 """Importing a folder again: what is new, corrected or already known."""
 
 import netCDF4
+import numpy as np
 import pytest
 import xarray as xr
 import zarr
@@ -171,3 +172,24 @@ def test_steps_that_a_rewritten_file_leaves_unreadable_are_reported(save, add, e
     add(save(weather(0, 3), "a.nc"))
     assert "a.nc has changed" in " ".join(add(save(weather(1, 4), "a.nc"), existing=existing).notes)
     assert "has changed" not in " ".join(add(save(weather(0, 6), "a.nc"), existing="replace").notes)
+
+
+def test_a_correction_outlives_labels_that_are_stored_anew(save, add, archive, stored, correct):
+    save(weather(0))
+    add(archive.folder)
+    correct(2)
+    at_noon = weather(4, 1).assign_coords(time=lambda data: data.time + np.timedelta64(12, "h"))  # days cannot hold it
+    save(at_noon)
+    for _ in range(2):
+        add(archive.folder, existing="replace")
+        assert_equal(stored(), xr.concat([corrected(weather(0), 2), at_noon], "time"))
+
+
+@pytest.mark.parametrize("cause", ["an insert", "another packing"])
+def test_a_dry_run_takes_no_step_for_different_that_it_has_only_not_copied(save, add, archive, cause):
+    encoding = {"chunksizes": (2, 2, 3), "zlib": True} | (packed() if cause == "another packing" else {})
+    add(save(weather(1), encoding={"air": dict(encoding)}))
+    again = save(weather(1), encoding={"air": dict(encoding)})
+    new = save(weather(0, 1), encoding={"air": packed(0.05)})
+    report = add([again, new], dry_run=True)
+    assert (report.labels_added, report.bytes_copied) == (1, add([again, new]).bytes_copied)
