@@ -23,7 +23,7 @@ from txstore._formats.kerchunk.importer import import_kerchunk
 from txstore._formats.kerchunk.parquet_sets import RECORD_FILE, read_consolidated, zipped_set
 from txstore._formats.table.csv_files import is_csv
 from txstore._formats.table.importer import import_manifest
-from txstore._formats.table.manifest import holds_table
+from txstore._formats.table.reference_table import holds_table
 from txstore._formats.zarr.files import open_zarr_files
 from txstore._formats.zarr.importer import import_zarr
 from txstore._formats.zarr.listing import ZarrListing

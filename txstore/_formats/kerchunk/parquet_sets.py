@@ -20,10 +20,10 @@ from txstore._errors import Message, Option, TxstoreError
 from txstore._format.keys import DOCUMENT_NAMES, Coords, join
 from txstore._format.records import TO_THE_END
 from txstore._format.rows import Ints
-from txstore._formats.columns import ROW_COLUMNS
+from txstore._formats.keyed.arrow_tables import parquet_batches, rows_of
+from txstore._formats.keyed.columns import ROW_COLUMNS
 from txstore._formats.keyed.nodes import InputNodes, arrays_of
 from txstore._formats.keyed.rows import Chunks
-from txstore._formats.tables import parquet_batches, rows_of
 from txstore._formats.zips import Zip
 from txstore._model import limits
 from txstore._model.chunk_refs import ChunkRefs, chunk_coords

@@ -15,8 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from txstore._format.rows import Mask
+from txstore._formats.keyed.arrow_tables import Columns, is_text, rows_of
 from txstore._formats.keyed.rows import Keyed, matches, typed, without
-from txstore._formats.tables import Columns, is_text, rows_of
 from txstore._model.arrow import binary, is_valid, to_arrow, to_numpy
 from txstore._model.untrusted import BASE64, brief, inline_bytes, reading
 

@@ -15,9 +15,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from txstore._formats.columns import role_of
+from txstore._formats.keyed.arrow_tables import ColumnChoice, Columns, Constants
+from txstore._formats.keyed.columns import role_of
 from txstore._formats.keyed.rows import matches
-from txstore._formats.tables import ColumnChoice, Columns, Constants
 from txstore._model import limits
 from txstore._model.arrow import to_arrow
 from txstore._model.untrusted import brief

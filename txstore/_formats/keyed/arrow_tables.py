@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from txstore._format.rows import Mask
-from txstore._formats.columns import ROW_COLUMNS, find_columns
+from txstore._formats.keyed.columns import ROW_COLUMNS, find_columns
 from txstore._formats.keyed.rows import matches, refs_of
 from txstore._model import limits
 from txstore._model.arrow import is_valid, strings, to_arrow

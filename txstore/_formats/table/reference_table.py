@@ -12,11 +12,11 @@ import pyarrow as pa
 
 from txstore._errors import TxstoreError
 from txstore._format.keys import DOCUMENT_NAMES
-from txstore._formats.columns import ROW_COLUMNS
+from txstore._formats.keyed.arrow_tables import BATCH_ROWS, ColumnChoice, Constants, parquet_batches
+from txstore._formats.keyed.columns import ROW_COLUMNS
 from txstore._formats.keyed.rows import Keyed
 from txstore._formats.table.cells import keyed, keyed_text
 from txstore._formats.table.csv_files import csv_batches, is_csv, is_csv_table, is_text
-from txstore._formats.tables import BATCH_ROWS, ColumnChoice, Constants, parquet_batches
 from txstore._formats.url_resolver import folder_of
 from txstore._model.untrusted import reading
 from txstore._storage.base import Options, Storage
