@@ -5,6 +5,7 @@ Planning reads labels and changes nothing:
 request                  what is asked for
 by_label, by_position    the rules of the two kinds of request. They give each array an `intent`
 fit                      whether a variable fits the stored array, or the other files
+neighbours               whether the write would spoil the arrays that it leaves alone
 planner                  turns intents into a `plan`: routes, and all problems
 encodings                how each array is to be encoded; `label_encodings` does the same for coordinates
 nodes                    the groups to write, and what is in the way

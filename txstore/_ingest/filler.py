@@ -59,26 +59,25 @@ class Filler:
         self._session, self._reader, self._progress, self._compute = session, reader, progress, compute
         self._open: dict[str, Gatherer] = {}
         self._rearranged: set[str] = set()
-        self._incomplete: set[str] = set()
-        """The arrays whose stored values a dry run has only counted, so that there is nothing to compare with."""
+        self._incomplete: dict[str, SessionDataset] = {}
+        """The arrays whose stored values a dry run has only counted, each with where those still are."""
 
     def keep(self, target: Target, before: SessionDataset) -> None:
         """Bring an array's stored values to their new places. `before` has it as it was."""
         self.copied.pop(target.path, None)  # what was counted for an encoding that did not hold
         if target.old is None or target.kept is None:
             return
-        old = before.open(target.old)
         if target.starts_empty:
             self._rearranged.add(target.path)
             for route in target.lasting():
-                self._rewrite(target, old, route, Rounding.NOISE)
+                self._rewrite(target, before, route, Rounding.NOISE)
             return
         displaced = list(target.kept.displaced(target.old.grid))
         for emptied, _ in displaced if target.old.has_regular_chunks else ():
             self._rearranged.add(target.path)
             self._delete(target, emptied)
         for _, route in displaced:
-            self._move(target, old, route)
+            self._move(target, before, route)
 
     def fill(self, fills: Sequence[tuple[Target, Fill]]) -> Misfits:
         """Carry out fills. Return the arrays that have a fallback and need it. Any other misfit raises."""
@@ -117,26 +116,39 @@ class Filler:
 
     # Stored values
 
-    def _move(self, target: Target, old: Array, route: Route) -> None:
-        whole, chunk_shape = route.each_step(False), target.new.grid.chunk_shape
+    def _move(self, target: Target, before: SessionDataset, route: Route) -> None:
+        assert target.old is not None
+        old, whole, chunk_shape = before.open(target.old), route.each_step(False), target.new.grid.chunk_shape
         if route.size and chunk_shape and target.new.has_regular_chunks and not target.is_labels:
             whole = route.whole_chunks(chunk_shape, target.new.shape)
             for box, _ in route.boxes(whole):
                 for taken, put, _ in box.in_chunks(chunk_shape).points():
                     self._gatherer(target).stored.chunks_to_change.copy_from(old.chunks, taken, put)
         for box, _ in route.boxes(~whole):
-            self._rewrite(target, old, box, Rounding.NONE)
+            self._rewrite(target, before, box, Rounding.NONE)
 
-    def _rewrite(self, target: Target, old: Array, route: Route, rounding: Rounding) -> None:
+    def _rewrite(self, target: Target, before: SessionDataset, route: Route, rounding: Rounding) -> None:
+        assert target.old is not None
         if route.size and self._may_copy(target, route, _SHIFTED):
+            old = before.open(target.old)
             self._write(target, BlockWriter(Converter(old.info, target.new, rounding), route), old.read)
         elif route.size:
-            self._incomplete.add(target.path)
+            self._incomplete[target.path] = before
 
     def _comparable(self, target: Target, fill: Fill) -> list[tuple[Target, Fill]]:
-        """Return a fill, without the steps that a dry run cannot compare."""
+        """Return a fill as it is, unless a dry run has only counted the stored values that it is to be compared with.
+
+        Steps that must be equal are then compared with the array as it was. Those that may replace count as new.
+        """
         if fill.known is None or target.path not in self._incomplete:
             return [(target, fill)]
+        if fill.refusal is None:
+            return [(target, replace(fill, known=None))]
+        assert target.old is not None and target.kept is not None
+        as_it_was = Target(target.old, target.old, Route.whole(target.old.shape))
+        known = (box.before(target.kept) for box, _ in fill.route.boxes(fill.known))
+        checks = [(as_it_was, replace(fill, route=route, known=route.each_step(True))) for route in known]
+        Filler(self._incomplete[target.path].session, self._reader, self.request).fill(checks)
         return [(target, replace(fill, route=route, known=None)) for route, _ in fill.route.boxes(~fill.known)]
 
     # Values

@@ -68,6 +68,12 @@ class Route:
         )
         return Route(taken, put)
 
+    def before(self, move: Route) -> Route:
+        """Return the same route into an array as it was before a move. It must lead only to what that keeps."""
+        axes = zip(self.put, move.taken, move.put, strict=True)
+        put = (own if isinstance(own, range) else _pick(old, np.searchsorted(new, own)) for own, old, new in axes)
+        return Route(self.taken, tuple(put))
+
     # Steps
 
     @cached_property

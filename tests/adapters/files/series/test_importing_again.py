@@ -186,10 +186,28 @@ def test_a_correction_outlives_labels_that_are_stored_anew(save, add, archive, s
 
 
 @pytest.mark.parametrize("cause", ["an insert", "another packing"])
-def test_a_dry_run_takes_no_step_for_different_that_it_has_only_not_copied(save, add, archive, cause):
+def test_a_dry_run_says_what_the_real_one_does_where_stored_steps_are_rewritten(save, add, archive, cause):
     encoding = {"chunksizes": (2, 2, 3), "zlib": True} | (packed() if cause == "another packing" else {})
     add(save(weather(1), encoding={"air": dict(encoding)}))
     again = save(weather(1), encoding={"air": dict(encoding)})
     new = save(weather(0, 1), encoding={"air": packed(0.05)})
+    other = save(weather(1) + 1, encoding={"air": dict(encoding)})
+    with pytest.raises(txstore.AlreadyExistsError, match="2020-01-02"):
+        add([other, new], dry_run=True)
     report = add([again, new], dry_run=True)
     assert (report.labels_added, report.bytes_copied) == (1, add([again, new]).bytes_copied)
+
+
+def test_a_dry_run_counts_the_steps_that_would_replace_stored_ones(save, add):
+    add(save(weather(0), encoding={"air": packed()}))
+    correction = save(weather(2) + 1, encoding={"air": packed(0.05)})
+    counted = [add(correction, existing="replace", dry_run=dry_run).bytes_copied for dry_run in (True, False)]
+    assert counted == [6 * 6 * 8] * 2
+
+
+def test_files_that_disagree_cannot_give_a_stored_dimension_a_second_length(save, add, stored):
+    two, three = (save(xr.Dataset({name: ("y", np.ones(length))})) for name, length in [("a", 2), ("b", 3)])
+    add(two, along=None)
+    with pytest.raises(txstore.TxstoreError, match="'y' would have length 2 in 'a' but 3 in 'b'"):
+        add([two, three], along=None)
+    assert list(stored()) == ["a"]

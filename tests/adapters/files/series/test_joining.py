@@ -177,7 +177,7 @@ def test_all_bad_files_are_named_at_once_and_nothing_is_imported(repo, save, arc
     bad = {
         "a-flipped.nc": (weather(3, 1).isel(lat=[1, 0]), "'lat' differs.*another grid"),
         "smaller.nc": (weather(4, 1).isel(lon=[0]), "length 1 along 'lon'"),
-        "celsius.nc": (weather(5, 1).assign(air=lambda data: data.air.assign_attrs(units="degC")), "units 'K'.*'degC'"),
+        "celsius.nc": (weather(5, 1).assign(air=lambda data: data.air.assign_attrs(units="degC")), "'degC', not 'K'"),
         "noleap.nc": (weather(6, 1).convert_calendar("noleap"), "calendar"),
         "twice.nc": (weather(7, 1).isel(time=[0, 0]), "repeat"),
         "no-air.nc": (weather(8, 1).drop_vars("air"), "lacks 'air'"),
