@@ -118,7 +118,7 @@ def test_a_mask_that_is_ordered_in_the_same_call_masks_the_values_that_equal_it(
 
 def test_a_time_with_no_calendar_is_in_the_standard_one(session, refused):
     txstore.to_store(series([1.0], units="days since 1850-01-01"), session.store)
-    with refused("calendar is standard.*360_day"):
+    with refused("calendar 360_day, not standard"):
         txstore.to_store(
             series([2.0], units="days since 1850-01-01", calendar="360_day"), session.store, append_dim="i"
         )

@@ -78,7 +78,11 @@ REFUSALS = {
     "another grid": (weather(0).drop_vars("lon"), weather(4).drop_vars("lon").isel(lon=[0, 1]), "2 along 'lon', not 3"),
     "other names": (weather(0), weather(4).rename(lat="y"), "'air'.*dimensions"),
     "another calendar": (weather(0), noleap(weather(4)), "calendar"),
-    "other units": (weather(0), weather(4).assign(air=lambda data: data.air.assign_attrs(units="degC")), "units 'K'"),
+    "other units": (
+        weather(0),
+        weather(4).assign(air=lambda data: data.air.assign_attrs(units="degC")),
+        "units 'degC', not 'K'",
+    ),
     "a variable left out": (weather(0).assign(rain=("time", [1.0] * 4)), weather(4), "no 'rain'.*left shorter"),
     "a new variable": (weather(0), weather(4).assign(rain=("time", [1.0] * 4)), "'rain'.*together"),
     "other data for stored labels": (

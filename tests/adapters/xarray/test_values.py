@@ -74,7 +74,7 @@ def test_every_kind_of_value_is_stored_as_to_zarr_stores_it_and_can_be_appended(
         (series([1]), {}, series([np.nan]), "no _FillValue"),
         (series([1]), {}, series(["one"]), "new values are"),
         (series(["ab"]), {}, series(["abc"]), "cannot hold"),
-        (series([1.0], units="K"), {}, series([1.0], units="degC"), "units 'K'"),
+        (series([1.0], units="K"), {}, series([1.0], units="degC"), "units 'degC', not 'K'"),
         (series([250.0]), packed(0.1), series(np.int16([5]), scale_factor=0.01), "scale_factor.*would round"),
     ],
 )
