@@ -18,7 +18,7 @@ def _load_lazy_modules():
     root = Path(txstore.__file__).parent
     for file in sorted(root.glob("_*/**/*.py")):
         parts = file.relative_to(root).with_suffix("").parts
-        is_idle = ("xarray" in parts and "xarray" not in sys.modules) or parts[-1] in _NOT_LOADED
+        is_idle = ("_xarray" in parts and "xarray" not in sys.modules) or parts[-1] in _NOT_LOADED
         if parts[0] not in ("_cli", "_serve") and not is_idle:
             importlib.import_module(".".join(["txstore", *parts]).removesuffix(".__init__"))
 
