@@ -116,8 +116,11 @@ class ChunkRefs:
     def offsets_by_url(self) -> dict[str, int]:
         """Return each file that is referred to, in the order of the rows, with the offset of its first chunk."""
         references = self.where(self.is_reference)
-        _, firsts = np.unique(references.files, return_index=True)
-        return {references.urls[references.files[row]]: int(references.offsets[row]) for row in sorted(firsts.tolist())}
+        runs = np.flatnonzero(np.diff(references.files, prepend=NO_FILE))  # neighbours mostly share a file
+        _, firsts = np.unique(references.files[runs], return_index=True)
+        rows = runs[np.sort(firsts)]
+        urls = (references.urls[file] for file in references.files[rows].tolist())
+        return dict(zip(urls, references.offsets[rows].tolist(), strict=True))
 
 
 def chunk_numbers(coords: Ints, counts: Coords) -> Ints:
@@ -129,6 +132,7 @@ def chunk_numbers(coords: Ints, counts: Coords) -> Ints:
 def chunk_coords(numbers: Ints, counts: Coords) -> Ints:
     """Undo `chunk_numbers`."""
     coords = np.empty((len(numbers), len(counts)), np.int64)
-    for axis in reversed(range(len(counts))):
+    for axis in range(len(counts) - 1, 0, -1):
         numbers, coords[:, axis] = np.divmod(numbers, counts[axis])
+    coords[:, :1] = numbers[:, None]
     return coords

@@ -53,7 +53,7 @@ def has_several_files(manifest: Any) -> bool:
 def files_of(name: str, manifest: Any, batch_rows: int | None = None) -> Iterator[tuple[str, int]]:
     """Yield each file that a manifest refers to, once, with the offset of one of its chunks."""
     seen: set[str] = set()
-    for refs in manifest_refs(name, manifest, len(manifest.shape_chunk_grid), batch_rows):
+    for refs in manifest_refs(name, manifest, 0, batch_rows):  # no coordinates are needed
         offsets = refs.offsets_by_url()
         yield from ((url, offset) for url, offset in offsets.items() if url not in seen)
         seen.update(offsets)
