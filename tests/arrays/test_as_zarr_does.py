@@ -159,3 +159,23 @@ def test_to_store_writes_regions_that_zarr_reads_and_leaves_out_the_same_chunks(
             txstore.to_store(xr.Dataset({"a": (list(region), values)}), session.store, region=region)
         assert_same(ours[...], theirs[...])
         assert set(session.list_keys("a/")) == {key for key in plain if key.startswith("a/")}
+
+
+@pytest.mark.parametrize(
+    "filters",
+    [
+        [numcodecs.Shuffle(8)],
+        [numcodecs.Shuffle(8), numcodecs.Shuffle(4)],
+        [numcodecs.Shuffle(8), numcodecs.Fletcher32()],
+        [numcodecs.Zstd()],
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("compressor", [numcodecs.Zlib(), numcodecs.Zstd()], ids=str)
+def test_many_chunks_pass_through_several_steps_unharmed(repo, filters, compressor):
+    values, store = np.random.default_rng(0).normal(size=(200, 16)), repo.writable_session().store
+    zarr.create_array(
+        store, name="a", data=values, chunks=(1, 16), filters=filters, compressors=compressor, zarr_format=2
+    )
+    with zarr.config.set({"codec_pipeline.path": "txstore.Pipeline"}):
+        assert zarr.open_array(store, path="a")[...].tolist() == values.tolist()

@@ -36,7 +36,7 @@ Batch = Sequence[Any]
 
 
 class BytesCodec(NamedTuple):
-    """Each takes a batch of chunks."""
+    """A codec from bytes to bytes. Both directions take a batch of chunks."""
 
     encode: Callable[[Batch], Batch]
     decode: Callable[[Batch], Batch]
@@ -55,7 +55,7 @@ def direct_step(described: Codec, chunk_bytes: int) -> BytesCodec | None:
         return BytesCodec(partial(_zstd_encode, level, checksum), partial(_zstd_decode, chunk_bytes, most))
     if name == "zlib":
         level = settings.get("level", 1)
-        return BytesCodec.one_by_one(lambda data: zlib.compress(data, level), partial(_inflate_zlib, most))
+        return BytesCodec(partial(_zlib_encode, level), partial(_zlib_decode, chunk_bytes, most))
     if name == "shuffle" and (width := settings.get("elementsize", 4)) > 1:
         return BytesCodec(partial(_shuffle, width), partial(_unshuffle, width))
     if name not in _FROM_NUMCODECS:
@@ -80,7 +80,7 @@ def _require_at_most(length: int, most: int) -> None:
 
 
 def _inflate(new_decompressor: Callable[[], Any], most: int, data: Any) -> bytes:
-    """Several streams may follow each other."""
+    """Decompress a chunk, in which several streams may follow each other."""
     parts: list[bytes] = []
     while len(data):
         parts.append(_one_stream(decompressor := new_decompressor(), most, data))
@@ -89,9 +89,21 @@ def _inflate(new_decompressor: Callable[[], Any], most: int, data: Any) -> bytes
     return b"".join(parts)
 
 
-def _inflate_zlib(most: int, data: Any) -> bytes:
-    """Whatever follows the one stream is padding, as it is to Zarr."""
-    return _one_stream(zlib.decompressobj(), most, data)
+def _zlib_encode(level: int, batch: Batch) -> Batch:
+    return [zlib.compress(data, level) for data in batch]
+
+
+def _zlib_decode(chunk_bytes: int, most: int, batch: Batch) -> Batch:
+    """Inflate one stream from each chunk. Whatever follows it is padding, as it is to Zarr."""
+    chunks = (_one_stream(zlib.decompressobj(), most, data) for data in batch)
+    if len(batch) < _MANY_CHUNKS:
+        return list(chunks)
+    rows = _new_rows(len(batch), chunk_bytes)
+    for done, chunk in enumerate(chunks):
+        if len(chunk) != chunk_bytes:  # an earlier step has changed its length
+            return [*map(bytes, rows[:done]), chunk, *chunks]
+        rows[done].data[:] = chunk
+    return rows  # type: ignore[return-value]
 
 
 def _one_stream(decompressor: Any, most: int, data: Any) -> bytes:
@@ -108,15 +120,21 @@ def _decode_as_declared(codec: Any, size: slice, most: int, data: Any) -> Any:
 
 
 class _Contexts(threading.local):
-    """Making one for each chunk, as numcodecs does, takes longer than a small chunk itself."""
+    """A thread's zstd contexts. Making one for each chunk, as numcodecs does, takes longer than a small chunk."""
 
     def __init__(self) -> None:
         self.decompressor = zstandard.ZstdDecompressor()
         self.compressor: tuple[tuple[int, bool], zstandard.ZstdCompressor] | None = None
-        self.scratch: NDArray[np.uint8] | None = None
 
 
-_zstd = _Contexts()
+class _Memory(threading.local):
+    """Two buffers that the steps of a chain take in turn, so that none writes over its own input."""
+
+    scratch: NDArray[np.uint8] | None = None
+    turn = 0
+
+
+_zstd, _memory = _Contexts(), _Memory()
 _spare_scratches: deque[NDArray[np.uint8]] = deque(maxlen=_SCRATCHES_KEPT)
 
 
@@ -129,13 +147,25 @@ def reusing_memory() -> Iterator[None]:
     try:
         scratch = _spare_scratches.pop()
     except IndexError:
-        scratch = np.empty(_SCRATCH_BYTES, np.uint8)
+        scratch = np.empty((2, _SCRATCH_BYTES), np.uint8)
     try:
-        _zstd.scratch = scratch
+        _memory.scratch = scratch
         yield
     finally:
-        _zstd.scratch = None
+        _memory.scratch = None
         _spare_scratches.append(scratch)
+
+
+def _has_scratch_for(size: int) -> bool:
+    return _memory.scratch is not None and size <= _SCRATCH_BYTES
+
+
+def _new_rows(count: int, length: int) -> NDArray[np.uint8]:
+    """Return memory for the output of one step, with a row for each chunk."""
+    if _memory.scratch is None or not _has_scratch_for(count * length):
+        return np.empty((count, length), np.uint8)
+    _memory.turn = 1 - _memory.turn
+    return _memory.scratch[_memory.turn, : count * length].reshape(count, length)
 
 
 def _zstd_encode(level: int, checksum: bool, batch: Batch) -> Batch:
@@ -149,11 +179,9 @@ def _zstd_encode(level: int, checksum: bool, batch: Batch) -> Batch:
 def _zstd_decode(chunk_bytes: int, most: int, batch: Batch) -> Batch:
     declared = set(map(zstandard.frame_content_size, batch))
     _require_at_most(max(declared), most)
-    size = len(batch) * chunk_bytes
-    scratch = _zstd.scratch if size <= _SCRATCH_BYTES else None
-    if declared != {chunk_bytes} or (scratch is None and len(batch) < _MANY_CHUNKS):
+    if declared != {chunk_bytes} or not (len(batch) >= _MANY_CHUNKS or _has_scratch_for(len(batch) * chunk_bytes)):
         return [_zstd.decompressor.decompress(data, chunk_bytes, allow_extra_data=False) for data in batch]
-    rows = (np.empty(size, np.uint8) if scratch is None else scratch[:size]).reshape(len(batch), chunk_bytes)
+    rows = _new_rows(len(batch), chunk_bytes)
     # Many go as one stream: with a call for each, threads spend their time handing the interpreter to each other.
     # zstandard's own batch calls are no way out, since a damaged frame can make them crash the process.
     streams = zip(batch, rows, strict=True) if len(batch) < _MANY_CHUNKS else [(b"".join(batch), rows)]
@@ -170,7 +198,7 @@ def _shuffle(width: int, batch: Batch) -> Batch:
 
 def _unshuffle(width: int, batch: Batch) -> Batch:
     planes = as_rows(batch).reshape(len(batch), width, -1)
-    elements = np.empty((len(batch), planes.shape[2], width), np.uint8)
+    elements = _new_rows(len(batch), planes[0].size).reshape(len(batch), -1, width)
     for byte in range(width):  # several times faster than copying the transpose
         elements[:, :, byte] = planes[:, byte]
     return elements.reshape(len(batch), -1)  # type: ignore[return-value]

@@ -104,7 +104,8 @@ class ChunkRefs:
         """Return the same rows with only the URLs that they use. Every row must have a file."""
         if len(self.urls) == 1 and len(self):
             return self
-        is_used = np.bincount(self.files) > 0
+        is_used = np.zeros(len(self.urls), bool)
+        is_used[self.files] = True
         urls = [self.urls[file] for file in np.flatnonzero(is_used).tolist()]
         return replace(self, urls=urls, files=self.files if is_used.all() else (np.cumsum(is_used) - 1)[self.files])
 

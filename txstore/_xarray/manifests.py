@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from txstore._errors import TxstoreError
 from txstore._format.rows import Ints, Mask
 from txstore._model.arrow import to_numpy
-from txstore._model.chunk_refs import NO_FILE, ChunkRefs, chunk_coords
+from txstore._model.chunk_refs import ChunkRefs, chunk_coords
 from txstore._storage.local import file_path
 from txstore._storage.urls import Url
 from txstore._upstream import manifest_columns, manifest_inlined, manifest_paths
@@ -79,11 +79,10 @@ def manifest_refs(name: str, manifest: Any, rank: int, batch_rows: int | None = 
                 f"The manifest of {name!r} marks a chunk as inlined but lacks its bytes. "
                 "Open the source again, with this variable in loadable_variables."
             )
+        coords = chunk_coords(np.arange(start, start + len(files)), counts)
+        ranges = (np.asarray(column[batch], np.uint64).view(np.int64) for column in (offsets, lengths))
         # The offset and length of a missing chunk are uninitialised memory.
-        rows = np.flatnonzero(~_have(urls, files, _MISSING) & ~is_inline[batch] & (lengths[batch] != 0))
-        if len(rows):
-            ranges = (column[batch][rows].astype(np.int64) for column in (offsets, lengths))
-            yield ChunkRefs(chunk_coords(start + rows, counts), urls, files[rows], *ranges)
+        yield ChunkRefs(coords, urls, files, *ranges).where(~_have(urls, files, _MISSING) & ~is_inline[batch])
     if inline:
         yield ChunkRefs.of_data(chunk_coords(np.array(list(inline)), counts), list(inline.values()))
 
@@ -93,12 +92,13 @@ def _distinct(paths: NDArray[Any]) -> tuple[list[str], Ints]:
     # Neighbours mostly share a file. Comparing them is twenty times cheaper than converting each to a Python string.
     starts_run = np.ones(len(paths), bool)
     starts_run[1:] = paths[1:] != paths[:-1]
-    runs = pa.array(paths[starts_run].astype(object), pa.string()).dictionary_encode()
-    return runs.dictionary.to_pylist(), to_numpy(runs.indices)[np.cumsum(starts_run) - 1]
+    starts = np.flatnonzero(starts_run)
+    runs = pa.array(paths[starts].astype(object), pa.string()).dictionary_encode()
+    return runs.dictionary.to_pylist(), np.repeat(to_numpy(runs.indices), np.diff(starts, append=len(paths)))
 
 
 def _have(urls: list[str], files: Ints, url: str) -> Mask:
-    return np.asarray(files == (urls.index(url) if url in urls else NO_FILE))
+    return np.asarray(files == urls.index(url)) if url in urls else np.zeros(len(files), bool)
 
 
 def literal_url(url: str, repository: Repository) -> str:
