@@ -176,6 +176,8 @@ def free_after_fork(lock: Any) -> None:
 
 
 def _imported(module: str, name: str) -> Any:
+    if hasattr(loaded := sys.modules.get(module), name):  # some names are needed for every key that is written
+        return getattr(loaded, name)
     library = module.partition(".")[0]
     importlib.import_module(library)  # a library that is not installed is an ImportError, as anywhere else
     try:

@@ -38,7 +38,7 @@ def v3_chain(described: Any) -> list[Codec]:
     """Parse the `codecs` of a v3 document. Raises ValueError if they are malformed."""
     chain = []
     for item in _listed(described):
-        is_valid = isinstance(item, Mapping) and "name" in item and isinstance(item.get("configuration") or {}, Mapping)
+        is_valid = isinstance(item, dict) and "name" in item and isinstance(item.get("configuration") or {}, dict)
         if not (is_valid or isinstance(item, str)):
             raise ValueError("a codec has no name, or its configuration is not an object")
         name, settings = name_and_settings(item)
@@ -77,10 +77,10 @@ def named(name: str, /, **configuration: Any) -> dict[str, Any]:
 
 def name_and_settings(described: Any) -> tuple[str, dict[str, Any]]:
     """Take apart what `named` makes, or a bare name. Whatever is malformed gets a name that matches nothing."""
-    if not isinstance(described, Mapping):
+    if not isinstance(described, dict):
         return str(described), {}
     settings = described.get("configuration")
-    return str(described.get("name")), dict(settings) if isinstance(settings, Mapping) else {}
+    return str(described.get("name")), dict(settings) if isinstance(settings, dict) else {}
 
 
 def _listed(value: Any) -> list[Any] | tuple[Any, ...]:

@@ -134,7 +134,8 @@ class Writer(CommittingWriter):
 
         step = from_memory(plan)
         if step is not None:
-            self._staged_or_ready(handles)
+            self._fence.check(handles.fence_pass)
+            self._changing(self._gathered())
             self._programs_writes += not handles.are_ours
             step()
         return step is not None
