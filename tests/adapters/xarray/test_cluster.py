@@ -167,7 +167,8 @@ def test_a_group_can_be_rewritten_from_its_own_data(client, session):
 )
 def test_a_worker_killed_in_mid_write_loses_nothing(location, write, tmp_path, small_batches):
     data, marker = noise(40), tmp_path / "killed"
-    with local_cluster() as client, dask.config.set(scheduler=client):
+    # A client in Dask's config would be sent to the restarted worker, and cannot be pickled.
+    with local_cluster() as client, client.as_current():
         client.run(die_once_while_writing, str(marker), 6)
         with location.create().transaction("main", message="Despite a death") as store:
             write(data.chunk(i=1), store)
