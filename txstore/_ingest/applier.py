@@ -114,7 +114,9 @@ def _leave_units_with_bounds(session: Session, owner: Target, targets: dict[str,
     if owner.old is None or not owner.starts_empty:
         return
     before, after = (inherited_units({owner.path: each.attributes}) for each in (owner.old, owner.new))
-    for path, units in before.items() if before != after else ():
+    if before == after:
+        return
+    for path, units in before.items():
         node = SessionDataset(session).node(path)
         is_rewritten = path in targets and targets[path].starts_empty
         if node.kind == "array" and not is_rewritten and units.keys() - node.attributes.keys():

@@ -68,8 +68,11 @@ def check_files_are_complete(planning: Planning) -> None:
         if part.is_file and not part.problem
     }
     kinds = Counter(series.values())
-    for usual, count in kinds.most_common(1):
-        for part, paths in series.items() if count > len(series) / 2 else ():
+    if not kinds:
+        return
+    [(usual, count)] = kinds.most_common(1)
+    if count > len(series) / 2:
+        for part, paths in series.items():
             if paths < usual and not any(paths | other >= usual for other in kinds if other != usual):
                 planning.plan.blame(part, f"it lacks {min(usual - paths)!r}, which the other files have")
 
@@ -94,8 +97,9 @@ def _check_files(planning: Planning, variables: ByPart, stored: ArrayInfo | None
             reason = Message(reason, _NAME_A_DIMENSION)
         if reason is None and along not in variable.info.dimensions:
             reason = _why_not_equal(planning, variable, like, read)
-        for part in alike if reason else ():
-            planning.plan.blame(part, Message(f"{like.path!r} differs from {whose}: ", reason or ""))
+        if reason is not None:
+            for part in alike:
+                planning.plan.blame(part, Message(f"{like.path!r} differs from {whose}: ", reason))
 
 
 def _signature(variable: Variable, along: str | None) -> object:
@@ -136,10 +140,10 @@ def _why_not_equal(planning: Planning, variable: Variable, like: ArrayInfo, read
 
 
 def _has_same_values(variable: Variable, like: ArrayInfo, read: Read) -> bool:
-    convert, read_new = Converter(variable.info, like, Rounding.PRECISION), variable.read
+    convert = Converter(variable.info, like, Rounding.PRECISION)
     try:
         slabs = Route.whole(like.shape).slabs(like)
-        return not any(differing_numbers(read(slab), convert(read_new(slab)), like).any() for slab in slabs)
+        return not any(differing_numbers(read(slab), convert(variable.read(slab)), like).any() for slab in slabs)
     except MisfitError:
         return False
 

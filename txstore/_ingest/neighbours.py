@@ -36,8 +36,8 @@ def _require_one_length(planning: Planning, group: str, targets: Sequence[Target
     arrays = planning.stored.arrays_in(group) | {target.path: target.new for target in targets}
     created = {target.path for target in targets if target.is_created}
     first_with: dict[str, dict[int, str]] = {}
-    for array in arrays.values():
-        for name, length in array.lengths if array.path not in created else ():
+    for array in (array for array in arrays.values() if array.path not in created):
+        for name, length in array.lengths:
             first_with.setdefault(name, {}).setdefault(length, array.path)
 
     for target in targets:

@@ -5,7 +5,6 @@ Parsing never fails, since a store must keep whatever it is given. What a docume
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,6 +14,7 @@ from txstore._format.documents import Documents, parse_object
 from txstore._format.keys import MAX_RANK, Coords, Layout, Spelling
 from txstore._model.codecs import Codec, name_and_settings, v2_chain, v3_chain
 from txstore._model.grid import Grid, whole_numbers
+from txstore._model.untrusted import dump_json
 
 DIMENSIONS_ATTRIBUTE = "_ARRAY_DIMENSIONS"
 """Where xarray names an array's dimensions in Zarr v2."""
@@ -89,7 +89,7 @@ class Metadata:
     @property
     def chunk_counts(self) -> Coords:
         """The number of chunks along each axis, for an array that is known to have a grid."""
-        return self.grid.counts if self.grid else ()
+        return self.grid_shape or ()
 
     @property
     def chunk_shape(self) -> Coords | None:
@@ -120,7 +120,7 @@ class Metadata:
             documents = {".zarray" if self.kind == "array" else ".zgroup": self.document, ".zattrs": self.attributes}
         else:
             documents = {"zarr.json": self.document}
-        return {name: json.dumps(document, indent=2).encode() for name, document in documents.items()}
+        return {name: dump_json(document) for name, document in documents.items()}
 
 
 def parse_metadata(documents: Documents) -> Metadata:
