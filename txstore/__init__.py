@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from txstore._api.session import Session
     from txstore._api.store import Store
     from txstore._arrays.pipeline import Pipeline
-    from txstore._dataset.diff import Diff, NodeDiff, ValueDiff
+    from txstore._dataset.diff import Diff, LabelDiff, NodeDiff, ValueDiff
     from txstore._formats.files.importer import import_files
     from txstore._formats.icechunk.exporter import export_icechunk
     from txstore._formats.icechunk.history_importer import import_icechunk
@@ -60,6 +60,7 @@ __all__ = [
     "Diff",
     "ImportReport",
     "ImportedArray",
+    "LabelDiff",
     "Lease",
     "LogEntry",
     "NodeDiff",
@@ -96,7 +97,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "_dataset.diff": ("Diff", "NodeDiff", "ValueDiff"),
+    "_dataset.diff": ("Diff", "LabelDiff", "NodeDiff", "ValueDiff"),
     "_api.info": ("LogEntry", "NodeInfo", "SnapshotInfo"),
     "_api.repository": ("Repository",),
     "_api.session": ("Session",),

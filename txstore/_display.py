@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import html
+import itertools
 import re
 from collections.abc import Iterable
+from typing import Any
 
 _ROWS_SHOWN = 100
+_RANGES_SHOWN = 4
 _UNITS = ("B", "kB", "MB", "GB", "TB", "PB")
 
 
@@ -34,11 +37,31 @@ def html_table(title: str, rows: Iterable[tuple[str, object]]) -> str:
     return f"<div><strong>{html.escape(title)}</strong><table>{body}</table></div>"
 
 
-def label_text(label: object) -> str:
+def label_text(label: Any) -> str:
     """Write a label briefly. Times lose the zeros at their end, and floats the digits that a float32 would not have."""
+    kind = getattr(getattr(label, "dtype", None), "kind", "M")
+    if kind != "M":  # one of NumPy's scalars
+        label = (label.astype("m8[us]") if kind == "m" else label).item()
     if isinstance(label, float):
         return f"{label:.7g}" if abs(label) < 1e7 else repr(label)
     if isinstance(label, str | bytes):
         return repr(label)
     text = re.sub(r"(?<=\d)T(?=\d)", " ", str(label))
     return re.sub(r"(?<=:\d\d)\.0+$", "", text).removesuffix(" 00:00:00")
+
+
+def label_ranges(labels: Any, positions: Any) -> str:
+    """Write an array of labels, given their ascending positions. Neighbours make a range, and many are cut short."""
+    starts = [0, *((positions[1:] != positions[:-1] + 1).nonzero()[0][:_RANGES_SHOWN] + 1).tolist(), len(labels)]
+    ranges = [
+        " to ".join(dict.fromkeys([label_text(labels[start]), label_text(labels[stop - 1])]))
+        for start, stop in itertools.pairwise(starts[: _RANGES_SHOWN + 1])
+    ]
+    rest = len(labels) - starts[len(ranges)]
+    return ", ".join(ranges) + (f" and {rest:,} more, up to {label_text(labels[-1])}" if rest else "")
+
+
+def place_text(dimension: str, labels: Any, positions: Any) -> str:
+    """Write where something is along a dimension. Dates speak for themselves, and other labels follow its name."""
+    are_dates = labels.dtype.kind == "M" or hasattr(labels[0], "calendar")
+    return label_ranges(labels, positions) if are_dates else f"{dimension} {label_ranges(labels, positions)}"

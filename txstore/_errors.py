@@ -7,8 +7,8 @@ values in place of the error.
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 _CONFLICTS_SHOWN = 20
@@ -125,7 +125,8 @@ class Conflict:
 
     `path` is the node or key concerned, `kind` names the rule that was broken, and `reason` says so in words.
     `attributes` names any attributes involved. `chunks` holds the first thousand chunk coordinates involved, and
-    `chunk_count` counts them all.
+    `chunk_count` counts them all. `cell_count` counts the cells that both sides changed. `labels` has, by dimension, an
+    array of the first thousand labels involved, and `place` says in words where those are.
     """
 
     path: str
@@ -134,8 +135,13 @@ class Conflict:
     attributes: tuple[str, ...] = ()
     chunks: tuple[tuple[int, ...], ...] = ()
     chunk_count: int = 0
+    cell_count: int = 0
+    labels: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    place: str = ""
 
     def __str__(self) -> str:
+        if self.place:
+            return f"/{self.path} at {self.place}: {self.reason}"
         details = [repr(name) for name in self.attributes] + [str(chunk) for chunk in self.chunks[:_CHUNKS_SHOWN]]
         if self.chunk_count > _CHUNKS_SHOWN:
             details.append(f"... ({self.chunk_count:,} chunks in all)")

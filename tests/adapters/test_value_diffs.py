@@ -9,6 +9,7 @@ from zarr.codecs import GzipCodec
 
 import txstore
 from tests.support.archive import packed, weather
+from txstore._dataset import boxes
 from txstore._dataset import value_diff as comparing
 from txstore._objects.sources import Sources
 
@@ -40,7 +41,7 @@ def random_encoding(rng):
 @pytest.mark.parametrize("seed", range(60))
 def test_the_figures_are_those_of_numpy(repo, seed, monkeypatch):
     rng = np.random.default_rng(seed)
-    monkeypatch.setattr(comparing, "_BOX_CELLS", int(rng.choice([10, 100, 10**6])))
+    monkeypatch.setattr(boxes, "BOX_CELLS", int(rng.choice([10, 100, 10**6])))
     monkeypatch.setattr(comparing, "_COMPARED_AT_ONCE", int(rng.choice([7, 10**6])))
     monkeypatch.setattr(comparing, "_CHUNKS_AT_ONCE", int(rng.choice([5, 10**6])))
     values = np.where(rng.random((9, 5, 6)) < 0.2, np.nan, 250.0 + rng.integers(0, 99, (9, 5, 6)))

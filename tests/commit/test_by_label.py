@@ -1,114 +1,14 @@
-"""Whatever a merge, cherry-pick, revert or rebase lands is what the same operation on dictionaries gives.
-
-The series are short and have few distinct values, so that equal chunks often lie under different labels.
-"""
-
-import random
+"""Merges by label: each rule on a small series, and what its conflicts say."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 import zarr
 
 import txstore
+from tests.support.branches import merged, on_two_branches, refusal
 from tests.support.series import by_label, create, write
-
-ABSENT = "absent"
-VALUES = [0.0, 0.0, 1.0, None]
-LABELS = range(1, 9)
-
-
-def three_way(base, ours, theirs):
-    """None if both sides changed one label, in different ways."""
-    merged = {}
-    for label in base | ours | theirs:
-        old, one, other = (side.get(label, ABSENT) for side in (base, ours, theirs))
-        if old != one != other != old:
-            return None
-        merged[label] = other if one == old else one
-    return {label: value for label, value in merged.items() if value != ABSENT}
-
-
-def random_edit(rng, labels):
-    label, value = rng.choice(labels), rng.choice(VALUES)
-    new = rng.choice([each for each in LABELS if each not in labels] or labels)
-
-    def roll(store):
-        write(store, {labels[-1] + 1: value})
-        txstore.trim(store, "t", before=labels[0] + 1)
-
-    return rng.choice(
-        [
-            lambda store: write(store, {label: value}),
-            lambda store: write(store, {label: value}),
-            lambda store: write(store, {new: value}),
-            lambda store: write(store, {labels[-1] + 1: value}),
-            lambda store: txstore.trim(store, "t", before=min(label, labels[0] + 1)),
-            lambda store: txstore.trim(store, "t", after=label),
-            roll,
-        ]
-    )
-
-
-def change(rng, session, shared):
-    """Make a few edits, of which the first may be the same on both sides."""
-    if shared:
-        shared(session.store)
-    for _ in range(rng.choice([0, 1] if shared else [1, 1, 2])):
-        random_edit(rng, [*by_label(session)])(session.store)
-    return by_label(session)
-
-
-def committed(rng, repo, branch, shared=None):
-    session = repo.writable_session(branch)
-    values = change(rng, session, shared)
-    session.commit("Change", allow_empty=True)
-    return values
-
-
-def trial(seed, operation):
-    """What landed, or None after a conflict, and what should have."""
-    rng = random.Random(f"{operation} {seed}")
-    base = {label: rng.choice(VALUES) for label in sorted(rng.sample(LABELS, 4))}
-    repo = create(txstore.Repository.create("memory://"), base, rng.choice([1, 1, 2]))
-    repo.create_branch("side")
-    shared = random_edit(rng, [*base]) if rng.random() < 0.3 else None
-    late = repo.writable_session()
-    ours = committed(rng, repo, "main", shared)
-    try:
-        if operation == "merge":
-            theirs = committed(rng, repo, "side", shared)
-            repo.merge_branch("side", into="main")
-        elif operation == "pick":
-            base, theirs = committed(rng, repo, "side", shared), committed(rng, repo, "side")
-            repo.cherry_pick("side", onto="main")
-        elif operation == "revert":
-            base, theirs, ours = ours, base, committed(rng, repo, "main")
-            repo.revert("main~1", branch="main")
-        else:
-            theirs = change(rng, late, shared)
-            late.commit("Late", allow_empty=True)
-    except txstore.ConflictError:
-        assert by_label(repo) == ours
-        return None
-    return by_label(repo), three_way(base, ours, theirs)
-
-
-@pytest.mark.slow(keep_one_in=4)
-@pytest.mark.timeout(1500)
-@pytest.mark.parametrize("operation", ["merge", "pick", "revert", "rebase"])
-@pytest.mark.parametrize("seeds", [25, pytest.param(400, marks=pytest.mark.exhaustive)])
-def test_whatever_lands_is_right_by_label(operation, seeds):
-    landed = {seed: result for seed in range(seeds) if (result := trial(seed, operation))}
-    assert {seed: pair for seed, pair in landed.items() if pair[0] != pair[1]} == {}
-    assert len(landed) > seeds // 5
-
-
-def on_two_branches(repo, ours, theirs):
-    repo.create_branch("side")
-    for branch, edit in (("main", ours), ("side", theirs)):
-        with repo.transaction(branch, message="Edit") as store:
-            edit(store)
 
 
 def trim(**limit):
@@ -119,60 +19,204 @@ def writing(values):
     return lambda store: write(store, values)
 
 
-@pytest.mark.parametrize(
-    ("base", "ours", "theirs"),
-    [
-        ({1: 1, 2: 2, 3: 3}, trim(before=2), writing({3: None})),
-        ({1: 1, 2: 2, 3: 3}, trim(after=2), writing({3: None})),
-        ({1: 5, 2: 9, 3: 0, 4: 7}, trim(before=2), writing({2: 0})),
-        ({2: 5, 3: 9, 4: 7}, writing({1: 5}), writing({3: 5})),
-        ({1: 5, 2: 9, 3: 0}, trim(before=2), lambda store: (trim(before=2)(store), write(store, {2: 5}))),
-        ({1: 1}, writing({2: None}), writing({2: 7})),
-    ],
-    ids=["masked", "masked and cut off", "moved onto", "inserted before", "both trimmed", "both appended"],
-)
-@pytest.mark.parametrize("choice", ["raise", "ours", "theirs"])
-def test_equal_chunks_under_other_labels_are_no_agreement(repo, base, ours, theirs, choice):
-    on_two_branches(create(repo, base), ours, theirs)
-    with pytest.raises(txstore.ConflictError) as refusal:
-        repo.merge_branch("side", into="main", on_conflict=choice)
-    assert "on_conflict" not in str(refusal.value)
+def both(*edits):
+    return lambda store: [edit(store) for edit in edits]
 
 
-def test_the_same_trim_on_both_sides_merges(repo):
-    on_two_branches(create(repo, {1: 5, 2: 9}), trim(before=2), trim(before=2))
-    repo.merge_branch("side", into="main")
-    assert by_label(repo) == {2: 9}
+def opened(repo):
+    return xr.open_dataset(repo, engine="txstore").load()
 
 
-@pytest.mark.parametrize("how", ["merge", "rebase"])
-def test_in_a_chunk_that_an_append_shares_only_the_append_can_be_chosen(repo, how):
+in_both_orders = pytest.mark.parametrize("order", [1, -1], ids=["forwards", "backwards"])
+BASE = {2: 5, 3: 9, 4: 0}
+BOTH_KEPT = {
+    "a correction and an append": (writing({3: 1}), writing({5: 7}), {2: 5, 3: 1, 4: 0, 5: 7}),
+    "a correction and an insert": (writing({3: 5}), writing({1: 5}), {1: 5, 2: 5, 3: 5, 4: 0}),
+    "a correction and a trim": (writing({3: 0}), trim(before=3), {3: 0, 4: 0}),
+    "a masked step and a trim": (writing({4: None}), trim(before=3), {3: 9, 4: None}),
+    "two appends": (writing({6: 1}), writing({5: 2}), BASE | {5: 2, 6: 1}),
+    "a backfill and an append": (writing({1: 1}), writing({5: 2}), {1: 1} | BASE | {5: 2}),
+    "the same append": (writing({5: 1, 6: 2}), writing({5: 1}), BASE | {5: 1, 6: 2}),
+    "the same trim, and a correction": (trim(before=3), both(trim(before=3), writing({3: 5})), {3: 5, 4: 0}),
+    "trims at both ends": (trim(before=3), trim(after=3), {3: 9}),
+    "trims that leave nothing": (trim(before=4), trim(after=2), {}),
+}
+
+
+@in_both_orders
+@pytest.mark.parametrize("case", BOTH_KEPT)
+def test_both_changes_are_kept(repo, case, order):
+    *edits, expected = BOTH_KEPT[case]
+    assert list(by_label(merged(create(repo, BASE), *edits[::order])).items()) == list(expected.items())
+
+
+@pytest.mark.parametrize(("choice", "expected"), [("ours", {4: 0}), ("theirs", {3: 1, 4: 0})])
+def test_a_label_that_one_side_corrects_and_the_other_removes_is_chosen_by_itself(repo, choice, expected):
+    error = refusal(create(repo, BASE), trim(before=4), writing({3: 1}))
+    assert "a at t 3: one side changed its values, and the other removed the label" in str(error)
+    repo.merge_branch("side", into="main", on_conflict=choice)
+    assert by_label(repo) == expected
+
+
+@pytest.mark.parametrize(("choice", "value"), [("ours", None), ("theirs", 7)])
+def test_a_label_that_both_add_must_have_equal_values_even_where_one_stores_no_chunk(repo, choice, value):
+    assert "a at t 5: 2 cells" in str(refusal(create(repo, BASE), writing({5: None}), writing({5: 7, 6: 8})))
+    repo.merge_branch("side", into="main", on_conflict=choice)
+    assert by_label(repo) == BASE | {5: value, 6: 8}
+
+
+@pytest.mark.parametrize("choice", ["ours", "theirs"])
+def test_a_commit_conflicts_over_a_chunk_that_both_wrote_and_either_choice_keeps_what_does_not_collide(repo, choice):
     session = create(repo, {1: 11, 2: 22}, chunk=4).writable_session()
     write(session.store, {1: 10})
-    on_two_branches(repo, writing({3: 33}), writing({1: 10}))
-
-    def keep(side):
-        if how == "merge":
-            repo.merge_branch("side", into="main", on_conflict="ours" if side == "append" else "theirs")
-        else:
-            session.commit("Correct", on_conflict="theirs" if side == "append" else "ours", allow_empty=True)
-
-    with pytest.raises(txstore.ConflictError, match="only the appending side can be kept"):
-        keep("correction")
-    keep("append")
-    assert by_label(repo) == {1: 11, 2: 22, 3: 33}
+    with repo.transaction(message="Append") as store:
+        write(store, {3: 33})
+    with pytest.raises(txstore.ConflictError, match="(?s)'ours' or 'theirs'.*a at t 1 to 2: both sides wrote 1 chunk"):
+        session.commit("Correct")
+    session.commit("Correct", on_conflict=choice)
+    assert by_label(repo) == by_label(session) == {1: 10, 2: 22, 3: 33}
 
 
-def test_two_appended_rows_do_not_merge_into_one(repo):
+def days(*dates, value=0.0, names=("air",)):
+    time = pd.to_datetime([f"2025-03-{date}" for date in dates], format="mixed")
+    values = np.full((len(dates), 30, 40), value)
+    coords = {"time": time, "lat": np.arange(30.0), "lon": np.arange(40.0)}
+    return xr.Dataset(dict.fromkeys(names, (("time", "lat", "lon"), values)), coords)
+
+
+def storing(data, **options):
+    return lambda store: txstore.to_store(data, store, **(options or {"along": "time"}))
+
+
+def painting(selection, value):
+    return lambda store: zarr.open_array(store, path="air").set_basic_selection(selection, value)
+
+
+@pytest.fixture
+def archive(repo):
+    with repo.transaction(message="Create") as store:
+        txstore.to_store(days(7, 8, 9), store, along="time", encoding={"air": {"chunks": (1, 30, 40)}})
+    return repo
+
+
+def test_a_conflict_names_the_variable_the_labels_and_the_cells(archive):
+    ours, theirs = both(storing(days(6)), painting(np.s_[2, :12], 1)), painting(np.s_[1, 10:, :5], 2)
+    [conflict] = refusal(archive, ours, theirs).conflicts
+    assert str(conflict) == "/air at 2025-03-08: 10 cells were changed on both sides (lat 10 to 11; lon 0 to 4)"
+    assert (conflict.kind, conflict.cell_count, conflict.labels["lat"].tolist()) == ("chunks", 10, [10, 11])
+    np.testing.assert_array_equal(conflict.labels["time"], days(8).time)
+
+
+@in_both_orders
+def test_a_new_variable_must_have_the_labels_that_the_other_side_added(archive, order):
+    edits = storing(days(7, 8, 9, names=["rain"]), mode="a"), storing(days(10, 11, value=1))
+    error = refusal(archive, *edits[::order], on_conflict="ours")
+    assert "/rain at 2025-03-10 to 2025-03-11" in str(error)
+    assert "Add those labels" in str(error)
+    with archive.transaction("main" if order == 1 else "side", message="As advised") as store:
+        storing(days(10, 11, value=1, names=["air", "rain"]))(store)
+    archive.merge_branch("side", into="main")
+    assert opened(archive).rain[:, 0, 0].values.tolist() == [0, 0, 0, 1, 1]
+
+
+@in_both_orders
+def test_labels_that_one_side_has_stored_in_finer_units_are_paired_all_the_same(archive, order):
+    edits = storing(days("8 06:00:01", value=1)), both(storing(days(10, value=2)), painting(2, 3))
+    result = opened(merged(archive, *edits[::order]))
+    np.testing.assert_array_equal(result.time, days(7, 8, "8 06:00:01", 9, 10).time)
+    assert result.air[:, 0, 0].values.tolist() == [0, 0, 1, 3, 2]
+
+
+@in_both_orders
+def test_bounds_follow_their_labels_into_other_units(repo, order):
+    def bounded(*dates):
+        data = days(*dates)
+        data.time.attrs["bounds"] = "edges"
+        return data.assign_coords(edges=(("time", "end"), data.time.values[:, None] + np.array([0, 24], "m8[h]")))
+
+    with repo.transaction(message="Create") as store:
+        storing(bounded(7, 8))(store)
+    result = opened(merged(repo, *(storing(bounded("8 00:00:01")), storing(bounded(9)))[::order]))
+    np.testing.assert_array_equal(result.edges, bounded(7, 8, "8 00:00:01", 9).edges)
+
+
+def test_two_branches_can_each_begin_the_same_series(repo):
+    result = opened(merged(repo, storing(days(9, value=9)), storing(days(7, 8, value=7))))
+    xr.testing.assert_equal(result, xr.concat([days(7, 8, value=7), days(9, value=9)], "time"))
+
+
+@in_both_orders
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_a_dataset_that_was_saved_whole_is_compared_by_what_it_holds(repo, order, zarr_format):
+    def saving(data, chunks):
+        options = {"mode": "w", "consolidated": False, "zarr_format": zarr_format}
+        return lambda store: data.to_zarr(store, encoding={"air": {"chunks": chunks}}, **options)
+
+    with repo.transaction(message="Create") as store:
+        saving(days(7, 8), (1, 30, 40))(store)
+    flipped, corrected = days(8, 9).sortby("lat", ascending=False), days(7, 8)
+    corrected.air[1, 0, 0] = 5
+    result = opened(merged(repo, *(saving(flipped, (2, 7, 7)), saving(corrected, (1, 30, 40)))[::order]))
+    flipped.air[0, -1, 0] = 5
+    xr.testing.assert_equal(result, flipped)
+
+
+def test_two_corrections_of_one_label_are_not_both_kept(archive):
+    def relabelling(value):
+        return lambda store: zarr.open_array(store, path="lat").set_basic_selection(29, value)
+
+    assert "in different ways" in str(refusal(archive, relabelling(29.25), relabelling(29.5)))
+
+
+def stations(names, mode="a", **variables):
+    coords = {} if names is None else {"station": np.array(names, object)}
+    return storing(xr.Dataset({name: ("station", values) for name, values in variables.items()}, coords), mode=mode)
+
+
+def adding_station(name, height):
+    data = xr.Dataset({"height": ("station", [height])}, {"station": np.array([name], object)})
+    return storing(data, append_dim="station")
+
+
+@pytest.mark.filterwarnings("ignore:.*does not have a Zarr V3 specification")
+def test_additions_to_labels_that_are_not_sorted_go_at_the_end_with_ours_first(repo):
+    with repo.transaction(message="Create") as store:
+        stations(["m", "a", "x"], height=[1, 2, 3])(store)
+    theirs = both(stations(["m", "a", "x"], height=[1, 9, 3]), adding_station("b", 5))
+    result = opened(merged(repo, adding_station("z", 4), theirs))
+    assert list(result.height.to_series().items()) == [("m", 1), ("a", 9), ("x", 3), ("z", 4), ("b", 5)]
+
+
+@in_both_orders
+@pytest.mark.parametrize("names", [["m", "a", "x", "b"], None], ids=["unsorted labels", "no labels"])
+@pytest.mark.parametrize("kept", [[3, 1, 2, 0], [0, 2, 3]], ids=["reordered", "filtered"])
+@pytest.mark.parametrize("variable", ["height", "rain"])
+def test_reordering_or_filtering_without_sorted_labels_conflicts_with_any_use(repo, names, kept, variable, order):
+    heights = np.array([10, 20, 30, 40])
+    with repo.transaction(message="Create") as store:
+        stations(names, height=heights)(store)
+    rearranging = stations(names and [names[at] for at in kept], mode="w", height=heights[kept])
+    error = refusal(repo, *(rearranging, stations(names, **{variable: [10, 21, 30, 40]}))[::order], on_conflict="ours")
+    assert "reordered or filtered" in str(error)
+
+
+def test_corrections_that_were_saved_whole_merge_without_labels(repo):
+    with repo.transaction(message="Create") as store:
+        stations(None, height=[10, 20, 30])(store)
+    merged(repo, stations(None, mode="w", height=[11, 22, 30]), stations(None, mode="w", height=[10, 20, 33]))
+    assert opened(repo).height.values.tolist() == [11, 22, 33]
+
+
+def test_two_rows_that_were_appended_without_labels_do_not_merge_into_one(repo):
     with repo.transaction(message="Create") as store:
         zarr.create_array(store, name="a", data=np.array([[1, 1]]), chunks=(1, 1))
 
     def append(row):
         return lambda store: zarr.open_array(store, path="a").append(np.array([row]))
 
-    on_two_branches(repo, append([5, 0]), append([0, 7]))
-    with pytest.raises(txstore.ConflictError, match="both sides appended"):
-        repo.merge_branch("side", into="main")
+    assert "2 cells were changed on both sides" in str(refusal(repo, append([5, 0]), append([0, 7])))
+    repo.merge_branch("side", into="main", on_conflict="theirs")
+    assert zarr.open_array(repo.readonly_session().store, path="a")[:].tolist() == [[1, 1], [0, 7]]
 
 
 @pytest.mark.parametrize(("names", "conflicts"), [([30, 10, 20], True), ([10, 25, 30], False)])

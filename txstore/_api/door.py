@@ -59,19 +59,6 @@ R = TypeVar("R")
 
 # Keys
 
-KNOWN_FILES = ".imported"
-"""The folder, below a coordinate, in which `import_files` notes what it has imported."""
-EXPORT_RECORD = ".exported"
-"""The file in which an export that is kept up to date notes what it has written."""
-CHECKOUT_RECORD = ".checkout"
-"""The file in which a checkout notes its base, and what it has written."""
-
-
-def is_bookkeeping(key: str) -> bool:
-    """Say whether a key means something only where it is, and so is neither imported, exported nor served."""
-    folder, _, name = key.rpartition("/")
-    return name in (EXPORT_RECORD, CHECKOUT_RECORD) or folder.rpartition("/")[2] == KNOWN_FILES
-
 
 def session_of(store: Any) -> Session:
     """Return the session of a store that a user has passed, and refuse anything but one of our stores."""

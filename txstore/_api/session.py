@@ -108,8 +108,8 @@ class Session:
 
         - `metadata`: a mapping that JSON can hold, kept with the message.
         - `allow_empty`: commit even if nothing has changed, which otherwise raises a TxstoreError.
-        - `on_conflict`: "raise", or whose chunks and attributes to keep: "ours" is the session, and "theirs" the
-          branch.
+        - `on_conflict`: "raise", or whose version to keep where both changed a cell: "ours" is the session, and
+          "theirs" the branch. All else is then merged as it would be between branches.
         - `author`: by default the environment variable TXSTORE_AUTHOR, or else the login name.
 
         Raises ConflictError if the changes collide with newer commits; the session is then intact. After a

@@ -9,7 +9,7 @@ from txstore._api import info
 from txstore._api.base import Connected
 from txstore._api.info import LogEntry, SnapshotInfo
 from txstore._commit.commit import Description
-from txstore._commit.merger import Merger
+from txstore._commit.merger import FastForward, Merger
 from txstore._commit.resolution import OnConflict
 from txstore._dataset.diff import Diff, diff_snapshots
 from txstore._draft.restructure import node_path
@@ -145,17 +145,22 @@ class Versions(Connected):
         to_branch: str | None = None,
         to_tag: str | None = None,
         to_snapshot_id: str | None = None,
+        merge_base: bool = False,
     ) -> Diff:
         """Return what differs between two snapshots, which need not be related.
 
-        Name each side once: by its rev, or by one of its keywords for a branch, a tag or an id. Raises NotFoundError if
-        either is not there.
+        Name each side once: by its rev, or by one of its keywords for a branch, a tag or an id. With `merge_base`, the
+        first gives way to the newest snapshot that both descend from, so it shows what the second has done since it
+        left the first. Raises NotFoundError if either is not there.
 
             repo.diff("main~1", "main").changed
         """
         old = side_of_diff("from", from_rev, from_branch, from_tag, from_snapshot_id)
         new = side_of_diff("to", to_rev, to_branch, to_tag, to_snapshot_id)
-        return diff_snapshots(self._connection, self._choose(*old), self._choose(*new))
+        old_ref, new_ref = self._choose(*old), self._choose(*new)
+        if merge_base:
+            old_ref = self._connection.choose(lambda _: graph.merge_bases(self._log.history, [old_ref], [new_ref])[0])
+        return diff_snapshots(self._connection, old_ref, new_ref)
 
     def merge_branch(
         self,
@@ -165,14 +170,18 @@ class Versions(Connected):
         message: str | None = None,
         on_conflict: OnConflict = "raise",
         squash: bool = False,
-        fast_forward: bool = True,
+        fast_forward: FastForward = True,
+        dry_run: bool = False,
     ) -> str:
         """Merge the rev `source` into the branch `into`, and return the new tip's id.
 
         - `message`: that of the merge commit, if one is made.
-        - `on_conflict`: "raise", or whose chunks and attributes to keep: "ours" is `into`, and "theirs" is `source`.
+        - `on_conflict`: "raise", or whose version to keep where both changed a cell: "ours" is `into`, and "theirs" is
+          `source`.
         - `squash`: land as one commit, and leave the source's own commits out of the branch's history.
-        - `fast_forward`: with False, always make a merge commit. One revert then undoes it, as it does a squash.
+        - `fast_forward`: with False, always make a merge commit. One revert then undoes it, as it does a squash. With
+          "only", raise ConflictError if a merge commit would be needed.
+        - `dry_run`: raise whatever the merge would, but change nothing, and return the present tip's id.
 
         Raises NotFoundError if the rev or the branch is not there, and ConflictError, changing nothing, at a conflict.
 
@@ -180,29 +189,42 @@ class Versions(Connected):
         """
         default = f"{'Squash' if squash else 'Merge'} {source} into {into}"
         description = Description.of("squash" if squash else "merge", default if message is None else message)
-        merger = Merger(self._connection, into, description, on_conflict)
+        merger = Merger(self._connection, into, description, on_conflict, dry_run=dry_run)
         return merger.merge(self._resolve(source), squash=squash, fast_forward=fast_forward).id
 
-    def cherry_pick(self, rev: str, *, onto: str, message: str | None = None, on_conflict: OnConflict = "raise") -> str:
+    def cherry_pick(
+        self,
+        rev: str,
+        *,
+        onto: str,
+        message: str | None = None,
+        on_conflict: OnConflict = "raise",
+        dry_run: bool = False,
+    ) -> str:
         """Make a commit's change on the branch `onto`, and return the new tip's id.
 
-        `message` is by default the commit's own, and `on_conflict` is as for `merge_branch`. Raises NotFoundError if
-        the rev or the branch is not there, and ConflictError, changing nothing, at a conflict.
+        `message` is by default the commit's own. `on_conflict` and `dry_run` are as for `merge_branch`.
+        Raises NotFoundError if the rev or the branch is not there, and ConflictError, changing nothing, at a conflict.
         """
         picked = self.lookup_snapshot(rev)
         message = picked.message if message is None else message
         description = Description.of("cherry-pick", message, picked.metadata, picked.author)
-        return (
-            Merger(self._connection, onto, description, on_conflict)
-            .replay(self._resolve(picked.id), backwards=False)
-            .id
-        )
+        merger = Merger(self._connection, onto, description, on_conflict, dry_run=dry_run)
+        return merger.replay(self._resolve(picked.id), backwards=False).id
 
-    def revert(self, rev: str, *, branch: str, message: str | None = None, on_conflict: OnConflict = "raise") -> str:
+    def revert(
+        self,
+        rev: str,
+        *,
+        branch: str,
+        message: str | None = None,
+        on_conflict: OnConflict = "raise",
+        dry_run: bool = False,
+    ) -> str:
         """Undo a commit's change with a new commit on a branch, and return the new tip's id.
 
-        `message` by default names the commit, and `on_conflict` is as for `merge_branch`. Raises NotFoundError if the
-        rev or the branch is not there, and ConflictError, changing nothing, at a conflict.
+        `message` by default names the commit. `on_conflict` and `dry_run` are as for `merge_branch`.
+        Raises NotFoundError if the rev or the branch is not there, and ConflictError, changing nothing, at a conflict.
 
             repo.revert("main~3", branch="main")
         """
@@ -211,11 +233,8 @@ class Versions(Connected):
         description = Description.of(
             "revert", f'Revert "{subject}"\n\nUndoes {undone.id}.' if message is None else message
         )
-        return (
-            Merger(self._connection, branch, description, on_conflict)
-            .replay(self._resolve(undone.id), backwards=True)
-            .id
-        )
+        merger = Merger(self._connection, branch, description, on_conflict, dry_run=dry_run)
+        return merger.replay(self._resolve(undone.id), backwards=True).id
 
     def _choose(self, branch: str | None, tag: str | None, snapshot_id: str | None, rev: str) -> Ref:
         if branch is None and tag is None and snapshot_id is None:

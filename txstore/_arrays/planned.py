@@ -42,7 +42,7 @@ class PlannedArray:
         reads_missing_chunks = getattr(array.async_array.config, "read_missing_chunks", True)
         if described.layout is None or described.chunk_shape is None or not reads_missing_chunks:
             return None
-        return cls(chunks(array.path, described.layout), _codec_of(array, described.chunk_shape))
+        return cls(chunks(array.path, described.layout), codec_of(array, described.chunk_shape))
 
     def read(self, selection: Indexer) -> Values:
         out = np.empty(selection.shape, self._codec.dtype, self._codec.spec.order)
@@ -67,10 +67,10 @@ class PlannedArray:
 def codec_for(array: Metadata) -> ChunkCodec:
     """Return the codec of a regular Zarr v3 array, which need not be in any store. It encodes empty chunks too."""
     opened = zarr.Array.from_dict(StorePath(MemoryStore()), dict(array.document))
-    return _codec_of(opened.with_config({"write_empty_chunks": True}), array.chunk_shape or ())
+    return codec_of(opened.with_config({"write_empty_chunks": True}), array.chunk_shape or ())
 
 
-def _codec_of(array: zarr.Array[Any], chunk_shape: Coords) -> ChunkCodec:
+def codec_of(array: zarr.Array[Any], chunk_shape: Coords) -> ChunkCodec:
     metadata: Any = array.metadata
     config = array.async_array.config
     if metadata.zarr_format == 2:

@@ -10,7 +10,8 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 
-from txstore._format.rows import Ints, Mask, Rows
+from txstore._format.records import Source
+from txstore._format.rows import Ints, Mask, Place, Rows
 from txstore._runtime import threads_for
 from txstore._storage.base import Bytes
 from txstore._tree.connection import Connection
@@ -72,6 +73,15 @@ class ChunkSource(ABC):
         """
         comparer, left, right = self._connection.comparer, self.locate(ours), other.locate(theirs)
         return comparer.whenever_referenced().same_rows(left, right), comparer.same_rows(left, right)
+
+    def are_forbidden(self, axes: Ints) -> Mask:
+        """Say which chunks are references to sources that are not allowed. Nothing is fetched from them."""
+        values, allowed = self._connection.values, self._connection.sources.allowed
+
+        def is_forbidden(place: Place) -> bool:
+            return isinstance(place, Source) and not allowed.allows(values.current(place).url)
+
+        return self.locate(axes).with_used_places().per_place(is_forbidden).astype(bool)
 
     def _explaining(self) -> contextlib.AbstractContextManager[None]:
         """Return a block that says why an object is missing, for a source that can tell."""

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import json
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from txstore._cli import options
+from txstore._cli.attributes import changed_parts
 from txstore._cli.options import command, repository
 from txstore._cli.terminal import joined, print_json, say, table, text
 from txstore._display import label_text
@@ -24,21 +24,24 @@ from txstore._errors import (
 if TYPE_CHECKING:
     from txstore import Diff, Repository, ValueDiff
 
-_COLOURS = {"added": "green", "removed": "red", "moved": "blue", "changed": "yellow"}
-_LONGEST_VALUE = 70
+_COLOURS = {"added": "green", "removed": "red", "moved": "blue", "changed": "yellow", "rewrote": "yellow"}
+_PARTS_SHOWN = 20
 
 
 @command(example="txstore diff weather v1 main --chunks\ntxstore diff weather main reprocessed --values")
 @repository(sources=True)
 @options.rev("old")
 @options.rev("new")
+@click.option("--merge-base", is_flag=True, help="Show only what NEW has done since it left OLD.")
 @click.option("--chunks", is_flag=True, help="List the coordinates of the chunks that differ.")
 @click.option("--values", is_flag=True, help="Read the chunks that differ, and say how the values changed and where.")
 @click.option("--exit-code", is_flag=True, help="Exit with 1 if they differ. With --values, encodings do not count.")
 @options.as_json
-def diff(repo: Repository, old: str, new: str, chunks: bool, values: bool, exit_code: bool, as_json: bool) -> None:
+def diff(
+    repo: Repository, old: str, new: str, merge_base: bool, chunks: bool, values: bool, exit_code: bool, as_json: bool
+) -> None:
     """Show what differs between two snapshots."""
-    changes = repo.diff(old, new)
+    changes = repo.diff(old, new, merge_base=merge_base)
     coords = {path: changes.chunks(path).tolist() for path in changes.changed if chunks}
     figures = _compare_values(changes) if values else {}
     if as_json:
@@ -60,7 +63,11 @@ def print_changes(changes: Diff) -> None:
         say(text(f"{verb:8}", _COLOURS[verb]), what)
     for path in changes.changed:
         for name, (old, new) in changes.attributes(path).items():
-            say(text("attribute", dim=True), f"/{path} {name}: {_brief(old)} -> {_brief(new)}")
+            parts = list(changed_parts(name, old, new))
+            for part in parts[:_PARTS_SHOWN]:
+                say(text("attribute", dim=True), f"/{path} {part}")
+            if len(parts) > _PARTS_SHOWN:
+                say(text("attribute", dim=True), f"/{path} {name}: and {len(parts) - _PARTS_SHOWN:,} more parts")
     if not changes:
         say("No changes")
 
@@ -118,8 +125,3 @@ def _differ_in_meaning(changes: Diff, figures: dict[str, ValueDiff | str]) -> bo
     keys = changes.keys_added or changes.keys_removed or changes.keys_changed
     attributes = any({*node.attributes} - {*ENCODING_ATTRIBUTES} for node in changes.changed.values())
     return bool(nodes or keys or attributes or any(figures.values()))
-
-
-def _brief(value: Any) -> str:
-    shown = "(none)" if value is None else json.dumps(value, ensure_ascii=False)
-    return shown if len(shown) <= _LONGEST_VALUE else f"{shown[: _LONGEST_VALUE - 3]}..."

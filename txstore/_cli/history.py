@@ -73,7 +73,7 @@ def _labels(repo: Repository) -> dict[str, list[Text]]:
 
 
 @command(example="txstore show weather main~1")
-@repository()
+@repository(sources=True)
 @options.rev(default="main")
 @options.as_json
 def show(repo: Repository, rev: str, as_json: bool) -> None:

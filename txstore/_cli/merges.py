@@ -3,56 +3,77 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from txstore._cli import options
-from txstore._cli.changes import print_changes
+from txstore._cli.changes import describe, print_changes
 from txstore._cli.options import command, repository
-from txstore._cli.terminal import print_json, say, say_committed, text
+from txstore._cli.terminal import joined, print_json, say, say_committed, text
 
 if TYPE_CHECKING:
-    from txstore import Repository
+    from txstore import Diff, Repository
 
 
-@command(example="txstore merge weather reprocess -b main")
-@repository()
+@command(example="txstore merge weather reprocess -b main\ntxstore merge weather reprocess --dry-run")
+@repository(sources=True)
 @options.rev("source")
 @options.branch("The branch to merge into.")
 @options.message
 @options.on_conflict
 @click.option("--squash", is_flag=True, help="Land it as one plain commit, without the source's history.")
 @click.option("--no-ff", is_flag=True, help="Make a merge commit even where the branch could fast-forward.")
+@click.option("--ff-only", is_flag=True, help="Refuse unless the branch can fast-forward.")
+@options.dry_run
 @options.as_json
-def merge(repo: Repository, source: str, branch: str, no_ff: bool, as_json: bool, **settings: Any) -> None:
+def merge(
+    repo: Repository, source: str, branch: str, no_ff: bool, ff_only: bool, as_json: bool, **settings: Any
+) -> None:
     """Merge another branch, or any REV, into a branch."""
-    settings["fast_forward"] = not no_ff
-    _advance(repo, branch, lambda: repo.merge_branch(source, into=branch, **settings), as_json)
+    if ff_only and (no_ff or settings["squash"]):
+        raise click.UsageError("--ff-only makes no commit, so it cannot be used with --no-ff or --squash.")
+    settings["fast_forward"] = "only" if ff_only else not no_ff
+    act = partial(repo.merge_branch, source, into=branch, **settings)
+    if settings["dry_run"]:
+        _rehearse(branch, act, lambda: repo.diff(branch, source, merge_base=True), as_json)
+    else:
+        _advance(repo, branch, act, as_json)
 
 
 @command("cherry-pick", example="txstore cherry-pick weather reprocess~2 -b main")
-@repository()
+@repository(sources=True)
 @options.rev()
 @options.branch()
 @options.message
 @options.on_conflict
+@options.dry_run
 @options.as_json
 def cherry_pick(repo: Repository, rev: str, branch: str, as_json: bool, **settings: Any) -> None:
     """Make one commit's change on a branch."""
-    _advance(repo, branch, lambda: repo.cherry_pick(rev, onto=branch, **settings), as_json)
+    act = partial(repo.cherry_pick, rev, onto=branch, **settings)
+    if settings["dry_run"]:
+        _rehearse(branch, act, lambda: repo.diff(_parent_of(repo, rev), rev), as_json)
+    else:
+        _advance(repo, branch, act, as_json)
 
 
 @command(example="txstore revert weather main~1")
-@repository()
+@repository(sources=True)
 @options.rev()
 @options.branch()
 @options.message
 @options.on_conflict
+@options.dry_run
 @options.as_json
 def revert(repo: Repository, rev: str, branch: str, as_json: bool, **settings: Any) -> None:
     """Undo one commit's change with a new commit."""
-    _advance(repo, branch, lambda: repo.revert(rev, branch=branch, **settings), as_json)
+    act = partial(repo.revert, rev, branch=branch, **settings)
+    if settings["dry_run"]:
+        _rehearse(branch, act, lambda: repo.diff(rev, _parent_of(repo, rev)), as_json)
+    else:
+        _advance(repo, branch, act, as_json)
 
 
 @command(example="txstore restore weather main~3 forecasts/air")
@@ -85,3 +106,17 @@ def _advance(repo: Repository, branch: str, act: Callable[[], str], as_json: boo
     else:
         print_changes(repo.diff(previous, tip))
         say_committed(branch, tip)
+
+
+def _rehearse(branch: str, act: Callable[[], str], incoming: Callable[[], Diff], as_json: bool) -> None:
+    """Make a dry run, and show the changes that it would bring in."""
+    tip, changes = act(), incoming()
+    if as_json:
+        print_json({"branch": branch, "previous_id": tip, "snapshot_id": tip, "changes": describe(changes)})
+        return
+    print_changes(changes)
+    say("This would land on", joined(text(branch, "green"), "."), "It was a dry run, so nothing has changed.")
+
+
+def _parent_of(repo: Repository, rev: str) -> str:
+    return repo.lookup_snapshot(rev).parent_ids[0]

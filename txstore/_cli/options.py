@@ -105,7 +105,7 @@ on_conflict = click.option(
     "--on-conflict",
     type=click.Choice(["raise", "ours", "theirs"]),
     default="raise",
-    help="Where both sides changed a chunk or attribute, stop, keep the branch's (ours) or take the other (theirs).",
+    help="Where both sides changed a cell or attribute, stop, keep the branch's (ours) or take the other (theirs).",
 )
 _SOURCE_OPTIONS = (
     click.option("--allow", metavar="PREFIX", multiple=True, help="Follow virtual references below a URL or folder."),

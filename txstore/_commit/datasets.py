@@ -2,7 +2,8 @@
 
 1. What a side wrote must not end up under other labels than that side saw.
 2. The result must not give a dimension two lengths, unless one side does so alone.
-3. In a merge, where both sides changed the same labels, they must agree on those and on all that they label.
+
+Commits and forks are held to both. A merge pairs labels instead, and needs only the second.
 """
 
 from __future__ import annotations
@@ -16,10 +17,9 @@ from txstore._commit.labels import relabelling
 from txstore._dataset.dataset import Labelling
 from txstore._dataset.tree_dataset import Nodes, TreeDataset
 from txstore._errors import Conflict
-from txstore._format.records import Node, NodeWrite
-from txstore._model.metadata import parse_metadata
+from txstore._format.records import NodeWrite
+from txstore._model import anndata
 from txstore._tree.connection import Connection
-from txstore._tree.table import Table
 
 
 @dataclass
@@ -42,21 +42,6 @@ class Side:
             TreeDataset(connection, nodes), {write.path for write in writes}, shaped.__contains__, written.__contains__
         )
 
-    @classmethod
-    def of_differences(cls, connection: Connection, base: Table[Node], nodes: Table[Node]) -> Side:
-        """Take all that a side changed, even where the other has the same bytes, since those may have other labels."""
-        pairs = {path: (before, after) for path, before, after in base.differences(nodes)}
-
-        def has_shaped(path: str) -> bool:
-            before, after = (parse_metadata(node.documents if node else {}).shape for node in pairs[path])
-            return before != after
-
-        def has_written(path: str) -> bool:
-            before, after = pairs[path]
-            return not (before and after and connection.comparer.same_chunks(before, after))
-
-        return cls(TreeDataset(connection, nodes), set(pairs), has_shaped, has_written)
-
     @cached_property
     def labellings(self) -> set[Labelling]:
         """The sets of labels whose arrays it touched."""
@@ -71,6 +56,12 @@ class Side:
             if new and (self.has_shaped(path) or self.has_written(path)):
                 written |= dict.fromkeys(new, path)
         return written
+
+    @cached_property
+    def composites(self) -> set[str]:
+        """The groups that it touched, or touched a part of, whose arrays encode one thing together."""
+        roots = (anndata.composite_of(path, self.dataset.node) for path in self.paths)
+        return {root for root in roots if root is not None}
 
     @cached_property
     def lengths(self) -> dict[str, set[int]]:
@@ -90,7 +81,6 @@ class DatasetRules:
         self._ours = ours
 
     def conflicts(self, base: Nodes, theirs: Side, result: Nodes) -> list[Conflict]:
-        """Judge by the first two rules."""
         if not theirs.paths:
             return []
         ours, before, after = self._ours, TreeDataset(self._connection, base), TreeDataset(self._connection, result)
@@ -98,17 +88,14 @@ class DatasetRules:
         if ours.labellings:
             suspects += [(each, theirs) for each in theirs.written if each in ours.labellings]
         found = [self._mislabelled(labelling, side, before, after) for labelling, side in suspects]
-        if ours.lengths:
-            found += [self._two_lengths(home, theirs, after) for home in theirs.lengths if home in ours.lengths]
-        return [conflict for conflict in found if conflict]
+        return [conflict for conflict in found if conflict] + self.uneven(theirs, result)
 
-    def disagreements(self, base: Nodes, theirs: Side) -> list[Conflict]:
-        """Judge by the third rule. Where both sides relabelled, positions in the base cannot tell who changed what."""
-        shared = self._ours.labellings & theirs.labellings if self._ours.labellings else set()
-        found = (
-            self._disagreement(labelling, TreeDataset(self._connection, base), theirs.dataset)
-            for labelling in sorted(shared)
-        )
+    def uneven(self, theirs: Side, result: Nodes) -> list[Conflict]:
+        """Judge by the second rule alone."""
+        if not self._ours.lengths:
+            return []
+        after = TreeDataset(self._connection, result)
+        found = (self._two_lengths(home, theirs, after) for home in theirs.lengths if home in self._ours.lengths)
         return [conflict for conflict in found if conflict]
 
     def _mislabelled(self, labelling: Labelling, side: Side, base: TreeDataset, result: TreeDataset) -> Conflict | None:
@@ -130,21 +117,6 @@ class DatasetRules:
         group, _, name = home.rpartition("/")
         reason = f"together, the two sides give {name!r} the length {short:,} in /{one} and {long:,} in /{other}"
         return Conflict(group, "shape", reason)
-
-    def _disagreement(self, labelling: Labelling, base: TreeDataset, theirs: TreeDataset) -> Conflict | None:
-        ours, connection = self._ours.dataset, self._connection
-        if not all(relabelling(labelling, base, side, base) for side in (ours, theirs)):
-            return None
-        is_alike = self._made_the_same_change(labelling, base, ours, theirs)
-        if not is_alike and relabelling(labelling, ours, theirs):
-            return Conflict(labelling.path, "labels", "both sides changed these labels, in different ways")
-        for path in ours.labelled_by(labelling):
-            one, other = ours.nodes.get(path), theirs.nodes.get(path)
-            if one and other and not connection.comparer.whenever_referenced().same_chunks(one, other):
-                return Conflict(
-                    labelling.path, "labels", f"both sides changed these labels, and they differ in /{path}"
-                )
-        return None
 
     def _made_the_same_change(
         self, labelling: Labelling, base: TreeDataset, one: TreeDataset, other: TreeDataset

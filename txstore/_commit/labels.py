@@ -18,14 +18,12 @@ from txstore._draft.changes import describe_documents
 from txstore._errors import CorruptionError, StorageError
 from txstore._format.records import Node
 from txstore._format.rows import Ints, Mask
-from txstore._model import cf
+from txstore._model import cf, limits
 from txstore._model.differences import unequal
 from txstore._model.values import Values
 from txstore._tree import index
 from txstore._tree.compare import same_layout
 from txstore._tree.connection import Connection
-
-_MOST_LABELS = 20_000_000
 
 
 def relabelling(
@@ -120,7 +118,7 @@ class _TwoVersions:
         return np.flatnonzero(np.isin(grid.chunks_at(0, self._every_position()), chunks))
 
     def _every_position(self) -> Ints:
-        if self._length > _MOST_LABELS:
+        if self._length > limits.LABELS:
             raise ValueError("they are too many")
         return np.arange(self._length)
 

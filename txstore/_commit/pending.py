@@ -8,18 +8,19 @@ changes, and "theirs" is the newer commits.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 
 from txstore._commit.commit import Description, store_snapshot
 from txstore._commit.datasets import DatasetRules, Side
-from txstore._commit.edges import lost_appends
 from txstore._commit.labels import relabelled_arrays
 from txstore._commit.reads import ReadSet, Validator
-from txstore._commit.resolution import OnConflict, give_way, require_resolved
-from txstore._commit.rules import Judge
+from txstore._commit.rebase_merge import merge_onto
+from txstore._commit.resolution import OnConflict
+from txstore._commit.rules import TAKEN_WHOLE, Judge
 from txstore._draft.draft import Draft
 from txstore._errors import Conflict, ConflictError, TxstoreError
 from txstore._format.entries import Commit, Ref, State
-from txstore._format.records import Node, WriteSet
+from txstore._format.records import Node, NodeWrite, WriteSet
 from txstore._log import graph
 from txstore._log.state import require_born_since_floor, require_live
 from txstore._runtime import logger
@@ -27,6 +28,26 @@ from txstore._tree.connection import Connection
 from txstore._tree.tree import StoredTree
 
 _FEW_CHANGES = 100
+
+
+class _Footing:
+    """A draft whose changes are to be made on newer tips, with what it takes to judge those against it."""
+
+    def __init__(self, connection: Connection, draft: Draft) -> None:
+        self._connection = connection
+        self.draft = draft
+        self.changes = draft.changes.compacted(draft.writer)
+        self.write_set = self.changes.write_set()
+        self._side = Side.of_writes(connection, draft.nodes, self.write_set.nodes)
+
+    @cached_property
+    def judge(self) -> Judge:
+        return Judge(self._connection.reader, self.write_set)
+
+    def dataset_conflicts(self, theirs: Side, result: Draft) -> list[Conflict]:
+        found = DatasetRules(self._connection, self._side).conflicts(self.draft.base.nodes, theirs, result.nodes)
+        shared = self._side.composites & theirs.composites if self._side.composites else ()
+        return found + [Conflict(root, "composite", TAKEN_WHOLE) for root in sorted(shared)]
 
 
 class PendingCommit:
@@ -62,12 +83,7 @@ class PendingCommit:
         self._reads = Validator(reads, connection.comparer) if reads else None
         self._merged = merged
         self._borrowed = [base, *borrowed, *sorted(draft.borrowed, key=lambda ref: ref.position)]
-        self._own_changes = draft.changes.compacted(draft.writer)
-        self._own_write_set = self._own_changes.write_set()
-        self._judge: Judge | None = None
-        self._dataset_rules = DatasetRules(
-            connection, Side.of_writes(connection, draft.nodes, self._own_write_set.nodes)
-        )
+        self._first_footing = _Footing(connection, draft)
         self._start_over()
 
     def _start_over(self) -> None:
@@ -78,7 +94,8 @@ class PendingCommit:
         """What came of that."""
         self._first_tip: Ref | None = None
         """The tip whose pages that tree shares."""
-        self._changes, self._write_set = self._own_changes, self._own_write_set
+        self._footing = self._first_footing
+        """The draft itself or, once that has had to be merged with a tip, what came of the merge."""
         self._redescribed: set[str] = set()
 
     def find_tip(self, state: State) -> Ref:
@@ -93,32 +110,15 @@ class PendingCommit:
         """Store a snapshot of the changes made on a tip, and return the action that commits it. Raise at a conflict."""
         theirs = self._write_sets_up_to(state, tip)
         before, now = self._connection.tree(self.tip), self._connection.tree(tip)
-        changes = self._changes
         if theirs:
             logger.info("Rebasing onto %s, as %r has gained %d commit(s).", tip.id, self._branch, len(theirs))
-            self._resolve(theirs, before, now)
-
-        is_large = len(changes.edits) + len(changes.values) > _FEW_CHANGES
-        if self._first_tip and is_large and self._changes is changes:
-            draft, first_tip = self._last_attempt_updated(before, now), self._first_tip
+            draft, first_tip = self._rebased(theirs, before, now, tip)
         else:
-            draft, first_tip = Draft(now, self._draft.writer), tip
-            draft.absorb(self._changes)
-        if theirs:
-            writes = [write for write_set in theirs for write in write_set.nodes]
-            base = self._draft.base.nodes
-            self._require_resolved(
-                self._dataset_rules.conflicts(base, Side.of_writes(self._connection, now.nodes, writes), draft.nodes)
-            )
-            self._redescribed.update(
-                write.path
-                for write in writes
-                if write.attributes or write.resized or write.effect not in ("edit", "create")
-            )
+            draft, first_tip = self._made_on(before, now, tip)
 
         roots = draft.build(quickly=tip != self._base)
         self.tip, self.tree, self._first_tip = tip, StoredTree(self._connection.reader, roots), first_tip
-        write_set, parents = self._write_set, [tip, *self._merged]
+        write_set, parents = self._footing.write_set, [tip, *self._merged]
         if self._description.operation == "amend":
             write_set, parents = self._amending(tip)
         return store_snapshot(
@@ -162,31 +162,31 @@ class PendingCommit:
         require_live(state, self.tip, *line)
         return list(self._connection.storage.map(self._connection.write_set, line))
 
-    def _resolve(self, theirs: Sequence[WriteSet], before: StoredTree, now: StoredTree) -> None:
-        """Raise at a conflict with newer commits, or give way to them if that was asked for."""
-        self._judge = self._judge or Judge(self._connection.reader, self._own_write_set)
-        verdicts = [self._judge.conflicts(write_set) for write_set in theirs]
-        conflicts = [conflict for verdict in verdicts for conflict in verdict]
+    def _rebased(self, theirs: Sequence[WriteSet], before: StoredTree, now: StoredTree, tip: Ref) -> tuple[Draft, Ref]:
+        """Do as `_made_on` does, after judging the newer commits. Raise at a conflict that is not resolved."""
+        writes = [write for write_set in theirs for write in write_set.nodes]
+        conflicts = [conflict for write_set in theirs for conflict in self._footing.judge.conflicts(write_set)]
         if self._reads is not None:
             conflicts += self._reads.conflicts(before, now)
-        if conflicts and self._on_conflict != "raise":
-            ours = self._draft.nodes
-            loser, winner = (now.nodes, ours) if self._on_conflict == "ours" else (ours, now.nodes)
-            conflicts += lost_appends(conflicts, self._draft.base.nodes, loser, winner)
-        self._require_resolved(conflicts)
-        if conflicts and self._on_conflict == "theirs":
-            for write_set, verdict in zip(theirs, verdicts, strict=True):
-                if verdict:
-                    self._changes = give_way(self._changes, write_set, self._draft.writer)
-            self._write_set = self._changes.write_set()
+        if not conflicts:
+            draft, first_tip = self._made_on(before, now, tip)
+            conflicts = self._footing.dataset_conflicts(Side.of_writes(self._connection, now.nodes, writes), draft)
+        if conflicts:
+            merged = merge_onto(self._connection, self._footing.draft, now, conflicts, self._on_conflict, self._branch)
+            self._footing, self._first_tip = _Footing(self._connection, merged), None
+            self._borrowed.append(tip)  # chunks of the tip may have moved into the changes
+            draft, first_tip = self._made_on(before, now, tip)
+        self._redescribed.update(write.path for write in writes if _may_redescribe(write))
+        return draft, first_tip
 
-    def _require_resolved(self, conflicts: Sequence[Conflict]) -> None:
-        require_resolved(
-            list(dict.fromkeys(conflicts)),
-            self._on_conflict,
-            f"Cannot commit: these changes conflict with newer commits on {self._branch!r}",
-            "Make them again in a new session, or let run_transaction do that.",
-        )
+    def _made_on(self, before: StoredTree, now: StoredTree, tip: Ref) -> tuple[Draft, Ref]:
+        """Return a draft that reads as the tip `now` with the changes made, and the tip whose pages it shares."""
+        changes = self._footing.changes
+        if self._first_tip and len(changes.edits) + len(changes.values) > _FEW_CHANGES:
+            return self._last_attempt_updated(before, now), self._first_tip
+        draft = Draft(now, self._draft.writer)
+        draft.absorb(changes)
+        return draft, tip
 
     def _last_attempt_updated(self, before: StoredTree, now: StoredTree) -> Draft:
         """Return a draft on the last attempt's tree, brought from the tip `before` up to the tip `now`.
@@ -200,7 +200,7 @@ class PendingCommit:
             draft.replace_node(path, node)
         for key, value in values.items():
             draft.set_value(key, value)
-        draft.absorb(self._changes.only(nodes, values))
+        draft.absorb(self._footing.changes.only(nodes, values))
         return draft
 
     def _amending(self, tip: Ref) -> tuple[WriteSet, list[Ref]]:
@@ -208,5 +208,10 @@ class PendingCommit:
         parents = self._connection.history.commit(tip).parents
         if not parents:
             raise TxstoreError("The empty first snapshot cannot be amended. Commit instead.")
-        earlier, own = self._connection.write_set(tip), self._write_set
+        earlier, own = self._connection.write_set(tip), self._footing.write_set
         return WriteSet(earlier.nodes + own.nodes, tuple(sorted({*earlier.keys, *own.keys}))), list(parents)
+
+
+def _may_redescribe(write: NodeWrite) -> bool:
+    """Say whether a write may have changed the metadata of a node that was there before."""
+    return bool(write.attributes) or write.resized or write.effect not in ("edit", "create")

@@ -1,4 +1,7 @@
-"""The conflict rules. Each takes what two sides did to one node, and is tried both ways round unless symmetric."""
+"""The conflict rules for write sets, by which commits and forks are judged.
+
+Each takes what two sides did to one node, and is tried both ways round unless it is symmetric.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +9,7 @@ import bisect
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -17,9 +21,9 @@ from txstore._model.cf import meaning_attributes
 from txstore._objects.reader import ObjectReader
 from txstore._tree import index
 
-RESOLVED_BY_CHOICE = frozenset({"chunks", "attributes", "key"})
-"""The kinds of conflict that on_conflict="ours" or "theirs" can resolve."""
-
+REINTERPRETED = "one side shifted this node or changed what its bytes mean, and the other changed it too"
+MEANING_CHANGED = "one side changed what the stored numbers mean, while the other relied on the old meaning"
+TAKEN_WHOLE = "both sides changed it, and it can only be taken whole"
 PAST_THE_EDGE = "one side shrank the array, and the other wrote past the new edge"
 
 _CHUNKS_LISTED = 1000
@@ -44,17 +48,13 @@ def created_differently(reader: ObjectReader, one: NodeWrite, other: NodeWrite) 
 
 
 def reinterpreted(reader: ObjectReader, one: NodeWrite, other: NodeWrite) -> Conflict | None:
-    if one.effect == "reinterpret":
-        reason = "one side shifted this node or changed what its bytes mean, and the other changed it too"
-        return Conflict(one.path, "meaning", reason)
-    return None
+    return Conflict(one.path, "meaning", REINTERPRETED) if one.effect == "reinterpret" else None
 
 
 def values_rescaled(reader: ObjectReader, one: NodeWrite, other: NodeWrite) -> Conflict | None:
     ours, theirs = (meaning_attributes(write.attributes) for write in (one, other))
     if ours and (other.chunks or theirs - ours):
-        reason = "one side changed what the stored numbers mean, while the other relied on the old meaning"
-        return Conflict(one.path, "meaning", reason, tuple(sorted(ours)))
+        return Conflict(one.path, "meaning", MEANING_CHANGED, tuple(sorted(ours)))
     return None
 
 
@@ -154,10 +154,20 @@ def from_the_edge(axes: Ints, edge: Sequence[int | None]) -> Mask:
     return found
 
 
+@dataclass
+class ChunkList:
+    """The chunks that a conflict is about: the coordinates of the first, and how many there are."""
+
+    listed: list[tuple[int, ...]] = field(default_factory=list)
+    count: int = 0
+
+    def add(self, axes: Ints) -> None:
+        self.listed += map(tuple, axes[:, : _CHUNKS_LISTED - len(self.listed)].T.tolist())
+        self.count += axes.shape[1]
+
+
 def about_chunks(path: str, kind: str, reason: str, batches: Iterable[Ints]) -> Conflict | None:
-    listed: list[tuple[int, ...]] = []
-    count = 0
+    chunks = ChunkList()
     for axes in batches:
-        listed += map(tuple, axes[:, : _CHUNKS_LISTED - len(listed)].T.tolist())
-        count += axes.shape[1]
-    return Conflict(path, kind, reason, (), tuple(listed), count) if count else None
+        chunks.add(axes)
+    return Conflict(path, kind, reason, (), tuple(chunks.listed), chunks.count) if chunks.count else None

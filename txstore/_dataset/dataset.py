@@ -173,8 +173,16 @@ class Dataset(ABC):
 
     def labellings_of(self, path: str) -> list[Labelling]:
         """Return the sets of labels that label an array. No array labels itself."""
-        found = [*self._coordinates_of(path), *self._indexes_of(path)]
+        found = dict.fromkeys([*self._coordinates_of(path), *self._indexes_of(path)])
         return [labelling for labelling in found if self.array_of(labelling) != path]
+
+    def labelling_along(self, path: str, axis: int) -> Labelling | None:
+        """Return the coordinate or index whose labels an axis of an array follows, which may be the array itself."""
+        if path and (name := self.node(path).dimension_names[axis]):
+            coordinate = self.coordinate_of(path, name)
+            return None if coordinate is None else Labelling("coordinate", coordinate)
+        indexes = self._indexes_of(path)
+        return indexes[axis] if axis < len(indexes) else None
 
     def labellings_in(self, path: str) -> list[Labelling]:
         """Return the sets of labels that an array holds, or could hold."""

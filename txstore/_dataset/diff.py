@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from txstore._aliases import DiffAliases
+from txstore._dataset.tree_dataset import TreeDataset
 from txstore._display import html_table, label_text
 from txstore._format import documents
 from txstore._format.entries import Ref
-from txstore._format.records import Node, Run, Value
+from txstore._format.keys import is_bookkeeping
+from txstore._format.records import Node, Run
 from txstore._model.metadata import parse_metadata
 from txstore._tree import index
 from txstore._tree.connection import Connection
-from txstore._tree.tree import Tree
+from txstore._tree.tree import Differences, Tree
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,21 @@ class ValueDiff:
             yield f"along {dimension}", " to ".join(dict.fromkeys(map(label_text, ends)))
 
 
+@dataclass(frozen=True, eq=False)
+class LabelDiff:
+    """The labels of one dimension that were `added` or `removed`, and those at which an array's values `changed`.
+
+    Each is a sorted array of labels as xarray decodes them, or of positions where there is no coordinate.
+    """
+
+    added: NDArray[Any]
+    removed: NDArray[Any]
+    changed: NDArray[Any]
+
+    def __bool__(self) -> bool:
+        return bool(len(self.added) or len(self.removed) or len(self.changed))
+
+
 class Diff(DiffAliases):
     """A difference. It is false if there is none.
 
@@ -85,14 +102,14 @@ class Diff(DiffAliases):
     def __init__(
         self,
         connection: Connection,
-        nodes: Iterable[tuple[str, Node | None, Node | None]],
-        values: Iterable[tuple[str, Value | None, Value | None]],
+        differences: Differences,
         trees: tuple[Tree, Tree],
         explaining: Callable[[], AbstractContextManager[None]],
     ) -> None:
-        self._trees = trees
+        self._datasets = tuple(TreeDataset(connection, tree.nodes) for tree in trees)
         self._explaining = explaining
         self._connection = connection
+        nodes, values = differences
         pairs = {path: (old, new) for path, old, new in nodes}
         self.moved = _find_moves(pairs)
         for old_path, new_path in self.moved.items():
@@ -137,6 +154,19 @@ class Diff(DiffAliases):
         with self._explaining():
             return compare_values(self, path.strip("/"))
 
+    def labels(self, path: str, dim: str) -> LabelDiff:
+        """Return the labels of a dimension that were added or removed, and those at which an array's values changed.
+
+        A label whose chunks only moved is in none of them, and those chunks are not read. A label counts as changed if
+        its chunks differ and cannot be read. Raises NotFoundError if there is no such array or dimension.
+
+            days = repo.diff("yesterday", "main").labels("air", "time")
+        """
+        from txstore._dataset.label_diff import compare_labels  # it needs zarr, which is slow to import
+
+        with self._explaining():
+            return compare_labels(self, path.strip("/"), dim)
+
     def attributes(self, path: str) -> dict[str, tuple[Any, Any]]:
         """Return the old and new value of each attribute of a node that differs. None stands for one that is absent."""
         path = path.strip("/")
@@ -145,7 +175,8 @@ class Diff(DiffAliases):
         return {name: (old.attributes.get(name), new.attributes.get(name)) for name in names}
 
     def __bool__(self) -> bool:
-        return any(self.lines())
+        keys = self.keys_added or self.keys_removed or self.keys_changed
+        return bool(self.added or self.removed or self.moved or self.changed or keys)
 
     def __repr__(self) -> str:
         return "\n".join(f"{verb:8} {text}" for verb, text in self.lines()) or "No changes"
@@ -154,18 +185,46 @@ class Diff(DiffAliases):
         return html_table("txstore.Diff" if self else "txstore.Diff: no changes", self.lines())
 
     def lines(self) -> Iterator[tuple[str, str]]:
-        """Yield each difference for people to read: "added", "removed", "moved" or "changed", and what was."""
+        """Yield each difference for people to read, as a verb and what it is said of. Labels come first."""
+        by_label, details = self._described
+        yield from by_label
 
         def detail(path: str) -> str:
-            return f": {self.changed[path]}" if path in self.changed else ""
+            return f": {details[path]}" if details.get(path) else ""
 
         yield from (("added", f"/{path}{detail(path)}") for path in self.added)
         yield from (("removed", f"/{path}{detail(path)}") for path in self.removed)
         yield from (("moved", f"/{old} -> /{new}{detail(new)}") for old, new in self.moved.items())
         listed = {*self.added, *self.removed, *self.moved.values()}
-        yield from (("changed", f"/{path}{detail(path)}") for path in self.changed if path not in listed)
+        yield from (("changed", f"/{path}{detail(path)}") for path in details if details[path] and path not in listed)
         for verb, keys in (("added", self.keys_added), ("removed", self.keys_removed), ("changed", self.keys_changed)):
-            yield from ((verb, f"key {key}") for key in keys)
+            yield from ((verb, f"key {key}") for key in keys if not (by_label and is_bookkeeping(key)))
+
+    @cached_property
+    def _described(self) -> tuple[list[tuple[str, str]], dict[str, str]]:
+        """The lines that speak of labels, and what is left to say of each node.
+
+        Where labels came, went or moved, a chunk's position says nothing of what it holds, so its counts are left out.
+        """
+        details = {path: str(change) for path, change in self.changed.items()}
+        paths = [path for path in self.changed if self._may_differ_by_label(path)]
+        if not paths:
+            return [], details
+        from txstore._dataset.summary import summarize  # it needs zarr, which is slow to import
+
+        with self._explaining():
+            summary = summarize(self, paths)
+        for path in summary.resized:
+            change = self.changed[path]
+            details[path] = str(NodeDiff(tuple(name for name in change.fields if name != "shape"), change.attributes))
+        return summary.lines, details
+
+    def _may_differ_by_label(self, path: str) -> bool:
+        _, after = self._datasets
+        is_only_described = replace(self.changed[path], attributes=()) == NodeDiff()
+        if not all(self._pairs[path]) or is_only_described:
+            return False
+        return any(after.labelling_along(path, axis) for axis in range(len(after.node(path).shape or ())))
 
     def _compare(self, old: Node | None, new: Node | None) -> NodeDiff:
         facts = documents.changed_facts(old.documents, new.documents) if old and new else {}
@@ -196,8 +255,7 @@ def diff_snapshots(connection: Connection, old_ref: Ref, new_ref: Ref) -> Diff:
     explaining = partial(connection.explaining, old_ref, new_ref)
     with explaining():
         old, new = connection.tree(old_ref), connection.tree(new_ref)
-        nodes, values = old.nodes.differences(new.nodes), old.values.differences(new.values)
-        return Diff(connection, nodes, values, (old, new), explaining)
+        return Diff(connection, old.differences_to(new), (old, new), explaining)
 
 
 def _find_moves(pairs: dict[str, tuple[Node | None, Node | None]]) -> dict[str, str]:

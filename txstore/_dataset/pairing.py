@@ -5,12 +5,14 @@ An axis is cut into *stretches*: the new version's chunks, and after them whatev
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from txstore._format.rows import Ints
 from txstore._model.labels import Labels
+from txstore._model.route import Positions
 
 NONE = -1
 
@@ -28,35 +30,57 @@ class Pairing:
 
     def __init__(self, old_length: int, new_length: int, old_chunk: int, new_chunk: int) -> None:
         self.old_length, self.new_length, self.old_chunk, self.new_chunk = old_length, new_length, old_chunk, new_chunk
-        self._new_stretches = -(-new_length // new_chunk)
+        self.new_stretches = -(-new_length // new_chunk)
+
+    @property
+    def is_in_place(self) -> bool:
+        """Whether every position that both versions have holds the same cell in each."""
+        return True
 
     @property
     def is_unchanged(self) -> bool:
-        return self.old_length == self.new_length
+        return self.is_in_place and self.old_length == self.new_length
+
+    @property
+    def has_every_new_cell(self) -> bool:
+        return self.old_length - self._only_old_count == self.new_length
 
     @property
     def stretches(self) -> int:
-        return self._new_stretches + -(-self._only_old_count // self.new_chunk)
+        return self.new_stretches + -(-self._only_old_count // self.new_chunk)
+
+    @property
+    def shared_stretches(self) -> Positions:
+        """The stretches that have a cell which is in both versions."""
+        return range(-(-min(self.old_length, self.new_length) // self.new_chunk))
+
+    def old_of(self, new: Ints) -> Ints:
+        """Return the old position of each new one, or NONE."""
+        return np.where(new < self.old_length, new, NONE)
 
     def cells(self, stretches: Ints) -> Cells:
         """Return the cells of some stretches, which must ascend."""
-        is_new = stretches < self._new_stretches
-        new = _spread(stretches[is_new], self.new_chunk, self.new_length)
-        only_old = _spread(stretches[~is_new] - self._new_stretches, self.new_chunk, self._only_old_count)
-        old = np.concatenate([self._old_of(new), self._only_old(only_old)])
+        is_new = stretches < self.new_stretches
+        new = spread(stretches[is_new], self.new_chunk, self.new_length)
+        only_old = spread(stretches[~is_new] - self.new_stretches, self.new_chunk, self._only_old_count)
+        old = np.concatenate([self.old_of(new), self._only_old(only_old)])
         return Cells(old, np.concatenate([new, np.full(len(only_old), NONE)]), self._order(new, only_old))
 
     def twins(self, stretches: Ints) -> Ints:
         """Return, for each stretch, the old chunk that has all its cells in the same places, or NONE."""
         stops = np.minimum((stretches + 1) * self.new_chunk, self.new_length)
-        return np.where((stretches < self._new_stretches) & (stops <= self.old_length), stretches, NONE)
+        return np.where((stretches < self.new_stretches) & (stops <= self.old_length), stretches, NONE)
+
+    def overlaps(self, chunks: Ints) -> tuple[Ints, Ints]:
+        """Return, for each new chunk, where the old chunks that hold its cells start and stop. There may be none."""
+        starts = chunks * self.new_chunk
+        stops = np.minimum(starts + self.new_chunk, min(self.old_length, self.new_length))
+        first = starts // self.old_chunk
+        return first, np.where(starts < stops, -(-stops // self.old_chunk), first)
 
     @property
     def _only_old_count(self) -> int:
         return max(self.old_length - self.new_length, 0)
-
-    def _old_of(self, new: Ints) -> Ints:
-        return np.where(new < self.old_length, new, NONE)
 
     def _only_old(self, numbers: Ints) -> Ints:
         return self.new_length + numbers
@@ -65,47 +89,81 @@ class Pairing:
         return np.concatenate([new, self.new_length + only_old])
 
 
-class LabelPairing(Pairing):
-    """Pairs the cells along one axis by their labels, which must be unique on each side."""
+class ListedPairing(Pairing):
+    """Pairs the cells along one axis by a list, which has the old position of each new one, or NONE."""
 
-    def __init__(self, old: Labels, new: Labels, old_chunk: int, new_chunk: int) -> None:
-        super().__init__(len(old), len(new), old_chunk, new_chunk)
-        self._old_positions = old.find(new)
-        self._unpaired = np.setdiff1d(np.arange(len(old)), self._old_positions)
-        keys = np.concatenate([new.keys, old.keys[self._unpaired]])
-        direction = (new if len(new) > 1 else old).direction
-        self._places = np.argsort(np.argsort(keys)[::direction]) if direction else np.arange(len(keys))
+    def __init__(self, old_positions: Ints, old_length: int, old_chunk: int, new_chunk: int) -> None:
+        super().__init__(old_length, len(old_positions), old_chunk, new_chunk)
+        self._old_positions = old_positions
+        self._starts = np.arange(0, self.new_length, new_chunk)
+
+    @cached_property
+    def is_in_place(self) -> bool:
+        shared = self._old_positions[: self.old_length]
+        return bool((shared == np.arange(len(shared))).all())
 
     @property
-    def is_unchanged(self) -> bool:
-        return False
+    def shared_stretches(self) -> Positions:
+        return np.unique(np.flatnonzero(self._old_positions != NONE) // self.new_chunk)
+
+    def old_of(self, new: Ints) -> Ints:
+        return self._old_positions[new]
 
     def twins(self, stretches: Ints) -> Ints:
+        return self._twins[stretches]
+
+    def overlaps(self, chunks: Ints) -> tuple[Ints, Ints]:
+        first, stop = self._overlaps
+        return first[chunks], stop[chunks]
+
+    @cached_property
+    def _twins(self) -> Ints:
         chunk, within = np.divmod(self._old_positions, self.old_chunk)
-        starts = np.arange(0, self.new_length, self.new_chunk)
         new_chunk, new_within = np.divmod(np.arange(self.new_length), self.new_chunk)
-        is_in_place = (self._old_positions != NONE) & (within == new_within) & (chunk == chunk[starts][new_chunk])
+        firsts = chunk[self._starts]
+        is_in_place = (self._old_positions != NONE) & (within == new_within) & (chunk == firsts[new_chunk])
         twins = np.full(self.stretches, NONE)
-        if len(starts):
-            twins[: len(starts)] = np.where(np.logical_and.reduceat(is_in_place, starts), chunk[starts], NONE)
-        return np.asarray(twins[stretches])
+        twins[: len(firsts)] = np.where(np.logical_and.reduceat(is_in_place, self._starts), firsts, NONE)
+        return twins
+
+    @cached_property
+    def _overlaps(self) -> tuple[Ints, Ints]:
+        chunk = self._old_positions // self.old_chunk  # NONE stays NONE
+        stop = np.maximum.reduceat(chunk, self._starts) + 1
+        first = np.minimum.reduceat(np.where(chunk == NONE, self.old_length, chunk), self._starts)
+        return np.minimum(first, stop), stop
+
+    @cached_property
+    def _unpaired(self) -> Ints:
+        return np.setdiff1d(np.arange(self.old_length), self._old_positions)
 
     @property
     def _only_old_count(self) -> int:
         return len(self._unpaired)
 
-    def _old_of(self, new: Ints) -> Ints:
-        return self._old_positions[new]
-
     def _only_old(self, numbers: Ints) -> Ints:
         return self._unpaired[numbers]
 
+
+class LabelPairing(ListedPairing):
+    """Pairs the cells along one axis by their labels, which must be unique on each side."""
+
+    def __init__(self, old: Labels, new: Labels, old_chunk: int, new_chunk: int) -> None:
+        super().__init__(old.find(new), len(old), old_chunk, new_chunk)
+        self._old, self._new = old, new
+
+    @cached_property
+    def _places(self) -> Ints:
+        keys = np.concatenate([self._new.keys, self._old.keys[self._unpaired]])
+        direction = (self._new if len(self._new) > 1 else self._old).direction
+        return np.argsort(np.argsort(keys)[::direction]) if direction else np.arange(len(keys))
+
     def _order(self, new: Ints, only_old: Ints) -> Ints:
-        places: Ints = self._places[super()._order(new, only_old)]
-        return places
+        return self._places[super()._order(new, only_old)]
 
 
-def _spread(stretches: Ints, size: int, length: int) -> Ints:
-    positions: Any = (stretches[:, None] * size + np.arange(min(size, length))).ravel()
+def spread(chunks: Ints, size: int, length: int) -> Ints:
+    """Return the positions in some chunks of an axis, given the chunks' size and the axis's length."""
+    positions: Any = (chunks[:, None] * size + np.arange(min(size, length))).ravel()
     within: Ints = positions[positions < length]
     return within

@@ -2,21 +2,33 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from txstore._dataset.array import Array
-from txstore._dataset.dataset import Dataset
 from txstore._dataset.pairing import NONE
+from txstore._dataset.tree_dataset import TreeDataset
+from txstore._errors import NotFoundError, SessionExpiredError, StorageError, TxstoreError
 from txstore._format.keys import Coords
+from txstore._format.records import Node
 from txstore._format.rows import Ints, Mask
 from txstore._model.array_info import ArrayInfo
+from txstore._model.codecs import SHARDING
+from txstore._model.grid import whole_numbers
+from txstore._model.labels import decode_labels
 from txstore._model.metadata import Metadata
 from txstore._model.route import as_slice
 from txstore._model.values import Decoded, Values, decode
+from txstore._objects.sources import SourceUnreachableError
+from txstore._storage.base import MissingObjectError
+
+if TYPE_CHECKING:
+    from txstore._dataset.diff import Diff
 
 
 class Block(NamedTuple):
@@ -26,7 +38,7 @@ class Block(NamedTuple):
     exists: Mask
     info: ArrayInfo
 
-    def decoded(self, part: slice) -> Decoded:
+    def decoded(self, part: slice = slice(None)) -> Decoded:
         found = decode(self.numbers[part], self.info)
         return found._replace(missing=found.missing | ~self.exists[part])
 
@@ -35,17 +47,18 @@ class Block(NamedTuple):
 class Version:
     """An array in one of two trees, with its axes arranged as the other has them."""
 
+    dataset: TreeDataset
     array: Array
     order: tuple[int, ...]
     """Its own axes, in the order in which they are compared."""
     exists: bool = True
 
     @classmethod
-    def of(cls, dataset: Dataset, path: str) -> Version | None:
+    def of(cls, dataset: TreeDataset, path: str) -> Version | None:
         if dataset.node(path).kind != "array":
             return None
         array = dataset.array(path)
-        return cls(array, tuple(range(len(array.info.shape))))
+        return cls(dataset, array, tuple(range(len(array.info.shape))))
 
     def emptied(self) -> Version:
         """Return what stands for it in a tree where it is not yet there, or is there no more."""
@@ -69,6 +82,12 @@ class Version:
         return self.info.path
 
     @property
+    def node(self) -> Node:
+        node = self.dataset.nodes.get(self.path)
+        assert node is not None
+        return node
+
+    @property
     def shape(self) -> Coords:
         return tuple(self.info.shape[axis] * self.exists for axis in self.order)
 
@@ -79,29 +98,68 @@ class Version:
         return tuple(largest[axis] for axis in self.order)
 
     @property
+    def chunk_bytes(self) -> int:
+        return math.prod(self.chunk_shape) * self.info.dtype.itemsize
+
+    @property
+    def inner_shape(self) -> Coords:
+        """The shape of the least that can be decoded: a shard's inner chunk, or else a chunk."""
+        with contextlib.suppress(ValueError):  # malformed codecs, which reading will report
+            [codec] = self.metadata.codecs
+            if codec.name == SHARDING and (inner := whole_numbers(codec.settings.get("chunk_shape"), 1)):
+                return tuple(inner[axis] for axis in self.order)
+        return self.chunk_shape
+
+    @property
     def has_chunks_to_compare(self) -> bool:
         return self.exists and self.info.has_regular_chunks and self.order == tuple(sorted(self.order))
 
     def dimension(self, axis: int) -> str:
-        name = self.info.dimensions[self.order[axis]]
-        return name if name and self.info.dimensions.count(name) == 1 else f"dim_{axis}"
+        """Name an axis by its dimension, or by the AnnData frame that labels it, or else by its number."""
+        names = [self._name(each) for each in self.order]
+        name = names[axis]
+        return name if name and names.count(name) == 1 else f"dim_{axis}"
+
+    def _name(self, own_axis: int) -> str | None:
+        labelling = self.dataset.labelling_along(self.path, own_axis)
+        return self.info.dimensions[own_axis] or (labelling and labelling.path.rpartition("/")[2])
 
     def coordinate(self, axis: int) -> Array | None:
-        return self.array.coordinate(self.order[axis]) if self.exists else None
+        """Return the array that has an axis's labels, or None if there is none of the axis's length."""
+        labelling = self.dataset.labelling_along(self.path, self.order[axis]) if self.exists else None
+        path = labelling and self.dataset.array_of(labelling)
+        has_its_length = path and self.dataset.node(path).shape == (self.shape[axis],)
+        return self.dataset.array(path) if path and has_its_length else None
 
-    def label(self, axis: int, position: int) -> Any:
-        """Return the label at a position as xarray would give it or, with no coordinate, the position."""
+    def may_have_other_labels(self, other: Version, axis: int) -> bool:
+        """Say, without reading them, whether both versions have labels along an axis, and those may differ."""
+        ours, theirs = self.coordinate(axis), other.coordinate(axis)
+        if ours is None or theirs is None:
+            return False
+        nodes = self.dataset.nodes.get(ours.info.path), other.dataset.nodes.get(theirs.info.path)
+        return not self.dataset.connection.comparer.same_state(*nodes)
+
+    @property
+    def leading_axis(self) -> int | None:
+        """The axis by whose labels people are told where something is: the first of dates, or else of any labels."""
+        labelled = {axis: each.info for axis in range(len(self.shape)) if (each := self.coordinate(axis))}
+        dated = [axis for axis, info in labelled.items() if info.time_units and info.time_units.epoch is not None]
+        return next(iter(dated or labelled), None)
+
+    def labels(self, axis: int, positions: Ints) -> Values:
+        """Return the labels at some positions as xarray would give them or, with no coordinate, the positions."""
         coordinate = self.coordinate(axis)
         if coordinate is None:
-            return position
-        numbers = coordinate.read((slice(position, position + 1),))
-        found = decode(numbers, coordinate.info)
-        if numbers.dtype.kind in "mM":
-            return numbers[0]
-        if found.missing[0]:
-            return None
-        value = found.values.tolist()[0]
-        return found.units.moment(value) if found.units and found.units.epoch is not None else value
+            return positions
+        return decode_labels(coordinate.info, coordinate.read((as_slice(positions),)))
+
+    def label(self, axis: int, position: int) -> Any:
+        """Return one label as a plain number or text, or as a time. A missing one is None."""
+        labels = self.labels(axis, np.array([position]))
+        if labels.dtype.kind in "mM":
+            return labels[0]
+        [label] = labels.tolist()
+        return label if label == label else None
 
     def read(self, positions: Sequence[Ints]) -> Block:
         """Read every combination of some positions on each axis. A position of NONE gives cells that do not exist."""
@@ -115,3 +173,19 @@ class Version:
         numbers, exists = np.full(shape, found.flat[0], found.dtype), np.zeros(shape, bool)
         numbers[np.ix_(*kept)], exists[np.ix_(*kept)] = found, True
         return Block(numbers.ravel(), exists.ravel(), self.info)
+
+
+def versions_in(diff: Diff, path: str) -> tuple[Version, Version]:
+    """Return the old and the new version of the array whose latest path this is. Raise if there is neither."""
+    old_path = next((old for old, new in diff.moved.items() if new == path), path)
+    before, after = diff._datasets
+    old, new = Version.of(before, old_path), Version.of(after, path)
+    either = new or old
+    if either is None:
+        raise NotFoundError(f"There is no array at /{path} on either side. `changed` lists the nodes that differ.")
+    return old or either.emptied(), new or either.emptied()
+
+
+def is_unreadable(error: TxstoreError) -> bool:
+    """Say whether a failed read is the fault of the chunk, its source or its codecs, so that a retry would not help."""
+    return not isinstance(error, StorageError | SourceUnreachableError | MissingObjectError | SessionExpiredError)

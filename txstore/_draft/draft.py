@@ -22,7 +22,7 @@ from txstore._objects.writer import ObjectWriter
 from txstore._runtime import finish
 from txstore._tree import index
 from txstore._tree.compaction import stack, with_directories, write_values
-from txstore._tree.tree import ChunkHome, StoredTree, Tree
+from txstore._tree.tree import ChunkHome, Differences, StoredTree, Tree
 
 T = TypeVar("T")
 
@@ -74,6 +74,11 @@ class Draft(Tree):
     @property
     def is_buffer_full(self) -> bool:
         return self._buffered >= _BUFFERED_CHUNKS
+
+    def differences(self) -> Differences:
+        """Return how it differs from its base now, leaving aside any chunks in the buffer."""
+        nodes = [(path, edit.before, edit.result) for path, edit in self.changes.edits.items()]
+        return nodes, [(key, self.base.values.get(key), new) for key, new in sorted(self.changes.values.items())]
 
     def copy(self) -> Draft:
         """Spill the buffer, and return a draft that can be changed without changing this one. They share the writer."""

@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from txstore._api.door import chunk_items, chunk_layouts, get_keys, is_bookkeeping
+from txstore._api.door import chunk_items, chunk_layouts, get_keys
 from txstore._errors import TxstoreError
-from txstore._format.keys import Layout, folder_prefix, join, split_document
+from txstore._format.keys import Layout, folder_prefix, is_bookkeeping, join, split_document
 from txstore._model.consolidated import CONSOLIDATED, without_stale_summaries
 from txstore._model.metadata import Metadata
 from txstore._model.untrusted import require_plain_path

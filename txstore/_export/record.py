@@ -24,9 +24,9 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from txstore._api.door import CHECKOUT_RECORD, EXPORT_RECORD, checksum_in_tag, tag_of_bytes, tag_of_checksum
+from txstore._api.door import checksum_in_tag, tag_of_bytes, tag_of_checksum
 from txstore._export.view import View
-from txstore._format.keys import join
+from txstore._format.keys import CHECKOUT_RECORD, EXPORT_RECORD, join
 
 
 class CopiedFile(NamedTuple):

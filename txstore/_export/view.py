@@ -18,22 +18,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
-from txstore._api.door import (
-    Item,
-    find_item,
-    get_documents,
-    get_keys,
-    is_bookkeeping,
-    list_folder,
-    tag_of_bytes,
-)
+from txstore._api.door import Item, find_item, get_documents, get_keys, list_folder, tag_of_bytes
 from txstore._cache import Cache
 from txstore._errors import NotFoundError, TxstoreError
 from txstore._export.forms import form_in
 from txstore._export.listing import Listing, is_metadata, still_there
 from txstore._export.shown_chunks import ShownChunks
 from txstore._format.documents import parse_object
-from txstore._format.keys import Coords, ancestors, chunk_splits, folder_prefix, join, split_document
+from txstore._format.keys import Coords, ancestors, chunk_splits, folder_prefix, is_bookkeeping, join, split_document
 from txstore._model.consolidated import CONSOLIDATED, has_summary, summary_documents, without_stale_summaries
 from txstore._model.metadata import Metadata, parse_metadata
 from txstore._model.untrusted import dump_json

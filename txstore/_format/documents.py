@@ -12,7 +12,8 @@ import xxhash
 Documents = Mapping[str, bytes]
 """A node's metadata documents, verbatim, by name."""
 
-_ABSENT = object()
+ABSENT = object()
+"""Stands for the value of a fact, or of a key within one, that is not there."""
 # Versions of Zarr differ on whether to write these out.
 _DEFAULTS: dict[str, Any] = {
     "consolidated_metadata": None,
@@ -55,9 +56,9 @@ def changed_facts(old: Documents, new: Documents) -> dict[Fact, Any]:
     names = [name for name in {**old, **new} if old.get(name) != new.get(name)]
     before, after = (_facts({name: side[name] for name in names if name in side}) for side in (old, new))
     return {
-        fact: after.get(fact, _ABSENT)
+        fact: after.get(fact, ABSENT)
         for fact in {**before, **after}
-        if not _equal(fact, before.get(fact, _ABSENT), after.get(fact, _ABSENT))
+        if not _equal(fact, before.get(fact, ABSENT), after.get(fact, ABSENT))
     }
 
 
@@ -77,15 +78,21 @@ def carry_over(old: Documents, new: Documents, onto: Documents) -> dict[str, byt
 
 
 def without_changes(old: Documents, new: Documents, unwanted: Callable[[Fact], bool]) -> dict[str, bytes]:
-    """Return `new` with some of the facts that it changed put back as they were in `old`."""
-    undo = {fact: value for fact, value in changed_facts(new, old).items() if unwanted(fact)}
-    result: dict[str, bytes | None] = dict(new)
-    for name in {fact.document for fact in undo}:
-        if Fact(name, "document", "") in undo:
-            result[name] = old.get(name)
-        else:
-            result[name] = _edited(new.get(name), {fact: undo[fact] for fact in undo if fact.document == name})
-    return {name: data for name, data in result.items() if data is not None}
+    """Return `new` with some of the fields and attributes that it changed put back as they were in `old`."""
+    return with_facts(new, {fact: value for fact, value in changed_facts(new, old).items() if unwanted(fact)})
+
+
+def attributes_in(documents: Documents) -> dict[Fact, Any]:
+    return {fact: value for fact, value in _facts(documents).items() if fact.kind == "attribute"}
+
+
+def with_facts(documents: Documents, facts: Mapping[Fact, Any]) -> dict[str, bytes]:
+    """Return documents with some fields and attributes set, or made ABSENT. Those that say so already stay verbatim."""
+    known, result = _facts(documents), dict(documents)
+    news = {fact: value for fact, value in facts.items() if not _equal(fact, known.get(fact, ABSENT), value)}
+    for name in {fact.document for fact in news}:
+        result[name] = _edited(result.get(name), {fact: news[fact] for fact in news if fact.document == name}) or b""
+    return result
 
 
 def digest(documents: Documents) -> bytes:
@@ -108,13 +115,13 @@ def _facts(documents: Documents) -> dict[Fact, Any]:
             facts[Fact(name, "document", "")] = True
             if name == "zarr.json" and isinstance(fields.get("attributes"), dict):
                 attributes = fields.pop("attributes")
-        facts.update({Fact(name, "field", k): v for k, v in fields.items() if _DEFAULTS.get(k, _ABSENT) != v})
+        facts.update({Fact(name, "field", k): v for k, v in fields.items() if _DEFAULTS.get(k, ABSENT) != v})
         facts.update({Fact(name, "attribute", key): value for key, value in attributes.items()})
     return facts
 
 
 def _equal(fact: Fact, left: Any, right: Any) -> bool:
-    if left is _ABSENT or right is _ABSENT or fact.kind == "document":
+    if left is ABSENT or right is ABSENT or fact.kind == "document":
         return bool(left == right)
     if fact.kind == "field" and left == right and type(left) is not type(right):
         return True  # a fill value of 0 that Zarr wrote back as 0.0
@@ -131,7 +138,7 @@ def _edited(data: bytes | None, changes: dict[Fact, Any]) -> bytes | None:
             if not isinstance(document.get("attributes"), dict):
                 document["attributes"] = {}
             section = document["attributes"]
-        if value is _ABSENT:
+        if value is ABSENT:
             section.pop(fact.name, None)
         else:
             section[fact.name] = value

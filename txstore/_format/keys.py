@@ -127,3 +127,24 @@ def chunk_splits(key: str) -> Iterator[tuple[str, str]]:
         if cut < 0 or not key[cut + 1 : end].isdigit():
             return
         end = cut
+
+
+# Bookkeeping
+
+KNOWN_FILES = ".imported"
+"""The folder, below a coordinate, in which `import_files` notes what it has imported."""
+KNOWN_FILE_BYTES = 32
+"""Each key in that folder is a row of entries of this size, which stand each by itself."""
+EXPORT_RECORD = ".exported"
+"""The file in which an export that is kept up to date notes what it has written."""
+CHECKOUT_RECORD = ".checkout"
+"""The file in which a checkout notes its base, and what it has written."""
+
+
+def is_bookkeeping(key: str) -> bool:
+    """Say whether a key means something only where it is, and so is neither imported, exported nor served."""
+    return key.rpartition("/")[2] in (EXPORT_RECORD, CHECKOUT_RECORD) or lists_known_files(key)
+
+
+def lists_known_files(key: str) -> bool:
+    return key.rpartition("/")[0].rpartition("/")[2] == KNOWN_FILES

@@ -12,13 +12,12 @@ from txstore._api.door import (
     all_or_nothing,
     delete_folder,
     get_keys,
-    is_bookkeeping,
     scratch_copy,
     set_documents,
     set_key,
 )
 from txstore._errors import TxstoreError, VirtualAccessError
-from txstore._format.keys import folder_prefix
+from txstore._format.keys import folder_prefix, is_bookkeeping
 from txstore._ingest.filler import Compute, Copied, Filler
 from txstore._ingest.intent import Planning
 from txstore._ingest.plan import Plan, Target, refuse

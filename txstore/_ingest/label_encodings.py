@@ -116,10 +116,7 @@ def _in_long_chunks(stored: SessionDataset, array: ArrayInfo, wanted: ArrayInfo,
 def _wider_encodings(coordinate: ArrayInfo, blocks: Blocks) -> Iterator[tuple[str, dict[str, Any]]]:
     """Yield the types to try, each with its units, narrowest first."""
     units, text = coordinate.time_units, coordinate.meaning.get("units")
-    # Hours that xarray reads as plain numbers must stay so.
-    are_durations = any(
-        info.dtype.kind == "m" or "timedelta" in str(info.attributes.get("dtype")) for info, _ in blocks
-    )
+    are_durations = any(info.holds_durations for info, _ in blocks)
     if units is None or (units.epoch is None and not are_durations):
         kinds = {decode(numbers, info).values.dtype.kind for info, numbers in blocks}
         types = ["T"] if kinds & set(TEXT_KINDS) else ["f8"] if "f" in kinds else ["i8", "u8", "f8"]

@@ -124,6 +124,11 @@ class ArrayInfo:
         """Whether its times have passed through floats, and so may be slightly off."""
         return self.was_float or self.dtype.kind == "f" or self.is_packed
 
+    @property
+    def holds_durations(self) -> bool:
+        """Whether xarray reads it as durations. Units such as hours are not enough, as those stay plain numbers."""
+        return self.dtype.kind == "m" or "timedelta" in str(self.attributes.get("dtype"))
+
     @cached_property
     def time_units(self) -> TimeUnits | None:
         """The units of its times or durations. None if it holds neither."""

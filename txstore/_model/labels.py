@@ -122,6 +122,20 @@ def comparable(parts: Sequence[tuple[ArrayInfo, Values]], *, rounded: bool = Fal
     return [Labels(key, part.missing) for key, part in zip(keys, decoded, strict=True)]
 
 
+def decode_labels(coordinate: ArrayInfo, numbers: Values) -> Values:
+    """Return the labels in a coordinate's numbers, as xarray would give them. A missing one is NaN, NaT or None."""
+    if numbers.dtype.kind in "mM":
+        return numbers
+    units = coordinate.time_units
+    if units is None or (units.epoch is None and not coordinate.holds_durations):
+        values, missing, _ = decode(numbers, coordinate)
+        nothing: Any = np.nan if values.dtype.kind in "iuf" else None
+        return np.where(missing, nothing, values) if missing.any() else values
+    [labels] = comparable([(coordinate, numbers)])
+    assert labels.units is not None
+    return labels.units.moments(labels.keys, labels.missing)
+
+
 def _times(parts: list[Decoded], are_floats: list[bool]) -> list[Labels]:
     """Count times in microseconds, which reach far enough for any model, or in nanoseconds if some need them."""
     first = parts[0].units

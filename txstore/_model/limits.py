@@ -25,3 +25,5 @@ FILLED_GAP_BYTES = 256 * MiB
 """What those may take in a reference set, which embeds each."""
 COMPARED_CHUNKS = 200_000_000
 """In the grid of an array whose values are compared after a change of its shape or encoding."""
+LABELS = 20_000_000
+"""Along one dimension, where versions are paired by label. They are all held in memory."""

@@ -57,11 +57,17 @@ class TimeUnits:
             return str(datetime.timedelta(microseconds=self._microseconds(count)))
         return str(self._date(count)).removesuffix(" 00:00:00")
 
-    def moment(self, count: Any) -> Any:
-        """Return a time as xarray would give it: NumPy's in the usual calendars, and otherwise cftime's."""
-        microseconds = self._microseconds(count)
-        is_usual = self.calendar in _GREGORIAN and microseconds * MICROSECOND >= _GREGORIAN_REFORM
-        return np.datetime64(microseconds, "us") if is_usual else self._date(count)
+    def moments(self, counts: NDArray[np.int64], missing: NDArray[np.bool_]) -> NDArray[Any]:
+        """Return times as xarray would give them: NumPy's in the usual calendars, and otherwise cftime's.
+
+        These units must count microseconds or nanoseconds, from 1970 if they have an epoch.
+        """
+        earliest, latest = (int(end) * self.step for end in (counts.min(initial=0), counts.max(initial=0)))
+        if self.epoch is not None and (self.calendar not in _GREGORIAN or earliest < _GREGORIAN_REFORM):
+            return np.where(missing, np.array(None), np.array([*map(self._date, counts.tolist())], object))
+        kind = "m8" if self.epoch is None else "M8"
+        times = np.where(missing, NOT_A_TIME, counts).view(f"{kind}[{'ns' if self.step == 1 else 'us'}]")
+        return times.astype(f"{kind}[ns]") if max(-earliest, latest) < 2**63 else times
 
     def _microseconds(self, count: Any) -> int:
         return int(((self.epoch or 0) + round(count * self.step) + MICROSECOND // 2) // MICROSECOND)

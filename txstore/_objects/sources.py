@@ -25,6 +25,10 @@ _CLOCK_SLACK_SECONDS = 1
 """A file's time comes from its server's clock, which may be a little ahead of ours."""
 
 
+class SourceUnreachableError(VirtualSourceError):
+    """A source's storage failed or refused, so nothing is known of the file itself."""
+
+
 def source_url(location: str | os.PathLike[str], allowed: AllowList) -> str:
     """Return a source's location as it is stored: an absolute URL with no signature. Refuse one with credentials."""
     text = os.fspath(location) if isinstance(location, os.PathLike) else location
@@ -147,7 +151,7 @@ class Sources:
 
 def _source_error(url: str, error: TxstoreError) -> VirtualSourceError:
     if isinstance(error, StorageError):
-        return VirtualSourceError(Message(f"The source {url} cannot be read. ", error))
+        return SourceUnreachableError(Message(f"The source {url} cannot be read. ", error))
     return _missing(url)
 
 

@@ -167,11 +167,9 @@ class Reader:
         with explaining():
             draft = self.readable.tree(all_chunks)
             if not isinstance(draft, Draft):
-                return Diff(connection, (), (), (draft, draft), explaining)
-            changes, now = draft.changes.copy(), Tree(draft.reader, draft.nodes.copy(), draft.values.copy())
-            nodes = ((path, edit.before, edit.result) for path, edit in changes.edits.items())
-            values = ((key, draft.base.values.get(key), changes.values[key]) for key in sorted(changes.values))
-            return Diff(connection, nodes, values, (draft.base, now), explaining)
+                return Diff(connection, ((), ()), (draft, draft), explaining)
+            now = Tree(draft.reader, draft.nodes.copy(), draft.values.copy())
+            return Diff(connection, draft.differences(), (draft.base, now), explaining)
 
     # Missing objects
 

@@ -6,7 +6,7 @@ that can spell it, and any other key in the table of values.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -21,6 +21,8 @@ from txstore._tree import index
 from txstore._tree.table import SortedMapping, Table
 
 V = TypeVar("V")
+Differences = tuple[Iterable[tuple[str, Node | None, Node | None]], Iterable[tuple[str, Value | None, Value | None]]]
+"""The nodes and the other keys that are not stored alike in two trees, each with its old and its new version."""
 
 
 class ChunkHome(NamedTuple):
@@ -173,6 +175,9 @@ class StoredTree(Tree):
     def __init__(self, reader: ObjectReader, roots: Roots) -> None:
         nodes, values = Table(reader, Kind.NODE_TABLE, roots.nodes), Table(reader, Kind.VALUE_TABLE, roots.values)
         super().__init__(reader, nodes, values)
+
+    def differences_to(self, new: StoredTree) -> Differences:
+        return self.nodes.differences(new.nodes), self.values.differences(new.values)
 
 
 def chunk_keys(path: str, found: Index, rows: Rows) -> list[str]:

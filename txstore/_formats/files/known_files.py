@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import xxhash
 
-from txstore._api.door import KNOWN_FILES, SessionDataset, delete_keys, get_keys, set_key
-from txstore._format.keys import join
+from txstore._api.door import SessionDataset, delete_keys, get_keys, set_key
+from txstore._format.keys import KNOWN_FILES, join
 from txstore._format.rows import Ints
 from txstore._formats.files.part import FilePart
 from txstore._model.labels import Labels, comparable

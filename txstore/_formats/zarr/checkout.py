@@ -13,13 +13,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from txstore._api.door import CHECKOUT_RECORD, KNOWN_FILES, all_or_nothing, delete_keys, get_key
+from txstore._api.door import all_or_nothing, delete_keys, get_key
 from txstore._errors import AlreadyExistsError, TxstoreError
 from txstore._export.outputs import DiskNames, put_all, remove_all, write_folder
 from txstore._export.record import CheckoutOrigin, CopiedFile, CopyRecord
 from txstore._export.view import View
 from txstore._format.documents import Fact, changed_facts, parse_object, without_changes
-from txstore._format.keys import folder_prefix, join, split_document
+from txstore._format.keys import CHECKOUT_RECORD, KNOWN_FILES, folder_prefix, join, split_document
 from txstore._formats.zarr.mirror import MirrorReport, open_folder_to_commit, take_edits
 from txstore._model.consolidated import CONSOLIDATED, has_summary, without_summary
 from txstore._model.times import TimeUnits, calendar_name, is_time, parse_units

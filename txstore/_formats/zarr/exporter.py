@@ -7,7 +7,7 @@ import zipfile
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from txstore._api.door import CHECKOUT_RECORD, EXPORT_RECORD, session_of
+from txstore._api.door import session_of
 from txstore._api.store import Store
 from txstore._errors import AlreadyExistsError, Message, Option, TxstoreError
 from txstore._export.listing import is_metadata
@@ -22,7 +22,7 @@ from txstore._export.outputs import (
 )
 from txstore._export.record import UNKNOWN, CopyRecord
 from txstore._export.view import View, ViewName
-from txstore._format.keys import ancestors, chunk_folder, join
+from txstore._format.keys import CHECKOUT_RECORD, EXPORT_RECORD, ancestors, chunk_folder, join
 from txstore._formats.zarr.checkout import forget_checkout
 from txstore._model.untrusted import reading, require_plain_path
 from txstore._runtime import Progress, no_progress

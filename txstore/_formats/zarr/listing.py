@@ -8,9 +8,8 @@ from itertools import islice
 import numpy as np
 import pyarrow as pa
 
-from txstore._api.door import is_bookkeeping
 from txstore._errors import TxstoreError
-from txstore._format.keys import DOCUMENT_NAMES
+from txstore._format.keys import DOCUMENT_NAMES, is_bookkeeping
 from txstore._formats.kerchunk.parquet_sets import RECORD_FILE
 from txstore._formats.keyed.rows import Keyed
 from txstore._formats.zarr.files import ZarrFiles

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from txstore._api.door import is_bookkeeping
+from txstore._format.keys import is_bookkeeping
 from txstore._serve.pages.history import list_refs
 from txstore._serve.pages.query import Query, link
 from txstore._serve.pages.site import Screen, Site

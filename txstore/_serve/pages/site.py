@@ -15,7 +15,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from txstore._cache import Cache
-from txstore._dataset.value_diff import Budget, TooMuchError, compare_values
+from txstore._dataset.comparison import Budget, TooMuchError
+from txstore._dataset.value_diff import compare_values
 from txstore._display import counted, size
 from txstore._errors import NotFoundError, TxstoreError
 from txstore._serve.failures import PageError, explained
@@ -91,7 +92,8 @@ class Site:
     def diff(self, old_id: str, new_id: str) -> Diff:
         def load() -> tuple[Diff, int]:
             diff = self.repository.diff(old_id, new_id)
-            return diff, _BYTES_PER_DIFFERENCE * sum(1 for _ in diff.lines())
+            lists = diff.added, diff.removed, diff.changed, diff.keys_added, diff.keys_removed, diff.keys_changed
+            return diff, _BYTES_PER_DIFFERENCE * sum(map(len, lists))
 
         return self._diffs.get((old_id, new_id), load)
 

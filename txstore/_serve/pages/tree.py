@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from txstore._api.door import SessionDataset, is_bookkeeping, list_folder
-from txstore._format.keys import DOCUMENT_NAMES, is_node_path, join
+from txstore._api.door import SessionDataset, list_folder
+from txstore._format.keys import DOCUMENT_NAMES, is_bookkeeping, is_node_path, join
 from txstore._model.array_info import ArrayInfo
 from txstore._model.metadata import Metadata
 from txstore._storage.urls import Url

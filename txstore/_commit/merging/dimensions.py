@@ -1,0 +1,109 @@
+"""The dimensions of a merge: which must be paired by label, and what conflicts there are about whole labels.
+
+A dimension needs a lineup only if one side has changed its labels, and the other has used it. Otherwise its labels are
+not even read.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from txstore._commit.labels import relabelling
+from txstore._commit.merging.lineup import Lineup, line_up
+from txstore._commit.merging.places import located
+from txstore._commit.merging.sides import ROLES, MergeSide, Obstacle, Role, Sides
+from txstore._commit.merging.versions import ArrayVersions
+from txstore._dataset.dataset import Labelling
+from txstore._errors import Conflict
+from txstore._format.rows import Ints
+from txstore._model import anndata
+
+Lineups = dict[Labelling, Lineup]
+
+
+class Dimensions:
+    def __init__(self, sides: Sides, contested: set[Labelling]) -> None:
+        self._sides = sides
+        self._lineups: Lineups = {}
+        self.obstacles: dict[Labelling, Conflict] = {}
+        """The dimensions that needed a lineup, and cannot have one."""
+        self.arrays: set[str] = set()
+        """The paths of the arrays, on either side, that lie along a dimension with a lineup."""
+        waiting = sorted(each for each in contested if each.kind != "auxiliary")
+        for labelling in waiting:  # it grows, since an array must be paired along all its axes or none
+            for path in self._line_up(labelling):
+                self.arrays.add(path)
+                waiting += (each for each in self._labellings_of(path) if each not in waiting)
+        self.conflicts = [self.obstacles[each] for each in sorted(contested) if each in self.obstacles]
+        self.conflicts += self._reordered_auxiliaries(contested)
+
+    def lineups(self, winner: Role | None) -> Lineups:
+        """Return the lineups. A label that the winner changed stays, even though the other side removed it."""
+        lineups = dict(self._lineups)
+        for labelling, role, positions, _ in self._changed_and_removed:
+            if role == winner:
+                lineups[labelling] = lineups[labelling].keeping(role, positions)
+        return lineups
+
+    @property
+    def removals(self) -> list[Conflict]:
+        """The conflicts between a change at a label and its removal."""
+        return [conflict for *_, conflict in self._changed_and_removed]
+
+    def _line_up(self, labelling: Labelling) -> list[str]:
+        """Try to make a lineup, and return the paths of the arrays that it is for."""
+        try:
+            lineup = line_up(self._sides, labelling)
+        except Obstacle as obstacle:
+            self.obstacles[labelling] = obstacle.conflict
+            return []
+        if lineup is None:
+            return []
+        self._lineups[labelling] = lineup
+        datasets = [self._sides[role].dataset for role in ROLES]
+        return sorted({path for each in datasets for path in [each.array_of(labelling), *each.labelled_by(labelling)]})
+
+    def _labellings_of(self, path: str) -> set[Labelling]:
+        found = {each for role in ROLES for each in self._sides[role].dataset.labellings_of(path)}
+        return {each for each in found if each.kind != "auxiliary"}
+
+    def _reordered_auxiliaries(self, contested: set[Labelling]) -> Iterator[Conflict]:
+        """Yield a conflict where one side reordered an auxiliary coordinate, by which the other wrote."""
+        base = self._sides.base
+        for labelling in sorted(each for each in contested if each.kind == "auxiliary"):
+            if self._sides.agree_on(labelling.path):
+                continue
+            for side, other in self._sides.both_ways:
+                if labelling in other.written and (change := relabelling(labelling, base, side.dataset, base)):
+                    reason = f"one side {change}, and the other wrote /{other.written[labelling]} by the old ones"
+                    yield Conflict(labelling.path, "labels", reason)
+
+    @cached_property
+    def _changed_and_removed(self) -> list[tuple[Labelling, Role, Ints, Conflict]]:
+        """Each array that a side changed at labels which the other removed, with that side's positions of those."""
+        found = []
+        for path in sorted(self.arrays):
+            with contextlib.suppress(Obstacle):  # it is met again, and reported, when the array itself is planned
+                for side, other in self._sides.both_ways:
+                    found += self._changed_in(path, side, other)
+        return found
+
+    def _changed_in(self, path: str, side: MergeSide, other: MergeSide) -> list[tuple[Labelling, Role, Ints, Conflict]]:
+        is_everywhere = all(each.node(path).kind == "array" for each in (self._sides.base, side.dataset, other.dataset))
+        if not is_everywhere or anndata.composite_of(path, side.dataset.node) is not None:
+            return []
+        versions = ArrayVersions(self._sides, path, self._lineups, self.obstacles)
+        if versions.is_unchanged_by(side.role) or versions.holds_labels:
+            return []
+        found = []
+        for axis, (labelling, lineup) in enumerate(zip(versions.labellings, versions.lineups, strict=True)):
+            removed = lineup.removed_only_by(other.role) if lineup else np.empty(0, np.int64)
+            comparison = versions.since_base(side.role) if len(removed) else None
+            if labelling and comparison and len(changed := comparison.changed_along(axis, removed).positions):
+                conflict = Conflict(path, "removed", "one side changed its values, and the other removed the label")
+                found.append((labelling, side.role, changed, located(conflict, comparison.new, {axis: changed})))
+        return found

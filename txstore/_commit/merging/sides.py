@@ -1,0 +1,113 @@
+"""The base of a merge, and what each of its two sides has changed since."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Literal
+
+from txstore._commit.datasets import Side
+from txstore._dataset.tree_dataset import TreeDataset
+from txstore._draft.draft import Draft
+from txstore._errors import Conflict
+from txstore._format.records import Node
+from txstore._model import anndata
+from txstore._tree.connection import Connection
+from txstore._tree.tree import StoredTree
+
+Role = Literal["ours", "theirs"]
+ROLES: tuple[Role, Role] = ("ours", "theirs")
+
+
+class Obstacle(Exception):
+    """Ends the work on one node or dimension, at a conflict that no choice of side would resolve."""
+
+    def __init__(self, conflict: Conflict) -> None:
+        super().__init__(conflict)
+        self.conflict = conflict
+
+
+class MergeSide(Side):
+    """One side. What it has stored again just as it was, as a tool does that saves an object whole, is no change."""
+
+    def __init__(self, role: Role, base: TreeDataset, base_tree: StoredTree, tree: StoredTree | Draft) -> None:
+        comparer = base.connection.comparer
+        nodes, values = tree.differences() if isinstance(tree, Draft) else base_tree.differences_to(tree)
+        self.role, self.tree, self._base = role, tree, base
+        self._pairs = {path: (before, after) for path, before, after in nodes}
+        self.keys = {key for key, old, new in values if not comparer.same_value(old, new)}
+        changed = {path for path, pair in self._pairs.items() if not comparer.same_state(*pair)}
+
+        def has_shaped(path: str) -> bool:
+            return path in changed and base.node(path).shape != self.dataset.node(path).shape
+
+        @cache
+        def has_written(path: str) -> bool:
+            before, after = self._pairs[path] if path in changed else (None, None)
+            return path in changed and not (before and after and comparer.same_chunks(before, after))
+
+        super().__init__(TreeDataset(base.connection, tree.nodes), changed, has_shaped, has_written)
+
+    def node(self, path: str) -> Node | None:
+        return self._pairs[path][1] if path in self._pairs else self.tree.nodes.get(path)
+
+    @cached_property
+    def departures(self) -> dict[str, str | None]:
+        """Map each path whose node has left it to where that went, or to None if it was deleted or replaced."""
+        pairs = self._pairs.items()
+        changed = [(path, old, new) for path, (old, new) in pairs if not (old and new and old.id == new.id)]
+        arrived = {new.id: path for path, _, new in changed if new}
+        return {path: arrived.get(old.id) for path, old, _ in changed if old}
+
+    @cached_property
+    def moved(self) -> set[str]:
+        """The paths that a node has moved from, or to."""
+        return {path for move in self.departures.items() if move[1] is not None for path in move if path is not None}
+
+    @cached_property
+    def users(self) -> dict[str, list[str]]:
+        """By each dimension's home, the arrays along it that this side created, resized or wrote chunks of."""
+        users = defaultdict(list)
+        for path in sorted(path for path in self.paths if self.has_shaped(path) or self.has_written(path)):
+            for axis in self.dataset.axes_of(path):
+                users[self.dataset.home_of(axis)].append(path)
+        return users
+
+    @cached_property
+    def composites(self) -> set[str]:
+        """The composites that it has changed, and also those that it has removed."""
+        gone = (anndata.composite_of(path, self._base.node) for path in self.paths if path in self.departures)
+        return super().composites | {path for path in gone if path is not None}
+
+
+@dataclass(frozen=True)
+class Sides:
+    connection: Connection
+    base_tree: StoredTree
+    base: TreeDataset
+    ours: MergeSide
+    theirs: MergeSide
+
+    @classmethod
+    def of(cls, connection: Connection, base: StoredTree, ours: StoredTree, theirs: StoredTree | Draft) -> Sides:
+        """Compare both sides with the base. A draft must have been made on that."""
+        dataset = TreeDataset(connection, base.nodes)
+        both = MergeSide("ours", dataset, base, ours), MergeSide("theirs", dataset, base, theirs)
+        return cls(connection, base, dataset, *both)
+
+    def __getitem__(self, role: Role) -> MergeSide:
+        return self.ours if role == "ours" else self.theirs
+
+    @property
+    def both_ways(self) -> list[tuple[MergeSide, MergeSide]]:
+        """Each side, with the other."""
+        return [(self.ours, self.theirs), (self.theirs, self.ours)]
+
+    def agree_on(self, path: str) -> bool:
+        """Say whether a node reads the same on both sides, whenever each made its references."""
+        return self.connection.comparer.whenever_referenced().same_state(self.ours.node(path), self.theirs.node(path))
+
+
+def other_than(role: Role) -> Role:
+    return "theirs" if role == "ours" else "ours"

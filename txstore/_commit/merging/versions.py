@@ -1,0 +1,102 @@
+"""One array in the base and on both sides of a merge, and how their positions pair up."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cached_property
+
+from txstore._commit.merging.lineup import Lineup, Which
+from txstore._commit.merging.sides import ROLES, Obstacle, Role, Sides
+from txstore._dataset.comparison import Comparison
+from txstore._dataset.dataset import Labelling
+from txstore._dataset.pairing import ListedPairing, Pairing
+from txstore._dataset.tree_dataset import TreeDataset
+from txstore._dataset.versions import Version
+from txstore._errors import Conflict
+from txstore._format.keys import Coords
+
+
+class ArrayVersions:
+    """At least one side must have the array. A version in the base counts only if it has the same axes."""
+
+    def __init__(
+        self, sides: Sides, path: str, lineups: Mapping[Labelling, Lineup], obstacles: Mapping[Labelling, Conflict]
+    ) -> None:
+        self.sides, self.path, self._obstacles = sides, path, obstacles
+        self.roles: list[Role] = [role for role in ROLES if sides[role].dataset.node(path).kind == "array"]
+        self._datasets: dict[Which, TreeDataset] = {role: sides[role].dataset for role in self.roles}
+        first = self._datasets[self.roles[0]]
+        self._names = first.node(path).dimension_names
+        base = sides.base.node(path)
+        if base.kind == "array" and base.dimension_names == self._names:
+            self._datasets["base"] = sides.base
+        self.labellings = [first.labelling_along(path, axis) for axis in range(len(self._names))]
+        self.lineups = [lineups.get(each) if each else None for each in self.labellings]
+        """For each axis, its lineup, or None if it is paired by position."""
+        self.holds_labels = any(each and first.array_of(each) == path for each in self.labellings)
+
+    def is_unchanged_by(self, role: Role) -> bool:
+        """Say whether a side has left alone both the array and its labels."""
+        has_kept_labels = all(lineup.is_unchanged_by(role) for lineup in self.lineups if lineup)
+        return self.path not in self.sides[role].paths and (has_kept_labels or role not in self.roles)
+
+    def has_labels_of(self, role: Role) -> bool:
+        """Say whether the result has this side's labels along every axis."""
+        return all(lineup.is_as_on(role) for lineup in self.lineups if lineup)
+
+    @cached_property
+    def by_role(self) -> dict[Which, Version]:
+        """The versions that there are. Raises Obstacle if their axes cannot be paired."""
+        for labelling in self._obstacles.keys() & self.labellings:
+            raise Obstacle(self._obstacles[labelling])
+        versions = {which: found for which, each in self._datasets.items() if (found := Version.of(each, self.path))}
+        for which, version in versions.items():
+            self._require_paired(which, version)
+        return versions
+
+    def _require_paired(self, which: Which, version: Version) -> None:
+        if version.info.dimensions != self._names:
+            reason = "one side changed its dimensions, and the other changed it too"
+            raise Obstacle(Conflict(self.path, "meaning", reason))
+        for axis, (labelling, lineup) in enumerate(zip(self.labellings, self.lineups, strict=True)):
+            follows_them = version.dataset.labelling_along(self.path, axis) == labelling
+            if lineup and not (follows_them and version.shape[axis] == lineup.lengths[which]):
+                reason = f"the labels of {version.dimension(axis)!r} have changed, and it has not one step for each"
+                raise Obstacle(Conflict(self.path, "shape", reason))
+
+    @cached_property
+    def shape(self) -> Coords:
+        """The shape of the result. Raises Obstacle if an axis with no lineup has two new lengths."""
+        shape = []
+        for axis, lineup in enumerate(self.lineups):
+            lengths = {which: version.shape[axis] for which, version in self.by_role.items()}
+            new = {lengths[role] for role in self.roles} - {lengths.get("base")}
+            if lineup is None and len(new) > 1:
+                raise Obstacle(Conflict(self.path, "shape", "both sides changed the shape"))
+            shape.append(int(lineup.kept.sum()) if lineup else next(iter(new or lengths.values())))
+        return tuple(shape)
+
+    def since_base(self, role: Role) -> Comparison | None:
+        """Compare the base's version with a side's. Return None if the base has none."""
+        if "base" not in self.by_role:
+            return None
+        base, own = self.by_role["base"], self.by_role[role]
+        axes: list[Pairing] = []
+        for axis, lineup in enumerate(self.lineups):
+            chunks = base.chunk_shape[axis], own.chunk_shape[axis]
+            if lineup:
+                axes.append(ListedPairing(lineup.in_base(role), base.shape[axis], *chunks))
+            else:
+                axes.append(Pairing(base.shape[axis], own.shape[axis], *chunks))
+        return Comparison(base, own, axes)
+
+    def to_result(self, which: Which, chunk_shape: Coords) -> list[Pairing]:
+        """Pair a version, as the old one, with a result that has this chunk shape."""
+        own, axes = self.by_role[which], list[Pairing]()
+        for axis, lineup in enumerate(self.lineups):
+            chunks = own.chunk_shape[axis], chunk_shape[axis]
+            if lineup:
+                axes.append(ListedPairing(lineup.in_result(which), own.shape[axis], *chunks))
+            else:
+                axes.append(Pairing(own.shape[axis], self.shape[axis], *chunks))
+        return axes

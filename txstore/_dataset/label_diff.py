@@ -1,0 +1,88 @@
+"""`Diff.labels`: which labels of a dimension came and went, and at which ones an array's values changed."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from txstore._dataset.comparison import Budget, Comparison, TooMuchError
+from txstore._dataset.diff import Diff, LabelDiff
+from txstore._dataset.pairing import NONE
+from txstore._dataset.versions import Version, versions_in
+from txstore._errors import NotFoundError, TxstoreError
+from txstore._format.rows import Ints
+from txstore._model import limits
+from txstore._model.labels import comparable
+from txstore._model.values import Values
+
+
+class Steps(NamedTuple):
+    """The positions along one axis that differ. Those that were removed are the old version's."""
+
+    added: Ints
+    removed: Ints
+    changed: Ints
+    is_certain: bool
+    """False if some count as changed only because their chunks were rewritten."""
+
+
+def compare_labels(diff: Diff, path: str, dimension: str) -> LabelDiff:
+    comparison = Comparison.by_label(*versions_in(diff, path))
+    old, new = comparison.old, comparison.new
+    names = [new.dimension(axis) for axis in range(len(new.shape))]
+    if dimension not in names:
+        raise NotFoundError(f"The array /{path} has no dimension {dimension!r}. It has {names}.")
+    axis = names.index(dimension)
+    steps = compare_steps(comparison, axis)
+    # A version that is not there has no labels to give, not even their type.
+    before, after = old if old.exists else new, new if new.exists else old
+    return LabelDiff(
+        added=_sorted(after.labels(axis, steps.added)),
+        removed=_sorted(before.labels(axis, steps.removed)),
+        changed=_sorted(after.labels(axis, steps.changed)),
+    )
+
+
+def compare_steps(comparison: Comparison, axis: int, budget: Budget | None = None) -> Steps:
+    """Find the positions that differ along an axis. Raise if its labels have moved, and cannot be paired."""
+    pairing = comparison.axes[axis]
+    if max(pairing.old_length, pairing.new_length) > limits.LABELS:
+        raise TooMuchError(f"Cannot list what changed in /{comparison.new.path}: it has over {limits.LABELS:,} steps.")
+    if pairing.is_in_place:
+        _require_same_labels(comparison.old, comparison.new, axis)
+    paired = pairing.old_of(np.arange(pairing.new_length))
+    removed = np.setdiff1d(np.arange(pairing.old_length), paired)
+    if _holds_the_labels(comparison.new, axis):
+        return Steps(np.flatnonzero(paired == NONE), removed, np.empty(0, np.int64), True)
+    return Steps(np.flatnonzero(paired == NONE), removed, *comparison.changed_along(axis, budget=budget))
+
+
+def _holds_the_labels(version: Version, axis: int) -> bool:
+    coordinate = version.coordinate(axis)
+    return coordinate is not None and coordinate.info.path == version.path
+
+
+def _require_same_labels(old: Version, new: Version, axis: int) -> None:
+    """Refuse an axis that is paired by position only because its labels could not be paired."""
+    if not old.may_have_other_labels(new, axis):
+        return
+    shared = (slice(min(old.shape[axis], new.shape[axis])),)
+    coordinates = [each for version in (old, new) if (each := version.coordinate(axis))]
+    numbers = [each.read(shared) for each in coordinates]
+    infos = [each.info for each in coordinates]
+    if not any(info.time_units for info in infos) and infos[0].packing == infos[1].packing:
+        infos[0] = infos[1]  # units that were only spelled anew change no label
+    before, after = comparable(list(zip(infos, numbers, strict=True)))
+    if not before.matches(after).all():
+        raise TxstoreError(
+            f"Cannot compare /{new.path} by label: the labels of {new.dimension(axis)!r} have changed, and some of "
+            "them repeat. Compare its values or its chunks instead."
+        )
+
+
+def _sorted(labels: Values) -> Values:
+    if labels.dtype.kind != "O":
+        return np.sort(labels)
+    is_missing = np.equal(labels, np.array(None))
+    return np.concatenate([np.sort(labels[~is_missing]), labels[is_missing]])

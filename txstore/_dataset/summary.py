@@ -1,0 +1,64 @@
+"""A Diff in terms of labels, for people to read: the lines that a repr and the command line lead with.
+
+It reads the coordinates, and a bounded amount of data. What it cannot say by label is left to the counts of chunks.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from txstore._dataset.comparison import Budget, Comparison
+from txstore._dataset.diff import Diff
+from txstore._dataset.label_diff import compare_steps
+from txstore._dataset.versions import is_unreadable, versions_in
+from txstore._display import counted, label_ranges, place_text
+from txstore._errors import TxstoreError
+
+_CHUNKS_READ = 256
+_BYTES_READ = 256 << 20
+
+
+@dataclass
+class Summary:
+    lines: list[tuple[str, str]] = field(default_factory=list)
+    """A verb, and what it is said of."""
+    resized: set[str] = field(default_factory=set)
+    """The arrays whose labels came, went or moved. The lines say more of them than their shapes and chunks would."""
+
+
+def summarize(diff: Diff, paths: list[str]) -> Summary:
+    """Say by label what differs in some arrays, which both sides must have."""
+    summary, budget = Summary(), Budget(_CHUNKS_READ, _BYTES_READ)
+    _, after = diff._datasets
+    for path in sorted(paths, key=lambda path: not after.labellings_in(path)):  # the labels themselves come first
+        try:
+            _add(summary, Comparison.by_label(*versions_in(diff, path)), budget)
+        except TxstoreError as error:
+            if not is_unreadable(error):
+                raise
+    return summary
+
+
+def _add(summary: Summary, comparison: Comparison, budget: Budget) -> None:
+    old, new = comparison.old, comparison.new
+    axis = new.leading_axis
+    coordinate = None if axis is None else new.coordinate(axis)
+    if axis is None or coordinate is None or old.coordinate(axis) is None:
+        return
+    steps = compare_steps(comparison, axis, budget)
+    lines = []
+    if coordinate.info.path == new.path:
+        for verb, version, positions in (("added", new, steps.added), ("removed", old, steps.removed)):
+            if len(positions):
+                labels = label_ranges(version.labels(axis, positions), positions)
+                lines.append((verb, f"{counted(len(positions), 'label')} of /{new.path}: {labels}"))
+        if not lines and not comparison.axes[axis].is_in_place:
+            lines.append(("changed", f"the order of the labels of /{new.path}"))
+    elif len(steps.changed):
+        verb = "changed" if steps.is_certain else "rewrote"
+        place = place_text(new.dimension(axis), new.labels(axis, steps.changed), steps.changed)
+        lines.append((verb, f"/{new.path} at {place}"))
+    summary.lines += lines
+    differing = [axis for axis, pairing in enumerate(comparison.axes) if not pairing.is_unchanged]
+    if differing and all(new.coordinate(axis) for axis in differing):
+        summary.resized.add(new.path)
