@@ -11,6 +11,7 @@ import txstore
 from tests.support.archive import packed, weather
 from txstore._dataset import boxes
 from txstore._dataset import value_diff as comparing
+from txstore._model import route
 from txstore._objects.sources import Sources
 
 DIMENSIONS = ("time", "y", "x")
@@ -43,7 +44,7 @@ def test_the_figures_are_those_of_numpy(repo, seed, monkeypatch):
     rng = np.random.default_rng(seed)
     monkeypatch.setattr(boxes, "BOX_CELLS", int(rng.choice([10, 100, 10**6])))
     monkeypatch.setattr(comparing, "_COMPARED_AT_ONCE", int(rng.choice([7, 10**6])))
-    monkeypatch.setattr(comparing, "_CHUNKS_AT_ONCE", int(rng.choice([5, 10**6])))
+    monkeypatch.setattr(route, "_CHUNKS_AT_ONCE", int(rng.choice([5, 10**6])))
     values = np.where(rng.random((9, 5, 6)) < 0.2, np.nan, 250.0 + rng.integers(0, 99, (9, 5, 6)))
     whole = xr.DataArray(values, {name: 10.0 * np.arange(n) for name, n in zip(DIMENSIONS, values.shape, strict=True)})
     edited = whole.where(rng.random(values.shape) > 0.01).fillna(np.where(rng.random(values.shape) < 0.05, 7, np.nan))
@@ -73,7 +74,7 @@ def test_a_flip_or_an_insert_changes_only_what_is_new(repo, session):
     session.discard_changes()
     txstore.to_store(weather(1, 4).isel(lat=[1, 0]), session.store, mode="w")
     assert not session.status().values("air")
-    assert session.status().values("lat").max_difference == 10
+    assert not session.status().values("lat")
 
 
 def test_times_text_large_integers_and_scalars(repo):

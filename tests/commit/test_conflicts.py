@@ -95,7 +95,7 @@ CONFLICTING = {
     "a moved array and its chunk": (move, write("g/a/c/1")),
     "a moved array and its deletion": (move, remove("g/a")),
     "two moves of one array": (move, lambda session: session.move("g/a", "elsewhere")),
-    "different groups": (write("h/zarr.json", GROUP), write("h/zarr.json", GROUP.replace(b"{}", b'{"a": 1}'))),
+    "different groups": tuple(write("h/zarr.json", GROUP.replace(b"{}", b'{"a": %d}' % n)) for n in (1, 2)),
     "a group and an array": (write("h/zarr.json", GROUP), write("h/zarr.json", array([1]))),
     "an array and a key that would be its chunk": (write("h/zarr.json", array([1])), write("h/c/0")),
 }

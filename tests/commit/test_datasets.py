@@ -119,6 +119,7 @@ def combine(request):
 
 
 @pytest.mark.slow(keep_one_in=3)
+@pytest.mark.parametrize("combine", [by_rebase, by_forks, by_forks_in_a_tree], indirect=True)
 @pytest.mark.parametrize(
     ("one", "other", "expected"),
     [
@@ -134,7 +135,24 @@ def combine(request):
         (add("one", level=2), add("other", level=3), ("", "shape")),
     ],
 )
-def test_what_would_spoil_the_dataset_conflicts(combine, one, other, expected):
+def test_what_would_spoil_the_dataset_by_position_conflicts(combine, one, other, expected):
+    assert [expected in conflicts for conflicts in combine(one, other)] == [True, True]
+
+
+@pytest.mark.parametrize("combine", [by_merge], indirect=True)
+@pytest.mark.parametrize(
+    ("one", "other", "expected"),
+    [
+        (relabel("lat", 0, 15), backfill, ("air", "labels")),
+        (relabel("lat", 0, 15), add("child/new", lat=3), ("child/new", "gap")),
+        (relabel_and_append, backfill, ("time", "labels")),
+        (move_the_epoch, backfill, ("time", "labels")),
+        (move_the_epoch, append, ("time", "labels")),
+        (append, add("child/new", time=3), ("child/new", "gap")),
+        (add("one", level=2), add("other", level=3), ("", "shape")),
+    ],
+)
+def test_what_would_spoil_the_dataset_by_label_conflicts_in_a_merge(combine, one, other, expected):
     assert list(combine(one, other)) == [{expected}, {expected}]
 
 
@@ -172,15 +190,17 @@ def test_writers_can_fill_in_a_coordinate_that_was_created_empty(combine):
 
 
 @pytest.mark.parametrize("choice", ["ours", "theirs"])
-def test_no_choice_of_side_lets_values_go_under_other_labels(repo, choice):
+def test_a_choice_of_side_leaves_values_under_their_own_labels(repo, choice):
     with repo.transaction(message="Create") as store:
         txstore.to_store(days(0, 1, 2), store, encoding={"air": {"chunks": (1, 3)}})
     session = repo.writable_session()
     append(session.store)
     with repo.transaction(message="Flip") as store:
         flip(store)
-    with pytest.raises(txstore.ConflictError, match="labels"):
-        session.commit("Append", on_conflict=choice)
+    with pytest.raises(txstore.ConflictError, match="on_conflict"):
+        session.commit("Append")
+    session.commit("Append", on_conflict=choice)
+    xr.testing.assert_equal(opened(session.store), days(0, 1, 2, 3).sortby("lat", ascending=False))
 
 
 def test_renaming_dimensions_in_zarr_v2_conflicts_with_a_chunk_as_in_v3(repo):

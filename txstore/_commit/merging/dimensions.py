@@ -9,8 +9,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 from functools import cached_property
-
-import numpy as np
+from typing import NamedTuple
 
 from txstore._commit.labels import relabelling
 from txstore._commit.merging.lineup import Lineup, line_up
@@ -23,6 +22,16 @@ from txstore._format.rows import Ints
 from txstore._model import anndata
 
 Lineups = dict[Labelling, Lineup]
+
+
+class _Removal(NamedTuple):
+    """Labels that one side has removed, at which the other, the `changer`, has changed an array."""
+
+    labelling: Labelling
+    changer: Role
+    positions: Ints
+    """Where the changer has them."""
+    conflict: Conflict
 
 
 class Dimensions:
@@ -44,15 +53,15 @@ class Dimensions:
     def lineups(self, winner: Role | None) -> Lineups:
         """Return the lineups. A label that the winner changed stays, even though the other side removed it."""
         lineups = dict(self._lineups)
-        for labelling, role, positions, _ in self._changed_and_removed:
-            if role == winner:
-                lineups[labelling] = lineups[labelling].keeping(role, positions)
+        for labelling, changer, positions, conflict in self._changed_and_removed:
+            if changer == winner and conflict.kind == "removed":
+                lineups[labelling] = lineups[labelling].keeping(changer, positions)
         return lineups
 
     @property
     def removals(self) -> list[Conflict]:
         """The conflicts between a change at a label and its removal."""
-        return [conflict for *_, conflict in self._changed_and_removed]
+        return [removal.conflict for removal in self._changed_and_removed]
 
     def _line_up(self, labelling: Labelling) -> list[str]:
         """Try to make a lineup, and return the paths of the arrays that it is for."""
@@ -83,8 +92,7 @@ class Dimensions:
                     yield Conflict(labelling.path, "labels", reason)
 
     @cached_property
-    def _changed_and_removed(self) -> list[tuple[Labelling, Role, Ints, Conflict]]:
-        """Each array that a side changed at labels which the other removed, with that side's positions of those."""
+    def _changed_and_removed(self) -> list[_Removal]:
         found = []
         for path in sorted(self.arrays):
             with contextlib.suppress(Obstacle):  # it is met again, and reported, when the array itself is planned
@@ -92,7 +100,7 @@ class Dimensions:
                     found += self._changed_in(path, side, other)
         return found
 
-    def _changed_in(self, path: str, side: MergeSide, other: MergeSide) -> list[tuple[Labelling, Role, Ints, Conflict]]:
+    def _changed_in(self, path: str, side: MergeSide, other: MergeSide) -> list[_Removal]:
         is_everywhere = all(each.node(path).kind == "array" for each in (self._sides.base, side.dataset, other.dataset))
         if not is_everywhere or anndata.composite_of(path, side.dataset.node) is not None:
             return []
@@ -101,9 +109,13 @@ class Dimensions:
             return []
         found = []
         for axis, (labelling, lineup) in enumerate(zip(versions.labellings, versions.lineups, strict=True)):
-            removed = lineup.removed_only_by(other.role) if lineup else np.empty(0, np.int64)
-            comparison = versions.since_base(side.role) if len(removed) else None
-            if labelling and comparison and len(changed := comparison.changed_along(axis, removed).positions):
+            if not (labelling and lineup and len(removed := lineup.removed_only_by(other.role))):
+                continue
+            comparison = versions.since_base(side.role)
+            if comparison and len(changed := comparison.changed_along(axis, removed).positions):
                 conflict = Conflict(path, "removed", "one side changed its values, and the other removed the label")
-                found.append((labelling, side.role, changed, located(conflict, comparison.new, {axis: changed})))
+                if other.role in lineup.correctors:  # to keep the old label as well would have the step twice
+                    conflict = Conflict(path, "labels", "one side changed its values, and the other its label")
+                conflict = located(conflict, comparison.new, {axis: changed})
+                found.append(_Removal(labelling, side.role, changed, conflict))
         return found

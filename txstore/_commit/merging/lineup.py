@@ -38,14 +38,16 @@ class Lineup:
     lengths: dict[Which, int]
     kept: Mask
     """Which labels the result has."""
-    encoder: Role
+    encoder: Role = "ours"
     """The side whose coordinate can hold all of the labels, and so lends the result its encoding."""
+    correctors: tuple[Role, ...] = ()
+    """The sides that have only put some labels in the place of others, and have left all data as it was."""
 
     @classmethod
-    def of(cls, places: dict[Which, Ints], lengths: dict[Which, int], encoder: Role) -> Lineup:
+    def of(cls, places: dict[Which, Ints], lengths: dict[Which, int]) -> Lineup:
         """Keep the labels that either side added, and those that neither removed."""
         base, ours, theirs = (places[which] != NONE for which in ("base", *ROLES))
-        return cls(places, lengths, ~base | (ours & theirs), encoder)
+        return cls(places, lengths, ~base | (ours & theirs))
 
     def in_result(self, which: Which) -> Ints:
         """Return where a version has each of the result's labels, or NONE."""
@@ -162,7 +164,7 @@ class _ThreeLabellings:
         """Line up two sides that have the same labels as if each had added them all, so that they must agree."""
         positions = np.arange(self._lengths["ours"])
         places: dict[Which, Ints] = {"base": np.full(len(positions), NONE), "ours": positions, "theirs": positions}
-        return Lineup.of(places, self._lengths, "ours")
+        return Lineup.of(places, self._lengths)
 
     # Pairing
 
@@ -179,9 +181,11 @@ class _ThreeLabellings:
             row = ours.joined(base.select(ours.find(base) == NONE))
         else:
             row = self._unsorted_row(labels)
-        lineup = Lineup.of({which: each.find(row) for which, each in labels.items()}, self._lengths, "ours")
-        self._require_no_rival_corrections(lineup)
-        return replace(lineup, encoder=self._encoder(lineup, numbers))
+        lineup = Lineup.of({which: each.find(row) for which, each in labels.items()}, self._lengths)
+        correctors = tuple(role for role in ROLES if self._has_only_corrected(lineup, role))
+        if len(correctors) > 1:
+            self._require_no_rival_corrections(lineup)
+        return replace(lineup, encoder=self._encoder(lineup, numbers), correctors=correctors)
 
     def _read(self) -> tuple[dict[Which, Numbers], dict[Which, Labels]]:
         if max(self._lengths.values()) > limits.LABELS:
@@ -246,14 +250,16 @@ class _ThreeLabellings:
         base, own = (ArrayInfo.of("", self._metadata[which]) for which in ("base", role))
         return not mean_the_same(base, own)
 
+    def _has_only_corrected(self, lineup: Lineup, role: Role) -> bool:
+        in_base = lineup.in_base(role)
+        has_moved_none = ((in_base == NONE) | (in_base == np.arange(len(in_base)))).all()
+        is_as_long = self._lengths[role] == self._lengths["base"]
+        return bool(is_as_long and has_moved_none and self._labelling not in self._sides[role].written)
+
     def _require_no_rival_corrections(self, lineup: Lineup) -> None:
-        """Refuse where each side has put another label in one place, and left the data alone. Both would be kept."""
-        if len(set(self._lengths.values())) > 1 or any(self._labelling in self._sides[role].written for role in ROLES):
-            return
+        """Refuse where each side has put another label in the same place, since both would be kept."""
         base, ours, theirs = (lineup.places[which] for which in ("base", *ROLES))
-        has_any_moved = any(((base != NONE) & (side != NONE) & (side != base)).any() for side in (ours, theirs))
-        rivals = np.intersect1d(ours[(base == NONE) & (theirs == NONE)], theirs[(base == NONE) & (ours == NONE)])
-        if len(rivals) and not has_any_moved:
+        if len(np.intersect1d(ours[(base == NONE) & (theirs == NONE)], theirs[(base == NONE) & (ours == NONE)])):
             raise self._obstacle("both sides corrected these labels, in different ways")
 
     def _reordered(self, other: MergeSide) -> Obstacle:
