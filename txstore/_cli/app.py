@@ -44,6 +44,7 @@ _SECTIONS: dict[str, list[click.Command]] = {
         imports.import_,
         imports.trim,
         folders.checkout,
+        folders.status,
         folders.commit,
         transfer.export,
         server.serve,

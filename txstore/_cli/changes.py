@@ -74,9 +74,16 @@ def print_changes(changes: Diff) -> None:
 
 def describe(changes: Diff) -> dict[str, Any]:
     """Return a Diff as it is printed with --json."""
+    from txstore._dataset.diff import leading_labels  # it loads NumPy, which help does without
+
     names = ("added", "removed", "moved", "changed", "keys_added", "keys_removed", "keys_changed")
     attributes = {path: found for path in changes.changed if (found := changes.attributes(path))}
-    return {name: getattr(changes, name) for name in names} | ({"attributes": attributes} if attributes else {})
+    labels = {
+        path: {"dimension": dimension} | {name: [*map(_plain, labels)] for name, labels in vars(found).items()}
+        for path, (dimension, found) in leading_labels(changes).items()
+    }
+    extras = {name: found for name, found in (("labels", labels), ("attributes", attributes)) if found}
+    return {name: getattr(changes, name) for name in names} | extras
 
 
 def _compare_values(changes: Diff) -> dict[str, ValueDiff | str]:
@@ -106,14 +113,17 @@ def _print_values(path: str, figures: ValueDiff | str) -> None:
         table((f"  {name}", value) for name, value in figures.lines())
 
 
-def _jsonable(figures: dict[str, ValueDiff | str]) -> dict[str, Any]:
-    def plain(label: Any) -> Any:
-        return label if isinstance(label, int | float | str | None) else label_text(label)
+def _plain(label: Any) -> Any:
+    """Return a label as JSON can hold it: as a number or text."""
+    label = label.item() if hasattr(label, "dtype") and label.dtype.kind not in "mM" else label
+    return label if isinstance(label, int | float | str | None) else label_text(label)
 
+
+def _jsonable(figures: dict[str, ValueDiff | str]) -> dict[str, Any]:
     return {
         path: {"error": each}
         if isinstance(each, str)
-        else vars(each) | {"region": {name: [*map(plain, ends)] for name, ends in each.region.items()}}
+        else vars(each) | {"region": {name: [*map(_plain, ends)] for name, ends in each.region.items()}}
         for path, each in figures.items()
     }
 

@@ -1,4 +1,4 @@
-"""The commands for tools that only take a folder: checkout and commit."""
+"""The commands for tools that only take a folder: checkout, status and commit."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from txstore._cli import options
+from txstore._cli.changes import describe, print_changes
 from txstore._cli.options import PLACE, command, create, name_of, repository, source_options
 from txstore._cli.terminal import print_json, say, say_outcome, short_id, show_warning, showing_progress
 from txstore._display import counted, size
@@ -32,6 +33,26 @@ def checkout(repo: Repository, directory: str, rev: str, group: str) -> None:
     with showing_progress() as progress:
         Checkout.make(session, directory, name if name in repo.list_branches() else None, group, progress)
     say(f"Checked out {rev} at", short_id(session.snapshot_id), f"to {directory}")
+
+
+@command(example="txstore status weather work.zarr")
+@repository(sources=True)
+@click.argument("directory", metavar="DIR", type=PLACE)
+@options.as_json
+def status(repo: Repository, directory: str, as_json: bool) -> None:
+    """Show the edits in a checkout, which `commit` would take."""
+    from txstore._formats.zarr.checkout import Checkout
+
+    found = Checkout.at(directory)
+    if found is None:
+        raise NotFoundError(f"{directory} is not a checkout, so it has no base. Make one with `txstore checkout`.")
+    session = _session_on_base(repo, found.origin.branch or "main", found)
+    with showing_progress() as progress:
+        found.apply_edits(session, progress)
+    if as_json:
+        print_json(describe(session.status()))
+    else:
+        print_changes(session.status())
 
 
 @command(example="txstore commit weather output.zarr -m 'Rerun with new forcing'")

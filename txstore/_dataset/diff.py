@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,9 @@ from txstore._model.metadata import parse_metadata
 from txstore._tree import index
 from txstore._tree.connection import Connection
 from txstore._tree.tree import Differences, Tree
+
+if TYPE_CHECKING:
+    from txstore._dataset.summary import Summary
 
 
 @dataclass(frozen=True)
@@ -186,8 +189,9 @@ class Diff(DiffAliases):
 
     def lines(self) -> Iterator[tuple[str, str]]:
         """Yield each difference for people to read, as a verb and what it is said of. Labels come first."""
-        by_label, details = self._described
+        by_label = self._summary.lines if self._summary else []
         yield from by_label
+        details = {path: self._detail(path) for path in self.changed}
 
         def detail(path: str) -> str:
             return f": {details[path]}" if details.get(path) else ""
@@ -201,23 +205,22 @@ class Diff(DiffAliases):
             yield from ((verb, f"key {key}") for key in keys if not (by_label and is_bookkeeping(key)))
 
     @cached_property
-    def _described(self) -> tuple[list[tuple[str, str]], dict[str, str]]:
-        """The lines that speak of labels, and what is left to say of each node.
-
-        Where labels came, went or moved, a chunk's position says nothing of what it holds, so its counts are left out.
-        """
-        details = {path: str(change) for path, change in self.changed.items()}
+    def _summary(self) -> Summary | None:
+        """What can be said by label, or None if no array that has labels differs."""
         paths = [path for path in self.changed if self._may_differ_by_label(path)]
         if not paths:
-            return [], details
+            return None
         from txstore._dataset.summary import summarize  # it needs zarr, which is slow to import
 
         with self._explaining():
-            summary = summarize(self, paths)
-        for path in summary.resized:
-            change = self.changed[path]
-            details[path] = str(NodeDiff(tuple(name for name in change.fields if name != "shape"), change.attributes))
-        return summary.lines, details
+            return summarize(self, paths)
+
+    def _detail(self, path: str) -> str:
+        """Say how a node differs. Where labels came, went or moved, its shape and counts of chunks would mislead."""
+        change = self.changed[path]
+        if self._summary and path in self._summary.resized:
+            change = NodeDiff(tuple(name for name in change.fields if name != "shape"), change.attributes)
+        return str(change)
 
     def _may_differ_by_label(self, path: str) -> bool:
         _, after = self._datasets
@@ -263,3 +266,8 @@ def _find_moves(pairs: dict[str, tuple[Node | None, Node | None]]) -> dict[str, 
     left = {old.id: path for path, (old, new) in pairs.items() if old and (new is None or new.id != old.id)}
     arrived = [(path, new.id) for path, (old, new) in pairs.items() if new and not old]
     return dict(sorted((left.pop(node_id), path) for path, node_id in arrived if node_id in left))
+
+
+def leading_labels(diff: Diff) -> dict[str, tuple[str, LabelDiff]]:
+    """Return what a Diff's first lines say: for each array, its leading dimension and what differs along it."""
+    return diff._summary.labels if diff._summary else {}

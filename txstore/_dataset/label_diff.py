@@ -29,19 +29,25 @@ class Steps(NamedTuple):
 
 def compare_labels(diff: Diff, path: str, dimension: str) -> LabelDiff:
     comparison = Comparison.by_label(*versions_in(diff, path))
-    old, new = comparison.old, comparison.new
+    new = comparison.new
     names = [new.dimension(axis) for axis in range(len(new.shape))]
     if dimension not in names:
         raise NotFoundError(f"The array /{path} has no dimension {dimension!r}. It has {names}.")
     axis = names.index(dimension)
-    steps = compare_steps(comparison, axis)
+    return in_order(labels_at(comparison, axis, compare_steps(comparison, axis)))
+
+
+def labels_at(comparison: Comparison, axis: int, steps: Steps) -> LabelDiff:
+    """Return the labels of some steps, in the order of their positions."""
+    old, new = comparison.old, comparison.new
     # A version that is not there has no labels to give, not even their type.
     before, after = old if old.exists else new, new if new.exists else old
-    return LabelDiff(
-        added=_sorted(after.labels(axis, steps.added)),
-        removed=_sorted(before.labels(axis, steps.removed)),
-        changed=_sorted(after.labels(axis, steps.changed)),
-    )
+    added, changed = (after.labels(axis, positions) for positions in (steps.added, steps.changed))
+    return LabelDiff(added, before.labels(axis, steps.removed), changed)
+
+
+def in_order(found: LabelDiff) -> LabelDiff:
+    return LabelDiff(_sorted(found.added), _sorted(found.removed), _sorted(found.changed))
 
 
 def compare_steps(comparison: Comparison, axis: int, budget: Budget | None = None) -> Steps:

@@ -8,8 +8,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from txstore._dataset.comparison import Budget, Comparison
-from txstore._dataset.diff import Diff
-from txstore._dataset.label_diff import compare_steps
+from txstore._dataset.diff import Diff, LabelDiff
+from txstore._dataset.label_diff import compare_steps, in_order, labels_at
 from txstore._dataset.versions import is_unreadable, versions_in
 from txstore._display import counted, label_ranges, place_text
 from txstore._errors import TxstoreError
@@ -22,6 +22,8 @@ _BYTES_READ = 256 << 20
 class Summary:
     lines: list[tuple[str, str]] = field(default_factory=list)
     """A verb, and what it is said of."""
+    labels: dict[str, tuple[str, LabelDiff]] = field(default_factory=dict)
+    """For each array that could be compared, its leading dimension and what differs along it."""
     resized: set[str] = field(default_factory=set)
     """The arrays whose labels came, went or moved. The lines say more of them than their shapes and chunks would."""
 
@@ -46,19 +48,18 @@ def _add(summary: Summary, comparison: Comparison, budget: Budget) -> None:
     if axis is None or coordinate is None or old.coordinate(axis) is None:
         return
     steps = compare_steps(comparison, axis, budget)
-    lines = []
+    found = labels_at(comparison, axis, steps)
+    summary.labels[new.path] = new.dimension(axis), in_order(found)
     if coordinate.info.path == new.path:
-        for verb, version, positions in (("added", new, steps.added), ("removed", old, steps.removed)):
-            if len(positions):
-                labels = label_ranges(version.labels(axis, positions), positions)
-                lines.append((verb, f"{counted(len(positions), 'label')} of /{new.path}: {labels}"))
-        if not lines and not comparison.axes[axis].is_in_place:
-            lines.append(("changed", f"the order of the labels of /{new.path}"))
+        for verb, labels, positions in (("added", found.added, steps.added), ("removed", found.removed, steps.removed)):
+            if len(labels):
+                what = f"{counted(len(labels), 'label')} of /{new.path}"
+                summary.lines.append((verb, f"{what}: {label_ranges(labels, positions)}"))
+        if not (found or comparison.axes[axis].is_in_place):
+            summary.lines.append(("changed", f"the order of the labels of /{new.path}"))
     elif len(steps.changed):
-        verb = "changed" if steps.is_certain else "rewrote"
-        place = place_text(new.dimension(axis), new.labels(axis, steps.changed), steps.changed)
-        lines.append((verb, f"/{new.path} at {place}"))
-    summary.lines += lines
+        place = place_text(new.dimension(axis), found.changed, steps.changed)
+        summary.lines.append(("changed" if steps.is_certain else "rewrote", f"/{new.path} at {place}"))
     differing = [axis for axis, pairing in enumerate(comparison.axes) if not pairing.is_unchanged]
     if differing and all(new.coordinate(axis) for axis in differing):
         summary.resized.add(new.path)

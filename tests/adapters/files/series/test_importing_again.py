@@ -111,6 +111,19 @@ def test_replacements_of_different_days_merge(repo, save, add, stored):
     assert_equal(stored(), corrected(weather(0), 1, 3))
 
 
+def test_files_that_two_branches_import_are_all_known_and_referenced_after_a_merge(repo, archive, save, add, stored):
+    add(save(weather(2, 1)))
+    repo.create_branch("other")
+    for branch, days in (("main", (3, 5)), ("other", (0, 1, 4))):
+        with repo.transaction(branch, message="Import") as store:
+            txstore.import_files([save(weather(day, 1)) for day in days], store, along="time")
+    repo.merge_branch("other", into="main")
+    assert_equal(stored(), weather(0, 6))
+    session = repo.writable_session()
+    assert session.chunk_stats("air").virtual == 6
+    assert txstore.import_files(f"{archive.folder}/*.nc", session.store, along="time").files_scanned == 0
+
+
 def test_a_replacing_file_that_also_inserts_clears_a_step_that_it_lacks(add, archive, stored):
     for name, labels in {"old.nc": [2], "new.nc": [1, 2]}.items():
         with netCDF4.Dataset(archive.folder / name, "w") as file:
