@@ -115,7 +115,8 @@ def test_a_conflict_names_the_chunk_and_the_flag_that_resolves_it(run, diverged)
     commit(diverged, {"a/c/0": b"main"})
     shown = run("merge repo side", 1)
     assert "--on-conflict" in shown
-    assert "/a: both sides wrote the chunks: (0,)" in shown
+    assert "/a: both sides wrote 1 chunk" in shown
+    assert shown.endswith(": (0,)\n")
     run("merge repo side --on-conflict theirs")
     assert stored(diverged)["a/c/0"] == b"side"
 

@@ -44,6 +44,7 @@ class Scenario:
         self.random = self.world.random
         self.written = {}
         """By each commit's message, which is unique."""
+        self.have_chosen = set()
         self.outcomes = {}
         """True for a commit or tag that was acknowledged, False for one that was refused, and None if unknown."""
 
@@ -89,7 +90,9 @@ class Scenario:
             self.world.pause(surely=True)
         for _ in range(3):
             with contextlib.suppress(txstore.CommitOutcomeUnknownError, txstore.StorageError), self.noting(token):
-                session.commit(token, allow_empty=True, on_conflict=self.random.choice(["raise", "ours"]))
+                choice = self.random.choice(["raise", "ours"])
+                self.have_chosen |= {token} if choice == "ours" else set()
+                session.commit(token, allow_empty=True, on_conflict=choice)
             if self.outcomes[token]:
                 return
 
@@ -174,7 +177,12 @@ class Scenario:
             assert contents(repo.readonly_session(rev=name)) == live.get(repo.lookup_snapshot(name).id)
         for snapshot in (each for each in snapshots if each.id in live and each.message in self.written):
             found, written = live[snapshot.id], self.written[snapshot.message]
-            expected = live.get(snapshot.parent_ids[0], found) | written
+            parent = live.get(snapshot.parent_ids[0], found)
+            if snapshot.message in self.have_chosen:  # a value that the base may have had is no change, and gives way
+                as_before = {key for key in written if found.get(key) == parent.get(key)}
+                gave_way = {key for key in as_before if written[key] in (None, noise(key))}
+                written = {key: value for key, value in written.items() if key not in gave_way}
+            expected = parent | written
             assert found == {key: value for key, value in expected.items() if value is not None}, snapshot.message
         report = repo.verify()
         assert report.ok, report.problems

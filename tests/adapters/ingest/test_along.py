@@ -174,7 +174,7 @@ def test_jobs_that_race_all_land_under_run_transaction(repo):
 
 
 @pytest.mark.parametrize("insert_first", [True, False])
-def test_an_insert_conflicts_with_a_correction_of_what_it_moves(repo, insert_first):
+def test_a_commit_that_inserts_conflicts_with_a_correction_of_what_it_moves_until_it_may_merge(repo, insert_first):
     with repo.transaction("main", message="Start") as store:
         txstore.to_store(weather(2), store, along="time", encoding={"air": {"chunks": (1, 2, 3)}})
     insert, correction = repo.writable_session(), repo.writable_session()
@@ -183,7 +183,9 @@ def test_an_insert_conflicts_with_a_correction_of_what_it_moves(repo, insert_fir
     first, second = (insert, correction) if insert_first else (correction, insert)
     first.commit("First")
     with pytest.raises(txstore.ConflictError):
-        second.commit("Second", on_conflict="ours")
+        second.commit("Second")
+    second.commit("Second", on_conflict="ours")
+    xr.testing.assert_equal(read(second), xr.concat([weather(0, 3), weather(3, 1) + 1, weather(4, 2)], "time"))
 
 
 @pytest.mark.parametrize(

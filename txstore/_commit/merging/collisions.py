@@ -58,7 +58,7 @@ class Collisions:
             found.append(replace(conflict, cell_count=count))
         for kind, finding in self._unmerged.items():
             chunks = counted(finding.chunks.count, "chunk")
-            reason = f"{chunks} must be merged cell by cell, and cannot be read ({finding.cause})"
+            reason = f"{chunks} must be merged cell by cell, but cannot be read ({finding.cause})"
             if kind == self.kind:
                 reason = f"both sides wrote {chunks}, which cannot be compared cell by cell ({finding.cause})"
             found.append(self._conflict(finding, kind, reason))
