@@ -140,6 +140,21 @@ def test_bounds_follow_their_labels_into_other_units(repo, order):
     np.testing.assert_array_equal(result.edges, bounded(7, 8, "8 00:00:01", 9).edges)
 
 
+@in_both_orders
+def test_new_bounds_do_not_inherit_units_that_the_other_side_has_changed(repo, order):
+    def saving(units):
+        return storing(days(7, 8), mode="w", encoding={"time": {"units": units}})
+
+    def bounding(store):
+        zarr.open_array(store, path="time").attrs["bounds"] = "edges"
+        zarr.create_array(store, name="edges", data=np.array([[65, 66], [66, 67]]), dimension_names=["time", "end"])
+
+    with repo.transaction(message="Create") as store:
+        saving("days since 2025-01-01")(store)
+    edits = bounding, saving("hours since 2020-01-01")
+    assert "/edges: one side created these bounds" in str(refusal(repo, *edits[::order]))
+
+
 def test_two_branches_can_each_begin_the_same_series(repo):
     result = opened(merged(repo, storing(days(9, value=9)), storing(days(7, 8, value=7))))
     xr.testing.assert_equal(result, xr.concat([days(7, 8, value=7), days(9, value=9)], "time"))

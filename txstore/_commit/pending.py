@@ -175,6 +175,7 @@ class PendingCommit:
             merged = merge_onto(self._connection, self._footing.draft, now, conflicts, self._on_conflict, self._branch)
             self._footing, self._first_tip = _Footing(self._connection, merged), None
             self._borrowed.append(tip)  # chunks of the tip may have moved into the changes
+            self._redescribed.update(merged.changes.edits)  # an array of ours may have been cut to their labels
             draft, first_tip = self._made_on(before, now, tip)
         self._redescribed.update(write.path for write in writes if _may_redescribe(write))
         return draft, first_tip

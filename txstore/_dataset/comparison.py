@@ -216,9 +216,8 @@ def _pairing(old: Version, new: Version, axis: int) -> Pairing:
     by_position = Pairing(old.shape[axis], new.shape[axis], *chunks)
     if not old.may_have_other_labels(new, axis):
         return by_position
-    coordinates = [each for version in (old, new) if (each := version.coordinate(axis))]
     try:
-        before, after = comparable([(each.info, each.read()) for each in coordinates])
+        before, after = comparable([old.numbers_along(axis), new.numbers_along(axis)])
     except IncomparableError:
         return by_position  # they have other units now
     if not (before.are_unique and after.are_unique):

@@ -19,6 +19,7 @@ from txstore._format.entries import Ref
 from txstore._format.keys import is_bookkeeping
 from txstore._format.records import Node, Run
 from txstore._model.metadata import parse_metadata
+from txstore._model.untrusted import reading
 from txstore._tree import index
 from txstore._tree.connection import Connection
 from txstore._tree.tree import Differences, Tree
@@ -109,7 +110,7 @@ class Diff(DiffAliases):
         trees: tuple[Tree, Tree],
         explaining: Callable[[], AbstractContextManager[None]],
     ) -> None:
-        self._datasets = tuple(TreeDataset(connection, tree.nodes) for tree in trees)
+        self._trees = trees
         self._explaining = explaining
         self._connection = connection
         nodes, values = differences
@@ -167,7 +168,7 @@ class Diff(DiffAliases):
         """
         from txstore._dataset.label_diff import compare_labels  # it needs zarr, which is slow to import
 
-        with self._explaining():
+        with self._explaining(), reading(f"the array {path!r}"):
             return compare_labels(self, path.strip("/"), dim)
 
     def attributes(self, path: str) -> dict[str, tuple[Any, Any]]:
@@ -207,7 +208,8 @@ class Diff(DiffAliases):
     @cached_property
     def _summary(self) -> Summary | None:
         """What can be said by label, or None if no array that has labels differs."""
-        paths = [path for path in self.changed if self._may_differ_by_label(path)]
+        _, after = self._datasets()
+        paths = [path for path in self.changed if self._may_differ_by_label(path, after)]
         if not paths:
             return None
         from txstore._dataset.summary import summarize  # it needs zarr, which is slow to import
@@ -222,8 +224,11 @@ class Diff(DiffAliases):
             change = NodeDiff(tuple(name for name in change.fields if name != "shape"), change.attributes)
         return str(change)
 
-    def _may_differ_by_label(self, path: str) -> bool:
-        _, after = self._datasets
+    def _datasets(self) -> list[TreeDataset]:
+        """Return both trees as datasets. They are new each time, so that a Diff does not keep what they have read."""
+        return [TreeDataset(self._connection, tree.nodes) for tree in self._trees]
+
+    def _may_differ_by_label(self, path: str, after: TreeDataset) -> bool:
         is_only_described = replace(self.changed[path], attributes=()) == NodeDiff()
         if not all(self._pairs[path]) or is_only_described:
             return False

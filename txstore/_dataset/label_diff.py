@@ -73,13 +73,11 @@ def _require_same_labels(old: Version, new: Version, axis: int) -> None:
     """Refuse an axis that is paired by position only because its labels could not be paired."""
     if not old.may_have_other_labels(new, axis):
         return
-    shared = (slice(min(old.shape[axis], new.shape[axis])),)
-    coordinates = [each for version in (old, new) if (each := version.coordinate(axis))]
-    numbers = [each.read(shared) for each in coordinates]
-    infos = [each.info for each in coordinates]
-    if not any(info.time_units for info in infos) and infos[0].packing == infos[1].packing:
-        infos[0] = infos[1]  # units that were only spelled anew change no label
-    before, after = comparable(list(zip(infos, numbers, strict=True)))
+    shared = min(old.shape[axis], new.shape[axis])
+    (old_info, old_numbers), (new_info, new_numbers) = old.numbers_along(axis), new.numbers_along(axis)
+    if not (old_info.time_units or new_info.time_units) and old_info.packing == new_info.packing:
+        old_info = new_info  # units that were only spelled anew change no label
+    before, after = comparable([(old_info, old_numbers[:shared]), (new_info, new_numbers[:shared])])
     if not before.matches(after).all():
         raise TxstoreError(
             f"Cannot compare /{new.path} by label: the labels of {new.dimension(axis)!r} have changed, and some of "

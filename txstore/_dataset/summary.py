@@ -13,6 +13,7 @@ from txstore._dataset.label_diff import compare_steps, in_order, labels_at
 from txstore._dataset.versions import is_unreadable, versions_in
 from txstore._display import counted, label_ranges, place_text
 from txstore._errors import TxstoreError
+from txstore._model.untrusted import reading
 
 _CHUNKS_READ = 256
 _BYTES_READ = 256 << 20
@@ -31,10 +32,11 @@ class Summary:
 def summarize(diff: Diff, paths: list[str]) -> Summary:
     """Say by label what differs in some arrays, which both sides must have."""
     summary, budget = Summary(), Budget(_CHUNKS_READ, _BYTES_READ)
-    _, after = diff._datasets
+    _, after = datasets = diff._datasets()
     for path in sorted(paths, key=lambda path: not after.labellings_in(path)):  # the labels themselves come first
         try:
-            _add(summary, Comparison.by_label(*versions_in(diff, path)), budget)
+            with reading(f"the array {path!r}"):
+                _add(summary, Comparison.by_label(*versions_in(diff, path, datasets)), budget)
         except TxstoreError as error:
             if not is_unreadable(error):
                 raise

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from txstore._arrays.source import ChunkSource
 from txstore._dataset.dataset import Dataset, Labelling
@@ -12,10 +12,15 @@ from txstore._format.envelope import Kind
 from txstore._format.keys import Layout, folder_prefix
 from txstore._format.records import Node
 from txstore._format.rows import Ints, Rows
+from txstore._model.route import as_slice
+from txstore._model.values import Values
 from txstore._tree import index
 from txstore._tree.connection import Connection
 from txstore._tree.table import SortedMapping, Table
 from txstore._tree.tree import Tree
+
+if TYPE_CHECKING:
+    from txstore._dataset.array import Array
 
 Nodes = SortedMapping[Node]
 
@@ -27,6 +32,16 @@ class TreeDataset(Dataset):
         super().__init__()
         self.connection = connection
         self.nodes = nodes
+        self._labels: dict[str, Values] = {}
+
+    def read_labels(self, coordinate: Array, positions: Ints | None = None) -> Values:
+        """Return a coordinate's numbers, all or at some positions. Arrays share them, so all are read only once."""
+        path = coordinate.info.path
+        if path not in self._labels and positions is not None:
+            return coordinate.read((as_slice(positions),))
+        if path not in self._labels:
+            self._labels[path] = coordinate.read()
+        return self._labels[path] if positions is None else self._labels[path][positions]
 
     def labels_node(self, labelling: Labelling) -> Node | None:
         """Return the node that holds a set of labels, or None if this version has no such labels."""

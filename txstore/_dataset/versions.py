@@ -23,6 +23,7 @@ from txstore._model.grid import whole_numbers
 from txstore._model.labels import decode_labels
 from txstore._model.metadata import Metadata
 from txstore._model.route import as_slice
+from txstore._model.untrusted import reading
 from txstore._model.values import Decoded, Values, decode
 from txstore._objects.sources import SourceUnreachableError
 from txstore._storage.base import MissingObjectError
@@ -151,7 +152,14 @@ class Version:
         coordinate = self.coordinate(axis)
         if coordinate is None:
             return positions
-        return decode_labels(coordinate.info, coordinate.read((as_slice(positions),)))
+        with reading(f"the labels of {coordinate.info.path!r}"):
+            return decode_labels(coordinate.info, self.dataset.read_labels(coordinate, positions))
+
+    def numbers_along(self, axis: int) -> tuple[ArrayInfo, Values]:
+        """Return the coordinate of an axis that has one, and all its numbers."""
+        coordinate = self.coordinate(axis)
+        assert coordinate is not None
+        return coordinate.info, self.dataset.read_labels(coordinate)
 
     def label(self, axis: int, position: int) -> Any:
         """Return one label as a plain number or text, or as a time. A missing one is None."""
@@ -175,10 +183,13 @@ class Version:
         return Block(numbers.ravel(), exists.ravel(), self.info)
 
 
-def versions_in(diff: Diff, path: str) -> tuple[Version, Version]:
-    """Return the old and the new version of the array whose latest path this is. Raise if there is neither."""
+def versions_in(diff: Diff, path: str, datasets: Sequence[TreeDataset] = ()) -> tuple[Version, Version]:
+    """Return the old and the new version of the array whose latest path this is. Raise if there is neither.
+
+    Several calls can share their `datasets`, and with those the labels that have been read.
+    """
     old_path = next((old for old, new in diff.moved.items() if new == path), path)
-    before, after = diff._datasets
+    before, after = datasets or diff._datasets()
     old, new = Version.of(before, old_path), Version.of(after, path)
     either = new or old
     if either is None:

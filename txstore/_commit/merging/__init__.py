@@ -12,6 +12,7 @@ verdict          the conflicts so far, and whether the choice of a side resolves
 
 dimensions       which dimensions need a lineup, and whether one side changed a label that the other removed
 lineup           one dimension's labels in all three versions, and which of them the result has
+label_merge      pairs the labels, to make a lineup
 rearrangement    whether a side has reordered a dimension that has no labels
 
 versions         one array's three versions, and how their positions pair up

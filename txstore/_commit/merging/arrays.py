@@ -27,7 +27,7 @@ from txstore._format.documents import Fact
 from txstore._format.records import Node
 from txstore._format.rows import Ints
 from txstore._model.attributes import AttributeMerge
-from txstore._model.cf import MEANING_ATTRIBUTES, bounds_of
+from txstore._model.cf import MEANING_ATTRIBUTES
 from txstore._model.converter import mean_the_same
 
 
@@ -36,9 +36,12 @@ class ArrayPlan:
     versions: ArrayVersions
     anchor: Role
     documents: dict[str, bytes]
-    is_by_value: bool
-    """Whether it is labels or their bounds, which are converted where the sides have stored them in other units."""
     conflicts: list[Conflict]
+
+    @property
+    def is_by_value(self) -> bool:
+        """Whether it is labels or their bounds, which are converted where the sides have them in other units."""
+        return self.versions.own_lineup is not None
 
     @property
     def other(self) -> Role | None:
@@ -50,15 +53,17 @@ def plan_array(versions: ArrayVersions, winner: Role | None) -> ArrayPlan:
     """Plan all but the chunks. Raise Obstacle if the versions cannot be merged."""
     by_role, path = versions.by_role, versions.path
     base = versions.sides.base.nodes.get(path)
-    is_by_value = _is_by_value(versions)
     anchor, attributes = versions.roles[0], MergedAttributes({}, [])
     if len(versions.roles) > 1:
         ours, theirs = (by_role[role].node for role in ROLES)
         _require_same_array(versions, base)
-        anchor = _anchor(versions, base, is_by_value)
+        anchor = _anchor(versions, base)
         merge = AttributeMerge(path, prefers_theirs=winner == "theirs")
-        own = (*MEANING_ATTRIBUTES, "dtype") if is_by_value else ()  # they go with the anchor's encoding
+        own = (*MEANING_ATTRIBUTES, "dtype") if versions.own_lineup else ()  # they go with the anchor's encoding
         attributes = merge_attributes(merge, base, ours, theirs, except_for=own)
+    encoder = versions.own_lineup and versions.own_lineup.encoder
+    if encoder not in (None, anchor) and by_role[anchor].info.inherited_units:
+        raise Obstacle(Conflict(path, "meaning", "one side created these bounds in units that the other has changed"))
     if any(versions.lineups) and not all(version.info.has_regular_chunks for version in by_role.values()):
         raise Obstacle(Conflict(path, "shape", "its labels have changed, and its chunks are too irregular to follow"))
     _require_no_gap(versions, by_role[anchor])
@@ -67,20 +72,12 @@ def plan_array(versions: ArrayVersions, winner: Role | None) -> ArrayPlan:
     name = ".zarray" if by_role[anchor].metadata.zarr_format == 2 else "zarr.json"
     facts = attributes.facts | {Fact(name, "field", "shape"): list(versions.shape)}
     merged = documents.with_facts(by_role[anchor].node.documents, facts)
-    return ArrayPlan(versions, anchor, merged, is_by_value, attributes.conflicts)
+    return ArrayPlan(versions, anchor, merged, attributes.conflicts)
 
 
 def is_stored_alike(one: Node, other: Node) -> bool:
     """Say whether a chunk of one array holds the same numbers in the other. Their lengths may differ."""
     return describe_documents("", one, other).effect == "edit"
-
-
-def _is_by_value(versions: ArrayVersions) -> bool:
-    """Say whether an array holds the labels of a lineup, or their bounds."""
-    dataset = versions.sides[versions.roles[0]].dataset
-    axes = zip(versions.labellings, versions.lineups, strict=True)
-    holders = [dataset.array_of(labelling) for labelling, lineup in axes if labelling and lineup]
-    return any(versions.path in (path, bounds_of(path, dataset.node(path).attributes)) for path in holders)
 
 
 def _require_same_array(versions: ArrayVersions, base: Node | None) -> None:
@@ -90,11 +87,12 @@ def _require_same_array(versions: ArrayVersions, base: Node | None) -> None:
     """
     path, first = versions.path, versions.by_role["ours"]
     has_names = any(first.info.dimensions) or any(versions.labellings)
-    if base is None and not has_names:
-        raise Obstacle(Conflict(path, "node", "both sides created an array here, and they differ"))
-    for role in ROLES if base else ():
+    if base is None:
+        if not has_names:
+            raise Obstacle(Conflict(path, "node", "both sides created an array here, and they differ"))
+        return
+    for role in ROLES:
         node = versions.by_role[role].node
-        assert base is not None
         if path in versions.sides[role].moved or (node.id != base.id and not has_names):
             raise Obstacle(Conflict(path, "node", "one side replaced this node, and the other changed it"))
         have_labels_moved = any(lineup and not lineup.is_in_place_on(role) for lineup in versions.lineups)
@@ -102,10 +100,10 @@ def _require_same_array(versions: ArrayVersions, base: Node | None) -> None:
             raise Obstacle(Conflict(path, "meaning", REINTERPRETED))
 
 
-def _anchor(versions: ArrayVersions, base: Node | None, is_by_value: bool) -> Role:
+def _anchor(versions: ArrayVersions, base: Node | None) -> Role:
     """Choose the side whose encoding the result has. Raise if the other's chunks would mean something else in it."""
-    if is_by_value:
-        return next(lineup.encoder for lineup in versions.lineups if lineup)
+    if versions.own_lineup:
+        return versions.own_lineup.encoder or "ours"
     ours, theirs = (versions.by_role[role] for role in ROLES)
     _require_same_meaning(versions, base)
     if is_stored_alike(ours.node, theirs.node):

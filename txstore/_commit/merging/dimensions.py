@@ -12,7 +12,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from txstore._commit.labels import relabelling
-from txstore._commit.merging.lineup import Lineup, line_up
+from txstore._commit.merging.label_merge import line_up
+from txstore._commit.merging.lineup import Lineup
 from txstore._commit.merging.places import located
 from txstore._commit.merging.sides import ROLES, MergeSide, Obstacle, Role, Sides
 from txstore._commit.merging.versions import ArrayVersions

@@ -3,30 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
-from txstore._commit.labels import relabelling
-from txstore._commit.merging.sides import ROLES, MergeSide, Obstacle, Role, Sides, other_than
-from txstore._dataset.dataset import Labelling
+from txstore._commit.merging.sides import ROLES, Role, other_than
 from txstore._dataset.pairing import NONE
-from txstore._dataset.tree_dataset import TreeDataset
-from txstore._dataset.versions import is_unreadable
-from txstore._draft.changes import is_same_lineage
-from txstore._errors import Conflict, TxstoreError, VirtualAccessError
 from txstore._format.rows import Ints, Mask
-from txstore._model import limits
-from txstore._model.array_info import ArrayInfo
-from txstore._model.converter import Converter, MisfitError, Rounding, mean_the_same
-from txstore._model.encoding import encoding_of
-from txstore._model.labels import Labels, comparable
-from txstore._model.values import Values
-from txstore._tree import index
 
 Which = Role | Literal["base"]
-Numbers = tuple[ArrayInfo, Values]
 
 
 @dataclass(frozen=True)
@@ -38,8 +23,8 @@ class Lineup:
     lengths: dict[Which, int]
     kept: Mask
     """Which labels the result has."""
-    encoder: Role = "ours"
-    """The side whose coordinate can hold all of the labels, and so lends the result its encoding."""
+    encoder: Role | None = None
+    """The side whose coordinate lends the result its encoding, or None if both have the same."""
     correctors: tuple[Role, ...] = ()
     """The sides that have only put some labels in the place of others, and have left all data as it was."""
 
@@ -80,205 +65,3 @@ class Lineup:
     def keeping(self, role: Role, positions: Ints) -> Lineup:
         """Return a lineup whose result also has the labels at some positions of a side."""
         return replace(self, kept=self.kept | np.isin(self.places[role], positions))
-
-
-def line_up(sides: Sides, labelling: Labelling) -> Lineup | None:
-    """Pair a dimension's labels. Return None where positions will do, and raise Obstacle if nothing will."""
-    ours, theirs = (sides[role].dataset.labels_node(labelling) for role in ROLES)
-    if ours is None or theirs is None:
-        return None
-    labels = _ThreeLabellings(sides, labelling)
-    if sides.base.labels_node(labelling) is None:
-        has_had_arrays = any(sides.base.node(path).kind for path in sides.ours.dataset.labelled_by(labelling))
-        if has_had_arrays or labels.are_stored_alike:
-            return None
-    elif labels.are_quick_to_compare and labels.have_stayed and labels.differ_by_an_append_at_most:
-        return None
-    try:
-        lineup = labels.paired()
-    except Obstacle:
-        if "base" in labels.datasets and labels.have_stayed:
-            return None
-        if not labels.are_equal_on_both_sides:
-            raise
-        return labels.without_the_base()
-    have_stayed = "base" in labels.datasets and all(map(lineup.is_in_place_on, ROLES))
-    is_encoded_anew = not all(is_same_lineage(sides.base.labels_node(labelling), node) for node in (ours, theirs))
-    return None if have_stayed and not is_encoded_anew and labels.differ_by_an_append_at_most else lineup
-
-
-class _ThreeLabellings:
-    def __init__(self, sides: Sides, labelling: Labelling) -> None:
-        self._sides, self._labelling = sides, labelling
-        everywhere: dict[Which, TreeDataset] = {
-            "base": sides.base,
-            "ours": sides.ours.dataset,
-            "theirs": sides.theirs.dataset,
-        }
-        self.datasets = {which: each for which, each in everywhere.items() if each.labels_node(labelling)}
-        self._nodes = {which: each.labels_node(labelling) for which, each in self.datasets.items()}
-        self._metadata = {which: each.node(each.array_of(labelling)) for which, each in self.datasets.items()}
-        self._lengths: dict[Which, int] = {"base": 0}
-        self._lengths |= {which: (each.shape or (0,))[0] for which, each in self._metadata.items()}
-
-    # What can be told without reading them all
-
-    @cached_property
-    def are_stored_alike(self) -> bool:
-        return self._sides.connection.comparer.whenever_referenced().same_state(*map(self._nodes.get, ROLES))
-
-    @property
-    def are_quick_to_compare(self) -> bool:
-        """Whether each side has rewritten at most the last of the base's chunks, as an append does."""
-        last = (self._metadata["base"].grid_shape or (0,))[0] - 1
-        comparer, base = self._sides.connection.comparer, index.runs_of(self._nodes["base"])
-        firsts = (next(comparer.changed_rows(base, index.runs_of(self._nodes[role])), None) for role in ROLES)
-        return all(rows is None or rows[0].coords(0) >= (last,) for rows in firsts)
-
-    @cached_property
-    def have_stayed(self) -> bool:
-        """Whether each side has the base's labels at the same positions, as far as both reach."""
-        base = self._sides.base
-        return not any(relabelling(self._labelling, base, self.datasets[role], base) for role in ROLES)
-
-    @property
-    def differ_by_an_append_at_most(self) -> bool:
-        """Whether, given that labels have stayed, the result is sure to have values for every one of them."""
-        resizers = [role for role in ROLES if self._lengths[role] != self._lengths["base"]]
-        if len(resizers) != 1:
-            return not resizers or self.are_stored_alike
-        other = self._sides[other_than(resizers[0])]
-        has_other_shaped = any(
-            self._labelling in other.dataset.labellings_of(path) for path in filter(other.has_shaped, other.paths)
-        )
-        return self._lengths[resizers[0]] > self._lengths["base"] and not has_other_shaped
-
-    @property
-    def are_equal_on_both_sides(self) -> bool:
-        if self.are_stored_alike:
-            return True
-        are_as_many = self._lengths["ours"] == self._lengths["theirs"]
-        return are_as_many and not relabelling(self._labelling, self.datasets["ours"], self.datasets["theirs"])
-
-    def without_the_base(self) -> Lineup:
-        """Line up two sides that have the same labels as if each had added them all, so that they must agree."""
-        positions = np.arange(self._lengths["ours"])
-        places: dict[Which, Ints] = {"base": np.full(len(positions), NONE), "ours": positions, "theirs": positions}
-        return Lineup.of(places, self._lengths)
-
-    # Pairing
-
-    def paired(self) -> Lineup:
-        self._require_same_meaning()
-        numbers, labels = self._read()
-        if any(each.missing.any() or not each.are_unique for each in labels.values()):
-            raise self._obstacle("one side changed these labels, of which some repeat or are missing")
-        base = labels.setdefault("base", labels["ours"].select(slice(0)))
-        ours, theirs = labels["ours"], labels["theirs"]
-        if self._labelling.kind == "coordinate" and all(each.direction for each in labels.values()):
-            row, _ = base.union(ours.joined(theirs), descending=_direction(base, ours, theirs) < 0)
-        elif len(ours) == len(theirs) and ours.matches(theirs).all():
-            row = ours.joined(base.select(ours.find(base) == NONE))
-        else:
-            row = self._unsorted_row(labels)
-        lineup = Lineup.of({which: each.find(row) for which, each in labels.items()}, self._lengths)
-        correctors = tuple(role for role in ROLES if self._has_only_corrected(lineup, role))
-        if len(correctors) > 1:
-            self._require_no_rival_corrections(lineup)
-        return replace(lineup, encoder=self._encoder(lineup, numbers), correctors=correctors)
-
-    def _read(self) -> tuple[dict[Which, Numbers], dict[Which, Labels]]:
-        if max(self._lengths.values()) > limits.LABELS:
-            raise self._obstacle(f"one side changed these labels, and over {limits.LABELS:,} cannot be paired")
-        numbers: dict[Which, Numbers] = {}
-        try:
-            for which, dataset in self.datasets.items():
-                array = dataset.array(dataset.array_of(self._labelling))
-                is_as_in_base = "base" in numbers and self._nodes[which] == self._nodes["base"]
-                numbers[which] = numbers["base"] if is_as_in_base else (array.info, array.read())
-            return numbers, dict(zip(numbers, comparable([*numbers.values()]), strict=True))
-        except TxstoreError as error:
-            if not is_unreadable(error):
-                raise
-            kind = "access" if isinstance(error, VirtualAccessError) else "labels"
-            reason = f"one side rewrote these labels, which cannot be compared ({str(error).rstrip('.')})"
-            raise Obstacle(Conflict(self._labelling.path, kind, reason)) from None
-
-    def _unsorted_row(self, labels: dict[Which, Labels]) -> Labels:
-        """Put each added label after the one that it follows on its side, ours first. Raise at any other change.
-
-        The exception is a side that has only removed labels from sorted ones.
-        """
-        base, row = labels["base"], labels["base"]
-        follows = [np.arange(len(base))]
-        for side, other in self._sides.both_ways:
-            own = labels[side.role]
-            in_base = base.find(own)
-            stayed = in_base[in_base != NONE]
-            may_remove = self._labelling.kind == "coordinate" and base.direction and own.direction
-            if (np.diff(stayed) < 0).any() or (len(stayed) < len(base) and not may_remove):
-                raise self._reordered(other)
-            is_new = row.find(own) == NONE
-            row = row.joined(own.select(is_new))
-            follows.append(np.maximum.accumulate(in_base)[is_new])
-        return row.select(np.argsort(np.concatenate(follows), kind="stable"))
-
-    def _encoder(self, lineup: Lineup, numbers: dict[Which, Numbers]) -> Role:
-        """Choose the side whose encoding holds the other's labels too. One that has changed its own is tried first."""
-        have_we_kept_ours = "base" in numbers and _are_encoded_alike(numbers["base"][0], numbers["ours"][0])
-        are_theirs_new = have_we_kept_ours and not _are_encoded_alike(numbers["ours"][0], numbers["theirs"][0])
-        for role in ROLES[:: -1 if are_theirs_new else 1]:
-            info, others = numbers[other_than(role)]
-            wanted = lineup.places[other_than(role)]
-            try:
-                Converter(info, numbers[role][0], Rounding.NOISE)(others[wanted[wanted != NONE]])
-                return role
-            except MisfitError:
-                continue
-        raise self._obstacle("each side has labels that the other's type or units cannot hold")
-
-    # Changes that only look like a removal and an addition
-
-    def _require_same_meaning(self) -> None:
-        """Refuse labels whose units or packing were edited in place. That corrects them all, the other side's too."""
-        for role in ROLES:
-            if is_same_lineage(self._nodes.get("base"), self._nodes[role]) and self._is_reinterpreted(role):
-                other = self._sides[other_than(role)]
-                raise self._obstacle(f"one side changed the units or packing of these labels, {self._use_by(other)}")
-
-    def _is_reinterpreted(self, role: Role) -> bool:
-        base, own = (ArrayInfo.of("", self._metadata[which]) for which in ("base", role))
-        return not mean_the_same(base, own)
-
-    def _has_only_corrected(self, lineup: Lineup, role: Role) -> bool:
-        in_base = lineup.in_base(role)
-        has_moved_none = ((in_base == NONE) | (in_base == np.arange(len(in_base)))).all()
-        is_as_long = self._lengths[role] == self._lengths["base"]
-        return bool(is_as_long and has_moved_none and self._labelling not in self._sides[role].written)
-
-    def _require_no_rival_corrections(self, lineup: Lineup) -> None:
-        """Refuse where each side has put another label in the same place, since both would be kept."""
-        base, ours, theirs = (lineup.places[which] for which in ("base", *ROLES))
-        if len(np.intersect1d(ours[(base == NONE) & (theirs == NONE)], theirs[(base == NONE) & (ours == NONE)])):
-            raise self._obstacle("both sides corrected these labels, in different ways")
-
-    def _reordered(self, other: MergeSide) -> Obstacle:
-        return self._obstacle(f"one side reordered or filtered these unsorted labels, {self._use_by(other)}")
-
-    def _use_by(self, side: MergeSide) -> str:
-        written = side.written.get(self._labelling)
-        return f"and the other wrote /{written} by the old ones" if written else "and the other changed them too"
-
-    def _obstacle(self, reason: str) -> Obstacle:
-        return Obstacle(Conflict(self._labelling.path, "labels", reason))
-
-
-def _direction(base: Labels, ours: Labels, theirs: Labels) -> int:
-    """Return the direction of the result: that of a side which has reversed the labels, or else the one they have."""
-    directions = [each.direction for each in (base, ours, theirs) if len(each) > 1] or [1]
-    is_reversed = len(base) > 1 and -base.direction in directions
-    return -base.direction if is_reversed else directions[0]
-
-
-def _are_encoded_alike(one: ArrayInfo, other: ArrayInfo) -> bool:
-    return encoding_of(one) == encoding_of(other)

@@ -14,6 +14,7 @@ from txstore._dataset.tree_dataset import TreeDataset
 from txstore._dataset.versions import Version
 from txstore._errors import Conflict
 from txstore._format.keys import Coords
+from txstore._model.cf import bounds_of
 
 
 class ArrayVersions:
@@ -33,7 +34,11 @@ class ArrayVersions:
         self.labellings = [first.labelling_along(path, axis) for axis in range(len(self._names))]
         self.lineups = [lineups.get(each) if each else None for each in self.labellings]
         """For each axis, its lineup, or None if it is paired by position."""
-        self.holds_labels = any(each and first.array_of(each) == path for each in self.labellings)
+        holders = [each and first.array_of(each) for each in self.labellings]
+        self.holds_labels = path in holders
+        families = [holder and (holder, bounds_of(holder, first.node(holder).attributes)) for holder in holders]
+        self.own_lineup = next((self.lineups[at] for at, family in enumerate(families) if path in (family or ())), None)
+        """The lineup whose labels it holds, or their bounds. Those are merged by value, and share their units."""
 
     def is_unchanged_by(self, role: Role) -> bool:
         """Say whether a side has left alone both the array and its labels."""
@@ -41,8 +46,9 @@ class ArrayVersions:
         return self.path not in self.sides[role].paths and (has_kept_labels or role not in self.roles)
 
     def has_labels_of(self, role: Role) -> bool:
-        """Say whether the result has this side's labels along every axis."""
-        return all(lineup.is_as_on(role) for lineup in self.lineups if lineup)
+        """Say whether the result has this side's labels along every axis, and for labels themselves its encoding."""
+        has_its_encoding = self.own_lineup is None or self.own_lineup.encoder in (None, role)
+        return has_its_encoding and all(lineup.is_as_on(role) for lineup in self.lineups if lineup)
 
     @cached_property
     def by_role(self) -> dict[Which, Version]:
