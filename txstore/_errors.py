@@ -145,6 +145,9 @@ class Conflict:
         details = [repr(name) for name in self.attributes] + [str(chunk) for chunk in self.chunks[:_CHUNKS_SHOWN]]
         if self.chunk_count > _CHUNKS_SHOWN:
             details.append(f"... ({self.chunk_count:,} chunks in all)")
+        if self.cell_count:  # so that the coordinates of chunks are not taken for those of cells
+            chunks = f", in the chunk{'s' * (self.chunk_count > 1)} {', '.join(details)}"
+            return f"/{self.path}: {self.reason}{chunks if any(self.chunks) else ''}"
         return f"/{self.path}: {self.reason}" + (f": {', '.join(details)}" if details else "")
 
 

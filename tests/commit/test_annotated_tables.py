@@ -80,6 +80,16 @@ def test_cells_that_one_side_adds_merge_with_a_correction(repo):
     assert result.obs.age.to_dict() == {"0": 9, "1": 2, "2": 3, "3": 4, "x": 1, "y": 2}
 
 
+def test_cells_that_both_sides_add_are_all_kept(repo):
+    def named(*names):
+        values = np.array([[ord(name)] for name in names], "f4")
+        return anndata.AnnData(values, obs=pd.DataFrame({"code": values[:, 0]}, index=[*names]))
+
+    result = merged(repo, named(*"bad"), named(*"bac"), named(*"ba"))
+    pd.testing.assert_frame_equal(result.to_df().join(result.obs), named(*"badc").to_df().join(named(*"badc").obs))
+    assert "1 label of /obs: 'c'" in repr(repo.diff("main~1", "main"))
+
+
 def test_the_same_filter_on_both_sides_merges_with_a_new_column(repo):
     kept = cells()[[3, 0]].copy()
     result = merged(repo, annotated(kept, one=[1, 2]), annotated(kept, other=[3, 4]))

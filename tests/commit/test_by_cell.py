@@ -49,7 +49,7 @@ def test_a_choice_decides_only_the_cells_that_collide(repo, options, how, choice
             session.commit("Paint")
         error = raised.value
         session.commit("Paint", on_conflict=choice)
-    assert "/a: 1 cell was changed on both sides" in str(error)
+    assert "/a: 1 cell was changed on both sides, in the chunk (0, 0)" in str(error)
     expected = np.zeros((5, 5))
     expected[:3, :3], expected[2:, 2:], expected[2, 2] = 1, 2, middle
     np.testing.assert_array_equal(values(repo), expected)

@@ -1,5 +1,7 @@
 """Merges by label: each rule on a small series, and what its conflicts say."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -249,3 +251,77 @@ def test_an_auxiliary_coordinate_may_be_corrected_beside_a_new_variable_but_not_
     else:
         repo.merge_branch("side", into="main")
         assert xr.open_dataset(repo, engine="txstore").rain.id.values.tolist() == names
+
+
+def named(names, **variables):
+    data = {name: ("station", values) for name, values in variables.items()}
+    return xr.Dataset(data, {"id": ("station", names)})
+
+
+def in_place(data):
+    def edit(store):
+        for name, variable in data.variables.items():
+            array = zarr.open_array(store, path=name)
+            array.resize(variable.shape)
+            array[:] = variable.values
+
+    return edit
+
+
+@in_both_orders
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (named([1, 2, 9, 3], flag=[1, 0, 0, 0]), named([1, 2, 3], flag=[1, 0, 7])),
+        (named([1, 3], flag=[1, 0]), named([1, 2, 3], flag=[1, 7, 0])),
+        (named([3, 2, 1], flag=[0, 0, 1]), named([3, 2, 1], flag=[1, 0, 1])),
+    ],
+    ids=["an insert", "a filter", "the same flip on both sides"],
+)
+def test_no_correction_is_lost_or_misplaced_where_an_auxiliary_coordinate_has_moved(repo, ours, theirs, order):
+    with repo.transaction(message="Create") as store:
+        txstore.to_store(named([1, 2, 3], flag=[1, 0, 0]), store)
+    assert "/id: one side put these labels" in str(refusal(repo, *(in_place(ours), in_place(theirs))[::order]))
+
+
+@in_both_orders
+def test_sorting_by_a_new_coordinate_conflicts_with_a_variable_in_the_old_order(repo, order):
+    with repo.transaction(message="Create") as store:
+        stations(None, height=[1, 2, 3])(store)
+    edits = stations(["a", "b", "c"], mode="w", height=[3, 2, 1]), stations(None, rain=[10, 20, 30])
+    assert "reordered or filtered" in str(refusal(repo, *edits[::order]))
+
+
+@in_both_orders
+def test_correcting_all_labels_does_not_bring_back_those_that_were_trimmed(repo, order):
+    def shifting(store):
+        zarr.open_array(store, path="t")[:] = [12, 13, 14]
+
+    assert "the other removed some" in str(refusal(create(repo, BASE), *(shifting, trim(before=4))[::order]))
+
+
+@in_both_orders
+def test_dates_merge_by_value_whichever_units_each_side_saved_them_in(repo, order):
+    def saving(*dates, hours=0):
+        data = days(*dates)
+        issued = data.time.values + np.timedelta64(hours, "h") * (data.time.dt.day.values == 10)
+        return data.assign(issued=("time", issued))
+
+    with repo.transaction(message="Create") as store:
+        saving(7, 8, 9).to_zarr(store, consolidated=False)
+    versions = saving(8, 9), saving(7, 8, 9, 10, hours=6)
+    edits = [partial(data.to_zarr, mode="w", consolidated=False) for data in versions]
+    xr.testing.assert_equal(opened(merged(repo, *edits[::order])), saving(8, 9, 10, hours=6))
+
+
+@in_both_orders
+@pytest.mark.parametrize("correction", [5, 7])
+def test_a_correction_survives_the_same_repacking_on_both_sides(repo, correction, order):
+    def packing(values, scale):
+        data = xr.Dataset({"a": ("t", np.array(values, float))}, {"t": [1, 2]})
+        return storing(data, mode="w", encoding={"a": {"dtype": "i2", "scale_factor": scale, "_FillValue": -1}})
+
+    with repo.transaction(message="Create") as store:
+        packing([10, 20], 1.0)(store)
+    merged(repo, *(packing([10, 21], 0.5), packing([correction, 20], 0.5))[::order])
+    assert opened(repo).a.values.tolist() == [correction, 21]

@@ -143,7 +143,8 @@ def test_what_would_spoil_the_dataset_by_position_conflicts(combine, one, other,
 @pytest.mark.parametrize(
     ("one", "other", "expected"),
     [
-        (relabel("lat", 0, 15), backfill, ("air", "labels")),
+        (relabel("lat", 0, 15), backfill, ("air", "removed")),
+        (relabel("lat", slice(2), [11, 21]), backfill, ("air", "labels")),
         (relabel("lat", 0, 15), add("child/new", lat=3), ("child/new", "gap")),
         (relabel_and_append, backfill, ("time", "labels")),
         (move_the_epoch, backfill, ("time", "labels")),

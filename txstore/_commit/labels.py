@@ -66,6 +66,14 @@ def relabelled_arrays(
     return (path for path in paths if any(map(has_changed, before.labellings_of(path))))
 
 
+def count_moves(old: Values, new: Values) -> tuple[int, int]:
+    """Count the positions of both versions whose values differ, and the values that have left one place for another."""
+    shared = min(len(old), len(new))
+    is_changed = unequal(old[:shared], new[:shared])
+    left, arrived = (np.concatenate([each[:shared][is_changed], each[shared:]]) for each in (old, new))
+    return int(is_changed.sum()), int(min(np.isin(arrived, left).sum(), np.isin(left, arrived).sum()))
+
+
 class _TwoVersions:
     """Two versions of the array that holds some labels. They are compared at the positions that both have."""
 
@@ -94,8 +102,14 @@ class _TwoVersions:
         if not len(self._in_doubt):
             return None
         old, new = self._read(self._old), self._read(self._new)
-        is_reordered = unequal(old, new).any() and not unequal(np.sort(old), np.sort(new)).any()
-        return "put these labels in another order" if is_reordered else None
+        if not unequal(old, new).any():
+            return None
+        if len(np.unique(old)) == len(old):
+            with_rests = np.concatenate([old, self._rest(self._old)]), np.concatenate([new, self._rest(self._new)])
+            is_reordered = count_moves(*with_rests)[1] > 0
+        else:  # with repeats, a value that is found elsewhere may as well be a correction
+            is_reordered = not unequal(np.sort(old), np.sort(new)).any()
+        return "put these labels in another order, or at other positions" if is_reordered else None
 
     def _rescaled(self) -> set[str]:
         """Return the attributes whose change makes other labels of the same numbers."""
@@ -124,6 +138,11 @@ class _TwoVersions:
 
     def _read(self, version: TreeDataset) -> Values:
         return version.array(version.array_of(self._labelling)).read((self._in_doubt,))
+
+    def _rest(self, version: TreeDataset) -> Values:
+        """Read the first of the labels that lie past the other version's end."""
+        rest = slice(self._length, self._length + limits.LABELS)
+        return version.array(version.array_of(self._labelling)).read((rest,))
 
     def _unwritten(self, base: TreeDataset) -> Mask:
         """Say where a coordinate that was created empty was still to be filled. One fill value alone may be a label."""

@@ -52,13 +52,13 @@ def _add(summary: Summary, comparison: Comparison, budget: Budget) -> None:
     steps = compare_steps(comparison, axis, budget)
     found = labels_at(comparison, axis, steps)
     summary.labels[new.path] = new.dimension(axis), in_order(found)
-    if coordinate.info.path == new.path:
+    if coordinate.info.path == new.path and (labelling := new.dataset.labelling_along(new.path, axis)):
         for verb, labels, positions in (("added", found.added, steps.added), ("removed", found.removed, steps.removed)):
             if len(labels):
-                what = f"{counted(len(labels), 'label')} of /{new.path}"
+                what = f"{counted(len(labels), 'label')} of /{labelling.path}"
                 summary.lines.append((verb, f"{what}: {label_ranges(labels, positions)}"))
         if not (found or comparison.axes[axis].is_in_place):
-            summary.lines.append(("changed", f"the order of the labels of /{new.path}"))
+            summary.lines.append(("changed", f"the order of the labels of /{labelling.path}"))
     elif len(steps.changed):
         place = place_text(new.dimension(axis), found.changed, steps.changed)
         summary.lines.append(("changed" if steps.is_certain else "rewrote", f"/{new.path} at {place}"))

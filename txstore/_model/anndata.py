@@ -41,11 +41,15 @@ def frames_of(path: str, node_at: NodeAt) -> list[str]:
 
 
 def composite_of(path: str, node_at: NodeAt) -> str | None:
-    """Return the path of the outermost composite that a node is, or is part of. Return None if there is none."""
+    """Return the path of the outermost composite that a node is, or is part of. Return None if there is none.
+
+    An index with a mask is not one, since no label is missing, and its values stand by themselves.
+    """
     for each in [*reversed([*ancestors(path)]), path]:
         node = node_at(each)
         if node.kind == "group" and is_element(node) and _kind(node) not in _CONTAINERS:
-            return each
+            is_index = index_of(each.rpartition("/")[0], node_at) == join(each, "values")
+            return None if is_index else each
     return None
 
 

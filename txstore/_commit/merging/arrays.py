@@ -39,11 +39,6 @@ class ArrayPlan:
     conflicts: list[Conflict]
 
     @property
-    def is_by_value(self) -> bool:
-        """Whether it is labels or their bounds, which are converted where the sides have them in other units."""
-        return self.versions.own_lineup is not None
-
-    @property
     def other(self) -> Role | None:
         """The side that is not the anchor, if it has the array."""
         return other_than(self.anchor) if len(self.versions.roles) > 1 else None
@@ -59,13 +54,14 @@ def plan_array(versions: ArrayVersions, winner: Role | None) -> ArrayPlan:
         _require_same_array(versions, base)
         anchor = _anchor(versions, base)
         merge = AttributeMerge(path, prefers_theirs=winner == "theirs")
-        own = (*MEANING_ATTRIBUTES, "dtype") if versions.own_lineup else ()  # they go with the anchor's encoding
+        own = (*MEANING_ATTRIBUTES, "dtype") if versions.is_by_value else ()  # they go with the anchor's encoding
         attributes = merge_attributes(merge, base, ours, theirs, except_for=own)
     encoder = versions.own_lineup and versions.own_lineup.encoder
     if encoder not in (None, anchor) and by_role[anchor].info.inherited_units:
         raise Obstacle(Conflict(path, "meaning", "one side created these bounds in units that the other has changed"))
-    if any(versions.lineups) and not all(version.info.has_regular_chunks for version in by_role.values()):
-        raise Obstacle(Conflict(path, "shape", "its labels have changed, and its chunks are too irregular to follow"))
+    are_regular = all(version.info.has_regular_chunks for version in by_role.values())
+    if (any(versions.lineups) or versions.is_by_value) and not are_regular:
+        raise Obstacle(Conflict(path, "shape", "it must be merged by label, and its chunk grid is not regular"))
     _require_no_gap(versions, by_role[anchor])
     for role in versions.roles:
         _require_nothing_cut_off(versions, role)
@@ -105,6 +101,9 @@ def _anchor(versions: ArrayVersions, base: Node | None) -> Role:
     if versions.own_lineup:
         return versions.own_lineup.encoder or "ours"
     ours, theirs = (versions.by_role[role] for role in ROLES)
+    if versions.is_by_value:  # the finer units can hold both sides' dates
+        steps = [side.info.time_units.step if side.info.time_units else 0 for side in (ours, theirs)]
+        return "theirs" if steps[1] < steps[0] else "ours"
     _require_same_meaning(versions, base)
     if is_stored_alike(ours.node, theirs.node):
         have_they_extended_the_grid = changed_fields(ours.node, theirs.node) >= {"chunk_grid"}

@@ -67,6 +67,7 @@ class CellMerge:
     def __init__(self, twins: Twins, winner: Role | None) -> None:
         self._plan, self._to_result = twins.plan, twins.to_result
         self._versions, self._anchor = twins.versions, twins.anchor
+        self._converted = twins.converted
         self._does_other_win = winner is not None and winner == twins.plan.other
 
     def merge(self, box: Box, *, encodes: bool) -> list[MergedBox | Unmerged]:
@@ -102,7 +103,7 @@ class CellMerge:
             return anchor.numbers
         other = self._read(self._plan.other, slab)
         differs = anchor.exists & other.exists & unequal(anchor.numbers, other.numbers)
-        if self._plan.is_by_value and self._plan.versions.holds_labels:  # paired labels differ by noise at most
+        if self._plan.versions.own_lineup and self._plan.versions.holds_labels:  # paired labels differ by noise at most
             differs = np.zeros_like(differs)
         collides, is_changed_only_by_other = differs, np.zeros_like(differs)
         if differs.any() and "base" in self._to_result:
@@ -122,14 +123,16 @@ class CellMerge:
         return numbers
 
     def _read(self, which: Which, slab: Box) -> _Slab:
-        """Read a version's numbers at some positions of the result. Labels are converted to the anchor's encoding."""
+        """Read a version's numbers at some positions of the result. They come in the anchor's encoding."""
         version, shape = self._versions[which], [len(along) for along in slab]
         block = version.read([axis.old_of(along) for axis, along in zip(self._to_result[which], slab, strict=True)])
         numbers = block.numbers
-        if self._plan.is_by_value and which != self._plan.anchor:
+        if which in self._converted:
             numbers = np.zeros(len(numbers), self._anchor.info.dtype)
             if block.exists.any():
-                convert = Converter(version.info, self._anchor.info, Rounding.NOISE)
+                # The base is only compared with, so it is rounded as the sides were. Their own values must be exact.
+                rounding = Rounding.WHOLE if which == "base" else Rounding.NOISE
+                convert = Converter(version.info, self._anchor.info, rounding)
                 numbers[block.exists] = convert(block.numbers[block.exists])
         return _Slab(numbers.reshape(shape), block.exists.reshape(shape))
 

@@ -37,8 +37,7 @@ class ChunkMerge:
         self._comparer = twins.connection.comparer
         self._between_sides = self._comparer.whenever_referenced()
         self._contest = Contest(twins, verdict, writer)
-        has_base = "base" in twins.versions
-        self._since_base = {role: plan.versions.since_base(role) if has_base else None for role in plan.versions.roles}
+        self._since_base = {role: plan.versions.since_base(role) for role in plan.versions.roles}
 
     def runs(self) -> list[Run]:
         """Return the runs to write on the anchor's node, and add any conflicts to the verdict."""

@@ -82,15 +82,19 @@ class Dimensions:
         return {each for each in found if each.kind != "auxiliary"}
 
     def _reordered_auxiliaries(self, contested: set[Labelling]) -> Iterator[Conflict]:
-        """Yield a conflict where one side reordered an auxiliary coordinate, by which the other wrote."""
-        base = self._sides.base
+        """Yield a conflict where one side reordered an auxiliary coordinate, by which the other wrote.
+
+        If both did so alike, the base no longer tells who changed what, so they must agree on every array they share.
+        """
+        sides = self._sides
         for labelling in sorted(each for each in contested if each.kind == "auxiliary"):
-            if self._sides.agree_on(labelling.path):
-                continue
-            for side, other in self._sides.both_ways:
-                if labelling in other.written and (change := relabelling(labelling, base, side.dataset, base)):
-                    reason = f"one side {change}, and the other wrote /{other.written[labelling]} by the old ones"
-                    yield Conflict(labelling.path, "labels", reason)
+            for side, other in sides.both_ways:
+                written = other.written.get(labelling)
+                if sides.agree_on(labelling.path):
+                    shared = (path for path in side.dataset.labelled_by(labelling) if other.node(path))
+                    written = next((path for path in shared if not sides.agree_on(path)), None)
+                if written and (change := relabelling(labelling, sides.base, side.dataset, sides.base)):
+                    yield Conflict(labelling.path, "labels", f"one side {change}, and the other wrote /{written}")
 
     @cached_property
     def _changed_and_removed(self) -> list[_Removal]:

@@ -132,9 +132,10 @@ class _LabelMerge:
         else:
             row = self._unsorted_row(labels)
         lineup = Lineup.of({which: each.find(row) for which, each in labels.items()}, self._lengths)
-        correctors = tuple(role for role in ROLES if self._has_only_corrected(lineup, role))
-        if len(correctors) > 1:
-            self._require_no_rival_corrections(lineup)
+        corrected = {role: self._corrected_by(lineup, role) for role in ROLES}
+        self._require_corrections_to_stand(lineup, corrected)
+        # One label alone may as well have been trimmed, and another added with equal values.
+        correctors = tuple(role for role in ROLES if len(corrected[role]) > 1)
         return replace(lineup, encoder=self._encoder(lineup, numbers), correctors=correctors)
 
     def _read(self) -> tuple[dict[Which, Numbers], dict[Which, Labels]]:
@@ -206,17 +207,24 @@ class _LabelMerge:
         base, own = (ArrayInfo.of("", self._metadata[which]) for which in ("base", role))
         return not mean_the_same(base, own)
 
-    def _has_only_corrected(self, lineup: Lineup, role: Role) -> bool:
+    def _corrected_by(self, lineup: Lineup, role: Role) -> Ints:
+        """Return the positions at which a side has put new labels, if that is all that it did along the dimension."""
         in_base = lineup.in_base(role)
         has_moved_none = ((in_base == NONE) | (in_base == np.arange(len(in_base)))).all()
         is_as_long = self._lengths[role] == self._lengths["base"]
-        return bool(is_as_long and has_moved_none and self._labelling not in self._sides[role].written)
+        is_all = is_as_long and has_moved_none and self._labelling not in self._sides[role].written
+        return np.flatnonzero((in_base == NONE) & is_all)
 
-    def _require_no_rival_corrections(self, lineup: Lineup) -> None:
-        """Refuse where each side has put another label in the same place, since both would be kept."""
-        base, ours, theirs = (lineup.places[which] for which in ("base", *ROLES))
-        if len(np.intersect1d(ours[(base == NONE) & (theirs == NONE)], theirs[(base == NONE) & (ours == NONE)])):
-            raise self._obstacle("both sides corrected these labels, in different ways")
+    def _require_corrections_to_stand(self, lineup: Lineup, corrected: dict[Role, Ints]) -> None:
+        """Refuse to correct a label that the other side removed, or corrected otherwise. Its step would come back."""
+        for role in ROLES:
+            other = other_than(role)
+            is_own = np.isin(lineup.places[role], corrected[role]) & (lineup.places[other] == NONE)
+            lost = np.setdiff1d(lineup.places[role][is_own], lineup.in_base(other))
+            if len(np.intersect1d(lost, corrected[other])):
+                raise self._obstacle("both sides corrected these labels, in different ways")
+            if len(lost) and len(corrected[role]) > 1:
+                raise self._obstacle("one side corrected these labels, and the other removed some of them")
 
     def _reordered(self, other: MergeSide) -> Obstacle:
         return self._obstacle(f"one side reordered or filtered these unsorted labels, {self._use_by(other)}")

@@ -26,7 +26,7 @@ class Lineup:
     encoder: Role | None = None
     """The side whose coordinate lends the result its encoding, or None if both have the same."""
     correctors: tuple[Role, ...] = ()
-    """The sides that have only put some labels in the place of others, and have left all data as it was."""
+    """The sides that have only put several labels in the place of others, and have left all data as it was."""
 
     @classmethod
     def of(cls, places: dict[Which, Ints], lengths: dict[Which, int]) -> Lineup:

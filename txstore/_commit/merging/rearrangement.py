@@ -13,6 +13,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
+from txstore._commit.labels import count_moves
 from txstore._commit.merging.sides import MergeSide, Sides
 from txstore._dataset.boxes import Box, slabs_of
 from txstore._dataset.comparison import Comparison
@@ -41,7 +42,7 @@ def rearrangements(sides: Sides, suspects: dict[str, dict[int, str]], side: Merg
             axes, verb = [*rivals], "may have"
         for axis in axes[:1]:
             change = f"one side {verb} reordered or filtered it along {new.dimension(axis)!r}, which has no labels"
-            yield Conflict(path, "labels", f"{change}, and the other wrote /{rivals[axis]} in the old order")
+            yield Conflict(path, "labels", f"{change}, and the other wrote /{rivals[axis]}")
 
 
 def _rearranged_axes(comparison: Comparison, axes: list[int]) -> list[int]:
@@ -53,9 +54,9 @@ def _rearranged_axes(comparison: Comparison, axes: list[int]) -> list[int]:
     new_cells: Box = []
     for axis, pairing in enumerate(comparison.axes):
         paired = pairing.old_of(np.arange(pairing.new_length))
-        new_cells.append(np.flatnonzero(paired != NONE))
-        is_cut = axis in axes and pairing.new_length < pairing.old_length  # steps may have come from beyond the new end
-        old_cells.append(np.arange(pairing.old_length) if is_cut else np.sort(paired[paired != NONE]))
+        # Along the axes in question, steps may have moved to or from beyond the other version's end.
+        old_cells.append(np.arange(pairing.old_length) if axis in axes else np.sort(paired[paired != NONE]))
+        new_cells.append(np.arange(pairing.new_length) if axis in axes else np.flatnonzero(paired != NONE))
     old, new = _fingerprints(comparison.old, old_cells, axes), _fingerprints(comparison.new, new_cells, axes)
     return [axis for axis in axes if _have_moved(old[axis], new[axis])]
 
@@ -79,7 +80,6 @@ def _hashes(numbers: Values) -> Fingerprints:
 
 
 def _have_moved(old: Fingerprints, new: Fingerprints) -> bool:
-    is_changed = old[: len(new)] != new
-    vacated = np.concatenate([old[: len(new)][is_changed], old[len(new) :]])
-    moved = int(np.isin(new[is_changed], vacated).sum())
-    return 2 * moved > int(is_changed.sum()) and (moved > 1 or len(new) < len(old))
+    """Say whether most changed steps are found elsewhere. One alone counts only if the length has changed too."""
+    changed, moved = count_moves(old, new)
+    return 2 * moved > changed and (moved > 1 or len(new) != len(old))

@@ -166,12 +166,14 @@ def _may_have_rearranged(sides: Sides, side: MergeSide, other: MergeSide) -> Ite
         is_group_replaced = path.rpartition("/")[0] in side.departures
         rivals: dict[int, str] = {}
         for axis, name in enumerate(new.dimension_names):
-            if name is None or side.dataset.labelling_along(path, axis):
+            if name is None or (sides.base.labelling_along(path, axis) and side.dataset.labelling_along(path, axis)):
                 continue
             users = other.users.get(keys.join(path.rpartition("/")[0], name), [])
             if new.shape[axis] >= old.shape[axis] and not (is_replaced and is_group_replaced):
                 users = [path] if is_replaced and path in users else []
+            if users and sides.agree_on(path):  # the other side has the new order too, but the base has not
+                users = [user for user in users if side.has_written(user) and not sides.agree_on(user)]
             if users:
                 rivals[axis] = users[0]
-        if rivals and not sides.agree_on(path):
+        if rivals:
             yield path, rivals

@@ -16,7 +16,8 @@ from txstore._commit.rules import from_the_edge
 from txstore._dataset.comparison import twins_of
 from txstore._dataset.pairing import NONE
 from txstore._format.rows import Ints, Mask, Rows
-from txstore._model.converter import mean_the_same
+from txstore._model.array_info import ArrayInfo
+from txstore._model.cf import ENCODING_ATTRIBUTES
 from txstore._tree import index
 
 
@@ -27,7 +28,9 @@ class Twins:
         self.plan = plan
         self.connection = plan.versions.sides.connection
         self.anchor = plan.versions.by_role[plan.anchor]
-        self.versions = {which: each for which, each in plan.versions.by_role.items() if self._is_comparable(which)}
+        self.versions = plan.versions.by_role
+        self.converted = set(filter(self._needs_converting, self.versions))
+        """The versions whose numbers must be converted to the anchor's encoding before they are compared."""
         self.to_result = {which: plan.versions.to_result(which, self.anchor.chunk_shape) for which in self.versions}
         self.placeable = set(filter(self._is_placeable, self.versions))
         """The versions that are encoded as the result is."""
@@ -58,12 +61,17 @@ class Twins:
         """Return a version's rows at some distinct coordinates of its own."""
         return index.take_in_any_order(self.connection.reader, index.runs_of(self.versions[which].node), coordinates)
 
-    def _is_comparable(self, which: Which) -> bool:
-        """Say whether a version's numbers can be compared. The base's cannot once both sides have a new type."""
-        is_same_type = self.plan.versions.by_role[which].info.dtype == self.anchor.info.dtype
-        return which != "base" or self.plan.is_by_value or is_same_type
+    def _needs_converting(self, which: Which) -> bool:
+        """Say whether a version's numbers count otherwise. The base's do once both sides have stored them anew."""
+        own = _counting(self.versions[which].info)
+        if self.plan.versions.is_by_value:
+            return own != _counting(self.anchor.info)
+        return which == "base" and all(own != _counting(self.versions[role].info) for role in self.plan.versions.roles)
 
     def _is_placeable(self, which: Which) -> bool:
-        version = self.versions[which]
-        is_in_same_units = not self.plan.is_by_value or mean_the_same(version.info, self.anchor.info)
-        return is_in_same_units and is_stored_alike(version.node, self.anchor.node)
+        return which not in self.converted and is_stored_alike(self.versions[which].node, self.anchor.node)
+
+
+def _counting(array: ArrayInfo) -> tuple[object, ...]:
+    """Return what decides the value that a number stands for. Units that are not those of time only name it."""
+    return array.dtype, array.time_units, [array.meaning.get(name) for name in ENCODING_ATTRIBUTES]

@@ -60,6 +60,19 @@ class ArrayVersions:
             self._require_paired(which, version)
         return versions
 
+    @cached_property
+    def is_by_value(self) -> bool:
+        """Whether the sides' numbers are converted to one encoding, as they may be for labels, bounds and dates.
+
+        A tool that saves dates anew chooses their units itself. But to edit the units in place changes the dates.
+        """
+        if self.own_lineup or len(self.roles) == 1:
+            return self.own_lineup is not None
+        sides, base = [self.by_role[role] for role in ROLES], self.by_role.get("base")
+        units = [side.info.time_units for side in sides]
+        is_edited = any(base and base.node.id == s.node.id and base.info.time_units != s.info.time_units for s in sides)
+        return all(each and each.epoch is not None for each in units) and units[0] != units[1] and not is_edited
+
     def _require_paired(self, which: Which, version: Version) -> None:
         if version.info.dimensions != self._names:
             reason = "one side changed its dimensions, and the other changed it too"
