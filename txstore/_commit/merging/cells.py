@@ -138,11 +138,16 @@ class CellMerge:
 
     def _flag_chunks(self, flags: Mask, cells: Mask, slab: Box, box: Box) -> None:
         """Set the flag of each chunk of a box that has one of some cells of a slab."""
+        if not cells.any():
+            return
         places = []
         for axis, (along, size) in enumerate(zip(slab, self._anchor.chunk_shape, strict=True)):
-            chunks, starts = np.unique(along // size, return_index=True)
-            cells = np.logical_or.reduceat(cells, starts, axis)
-            places.append(box[axis].searchsorted(chunks))
+            first, stop = box[axis].searchsorted([along[0] // size, along[-1] // size + 1])
+            places.append(np.arange(first, stop))
+            if stop - first == 1:
+                cells = cells.any(axis=axis, keepdims=True)
+            elif size > 1:
+                cells = np.logical_or.reduceat(cells, along.searchsorted(box[axis][first:stop] * size), axis)
         flags[np.ix_(*places)] |= cells
 
 

@@ -24,6 +24,7 @@ from txstore._objects.writer import ObjectWriter
 from txstore._runtime import threads_for
 
 _BOXES_AT_ONCE = 4
+_COPIES_HELD = 4  # of each cell: the three versions, and the result
 
 
 class Contest:
@@ -43,7 +44,8 @@ class Contest:
         is_forbidden = self._are_forbidden_references(chunks)
         if is_forbidden.any():
             yield self._chosen_whole(Unmerged(chunks[:, is_forbidden], VirtualAccessError("a source is not allowed")))
-        boxes = filter(self._is_worth_reading, boxes_of(chunks[:, ~is_forbidden], math.prod(self._anchor.chunk_shape)))
+        cells_held = math.prod(self._anchor.chunk_shape) * _COPIES_HELD
+        boxes = filter(self._is_worth_reading, boxes_of(chunks[:, ~is_forbidden], cells_held))
         merge = partial(self._cells.merge, encodes=self._writer is not None)
         at_once = min(threads_for(self._anchor.chunk_bytes), _BOXES_AT_ONCE)
         for outcomes in self._twins.connection.runtime.map(merge, boxes, at_once):

@@ -3,21 +3,28 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Literal
 
 from txstore._commit.datasets import Side
 from txstore._dataset.tree_dataset import TreeDataset
 from txstore._draft.draft import Draft
 from txstore._errors import Conflict
+from txstore._format import documents
 from txstore._format.records import Node
+from txstore._format.rows import Rows
 from txstore._model import anndata
+from txstore._tree import index
+from txstore._tree.compare import same_layout
 from txstore._tree.connection import Connection
 from txstore._tree.tree import StoredTree
 
 Role = Literal["ours", "theirs"]
 ROLES: tuple[Role, Role] = ("ours", "theirs")
+
+_ROWS_KEPT = 64
 
 
 class Obstacle(Exception):
@@ -37,17 +44,36 @@ class MergeSide(Side):
         self.role, self.tree, self._base = role, tree, base
         self._pairs = {path: (before, after) for path, before, after in nodes}
         self.keys = {key for key, old, new in values if not comparer.same_value(old, new)}
-        changed = {path for path, pair in self._pairs.items() if not comparer.same_state(*pair)}
+        self._few_rows: dict[str, list[Rows]] = {}
+        written = {path for path in self._pairs if self._has_other_chunks(path)}
+        changed = written | {path for path in self._pairs.keys() - written if self._has_other_documents(path)}
 
         def has_shaped(path: str) -> bool:
             return path in changed and base.node(path).shape != self.dataset.node(path).shape
 
-        @cache
-        def has_written(path: str) -> bool:
-            before, after = self._pairs[path] if path in changed else (None, None)
-            return path in changed and not (before and after and comparer.same_chunks(before, after))
+        super().__init__(TreeDataset(base.connection, tree.nodes), changed, has_shaped, written.__contains__)
 
-        super().__init__(TreeDataset(base.connection, tree.nodes), changed, has_shaped, has_written)
+    def _has_other_chunks(self, path: str) -> bool:
+        """Say whether a node's chunks differ from the base's. If just a few do, keep their rows for `rows_since`."""
+        before, after = self._pairs[path]
+        if before is None or after is None or not same_layout(before, after):
+            return True
+        batches = self.rows_since(before, path)
+        first = next(batches, None)
+        if first is not None and len(first) <= _ROWS_KEPT and self.role == "theirs" and next(batches, None) is None:
+            self._few_rows[path] = [first.with_used_places()]
+        return first is not None
+
+    def _has_other_documents(self, path: str) -> bool:
+        before, after = (node.documents if node else {} for node in self._pairs[path])
+        return bool(documents.changed_facts(before, after))
+
+    def rows_since(self, old: Node, path: str) -> Iterator[Rows]:
+        """Yield the rows that make this side's chunks of those of another version of a node."""
+        if path in self._few_rows and old == self._pairs[path][0]:
+            return iter(self._few_rows[path])
+        changed = self._base.connection.comparer.changed_rows(index.runs_of(old), index.runs_of(self.node(path)))
+        return (rows for _, rows in changed)
 
     def node(self, path: str) -> Node | None:
         return self._pairs[path][1] if path in self._pairs else self.tree.nodes.get(path)

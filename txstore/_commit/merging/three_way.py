@@ -22,7 +22,6 @@ from txstore._draft.draft import Draft
 from txstore._draft.overlay import Overlay
 from txstore._errors import Conflict
 from txstore._format import documents, keys
-from txstore._tree import index
 from txstore._tree.compaction import write_run
 
 if TYPE_CHECKING:
@@ -124,9 +123,8 @@ class ThreeWay:
         if ours is None or theirs is None or not is_edit:
             draft.replace_node(path, theirs)
             return
-        changed = sides.connection.comparer.changed_rows(index.runs_of(ours), index.runs_of(theirs))
         is_redescribed = bool(documents.changed_facts(ours.documents, theirs.documents))
-        run = write_run(draft.writer, (rows for _, rows in changed))
+        run = write_run(draft.writer, sides.theirs.rows_since(ours, path))
         draft.edit_node(path, theirs.documents if is_redescribed else None, run)
 
 
