@@ -52,7 +52,7 @@ def direct_step(described: Codec, chunk_bytes: int) -> BytesCodec | None:
     most = chunk_bytes + chunk_bytes // 8 + 1024  # an earlier step may have added a checksum, or failed to compress
     if name == "zstd":
         level, checksum = settings.get("level", 0), settings.get("checksum", False)
-        return BytesCodec(partial(_zstd_encode, level, checksum), partial(_zstd_decode, chunk_bytes, most))
+        return BytesCodec(partial(_zstd_encode, level, checksum, chunk_bytes), partial(_zstd_decode, chunk_bytes, most))
     if name == "zlib":
         level = settings.get("level", 1)
         return BytesCodec(partial(_zlib_encode, level), partial(_zlib_decode, chunk_bytes, most))
@@ -168,12 +168,14 @@ def _new_rows(count: int, length: int) -> NDArray[np.uint8]:
     return _memory.scratch[_memory.turn, : count * length].reshape(count, length)
 
 
-def _zstd_encode(level: int, checksum: bool, batch: Batch) -> Batch:
+def _zstd_encode(level: int, checksum: bool, chunk_bytes: int, batch: Batch) -> Batch:
     made = _zstd.compressor
     if made is None or made[0] != (level, checksum):
         compressor = zstandard.ZstdCompressor(min(level, zstandard.MAX_COMPRESSION_LEVEL), write_checksum=checksum)
         made = _zstd.compressor = (level, checksum), compressor
-    return list(map(made[1].compress, batch))
+    frames = map(made[1].compress, batch)
+    # Each frame holds on to as much memory as its chunk has, so one that is far smaller is copied out of that.
+    return [bytes(memoryview(frame)) if 4 * len(frame) < chunk_bytes else frame for frame in frames]
 
 
 def _zstd_decode(chunk_bytes: int, most: int, batch: Batch) -> Batch:
