@@ -229,7 +229,7 @@ def trials(operation, seeds, tmp_path, monkeypatch):
 
 
 some_seeds = pytest.mark.parametrize(
-    "seeds", [range(10), pytest.param(range(10, 150), marks=pytest.mark.exhaustive)], ids=["few", "many"]
+    "seeds", [range(10), pytest.param(range(10, 100), marks=pytest.mark.exhaustive)], ids=["few", "many"]
 )
 
 

@@ -5,6 +5,7 @@ import pytest
 import txstore
 from tests.support.folders import collect_everything
 from tests.support.keys import GROUP, array, commit, get, noise, put, refer, stored
+from tests.support.series import by_label, create, write
 from txstore._storage.memory import MemoryStorage
 from txstore._tree.table import Table
 
@@ -125,3 +126,31 @@ def test_a_serializable_commit_checks_what_changed_and_not_all_that_it_read(stor
         with pytest.raises(txstore.ConflictError, match="a/c/700"):
             session.commit("Derive")
     assert 0 < len(lookups) < 200
+
+
+@pytest.mark.parametrize("how", ["commit", "merge"])
+def test_what_was_merged_by_label_is_merged_again_each_time_that_the_labels_move(storage, how):
+    repo = create(txstore.Repository.create(storage), {2: 2, 3: 3, 4: 4})
+    repo.create_branch("side")
+    session = repo.writable_session("main" if how == "commit" else "side")
+    write(session.store, {4: 9, 6: 6})
+
+    def rival(edit):
+        return lambda: repo.run_transaction("main", edit, message="Rival")
+
+    rival(lambda store: write(store, {1: 1}))()
+    if how == "merge":
+        session.commit("Correct")
+    storage.rivals = [
+        rival(lambda store: write(store, {5: 5})),
+        rival(lambda store: write(store, {3: 8})),
+        rival(lambda store: txstore.trim(store, "t", before=3)),
+    ]
+    if how == "merge":
+        repo.merge_branch("side", into="main")
+    else:
+        session.commit("Correct", on_conflict="ours")
+    assert not storage.rivals
+    collect_everything(repo)
+    assert by_label(repo) == {3: 8, 4: 9, 5: 5, 6: 6}
+    assert repo.verify().ok

@@ -113,9 +113,11 @@ def _rehearse(branch: str, act: Callable[[], str], incoming: Callable[[], Diff],
     tip, changes = act(), incoming()
     if as_json:
         print_json({"branch": branch, "previous_id": tip, "snapshot_id": tip, "changes": describe(changes)})
-        return
-    print_changes(changes)
-    say("This would land on", joined(text(branch, "green"), "."), "It was a dry run, so nothing has changed.")
+    elif not changes:
+        say(text(branch, "green"), "already has these changes.")
+    else:
+        print_changes(changes)
+        say("This would land on", joined(text(branch, "green"), "."), "It was a dry run, so nothing has changed.")
 
 
 def _parent_of(repo: Repository, rev: str) -> str:

@@ -69,7 +69,7 @@ class MergeSide(Side):
         return bool(documents.changed_facts(before, after))
 
     def rows_since(self, old: Node, path: str) -> Iterator[Rows]:
-        """Yield the rows that make this side's chunks of those of another version of a node."""
+        """Yield this side's rows wherever they differ from those of another version of a node."""
         if path in self._few_rows and old == self._pairs[path][0]:
             return iter(self._few_rows[path])
         changed = self._base.connection.comparer.changed_rows(index.runs_of(old), index.runs_of(self.node(path)))
