@@ -4,7 +4,7 @@ import pytest
 import zarr
 
 import txstore
-from tests.support.branches import merged, refusal
+from tests.support.branches import merged, rebased, refusal
 
 
 def saving(attributes, path=""):
@@ -61,15 +61,7 @@ CONFLICTING = {
 }
 
 
-def by_rebase(repo, ours, theirs):
-    session = repo.writable_session()
-    theirs(session.store)
-    with repo.transaction(message="Edit") as store:
-        ours(store)
-    session.commit("Edit")
-
-
-@pytest.mark.parametrize("combine", [merged, by_rebase])
+@pytest.mark.parametrize("combine", [merged, rebased])
 @pytest.mark.parametrize("case", BOTH_KEPT)
 def test_both_changes_are_kept(repo, case, combine):
     base, ours, theirs, expected = BOTH_KEPT[case]
@@ -97,7 +89,7 @@ def test_a_choice_decides_only_the_key_that_collides(repo):
 def test_two_increments_of_a_key_conflict_in_a_rebase(repo):
     increment = saving({"runs": {"count": 2}})
     with pytest.raises(txstore.ConflictError, match="runs"):
-        by_rebase(start(repo, {"runs": {"count": 1}}), increment, increment)
+        rebased(start(repo, {"runs": {"count": 1}}), increment, increment)
 
 
 def test_both_sides_can_add_an_images_first_label_image(repo):

@@ -7,6 +7,7 @@ import xarray as xr
 import zarr
 
 import txstore
+from tests.support.branches import merged, rebased
 
 LATITUDES = [10.0, 20.0, 30.0]
 
@@ -64,19 +65,11 @@ def add(name, **sizes):
 
 
 def by_rebase(repo, one, other):
-    session = repo.writable_session()
-    one(session.store)
-    with repo.transaction(message="Other") as store:
-        other(store)
-    session.commit("One")
+    rebased(repo, other, one)
 
 
 def by_merge(repo, one, other):
-    repo.create_branch("side")
-    for branch, change in (("side", one), ("main", other)):
-        with repo.transaction(branch, message="Change") as store:
-            change(store)
-    repo.merge_branch("side", into="main")
+    merged(repo, other, one)
 
 
 def by_forks(repo, one, other):

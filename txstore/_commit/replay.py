@@ -88,8 +88,7 @@ class Replay:
         """Return rows at `axes` for the chunks that the node at `place` has at `old_axes`. No bytes are copied."""
         _, first, numbers = np.unique(sort_keys(old_axes)[0], return_index=True, return_inverse=True)
         found = index.take(self._connection.reader, index.runs_of(self._node_at(place)), old_axes[:, first])[numbers]
-        found.axes[...] = axes
-        return found
+        return found.moved_to(axes)
 
     def _node_at(self, place: NodeAt) -> Node | None:
         """Return the node at a place, and note that the new snapshot borrows from that one."""

@@ -63,8 +63,12 @@ class Array:
 
     def coordinate(self, axis: int) -> Array | None:
         """Return the coordinate that labels an axis, or None if there is none of the axis's length."""
-        name = self.info.dimensions[axis]
-        path = name and self.dataset.coordinate_of(self.info.path, name)
+        return self.labels_along(axis) if self.info.dimensions[axis] else None
+
+    def labels_along(self, axis: int) -> Array | None:
+        """Do as `coordinate` does, but for an axis with no name return the index of an AnnData that labels it."""
+        labelling = self.dataset.labelling_along(self.info.path, axis)
+        path = labelling and self.dataset.array_of(labelling)
         has_its_length = path and self.dataset.node(path).shape == (self.info.shape[axis],)
         return self.dataset.array(path) if path and has_its_length else None
 

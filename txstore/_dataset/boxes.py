@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from txstore._format.keys import Coords
-from txstore._format.rows import Ints
+from txstore._format.rows import Ints, Mask
 from txstore._model.route import Positions, Route
 
 Box = list[Ints]
@@ -53,3 +53,8 @@ def slabs_of(positions: Box, unit: Coords) -> Iterator[Box]:
     middle = positions[cut].searchsorted(blocks[cut][len(blocks[cut]) // 2] * unit[cut])
     for half in np.split(positions[cut], [middle]):
         yield from slabs_of([*positions[:cut], half, *positions[cut + 1 :]], unit)
+
+
+def positions_with(flags: Mask, box: Box, axis: int) -> Ints:
+    """Return the positions along an axis of a box at which any cell is flagged. The flags have the box's shape."""
+    return box[axis][flags.any(axis=tuple(other for other in range(len(box)) if other != axis))]

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from txstore._dataset.boxes import Box, boxes_of, chunks_in, slabs_of
+from txstore._dataset.boxes import Box, boxes_of, chunks_in, positions_with, slabs_of
 from txstore._dataset.pairing import NONE, LabelPairing, Pairing, spread
 from txstore._dataset.versions import Version, is_unreadable
 from txstore._errors import TxstoreError
@@ -133,8 +133,7 @@ class Comparison:
             old = self.old.read([pairing.old_of(along) for pairing, along in zip(self.axes, slab, strict=True)])
             with reading(f"the values of {self.new.path!r}"):
                 differs = differences.differing(old.decoded(), self.new.read(slab).decoded())
-            others = tuple(other for other in range(len(slab)) if other != axis)
-            found.append(slab[axis][differs.reshape([*map(len, slab)]).any(axis=others)])
+            found.append(positions_with(differs.reshape([*map(len, slab)]), slab, axis))
         return np.concatenate(found)
 
     def changed_along(self, axis: int, among: Ints | None = None, budget: Budget | None = None) -> Changed:

@@ -18,9 +18,9 @@ from txstore._format.keys import Coords
 from txstore._format.records import Node
 from txstore._format.rows import Ints, Mask
 from txstore._model.array_info import ArrayInfo
-from txstore._model.codecs import SHARDING
+from txstore._model.codecs import only_sharding
 from txstore._model.grid import whole_numbers
-from txstore._model.labels import decode_labels
+from txstore._model.labels import Numbers, decode_labels
 from txstore._model.metadata import Metadata
 from txstore._model.route import as_slice
 from txstore._model.untrusted import reading
@@ -106,8 +106,8 @@ class Version:
     def inner_shape(self) -> Coords:
         """The shape of the least that can be decoded: a shard's inner chunk, or else a chunk."""
         with contextlib.suppress(ValueError):  # malformed codecs, which reading will report
-            [codec] = self.metadata.codecs
-            if codec.name == SHARDING and (inner := whole_numbers(codec.settings.get("chunk_shape"), 1)):
+            sharding = only_sharding(self.metadata.codecs)
+            if sharding and (inner := whole_numbers(sharding.settings.get("chunk_shape"), 1)):
                 return tuple(inner[axis] for axis in self.order)
         return self.chunk_shape
 
@@ -127,10 +127,7 @@ class Version:
 
     def coordinate(self, axis: int) -> Array | None:
         """Return the array that has an axis's labels, or None if there is none of the axis's length."""
-        labelling = self.dataset.labelling_along(self.path, self.order[axis]) if self.exists else None
-        path = labelling and self.dataset.array_of(labelling)
-        has_its_length = path and self.dataset.node(path).shape == (self.shape[axis],)
-        return self.dataset.array(path) if path and has_its_length else None
+        return self.array.labels_along(self.order[axis]) if self.exists else None
 
     def may_have_other_labels(self, other: Version, axis: int) -> bool:
         """Say, without reading them, whether both versions have labels along an axis, and those may differ."""
@@ -155,7 +152,7 @@ class Version:
         with reading(f"the labels of {coordinate.info.path!r}"):
             return decode_labels(coordinate.info, self.dataset.read_labels(coordinate, positions))
 
-    def numbers_along(self, axis: int) -> tuple[ArrayInfo, Values]:
+    def numbers_along(self, axis: int) -> Numbers:
         """Return the coordinate of an axis that has one, and all its numbers."""
         coordinate = self.coordinate(axis)
         assert coordinate is not None

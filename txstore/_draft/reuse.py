@@ -109,8 +109,7 @@ def add_chunks(draft: Draft, path: str, axes: Ints, data: Sequence[Bytes | None]
     added = draft.writer.add_values(
         axes[:, others], [data[at] for at in others], are_shards=has_shards(draft.nodes.get(path))
     )
-    rows = Rows.join([*parts, added])
-    return rows[np.argsort(sort_keys(rows.axes)[0])]
+    return Rows.join([*parts, added]).in_order()
 
 
 def _look(draft: Draft, lengths: Sequence[int], look: Callable[[], T]) -> T | None:

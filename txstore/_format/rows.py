@@ -179,6 +179,14 @@ class Rows:
         checksums[inline] = np.fromiter(map(checksum, self.inline_values(rows[inline])), np.uint64)
         return checksums
 
+    def in_order(self) -> Rows:
+        """Return the same rows, sorted by their coordinates."""
+        return self[np.argsort(sort_keys(self.axes)[0])]
+
+    def moved_to(self, axes: Ints) -> Rows:
+        """Return rows for the same values at other coordinates."""
+        return Rows(np.concatenate([axes, self.table[PLACE:]]), self.places)
+
     def narrowed(self, start: Any, length: Any) -> Rows:
         """Return rows for `length` bytes of each value, from `start` on.
 

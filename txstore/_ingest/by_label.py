@@ -20,12 +20,8 @@ from txstore._ingest.plan import ChunkUse
 from txstore._model import cf
 from txstore._model.array_info import ArrayInfo
 from txstore._model.converter import Rounding
-from txstore._model.labels import IncomparableError, Labels, comparable
+from txstore._model.labels import IncomparableError, Labels, Numbers, comparable
 from txstore._model.part import Part
-from txstore._model.values import Values
-
-Numbers = tuple[ArrayInfo, Values]
-"""A coordinate, and the numbers that it holds."""
 
 
 def intents_by_label(planning: Planning) -> Iterator[Intent]:

@@ -18,6 +18,9 @@ from txstore._model.converter import why_not_convertible
 from txstore._model.times import MICROSECOND, NOISE, TimeUnits, recount
 from txstore._model.values import TEXT_KINDS, Decoded, Values, decode
 
+Numbers = tuple[ArrayInfo, Values]
+"""A coordinate, and the numbers that it holds."""
+
 
 class IncomparableError(TxstoreError):
     """Some labels are of different kinds, such as times and text, or in units that cannot be converted."""
@@ -97,7 +100,7 @@ class Labels:
         return self.units.show(key) if self.units else repr(key)
 
 
-def comparable(parts: Sequence[tuple[ArrayInfo, Values]], *, rounded: bool = False) -> list[Labels]:
+def comparable(parts: Sequence[Numbers], *, rounded: bool = False) -> list[Labels]:
     """Return the labels in the numbers of some coordinates. The first sets the units of any that have none.
 
     With `rounded`, a label is the same as the one that the first coordinate's type would round it to.

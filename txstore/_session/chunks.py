@@ -45,10 +45,7 @@ class ArrayChunks(ChunkTarget):
             self._handles.check_chunks(self.path, self._layout, axes, writing=False)
 
     def copy_from(self, other: ChunkSource, theirs: Ints, ours: Ints) -> None:
-        found = other.locate(theirs)
-        rows = Rows(found.table.copy(), found.places)
-        rows.axes[...] = ours
-        self._set_rows(rows)
+        self._set_rows(other.locate(theirs).moved_to(ours))
 
     def delete(self, axes: Ints) -> None:
         self._set_rows(Rows.tombstones(axes))

@@ -6,7 +6,6 @@ lacks counts as changed by each side that has it.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -18,7 +17,7 @@ from txstore._arrays.planned import codec_of
 from txstore._commit.merging.lineup import Which
 from txstore._commit.merging.sides import Role
 from txstore._commit.merging.twins import Twins
-from txstore._dataset.boxes import Box, boxes_of, chunks_in, slabs_of
+from txstore._dataset.boxes import Box, boxes_of, chunks_in, positions_with, slabs_of
 from txstore._dataset.pairing import spread
 from txstore._dataset.versions import is_unreadable
 from txstore._errors import TxstoreError
@@ -50,7 +49,7 @@ class MergedBox:
 
 
 class Unmerged(NamedTuple):
-    """One chunk that could not be read in some version, shaped (rank, 1), and why."""
+    """Chunks that cannot be merged by cell, shaped (rank, chunks), and why."""
 
     chunks: Ints
     error: TxstoreError
@@ -117,7 +116,7 @@ class CellMerge:
         if collides.any():
             self._flag_chunks(merged.has_collision, collides, slab, merged.box)
             merged.cells_colliding += int(collides.sum())
-            merged.colliding_along.append(list(_positions_of(collides, slab)))
+            merged.colliding_along.append([positions_with(collides, slab, axis) for axis in range(len(slab))])
         numbers = anchor.numbers.copy()
         numbers[is_from_other] = other.numbers[is_from_other]
         return numbers
@@ -149,8 +148,3 @@ class CellMerge:
             elif size > 1:
                 cells = np.logical_or.reduceat(cells, along.searchsorted(box[axis][first:stop] * size), axis)
         flags[np.ix_(*places)] |= cells
-
-
-def _positions_of(cells: Mask, slab: Box) -> Iterator[Ints]:
-    for axis, along in enumerate(slab):
-        yield along[cells.any(axis=tuple(other for other in range(len(slab)) if other != axis))]

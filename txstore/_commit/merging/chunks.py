@@ -71,7 +71,7 @@ class ChunkMerge:
             is_open = ~(is_taken | is_kept | self._between_sides.same_rows(anchors, others))
             is_cut_off = is_open & from_the_edge(chunks, twins.counts)
             contested = self._contest.settle(chunks[:, is_open & ~is_cut_off])
-            yield _in_order([others[is_taken], Rows.tombstones(chunks[:, is_cut_off]), *contested])
+            yield Rows.join([others[is_taken], Rows.tombstones(chunks[:, is_cut_off]), *contested]).in_order()
 
     def _edge_of_both_appends(self) -> list[int | None]:
         """Return for each axis the first chunk with cells that both sides have added, or None if there is none."""
@@ -92,7 +92,7 @@ class ChunkMerge:
             is_from_anchor, is_from_other = self._sources_of(chunks)
             parts = [twins.rows(anchor, chunks[:, is_from_anchor])]
             parts += [twins.rows(other, chunks[:, is_from_other])] if other else []
-            rows = _in_order([*parts, *self._contest.settle(chunks[:, ~is_from_anchor & ~is_from_other])])
+            rows = Rows.join([*parts, *self._contest.settle(chunks[:, ~is_from_anchor & ~is_from_other])]).in_order()
             yield rows[~self._comparer.same_rows(twins.own_rows(anchor, rows.axes), rows)]
 
     def _sources_of(self, chunks: Ints) -> tuple[Mask, Mask]:
@@ -166,8 +166,3 @@ class ChunkMerge:
         if any(old > new for old, new in zip(twins.anchor.info.grid.counts, twins.counts, strict=True)):
             for rows in index.scan(twins.connection.reader, index.runs_of(twins.anchor.node)):
                 yield Rows.tombstones(rows.axes[:, from_the_edge(rows.axes, twins.counts)])
-
-
-def _in_order(parts: list[Rows]) -> Rows:
-    rows = Rows.join(parts)
-    return rows[np.argsort(sort_keys(rows.axes)[0])]

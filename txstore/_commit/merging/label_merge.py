@@ -25,12 +25,9 @@ from txstore._model import limits
 from txstore._model.array_info import ArrayInfo
 from txstore._model.converter import Converter, MisfitError, Rounding, mean_the_same
 from txstore._model.encoding import encoding_of
-from txstore._model.labels import Labels, comparable
+from txstore._model.labels import Labels, Numbers, comparable
 from txstore._model.untrusted import reading
-from txstore._model.values import Values
 from txstore._tree import index
-
-Numbers = tuple[ArrayInfo, Values]
 
 
 def line_up(sides: Sides, labelling: Labelling) -> Lineup | None:

@@ -52,10 +52,7 @@ class Twins:
 
     def rows(self, role: Role, chunks: Ints) -> Rows:
         """Return rows that put a side's twins in the result. Each of the chunks must have one."""
-        found = self.own_rows(role, self.coordinates(role, chunks))
-        rows = Rows(found.table.copy(), found.places)
-        rows.axes[...] = chunks
-        return rows
+        return self.own_rows(role, self.coordinates(role, chunks)).moved_to(chunks)
 
     def own_rows(self, which: Which, coordinates: Ints) -> Rows:
         """Return a version's rows at some distinct coordinates of its own."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from txstore._commit.merging.lineup import Lineup, Which
@@ -14,6 +14,7 @@ from txstore._dataset.tree_dataset import TreeDataset
 from txstore._dataset.versions import Version
 from txstore._errors import Conflict
 from txstore._format.keys import Coords
+from txstore._format.rows import Ints
 from txstore._model.cf import bounds_of
 
 
@@ -100,22 +101,22 @@ class ArrayVersions:
         if "base" not in self.by_role:
             return None
         base, own = self.by_role["base"], self.by_role[role]
-        axes: list[Pairing] = []
-        for axis, lineup in enumerate(self.lineups):
-            chunks = base.chunk_shape[axis], own.chunk_shape[axis]
-            if lineup:
-                axes.append(ListedPairing(lineup.in_base(role), base.shape[axis], *chunks))
-            else:
-                axes.append(Pairing(base.shape[axis], own.shape[axis], *chunks))
-        return Comparison(base, own, axes)
+        positions = [lineup and lineup.in_base(role) for lineup in self.lineups]
+        return Comparison(base, own, _pairings(base, positions, own.shape, own.chunk_shape))
 
     def to_result(self, which: Which, chunk_shape: Coords) -> list[Pairing]:
         """Pair a version, as the old one, with a result that has this chunk shape."""
-        own, axes = self.by_role[which], list[Pairing]()
-        for axis, lineup in enumerate(self.lineups):
-            chunks = own.chunk_shape[axis], chunk_shape[axis]
-            if lineup:
-                axes.append(ListedPairing(lineup.in_result(which), own.shape[axis], *chunks))
-            else:
-                axes.append(Pairing(own.shape[axis], self.shape[axis], *chunks))
-        return axes
+        positions = [lineup and lineup.in_result(which) for lineup in self.lineups]
+        return _pairings(self.by_role[which], positions, self.shape, chunk_shape)
+
+
+def _pairings(old: Version, positions: Sequence[Ints | None], shape: Coords, chunk_shape: Coords) -> list[Pairing]:
+    """Pair a version with an array of some shape: by each axis's list of old positions, or with None by position."""
+    axes: list[Pairing] = []
+    for axis, listed in enumerate(positions):
+        chunks = old.chunk_shape[axis], chunk_shape[axis]
+        if listed is None:
+            axes.append(Pairing(old.shape[axis], shape[axis], *chunks))
+        else:
+            axes.append(ListedPairing(listed, old.shape[axis], *chunks))
+    return axes

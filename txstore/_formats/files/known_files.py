@@ -17,7 +17,7 @@ import numpy as np
 import xxhash
 
 from txstore._api.door import SessionDataset, delete_keys, get_keys, set_key
-from txstore._format.keys import KNOWN_FILES, join
+from txstore._format.keys import KNOWN_FILE_BYTES, KNOWN_FILES, join
 from txstore._format.rows import Ints
 from txstore._formats.files.part import FilePart
 from txstore._model.labels import Labels, comparable
@@ -27,7 +27,13 @@ if TYPE_CHECKING:
     from txstore._api.session import Session
 
 _ENTRIES_A_KEY = 256  # a day's import writes only the last key
-_ENTRY = np.dtype([("file", "<u8"), ("first", "<u8"), ("last", "<u8"), ("steps", "<u4"), ("mark", "<u4")])
+_ENTRY = np.dtype(
+    {
+        "names": ["file", "first", "last", "steps", "mark"],
+        "formats": ["<u8", "<u8", "<u8", "<u4", "<u4"],
+        "itemsize": KNOWN_FILE_BYTES,  # merges cut a key into entries by this size
+    }
+)
 _SKIPPED = 2**32 - 1
 """The mark of a file that gave way to data that was there before it. Any other mark means nothing."""
 
