@@ -77,8 +77,9 @@ class Draft(Tree):
 
     def differences(self) -> Differences:
         """Return how it differs from its base now, leaving aside any chunks in the buffer."""
-        nodes = [(path, edit.before, edit.result) for path, edit in self.changes.edits.items()]
-        return nodes, [(key, self.base.values.get(key), new) for key, new in sorted(self.changes.values.items())]
+        changes = self.changes.copy()  # other threads may be writing
+        nodes = [(path, edit.before, edit.result) for path, edit in changes.edits.items()]
+        return nodes, [(key, self.base.values.get(key), changes.values[key]) for key in sorted(changes.values)]
 
     def copy(self) -> Draft:
         """Spill the buffer, and return a draft that can be changed without changing this one. They share the writer."""
