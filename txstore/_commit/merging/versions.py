@@ -101,12 +101,12 @@ class ArrayVersions:
         if "base" not in self.by_role:
             return None
         base, own = self.by_role["base"], self.by_role[role]
-        positions = [lineup and lineup.in_base(role) for lineup in self.lineups]
+        positions = [lineup.in_base(role) if lineup else None for lineup in self.lineups]
         return Comparison(base, own, _pairings(base, positions, own.shape, own.chunk_shape))
 
     def to_result(self, which: Which, chunk_shape: Coords) -> list[Pairing]:
         """Pair a version, as the old one, with a result that has this chunk shape."""
-        positions = [lineup and lineup.in_result(which) for lineup in self.lineups]
+        positions = [lineup.in_result(which) if lineup else None for lineup in self.lineups]
         return _pairings(self.by_role[which], positions, self.shape, chunk_shape)
 
 
