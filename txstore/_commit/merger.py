@@ -132,7 +132,14 @@ class Merger:
     def _commit(self, state: State, draft: Draft, tip: Ref, merged: Sequence[Ref]) -> Action:
         """Store a draft on the tip as a snapshot, and keep it as pending in case the branch moves."""
         pending = PendingCommit(
-            self._connection, draft, tip, self._branch, self._description, merged=merged, borrowed=self._borrowed
+            self._connection,
+            draft,
+            tip,
+            self._branch,
+            self._description,
+            merged=merged,
+            borrowed=self._borrowed,
+            can_be_remade=True,
         )
         action = pending.propose_on(state, tip)
         self._pending = pending

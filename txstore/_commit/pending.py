@@ -69,10 +69,12 @@ class PendingCommit:
         reads: ReadSet | None = None,
         merged: Sequence[Ref] = (),
         borrowed: Sequence[Ref] = (),
+        can_be_remade: bool = False,
     ) -> None:
         """Get a draft ready to commit.
 
-        `merged` are its parents after the first, and `borrowed` other snapshots whose objects the draft uses.
+        `merged` are its parents after the first, and `borrowed` other snapshots whose objects the draft uses. If it
+        `can_be_remade`, as a merge can, a conflict is raised at once, and nothing is read to resolve or describe it.
         """
         self._connection = connection
         self._draft = draft
@@ -82,6 +84,7 @@ class PendingCommit:
         self._on_conflict = on_conflict
         self._reads = Validator(reads, connection.comparer) if reads else None
         self._merged = merged
+        self._can_be_remade = can_be_remade
         self._borrowed = [base, *borrowed, *sorted(draft.borrowed, key=lambda ref: ref.position)]
         self._first_footing = _Footing(connection, draft)
         self._start_over()
@@ -171,6 +174,8 @@ class PendingCommit:
         if not conflicts:
             draft, first_tip = self._made_on(before, now, tip)
             conflicts = self._footing.dataset_conflicts(Side.of_writes(self._connection, now.nodes, writes), draft)
+        if conflicts and self._can_be_remade:
+            raise ConflictError(f"{self._branch!r} has gained commits that conflict with these changes.", conflicts)
         if conflicts:
             merged = merge_onto(self._connection, self._footing.draft, now, conflicts, self._on_conflict, self._branch)
             self._footing, self._first_tip = _Footing(self._connection, merged), None

@@ -59,13 +59,13 @@ class ChunkMerge:
     def _by_position(self) -> Iterator[Rows]:
         """Compare the two sides' indexes, so that the cost follows the changes however large the grid is."""
         assert self._plan.other is not None
-        twins, has_base = self._twins, "base" in self._twins.versions
+        twins, has_base, edge = self._twins, "base" in self._twins.versions, self._edge_of_both_appends()
         runs = (index.runs_of(twins.versions[role].node) for role in (self._plan.anchor, self._plan.other))
         for anchors, others in self._comparer.changed_rows(*runs):
             chunks = anchors.axes
             bases = twins.own_rows("base", chunks) if has_base else Rows.tombstones(chunks)
             # Zarr stores no chunk of fill values, so where both sides have appended, no chunk is a value too.
-            is_in_base = ~from_the_edge(chunks, self._edge_of_both_appends()) & has_base
+            is_in_base = ~from_the_edge(chunks, edge) & has_base
             is_taken = is_in_base & self._comparer.same_rows(bases, anchors)
             is_kept = is_in_base & self._comparer.same_rows(bases, others)
             is_open = ~(is_taken | is_kept | self._between_sides.same_rows(anchors, others))

@@ -62,7 +62,9 @@ class _NodePlanner:
         within = {path for root in composites for path in self._paths_within(root)}
         for root in sorted(composites):
             self._plan_whole(root)
-        for path in sorted((theirs.paths | self._relabelled) - within):
+        shared = (ours.paths & theirs.paths) | self._relabelled
+        self._plan.carried |= theirs.paths - shared - within
+        for path in sorted(shared - within):
             try:
                 self._plan_node(path)
             except Obstacle as obstacle:

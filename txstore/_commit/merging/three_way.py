@@ -52,10 +52,10 @@ class ThreeWay:
     def _plan(self, winner: Role | None) -> NodePlan:
         plan = plan_nodes(self._sides, self._dimensions, winner)
         plan.conflicts += self._lasting_conflicts
-        result = Overlay(self._sides.ours.tree.nodes)
-        for path, node in sorted(plan.outline(self._sides).items()):
-            result.set(path, node)
         if _can_be_resolved(plan.conflicts):  # otherwise the outline lacks nodes, and lengths would differ for that
+            result = Overlay(self._sides.ours.tree.nodes)
+            for path, node in sorted(plan.outline(self._sides).items()):
+                result.set(path, node)
             plan.conflicts += DatasetRules(self._sides.connection, self._sides.theirs).uneven(self._sides.ours, result)
         return plan
 
