@@ -92,6 +92,11 @@ def test_two_increments_of_a_key_conflict_in_a_rebase(repo):
         rebased(start(repo, {"runs": {"count": 1}}), increment, increment)
 
 
+def test_two_new_groups_with_other_attributes_conflict_in_a_rebase(repo):
+    with pytest.raises(txstore.ConflictError, match="new"):
+        rebased(start(repo, {}), saving({}, "new"), saving({"a": 1}, "new"))
+
+
 def test_both_sides_can_add_an_images_first_label_image(repo):
     merged(start(repo, {}), saving({"labels": ["cells"]}, "labels"), saving({"labels": ["nuclei"]}, "labels"))
     assert stored(repo, "labels") == {"labels": ["cells", "nuclei"]}

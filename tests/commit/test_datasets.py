@@ -129,7 +129,9 @@ def combine(request):
     ],
 )
 def test_what_would_spoil_the_dataset_by_position_conflicts(combine, one, other, expected):
-    assert [expected in conflicts for conflicts in combine(one, other)] == [True, True]
+    # A rebase goes on to say what would still be in the way of a merge by label.
+    by_label = {("air", "removed"), ("new", "gap"), ("child/new", "gap")}
+    assert [conflicts - by_label for conflicts in combine(one, other)] == [{expected}, {expected}]
 
 
 @pytest.mark.parametrize("combine", [by_merge], indirect=True)
