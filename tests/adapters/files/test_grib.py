@@ -217,6 +217,6 @@ def test_a_truncated_message_is_named(session, refused, message, write, kept, is
 
 def test_a_missing_parser_is_named(session, refused, write, monkeypatch):
     monkeypatch.setitem(sys.modules, "gribberish", None)
-    monkeypatch.delitem(sys.modules, "txstore._formats.files.grib", raising=False)
+    monkeypatch.delitem(sys.modules, "txstore._formats.files.grib.parser", raising=False)
     with refused("needs gribberish, on Python 3.12 or later.*pip install"):
         import_files(write("a.grib2", b"GRIB\0\0\0\x02"), session.store)

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 import txstore
 
-_NOT_LOADED = ("hdf5", "netcdf3", "tiff", "grib", "filesystem")  # worker processes load the parsers, on the clock
+_NOT_LOADED = ("parser", "filesystem")  # worker processes load the parsers, on the clock
 
 
 def _load_lazy_modules():

@@ -62,7 +62,7 @@ class MissingParserError(TxstoreError):
 
 def _parser(kind: str) -> Parser:
     try:
-        parser: Parser = importlib.import_module(f"txstore._formats.files.{kind}").parse
+        parser: Parser = importlib.import_module(f"txstore._formats.files.{kind}.parser").parse
     except ImportError as error:
         python = ", on Python 3.12 or later" if kind == "grib" else ""
         raise MissingParserError(

@@ -1,0 +1,1 @@
+"""netCDF3 files."""
