@@ -14,7 +14,7 @@ from zarr.abc.store import Store as ZarrStore
 from zarr.buffer import default_buffer_prototype
 
 from txstore._api.session import READ_ONLY, Session, session_of_copy
-from txstore._arrays import pipeline  # noqa: F401 (it registers itself with Zarr)
+from txstore._arrays import file_codecs, pipeline  # noqa: F401 (the pipeline registers itself with Zarr)
 from txstore._errors import TxstoreError
 from txstore._format.keys import Layout, folder_prefix
 from txstore._format.records import Value
@@ -30,6 +30,8 @@ from txstore._tree.values import EVERYTHING
 T = TypeVar("T")
 
 _KEYS_PER_STEP = 10_000
+
+file_codecs.register()
 
 
 class _ReadOnlyError(TxstoreError, ValueError):

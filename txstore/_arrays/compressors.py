@@ -17,7 +17,8 @@ import numpy as np
 import zstandard
 from numpy.typing import NDArray
 
-from txstore._model.codecs import Codec
+from txstore._arrays.tiff_steps import tiff_steps
+from txstore._model.codecs import LZW, PREDICTOR, Codec
 
 _FROM_NUMCODECS = frozenset({"blosc", "bz2", "fletcher32", "gzip", "lz4", "lzma"})
 _DECOMPRESSORS: dict[str, Callable[[Any], Any]] = {
@@ -58,6 +59,8 @@ def direct_step(described: Codec, chunk_bytes: int) -> BytesCodec | None:
         return BytesCodec(partial(_zlib_encode, level), partial(_zlib_decode, chunk_bytes, most))
     if name == "shuffle" and (width := settings.get("elementsize", 4)) > 1:
         return BytesCodec(partial(_shuffle, width), partial(_unshuffle, width))
+    if name in (LZW, PREDICTOR):
+        return BytesCodec.one_by_one(*tiff_steps(name, settings, chunk_bytes))
     if name not in _FROM_NUMCODECS:
         return None
     if name == "blosc" and "shuffle" in settings:

@@ -10,13 +10,13 @@ import zarr
 from txstore._dataset.array import Array
 from txstore._errors import TxstoreError
 from txstore._model.array_info import codecs_of
-from txstore._model.codecs import Codec
+from txstore._model.codecs import LZW, PREDICTOR, Codec
 from txstore._model.converter import MisfitError
 from txstore._model.differences import differing_numbers
 from txstore._model.values import Values
 from txstore._quiet import without_zarrs_warnings
 
-_LOSSLESS = {"bytes", "transpose", "sharding_indexed", "vlen-utf8", "vlen-bytes", "shuffle"}
+_LOSSLESS = {"bytes", "transpose", "sharding_indexed", "vlen-utf8", "vlen-bytes", "shuffle", LZW, PREDICTOR}
 _LOSSLESS |= {"blosc", "bz2", "gzip", "lz4", "lzma", "zlib", "zstd", "adler32", "crc32", "crc32c", "fletcher32"}
 
 

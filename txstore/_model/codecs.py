@@ -6,6 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 SHARDING = "sharding_indexed"
+GRIB, LZW, PREDICTOR = "txstore.grib", "txstore.lzw", "txstore.predictor"
+GRIBBERISH = "gribberish"
+FILE_CODECS = (GRIB, GRIBBERISH, LZW, PREDICTOR)
+"""The codecs that are there to read other people's files in place. Few Zarr readers have them."""
 _NUMCODECS = "numcodecs."
 
 
