@@ -141,9 +141,12 @@ class Storage(ABC):
         except MissingObjectError:
             return None
 
+    def moved_to(self, url: str) -> Storage:
+        """Return a storage for another URL on the same server, with the same keys. A ready store reaches no other."""
+        raise MissingObjectError.at(url)
+
     def url_of(self, name: str) -> str:
-        url = Url(self.url)
-        return f"{url.without_query.removesuffix('/')}/{name}{url.query}" if name else self.url
+        return Url(self.url).below(name)
 
     def map(self, request: Callable[[T], R], items: Sequence[T], ahead: int = PARALLEL_REQUESTS) -> Iterator[R]:
         """Make a request for each item, and yield the results in order. Remote ones go up to `ahead` at a time."""

@@ -94,6 +94,13 @@ class CloudStorage(Storage):
         twin._decompresses = not self._is_web
         return twin
 
+    def moved_to(self, url: str) -> Storage:
+        if not isinstance(self._access, Mapping):
+            return super().moved_to(url)
+        moved = CloudStorage(url, self._access, self._decompresses)
+        moved.gate = self.gate
+        return moved
+
     @property
     def service(self) -> str:
         given = self._access if isinstance(self._access, Mapping) else getattr(self._access, "config", {})

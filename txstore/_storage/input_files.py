@@ -6,13 +6,13 @@ import io
 import os
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
-from typing import IO, Any, TypeVar
+from typing import IO, Any, Protocol, TypeVar
 
 from txstore._errors import NotFoundError, StorageError
 from txstore._model.limits import MiB
 from txstore._model.untrusted import refuse_lfs_pointer
 from txstore._runtime import PARALLEL_REQUESTS, Runtime
-from txstore._storage.base import MissingObjectError, Options, Storage
+from txstore._storage.base import AccessDeniedError, Bytes, MissingObjectError, ObjectInfo, Options, Storage
 from txstore._storage.local import file_path
 from txstore._storage.locations import normalize_url, open_object, open_storage
 from txstore._storage.urls import Url
@@ -26,6 +26,19 @@ BATCH_BYTES = 32 * MiB
 _READ_BYTES = 4 * MiB
 
 
+class Readable(Protocol):
+    """As much of a `Storage` as a `File` needs."""
+
+    @property
+    def remote(self) -> bool: ...
+
+    def url_of(self, name: str) -> str: ...
+
+    def stat(self, name: str) -> ObjectInfo: ...
+
+    def fetch(self, name: str, start: int = 0, length: int | None = None) -> tuple[Bytes, ObjectInfo]: ...
+
+
 class File:
     """One input file, read by ranges. A read raises if the file's size or ETag has changed since it was opened.
 
@@ -33,12 +46,12 @@ class File:
     first bytes, by which to tell its format.
     """
 
-    def __init__(self, storage: Storage, name: str, small_bytes: int = BATCH_BYTES) -> None:
+    def __init__(self, storage: Readable, name: str, small_bytes: int = BATCH_BYTES) -> None:
         self._storage, self._name = storage, name
         self.url = storage.url_of(name)
         self._info = storage.stat(name)
         self.size = self._info.size
-        self._whole = storage.read(name) if storage.remote and self.size <= small_bytes else None
+        self._whole = storage.fetch(name)[0] if storage.remote and self.size <= small_bytes else None
         self.is_far = storage.remote and self._whole is None
         """Whether each read takes a request."""
         self.start = self.read(0, 64)
@@ -46,6 +59,29 @@ class File:
 
     def __str__(self) -> str:
         return shown(self.url)
+
+    @property
+    def base_name(self) -> str:
+        return self._name.rpartition("/")[2]
+
+    def beside(self, base_name: str, small_bytes: int = BATCH_BYTES) -> File | None:
+        """Return another file of its folder, or None if there is none.
+
+        A bucket that we may not list refuses what it does not have, and some servers send a web page. Those count too.
+        """
+        name = self._name.removesuffix(self.base_name) + base_name
+        try:
+            self._storage.stat(name)
+        except (MissingObjectError, AccessDeniedError):
+            return None
+        except StorageError as error:
+            from txstore._storage.failures import status_of  # obstore is not loaded for local work
+
+            if status_of(error) in (400, 410):
+                return None
+            raise
+        found = File(self._storage, name, small_bytes)
+        return None if found.start.lstrip().lower().startswith((b"<!doctype html", b"<html")) else found
 
     def read(self, start: int, length: int) -> bytes:
         if self._whole is not None:

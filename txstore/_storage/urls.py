@@ -70,6 +70,10 @@ class Url:
         """The query with its question mark, or nothing if there is none."""
         return self.text[len(self.without_query) :]
 
+    def below(self, name: str) -> str:
+        """Return the URL of a name in this folder, with the same query."""
+        return f"{self.without_query.removesuffix('/')}/{name}{self.query}" if name else self.text
+
     def split_signature(self) -> tuple[str, str]:
         """Return the URL without the parts of its query that are a signature or look like secrets, and those parts."""
         parts = self.query[1:].split("&")
