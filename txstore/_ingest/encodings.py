@@ -28,7 +28,7 @@ from txstore._ingest.intent import Planning
 from txstore._ingest.label_encodings import for_labels
 from txstore._ingest.plan import Target
 from txstore._model.array_info import ArrayInfo
-from txstore._model.cf import ENCODING_ATTRIBUTES, PACKING
+from txstore._model.cf import ENCODING_ATTRIBUTES, PACKING, PACKING_TYPES
 from txstore._model.converter import Rounding
 from txstore._model.encoding import encoding_of
 from txstore._model.metadata import Metadata
@@ -39,7 +39,7 @@ from txstore._model.values import decode
 
 _SECOND = 10**9
 _PACKED_DIFFERENTLY = "the files pack it differently, so it is stored as decoded values"
-_OF_PACKED_NUMBERS = {*ENCODING_ATTRIBUTES, "valid_range", "valid_min", "valid_max"}
+_OF_PACKED_NUMBERS = {*ENCODING_ATTRIBUTES, PACKING_TYPES, "valid_range", "valid_min", "valid_max"}
 
 
 def choose_encodings(planning: Planning) -> None:

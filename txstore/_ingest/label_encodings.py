@@ -46,7 +46,7 @@ def for_labels(planning: Planning, family: Sequence[Target]) -> Sequence[Target]
     encodings = [target.new for target in family]
     holds = bool({"dtype", "units"} & ordered) or all(map(_holds, encodings, incoming))
     keeps_chunks = bool({"chunks", "shards"} & ordered)
-    if holds and not any(_needs_long_chunks(stored, target, dimension, keeps_chunks) for target in family):
+    if holds and not any(_needs_long_chunks(planning, target, dimension, keeps_chunks) for target in family):
         return family
 
     if not holds:
@@ -82,14 +82,13 @@ def _holds(array: ArrayInfo, blocks: Blocks) -> bool:
     return True
 
 
-def _needs_long_chunks(stored: SessionDataset, target: Target, dimension: str, keeps_chunks: bool) -> bool:
+def _needs_long_chunks(planning: Planning, target: Target, dimension: str, keeps_chunks: bool) -> bool:
     """Say whether an array is new, has references, or has so many short chunks that reading it is slow."""
     if (old := target.old) is None:
         return not keeps_chunks
     chunk = old.grid.chunk_shape[old.dimensions.index(dimension)] if old.grid.chunk_shape else 1
     has_many = chunk < LABELS_IN_A_CHUNK and math.ceil(old.length(dimension) / chunk) > _MOST_SHORT_CHUNKS
-    has_references = old.has_regular_chunks and stored.session.chunk_stats(old.path).virtual > 0
-    return (has_many and not keeps_chunks) or has_references
+    return (has_many and not keeps_chunks) or planning.has_references(old)
 
 
 def _in_long_chunks(stored: SessionDataset, array: ArrayInfo, wanted: ArrayInfo, dimension: str) -> ArrayInfo:

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import math
+import posixpath
 import struct
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from txstore._format.keys import ancestors, join
 from txstore._model.dtypes import DType, parse_number
@@ -16,10 +19,16 @@ Attributes = Mapping[str, Any]
 
 PACKING = ("scale_factor", "add_offset")
 MASKS = ("_FillValue", "missing_value")
+FLAGS = ("flag_values", "flag_masks", "flag_meanings")
 ENCODING_ATTRIBUTES = (*PACKING, *MASKS, "_Unsigned")
 """The attributes that decoding uses up."""
 MEANING_ATTRIBUTES = (*ENCODING_ATTRIBUTES, "units", "calendar")
 """The attributes that change what an array's stored numbers mean."""
+PACKING_TYPES, TEXT_MASK = "_packing_types", "_text_fill_value"
+"""Where an import notes what a file's attributes say and Zarr's cannot: the types of the packing, by name, and the
+`_FillValue` of text, with which some releases of xarray could not open a group. The engine restores both."""
+PLACED_BY = "placed_by"
+"""Where an import notes what puts a TIFF image on the Earth, so that one which lies nowhere joins none that does."""
 
 _NEUTRAL = {"scale_factor": 1, "add_offset": 0, "calendar": "standard", "_FillValue": (), "missing_value": ()}
 
@@ -49,6 +58,14 @@ def is_v2_fill_a_mask(fill_value: Any, dimensions: Sequence[str | None]) -> bool
     return fill_value is not None and not (is_image and fill_value == 0)
 
 
+def netcdf_fill(dtype: DType) -> float:
+    """Return the number that netCDF reads where nothing was written, in a variable with no `_FillValue`."""
+    if dtype.kind == "f":
+        return 9.969209968386869e36
+    limits, is_wide = np.iinfo(dtype), dtype.itemsize == 8
+    return int(limits.max - is_wide if dtype.kind == "u" else limits.min + 1 + is_wide)
+
+
 def _spelled(name: str, value: Any, dtype: DType) -> Any:
     value = value.tolist() if hasattr(value, "tolist") else value
     items = list(value) if isinstance(value, list | tuple) else [value]
@@ -58,7 +75,7 @@ def _spelled(name: str, value: Any, dtype: DType) -> Any:
     if name == "_Unsigned":
         kind = {"true": "u", "false": "i"}.get(str(value).lower())
         return kind if dtype.kind in "iu" and kind != dtype.kind else None
-    return calendar_name(str(value)) if name == "calendar" else value
+    return calendar_name(str(value).strip() or "standard") if name == "calendar" else value
 
 
 def _masks(items: list[Any], dtype: DType) -> tuple[Any, ...]:
@@ -83,8 +100,12 @@ def is_coordinate(path: str, dimensions: Sequence[str | None]) -> bool:
 def nearest(name: str, near: str, accepts: Callable[[str], bool]) -> str | None:
     """Find what a name stands for to the array at `near`: the accepted path in its group, or else in one above.
 
-    This is how an array finds the coordinate of a dimension, and whatever its attributes name.
+    This is how an array finds the coordinate of a dimension, and whatever its attributes name. Those may also give a
+    path, from the root or from the array's group.
     """
+    if "/" in name:
+        path = posixpath.normpath(posixpath.join("/", posixpath.dirname(near), name)).lstrip("/")
+        return path if accepts(path) else None
     return next(filter(accepts, (join(group, name) for group in ancestors(near))), None)
 
 

@@ -12,7 +12,8 @@ import zarr
 from txstore._dataset.array import metadata_made_by
 from txstore._errors import TxstoreError
 from txstore._model.array_info import ArrayInfo
-from txstore._model.cf import MEANING_ATTRIBUTES
+from txstore._model.cf import MEANING_ATTRIBUTES, PLACED_BY
+from txstore._model.codecs import FILE_CODECS, v3_chain
 from txstore._model.metadata import Metadata
 from txstore._model.part import is_dask_array
 from txstore._model.times import is_time
@@ -30,8 +31,9 @@ def describe_array(path: str, variable: xr.Variable, zarr_format: int, *, is_ord
     """Return the metadata for a variable. An order is followed or refused, and a hint is dropped if xarray objects."""
     json_attributes(path, variable.attrs)
     variable = _with_regular_chunks(variable)
-    if not is_order and zarr_format != _format_of_codecs(variable, zarr_format):
-        variable = _without(variable, _CODECS)
+    if not is_order:
+        has_other_format = zarr_format != _format_of_codecs(variable, zarr_format)
+        variable = _without(variable, _CODECS) if has_other_format else without_a_files_codecs(variable)
     name = path.rpartition("/")[2]
     try:
         try:
@@ -106,10 +108,25 @@ def _without(variable: xr.Variable, keys: tuple[str, ...]) -> xr.Variable:
     return variable
 
 
+def _remembered_codecs(variable: xr.Variable) -> list[Any]:
+    chains = [variable.encoding.get(key) for key in _CODECS]
+    return [codec for chain in chains for codec in (chain if isinstance(chain, tuple | list) else [chain])]
+
+
+def without_a_files_codecs(variable: xr.Variable) -> xr.Variable:
+    """Have a variable forget the codecs of references into GRIB or TIFF.
+
+    Few readers have those, and the transposition of interleaved bands fits no other number of dimensions.
+    """
+    described = [codec.to_dict() for codec in _remembered_codecs(variable) if hasattr(codec, "to_dict")]
+    names = {codec.name for codec in v3_chain(described)}
+    is_interleaved = "transpose" in names and PLACED_BY in variable.attrs
+    return _without(variable, _CODECS) if is_interleaved or names.intersection(FILE_CODECS) else variable
+
+
 def _format_of_codecs(variable: xr.Variable, default: int) -> int:
     """Return the Zarr format whose codecs a variable remembers. The other does not take them."""
-    chains = [variable.encoding.get(key) for key in _CODECS]
-    codecs = [codec for chain in chains for codec in (chain if isinstance(chain, tuple | list) else [chain])]
+    codecs = _remembered_codecs(variable)
     if any(hasattr(codec, "codec_id") for codec in codecs):
         return 2
     return 3 if any(hasattr(codec, "to_dict") for codec in codecs) else default

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ from xarray.backends import BackendArray
 from txstore._api.door import array_chunks
 from txstore._arrays.pieces import Outer, Points
 from txstore._arrays.planned import PlannedArray
+from txstore._model.cf import PACKING_TYPES, TEXT_MASK
 from txstore._model.values import Values
 from txstore._runtime import in_thread
 from txstore._upstream import (
@@ -24,6 +26,7 @@ from txstore._upstream import (
     backend_array,
     explicit_indexing_adapter,
 )
+from txstore._xarray.encodings import without_a_files_codecs
 
 
 class PlannedStore(ZarrStore):
@@ -32,7 +35,22 @@ class PlannedStore(ZarrStore):
     def open_store_variable(self, name: str) -> xr.Variable:
         variable: xr.Variable = super().open_store_variable(name)  # type: ignore[no-untyped-call]
         lazy = _LazyArray(self.members[name], backend_array(variable))  # type: ignore[arg-type]
-        return xr.Variable(variable.dims, LazilyIndexedArray(lazy), variable.attrs, variable.encoding)
+        encoding = without_a_files_codecs(variable).encoding
+        return xr.Variable(variable.dims, LazilyIndexedArray(lazy), _as_in_its_file(variable), encoding)
+
+
+def _as_in_its_file(variable: xr.Variable) -> dict[str, Any]:
+    """Return a variable's attributes with what an import has noted of them put back, so that it decodes as its file."""
+    attributes = dict(variable.attrs)
+    types = attributes.pop(PACKING_TYPES, None)
+    for name, spelled in types.items() if isinstance(types, dict) else ():
+        with contextlib.suppress(KeyError, OverflowError, TypeError, ValueError), np.errstate(all="ignore"):
+            number = np.array(attributes[name]).astype(spelled)[()]
+            if number.item() == attributes[name]:  # or else it was changed afterwards
+                attributes[name] = number
+    if isinstance(mask := attributes.pop(TEXT_MASK, None), str):
+        attributes.setdefault("_FillValue", np.bytes_(mask.encode()) if variable.dtype.kind == "S" else mask)
+    return attributes
 
 
 class _LazyArray(BackendArray):

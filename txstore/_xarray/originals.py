@@ -29,6 +29,7 @@ from txstore._formats.files.originals import (
     require_alike,
 )
 from txstore._model.array_info import ArrayInfo
+from txstore._model.cf import netcdf_fill
 from txstore._model.times import is_time
 from txstore._storage.input_files import shown
 from txstore._upstream import variable_data
@@ -73,7 +74,7 @@ class _VirtualVariable:
 
         References into foreign files may be made by hand with any fill value, so there it counts only for packed data.
         """
-        is_chosen = bool(self.fill not in (0, _netcdf_default_fill(self.info.dtype)))
+        is_chosen = bool(self.fill not in (0, netcdf_fill(self.info.dtype)))
         if self.source.rstrip("/").endswith(_KERCHUNK_SUFFIXES):
             return is_chosen or not is_foreign
         if is_foreign:
@@ -160,13 +161,6 @@ def _lost_mask(virtual: _VirtualVariable, first: Originals) -> Any:
                 "marks missing data, and to None if not."
             )
     return None
-
-
-def _netcdf_default_fill(dtype: np.dtype[Any]) -> Any:
-    if dtype.kind == "f":
-        return 9.969209968386869e36
-    limits, is_wide = np.iinfo(dtype), dtype.itemsize == 8
-    return limits.max - is_wide if dtype.kind == "u" else limits.min + 1 + is_wide
 
 
 def _netcdf3_loses_masks() -> bool:
