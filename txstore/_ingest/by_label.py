@@ -22,6 +22,7 @@ from txstore._model.array_info import ArrayInfo
 from txstore._model.converter import Rounding
 from txstore._model.labels import IncomparableError, Labels, Numbers, comparable
 from txstore._model.part import Part
+from txstore._model.values import Values
 
 
 def intents_by_label(planning: Planning) -> Iterator[Intent]:
@@ -37,29 +38,51 @@ def intents_by_label(planning: Planning) -> Iterator[Intent]:
 
     chunks: ChunkUse = "copied" if request.copy == "all" else "placed or copied"
     planning.reader.stage(each for coordinate in series for each in planning.variables[coordinate].values())
+    added, known = list[Labels](), list[Labels]()
     for coordinate, members in series.items():
         with plan.collecting():
             if (alignment := _Series(planning, coordinate, members).align()) is None:
                 continue
+            assert alignment.labels is not None
+            given = np.unique(np.concatenate([np.asarray(places) for places in alignment.parts.values()]))
+            is_known = np.isin(given, alignment.stored)
+            added.append(alignment.labels.select(given[~is_known]))
+            known.append(alignment.labels.select(given[is_known]))
             label_paths = (coordinate, (planning.stored.member(coordinate) or firsts[coordinate]).bounds)
             for path in members:
                 if variables := fitted[path]:
                     alignments = {str(request.along): alignment}
                     intent = Intent(variables, planning.stored.member(path), request.existing, alignments, chunks)
                     yield _of_labels(intent, path == coordinate) if path in label_paths else intent
+    plan.labels_added, plan.labels_known = _count_distinct(added), _count_distinct(known)
 
     bounds = {first.bounds for first in firsts.values()}
     for path in static:
-        if variables := fitted.get(path):
+        if (variables := fitted.get(path)) and not _is_settled(planning, variables):
             yield _of_static(planning, variables, chunks)
         if firsts[path].is_coordinate or path in bounds:
             plan.materialized.append(path)
+
+
+def _count_distinct(lots: list[Labels]) -> int:
+    """Count the labels of several coordinates. One that several groups have counts once."""
+    kinds: dict[object, list[Values]] = {}
+    for labels in lots:
+        kinds.setdefault((labels.keys.dtype, labels.units), []).append(labels.keys)
+    return sum(len(np.unique(np.concatenate(keys))) for keys in kinds.values())
 
 
 def _of_labels(intent: Intent, is_coordinate: bool) -> Intent:
     """Labels are stored by value. Those of the coordinate were found by comparing, and need no second look."""
     existing = "skip" if is_coordinate else intent.existing
     return replace(intent, existing=existing, chunks="copied", rounding=Rounding.NOISE, is_labels=True)
+
+
+def _is_settled(planning: Planning, variables: ByPart) -> bool:
+    """Say whether these are coordinates of files, which have been found to match ones that are stored by value."""
+    part, variable = next(iter(variables.items()))
+    stored = planning.stored.member(variable.info.path)
+    return part.is_file and variable.role != "data" and stored is not None and not planning.has_references(stored)
 
 
 def _of_static(planning: Planning, variables: ByPart, chunks: ChunkUse) -> Intent:
@@ -105,7 +128,7 @@ class _Series:
 
     def align(self) -> Alignment | None:
         """Merge the stored labels with those of each Part. Return None after blaming any whose labels will not do."""
-        plan, series = self._planning.plan, self._stored_series()
+        series = self._stored_series()
         if (labels := self._labels()) is None:
             return None
         old, new = labels
@@ -117,8 +140,6 @@ class _Series:
         if len(union) > len(old):
             require_whole_series(self._planning, series, self._dimension)
 
-        plan.labels_added += len(union) - len(old)
-        plan.labels_known += len(np.intersect1d(places, stored_places))
         ends = np.cumsum([len(each) for each in new.values()])
         return Alignment(len(union), stored_places, dict(zip(new, np.split(places, ends[:-1]), strict=True)), union)
 

@@ -59,6 +59,8 @@ class Filler:
         self._session, self._reader, self._progress, self._compute = session, reader, progress, compute
         self._open: dict[str, Gatherer] = {}
         self._rearranged: set[str] = set()
+        self._written: dict[int, Target] = {}
+        """The new coordinates that have been filled, by the digest of their values."""
         self._incomplete: dict[str, SessionDataset] = {}
         """The arrays whose stored values a dry run has only counted, each with where those still are."""
 
@@ -95,6 +97,11 @@ class Filler:
                 to_copy += ((target, replace(fill, route=route, known=None)) for route in copied)
             elif is_dask_array(variable.values):
                 lazy.append((_writer(target, fill), take(variable.values, selection(fill.route.taken))))
+            elif (twin := self._twin(target, variable)) is not None:
+                for taken, put, _ in Route.whole(target.new.grid.counts).points():
+                    self._gatherer(target).stored.chunks_to_change.copy_from(
+                        self._gatherer(twin).stored.chunks, taken, put
+                    )
             elif target.path not in misfits and self._may_write(target, fill):
                 misfits |= self._write(target, _writer(target, fill), variable.read)
 
@@ -159,6 +166,13 @@ class Filler:
             array = SessionDataset(self._session).open(target.new, keep_empty=bool(wish and wish.keep_empty))
             self._open[target.path] = Gatherer(array)
         return self._open[target.path]
+
+    def _twin(self, target: Target, variable: Variable) -> Target | None:
+        """Return a new coordinate with the same values, whose chunks it can share, as the groups of GRIB do."""
+        if variable.digest is None or variable.role != "coordinate" or not target.is_created:
+            return None
+        first = self._written.setdefault(variable.digest, target)
+        return first if first.path != target.path and why_not_placeable(first.new, target.new) is None else None
 
     def _write(self, target: Target, writer: BlockWriter, read: Callable[[Selection], Values]) -> Misfits:
         for spans in writer.route.slabs(target.new):

@@ -7,14 +7,21 @@ files the odd ones are blamed, whichever comes first.
 from __future__ import annotations
 
 import json
+import posixpath
 from collections import Counter
 from collections.abc import Callable, Collection
+from textwrap import shorten
+from typing import Any
+
+import numpy as np
 
 from txstore._errors import Message, Option, TxstoreError, VirtualSourceError, Wording
+from txstore._format.keys import is_within
 from txstore._ingest.intent import ByPart, Planning
 from txstore._model.array_info import ArrayInfo
+from txstore._model.cf import FLAGS, PLACED_BY
 from txstore._model.converter import Converter, MisfitError, Rounding, why_not_convertible
-from txstore._model.differences import differing_numbers
+from txstore._model.differences import differ_only_by_rounding, differing_numbers
 from txstore._model.part import Part, Variable
 from txstore._model.route import Route, Selection
 from txstore._model.values import Values
@@ -22,6 +29,11 @@ from txstore._model.values import Values
 Read = Callable[[Selection], Values]
 
 _NOT_PART_OF_A_GRID = {"_FillValue", "history", "comment", "long_name"}
+_OF_GRIB = ("GRIB_paramId", "GRIB_pv", "grib_parameter", "grib_product")
+_OF_WHAT_IT_IS = (*FLAGS, *_OF_GRIB, "grid_mapping", PLACED_BY, "band_units", "band_long_name")
+"""The attributes in which files that have them must agree. An array has only one of each, for all of its steps."""
+_ROUNDED_ATTRIBUTES = 1e-12
+_SPELLINGS_OF_A_CRS = {"crs_wkt", "spatial_ref"}
 _NAME_A_DIMENSION = Message(". To join files along a dimension, name it with ", Option("along"))
 
 
@@ -60,7 +72,10 @@ def fitting(planning: Planning, path: str) -> ByPart | None:
 
 
 def check_files_are_complete(planning: Planning) -> None:
-    """Blame the files that lack a variable which most have. Files may also each have their own, as in CMIP."""
+    """Blame the files that lack a variable which most have.
+
+    Files may also each have their own, as in CMIP, and may lack a whole group that has labels of its own.
+    """
     along = planning.request.along
     series = {
         part: frozenset(path for path, variable in part.variables.items() if along in variable.info.dimensions)
@@ -74,7 +89,9 @@ def check_files_are_complete(planning: Planning) -> None:
     if count > len(series) / 2:
         for part, paths in series.items():
             if paths < usual and not any(paths | other >= usual for other in kinds if other != usual):
-                planning.plan.blame(part, f"it lacks {min(usual - paths)!r}, which the other files have")
+                groups = [posixpath.dirname(path) for path in usual - paths if posixpath.basename(path) == along]
+                if lacking := [path for path in usual - paths if not any(is_within(path, each) for each in groups)]:
+                    planning.plan.blame(part, f"it lacks {min(lacking)!r}, which the other files have")
 
 
 def _check_files(planning: Planning, variables: ByPart, stored: ArrayInfo | None) -> None:
@@ -95,6 +112,7 @@ def _check_files(planning: Planning, variables: ByPart, stored: ArrayInfo | None
         has_other_length = variable.info.dimensions == like.dimensions and variable.info.shape != like.shape
         if reason and along is None and has_other_length:
             reason = Message(reason, _NAME_A_DIMENSION)
+        reason = reason or _why_another_thing(variable.info, like)
         if reason is None and along not in variable.info.dimensions:
             reason = _why_not_equal(planning, variable, like, read)
         if reason is not None:
@@ -114,7 +132,18 @@ def _signature(variable: Variable, along: str | None) -> object:
         shape,
         info.dtype.kind in "biuf",
         info.calendar if are_times else repr(info.meaning.get("units")),
+        repr([info.attributes.get(name) for name in _OF_WHAT_IT_IS]),
     )
+
+
+def _why_another_thing(new: ArrayInfo, like: ArrayInfo) -> str | None:
+    for name in (name for name in _OF_WHAT_IT_IS if name in new.attributes and name in like.attributes):
+        ours, theirs = new.attributes[name], like.attributes[name]
+        # Bands whose names all differ are mostly named for their dates.
+        is_dated = name == "band_long_name" and isinstance(ours, list) and not any(each in theirs for each in ours)
+        if str(ours).split() != str(theirs).split() and not is_dated:
+            return f"its {name} is {shorten(repr(ours), 200)}, not {shorten(repr(theirs), 200)}"
+    return None
 
 
 def _why_not_equal(planning: Planning, variable: Variable, like: ArrayInfo, read: Read) -> str | None:
@@ -140,17 +169,37 @@ def _why_not_equal(planning: Planning, variable: Variable, like: ArrayInfo, read
 
 
 def _has_same_values(variable: Variable, like: ArrayInfo, read: Read) -> bool:
+    """Compare values in the array's own precision. Coordinates, other than times, may also differ by rounding."""
     convert = Converter(variable.info, like, Rounding.PRECISION)
-    try:
-        slabs = Route.whole(like.shape).slabs(like)
-        return not any(differing_numbers(read(slab), convert(variable.read(slab)), like).any() for slab in slabs)
-    except MisfitError:
-        return False
+    may_be_rounded = variable.role == "coordinate" and like.dtype.kind == "f" and like.time_units is None
+    for slab in Route.whole(like.shape).slabs(like):
+        try:
+            old, new = read(slab), convert(variable.read(slab))
+        except MisfitError:
+            return False
+        if differing_numbers(old, new, like).any() and not (may_be_rounded and differ_only_by_rounding(old, new)):
+            return False
+    return True
 
 
 def _differing_attributes(one: ArrayInfo, other: ArrayInfo) -> list[str]:
+    """Name the attributes in which two grid mappings differ. Releases of GDAL differ in the WKT of one code."""
     shared = one.attributes.keys() & other.attributes.keys() - _NOT_PART_OF_A_GRID
-    return sorted(name for name in shared if json.dumps(one.attributes[name]) != json.dumps(other.attributes[name]))
+    shared -= _SPELLINGS_OF_A_CRS if "crs" in shared else set()
+    return sorted(name for name in shared if not _are_alike(one.attributes[name], other.attributes[name]))
+
+
+def _are_alike(one: Any, other: Any) -> bool:
+    """Compare two attributes. Those that are numbers, or numbers with spaces between, may differ by rounding."""
+    if json.dumps(one) == json.dumps(other):
+        return True
+    try:
+        ours, theirs = (
+            np.array(each.split() if isinstance(each, str) else each, float).ravel() for each in (one, other)
+        )
+    except (TypeError, ValueError):
+        return False
+    return ours.shape == theirs.shape and bool(np.allclose(ours, theirs, rtol=_ROUNDED_ATTRIBUTES, atol=0))
 
 
 def require_whole_series(planning: Planning, series: Collection[ArrayInfo], dimension: str) -> None:

@@ -13,6 +13,8 @@ from txstore._model.times import NOISE, recount
 from txstore._model.values import Decoded, Values, decode
 
 _NUMBER_KINDS = set("biufc")
+_FLOAT64_ROUNDING = 1e-12  # what builds up as a model works out its grid
+_SHARE_OF_A_STEP = 0.001
 
 
 def differing(old: Decoded, new: Decoded, *, within_noise: bool = False) -> Mask:
@@ -34,6 +36,21 @@ def differing_numbers(old: Values, new: Values, array: ArrayInfo) -> Mask:
         return unequal(old, new)
     decoded = (decode(np.atleast_1d(numbers), array) for numbers in (old, new))
     return differing(*decoded, within_noise=True).reshape(old.shape)
+
+
+def differ_only_by_rounding(old: Values, new: Values) -> bool:
+    """Say whether two blocks of a coordinate's floats are apart only by their last few bits, and far less than a step.
+
+    If either has only values that float32 holds, it may have been one, and it is that type's bits that count.
+    """
+    with np.errstate(all="ignore"):
+        was_narrow = any(np.array_equal(each, each.astype(np.float32), equal_nan=True) for each in (old, new))
+        largest = float(np.abs(old[np.isfinite(old)]).max(initial=0))
+        tolerance = largest * (2 * float(np.finfo(np.float32).eps) if was_narrow else _FLOAT64_ROUNDING)
+        steps = np.abs(np.diff(old.ravel()))
+        if len(steps := steps[steps > 0]):
+            tolerance = min(tolerance, float(np.median(steps)) * _SHARE_OF_A_STEP)
+        return bool(np.allclose(old, new, rtol=0, atol=tolerance, equal_nan=True))
 
 
 def distances(old: Decoded, new: Decoded) -> Values:
