@@ -31,6 +31,9 @@ class Planning:
             for path, variable in part.variables.items():
                 self.variables.setdefault(path, {})[part] = variable
 
+    def has_references(self, stored: ArrayInfo) -> bool:
+        return stored.has_regular_chunks and self.stored.session.chunk_stats(stored.path).virtual > 0
+
 
 @dataclass(frozen=True)
 class Alignment:

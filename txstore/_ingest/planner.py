@@ -22,6 +22,7 @@ from txstore._ingest.intent import Alignment, Intent, Planning, first_of
 from txstore._ingest.neighbours import check_groups
 from txstore._ingest.nodes import plan_nodes
 from txstore._ingest.plan import Fill, Plan, Refusal, Target
+from txstore._ingest.runs import check_runs
 from txstore._model.converter import Rounding
 from txstore._model.labels import Labels
 from txstore._model.part import Part, Variable
@@ -40,6 +41,9 @@ def make_plan(planning: Planning) -> Plan:
         with plan.collecting():
             target = _Routing(planning, intent).target()
             plan.targets[target.path] = target
+    if not plan.problems:
+        with plan.collecting():
+            check_runs(planning, intents)
 
     is_any_created = any(target.is_created for target in plan.targets.values())
     plan.updates_groups = bool(is_any_created or plan.labels_added) if request.is_by_label else request.mode != "r+"
