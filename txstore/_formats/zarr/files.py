@@ -80,7 +80,8 @@ class _Folder(ZarrFiles):
         self._storage, self.name, self.parallel = storage, shown(storage.url), storage.remote
 
     def list(self) -> Iterator[tuple[str, int]]:
-        return self._storage.list()
+        # Where a store drops the final slash of a folder's marker, that is an empty object with others below it.
+        return ((key, size) for key, size in self._storage.list() if size or not any(self._storage.list(f"{key}/")))
 
     def read(self, key: str) -> bytes:
         try:
@@ -188,8 +189,11 @@ class _StoreObject(ZarrFiles):
             listed = dict.fromkeys(sync(keys()))
             # A bucket's folder markers are listed with or without their final slash.
             folders = {folder for key in listed for folder in ancestors(key)}
-            markers = {key for key in listed.keys() & folders if not (key and sync(self._store.exists(key)))}
+            markers = {key for key in listed.keys() & folders if not (key and self._has_bytes(key))}
         return ((key, -1) for key in listed if not key.endswith("/") and key not in markers)
+
+    def _has_bytes(self, key: str) -> bool:
+        return sync(self._store.exists(key)) and sync(self._store.getsize(key)) > 0
 
     def read(self, key: str) -> bytes:
         with reading(f"{key} in {self.name}"):
