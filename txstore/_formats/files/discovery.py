@@ -9,6 +9,7 @@ import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 from txstore._errors import NotFoundError, TxstoreError
@@ -116,11 +117,11 @@ def _matching(pattern: str, options_for: OptionsFor) -> list[str]:
     """Return the URLs of the files that match a pattern, in order of name."""
     parts = Url(pattern)
     if parts.is_local:
-        return [
-            normalize_url(path)
-            for path in sorted(glob.glob(file_path(parts.text), recursive=True))
-            if not os.path.isdir(path)
-        ]
+        # The folders that exist are meant as they are written, though their names may have brackets.
+        path = Path(file_path(parts.text))
+        start = next(folder for folder in path.parents if folder.is_dir())
+        names = glob.glob(str(path.relative_to(start)), root_dir=start, recursive=True)
+        return [normalize_url(start / name) for name in sorted(names) if not (start / name).is_dir()]
     root = pattern[: pattern.rindex("/", 0, _WILDCARD.search(pattern).start())]  # type: ignore[union-attr]
     folder, wanted = open_storage(root, options_for(root)), pattern[len(root) + 1 :].split("/")
     return [folder.url_of(name) for name, _ in sorted(folder.list()) if _matches(name.split("/"), wanted)]
@@ -132,7 +133,7 @@ def _matches(parts: list[str], patterns: list[str]) -> bool:
         return any(_matches(parts[skipped:], patterns[1:]) for skipped in range(len(parts) + 1))
     if not parts or not patterns:
         return parts == patterns
-    return fnmatch.fnmatchcase(parts[0], patterns[0]) and _matches(parts[1:], patterns[1:])
+    return (parts[0] == patterns[0] or fnmatch.fnmatchcase(parts[0], patterns[0])) and _matches(parts[1:], patterns[1:])
 
 
 def time_in_name(pattern: str, name: str) -> datetime:
