@@ -1,7 +1,6 @@
 """The private names of other libraries are all in `_upstream`, and the installed releases still have them."""
 
 import ast
-import io
 import re
 import threading
 from pathlib import Path
@@ -20,7 +19,7 @@ PACKAGE = Path(txstore.__file__).parent
 
 PUBLIC_MODULES = re.compile(
     r"zarr(\.(abc\.\w+|api\.\w+|buffer(\.cpu)?|codecs|dtype|errors|registry|storage))?"
-    r"|xarray(\.backends)?|dask(\.(array|local|threaded))?|virtualizarr(\.manifests)?|scipy(\.io)?"
+    r"|xarray(\.backends)?|dask(\.(array|local|threaded))?|virtualizarr(\.manifests)?"
 )
 """These libraries keep private modules under plain names, so their public ones are listed. Others use underscores."""
 
@@ -73,12 +72,6 @@ def test_virtualizarr_still_shows_a_manifests_columns():
     manifest = ChunkManifest({"0": {"path": "s3://archive/a", "offset": 1, "length": 2}})
     assert [column.tolist() for column in _upstream.manifest_columns(manifest)] == [["s3://archive/a"], [1], [2]]
     assert _upstream.manifest_inlined(manifest) == {}
-
-
-def test_scipy_can_still_be_stopped_at_the_header():
-    data = xr.Dataset({"a": ("t", [1.0, 2.0])}, attrs={"b": "c"}).to_netcdf(engine="scipy", unlimited_dims=["t"])
-    variables, records, attributes = _upstream.netcdf3_header(io.BytesIO(data))
-    assert ([each[0] for each in variables], records, attributes) == (["a"], 2, {"b": b"c"})
 
 
 def test_python_can_still_free_a_lock():

@@ -32,12 +32,14 @@ CORE_TESTS = [
     "tests/storage/test_writing.py",
 ]
 
-EXTRA_TOOLS = ("aiohttp", "eccodes", "fastparquet", "h5netcdf", "kerchunk")  # these write or read the tests' files
+# These write or read the tests' files.
+EXTRA_TOOLS = ("aiohttp", "cfgrib", "fastparquet", "h5netcdf", "kerchunk", "rioxarray", "scipy")
 # Every extra that users install needs an entry here, with tests that use each of its packages.
 EXTRA_TESTS = {
     "dask": ["tests/adapters/xarray/test_cluster.py", "tests/adapters/xarray/test_values.py"],
     "demo": ["tests/test_docs.py::test_the_demo_reads_both_versions_back_and_warns_of_nothing"],
-    "files": ["tests/adapters/files"],
+    "files": [f"tests/adapters/files/{name}" for name in ("series", "test_hdf5.py", "tiff")],
+    "grib": ["tests/adapters/files/grib"],
     "icechunk": ["tests/adapters/icechunk/test_import_and_export.py"],
     "serve": ["tests/serve/test_keys.py", "tests/serve/test_pages.py"],
     "virtualizarr": ["tests/adapters/xarray/test_virtual.py"],
@@ -45,7 +47,7 @@ EXTRA_TESTS = {
 }
 # These tests need later releases to set themselves up, though txstore does not.
 LEFT_OUT = [
-    "tests/adapters/files/test_tiff.py::test_other_encodings_are_copied[values4-options4-packed]",
+    "tests/adapters/files/tiff/test_pages.py::test_other_encodings_are_copied[values3-options3-packed]",
     "tests/adapters/xarray/test_values.py::test_no_thread_writes_after_a_failure",
 ]
 

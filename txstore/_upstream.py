@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import importlib
 import sys
-from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from txstore._errors import TxstoreError
@@ -137,34 +136,6 @@ def manifest_columns(manifest: Any) -> list[Any]:
 def manifest_inlined(manifest: Any) -> dict[tuple[int, ...], bytes]:
     """Return the chunks that a ChunkManifest holds itself, by their coordinates. VirtualiZarr 2.5 has none."""
     return getattr(manifest, "_inlined", {})
-
-
-# SciPy
-
-
-def netcdf3_header(stream: Any) -> tuple[list[Any], int, dict[str, Any]]:
-    """Return SciPy's description of each variable of a netCDF3 file, the number of records, and the attributes."""
-    with _header_reader()(stream, mmap=False) as header:
-        return header.described, int(_member(header, "_recs", "scipy")), header.global_attributes
-
-
-@cache
-def _header_reader() -> Any:
-    reader = _imported("scipy.io", "netcdf_file")
-    for name in ("_read_gatt_array", "_read_att_array", "_read_var_array", "_read_var", "_unpack_int"):
-        _member(reader, name, "scipy")
-
-    class HeaderReader(reader):  # type: ignore[misc, valid-type]
-        """Stops at the header. SciPy would go on to read every value, and does not say where they are."""
-
-        def _read_gatt_array(self) -> None:
-            self.__dict__["global_attributes"] = self._read_att_array()
-
-        def _read_var_array(self) -> None:
-            self.fp.read(4)  # the tag of the list
-            self.__dict__["described"] = [self._read_var() for _ in range(self._unpack_int())]
-
-    return HeaderReader
 
 
 # Python

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import base64
+import contextlib
 import json
 import math
 from collections.abc import Mapping, Sequence
@@ -11,8 +13,9 @@ from typing import Any
 
 from txstore._format.keys import Coords
 from txstore._model.array_info import ArrayInfo
-from txstore._model.codecs import named
-from txstore._model.dtypes import DType, NoV3FormError, mask_attribute
+from txstore._model.cf import TEXT_MASK
+from txstore._model.codecs import FILE_CODECS, GRIB, named, v2_chain
+from txstore._model.dtypes import DType, NoV3FormError, mask_attribute, parse_number
 from txstore._model.metadata import Metadata
 from txstore._model.v2_to_v3 import convert_array
 
@@ -23,21 +26,15 @@ Codecs = Sequence[Mapping[str, Any]]
 
 
 def describe_chunks(
-    values: ArrayInfo, dtype: DType, chunk_shape: Coords, fill: Any, codecs: Codecs, v3_codecs: Codecs | None = None
+    values: ArrayInfo, dtype: DType, chunk_shape: Coords, fill: Any, codecs: Codecs, order: Coords | None = None
 ) -> ArrayInfo:
-    """Describe chunks of a type and byte order, with codecs as Zarr v2 lists filters, or else as v3 has them.
+    """Describe chunks of a type and byte order, with codecs as Zarr v2 lists filters, and their axes in some order.
 
     Raises NoV3FormError if Zarr cannot read them as they are.
     """
-    spelled = "|O" if dtype.kind == "T" else dtype.str
-    form = _encoding_fields(spelled, json.dumps([codecs, v3_codecs, fill]), len(values.shape))
-    attributes = dict(values.attributes)
-    # xarray takes only its own spelling of a mask, and only for numbers.
-    declared = attributes.pop("_FillValue", None)
-    if values.dtype.kind in "iuf" and (masks := values.meaning.get("_FillValue")):
-        attributes["_FillValue"] = mask_attribute(masks[0])
-    elif values.dtype.kind == "f" and declared is not None:
-        attributes["_FillValue"] = mask_attribute(math.nan)
+    spelled = "|O" if dtype.kind == "T" else dtype.descr if dtype.names else dtype.str
+    form = _encoding_fields(json.dumps([spelled, codecs, order, _v2_fill(fill)]), len(values.shape))
+    attributes = _with_zarrs_mask(values)
     document = {
         **form,
         "shape": list(values.shape),
@@ -61,12 +58,43 @@ def describe_copy(values: ArrayInfo, chunk_shape: Coords | None) -> ArrayInfo:
     return describe_chunks(values, dtype, tuple(chunks), fill, codecs)
 
 
+def _v2_fill(fill: Any) -> Any:
+    if isinstance(fill, complex):
+        return [fill.real, fill.imag]
+    return base64.b64encode(fill).decode() if isinstance(fill, bytes) else fill
+
+
+def _with_zarrs_mask(values: ArrayInfo) -> dict[str, Any]:
+    """Return an array's attributes with its `_FillValue` in the one spelling that xarray takes, or else without."""
+    attributes, kind = dict(values.attributes), values.dtype.kind
+    declared = attributes.pop("_FillValue", None)
+    if declared is None:
+        return attributes
+    if kind in "iuf" and (masks := values.meaning.get("_FillValue")):
+        attributes["_FillValue"] = mask_attribute(masks[0])
+    elif kind == "f":
+        attributes["_FillValue"] = mask_attribute(math.nan)
+    elif kind == "c":
+        with contextlib.suppress(TypeError, ValueError):  # it then matches no value
+            attributes["_FillValue"] = mask_attribute(complex(parse_number(declared, values.dtype) or 0))
+    elif kind in "ST" and isinstance(declared, str):
+        attributes[TEXT_MASK] = declared
+    return attributes
+
+
 @lru_cache(maxsize=256)
-def _encoding_fields(dtype: str, encoding: str, rank: int) -> dict[str, Any]:
+def _encoding_fields(encoding: str, rank: int) -> dict[str, Any]:
     """Return the fields of a v3 document that say how chunks are encoded. Most files of a series share them."""
-    codecs, v3_codecs, fill = json.loads(encoding)
-    v2 = {"shape": [1] * rank, "chunks": [1] * rank, "dtype": dtype, "filters": codecs, "fill_value": fill}
+    dtype, codecs, order, fill = json.loads(encoding)
+    chain = v2_chain({"filters": codecs})
+    filters = [codec.in_v2() for codec in chain if codec.name not in FILE_CODECS]
+    v2 = {"shape": [1] * rank, "chunks": [1] * rank, "dtype": dtype, "filters": filters, "fill_value": fill}
     document, recoder = convert_array(Metadata("array", 2, v2), mask_fill_value=False)
     if recoder is not None:
         raise NoV3FormError(recoder.reason)
-    return document | ({"codecs": v3_codecs} if v3_codecs else {})
+    # Our own codecs come before any other. GRIB's makes the bytes, and TIFF's take them.
+    own = [named(codec.name, **codec.settings) for codec in chain if codec.name in FILE_CODECS]
+    to_bytes, *others = document["codecs"]
+    v3_codecs = own if any(codec.name == GRIB for codec in chain) else [to_bytes, *own, *others]
+    is_in_order = order is None or order == sorted(order)
+    return document | {"codecs": v3_codecs if is_in_order else [named("transpose", order=order), *v3_codecs]}

@@ -33,7 +33,7 @@ def test_files_that_fail_to_open_are_not_taken_to_agree(session, archive, refuse
     if cause == "damage":
         paths[1].write_bytes(paths[1].read_bytes()[:100])
     else:
-        monkeypatch.setitem(sys.modules, "txstore._formats.files.hdf5", None)
+        monkeypatch.setitem(sys.modules, "h5py", None)
     with refused("'air' joins files.*Cannot check .*nc.*check_sources=False"):
         import_kerchunk(references, session.store)
 

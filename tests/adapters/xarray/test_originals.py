@@ -102,7 +102,7 @@ def test_files_that_fail_to_open_are_not_taken_to_agree(session, archive, refuse
     paths = [archive.save(weather(start), air={"_FillValue": -9.0 - start}) for start in (0, 4)]
     virtual, unmasked = joined(archive, paths), archive.open(paths[0])
     del unmasked.air.attrs["_FillValue"]
-    monkeypatch.setitem(sys.modules, "txstore._formats.files.hdf5", None)
+    monkeypatch.setitem(sys.modules, "h5py", None)
     with refused("'air' joins files.*Cannot check .*0.nc.*pip install"):
         txstore.to_store(virtual, session.store)
     with refused("fill value -9.0 and no _FillValue.*pip install"):

@@ -10,7 +10,8 @@ import pyarrow as pa
 
 import txstore
 
-_NOT_LOADED = ("parser", "filesystem")  # worker processes load the parsers, on the clock
+_OF_WORKERS = {"hdf5", "netcdf3", "tiff", "parser", "products", "geometries"}  # those load them, on the clock
+_NOT_LOADED = {*_OF_WORKERS, "filesystem", "grib_values"}
 
 
 def _load_lazy_modules():
@@ -18,7 +19,7 @@ def _load_lazy_modules():
     root = Path(txstore.__file__).parent
     for file in sorted(root.glob("_*/**/*.py")):
         parts = file.relative_to(root).with_suffix("").parts
-        is_idle = ("_xarray" in parts and "xarray" not in sys.modules) or parts[-1] in _NOT_LOADED
+        is_idle = ("_xarray" in parts and "xarray" not in sys.modules) or _NOT_LOADED.intersection(parts)
         if parts[0] not in ("_cli", "_serve") and not is_idle:
             importlib.import_module(".".join(["txstore", *parts]).removesuffix(".__init__"))
 
@@ -41,10 +42,10 @@ class Txstore:
     def commit(self, message):
         self._session.commit(message)
 
-    def dataset(self):
+    def dataset(self, group=None):
         import xarray as xr
 
-        return xr.open_dataset(self._repo, engine="txstore")
+        return xr.open_dataset(self._repo, engine="txstore", group=group)
 
     def write_dataset(self, dataset, **options):
         txstore.to_store(dataset, self._session.store, **options)
@@ -60,6 +61,9 @@ class Txstore:
 
     def import_folder(self, folder):
         txstore.import_files(folder, self._session.store, along="time")
+
+    def import_file(self, path):
+        txstore.import_files(path, self._session.store)
 
     def set_reference(self, key, url, offset, length):
         self._session.set_virtual_ref(key, url, offset, length)

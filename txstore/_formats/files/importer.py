@@ -26,10 +26,13 @@ from txstore._api.door import (
 from txstore._api.store import Store
 from txstore._errors import Message, Option, TxstoreError, VirtualSourceError, Wording
 from txstore._formats.files.discovery import find_files, suffix_of
+from txstore._formats.files.grib.inventory import Inventory
+from txstore._formats.files.grib.layout import lay_out, refuse_earlier_layout
 from txstore._formats.files.known_files import KnownFiles
 from txstore._formats.files.part import FilePart, with_shared_attributes
 from txstore._formats.files.scan import Job
-from txstore._formats.files.workers import scan_all
+from txstore._formats.files.worker import Place
+from txstore._formats.files.workers import Workers
 from txstore._formats.url_resolver import UrlResolver
 from txstore._ingest.applier import write
 from txstore._ingest.destination import Destination
@@ -47,7 +50,6 @@ from txstore._storage.locations import normalize_url
 from txstore._storage.urls import Url
 
 Scans = dict[str, Part]
-"""The scans of files, by their identities."""
 
 _STILL_REFERENCED = Message(
     "What was imported earlier still refers to its files. Copy it with ",
@@ -136,7 +138,7 @@ class FileOptions:
 
 
 def load_files(paths: Any, store: Any, options: FileOptions, progress: Progress, scans: Scans) -> ImportReport:
-    """Do the work of `import_files`. `scans` keeps those that are made, for a caller who may try again."""
+    """Do the work of `import_files`. `scans` keeps those that are made, by identity, for a caller who may try again."""
     destination = Destination(store, options.group, overwrite=options.overwrite)
     session, access = destination.session, SourceAccess(destination.session.repository)
     urls = find_files(paths, lambda url: options.storage_options or access.options_for(url), destination.notes)
@@ -144,8 +146,9 @@ def load_files(paths: Any, store: Any, options: FileOptions, progress: Progress,
     with taking_turns(session):
         sources = source_counts(session, destination.group)
         target = scratch_copy(session) if options.dry_run else session
-        with access.allowing([*urls, *_siblings(sources, urls)], options.storage_options), all_or_nothing(target):
-            report = _Import(destination.in_session(target), options, urls, sources, progress, scans).run()
+        allowing = access.allowing([*urls, *_siblings(sources, urls)], options.storage_options)
+        with allowing, all_or_nothing(target), Workers() as workers:
+            report = _Import(destination.in_session(target), options, urls, sources, progress, scans, workers).run()
             if options.copy == "all" and not options.dry_run and source_counts(target, destination.group):
                 report = replace(report, notes=(*report.notes, _STILL_REFERENCED))
     report = replace(report, prefixes=_folders([*sources, *(urls if options.copy != "all" else ())]))
@@ -161,10 +164,13 @@ class _Import:
         sources: Counter[str],
         progress: Progress,
         scans: Scans,
+        workers: Workers,
     ) -> None:
+        self._workers = workers
         self._destination, self._session, self._options = destination, destination.session, options
         self._urls, self._sources, self._progress, self._scans = urls, sources, progress, scans
         self._problems: dict[str, str] = {}
+        self._first_groups: dict[str, Metadata] = {}
         self._labels = self._find_labels()
         self._states = self._look_at(urls)
         self._known = None if options.along is None else KnownFiles(self._session, destination.group, options.along)
@@ -282,10 +288,11 @@ class _Import:
     def _files(self, urls: list[str]) -> list[FilePart]:
         """Scan some files, and return as Parts those that can be read and have something that is wanted."""
         options, destination, access = self._options, self._destination, SourceAccess(self._session.repository)
-        jobs = {url: Job(*access.locate(url), options.along, options.variables, url in self._labels) for url in urls}
+        places = {url: Place(*access.locate(url)) for url in urls}
         identities = {url: self._identity(url) for url in urls}
-        self._scan({identities[url]: job for url, job in jobs.items() if identities[url] not in self._scans})
+        self._scan({url: place for url, place in places.items() if identities[url] not in self._scans})
         scans = {url: self._scans[identity] for url, identity in identities.items()}
+        scans |= self._laid_out({url: scan for url, scan in scans.items() if isinstance(scan, Inventory)})
         self._problems |= {url: scan.problem for url, scan in scans.items() if scan.problem}
         for path in {path for scan in scans.values() for path in scan.variables} if options.overwrite else ():
             delete_folder(self._session, destination.path(path))
@@ -294,24 +301,57 @@ class _Import:
         for url, scan in scans.items():
             if not scan.problem and (scan.variables or options.variables is None):
                 file = FilePart(
-                    name=shown(url), root=destination.group, url=url, identity=identities[url], job=jobs[url]
+                    name=shown(url),
+                    root=destination.group,
+                    url=url,
+                    identity=identities[url],
+                    along=options.along,
+                    place=places[url],
+                    workers=self._workers,
                 )
                 file.notes, file.was_taken = scan.notes, self._was_taken(url)
                 file.offer(scan, destination, stored, self._labels.get(url), may_copy=options.copy != "never")
                 files.append(file)
         return files
 
-    def _scan(self, jobs: Mapping[str, Job]) -> None:
-        """Run some jobs, which are given by their files' identities, and keep the scans."""
-        first_groups: dict[str, Metadata] = {}
-        self._progress("Scanning files", 0, len(jobs))
-        with contextlib.closing(scan_all(list(jobs.values()))) as scans:
-            for done, (identity, scan) in enumerate(zip(jobs, scans, strict=True), 1):
-                # A series keeps its first attributes, so those of the other files need not be held.
-                scan.groups = {path: first_groups.setdefault(path, group) for path, group in scan.groups.items()}
-                scan.add(*map(with_shared_attributes, scan.variables.values()))
-                self._scans[identity] = scan
-                self._progress("Scanning files", done, len(jobs))
+    def _job(self, url: str) -> Job:
+        return Job(self._options.along, self._options.variables, url in self._labels)
+
+    def _scan(self, places: Mapping[str, Place]) -> None:
+        """Scan some files, which are given by their URLs, and keep the scans."""
+        tasks = [(place, self._job(url).run) for url, place in places.items()]
+        self._progress("Scanning files", 0, len(tasks))
+        with contextlib.closing(self._workers.scan_all(tasks)) as scans:
+            for done, (url, scan) in enumerate(zip(places, scans, strict=True), 1):
+                self._scans[self._identity(url)] = self._shared(scan)
+                self._progress("Scanning files", done, len(tasks))
+
+    def _laid_out(self, inventories: Mapping[str, Inventory]) -> Scans:
+        """Return the scans of some GRIB files, by their URLs."""
+        if not inventories:
+            return {}
+        options, destination, stored = self._options, self._destination, SessionDataset(self._session)
+        if options.along is not None:
+            nodes = self._session.nodes(destination.group)
+            refuse_earlier_layout(
+                {node.path.removeprefix(destination.path("")).lstrip("/"): node.attributes for node in nodes}
+            )
+        parts = lay_out(list(inventories.values()), options.along, lambda path: stored.member(destination.path(path)))
+        scans = {}
+        for url, part in zip(inventories, parts, strict=True):
+            try:
+                scans[url] = self._shared(self._job(url).scan(part, self._states[url].size))
+            except ValueError as error:
+                scans[url] = Part.failed(error)
+        return scans
+
+    def _shared(self, scan: Part) -> Part:
+        """Have a scan hold only once what other files have too. A series keeps its first groups' attributes."""
+        scan.groups = {path: self._first_groups.setdefault(path, group) for path, group in scan.groups.items()}
+        scan.add(*map(with_shared_attributes, scan.variables.values()))
+        if isinstance(scan, Inventory):
+            scan.share()
+        return scan
 
     def _require_named_variables(self, files: Sequence[FilePart]) -> None:
         if (names := self._options.variables) is None:

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from functools import cached_property
 
 from txstore._errors import TxstoreError
+from txstore._model.grib_messages import MESSAGE_START
 from txstore._model.part import Part
-from txstore._storage.input_files import File
+from txstore._storage.input_files import BATCH_BYTES, File, Readable
 
 SIGNATURE_BYTES = 4104
 """How much of a file's beginning `kind_of` needs, which is enough for the furthest HDF5 signature that it tries."""
-USUAL_SUFFIXES = {".cdf", ".h5", ".hdf", ".hdf5", ".he5", ".nc", ".nc3", ".nc4", ".tif", ".tiff"}
-USUAL_SUFFIXES |= {".grb", ".grb2", ".grib", ".grib2"}
+_GRIB_SUFFIXES = (".grb", ".grb1", ".grb2", ".grib", ".grib1", ".grib2")
+USUAL_SUFFIXES = {".cdf", ".h5", ".hdf", ".hdf5", ".he5", ".nc", ".nc3", ".nc4", ".tif", ".tiff", *_GRIB_SUFFIXES}
 
-Parser = Callable[[File], AbstractContextManager[Part]]
+Parser = Callable[[File], contextlib.AbstractContextManager[Part]]
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 _HDF5_OFFSETS = (0, 512, 1024, 2048, 4096)  # after a user block, if there is one
@@ -31,25 +33,17 @@ _OTHERS = {
     b"PK": "it is a zip file. Unpack it first",
     b"<": "it is a web page or XML, which is what a failed download leaves",
 }
+_LONGEST_GRIB_HEADER = 1 << 20
 
 
 def kind_of(start: bytes) -> str | None:
-    """Return the name of the module that parses a file which starts so, or None if we know no such format."""
+    """Return the name of the parser for a file which starts so, or None if we know no such format."""
     if any(start.startswith(_HDF5, offset) for offset in _HDF5_OFFSETS):
         return "hdf5"
-    return next((kind for kind, signatures in _STARTS.items() if start.startswith(signatures)), None)
-
-
-def parse(file: File) -> AbstractContextManager[Part]:
-    """Open a file with the parser for its format, as a context manager that gives a Part.
-
-    A file of no known format raises UnknownFormatError. A damaged one raises whatever its parser does.
-    """
-    start = file.read(0, SIGNATURE_BYTES)
-    if (kind := kind_of(start)) is None:
-        known = (what for signature, what in _OTHERS.items() if start.lstrip().startswith(signature))
-        raise UnknownFormatError(next(known, "it is not netCDF, HDF5, TIFF or GRIB" if start else "it is empty"))
-    return _parser(kind)(file)
+    if kind := next((kind for kind, signatures in _STARTS.items() if start.startswith(signatures)), None):
+        return kind
+    # A bulletin has some lines before its first message. An archive may hold messages too, but is not ours to read.
+    return "grib" if MESSAGE_START.search(start) and not start.startswith((*_OTHERS, b"PAR1")) else None
 
 
 class UnknownFormatError(ValueError):
@@ -60,13 +54,52 @@ class MissingParserError(TxstoreError):
     """The library that parses a format is not installed, which is no fault of the file."""
 
 
+class OpenFile:
+    """A file in a worker. It is opened and parsed when that is first needed, and stays so until it is closed."""
+
+    def __init__(self, storage: Readable, name: str) -> None:
+        self.url = storage.url_of(name)
+        self.small_bytes = BATCH_BYTES
+        """The size up to which a remote file is fetched whole."""
+        self._storage, self._name = storage, name
+        self._stack = contextlib.ExitStack()
+
+    @cached_property
+    def file(self) -> File:
+        return File(self._storage, self._name, self.small_bytes)
+
+    @cached_property
+    def part(self) -> Part:
+        """What its parser makes of it.
+
+        A file of no known format raises UnknownFormatError. A damaged one raises whatever its parser does.
+        """
+        return self._stack.enter_context(_parser(_kind(self.file))(self.file))
+
+    def close(self) -> None:
+        self._stack.close()
+
+
+def _kind(file: File) -> str:
+    start = file.read(0, SIGNATURE_BYTES)
+    if kind := kind_of(start):
+        return kind
+    user_blocks = (1 << power for power in range(SIGNATURE_BYTES.bit_length(), file.size.bit_length()))
+    if any(file.read(size, len(_HDF5)) == _HDF5 for size in user_blocks):
+        return "hdf5"
+    known = next((what for signature, what in _OTHERS.items() if start.lstrip().startswith(signature)), None)
+    is_named_grib = str(file).lower().endswith(_GRIB_SUFFIXES)
+    if known is None and is_named_grib and MESSAGE_START.search(file.read(0, _LONGEST_GRIB_HEADER)):
+        return "grib"
+    raise UnknownFormatError(known or ("it is not netCDF, HDF5, TIFF or GRIB" if start else "it is empty"))
+
+
 def _parser(kind: str) -> Parser:
     try:
         parser: Parser = importlib.import_module(f"txstore._formats.files.{kind}.parser").parse
     except ImportError as error:
-        python = ", on Python 3.12 or later" if kind == "grib" else ""
+        extra = "grib" if kind == "grib" else "files"
         raise MissingParserError(
-            f"Importing these files needs {error.name or error}{python}. "
-            'In a clone of txstore, run: pip install ".[files]"'
+            f'Importing these files needs {error.name or error}. In a clone of txstore, run: pip install ".[{extra}]"'
         ) from error
     return parser

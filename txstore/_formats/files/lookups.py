@@ -8,41 +8,42 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from txstore._formats.files.kinds import UnknownFormatError, parse
+from txstore._formats.files.grib.inventory import Inventory
+from txstore._formats.files.grib.layout import lay_out
+from txstore._formats.files.kinds import MissingParserError, OpenFile, UnknownFormatError
 from txstore._formats.files.variables import Chunking, FileVariable, variables_of
 from txstore._model.cf import inherited_units
 from txstore._model.part import Part, Variable
-from txstore._storage.base import Storage
-from txstore._storage.input_files import File
 
 _FETCHED_WHOLE_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
 class Lookup:
-    """The task of finding some arrays in one file, which may be sent to another process."""
+    """The task of finding some arrays in one file."""
 
-    storage: Storage
-    name: str
     offsets: Mapping[str, int]
     """Where one chunk of each wanted array begins, by that array's path. The scan has them under the same paths."""
 
-    def run(self) -> Part:
-        """Return a scan that describes the variables that were found. A failure is reported in it, and not raised."""
+    def __call__(self, opened: OpenFile) -> Part:
+        """Return a scan that describes the variables that were found."""
+        opened.small_bytes = _FETCHED_WHOLE_BYTES
         try:
-            with parse(File(self.storage, self.name, _FETCHED_WHOLE_BYTES)) as opened:
-                variables = variables_of(opened)
-                inherited = inherited_units({path: each.info.attributes for path, each in variables.items()})
-                scan = Part()
-                for path, offset in self.offsets.items():
-                    if found := _variable(list(variables.values()), path.rpartition("/")[2], offset):
-                        attributes = {**inherited.get(found.info.path, {}), **found.info.attributes}
-                        scan.add(Variable(replace(found.info, path=path, attributes=attributes)))
-                return scan
+            part = opened.part
         except UnknownFormatError:  # it has no variables, which is no failure
             return Part()
-        except Exception as error:  # parsers raise all manner of exceptions
+        except MissingParserError as error:
             return Part.failed(error)
+        if isinstance(part, Inventory):
+            [part] = lay_out([part], None, lambda path: None)
+        variables = variables_of(part)
+        inherited = inherited_units({path: each.info.attributes for path, each in variables.items()})
+        scan = Part()
+        for path, offset in self.offsets.items():
+            if found := _variable(list(variables.values()), path.rpartition("/")[2], offset):
+                attributes = {**inherited.get(found.info.path, {}), **found.info.attributes}
+                scan.add(Variable(replace(found.info, path=path, attributes=attributes)))
+        return scan
 
 
 def _variable(variables: Sequence[FileVariable], name: str, offset: int) -> FileVariable | None:

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING
 from txstore._api.door import SourceAccess
 from txstore._errors import TxstoreError, VirtualAccessError
 from txstore._formats.files.lookups import Lookup
-from txstore._formats.files.workers import scan_all
+from txstore._formats.files.worker import Place
+from txstore._formats.files.workers import Workers
 from txstore._model.array_info import ArrayInfo
 from txstore._model.converter import mean_the_same
 from txstore._runtime import Progress, no_progress
@@ -52,9 +53,11 @@ def look_up(
             found[path][url] = NOT_ALLOWED
     access = SourceAccess(repository)
     lookups = {
-        url: Lookup(*access.locate(url), offsets) for url, offsets in offsets_by_file.items() if repository.allows(url)
+        url: (Place(*access.locate(url)), Lookup(offsets))
+        for url, offsets in offsets_by_file.items()
+        if repository.allows(url)
     }
-    with contextlib.closing(scan_all(list(lookups.values()))) as scans:
+    with Workers() as workers, contextlib.closing(workers.scan_all(list(lookups.values()))) as scans:
         for done, (url, scan) in enumerate(zip(lookups, scans, strict=True), 1):
             progress("Comparing files", done, len(lookups))
             for path in offsets_by_file[url]:

@@ -9,25 +9,24 @@ from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any
 
-import numcodecs
 import numpy as np
 
 from txstore._api.door import SessionDataset
-from txstore._formats.files.kinds import parse
-from txstore._formats.files.scan import Job
-from txstore._formats.files.variables import Chunking, FileVariable, Sliceable, variables_of
+from txstore._formats.files.readings import Reading, padded_chunks
+from txstore._formats.files.variables import Chunking, FileVariable, Sliceable, Spans, variables_of
+from txstore._formats.files.worker import Place
+from txstore._formats.files.workers import Workers
 from txstore._ingest.destination import Destination
 from txstore._model.array_info import ArrayInfo
 from txstore._model.cf import inherited_units
 from txstore._model.chunk_refs import ChunkRefs
-from txstore._model.dtypes import DType, NoV3FormError
+from txstore._model.dtypes import NoV3FormError
 from txstore._model.metadata import DIMENSIONS_ATTRIBUTE
 from txstore._model.new_arrays import COPIED_CHUNK_BYTES, describe_chunks
 from txstore._model.part import Part, Variable
 from txstore._model.route import with_item
 from txstore._model.untrusted import reading
 from txstore._model.values import Values
-from txstore._storage.input_files import File
 
 _LARGEST_STATIC_COPY = 64 << 20
 _LARGEST_UNCUT_BYTES = 32 << 20
@@ -38,13 +37,15 @@ class FilePart(Part):
     url: str
     identity: str
     """Differs if the file, or what is asked of it, does."""
-    job: Job
+    along: str | None
+    place: Place
+    workers: Workers
     is_file: bool = True
 
     def offer(self, scan: Part, destination: Destination, stored: SessionDataset, label: Any, may_copy: bool) -> None:
         """Take on the groups and variables of the file's scan. `label` is for a file that has none of its own."""
         self.groups = {destination.path(path): group for path, group in scan.groups.items()}
-        along, variables = self.job.along, variables_of(scan)
+        along, variables = self.along, variables_of(scan)
         inherited = inherited_units({path: variable.info.attributes for path, variable in variables.items()})
         for path, variable in variables.items():
             info = variable.info
@@ -60,7 +61,9 @@ class FilePart(Part):
                 else variable.values,
                 why_copied=variable.why_copied if variable.role == "data" and not is_copied else None,
             )
-            self.add(offered if is_copied else self._with_chunks(offered, stored.member(offered.info.path)))
+            like = stored.member(offered.info.path)
+            offered = _in_the_order_of(like, offered) if along in info.dimensions else offered
+            self.add(offered if is_copied else self._with_chunks(offered, like))
 
         if along is not None and variables and not any(variable.role == "labels" for variable in variables.values()):
             labels = np.array([label], object if hasattr(label, "year") else None)
@@ -71,10 +74,12 @@ class FilePart(Part):
         variable = self.variables[path]
         assert isinstance(variable, FileVariable) and variable.chunking is not None
         if variable.chunking.short and (is_short := np.isin(refs.offsets, variable.chunking.short)).any():
-            short, refs, file = refs.where(is_short), refs.where(~is_short), File(self.job.storage, self.job.name)
-            with reading(f"the last strip of {file}"):
-                chunks = map(file.read, short.offsets.tolist(), short.lengths.tolist())
-                padded = [_padded(chunk, variable.chunking, variable.file_dtype) for chunk in chunks]
+            short, refs = refs.where(is_short), refs.where(~is_short)
+            chunk_bytes = math.prod(variable.chunking.chunk_shape) * variable.file_dtype.itemsize
+            with reading(f"the last strip of {self.name}"):
+                padded = self.workers.run(
+                    self.place, partial(padded_chunks, short, variable.chunking.codecs, chunk_bytes)
+                )
             yield ChunkRefs.of_data(short.coords, padded)
         yield refs
 
@@ -82,7 +87,7 @@ class FilePart(Part):
         """Return a variable as chunks, if it has any that Zarr can read."""
         if variable.chunking is None:
             return variable
-        chunking = _cut_into_steps(variable.info, variable.chunking, self.job.along, stored)
+        chunking = _cut_into_steps(variable.info, variable.chunking, self.along, stored)
         try:
             info = describe_chunks(
                 variable.info,
@@ -90,19 +95,40 @@ class FilePart(Part):
                 chunking.chunk_shape,
                 chunking.fill,
                 chunking.codecs,
-                chunking.v3_codecs,
+                chunking.order,
             )
         except (NoV3FormError, ValueError) as error:
-            return replace(variable, why_copied=str(error).rstrip(".") if variable.role == "data" else None)
+            return replace(
+                variable, why_copied=str(error).partition(". ")[0].rstrip(".") if variable.role == "data" else None
+            )
         return replace(variable, info=info, refs=replace(chunking.refs, urls=(self.url,)), chunking=chunking)
 
-    def _read(self, scanned: FileVariable, spans: tuple[slice, ...]) -> Values:
-        """Open the file again, and read some of a variable."""
-        file, path = File(self.job.storage, self.job.name), scanned.info.path
-        with reading(f"{path!r} in {file}"), parse(file) as opened:
-            variable = opened.variables[path]
-            values = variable.read(spans[1:])[None] if scanned.gains_step else variable.read(spans)
-        return values.astype(scanned.info.dtype, copy=False)
+    def _read(self, scanned: FileVariable, spans: Spans) -> Values:
+        """Go back to the file, and read some of a variable."""
+        path, own_spans = scanned.info.path, spans[1:] if scanned.gains_step else spans
+        with reading(f"{path!r} in {self.name}"):
+            values = self.workers.run(self.place, partial(scanned.read_from or Reading(path), own_spans))
+        return (values[None] if scanned.gains_step else values).astype(scanned.info.dtype, copy=False)
+
+
+def _in_the_order_of(stored: ArrayInfo | None, variable: FileVariable) -> FileVariable:
+    """Return a variable with its axes in the order of a stored array's, if it has the same ones in another."""
+    info, chunking = variable.info, variable.chunking
+    wanted = stored.dimensions if stored else info.dimensions
+    if wanted == info.dimensions or not len({*wanted} & {*info.dimensions}) == len(wanted) == len(info.shape):
+        return variable
+    axes = [info.dimensions.index(name) for name in wanted]
+    new_axes = tuple(wanted.index(name) for name in info.dimensions)
+    shape = tuple(info.shape[axis] for axis in axes)
+    if chunking is not None:
+        chunking = replace(
+            chunking,
+            chunk_shape=tuple(chunking.chunk_shape[axis] for axis in axes),
+            refs=chunking.refs.at(chunking.refs.coords[:, axes]),
+            order=tuple(new_axes[axis] for axis in chunking.order or range(len(axes))),
+        )
+    values = Sliceable(shape, lambda spans: variable.read(tuple(spans[axis] for axis in new_axes)).transpose(axes))
+    return replace(variable, info=replace(info, dimensions=wanted, shape=shape), values=values, chunking=chunking)
 
 
 def with_shared_attributes(variable: Variable) -> Variable:
@@ -122,7 +148,9 @@ def _cut_into_steps(info: ArrayInfo, chunking: Chunking, along: str | None, stor
         info.dimensions.index(along) if is_series else next((at for at, size in enumerate(chunk_shape) if size > 1), 0)
     )
     chunk_bytes = math.prod(chunk_shape) * info.dtype.itemsize
-    is_cuttable = not (chunking.codecs or chunking.v3_codecs or chunking.short) and math.prod(chunk_shape[:axis]) == 1
+    order = chunking.order or range(len(chunk_shape))
+    is_slowest = all(chunk_shape[before] == 1 for before in order[: order.index(axis)]) if chunk_shape else True
+    is_cuttable = not (chunking.codecs or chunking.short) and is_slowest
     if not is_cuttable or (not is_series and chunk_bytes <= _LARGEST_UNCUT_BYTES):
         return chunking
 
@@ -145,13 +173,3 @@ def _cut_into_steps(info: ArrayInfo, chunking: Chunking, along: str | None, stor
     refs = ChunkRefs.in_file("", coords, offsets, np.full(len(offsets), piece_bytes))
     refs = refs.where(coords[:, axis] * new < info.shape[axis])
     return replace(chunking, chunk_shape=with_item(chunk_shape, axis, new), refs=refs)
-
-
-def _padded(data: bytes, chunking: Chunking, dtype: DType) -> bytes:
-    codecs = [numcodecs.get_codec(codec) for codec in chunking.codecs]
-    for codec in reversed(codecs):
-        data = bytes(codec.decode(data))
-    data = data.ljust(math.prod(chunking.chunk_shape) * dtype.itemsize, b"\0")
-    for codec in codecs:
-        data = bytes(codec.encode(data))
-    return data

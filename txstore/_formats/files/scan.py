@@ -17,17 +17,16 @@ import xxhash
 
 from txstore._errors import Message, Option
 from txstore._format.keys import DOCUMENT_NAMES, ancestors, is_within
-from txstore._formats.files.kinds import MissingParserError, parse
-from txstore._formats.files.variables import Chunking, FileVariable, computed, variables_of
+from txstore._formats.files.grib.inventory import Inventory
+from txstore._formats.files.kinds import OpenFile
+from txstore._formats.files.variables import Chunking, FileVariable, Sliceable, Spans, computed, variables_of
 from txstore._model import cf
 from txstore._model.array_info import ArrayInfo
 from txstore._model.metadata import Metadata
 from txstore._model.part import Part, Role
-from txstore._model.route import Route
+from txstore._model.route import Route, with_item
 from txstore._model.times import is_time
 from txstore._model.values import Values
-from txstore._storage.base import Storage
-from txstore._storage.input_files import File
 
 _LARGEST_SENT_BYTES = 1024
 _NAMING_ATTRIBUTES = ("coordinates", "bounds", "climatology", "grid_mapping")
@@ -37,25 +36,20 @@ Variables = Mapping[str, FileVariable]
 
 @dataclass(frozen=True)
 class Job:
-    """The task of scanning one file, which may be sent to another process."""
+    """What an import wants of one file."""
 
-    storage: Storage
-    name: str
     along: str | None
     variables: Collection[str] | None
     has_label: bool
     """Whether the caller has one for this file."""
 
-    def run(self) -> Part:
-        """Return the scan. A fault of the file is reported in that, and not raised."""
-        try:
-            file = File(self.storage, self.name)
-            with parse(file) as opened:
-                return _Scanner(opened, self, file.size).scan()
-        except MissingParserError:
-            raise
-        except Exception as error:  # parsers raise all manner of exceptions
-            return Part.failed(error)
+    def run(self, opened: OpenFile) -> Part:
+        """Return the scan, in a worker. An inventory is returned as it is, to be laid out and then scanned."""
+        return opened.part if isinstance(opened.part, Inventory) else self.scan(opened.part, opened.file.size)
+
+    def scan(self, part: Part, file_bytes: int) -> Part:
+        """Raises ValueError for a fault of the file."""
+        return _Scanner(part, self, file_bytes).scan()
 
 
 class _Scanner:
@@ -70,6 +64,9 @@ class _Scanner:
             bounds = [name for key in ("bounds", "climatology") for name in cf.names_in(info.attributes, key)]
             self._roles |= dict.fromkeys([info.path, *_found(bounds, info, variables)], "labels")
         self._has_labels = bool(own)
+        self._notes = list(opened.notes)
+        self._variables = self._without_unwritten_steps(own)
+        infos = [variable.info for variable in self._variables.values()]
         self._lengths = {info.length(job.along) for info in infos if job.along and job.along in info.dimensions}
 
     def scan(self) -> Part:
@@ -80,10 +77,38 @@ class _Scanner:
         for path in [*groups, *self._variables]:
             if path and ({"", ".", "..", *DOCUMENT_NAMES} & set(path.split("/")) or "\\" in path):
                 raise ValueError(f"{path!r} cannot be a name in Zarr. Name only other variables")
+        for variable in self._variables.values():
+            if variable.problem:
+                raise ValueError(variable.problem)
+        if not self._opened.variables:
+            raise ValueError(" ".join(["it has no array that can be imported.", *self._notes[:1]]))
         self._require_labels()
-        scan = Part(groups=groups, notes=self._opened.notes)
+        scan = Part(groups=groups, notes=self._notes)
         scan.add(*map(self._scanned, self._variables.values()))
         return scan
+
+    def _without_unwritten_steps(self, labels: list[ArrayInfo]) -> Variables:
+        """Leave out a file's last records if their labels are still netCDF's fill, as while it is being written."""
+        variables = dict(self._variables)
+        for info in labels:
+            # In a short type, that number is as likely to be meant.
+            if info.dtype.kind not in "iuf" or info.dtype.itemsize < 4 or "_FillValue" in info.attributes:
+                continue
+            is_written = np.ravel(variables[info.path].values) != np.array(cf.netcdf_fill(info.dtype), info.dtype)
+            count = int(is_written.sum())
+            if count == len(is_written):
+                continue
+            if not count or not is_written[:count].all():
+                raise ValueError(f"some labels of {info.path!r} are netCDF's fill value, so they were never written")
+            self._notes.append(
+                f"The last steps of a file are left out: their labels in '/{info.path}' are not written yet."
+            )
+            for path, variable in self._variables.items():
+                if info.name in variable.info.dimensions and _found([info.name], variable.info, variables) == [
+                    info.path
+                ]:
+                    variables[path] = _shortened(variable, info.name, count)
+        return variables
 
     def _require_labels(self) -> None:
         """Refuse a file unless its steps get their labels in just one way: from itself, or from the caller."""
@@ -113,7 +138,8 @@ class _Scanner:
         """
         info, along, role = variable.info, self._along, self._roles.get(variable.info.path, "data")
         has_own_units = len(info.shape) < 2 and is_time(info.attributes.get("units"))
-        scanned = replace(variable, values=None, locate=computed, role=role)
+        kept = variable.values if isinstance(variable.values, np.ndarray) else None
+        scanned = replace(variable, values=kept, locate=computed, role=role)
         if role == "labels" or not info.shape or (has_own_units and along is not None):
             scanned = replace(scanned, values=np.asarray(variable.values))
         elif role == "data" or along in info.dimensions:
@@ -127,7 +153,7 @@ class _Scanner:
                 return _with_steps(scanned, along, 1)
             if is_of_step and len(self._lengths) == 1:
                 return _with_steps(scanned, along, *self._lengths)
-        if along in info.dimensions or (along is None and role == "data"):
+        if along in info.dimensions or (along is None and role == "data") or variable.values is None:
             return scanned
         if scanned.values is None and math.prod(info.shape) * info.dtype.itemsize <= _LARGEST_SENT_BYTES:
             scanned = replace(scanned, values=np.asarray(variable.values))
@@ -175,13 +201,29 @@ def _found(names: Iterable[str], near: ArrayInfo, variables: Variables) -> list[
 
 def _digest(variable: FileVariable, blocks: Iterable[Values]) -> int:
     info = variable.info
-    meaning = [info.attributes.get(name) for name in cf.MEANING_ATTRIBUTES]
+    meaning = [info.attributes.get(name) for name in (*cf.MEANING_ATTRIBUTES, *cf.FLAGS)]
     digest = xxhash.xxh3_64(repr([info.dimensions, info.shape, info.dtype.name, meaning]).encode())
     if variable.role == "mapping":
         digest.update(json.dumps(info.attributes, sort_keys=True).encode())
     for block in blocks:
         digest.update(repr(block.tolist()).encode() if block.dtype.kind in "TO" else block.tobytes())
     return int(digest.intdigest())
+
+
+def _shortened(variable: FileVariable, dimension: str, length: int) -> FileVariable:
+    """Return a variable with only its first steps along a dimension."""
+    axis = variable.info.dimensions.index(dimension)
+    shape = with_item(variable.info.shape, axis, length)
+
+    def read(spans: Spans) -> Values:
+        return variable.read(tuple(slice(*span.indices(own)) for span, own in zip(spans, shape, strict=True)))
+
+    def locate() -> Chunking | str:
+        if isinstance(found := variable.locate(), str):
+            return found
+        return replace(found, refs=found.refs.where(found.refs.coords[:, axis] * found.chunk_shape[axis] < length))
+
+    return replace(variable, info=replace(variable.info, shape=shape), values=Sliceable(shape, read), locate=locate)
 
 
 def _varies_by_step(scalar: ArrayInfo) -> bool:
@@ -197,6 +239,7 @@ def _with_steps(variable: FileVariable, along: str, count: int) -> FileVariable:
     info = replace(variable.info, dimensions=(along, *variable.info.dimensions), shape=(count, *variable.info.shape))
     if (chunking := variable.chunking) is not None:
         refs = chunking.refs.at(np.insert(chunking.refs.coords, 0, 0, axis=1))
-        chunking = replace(chunking, chunk_shape=(1, *chunking.chunk_shape), refs=refs)
+        order = chunking.order and (0, *(axis + 1 for axis in chunking.order))
+        chunking = replace(chunking, chunk_shape=(1, *chunking.chunk_shape), refs=refs, order=order)
     values = None if variable.values is None else np.broadcast_to(variable.values, info.shape)
     return replace(variable, info=info, values=values, chunking=chunking, gains_step=True)

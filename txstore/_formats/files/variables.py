@@ -10,11 +10,16 @@ import numpy as np
 
 from txstore._format.keys import Coords
 from txstore._format.rows import Ints
+from txstore._formats.files.kinds import OpenFile
 from txstore._model.array_info import ArrayInfo
+from txstore._model.cf import PACKING, PACKING_TYPES
 from txstore._model.chunk_refs import ChunkRefs
 from txstore._model.dtypes import DType
 from txstore._model.part import Part, Variable
 from txstore._model.values import Values
+
+Spans = tuple[slice, ...]
+"""A slice for each axis."""
 
 
 @dataclass(frozen=True)
@@ -26,8 +31,8 @@ class Chunking:
     """As Zarr v2 lists filters. With none, a chunk is its values in C order."""
     refs: ChunkRefs
     fill: Any = None
-    v3_codecs: Sequence[Mapping[str, Any]] | None = None
-    """In place of `codecs`, where the parser brings a codec of its own."""
+    order: Coords | None = None
+    """The variable's axes in the order that a chunk has them, slowest first, if that is not their own."""
     short: Sequence[int] = ()
     """The offsets of the chunks that end early, where Zarr wants them padded."""
 
@@ -51,6 +56,10 @@ class FileVariable(Variable):
     """While the file is open, finds its chunks, or else says why they cannot be referenced, to follow "since"."""
     chunking: Chunking | None = None
     """What a scan found with that."""
+    read_from: Callable[[Spans, OpenFile], Values] | None = None
+    """Reads some of it in a worker. The default is to find it in the parsed file by its path."""
+    problem: str | None = None
+    """Why it cannot be imported, as a clause. Its file is refused for that only if it is wanted."""
     gains_step: bool = False
     """Whether its first axis is not in the file, and was added to give it a label."""
 
@@ -62,10 +71,10 @@ class FileVariable(Variable):
         shape: Coords,
         dtype: DType,
         attributes: Mapping[str, Any],
-        read: Callable[[tuple[slice, ...]], Any],
+        read: Callable[[Spans], Any],
         locate: Callable[[], Chunking | str] = computed,
     ) -> FileVariable:
-        """Describe a variable of an open file. `read` is given a slice for each axis."""
+        """Describe a variable of an open file."""
         info = ArrayInfo(path, dimensions, shape, native(dtype), attributes)
         return cls(info, Sliceable(shape, read), file_dtype=dtype, locate=locate)
 
@@ -73,7 +82,9 @@ class FileVariable(Variable):
     def of_values(
         cls, path: str, dimensions: tuple[str, ...], values: Values, attributes: Mapping[str, Any] | None = None
     ) -> FileVariable:
-        return cls.of(path, dimensions, values.shape, values.dtype, attributes or {}, values.__getitem__)
+        """Describe a variable that is so small that a scan can keep its values."""
+        info = ArrayInfo(path, dimensions, values.shape, values.dtype, attributes or {})
+        return cls(info, values, file_dtype=values.dtype)
 
     def with_attributes(self, **more: Any) -> FileVariable:
         return replace(self, info=replace(self.info, attributes={**self.info.attributes, **more}))
@@ -88,7 +99,7 @@ class Sliceable:
     """Values that are read only as they are asked for, and come in the machine's byte order."""
 
     shape: Coords
-    read: Callable[[tuple[slice, ...]], Any]
+    read: Callable[[Spans], Any]
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Values:
         return self[(slice(None),) * len(self.shape)]
@@ -104,6 +115,18 @@ class Sliceable:
 
 def native(dtype: DType) -> DType:
     return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
+def plain_attributes(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a netCDF variable's attributes as JSON holds them.
+
+    JSON has one type of number, and xarray unpacks values in the type of their packing. So that type is noted.
+    """
+    types = {name: np.asarray(attributes[name]).dtype for name in PACKING if name in attributes}
+    noted = {name: dtype.name for name, dtype in types.items() if dtype.kind in "iuf" and dtype.name != "float64"}
+    return {name: plain_attribute(value) for name, value in attributes.items()} | (
+        {PACKING_TYPES: noted} if noted else {}
+    )
 
 
 def plain_attribute(value: Any) -> Any:

@@ -1,56 +1,167 @@
-"""Scans many files at once: on Dask if a client is running, and otherwise in processes of our own.
-
-HDF5 lets only one thread work at a time. The processes are plain subprocesses, because multiprocessing would either
-fork a process that has threads or run the user's script again.
-"""
+"""Hands work on files to workers: several at once if there are many files, and on Dask if a client is running."""
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import os
-import pickle
-import queue
-import subprocess
 import sys
+import threading
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import IO, Any, Protocol
+from typing import Any, Self, TypeVar
 
 from txstore._errors import TxstoreError
+from txstore._formats.files.fetched import FetchedFiles
+from txstore._formats.files.kinds import MissingParserError
+from txstore._formats.files.worker import CrashError, Place, Work, Worker, circumstances
 from txstore._model.part import Part
-from txstore._storage.base import Storage
+from txstore._runtime import new_lock
 
-_LOCAL_FILES_A_PROCESS = 48
-"""A process is started only for each so many local files, since fewer are scanned sooner than it starts."""
-_REMOTE_FILES_A_PROCESS = 4
-_MOST_PROCESSES = 16
+T = TypeVar("T")
+
+ScanTask = tuple[Place, Work[Part]]
+
+_LOCAL_FILES_A_WORKER = 48
+"""A worker is started only for each so many local files, since fewer are scanned sooner than it starts."""
+_REMOTE_FILES_A_WORKER = 4
+_MOST_WORKERS = 16
 _FILES_A_TASK = 16
+_MOST_SPARES = 2
+_SPARE_SECONDS = 10
 
 
-class FileTask(Protocol):
-    """Something to find out about one file."""
+class Workers:
+    """The workers of one import, as a context manager. They are started as they are needed."""
 
-    @property
-    def storage(self) -> Storage: ...
+    def __init__(self) -> None:
+        self._fetched = FetchedFiles()
+        self._all: list[Worker] = []
+        self._idle: list[Worker] = []
+        self._is_giving_up = False
 
-    def run(self) -> Part: ...
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for worker in self._all:
+            _spares.give(worker)
+
+    def run(self, place: Place, work: Work[T]) -> T:
+        """Do some work on a file. Raises a TxstoreError, or a ValueError that says what is wrong with the file."""
+        if (worker := self._used_worker()) is not None:
+            with contextlib.suppress(CrashError):  # an earlier file may have spoiled its memory
+                return self._run_on(worker, place, work)
+        return self._run_on(self._new_worker(), place, work)
+
+    def _used_worker(self) -> Worker | None:
+        with contextlib.suppress(IndexError):
+            return self._idle.pop()
+        if (spare := _spares.take()) is not None:
+            self._all.append(spare)
+        return spare
+
+    def _new_worker(self) -> Worker:
+        if self._is_giving_up:
+            raise CrashError("the import has ended")
+        self._all.append(worker := Worker())
+        return worker
+
+    def _run_on(self, worker: Worker, place: Place, work: Work[T]) -> T:
+        try:
+            return worker.run(place, work, self._fetched)
+        finally:
+            if worker.is_ready:
+                self._idle.append(worker)
+
+    def scan(self, task: ScanTask) -> Part:
+        """Return a file's scan. A fault of the file is reported in that, and not raised."""
+        try:
+            return self.run(*task)
+        except MissingParserError:
+            raise
+        except (TxstoreError, ValueError) as error:
+            return Part.failed(error)
+
+    def scan_all(self, tasks: Sequence[ScanTask]) -> Generator[Part]:
+        """Yield the scans of some files, in their order."""
+        storages = [place.storage for place, _ in tasks]
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        if any(storage.remote for storage in storages):
+            count = min(len(tasks) // _REMOTE_FILES_A_WORKER, 4 * cores, _MOST_WORKERS)
+        else:
+            count = min(len(tasks) // _LOCAL_FILES_A_WORKER, cores, _MOST_WORKERS)
+        can_travel = not any(storage.process_local for storage in storages)
+        if can_travel and len(tasks) > 1 and (client := _dask_client()) is not None:
+            yield from _on_dask(client, tasks)
+        elif count > 1:
+            yield from self._in_parallel(tasks, count)
+        else:
+            yield from map(self.scan, tasks)
+
+    def _in_parallel(self, tasks: Sequence[ScanTask], count: int) -> Iterator[Part]:
+        pool = ThreadPoolExecutor(count)
+        try:
+            yield from pool.map(self.scan, tasks)
+        finally:
+            self._is_giving_up = True  # on any scans that are still under way
+            pool.shutdown(wait=False, cancel_futures=True)
+            for worker in self._all:
+                if not worker.is_ready:
+                    worker.stop()
+            pool.shutdown()
+            self._is_giving_up = False
 
 
-def scan_all(jobs: Sequence[FileTask]) -> Generator[Part]:
-    """Run the jobs, and yield their scans in the same order.
+class _Spares:
+    """Workers that wait a little for the next import, since starting one takes longer than scanning a file."""
 
-    They run in this process if they are too few to pay for others, or their files are in its memory.
-    """
-    is_remote = any(job.storage.remote for job in jobs)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    wanted = len(jobs) // _REMOTE_FILES_A_PROCESS if is_remote else min(len(jobs) // _LOCAL_FILES_A_PROCESS, cores)
-    can_travel = not any(job.storage.process_local for job in jobs)
-    if can_travel and len(jobs) > 1 and (client := _dask_client()) is not None:
-        yield from _on_dask(client, jobs)
-    elif can_travel and wanted > 1 and sys.executable:
-        yield from _in_processes(jobs, min(wanted, _MOST_PROCESSES, 4 * cores))
-    else:
-        yield from (job.run() for job in jobs)
+    def __init__(self) -> None:
+        self._timers: dict[Worker, threading.Timer] = {}
+        self._lock = new_lock()
+
+    def take(self) -> Worker | None:
+        for worker in list(self._timers):
+            if self._remove(worker):
+                if worker.circumstances == circumstances() and worker.is_alive:
+                    return worker
+                worker.stop()
+        return None
+
+    def give(self, worker: Worker) -> None:
+        if worker.is_ready and len(self._timers) < _MOST_SPARES:
+            worker.close_file()
+            if worker.is_ready:
+                self._timers[worker] = timer = threading.Timer(_SPARE_SECONDS, self._stop, [worker])
+                timer.daemon = True
+                timer.start()
+                return
+        worker.stop()
+
+    def stop_all(self) -> None:
+        for worker in list(self._timers):
+            self._stop(worker)
+
+    def forget(self) -> None:
+        """Leave the workers to the parent, in a forked child."""
+        self._timers.clear()
+
+    def _stop(self, worker: Worker) -> None:
+        if self._remove(worker):
+            worker.stop()
+
+    def _remove(self, worker: Worker) -> bool:
+        with self._lock:
+            timer = self._timers.pop(worker, None)
+        if timer is not None:
+            timer.cancel()
+        return timer is not None
+
+
+_spares = _Spares()
+atexit.register(_spares.stop_all)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_spares.forget)
 
 
 def _dask_client() -> Any:
@@ -61,9 +172,10 @@ def _dask_client() -> Any:
     return None
 
 
-def _on_dask(client: Any, jobs: Sequence[FileTask]) -> Iterator[Part]:
-    size = max(min(_FILES_A_TASK, len(jobs) // 64), 1)
-    futures = client.map(_scan_several, [jobs[start : start + size] for start in range(0, len(jobs), size)], pure=False)
+def _on_dask(client: Any, tasks: Sequence[ScanTask]) -> Iterator[Part]:
+    size = max(min(_FILES_A_TASK, len(tasks) // 64), 1)
+    batches = [_Batch(tasks[start : start + size]) for start in range(0, len(tasks), size)]
+    futures = client.map(_Batch.scan, batches, pure=False)
     futures.reverse()
     try:
         while futures:
@@ -72,92 +184,12 @@ def _on_dask(client: Any, jobs: Sequence[FileTask]) -> Iterator[Part]:
         client.cancel(futures)
 
 
-def _scan_several(jobs: Sequence[FileTask]) -> list[Part]:
-    return [job.run() for job in jobs]
+class _Batch:
+    """Some tasks for one of Dask's workers. Dask would take plain tuples apart."""
 
+    def __init__(self, tasks: Sequence[ScanTask]) -> None:
+        self._tasks = tasks
 
-def _in_processes(jobs: Sequence[FileTask], count: int) -> Iterator[Part]:
-    workers = [_Worker() for _ in range(count)]
-    idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
-    for worker in workers:
-        idle.put(worker)
-
-    def run(job: FileTask) -> Part:
-        worker = idle.get()
-        try:
-            return worker.scan(job)
-        finally:
-            idle.put(worker)
-
-    pool = ThreadPoolExecutor(count)
-    try:
-        yield from pool.map(run, jobs)
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
-        for worker in workers:
-            worker.stop()
-        pool.shutdown()
-
-
-class _Worker:
-    """A subprocess that runs one job at a time, with jobs and replies pickled over its standard streams."""
-
-    def __init__(self) -> None:
-        self._is_stopped = False
-        self._process = self._start()
-
-    def scan(self, job: FileTask) -> Part:
-        """Run a job in the process. If that crashes, start another, and report the crash as the file's problem."""
-        requests: Any = self._process.stdin
-        replies: Any = self._process.stdout
-        try:
-            pickle.dump(job, requests)
-            requests.flush()
-            reply: Part | TxstoreError = pickle.load(replies)
-        except (EOFError, OSError, ValueError, pickle.UnpicklingError):
-            if not self._is_stopped:
-                self._end()
-                self._process = self._start()
-            return Part(problem="its parser crashed on it, so it is probably damaged")
-        if isinstance(reply, TxstoreError):
-            raise reply
-        return reply
-
-    def stop(self) -> None:
-        self._is_stopped = True
-        self._end()
-
-    def _start(self) -> subprocess.Popen[bytes]:
-        command = [sys.executable, "-P", "-c", f"import {__name__} as module; module.serve()"]
-        environment = os.environ | {
-            "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
-            "OPENBLAS_NUM_THREADS": "1",
-        }
-        pipe = subprocess.PIPE
-        # In a session of its own, it does not get Ctrl-C. It ends when its input does.
-        return subprocess.Popen(
-            command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=environment, start_new_session=True
-        )
-
-    def _end(self) -> None:
-        self._process.kill()
-        with contextlib.suppress(OSError), self._process:
-            pass
-
-
-def serve() -> None:
-    """Run as a worker: answer each job from standard input until that ends.
-
-    Standard output is kept for the replies, and whatever a parser prints goes to standard error instead.
-    """
-    replies: IO[bytes] = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
-    with contextlib.suppress(EOFError):
-        while True:
-            job = pickle.load(sys.stdin.buffer)
-            try:
-                reply: Part | TxstoreError = job.run()
-            except TxstoreError as error:
-                reply = error
-            pickle.dump(reply, replies)
-            replies.flush()
+    def scan(self) -> list[Part]:
+        with Workers() as workers:
+            return list(map(workers.scan, self._tasks))

@@ -12,7 +12,6 @@ from xarray.testing import assert_allclose, assert_equal, assert_identical
 
 import txstore
 from tests.support.archive import packed, weather, with_bounds
-from txstore._formats.files import scan as scans
 from txstore._formats.files import workers as scanning
 
 MONTHS = [(0, 31), (31, 28), (59, 31)]
@@ -267,7 +266,7 @@ def test_files_on_a_web_server(save, add, archive, http_server):
 @pytest.mark.parametrize("where", ["processes", "dask"])
 def test_scanning_in_parallel(save, add, stored, monkeypatch, where):
     paths = [save(weather(start, 1)) for start in random.Random(0).sample(range(6), 6)]
-    monkeypatch.setattr(scanning, "_LOCAL_FILES_A_PROCESS", 1)
+    monkeypatch.setattr(scanning, "_LOCAL_FILES_A_WORKER", 1)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1}, raising=False)
     calls = []
     if where == "dask":
@@ -278,7 +277,6 @@ def test_scanning_in_parallel(save, add, stored, monkeypatch, where):
             add(paths, progress=lambda *call: calls.append(call))
         assert len(tasks.data) == 6
     else:
-        monkeypatch.setattr(scans.Job, "run", None)
         add(paths, progress=lambda *call: calls.append(call))
     assert ("Scanning files", 6, 6) in calls
     assert_allclose(stored(), weather(0, 6))
