@@ -208,7 +208,9 @@ def _commit(
 
 
 def _print_arrays(report: ImportReport) -> None:
-    incomplete_first = sorted(report.arrays, key=lambda array: array.chunks_found >= array.chunks_expected)
+    # Where there is no room for all, as with GRIB's many groups, the coordinates give way.
+    arrays = sorted(report.arrays, key=lambda array: len(report.arrays) > _ARRAYS_SHOWN and len(array.shape) < 3)
+    incomplete_first = sorted(arrays, key=lambda array: array.chunks_found >= array.chunks_expected)
     rows: list[Any] = [heading("array", "shape", "chunks found", "expected")] if report.arrays else []
     for array in incomplete_first[:_ARRAYS_SHOWN]:
         found = text(f"{array.chunks_found:,}", "yellow" if array.chunks_found < array.chunks_expected else None)
