@@ -19,6 +19,7 @@ CHUNK_LENGTH = 16_384
 FILES_PER_RECORD = 100
 DTYPE = "<i4"
 DIMENSIONS = ["time", "x"]
+COG_FILE = "image.tif"
 NETCDF_FILE = "field.nc"
 
 

@@ -7,7 +7,13 @@ from tools.benchmark.rows import OTHERS
 from tools.benchmark.tables import format_ratio, title_with_delay
 
 LABELS = {"icechunk": "Icechunk at its best", **OTHERS}
-COLOURS = dict(zip(LABELS, ["#1b6ca8", "#e08e0b", "#8a8a8a", "#2e9c7c", "#9467bd", "#8c564b"], strict=True))
+COLOURS = dict(
+    zip(
+        LABELS,
+        ["#1b6ca8", "#e08e0b", "#8a8a8a", "#2e9c7c", "#9467bd", "#8c564b", "#c44e52", "#d17fb5", "#8f9a27"],
+        strict=True,
+    )
+)
 SLOWER = "#c0301c"
 GAP = 0.7
 
@@ -34,7 +40,7 @@ def draw_chart(results, path):
     for place, rival, value in bars:
         legend[LABELS[rival]] = bar = axes.barh(place, value - 1, left=1, color=COLOURS[rival], height=0.9)
         axes.bar_label(bar, [format_ratio(value)], padding=3, fontsize=9, color="black" if value >= 1 else SLOWER)
-    figure.legend(legend.values(), legend, loc="outside lower center", ncols=len(legend), frameon=False)
+    figure.legend(legend.values(), legend, loc="outside lower center", ncols=min(len(legend), 5), frameon=False)
     axes.axvline(1, color="black", linewidth=0.8)
     values = [1, *(value for *_, value in bars)]
     axes.set(xscale="log", xlim=(min(values) / 2, max(values) * 2), ylim=(top - GAP, -1))

@@ -4,6 +4,7 @@ import json
 import os
 import platform
 import statistics
+from collections import defaultdict
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
@@ -11,6 +12,7 @@ from pathlib import Path
 from tools.benchmark.rows import ICECHUNK, ROWS
 
 _PACKAGES = ["txstore", "icechunk", "tensorstore", "zarr", "obstore", "virtualizarr", "xarray", "netCDF4"]
+_PACKAGES += ["eccodes", "kerchunk", "cfgrib", "rioxarray"]
 
 
 class Results:
@@ -20,23 +22,33 @@ class Results:
         self.path = path
         self.scale = scale
         self._started = datetime.now(UTC).isoformat(timespec="seconds")
-        kept = json.loads(path.read_text()) if path.exists() else {"scale": scale, "setting": "", "rows": {}}
+        kept = json.loads(path.read_text()) if path.exists() else {"scale": scale, "settings": {}, "rows": {}}
         if kept["scale"] != scale:
             raise SystemExit(f"{path} holds results at scale {kept['scale']}. Name another file with --results.")
-        self.setting = kept["setting"]
+        self._settings = kept["settings"]
         self._rows = {name: cells for name, cells in kept["rows"].items() if name in ROWS}
 
     def record(self, name, runs_by_system):
         cells = {system: {"started": self._started, "runs": runs} for system, runs in runs_by_system.items()}
         self._rows.setdefault(name, {}).update(cells)
-        self.setting = _describe_setting()
+        starts = {cell["started"] for row in self._rows.values() for cell in row.values()}
+        known = self._settings | {self._started: _describe_setting()}
+        self._settings = {started: known[started] for started in sorted(starts)}
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        document = {"scale": self.scale, "setting": self.setting, "rows": self._rows}
+        document = {"scale": self.scale, "settings": self._settings, "rows": self._rows}
         self.path.write_text(json.dumps(document, indent=1) + "\n")
 
     def rows(self):
         """The scenario and row of everything measured, in the table's order."""
         return [ROWS[name] for name in ROWS if name in self._rows]
+
+    def rows_by_setting(self):
+        """The versions and machines that txstore was measured on, each with its rows. The commonest is first."""
+        found = defaultdict(list)
+        for _, row in self.rows():
+            cells = self._rows[row.name]
+            found[self._settings[cells.get("txstore", next(iter(cells.values())))["started"]]].append(row)
+        return sorted(found.items(), key=lambda item: -len(item[1]))
 
     def title(self, row):
         return row.title.format(size=f"{self._size(row):,}")

@@ -11,6 +11,9 @@ OTHERS = {
     "tensorstore": "TensorStore",
     "zarr": "plain Zarr",
     "netcdf": "the netCDF4 file",
+    "kerchunk": "kerchunk's `scan_grib`",
+    "cfgrib": "cfgrib",
+    "rioxarray": "rioxarray",
     "txstore-default": "zarr's default pipeline",
     "txstore-export": "uvicorn on the exported folder",
 }
@@ -305,6 +308,38 @@ SCENARIOS = [
         step=200,
     ),
     Scenario(1000, [Row("files", _FILES, "files:import_folder", speedup=2, headline=True)], smallest=10),
+    Scenario(
+        200,
+        [
+            Row(
+                "grib-scan", "Import and commit {size} GRIB2 files", "grib:scan", icechunk=False, others={"kerchunk": 3}
+            ),
+            Row(
+                "grib-read",
+                "{size} GRIB2 files: read by reference",
+                "grib:read",
+                writes=False,
+                icechunk=False,
+                others={"cfgrib": 1},
+            ),
+        ],
+        smallest=2,
+    ),
+    Scenario(
+        256,
+        [
+            Row(
+                "cog-read",
+                "A COG of {size} tiles of 512 KiB: read by reference",
+                "cog:read",
+                writes=False,
+                icechunk=False,
+                others={"rioxarray": 1},
+            )
+        ],
+        setup="cog:refer_to",
+        step=16,
+    ),
     Scenario(
         10_000,
         [

@@ -135,7 +135,9 @@ def full_report(results):
         ),
     }
     tables = [f"### {heading}\n\n{_table(header, lines)}" for heading, (header, lines) in sections.items() if lines]
-    return "\n\n".join([f"Measured on {results.setting}. The number of runs is in brackets.", *tables])
+    (usual, _), *others = results.rows_by_setting()
+    exceptions = [f"Measured on {setting} instead: {'; '.join(map(results.title, own))}." for setting, own in others]
+    return "\n\n".join([f"Measured on {usual}. The number of runs is in brackets.", *exceptions, *tables])
 
 
 def _headline_rival(results, row, system):

@@ -14,6 +14,9 @@ _CLASSES = {
     "tensorstore": "tensorstore:TensorStore",
     "zarr": "plain:PlainZarr",
     "netcdf": "netcdf:Netcdf",
+    "kerchunk": "grib:Kerchunk",
+    "cfgrib": "grib:Cfgrib",
+    "rioxarray": "rioxarray:Rioxarray",
 }
 
 
