@@ -223,6 +223,15 @@ def test_sidecars_count_as_in_gdal(folder, session, image, http_server, is_remot
     assert_array_equal(data, as_gdal_reads(path))
 
 
+def test_category_names_are_named_as_left_out(folder, session, image):
+    own = (
+        '<CategoryNames><Category>Sea</Category></CategoryNames><Metadata domain="own"><MDI key="a">b</MDI></Metadata>'
+    )
+    (folder / "a.tif.aux.xml").write_text(f'<PAMDataset><PAMRasterBand band="1">{own}</PAMRasterBand></PAMDataset>')
+    assert "category names" in str(import_files(write(folder / "a.tif"), session.store))
+    assert image().own_tags == {"a": "b"}
+
+
 def test_a_crs_may_be_in_the_xml_of_arcgis(folder, session, image):
     system = '<RefSystem><refSysID><identCode code="25833"/></refSysID></RefSystem>'
     (folder / "a.xml").write_text(f'<?xml version="1.0"?><metadata><refSysInfo>{system}</refSysInfo></metadata>')

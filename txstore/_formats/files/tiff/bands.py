@@ -21,6 +21,7 @@ from txstore._model.values import Values
 _LONGEST_TAG = 1 << 16
 _LARGEST_PALETTE = 256
 _HUGE = 1e36
+_WHOLE_FILE = 0  # in place of a band's number
 _OF_STORAGE = {"IMAGE_STRUCTURE", "DERIVED_SUBDATASETS", "SUBDATASETS", "RPC", "COLOR_PROFILE"}
 """GDAL's domains of tags that say how the file is stored or shown, or that have a place of their own."""
 # GDAL gives a tag no meaning by its name, and xarray would. Files that were converted from netCDF have these.
@@ -143,9 +144,7 @@ def _decoded(data: FileVariable, dataset: Any, nodata: list[Any], dtype: DType, 
 def with_tags(data: FileVariable, dataset: Any, notes: list[str]) -> FileVariable:
     """Return an image with its tags as attributes. One in which the bands differ is a list, named `band_...`."""
     bands = [_band_tags(dataset, band) for band in dataset.indexes]
-    tags = _file_tags(dataset.tags())
-    for domain in sorted(set(dataset.tag_namespaces()) - _OF_STORAGE):
-        tags |= {f"{domain}_tags": own} if (own := dataset.tags(ns=domain)) else {}
+    tags = _tags(dataset, _WHOLE_FILE)
     for name in dict.fromkeys(name for band in bands for name in band):
         values = [band.get(name, "") for band in bands]
         tags |= {name: values[0]} if values.count(values[0]) == len(values) else {f"band_{name}": values}
@@ -165,11 +164,14 @@ def _band_tags(dataset: Any, band: int) -> dict[str, Any]:
     colour = dataset.colorinterp[band - 1]
     own = {"units": dataset.units[band - 1], "long_name": dataset.descriptions[band - 1]}
     own["color_interpretation"] = None if colour in (ColorInterp.undefined, ColorInterp.gray) else colour.name
-    return _file_tags(dataset.tags(band)) | {name: text for name, text in own.items() if text}
+    return _tags(dataset, band) | {name: text for name, text in own.items() if text}
 
 
-def _file_tags(tags: dict[str, str]) -> dict[str, Any]:
-    return {f"tiff_{name}" if name in _DECODED_BY_XARRAY else name: _as_number(text) for name, text in tags.items()}
+def _tags(dataset: Any, band: int) -> dict[str, Any]:
+    usual = dataset.tags(band).items()
+    tags = {f"tiff_{name}" if name in _DECODED_BY_XARRAY else name: _as_number(text) for name, text in usual}
+    domains = sorted(set(dataset.tag_namespaces(band)) - _OF_STORAGE)
+    return tags | {f"{domain}_tags": own for domain in domains if (own := dataset.tags(band, ns=domain))}
 
 
 def _as_number(text: str) -> Any:

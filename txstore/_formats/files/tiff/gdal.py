@@ -24,7 +24,10 @@ _SHOWN_STEM = "image"
 _SHOWN_NAME = f"{_SHOWN_STEM}.tif"
 _MASK = ".msk"
 _ESRI_XML = ".xml"
-_SIDECARS = (".aux.xml", _MASK, _MASK.upper())
+_AUXILIARY = ".aux.xml"
+_SIDECARS = (_AUXILIARY, _MASK, _MASK.upper())
+_NOT_SHOWN = {b"<CategoryNames": "category names", b"<GDALRasterAttributeTable": "attribute tables"}
+_LONGEST_SEARCHED_BYTES = 16 << 20
 _PLACING_SIDECARS = (".tfw", ".tifw", ".wld", ".tab", ".rpb", "_rpc.txt")
 _LARGEST_PLACING_BYTES = 1 << 20
 # People set the first two to save requests, and an import must not depend on who runs it.
@@ -67,6 +70,12 @@ class Folder(FileContainer):  # type: ignore[misc]
         if found is not None and ending.lower() == _MASK and kind_of(found.read(0, SIGNATURE_BYTES)) != "tiff":
             raise TxstoreError(f"its mask {found} is not a TIFF file")
         return found
+
+    def left_out(self) -> list[str]:
+        """Return notes on what GDAL has read from a sidecar, and rasterio does not show."""
+        sidecar = self._find(_SHOWN_NAME + _AUXILIARY)
+        text = b"" if sidecar is None else sidecar.read(0, _LONGEST_SEARCHED_BYTES)
+        return [f"The {what} of a TIFF file's bands are left out." for tag, what in _NOT_SHOWN.items() if tag in text]
 
     def _existing(self, path: str) -> File:
         if (file := self._find(path)) is None:

@@ -53,6 +53,7 @@ def parse(file: File) -> Iterator[Part]:
                 coordinates: list[FileVariable] = []
             else:
                 data, coordinates = _through_gdal(file, pages, dataset, part.notes)
+                part.notes += folder.left_out()
         if opened.is_imagej:
             data = with_imagej(data, opened.imagej_metadata)
         if opened.is_ome and not coordinates:
