@@ -29,6 +29,7 @@ LAMBERT |= {"LaDInDegrees": 25, "Latin1InDegrees": 25, "Latin2InDegrees": 25, "D
         *((1, name) for name in ("simple", "second_order")),
     ],
 )
+@pytest.mark.slow(keep_one_in=3)
 def test_every_packing(session, message, write, opened, edition, packing, bitmap):
     values = np.repeat(np.linspace(270.0, 300, 8), 200)  # ecCodes cannot write a PNG that is longer than its values
     values[1] = MISSING if bitmap else 1
@@ -113,6 +114,7 @@ def test_an_unstructured_grid_has_no_degrees_and_joins_only_itself(session, refu
 
 
 @pytest.mark.parametrize("mode", range(0, 256, 16))
+@pytest.mark.slow(keep_one_in=3)
 def test_every_scanning_order_puts_values_at_their_places(session, message, write, opened, mode):
     is_westward, is_northward, is_by_column, is_alternating = (bool(mode & bit) for bit in (128, 64, 32, 16))
     latitudes, longitudes = np.array([50, 49, 48])[:: 1 - 2 * is_northward], np.arange(-1, 3)[:: 1 - 2 * is_westward]

@@ -24,6 +24,7 @@ def hours(times):
 
 @pytest.mark.parametrize("edition", [1, 2])
 @pytest.mark.parametrize("name", ["2t", "10u", "msl", "tp"])
+@pytest.mark.slow(keep_one_in=3)
 def test_names_and_units_are_those_of_cfgrib(session, message, write, variables, opened, edition, name):
     path = write("a.grib", message(f"regular_ll_sfc_grib{edition}", shortName=name))
     import_files(path, session.store)
@@ -193,6 +194,7 @@ DIFFERENT = {
 
 
 @pytest.mark.parametrize("case", [case for case in DIFFERENT if case != "levels"])
+@pytest.mark.slow(keep_one_in=3)
 def test_different_things_in_one_file_are_two_variables(session, message, write, opened, variables, case):
     fields = [message(**keys) for keys in DIFFERENT[case]]
     import_files(write("a.grib2", *fields), session.store)
@@ -201,6 +203,7 @@ def test_different_things_in_one_file_are_two_variables(session, message, write,
 
 
 @pytest.mark.parametrize("case", [case for case in DIFFERENT if case != "only their values"])
+@pytest.mark.slow(keep_one_in=3)
 def test_different_things_in_two_files_are_never_one_series(session, message, write, variables, case):
     paths = [write(f"{at}.grib2", message(**keys, dataTime=100 * at)) for at, keys in enumerate(DIFFERENT[case])]
     try:

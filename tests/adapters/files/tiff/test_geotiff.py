@@ -58,6 +58,7 @@ def as_gdal_reads(path):
         ("float32", {"compress": "deflate", "predictor": 3, "endianness": "big", "interleave": "band"}),
     ],
 )
+@pytest.mark.slow(keep_one_in=3)
 def test_lzw_and_predictors_are_referenced(folder, session, image, dtype, options, count):
     path = write(folder / "a.tif", BANDS[:count], dtype, **options)
     assert import_files(path, session.store, copy="never").bytes_copied == 0
@@ -172,6 +173,7 @@ def test_rioxarray_reprojects_bands(folder, session, image):
 
 @pytest.mark.parametrize("view", ["stored", "v2", "plain"])
 @pytest.mark.parametrize("crs", ["EPSG:32633", ALBERS_IN_FEET])
+@pytest.mark.slow(keep_one_in=3)
 def test_gdal_finds_the_crs_in_an_export(folder, session, tmp_path, installed, crs, view):
     import_files(write(folder / "a.tif", crs=crs, compress="zstd", tiled=True), session.store)
     txstore.export_zarr(session.store, tmp_path / "out", view=view)
@@ -300,6 +302,7 @@ def test_a_series_that_has_its_bands_last_is_added_to(folder, session, image):
         ({"transform": GRID * Affine.translation(1, 0)}, "grid"),
     ],
 )
+@pytest.mark.slow(keep_one_in=3)
 def test_another_grid_is_refused(folder, session, refused, other, reason):
     paths = [write(folder / f"{n}.tif", **options) for n, options in enumerate([{}, {}, other])]
     with refused(f"this file.*2.tif: .*{reason}"):

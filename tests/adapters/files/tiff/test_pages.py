@@ -45,6 +45,7 @@ def placed(left):
     ],
 )
 @pytest.mark.parametrize("copy", ["needed", "all"])
+@pytest.mark.slow(keep_one_in=3)
 def test_usual_codecs_are_referenced(folder, session, image, values, dimensions, options, copy):
     import_files(write(folder / "a.tif", values, **options), session.store, copy=copy)
     wanted = BANDS if values is INTERLEAVED else values
