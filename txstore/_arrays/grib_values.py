@@ -32,6 +32,19 @@ class Handle:
         except eccodes.CodesInternalError:
             return None
 
+    def keys(self, namespace: str | None = None, *, only_coded: bool = False) -> list[str]:
+        """Return the names of its keys, in the order of the message."""
+        iterator, keys = eccodes.codes_keys_iterator_new(self.id, namespace), []
+        try:
+            if only_coded:
+                eccodes.codes_skip_computed(iterator)
+                eccodes.codes_skip_function(iterator)
+            while eccodes.codes_keys_iterator_next(iterator):
+                keys.append(eccodes.codes_keys_iterator_get_name(iterator))
+        finally:
+            eccodes.codes_keys_iterator_delete(iterator)
+        return keys
+
     @property
     def rows_and_columns(self) -> tuple[int, int] | None:
         """None if its points are not in rows of one length."""

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from txstore._api.door import SessionDataset
-from txstore._formats.files.readings import Reading, padded_chunks
+from txstore._formats.files.readings import padded_chunks, read_variable
 from txstore._formats.files.variables import Chunking, FileVariable, Sliceable, Spans, variables_of
 from txstore._formats.files.worker import Place
 from txstore._formats.files.workers import Workers
@@ -106,8 +106,9 @@ class FilePart(Part):
     def _read(self, scanned: FileVariable, spans: Spans) -> Values:
         """Go back to the file, and read some of a variable."""
         path, own_spans = scanned.info.path, spans[1:] if scanned.gains_step else spans
+        read = scanned.read_from or partial(read_variable, path)
         with reading(f"{path!r} in {self.name}"):
-            values = self.workers.run(self.place, partial(scanned.read_from or Reading(path), own_spans))
+            values = self.workers.run(self.place, partial(read, own_spans))
         return (values[None] if scanned.gains_step else values).astype(scanned.info.dtype, copy=False)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from txstore._arrays.compressors import BytesCodec, direct_step
@@ -16,14 +15,9 @@ from txstore._model.values import Values
 Codecs = Sequence[Mapping[str, Any]]
 
 
-@dataclass(frozen=True)
-class Reading:
-    """Reads some of the variable at a path, as its format's library gives it."""
-
-    path: str
-
-    def __call__(self, spans: Spans, opened: OpenFile) -> Values:
-        return opened.part.variables[self.path].read(spans)
+def read_variable(path: str, spans: Spans, opened: OpenFile) -> Values:
+    """Read some of the variable at a path, as its format's library gives it."""
+    return opened.part.variables[path].read(spans)
 
 
 def padded_chunks(refs: ChunkRefs, codecs: Codecs, chunk_bytes: int, opened: OpenFile) -> list[bytes]:

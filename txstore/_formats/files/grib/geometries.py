@@ -105,12 +105,7 @@ def _unwrapped(longitudes: Values) -> Values:
 
 def _grid_keys(field: Handle) -> dict[str, Any]:
     """Return the keys that define a grid, named as cfgrib names them."""
-    iterator, keys = eccodes.codes_keys_iterator_new(field.id, "geography"), ["uuidOfHGrid", "numberOfGridUsed"]
-    try:
-        while eccodes.codes_keys_iterator_next(iterator):
-            keys.append(eccodes.codes_keys_iterator_get_name(iterator))
-    finally:
-        eccodes.codes_keys_iterator_delete(iterator)
+    keys = [*field.keys("geography"), "uuidOfHGrid", "numberOfGridUsed"]
     found = {}
     for key in sorted(set(keys) - _NOT_OF_THE_GRID):
         with contextlib.suppress(eccodes.CodesInternalError):

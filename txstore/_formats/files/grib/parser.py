@@ -71,7 +71,7 @@ class _Lister:
                 self._left_out[f"parameter {parameter_code(handle)} ({error})"] = None
                 return []
             self._members_are_declared |= handle.get("edition") == 2 or bool(handle.get("totalNumber"))
-            level, problem = level_of(handle), self._why_not_decoded(handle)
+            level, problem = level_of(handle, product.level_type), self._why_not_decoded(handle)
         return [Field(product, geometry, *times, level, labels, offset, len(data), problem=problem)]
 
     def _why_not_decoded(self, handle: Handle) -> str | None:

@@ -186,14 +186,7 @@ def _first_known(field: Handle, keys: tuple[str, ...]) -> str | None:
 
 
 def _product_keys(field: Handle) -> list[str]:
-    iterator, keys = eccodes.codes_keys_iterator_new(field.id), []
-    try:
-        eccodes.codes_skip_computed(iterator)
-        eccodes.codes_skip_function(iterator)
-        while eccodes.codes_keys_iterator_next(iterator):
-            keys.append(eccodes.codes_keys_iterator_get_name(iterator))
-    finally:
-        eccodes.codes_keys_iterator_delete(iterator)
+    keys = field.keys(only_coded=True)
     return list(dict.fromkeys(keys[keys.index("productDefinitionTemplateNumber") : keys.index("section5Length")]))
 
 
@@ -212,9 +205,16 @@ def _labels(field: Handle) -> dict[str, float]:
     return {name: label for name, label in labels.items() if label is not None}
 
 
+def _scaled(field: Handle, name: str) -> float | None:
+    """Return a number that is coded as a value and a factor. For a surface, ecCodes takes the sign for a digit."""
+    value, factor = field.get(f"scaledValueOf{name}"), field.get(f"scaleFactorOf{name}")
+    if value is None:
+        return None
+    return float(f"{_SIGN_BIT - value if value > _SIGN_BIT else value}e{-(factor or 0)}")
+
+
 def _limit(field: Handle, which: str) -> float:
-    value, factor = field.get(f"scaledValueOf{which}Limit"), field.get(f"scaleFactorOf{which}Limit")
-    return float(f"{value or 0}e{-(factor or 0)}")
+    return _scaled(field, f"{which}Limit") or 0.0
 
 
 def _statistic(field: Handle) -> str:
@@ -249,36 +249,30 @@ def _level_type(field: Handle) -> str:
     return f"level{field.get('typeOfFirstFixedSurface') or field.get('indicatorOfTypeOfLevel') or _NO_SURFACE}"
 
 
-def level_of(field: Handle) -> Level:
+def level_of(field: Handle, level_type: str) -> Level:
     if field.get("edition") == 1:
-        if field.get("typeOfLevel", str) == "potentialVorticity":
+        if level_type == "potentialVorticity":
             return Level(float(f"{field.get('level') or 0}e-9"), None)
         top, bottom = field.get("topLevel", float), field.get("bottomLevel", float)
         return Level(field.get("level", float) or 0.0, None if top == bottom else bottom)
     is_layer = field.get("typeOfSecondFixedSurface") not in (None, _NO_SURFACE)
-    end = _surface(field, "bottomLevel", "Second") if is_layer else None
-    return Level(_surface(field, "level", "First") or 0.0, end)
-
-
-def _as_coded(field: Handle, which: str) -> float | None:
-    """Return one of a GRIB2 field's two surfaces in SI units. ecCodes would take the sign of its number for a digit."""
-    value, factor = (field.get(f"{key}Of{which}FixedSurface") for key in ("scaledValue", "scaleFactor"))
-    if value is None:
-        return None
-    return float(f"{_SIGN_BIT - value if value > _SIGN_BIT else value}e{-(factor or 0)}")
+    end = _surface(field, level_type, "bottomLevel", "Second") if is_layer else None
+    return Level(_surface(field, level_type, "level", "First") or 0.0, end)
 
 
 def _has_odd_pressure(field: Handle) -> bool:
-    return field.get("edition") == 2 and any((_as_coded(field, which) or 0) % 100 for which in ("First", "Second"))
+    return field.get("edition") == 2 and any(
+        (_scaled(field, f"{which}FixedSurface") or 0) % 100 for which in ("First", "Second")
+    )
 
 
-def _surface(field: Handle, key: str, which: str) -> float | None:
+def _surface(field: Handle, level_type: str, key: str, which: str) -> float | None:
     """Return a surface as ecCodes gives it, unless that loses its sign or its fraction."""
-    coded, kind = _as_coded(field, which), field.get(f"typeOf{which}FixedSurface")
+    coded, kind = _scaled(field, f"{which}FixedSurface"), field.get(f"typeOf{which}FixedSurface")
     if coded is None or coded < 0 or kind == _VORTICITY:
         return coded
     if kind == _PRESSURE:
-        return coded / 100 if _level_type(field) in _IN_PASCALS else coded
+        return coded / 100 if level_type in _IN_PASCALS else coded
     level = field.get(key, float)
     return None if level is None else float(f"{level:.12g}")
 

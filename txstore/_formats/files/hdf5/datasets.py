@@ -36,7 +36,7 @@ def dtype_of(dataset: h5py.Dataset) -> DType:
 def _plain_type(dtype: DType) -> DType | None:
     """Return a type without h5py's additions. A compound one becomes little-endian, and loses its padding."""
     if dtype.names:
-        fields = {name: _plain_type(_with_text_fields(dtype)[name]) for name in dtype.names}
+        fields = {name: _plain_type(_with_text_fields(dtype[name])) for name in dtype.names}
         kept = [(name, field.newbyteorder("<")) for name, field in fields.items() if field is not None]
         return np.dtype(kept) if len(kept) == len(fields) else None
     is_number = dtype.kind in "biufc" and dtype.itemsize <= (16 if dtype.kind == "c" else 8)
