@@ -119,6 +119,7 @@ def _decode(group: Any, store: Store, decoders: dict[str, Any]) -> xr.Dataset:
     """Return a group's dataset, which records the snapshot that it comes from."""
     from txstore._upstream import StoreBackendEntrypoint
 
+    group.mask_and_scale = decoders.get("mask_and_scale", True)
     dataset = StoreBackendEntrypoint().open_dataset(group, **decoders)
     session = store.session
     url = Url(session.repository.url)

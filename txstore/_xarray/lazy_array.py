@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -14,7 +15,8 @@ from xarray.backends import BackendArray
 from txstore._api.door import array_chunks
 from txstore._arrays.pieces import Outer, Points
 from txstore._arrays.planned import PlannedArray
-from txstore._model.cf import PACKING_TYPES, TEXT_MASK
+from txstore._model.cf import PACKING_TYPES, PLACED_BY, TEXT_MASK
+from txstore._model.nodata import has_near_misses, is_nodata
 from txstore._model.values import Values
 from txstore._runtime import in_thread
 from txstore._upstream import (
@@ -30,13 +32,24 @@ from txstore._xarray.encodings import without_a_files_codecs
 
 
 class PlannedStore(ZarrStore):
-    __slots__ = ()
+    __slots__ = ("mask_and_scale",)
+
+    mask_and_scale: bool | Mapping[str, bool]
+    """xarray's option, which the engine sets before it opens any variable."""
 
     def open_store_variable(self, name: str) -> xr.Variable:
         variable: xr.Variable = super().open_store_variable(name)  # type: ignore[no-untyped-call]
-        lazy = _LazyArray(self.members[name], backend_array(variable))  # type: ignore[arg-type]
+        lazy = _LazyArray(self.members[name], backend_array(variable), self._nodata(name, variable))  # type: ignore[arg-type]
         encoding = without_a_files_codecs(variable).encoding
         return xr.Variable(variable.dims, LazilyIndexedArray(lazy), _as_in_its_file(variable), encoding)
+
+    def _nodata(self, name: str, variable: xr.Variable) -> float | None:
+        """Return the nodata of a TIFF image that is to be masked, if other floats can be near to it."""
+        option, nodata = self.mask_and_scale, variable.attrs.get("_FillValue")
+        is_masked = option.get(name, True) if isinstance(option, Mapping) else option
+        if is_masked and PLACED_BY in variable.attrs and variable.dtype.kind == "f" and nodata:
+            return float(nodata) if np.isfinite(nodata) else None
+        return None
 
 
 def _as_in_its_file(variable: xr.Variable) -> dict[str, Any]:
@@ -54,9 +67,13 @@ def _as_in_its_file(variable: xr.Variable) -> dict[str, Any]:
 
 
 class _LazyArray(BackendArray):
-    """`unplanned` is xarray's own wrapper of the array, which reads what cannot be planned."""
+    """`unplanned` is xarray's own wrapper of the array, which reads what cannot be planned.
 
-    def __init__(self, array: zarr.Array[Any], unplanned: Any) -> None:
+    Numbers that GDAL would take for the `nodata` are given as exactly that, so that xarray masks them too.
+    """
+
+    def __init__(self, array: zarr.Array[Any], unplanned: Any, nodata: float | None) -> None:
+        self._nodata = nodata
         self._array = array
         self._unplanned = unplanned
         self._plan: tuple[object, PlannedArray | None] | None = None
@@ -64,7 +81,7 @@ class _LazyArray(BackendArray):
         self.dtype = unplanned.dtype
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _LazyArray, (self._array, self._unplanned)
+        return _LazyArray, (self._array, self._unplanned, self._nodata)
 
     @property
     def _planned(self) -> PlannedArray | None:
@@ -80,16 +97,24 @@ class _LazyArray(BackendArray):
     def __getitem__(self, key: ExplicitIndexer) -> Any:
         planned = self._planned
         if planned is None:
-            return self._unplanned[key]
+            return self._with_exact_nodata(self._unplanned[key])
         read = _read_points if isinstance(key, VectorizedIndexer) else _read_outer
         # The adapter takes slices that run backwards off our hands.
         support = IndexingSupport.VECTORIZED
-        return explicit_indexing_adapter(key, self.shape, support, partial(read, planned, self.shape))
+        values = explicit_indexing_adapter(key, self.shape, support, partial(read, planned, self.shape))
+        return self._with_exact_nodata(values)
 
     async def async_getitem(self, key: ExplicitIndexer) -> Any:
         if self._planned is None:  # in a thread, it would wait for the store, which needs those same threads
-            return await self._unplanned.async_getitem(key)
+            return self._with_exact_nodata(await self._unplanned.async_getitem(key))
         return await in_thread(self.__getitem__, key)
+
+    def _with_exact_nodata(self, values: Any) -> Any:
+        if self._nodata is None:
+            return values
+        numbers = np.asarray(values)
+        nodata = np.array(self._nodata, numbers.dtype)
+        return np.where(is_nodata(numbers, nodata), nodata, numbers) if has_near_misses(numbers, nodata) else numbers
 
 
 def _read_outer(array: PlannedArray, shape: tuple[int, ...], key: tuple[Any, ...]) -> Values:

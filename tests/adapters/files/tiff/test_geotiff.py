@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import pickle
 import subprocess
 from datetime import datetime
 
@@ -145,6 +146,26 @@ def test_a_rounded_nodata_that_the_pixels_have_exactly_is_referenced(folder, ses
     path = write(folder / "a.tif", np.where(BANDS % 7, BANDS, -3.4e38), "float32", nodata=-3.4e38)
     import_files(path, session.store, copy="never")
     assert_array_equal(image(), as_gdal_reads(path))
+
+
+@pytest.mark.parametrize(("nodata", "near"), [(-9999, -9999.001), (float(np.finfo("f4").min), -3.4e38)])
+def test_the_engine_masks_floats_near_any_nodata(folder, session, repo, image, nodata, near):
+    values = np.array([[[nodata, near, -9999.1, 1]]], "f4")
+    path = write(folder / "a.tif", values, "float32", nodata=nodata)
+    import_files(path, session.store, copy="never")
+    assert np.isnan(as_gdal_reads(path)).tolist() == [True, True, False, False]
+    assert_array_equal(image()[0], as_gdal_reads(path))
+    for unmasked in ({"mask_and_scale": False}, {"mask_and_scale": {"band_data": False}}, {"decode_cf": False}):
+        assert_array_equal(image(**unmasked), values[0])
+    session.commit("Import")
+    travelled = pickle.loads(pickle.dumps(xr.open_dataset(repo, engine="txstore")))
+    assert np.isnan(travelled.band_data[0, 1])
+
+
+def test_masked_integers_that_floats_would_round_are_refused(folder, session, refused):
+    path = write(folder / "a.tif", BANDS[:1] + 2**60, "int64", then=with_mask)
+    with refused("would round its largest integers"):
+        import_files(path, session.store)
 
 
 def test_the_largest_integers_are_told_from_their_nodata(folder, session, image):

@@ -15,12 +15,14 @@ from rasterio.windows import Window
 from txstore._formats.files.variables import FileVariable, Spans
 from txstore._model.cf import MEANING_ATTRIBUTES, netcdf_fill
 from txstore._model.dtypes import DType
+from txstore._model.nodata import has_near_misses, is_nodata
 from txstore._model.route import Route
 from txstore._model.values import Values
 
 _LONGEST_TAG = 1 << 16
 _LARGEST_PALETTE = 256
 _HUGE = 1e36
+_LARGEST_EXACT = 2**53
 _WHOLE_FILE = 0  # in place of a band's number
 _OF_STORAGE = {"IMAGE_STRUCTURE", "DERIVED_SUBDATASETS", "SUBDATASETS", "RPC", "COLOR_PROFILE"}
 """GDAL's domains of tags that say how the file is stored or shown, or that have a place of their own."""
@@ -100,7 +102,7 @@ def _misses_its_nodata(data: FileVariable, nodata: Any) -> bool:
     """Say whether some floats are only near their nodata.
 
     That takes reading them all, so it is asked only if the nodata looks rounded: as one of the usual huge marks that
-    was printed in few digits, or as one that a float32 would not have had.
+    was printed in few digits, or as one that a float32 would not have had. The engine masks any others as it reads.
     """
     dtype = data.info.dtype
     if nodata is None or dtype.kind != "f" or not math.isfinite(nodata):
@@ -110,18 +112,7 @@ def _misses_its_nodata(data: FileVariable, nodata: Any) -> bool:
     if abs(nodata) < _HUGE and float(np.float32(nodata)) == nodata:
         return False
     slabs = map(data.read, Route.whole(data.info.shape).slabs(data.info))
-    return any((_is_nodata(numbers, np.array(nodata)) & (numbers != nodata)).any() for numbers in slabs)
-
-
-def _is_nodata(numbers: Values, nodata: Values) -> Values:
-    """GDAL compares floats in their own type, where a sum may overflow, and allows for the rounding of a float32."""
-    is_equal: Values = numbers == nodata
-    if numbers.dtype.kind != "f":
-        return is_equal
-    with np.errstate(all="ignore"):
-        nodata = nodata.astype(numbers.dtype)
-        is_near: Values = np.abs(numbers - nodata) < 2 * np.finfo(np.float32).eps * np.abs(numbers + nodata)
-    return is_equal | is_near
+    return any(has_near_misses(numbers, np.array(nodata)) for numbers in slabs)
 
 
 def _decoded(data: FileVariable, dataset: Any, nodata: list[Any], dtype: DType, spans: Spans) -> Values:
@@ -130,9 +121,13 @@ def _decoded(data: FileVariable, dataset: Any, nodata: list[Any], dtype: DType, 
         return each[spans[-3], None, None] if dataset.count > 1 else each[0]
 
     numbers = data.read(spans)
-    is_missing = _is_nodata(numbers, by_band(nodata))
+    is_missing = is_nodata(numbers, by_band(nodata))
     if has_mask(dataset):
         is_missing |= _read(dataset, "read_masks", spans) == 0
+    if numbers.dtype.kind in "iu" and ((numbers > _LARGEST_EXACT) | (numbers < -_LARGEST_EXACT))[~is_missing].any():
+        raise ValueError(
+            "it must be stored as floats, which would round its largest integers. Give it a nodata instead"
+        )
     unpacked: Values = numbers * by_band(dataset.scales) + by_band(dataset.offsets)
     unpacked[is_missing] = np.nan
     return unpacked.astype(dtype)
