@@ -5,11 +5,12 @@ from __future__ import annotations
 import html
 import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 _ROWS_SHOWN = 100
 _RANGES_SHOWN = 4
+_ITEMS_LISTED = 10
 _UNITS = ("B", "kB", "MB", "GB", "TB", "PB")
 
 
@@ -23,6 +24,12 @@ def size(count: int) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def listed(items: Sequence[str], most: int = _ITEMS_LISTED) -> str:
+    """Write some items as a sentence lists them: "a, b and c". Many are cut short."""
+    *first, last = [*items[:most], f"{len(items) - most:,} more"] if len(items) > most else items
+    return f"{', '.join(first)} and {last}" if first else last
 
 
 def html_table(title: str, rows: Iterable[tuple[str, object]]) -> str:

@@ -7,7 +7,6 @@ import os
 import shutil
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -35,6 +34,7 @@ if TYPE_CHECKING:
     from txstore import ImportReport, Repository, Store
 
 _ARRAYS_SHOWN = 30
+_DRY_RUN = "This was a dry run, so nothing was committed."
 
 _group = click.option("--group", default="", metavar="PATH", help="The group that holds the data.")
 T = TypeVar("T")
@@ -43,7 +43,8 @@ T = TypeVar("T")
 @command(
     "import",
     example="txstore import era5 archive/*.nc --along time --create\n"
-    "txstore import ndvi tiles/ --along time --label-pattern 'ndvi_%Y%m%d.tif'\n"
+    "txstore import gefs runs/ --along reference_time,step,number --allow-gaps --keep 30d\n"
+    "txstore import scenes s2/ --along time,y,x --label-pattern '{time:%Y%m%d}/*/{variable}.tif'\n"
     "txstore import weather refs.parq --allow s3://archive/ -m 'Import 2025'\n"
     "txstore import weather s3://bucket/icechunk-repo --history",
 )
@@ -53,15 +54,19 @@ T = TypeVar("T")
 @options.branch()
 @create
 @_group
-@click.option("--along", metavar="DIM", help="Put the data where its labels belong on this dimension.")
+@click.option(
+    "--along", metavar="DIM,...", multiple=True, help="Put the data where its labels belong on these dimensions."
+)
 @click.option(
     "--existing",
     type=click.Choice(["error", "skip", "replace"]),
     default="error",
     help="With --along: what to do where a stored label has other data.",
 )
+@click.option("--allow-gaps", is_flag=True, help="With --along: let what has not come read as missing.")
+@click.option("--keep", metavar="AGE", help="Of files, keep only this much of the first dimension, such as 30d.")
 @click.option("--variable", "variables", metavar="NAME", multiple=True, help="Of files, take only these variables.")
-@click.option("--label-pattern", metavar="PATTERN", help="Where the names of files have their times, as for strptime.")
+@click.option("--label-pattern", metavar="PATTERN", help="Where the paths of files have their labels.")
 @click.option(
     "--copy",
     type=click.Choice(["needed", "never", "all"]),
@@ -97,15 +102,14 @@ def import_(
     SOURCE is files, folders or patterns; or one of the other kinds, which is told from its content. Files that are
     named are allowed for this command. With --along or --history, run it again to add what is new.
     """
-    from txstore._formats.files.discovery import time_in_name
     from txstore._formats.recognition import recognise
     from txstore._ingest.report import opening_line
 
     if history:
         _import_history(place, source, settings["storage_options"], as_json)
         return
-    pattern, is_dry = settings.pop("label_pattern"), settings["dry_run"]
-    settings |= {"rewrite": dict(settings["rewrite"]), "labels": pattern and partial(time_in_name, pattern)}
+    along, is_dry = [name.strip() for names in settings["along"] for name in names.split(",")], settings["dry_run"]
+    settings |= {"rewrite": dict(settings["rewrite"]), "along": along or None}
     if message is None:
         message = f"Import {name_of(source[0])}" + (f" and {len(source) - 1:,} more" if len(source) > 1 else "")
     is_new = create and not place.exists()
@@ -114,7 +118,7 @@ def import_(
         importer = recognise(source, progress=progress, **settings)
 
         def work(repo: Repository) -> tuple[ImportReport, str | None]:
-            return _commit(repo, branch, message, importer.run, again=settings["along"] is not None)
+            return _commit(repo, branch, message, importer.run, again=bool(along))
 
         if repo is not None:
             report, snapshot_id = work(repo)
@@ -136,10 +140,12 @@ def import_(
     if report.labels_added or report.labels_known:
         added = counted(report.labels_added, "label")
         say(f"{'Would add' if is_dry else 'Added'} {added}; {report.labels_known:,} were stored already.")
+    if report.labels_dropped:
+        say(f"{'Would drop' if is_dry else 'Dropped'} {counted(report.labels_dropped, 'label')} before the window.")
     for note in report.notes:
         say(text(with_flags(note), "yellow"))
     if is_dry:
-        say("This was a dry run, so nothing was committed.")
+        say(_DRY_RUN)
         return
     say_outcome(branch, snapshot_id)
     if report.opening_line:
@@ -236,28 +242,34 @@ def _print_chunks(report: ImportReport, repo: Repository) -> None:
         say(f"Readers must allow {prefix}", "" if repo.allows(prefix) else "(not checked, as --allow did not cover it)")
 
 
-@command(example="txstore trim era5 --dim time --before 2024-01-01")
+@command(example="txstore trim era5 --dim time --before 2024-01-01\ntxstore trim gefs --dim step --after 6h --dry-run")
 @repository(sources=True)
 @click.option("--dim", required=True, metavar="DIM", help="A dimension with a sorted coordinate.")
-@click.option("--before", metavar="LABEL", help="Drop the labels before this one.")
+@click.option("--before", metavar="LABEL", help="Drop the labels before this one, or older than an age such as 30d.")
 @click.option("--after", metavar="LABEL", help="Drop the labels after this one.")
 @_group
 @options.message
 @options.branch()
+@options.dry_run
 @options.as_json
-def trim(repo: Repository, dim: str, message: str | None, branch: str, as_json: bool, **settings: Any) -> None:
+def trim(
+    repo: Repository, dim: str, message: str | None, branch: str, dry_run: bool, as_json: bool, **settings: Any
+) -> None:
     """Drop labels at either end of a series, and commit.
 
     It cuts only at the edges of chunks, so it may keep a few more. Earlier snapshots still need the old files.
     """
     session = repo.writable_session(branch)
     dropped = txstore.trim(session.store, dim, **settings)
-    snapshot_id = commit_if_changed(session, message, f"Trim {counted(dropped, 'label')} of {dim}")
+    snapshot_id = None if dry_run else commit_if_changed(session, message, f"Trim {counted(dropped, 'label')} of {dim}")
     if as_json:
         print_json({"snapshot_id": snapshot_id, "labels_dropped": dropped})
         return
-    say(f"Dropped {counted(dropped, 'label')}.")
-    say_outcome(branch, snapshot_id)
+    say(f"{'Would drop' if dry_run else 'Dropped'} {counted(dropped, 'label')}.")
+    if dry_run:
+        say(_DRY_RUN)
+    else:
+        say_outcome(branch, snapshot_id)
 
 
 def in_new_repository(place: RepoArgument, work: Callable[[Repository], T], rehearse: Callable[[Store], object]) -> T:

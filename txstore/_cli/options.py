@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import json
 import os
-import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -21,9 +20,6 @@ Callback = Callable[..., Any]
 Decorator = Callable[[Callback], Callback]
 
 PLACE = click.Path(readable=False)
-
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
-_DURATION = re.compile(r"0|([0-9]{1,5})([smhdw])")
 
 
 def command(name: str | None = None, *, example: str) -> Callable[[Callback], click.Command]:
@@ -163,19 +159,23 @@ def complete_refs(context: click.Context, parameter: click.Parameter, start: str
     return sorted(name for name in names if name.startswith(start) and name.isprintable())
 
 
+def _age(text: str) -> timedelta | None:
+    from txstore._model.times import parse_age  # NumPy is slow to load
+
+    return timedelta(0) if text == "0" else parse_age(text)
+
+
 def duration(text: str | timedelta) -> timedelta:
-    if isinstance(text, timedelta):
-        return text
-    match = _DURATION.fullmatch(text)
-    if match is None:
+    age = text if isinstance(text, timedelta) else _age(text)
+    if age is None:
         raise ValueError(f"{text!r} is not a duration such as 0, 90s, 30m, 12h, 7d or 2w.")
-    return timedelta(**{_UNITS[match[2]]: int(match[1])}) if match[1] else timedelta(0)
+    return age
 
 
 def moment(text: str) -> datetime:
     """Parse a date or time in ISO 8601, which is local unless it says otherwise, or a duration before now."""
     try:
-        return datetime.now(UTC) - duration(text) if _DURATION.fullmatch(text) else _with_zone(text)
+        return datetime.now(UTC) - age if (age := _age(text)) is not None else _with_zone(text)
     except (ValueError, OverflowError):
         raise ValueError(f"{text!r} is not an age such as 30d, or a time such as 2026-01-31T12:00Z.") from None
 

@@ -96,6 +96,10 @@ class Dataset(ABC):
         """Describe the array at a path as `arrays_in` does, which lists its group. Return None if there is none."""
         return self.arrays_in(path.rpartition("/")[0]).get(path)
 
+    def dimensions_at(self, path: str) -> tuple[str | None, ...] | None:
+        """Return the dimensions of the array at a path, or None if there is none."""
+        return array.dimensions if (array := self.member(path)) else None
+
     def array(self, path: str) -> Array:
         """Open the array at a path. Its group is listed only if it has the shape of bounds, which may inherit units."""
         node = self.node(path)

@@ -135,6 +135,9 @@ KNOWN_FILES = ".imported"
 """The folder, below a coordinate, in which `import_files` notes what it has imported."""
 KNOWN_FILE_BYTES = 32
 """Each key in that folder is a row of entries of this size, which stand each by itself."""
+ALLOWS_GAPS = ".gaps"
+"""The key, below an array, whose presence says that a step with no chunk is a gap, which is waiting for its data.
+It holds the names of the dimensions that steps differ on, as a JSON list."""
 EXPORT_RECORD = ".exported"
 """The file in which an export that is kept up to date notes what it has written."""
 CHECKOUT_RECORD = ".checkout"
@@ -143,7 +146,7 @@ CHECKOUT_RECORD = ".checkout"
 
 def is_bookkeeping(key: str) -> bool:
     """Say whether a key means something only where it is, and so is neither imported, exported nor served."""
-    return key.rpartition("/")[2] in (EXPORT_RECORD, CHECKOUT_RECORD) or lists_known_files(key)
+    return key.rpartition("/")[2] in (ALLOWS_GAPS, EXPORT_RECORD, CHECKOUT_RECORD) or lists_known_files(key)
 
 
 def lists_known_files(key: str) -> bool:

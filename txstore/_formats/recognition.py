@@ -14,8 +14,10 @@ from typing import Any
 from txstore._errors import Message, Option, TxstoreError
 from txstore._format.keys import DOCUMENT_NAMES
 from txstore._formats.files.discovery import is_pattern, suffix_of
-from txstore._formats.files.importer import FileOptions, Scans, import_files, load_files
+from txstore._formats.files.importer import import_files, load_files
 from txstore._formats.files.kinds import SIGNATURE_BYTES, USUAL_SUFFIXES, kind_of
+from txstore._formats.files.options import FileOptions
+from txstore._formats.files.scans import Scans
 from txstore._formats.icechunk.importer import import_snapshot
 from txstore._formats.icechunk.places import is_icechunk
 from txstore._formats.icechunk.repository import IceRepository
@@ -53,7 +55,7 @@ class Recognised:
     importer: Importer
     place: Any
     options: dict[str, Any]
-    _scans: Scans = field(default_factory=dict)
+    _scans: Scans = field(default_factory=Scans)
 
     def run(self, store: Any, **more: Any) -> ImportReport:
         options = self.options | more

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from txstore._api.door import (
@@ -20,10 +20,13 @@ from txstore._errors import TxstoreError, VirtualAccessError
 from txstore._format.keys import folder_prefix, is_bookkeeping
 from txstore._ingest.filler import Compute, Copied, Filler
 from txstore._ingest.intent import Planning
+from txstore._ingest.pixels import follow_labels
 from txstore._ingest.plan import Plan, Target, refuse
 from txstore._ingest.planner import make_plan
 from txstore._ingest.reader import PartReader
 from txstore._ingest.request import Request
+from txstore._ingest.stored_gaps import mark_for_gaps
+from txstore._ingest.valid_times import complete_valid_times
 from txstore._model.array_info import ArrayInfo
 from txstore._model.cf import inherited_units
 from txstore._model.labels import comparable
@@ -39,6 +42,8 @@ if TYPE_CHECKING:
 class Outcome:
     plan: Plan
     copied: dict[str, Copied]
+    has_written: bool
+    """Whether any values or chunks were new."""
 
 
 def write(
@@ -55,7 +60,7 @@ def write(
         refuse(plan.problems)
         filler = Filler(session, reader, request, progress, compute)
         apply(session, plan, filler)
-        return Outcome(plan, filler.copied)
+        return Outcome(plan, filler.copied, filler.has_written)
 
 
 def apply(session: Session, plan: Plan, filler: Filler) -> None:
@@ -71,6 +76,8 @@ def apply(session: Session, plan: Plan, filler: Filler) -> None:
     while pending:
         for target in pending:
             _lay_out(session, target, before)
+            if target.allows_gaps:
+                mark_for_gaps(session, target.new, plan.along)
         for target in pending:
             _leave_units_with_bounds(session, target, targets)
             filler.keep(target, before)
@@ -79,7 +86,13 @@ def apply(session: Session, plan: Plan, filler: Filler) -> None:
         targets |= {target.path: target for target in pending}
 
     if not (filler.request.dry_run and filler.copied):
-        filler.fill([(target, check) for target in targets.values() for check in target.checks])
+        final = [replace(target, fallback=None) for target in targets.values()]
+        filler.fill([(target, check) for target in final for check in target.checks])
+        for path in plan.valid_times:
+            if targets[path].allows_gaps and (filler.has_written or plan.updates_groups):
+                complete_valid_times(session, path)
+        for path in plan.regridded:
+            follow_labels(session, path)
     for path in plan.sorted_labels:
         _require_sorted(session, targets[path].new)
     if plan.updates_groups:
@@ -92,7 +105,7 @@ def _may_be_rewritten(target: Target) -> bool:
     """Say whether stored values may have to be read after their array has changed."""
     if target.old is None or target.kept is None:
         return False
-    return target.starts_empty or target.fallback is not None or any(target.kept.displaced(target.old.grid))
+    return target.starts_empty or target.fallback is not None or bool(target.displaced())
 
 
 def _lay_out(session: Session, target: Target, before: SessionDataset) -> None:
@@ -100,7 +113,7 @@ def _lay_out(session: Session, target: Target, before: SessionDataset) -> None:
     assert target.new.metadata is not None
     if target.starts_empty:
         delete_folder(session, target.path)
-    if target.starts_empty or (target.old is not None and target.old.shape != target.new.shape):
+    if target.starts_empty or (target.old is not None and target.old.metadata != target.new.metadata):
         set_documents(session, target.path, target.new.metadata.to_documents())
     if target.starts_empty and target.kept is not None:
         keys = filter(is_bookkeeping, before.session.list_keys(folder_prefix(target.path), chunks=False))

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from txstore._dataset.array import Array
 from txstore._errors import CorruptionError, Message, Option, TxstoreError, VirtualAccessError, VirtualSourceError
+from txstore._format.keys import Coords
 from txstore._format.rows import Ints, Mask
 from txstore._ingest.codec_checks import check_codecs, through_codecs
 from txstore._ingest.plan import Refusal
 from txstore._model.array_info import ArrayInfo
 from txstore._model.converter import Converter, MisfitError, Rounding
 from txstore._model.differences import differing_numbers
-from txstore._model.route import Route, selection, with_item
+from txstore._model.gaps import gaps_in, steps_share_chunks
+from txstore._model.route import Positions, Route, selection
 from txstore._model.values import Values
 
 _GATHERED_BYTES = 32 << 20
@@ -29,16 +34,16 @@ class Gatherer:
 
     def __init__(self, stored: Array) -> None:
         self.stored = stored
-        self._waiting: list[tuple[Ints, Values]] = []
-        self._bytes = self._axis = 0
+        self.has_written = False
+        self._waiting: list[tuple[Route, Values]] = []
+        self._bytes = 0
 
     def write(self, route: Route, numbers: Values) -> None:
-        shape, axis = self.stored.info.shape, route.listed[0] if len(route.listed) == 1 else None
-        if axis is None or numbers.nbytes >= _GATHERED_BYTES or with_item(route.shape, axis, shape[axis]) != shape:
+        self.has_written = True
+        if not route.listed or numbers.nbytes >= _GATHERED_BYTES:
             self.stored.write(selection(route.put), numbers)
             return
-        self._axis = axis
-        self._waiting.append((np.asarray(route.put[axis]), numbers))
+        self._waiting.append((route, numbers))
         self._bytes += numbers.nbytes
         if self._bytes >= _GATHERED_BYTES:
             self.flush()
@@ -48,13 +53,51 @@ class Gatherer:
         return self.stored.read(selection(route.put))
 
     def flush(self) -> None:
-        if not self._waiting:
+        blocks, self._waiting, self._bytes = self._waiting, [], 0
+        if len(blocks) > 1 and math.prod(map(len, box := _box_around(blocks))) == sum(each.size for _, each in blocks):
+            self._write_together(blocks, box, np.empty(tuple(map(len, box)), blocks[0][1].dtype))
             return
-        places = np.concatenate([put for put, _ in self._waiting])
-        numbers = np.concatenate([block for _, block in self._waiting], self._axis)
-        self._waiting, self._bytes = [], 0
-        route = Route.to(with_item(Route.whole(self.stored.info.shape).put, self._axis, places))
-        self.stored.write(selection(route.put), numbers[selection(route.taken)])
+        by_chunk: dict[Coords, list[tuple[Route, Values]]] = {}
+        for route, numbers in blocks:
+            first, last = (tuple(map(self.stored.info.grid.chunk_at, itertools.count(), ends)) for ends in _ends(route))
+            if first == last and len(blocks) > 1:
+                by_chunk.setdefault(first, []).append((route, numbers))
+            else:
+                self.stored.write(selection(route.put), numbers)
+        for sharing in by_chunk.values():
+            box = _box_around(sharing)
+            is_one = len(sharing) == 1  # it may be to mend a chunk that cannot be read
+            self._write_together(
+                sharing, box, sharing[0][1].copy() if is_one else self.stored.read(selection(box)).copy()
+            )
+
+    def _write_together(self, blocks: list[tuple[Route, Values]], box: list[Ints], numbers: Values) -> None:
+        for route, block in blocks:
+            numbers[np.ix_(*map(np.searchsorted, box, route.put))] = block
+        self.stored.write(selection(box), numbers)
+
+
+def _box_around(blocks: list[tuple[Route, Values]]) -> list[Ints]:
+    """Return, on each axis, the positions that any of some blocks goes to."""
+    on_each_axis = zip(*(route.put for route, _ in blocks), strict=True)
+    return [np.unique(np.concatenate(list({_key(each): each for each in puts}.values()))) for puts in on_each_axis]
+
+
+def _key(put: Positions) -> object:
+    return put if isinstance(put, range) else id(put)
+
+
+def _ends(route: Route) -> list[list[int]]:
+    return [[int(put[end]) for put in route.put] for end in (0, -1)]
+
+
+class Compared(NamedTuple):
+    """What is found for each step of a block, held against what is stored."""
+
+    is_settled: Mask
+    """Whether it brings nothing that is to be written."""
+    is_mixed: Mask
+    """Whether it differs from stored values that are to stay. Only in an array with gaps can that be."""
 
 
 @dataclass(frozen=True)
@@ -72,11 +115,14 @@ class BlockWriter:
     """Whether the encoding only came along with the values, so that even its codecs must not round them."""
     keep_empty: bool = False
     reads_back: Callable[[Values, Values, ArrayInfo], bool] | None = None
+    gap_axes: tuple[int, ...] = ()
 
     def write(self, target: Gatherer, spans: Sequence[slice], block: Values) -> Misfits:
         """Write the steps of a block that are not stored already."""
         array, route = self.converter.stored, self.route.part(spans)
-        for box, steps in route.boxes(~self.equal_steps(target, spans, block)):
+        is_settled, is_mixed = self.compare(target, spans, block)
+        plain, mixed = route.boxes(~is_settled & ~is_mixed), route.boxes(~is_settled & is_mixed)
+        for box, steps in itertools.chain(plain, mixed):
             values = route.block_of(block, steps)
             try:
                 numbers = self.converter(values)
@@ -87,20 +133,35 @@ class BlockWriter:
                 raise
             if self.reads_back and not self.reads_back(values, numbers, array):
                 return {array.path}
+            if is_mixed[steps].any():
+                old = target.read(box)
+                numbers = np.where(gaps_in(old, array, self.gap_axes), numbers, old)
             target.write(box, numbers)
         return set()
 
-    def equal_steps(self, target: Gatherer, spans: Sequence[slice], block: Values) -> Mask:
-        """Say which of a block's steps are stored already. Raises if one differs that must not."""
+    def compare(self, target: Gatherer, spans: Sequence[slice], block: Values) -> Compared:
+        """Hold a block against the steps that are known. Raises if one differs that must not."""
         route = self.route.part(spans)
-        equal = route.each_step(False)
+        found = Compared(route.each_step(False), route.each_step(False))
         for box, steps in () if self.known is None else route.boxes(self.known[self.route.steps_of(spans)]):
-            if (old := self._stored_numbers(target, box)) is not None:
-                differs = self._differing_steps(target.stored, box, old, route.block_of(block, steps))
-                if differs.any() and self.refusal is not None:
-                    raise self.refusal(box.first_of(differs))
-                equal[steps] = ~differs
-        return equal
+            if (old := self._stored_numbers(target, box)) is None:
+                continue
+            new = route.block_of(block, steps)
+            is_wanted = collides = differs = self._differing(target.stored, old, new)
+            if self.gap_axes and self.refusal is not None and differs.any():
+                is_gap = self._gaps(old)
+                is_wanted = differs & is_gap
+                collides = differs & ~is_gap & ~gaps_in(new, self.converter.incoming, self.gap_axes)
+                found.is_mixed[steps] = box.any_in_step(differs & ~is_gap)
+            if self.refusal and collides.any() and (error := self.refusal(box.first_of(box.any_in_step(collides)))):
+                raise error
+            found.is_settled[steps] = ~box.any_in_step(is_wanted)
+        return found
+
+    def _gaps(self, old: Values) -> Mask:
+        """Say which stored steps are gaps. One that has chunks to itself is data, whatever they hold."""
+        array = self.converter.stored
+        return gaps_in(old, array, self.gap_axes) & steps_share_chunks(array, self.gap_axes)
 
     def _stored_numbers(self, target: Gatherer, route: Route) -> Values | None:
         """Read what is stored. Return None if it is unreadable and may be written again, which mends it."""
@@ -115,17 +176,17 @@ class BlockWriter:
                 return None
             raise self.cannot_compare(error) from error
 
-    def _differing_steps(self, array: Array, route: Route, old: Values, block: Values) -> Mask:
+    def _differing(self, array: Array, old: Values, block: Values) -> Mask:
         """Compare stored numbers with those that a block would be stored as, also after any codecs that round."""
         info = self.converter.stored
         rounding = max(self.converter.rounding, Rounding.PRECISION if info.is_coordinate else Rounding.NOISE)
         try:
             new = replace(self.converter, rounding=rounding)(block)
         except MisfitError:
-            return route.each_step(True)
-        differs = route.any_in_step(differing_numbers(old, new, info))
+            return np.ones(old.shape, bool)
+        differs = differing_numbers(old, new, info)
         if differs.any() and (lossy := through_codecs(array, new)) is not None and lossy is not new:
-            differs &= route.any_in_step(differing_numbers(old, lossy, info))
+            differs = differs & differing_numbers(old, lossy, info)
         return differs
 
     def cannot_compare(self, error: TxstoreError) -> TxstoreError:

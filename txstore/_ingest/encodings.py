@@ -5,6 +5,7 @@
 - A new array of chunks gets the one that most of its data has, so that most chunks can be placed.
 - Where files pack a variable differently, no one packing is right. It is stored as decoded values, even if that means
   storing anew what is there.
+- An array that may have gaps gets a fill value that reads as missing.
 
 Whether an encoding holds all values shows only as they are written, so a target may have a wider one to fall back on.
 """
@@ -22,23 +23,25 @@ from typing import Any
 import numpy as np
 
 from txstore._api.door import SessionDataset
-from txstore._errors import TxstoreError
+from txstore._errors import Message, Option, TxstoreError
 from txstore._format.keys import Coords
 from txstore._ingest.intent import Planning
 from txstore._ingest.label_encodings import for_labels
 from txstore._ingest.plan import Target
+from txstore._ingest.stored_gaps import has_every_chunk
 from txstore._model.array_info import ArrayInfo
 from txstore._model.cf import ENCODING_ATTRIBUTES, PACKING, PACKING_TYPES
 from txstore._model.converter import Rounding
 from txstore._model.encoding import encoding_of
+from txstore._model.gaps import fill_is_missing, missing_fill, with_fill
 from txstore._model.metadata import Metadata
 from txstore._model.new_arrays import describe_copy
 from txstore._model.part import EncodingWish, Variable
-from txstore._model.route import with_item
 from txstore._model.values import decode
 
 _SECOND = 10**9
 _PACKED_DIFFERENTLY = "the files pack it differently, so it is stored as decoded values"
+_OTHER_FILL = "its absent chunks read as numbers, and those of gaps must read as missing"
 _OF_PACKED_NUMBERS = {*ENCODING_ATTRIBUTES, PACKING_TYPES, "valid_range", "valid_min", "valid_max"}
 
 
@@ -49,16 +52,21 @@ def choose_encodings(planning: Planning) -> None:
             plan.targets[path] = _encoded(planning, target)
     if plan.problems:
         return
-    for target in [target for target in plan.targets.values() if target.is_labels and target.new.is_coordinate]:
-        if target.old is None or target.old.shape != target.new.shape or request.existing == "replace":
-            bounds = plan.targets.get(target.new.bounds or "/")
-            family = [target, *([bounds] if bounds and bounds.is_labels else [])]
+    bounds = {target.new.bounds for target in plan.targets.values() if target.is_labels}
+    for target in [target for target in plan.targets.values() if target.is_labels and target.path not in bounds]:
+        if target.old is None or target.old.shape != target.new.shape or request.existing == "replace" or target.fills:
+            own_bounds = plan.targets.get(target.new.bounds or "/")
+            family = [target, *([own_bounds] if own_bounds and own_bounds.is_labels else [])]
             plan.targets |= {each.path: each for each in for_labels(planning, family)}
-            plan.sorted_labels.append(target.path)
+            plan.sorted_labels += [target.path] if target.new.is_coordinate else []
     if request.mode == "add" and request.copy != "never":
         for path, target in plan.targets.items():
             if target.fills and target.new.dtype.kind in "biuf" and not _is_decoded(target.new):
                 plan.targets[path] = replace(target, fallback=partial(_decoded, target))
+    for path, target in plan.targets.items() if request.allow_gaps else ():
+        if target.new.axes_of(planning.along) and not target.new.is_coordinate:
+            with plan.collecting():
+                plan.targets[path] = _ready_for_gaps(planning, target)
 
 
 def resized(dataset: SessionDataset, array: ArrayInfo, shape: Coords) -> ArrayInfo:
@@ -74,10 +82,10 @@ def resized(dataset: SessionDataset, array: ArrayInfo, shape: Coords) -> ArrayIn
 
 
 def _encoded(planning: Planning, target: Target) -> Target:
-    variables = list(planning.variables[target.path].values())
-    if planning.request.along not in target.new.dimensions:
+    variables = list(planning.variables.get(target.path, {}).values())
+    if not target.new.axes_of(planning.along):
         variables = variables[:1]  # the others only have to equal it
-    wish, old, shape = variables[0].wish, target.old, target.new.shape
+    wish, old, shape = variables[0].wish if variables else None, target.old, target.new.shape
     if not target.is_created:
         target = replace(target, new=resized(planning.stored, old or target.new, shape))
     elif wish is not None:
@@ -110,8 +118,10 @@ def _for_new_array(planning: Planning, variables: Sequence[Variable]) -> ArrayIn
         return _with_own_units(planning, usual)
     info = usual or variables[0].info
     chunk_shape = info.grid.chunk_shape
-    if chunk_shape is None and request.along in info.dimensions and len(info.shape) > 1:
-        chunk_shape = with_item(info.shape, info.dimensions.index(request.along), 1)
+    if chunk_shape is None and info.axes_of(planning.along) and len(info.shape) > 1:
+        chunk_shape = tuple(
+            1 if name in planning.steps else size for name, size in zip(info.dimensions, info.shape, strict=True)
+        )
     if info.dtype.kind in "MmOU":
         info = _for_given_labels(variables[0])
     return describe_copy(info, chunk_shape)
@@ -122,9 +132,9 @@ def _most_usual(arrays: Sequence[ArrayInfo]) -> ArrayInfo | None:
     if len(arrays) < 2:
         return next(iter(arrays), None)
     sizes, examples = Counter[str](), dict[str, ArrayInfo]()
-    for array in arrays:
+    for array, count in Counter(arrays).items():
         encoding = repr(encoding_of(array))
-        sizes[encoding] += math.prod(array.shape)
+        sizes[encoding] += count * math.prod(array.shape)
         examples.setdefault(encoding, array)
     return examples[sizes.most_common(1)[0][0]]
 
@@ -154,6 +164,39 @@ def _for_given_labels(labels: Variable) -> ArrayInfo:
     return replace(info, dtype=np.dtype("i8"), attributes=attributes)
 
 
+# Gaps
+
+
+def _ready_for_gaps(planning: Planning, target: Target) -> Target:
+    """Return a target whose gaps read as missing, and refuse one that would have gaps and cannot say so.
+
+    A stored array is changed for that only when it gets its first gap.
+    """
+    if (fallback := target.fallback) is not None:
+        target = replace(target, fallback=lambda: _ready_for_gaps(planning, fallback()))
+    array, old = target.new, target.old
+    if fill_is_missing(array):
+        return replace(target, allows_gaps=target.allows_gaps or old is None or old.shape != array.shape)
+    if (fill := missing_fill(array)) is not None and (target.new_gaps or target.starts_empty):
+        target = replace(target, new=with_fill(array, fill), allows_gaps=True)
+        if target.starts_empty or old is None or has_every_chunk(planning.stored, old):
+            return target
+        return replace(target, starts_empty=True, why_recoded=_OTHER_FILL)
+    if not target.new_gaps:
+        return target
+    if target.is_created and target.fallback and target.fills[0].variable.wish:  # its type only came along
+        return target.fallback()
+    raise TxstoreError(
+        Message(
+            f"Cannot leave gaps in {array.path!r}: it holds {array.dtype} and has no _FillValue, so they would read as "
+            "data. Give its source a _FillValue or a nodata, or store it as floats. Or write it to a group of its "
+            "own, without ",
+            Option("allow_gaps"),
+            ".",
+        )
+    )
+
+
 # Decoded values
 
 
@@ -163,7 +206,7 @@ def _packing(array: ArrayInfo) -> tuple[Any, ...]:
 
 def _decoded(target: Target) -> Target:
     """Return a target whose array holds floats that are its values as they read."""
-    target = replace(target, why_decoded=_PACKED_DIFFERENTLY)
+    target = replace(target, why_recoded=_PACKED_DIFFERENTLY)
     if _is_decoded(target.new):
         return target
     return replace(target, new=describe_copy(_as_floats(target.new), target.new.grid.chunk_shape), starts_empty=True)

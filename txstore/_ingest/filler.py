@@ -10,7 +10,7 @@ from txstore._api.door import SessionDataset
 from txstore._dataset.array import Array
 from txstore._errors import Message, Option, TxstoreError, VirtualAccessError
 from txstore._format.rows import Mask
-from txstore._ingest.blocks import BlockWriter, Gatherer, Misfits
+from txstore._ingest.blocks import BlockWriter, Compared, Gatherer, Misfits
 from txstore._ingest.plan import Fill, Target
 from txstore._ingest.reader import PartReader
 from txstore._ingest.request import Request
@@ -56,6 +56,7 @@ class Filler:
     ) -> None:
         self.request = request
         self.copied: dict[str, Copied] = {}
+        self.has_written = False
         self._session, self._reader, self._progress, self._compute = session, reader, progress, compute
         self._open: dict[str, Gatherer] = {}
         self._rearranged: set[str] = set()
@@ -74,12 +75,16 @@ class Filler:
             for route in target.lasting():
                 self._rewrite(target, before, route, Rounding.NOISE)
             return
-        displaced = list(target.kept.displaced(target.old.grid))
+        displaced = target.displaced()
         for emptied, _ in displaced if target.old.has_regular_chunks else ():
             self._rearranged.add(target.path)
             self._delete(target, emptied)
+        chunk_shape = target.new.grid.chunk_shape
         for _, route in displaced:
-            self._move(target, before, route)
+            for piece in (
+                route.cut_at_ragged_ends(chunk_shape, target.new.shape) if chunk_shape and route.size else [route]
+            ):
+                self._move(target, before, piece)
 
     def fill(self, fills: Sequence[tuple[Target, Fill]]) -> Misfits:
         """Carry out fills. Return the arrays that have a fallback and need it. Any other misfit raises."""
@@ -92,9 +97,10 @@ class Filler:
         for target, fill in fills:
             variable = fill.variable
             if variable.has_chunks:
-                placed, copied = self._divide(target, fill)
-                to_place.setdefault(variable, []).extend(placed)
-                to_copy += ((target, replace(fill, route=route, known=None)) for route in copied)
+                for piece in _pieces(target, fill):
+                    placed, copied = self._divide(target, piece)
+                    to_place.setdefault(variable, []).extend(placed)
+                    to_copy += ((target, each) for each in copied)
             elif is_dask_array(variable.values):
                 lazy.append((_writer(target, fill), take(variable.values, selection(fill.route.taken))))
             elif (twin := self._twin(target, variable)) is not None:
@@ -112,6 +118,7 @@ class Filler:
             self._progress("Copying data", done, len(to_copy))
         for gatherer in self._open.values():
             gatherer.flush()
+        self.has_written |= any(to_place.values()) or any(each.has_written for each in self._open.values())
         self._open.clear()
         self._reader.place(
             {each: routes for each, routes in to_place.items() if routes and each.info.path not in misfits}
@@ -169,7 +176,8 @@ class Filler:
 
     def _twin(self, target: Target, variable: Variable) -> Target | None:
         """Return a new coordinate with the same values, whose chunks it can share, as the groups of GRIB do."""
-        if variable.digest is None or variable.role != "coordinate" or not target.is_created:
+        is_whole = target.is_created and variable.info.shape == target.new.shape and not target.fills[0].route.listed
+        if variable.digest is None or variable.role != "coordinate" or not is_whole:
             return None
         first = self._written.setdefault(variable.digest, target)
         return first if first.path != target.path and why_not_placeable(first.new, target.new) is None else None
@@ -191,7 +199,7 @@ class Filler:
         """Count what is about to be copied, and refuse it if nothing may be. Return False if it is only counted."""
         if target.is_labels:
             return True
-        reason = target.why_decoded or reason
+        reason = target.why_recoded or reason
         if self.request.copy == "never":
             raise TxstoreError(
                 Message(
@@ -205,23 +213,34 @@ class Filler:
 
     # Chunks
 
-    def _divide(self, target: Target, fill: Fill) -> tuple[list[Route], list[Route]]:
-        """Return the routes of the chunks to place, whose old places it empties, and those of the elements to copy."""
+    def _divide(self, target: Target, fill: Fill) -> tuple[list[Route], list[Fill]]:
+        """Return the routes of the chunks to place, whose old places it empties, and the fills of what to copy."""
         route, array = fill.route, target.new
         if fill.chunks == "added":
             return [Route.whole(fill.variable.info.grid.counts)], []
         chunk_shape = array.grid.chunk_shape or ()
-        obstacle = why_not_placeable(array, fill.variable.info)
+        obstacle = self._why_not_placeable(target, fill.variable)
         whole = route.each_step(False)
         if obstacle is None and fill.chunks != "copied":
             whole = route.whole_chunks(chunk_shape, array.shape)
-        wanted = route.each_step(True) if fill.known is None else ~self._equal_steps(target, fill, whole)
+        wanted = route.each_step(True)
+        if fill.known is not None:
+            is_settled, is_mixed = self._compare(target, fill, whole)
+            wanted = ~is_settled
+            if is_mixed.any() and whole.any():
+                whole &= ~route.sharing_chunks(is_mixed, chunk_shape)
 
         if fill.chunks == "placed" and (wanted & ~whole).any():
             cause = f"{obstacle}, so it would be misread" if obstacle else _why_not_aligned(route, array)
             raise TxstoreError(Message(f"Cannot add to {target.path!r}: {cause}. ", _LOAD_INSTEAD))
-        reason = "that was asked for" if fill.chunks == "copied" else obstacle or _NOT_LINED_UP
-        copied = [box for box, _ in route.boxes(wanted & ~whole) if self._may_copy(target, box, reason)]
+        reason = "that was asked for" if self.request.copy == "all" else obstacle or _NOT_LINED_UP
+        # Where there may be gaps, only a second look, as the values are written, says which of them are wanted.
+        known = fill.known if fill.gap_axes and fill.refusal else None
+        copied = [
+            replace(fill, route=box, known=None if known is None else known[steps])
+            for box, steps in route.boxes(wanted & ~whole)
+            if self._may_copy(target, box, reason)
+        ]
 
         if (is_placed := wanted & whole).any() and not is_placed.all():
             is_placed = whole & route.sharing_chunks(wanted, chunk_shape)
@@ -232,29 +251,35 @@ class Filler:
                 self._delete(target, chunks.within(occupied))
         return placed, copied
 
-    def _equal_steps(self, target: Target, fill: Fill, whole: Mask) -> Mask:
-        """Say which steps are stored already. Those in the same chunks as the stored ones need not be read."""
+    def _why_not_placeable(self, target: Target, variable: Variable) -> str | None:
+        """An array that allows gaps has a fill value for those. That of a variable with no absent chunk is idle."""
+        obstacle = why_not_placeable(target.new, variable.info)
+        is_only_the_fill = obstacle and not why_not_placeable(target.new, variable.info, has_every_chunk=True)
+        return None if is_only_the_fill and target.allows_gaps and self._reader.has_every_chunk(variable) else obstacle
+
+    def _compare(self, target: Target, fill: Fill, whole: Mask) -> Compared:
+        """Hold a fill's known steps against the stored ones. Those in the same chunks need not be read."""
         assert fill.known is not None
         route, staged = fill.route, self._reader.staged(fill.variable)
         alike, identical = self._same_chunks(target, route, staged, whole & fill.known)
         # A file that we may not look at may have been rewritten, so to replace its steps is to refer to it anew.
-        equal = identical if fill.refusal is None or fill.mends else alike
+        found = Compared(identical if fill.refusal is None or fill.mends else alike, route.each_step(False))
 
         for box, steps in route.boxes(fill.known & ~alike):
-            writer, are_equal = (
-                _writer(target, replace(fill, route=box, known=box.each_step(True))),
-                box.each_step(True),
-            )
+            writer = _writer(target, replace(fill, route=box, known=box.each_step(True)))
+            is_settled, is_mixed = box.each_step(True), box.each_step(False)
             for spans in box.slabs(target.new):
                 try:
                     block = staged.read(selection(box.part(spans).taken))
                 except VirtualAccessError as error:
                     if fill.refusal is None:
-                        return equal
+                        return found
                     raise writer.cannot_compare(error) from error
-                are_equal[box.steps_of(spans)] &= writer.equal_steps(self._gatherer(target), spans, block)
-            equal[steps] = are_equal
-        return equal
+                in_slab = writer.compare(self._gatherer(target), spans, block)
+                is_settled[box.steps_of(spans)] &= in_slab.is_settled
+                is_mixed[box.steps_of(spans)] |= in_slab.is_mixed
+            found.is_settled[steps], found.is_mixed[steps] = is_settled, is_mixed
+        return found
 
     def _same_chunks(self, target: Target, route: Route, staged: Array, candidates: Mask) -> tuple[Mask, Mask]:
         """Say of each candidate step what `ChunkSource.same_as` says of all its chunks. They must go whole."""
@@ -277,12 +302,22 @@ class Filler:
             self._gatherer(target).stored.chunks_to_change.delete(put)
 
 
+def _pieces(target: Target, fill: Fill) -> list[Fill]:
+    """Cut a tile's fill, so that its whole chunks can be placed though those at its edges cannot."""
+    chunk_shape = target.new.grid.chunk_shape
+    if fill.chunks != "placed or copied" or chunk_shape is None or chunk_shape != fill.variable.info.grid.chunk_shape:
+        return [fill]
+    routes = fill.route.cut_at_ragged_ends(chunk_shape, target.new.shape)
+    return [fill] if len(routes) == 1 else [replace(fill, route=route) for route in routes]
+
+
 def _writer(target: Target, fill: Fill) -> BlockWriter:
     variable, array, wish = fill.variable, target.new, fill.variable.wish
     rounding = variable.rounding_in(array) if fill.rounding is None else fill.rounding
     may_misfit = target.fallback is not None
+    converter = Converter(variable.info, array, rounding)
     writer = BlockWriter(
-        Converter(variable.info, array, rounding), fill.route, fill.known, fill.refusal, fill.mends, may_misfit
+        converter, fill.route, fill.known, fill.refusal, fill.mends, may_misfit, gap_axes=fill.gap_axes
     )
     if wish is None:
         return writer

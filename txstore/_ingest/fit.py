@@ -17,9 +17,11 @@ import numpy as np
 
 from txstore._errors import Message, Option, TxstoreError, VirtualSourceError, Wording
 from txstore._format.keys import is_within
-from txstore._ingest.intent import ByPart, Planning
+from txstore._ingest.intent import ByPart, Planning, first_of
+from txstore._ingest.pixels import ORIGIN, transform_of
+from txstore._ingest.request import quoted
+from txstore._model import cf
 from txstore._model.array_info import ArrayInfo
-from txstore._model.cf import FLAGS, PLACED_BY
 from txstore._model.converter import Converter, MisfitError, Rounding, why_not_convertible
 from txstore._model.differences import differ_only_by_rounding, differing_numbers
 from txstore._model.part import Part, Variable
@@ -30,7 +32,7 @@ Read = Callable[[Selection], Values]
 
 _NOT_PART_OF_A_GRID = {"_FillValue", "history", "comment", "long_name"}
 _OF_GRIB = ("GRIB_paramId", "GRIB_pv", "grib_parameter", "grib_product")
-_OF_WHAT_IT_IS = (*FLAGS, *_OF_GRIB, "grid_mapping", PLACED_BY, "band_units", "band_long_name")
+_OF_WHAT_IT_IS = (*cf.FLAGS, *_OF_GRIB, "grid_mapping", cf.PLACED_BY, "band_units", "band_long_name")
 """The attributes in which files that have them must agree. An array has only one of each, for all of its steps."""
 _ROUNDED_ATTRIBUTES = 1e-12
 _SPELLINGS_OF_A_CRS = {"crs_wkt", "spatial_ref"}
@@ -67,7 +69,9 @@ def fitting(planning: Planning, path: str) -> ByPart | None:
     elif stored is not None:
         for part, variable in list(variables.items()):
             with plan.collecting(part):
-                variables = {**variables, part: require_fit(variable, stored, [planning.request.along])}
+                variables = {**variables, part: require_fit(variable, stored, planning.along)}
+                if cf.GEO_TRANSFORM in stored.attributes and (axes := _axes_joined(planning)):
+                    _require_same_grid(variable.info, stored, axes)
     return variables if len(plan.problems) == problems_before else None
 
 
@@ -78,9 +82,9 @@ def check_files_are_complete(planning: Planning) -> None:
     """
     along = planning.request.along
     series = {
-        part: frozenset(path for path, variable in part.variables.items() if along in variable.info.dimensions)
+        part: frozenset(path for path, variable in part.variables.items() if variable.info.axes_of(along))
         for part in planning.parts
-        if part.is_file and not part.problem
+        if part.is_file and not part.problem and not part.joins and not planning.request.allow_gaps
     }
     kinds = Counter(series.values())
     if not kinds:
@@ -89,16 +93,21 @@ def check_files_are_complete(planning: Planning) -> None:
     if count > len(series) / 2:
         for part, paths in series.items():
             if paths < usual and not any(paths | other >= usual for other in kinds if other != usual):
-                groups = [posixpath.dirname(path) for path in usual - paths if posixpath.basename(path) == along]
+                groups = [posixpath.dirname(path) for path in usual - paths if posixpath.basename(path) in along]
                 if lacking := [path for path in usual - paths if not any(is_within(path, each) for each in groups)]:
-                    planning.plan.blame(part, f"it lacks {min(lacking)!r}, which the other files have")
+                    problem = f"it lacks {min(lacking)!r}, which the other files have. To leave a gap there, pass "
+                    planning.plan.blame(part, Message(problem, Option("allow_gaps", True)))
 
 
 def _check_files(planning: Planning, variables: ByPart, stored: ArrayInfo | None) -> None:
-    along = planning.request.along
+    along = planning.along
     kinds: dict[object, list[Part]] = {}
+    signatures: dict[object, object] = {}
     for part, variable in variables.items():
-        kinds.setdefault(_signature(variable, along), []).append(part)
+        key = variable.info if variable.info.axes_of(along) else variable
+        if key not in signatures:
+            signatures[key] = _signature(variable, along)
+        kinds.setdefault(signatures[key], []).append(part)
     read: Read
     usual = None if stored else max(kinds.values(), key=len)[0]
     if usual is not None:
@@ -108,30 +117,31 @@ def _check_files(planning: Planning, variables: ByPart, stored: ArrayInfo | None
 
     for alike in (alike for alike in kinds.values() if alike[0] is not usual):
         variable = variables[alike[0]]
-        reason = why_not_fit(variable.info, like, [along])
+        reason = why_not_fit(variable.info, like, along)
         has_other_length = variable.info.dimensions == like.dimensions and variable.info.shape != like.shape
-        if reason and along is None and has_other_length:
+        if reason and not along and has_other_length:
             reason = Message(reason, _NAME_A_DIMENSION)
+        elif reason and has_other_length and like.is_coordinate and like.name not in along:
+            reason = Message(reason, _if_it_is_to_be_joined(like))
         reason = reason or _why_another_thing(variable.info, like)
-        if reason is None and along not in variable.info.dimensions:
+        if reason is None and not variable.info.axes_of(along):
             reason = _why_not_equal(planning, variable, like, read)
         if reason is not None:
             for part in alike:
                 planning.plan.blame(part, Message(f"{like.path!r} differs from {whose}: ", reason))
 
 
-def _signature(variable: Variable, along: str | None) -> object:
+def _signature(variable: Variable, along: Collection[str]) -> object:
     """Return what files have in common if they need only one check between them."""
     info = variable.info
-    if along not in info.dimensions:
+    if not info.axes_of(along):
         return variable if variable.digest is None else variable.digest
-    shape = tuple(length for name, length in zip(info.dimensions, info.shape, strict=True) if name != along)
-    are_times = info.time_units is not None and info.time_units.epoch is not None
+    shape = tuple(length for name, length in zip(info.dimensions, info.shape, strict=True) if name not in along)
     return (
         info.dimensions,
         shape,
         info.dtype.kind in "biuf",
-        info.calendar if are_times else repr(info.meaning.get("units")),
+        info.calendar if info.holds_dates else repr(info.meaning.get("units")),
         repr([info.attributes.get(name) for name in _OF_WHAT_IT_IS]),
     )
 
@@ -149,7 +159,7 @@ def _why_another_thing(new: ArrayInfo, like: ArrayInfo) -> str | None:
 def _why_not_equal(planning: Planning, variable: Variable, like: ArrayInfo, read: Read) -> str | None:
     """Say how a file's variable differs from an array that all files must agree on."""
     along = planning.request.along
-    if variable.role == "mapping" and (names := _differing_attributes(variable.info, like)):
+    if variable.role == "mapping" and (names := _differing_attributes(variable.info, like, _axes_joined(planning))):
         return f"it has another {names[0]}, so it is another grid"
     try:
         if _has_same_values(variable, like, read):
@@ -158,14 +168,19 @@ def _why_not_equal(planning: Planning, variable: Variable, like: ArrayInfo, read
         if planning.request.existing == "replace":  # the stored array's own file has changed, and this is to mend it
             return None
         raise
-    if along is None:
+    if not along:
         return Message("it has other values", _NAME_A_DIMENSION)
     if variable.role == "data":
         return Message(
-            f"it has other values, though it lacks {along!r}. To leave it out, name the variables that you want",
+            f"it has other values, though it lacks {quoted(along)}. To leave it out, name the variables that you want",
             Wording("", " with --variable"),
         )
-    return "it has other values, so it is another grid"
+    can_be_joined = variable.role == "coordinate" and (like.is_coordinate or not like.shape)
+    return Message("it has other values, so it is another grid", _if_it_is_to_be_joined(like) if can_be_joined else "")
+
+
+def _if_it_is_to_be_joined(coordinate: ArrayInfo) -> Message:
+    return Message(f". If the files are to be joined along {coordinate.name!r} too, add that to ", Option("along"))
 
 
 def _has_same_values(variable: Variable, like: ArrayInfo, read: Read) -> bool:
@@ -182,11 +197,31 @@ def _has_same_values(variable: Variable, like: ArrayInfo, read: Read) -> bool:
     return True
 
 
-def _differing_attributes(one: ArrayInfo, other: ArrayInfo) -> list[str]:
-    """Name the attributes in which two grid mappings differ. Releases of GDAL differ in the WKT of one code."""
-    shared = one.attributes.keys() & other.attributes.keys() - _NOT_PART_OF_A_GRID
+def _axes_joined(planning: Planning) -> set[str]:
+    """Return the axes of a map along which the Parts are joined, as "X" and "Y"."""
+    arrays = (first_of(variables).info for variables in planning.variables.values())
+    return {axis for each in arrays if each.name in planning.along and (axis := each.horizontal_axis)}
+
+
+def _require_same_grid(mapping: ArrayInfo, stored: ArrayInfo, axes: Collection[str]) -> None:
+    """Refuse a tile in another reference system. Its transform may be out of date, and its labels say the same."""
+    if names := [name for name in _differing_attributes(mapping, stored, axes) if name != cf.GEO_TRANSFORM]:
+        raise TxstoreError(f"{stored.path!r} has another {names[0]} than the stored one. Reproject the new data.")
+
+
+def _differing_attributes(one: ArrayInfo, other: ArrayInfo, joined: Collection[str]) -> list[str]:
+    """Name the attributes in which two grid mappings differ. On the `joined` axes, tiles may begin anywhere.
+
+    Releases of GDAL differ in the WKT of one code, so that counts only where there is none.
+    """
+    ours, theirs = dict(one.attributes), dict(other.attributes)
+    for attributes, mapping in ((ours, one), (theirs, other)):
+        if joined and (transform := transform_of(mapping)):
+            free = [ORIGIN[axis] for axis in joined]
+            attributes[cf.GEO_TRANSFORM] = [number for at, number in enumerate(transform) if at not in free]
+    shared = ours.keys() & theirs.keys() - _NOT_PART_OF_A_GRID
     shared -= _SPELLINGS_OF_A_CRS if "crs" in shared else set()
-    return sorted(name for name in shared if not _are_alike(one.attributes[name], other.attributes[name]))
+    return sorted(name for name in shared if not _are_alike(ours[name], theirs[name]))
 
 
 def _are_alike(one: Any, other: Any) -> bool:
@@ -203,11 +238,11 @@ def _are_alike(one: Any, other: Any) -> bool:
 
 
 def require_whole_series(planning: Planning, series: Collection[ArrayInfo], dimension: str) -> None:
-    """Refuse to lengthen a dimension unless all the stored arrays that have it are written."""
-    for array in series:
-        if array.path not in planning.variables:
-            is_below = not any(path.rpartition("/")[0] == array.group for path in planning.variables)
-            raise TxstoreError(
-                f"Cannot add to {dimension!r}: the new data has no {array.path!r}, which would be left shorter. "
-                + ("Write the whole DataTree." if is_below else "Write all the variables that have it together.")
-            )
+    """Refuse to lengthen a dimension if stored arrays that have it are left out, unless gaps are allowed."""
+    left_out = [array for array in series if array.path not in planning.variables]
+    for array in () if planning.request.allow_gaps else left_out:
+        is_below = not any(path.rpartition("/")[0] == array.group for path in planning.variables)
+        way_out = "Write the whole DataTree" if is_below else "Write all the variables that have it together"
+        or_else = Message(", or pass ", Option("allow_gaps", True), " to leave gaps in it") if planning.along else ""
+        problem = f"Cannot add to {dimension!r}: the new data has no {array.path!r}, which would be left shorter. "
+        raise TxstoreError(Message(problem, way_out, or_else, "."))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 from txstore._api.door import SessionDataset
@@ -25,11 +26,21 @@ class Planning:
 
     def __init__(self, stored: SessionDataset, reader: PartReader, parts: Sequence[Part], request: Request) -> None:
         self.stored, self.reader, self.parts, self.request = stored, reader, parts, request
-        self.plan = Plan()
+        joins = (name for part in parts for name in part.joins)
+        self.along = tuple(dict.fromkeys([*request.along, *joins]))
+        """The dimensions on which data is placed by label: the caller's, and then those that the Parts add."""
+        self.plan = Plan(self.along)
         self.variables: dict[str, dict[Part, Variable]] = {}
         for part in parts:
             for path, variable in part.variables.items():
                 self.variables.setdefault(path, {})[part] = variable
+
+    @cached_property
+    def steps(self) -> tuple[str, ...]:
+        """The dimensions along which a new array gets a chunk for each label. A mosaic's are not among them."""
+        arrays = (first_of(variables).info for variables in self.variables.values())
+        across = {each.name for each in arrays if each.is_coordinate and each.horizontal_axis}
+        return tuple(name for name in self.along if name not in across)
 
     def has_references(self, stored: ArrayInfo) -> bool:
         return stored.has_regular_chunks and self.stored.session.chunk_stats(stored.path).virtual > 0
@@ -44,7 +55,7 @@ class Alignment:
     stored: Positions
     parts: Mapping[Part, Positions]
     labels: Labels | None = None
-    """All labels after the write, if they decided the places."""
+    """All labels after the write, if they decided the places. With ranges for positions, the axis is *wide*."""
 
     @classmethod
     def shifted(cls, stored_length: int, part: Part, start: int, count: int) -> Alignment:
@@ -61,6 +72,7 @@ class Intent:
     """
 
     variables: ByPart
+    """With none, a stored array only follows its labels, and so gains gaps."""
     stored: ArrayInfo | None = None
     """The array that they go into. With none, one is created, in place of any that is there."""
     existing: Literal["overwrite", "replace", "skip", "error"] = "overwrite"

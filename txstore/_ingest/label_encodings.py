@@ -1,4 +1,4 @@
-"""Chooses how a coordinate and its bounds are encoded when they are written by label.
+"""Chooses how a coordinate, or a table of times such as the valid time, and its bounds are encoded in a write by label.
 
 They get a type that holds every label, and are stored by value and in long chunks. They are read at every open and for
 every write by label, so they must not cost a request for each file.
@@ -16,17 +16,20 @@ import zarr
 
 from txstore._api.door import SessionDataset
 from txstore._dataset.array import metadata_made_by
+from txstore._format.keys import Coords
 from txstore._ingest.intent import Planning
 from txstore._ingest.plan import Target
 from txstore._model.array_info import ArrayInfo
 from txstore._model.cf import MEANING_ATTRIBUTES
 from txstore._model.converter import Converter, MisfitError, Rounding
-from txstore._model.route import selection, take, with_item
+from txstore._model.gaps import missing_fill
+from txstore._model.route import selection, take
 from txstore._model.times import is_time
 from txstore._model.values import TEXT_KINDS, Values, decode
 from txstore._quiet import without_zarrs_warnings
 
 LABELS_IN_A_CHUNK = 1024
+_TIMES_IN_A_CHUNK = 1 << 14
 _MOST_SHORT_CHUNKS = 16
 _FINER_UNITS = ("seconds", "milliseconds", "microseconds", "nanoseconds")
 
@@ -39,14 +42,17 @@ def for_labels(planning: Planning, family: Sequence[Target]) -> Sequence[Target]
 
     What the caller has ordered for them is followed.
     """
-    stored, dimension = planning.stored, family[0].new.name
+    stored, head = planning.stored, family[0].new
+    along = [str(head.dimensions[axis]) for axis in head.axes_of(planning.along)]
     planning.reader.stage(fill.variable for target in family for fill in target.fills)
     incoming = [_incoming(planning, target) for target in family]
     ordered = {key for target in family for fill in target.fills for key in fill.variable.order or ()}
     encodings = [target.new for target in family]
-    holds = bool({"dtype", "units"} & ordered) or all(map(_holds, encodings, incoming))
+    # Whole days would do for the first run's valid times, and a short type could not mark a gap.
+    is_too_narrow = not head.is_coordinate and (family[0].old is None or missing_fill(head) is None)
+    holds = bool({"dtype", "units"} & ordered) or (not is_too_narrow and all(map(_holds, encodings, incoming)))
     keeps_chunks = bool({"chunks", "shards"} & ordered)
-    if holds and not any(_needs_long_chunks(planning, target, dimension, keeps_chunks) for target in family):
+    if holds and not any(_needs_long_chunks(planning, target, along, keeps_chunks) for target in family):
         return family
 
     if not holds:
@@ -58,7 +64,7 @@ def for_labels(planning: Planning, family: Sequence[Target]) -> Sequence[Target]
                 encodings = candidates
                 break
     return [
-        replace(target, new=_in_long_chunks(stored, target.new, info, dimension), starts_empty=True)
+        replace(target, new=_in_long_chunks(stored, target.new, info, along), starts_empty=True)
         for target, info in zip(family, encodings, strict=True)
     ]
 
@@ -67,7 +73,8 @@ def _incoming(planning: Planning, target: Target) -> Blocks:
     """Read the numbers that may be written. Those that only have to equal stored ones are left out."""
     blocks = []
     for fill in target.fills:
-        is_written = fill.route.each_step(True) if fill.known is None or fill.refusal is None else ~fill.known
+        is_compared = fill.known is not None and fill.refusal is not None and not fill.gap_axes
+        is_written = ~np.asarray(fill.known) if is_compared else fill.route.each_step(True)
         for route, _ in fill.route.boxes(is_written):
             blocks.append((fill.variable.info, take(planning.reader.read(fill.variable), selection(route.taken))))
     return blocks
@@ -82,29 +89,35 @@ def _holds(array: ArrayInfo, blocks: Blocks) -> bool:
     return True
 
 
-def _needs_long_chunks(planning: Planning, target: Target, dimension: str, keeps_chunks: bool) -> bool:
+def _long_chunks(array: ArrayInfo, along: Sequence[str]) -> Coords:
+    length = LABELS_IN_A_CHUNK if len(along) == 1 else round(_TIMES_IN_A_CHUNK ** (1 / len(along)))
+    return tuple(
+        length if name in along else max(size, 1) for name, size in zip(array.dimensions, array.shape, strict=True)
+    )
+
+
+def _needs_long_chunks(planning: Planning, target: Target, along: Sequence[str], keeps_chunks: bool) -> bool:
     """Say whether an array is new, has references, or has so many short chunks that reading it is slow."""
     if (old := target.old) is None:
         return not keeps_chunks
-    chunk = old.grid.chunk_shape[old.dimensions.index(dimension)] if old.grid.chunk_shape else 1
-    has_many = chunk < LABELS_IN_A_CHUNK and math.ceil(old.length(dimension) / chunk) > _MOST_SHORT_CHUNKS
-    return (has_many and not keeps_chunks) or planning.has_references(old)
+    chunks, long = old.grid.chunk_shape or (1,) * len(old.shape), _long_chunks(old, along)
+    counts = [math.ceil(old.shape[axis] / chunks[axis]) for axis in old.axes_of(along) if chunks[axis] < long[axis]]
+    return (math.prod(counts) > _MOST_SHORT_CHUNKS and not keeps_chunks) or planning.has_references(old)
 
 
-def _in_long_chunks(stored: SessionDataset, array: ArrayInfo, wanted: ArrayInfo, dimension: str) -> ArrayInfo:
+def _in_long_chunks(stored: SessionDataset, array: ArrayInfo, wanted: ArrayInfo, along: Sequence[str]) -> ArrayInfo:
     """Describe an array again with zarr's default codecs, long chunks, and the type and attributes that are wanted."""
     old = stored.open(array)
     is_v2 = old.metadata.zarr_format == 2
-    chunks = with_item(
-        tuple(max(size, 1) for size in array.shape), array.dimensions.index(dimension), LABELS_IN_A_CHUNK
-    )
+    chunks = _long_chunks(array, along)
     encoding: dict[str, Any]
     if wanted is array:
         attributes = old.metadata.attributes
         encoding = {"dtype": old.zarr.metadata.dtype, "fill_value": old.zarr.fill_value}
     else:
         attributes = dict(wanted.attributes)
-        encoding = {"dtype": wanted.dtype, "fill_value": np.nan if wanted.dtype.kind == "f" else None}
+        fill = missing_fill(wanted) if wanted.dtype.kind == "f" or (len(along) > 1 and not is_v2) else None
+        encoding = {"dtype": wanted.dtype, "fill_value": np.nan if fill == "NaN" else fill}
     names = None if is_v2 else array.dimensions
     encoding |= {"chunks": chunks, "attributes": attributes, "dimension_names": names, "zarr_format": 2 if is_v2 else 3}
     with without_zarrs_warnings():

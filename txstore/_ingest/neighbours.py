@@ -43,7 +43,7 @@ def _require_one_length(planning: Planning, group: str, targets: Sequence[Target
     for target in targets:
         for name, length in _changed_lengths(target):
             others = [(other, path) for other, path in first_with.get(name, {}).items() if other != length]
-            if others and not any(_is_pyramid(part, targets, name) for part in planning.variables[target.path]):
+            if others and not any(_is_pyramid(part, targets, name) for part in planning.variables.get(target.path, ())):
                 raise TxstoreError(
                     f"In the group {group or '/'!r}, {name!r} would have length {others[0][0]} in {others[0][1]!r} but "
                     f"{length} in {target.path!r}. Write all the variables that have it together, or keep them in "

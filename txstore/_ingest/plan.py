@@ -26,8 +26,9 @@ from txstore._model.labels import IncomparableError
 from txstore._model.part import Part, Variable
 from txstore._model.route import Route
 
-Refusal = Callable[[Coords], TxstoreError]
-"""Makes the error for a step that differs from the stored one, given its position in the variable."""
+Refusal = Callable[[Coords], TxstoreError | None]
+"""Makes the error for a step that differs from the stored one, given its position in the variable. If it makes none,
+the stored step just stays."""
 ChunkUse = Literal["added", "placed", "placed or copied", "copied"]
 """What may be done with a variable's chunks. To *place* one is to store it as it is, where it is sure to read the same.
 To *copy* one is to decode it and write its values. Those that are *added* were made for the array, and go unchecked."""
@@ -58,6 +59,8 @@ class Fill:
     rounding: Rounding | None = None
     """The default is the variable's own, for the array's encoding."""
     chunks: ChunkUse = "placed"
+    gap_axes: tuple[int, ...] = ()
+    """The axes with labels, if the array may have gaps. A known step that turns out to be one is then written."""
 
 
 @dataclass(frozen=True)
@@ -77,8 +80,12 @@ class Target:
     """Fills that only compare, with what the others have written."""
     is_labels: bool = False
     """Whether it is meant to be stored by value, so that nothing in it counts as copied."""
-    why_decoded: str | None = None
-    """Why it holds decoded values rather than its files' own numbers, for the report."""
+    new_gaps: int = 0
+    """How many steps it gains that get no data."""
+    allows_gaps: bool = False
+    """Whether it is marked, or is to be, as an array that may have gaps."""
+    why_recoded: str | None = None
+    """Why it has another encoding than its files, for the report."""
     fallback: Callable[[], Target] | None = None
     """Gives the same with a wider encoding. That this one does not hold may only show in the last block of values."""
 
@@ -95,9 +102,19 @@ class Target:
         assert self.kept is not None
         is_replaced = np.zeros(self.kept.steps_in(self.new.shape), bool)
         for fill in self.fills:
-            if fill.known is not None and fill.refusal is None:
+            spans = zip(fill.route.put, self.kept.put, strict=True)
+            is_whole = all(
+                own.start <= old[0] <= old[-1] < own.stop for own, old in spans if isinstance(own, range) and len(old)
+            )
+            if fill.known is not None and fill.refusal is None and is_whole:
                 is_replaced[fill.route.places] |= fill.known
         return (route for route, _ in self.kept.boxes(~is_replaced[self.kept.places]))
+
+    def displaced(self) -> list[tuple[Route, Route]]:
+        """Return what `Route.displaced` does for the stored elements. New gaps must not show an old chunk's padding."""
+        assert self.old is not None and self.kept is not None
+        grown = [axis for axis, length in enumerate(self.old.shape) if length < self.new.shape[axis]]
+        return list(self.kept.displaced(self.old.grid, grown if self.new_gaps else ()))
 
 
 class Objection(NamedTuple):
@@ -109,6 +126,7 @@ class Objection(NamedTuple):
 
 @dataclass
 class Plan:
+    along: tuple[str, ...] = ()
     targets: dict[str, Target] = field(default_factory=dict)
     cleared: list[str] = field(default_factory=list)
     """The folders that are in the way, and are deleted first."""
@@ -116,6 +134,10 @@ class Plan:
     """The documents to store for groups that are new or changed."""
     sorted_labels: list[str] = field(default_factory=list)
     """The coordinates that must be sorted, and free of repeats, once they are written."""
+    valid_times: list[str] = field(default_factory=list)
+    """The arrays of dates whose gaps can be worked out from their runs and leads."""
+    regridded: list[str] = field(default_factory=list)
+    """The coordinates across a map that have changed, so that grid mappings must follow."""
     materialized: list[str] = field(default_factory=list)
     """Other coordinates and bounds, which are not to stay references."""
     problems: list[Objection] = field(default_factory=list)
@@ -126,6 +148,8 @@ class Plan:
     labels_known: int = 0
     skipped: set[Part] = field(default_factory=set)
     """The Parts of which some steps give way to other data, without being compared with it."""
+    overruled: set[Part] = field(default_factory=set)
+    """The Parts of which some steps are replaced by those of a later one."""
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """For an import's report."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -13,6 +14,7 @@ import pyarrow as pa
 from txstore._api.door import SessionDataset, delete_folder, scratch_copy, set_documents
 from txstore._dataset.array import Array
 from txstore._format.keys import join
+from txstore._ingest.stored_gaps import has_every_chunk
 from txstore._model.arrow import strings, to_arrow
 from txstore._model.chunk_refs import ChunkRefs
 from txstore._model.part import Part, Variable
@@ -55,6 +57,12 @@ class PartReader:
     def staged(self, variable: Variable) -> Array:
         self.stage([variable])
         return SessionDataset(self._scratch).open(replace(variable.info, path=self._staged_at[variable]))
+
+    def has_every_chunk(self, variable: Variable) -> bool:
+        if variable.refs is not None:
+            return int(variable.refs.is_chunk.sum()) >= math.prod(variable.info.grid.counts)
+        staged = self.staged(variable).info
+        return has_every_chunk(SessionDataset(self._scratch), staged)
 
     def read(self, variable: Variable) -> Values:
         return self.staged(variable).read() if variable.has_chunks else np.asarray(variable.values)

@@ -3,15 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from txstore._display import size
+from txstore._api.door import SessionDataset
+from txstore._display import counted, listed, size
+from txstore._ingest.stored_gaps import Gaps, allows_gaps, gaps_of, marked_axes
+from txstore._model.gaps import steps_share_chunks
+from txstore._model.roles import roles_of
 from txstore._storage.local import file_path
 from txstore._storage.urls import Url
 
 if TYPE_CHECKING:
+    from txstore._api.session import Session
     from txstore._ingest.applier import Outcome
+    from txstore._ingest.plan import Plan
+
+_ARRAYS_WITH_GAPS_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -32,7 +40,9 @@ class ImportReport:
     locations that readers must allow with `allow_virtual`. `notes` tell of anything else that deserves a look. An
     import by label counts the labels that it added, and those that were stored already. `bytes_copied` is the decoded
     size of the data that could not go in as it was. `import_files` also counts its files, and gives the line of Python
-    that opens the result once it is committed.
+    that opens the result once it is committed. With `allow_gaps`, `gaps` counts the steps of all variables that have no
+    data. `labels_dropped` are those that fell out of a rolling window, and `passed_over` names the files of which some
+    or all was not taken.
     """
 
     arrays: tuple[ImportedArray, ...]
@@ -44,6 +54,9 @@ class ImportReport:
     files_scanned: int = 0
     files_unchanged: int = 0
     opening_line: str = ""
+    gaps: int = 0
+    labels_dropped: int = 0
+    passed_over: tuple[str, ...] = ()
 
     @property
     def chunks_found(self) -> int:
@@ -80,6 +93,32 @@ def report_of(
         plan.labels_known,
         sum(copy.bytes for copy in copied.values()),
     )
+
+
+def with_gaps(report: ImportReport, session: Session, group: str, plan: Plan) -> ImportReport:
+    """Return a report that tells of the gaps which the variables in and below a group have now.
+
+    Gaps that share a chunk with data are counted only by the write that leaves them, as finding them takes reading it.
+    """
+    stored = SessionDataset(session)
+    arrays = {node.path: info for node in session.nodes(group) if (info := stored.member(node.path))}
+    found = []
+    for path, role in roles_of(arrays, ()).items():
+        if role == "data" and allows_gaps(stored, arrays[path]):
+            axes = marked_axes(stored, arrays[path])
+            gaps = gaps_of(stored, arrays[path], axes) or Gaps(path, 0, "")
+            are_shared = steps_share_chunks(arrays[path], axes)
+            new_gaps = plan.targets[path].new_gaps if are_shared and path in plan.targets else 0
+            found.append(gaps._replace(total=max(gaps.total, new_gaps)))
+    found = [each for each in found if each.total]
+    if not found:
+        return report
+    total = sum(each.total for each in found)
+    each_array = [
+        f"{each.total:,} in '/{each.path}'" + (f" (first: {each.example})" if each.example else "") for each in found
+    ]
+    note = f"{counted(total, 'gap')} will read as missing: {listed(each_array, _ARRAYS_WITH_GAPS_NAMED)}."
+    return replace(report, gaps=total, notes=(*report.notes, note))
 
 
 def opening_line(url: str, branch: str | None, group: str, report: ImportReport) -> str:

@@ -2,15 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from txstore._display import listed
 from txstore._errors import Message, Option, TxstoreError
 
 Region = Literal["auto"] | Mapping[str, slice | Literal["auto"]]
 Existing = Literal["error", "skip", "replace"]
 CopyPolicy = Literal["needed", "never", "all"]
+Along = str | Sequence[str] | None
+
+
+def dimensions_in(along: Along) -> tuple[str, ...]:
+    """Return the names in the argument `along`."""
+    if along is None:
+        return ()
+    names = tuple(along) if isinstance(along, list | tuple) else (along,)
+    if not names or not all(name and isinstance(name, str) for name in names) or len(set(names)) < len(names):
+        raise TxstoreError(f"along must be the name of a dimension, or a list of different names, not {along!r}.")
+    return tuple(map(str, names))
+
+
+def quoted(dimensions: Sequence[str]) -> str:
+    return listed(list(map(repr, dimensions)))
 
 
 @dataclass(frozen=True)
@@ -25,8 +41,9 @@ class Request:
     append_dim: str | None = None
     region: Region | None = None
     allow_duplicates: bool = False
-    along: str | None = None
+    along: tuple[str, ...] = ()
     existing: Existing = "error"
+    allow_gaps: bool = False
     copy: CopyPolicy = "needed"
     dry_run: bool = False
     """Whether data that would be copied is only counted."""
@@ -40,31 +57,27 @@ class Request:
             raise TxstoreError(f"copy must be 'needed', 'never' or 'all', not {self.copy!r}.")
         if self.existing not in ("error", "skip", "replace"):
             raise TxstoreError(f"existing must be 'error', 'skip' or 'replace', not {self.existing!r}.")
-        if self.along is None and self.existing != "error":
-            raise TxstoreError(
-                Message(
-                    Option("existing"),
-                    " decides about labels that are stored already, so it needs ",
-                    Option("along"),
-                    " too.",
-                )
-            )
-        if self.along is not None and not isinstance(self.along, str):
-            raise TxstoreError(f"along must be the name of one dimension, not {self.along!r}.")
+        by_label_only = {
+            "existing": ("decides about labels that are stored already", self.existing != "error"),
+            "allow_gaps": ("lets some labels go without data", self.allow_gaps),
+        }
+        for name, (purpose, is_given) in by_label_only.items():
+            if is_given and not self.along:
+                raise TxstoreError(Message(Option(name), f" {purpose}, so it needs ", Option("along"), " too."))
         others = {
             "append_dim": self.append_dim,
             "region": self.region,
             "allow_duplicates": self.allow_duplicates or None,
         }
         for name, value in others.items():
-            if self.along is not None and value is not None:
+            if self.along and value is not None:
                 raise TxstoreError(
                     Message(Option("along"), " and ", Option(name), " cannot be used together. Choose one.")
                 )
 
     @property
     def is_by_label(self) -> bool:
-        return self.along is not None or self.mode == "add"
+        return bool(self.along) or self.mode == "add"
 
     @property
     def creates_all(self) -> bool:

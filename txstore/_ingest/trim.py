@@ -23,9 +23,10 @@ from txstore._ingest.reader import PartReader
 from txstore._ingest.request import Request
 from txstore._model.array_info import ArrayInfo
 from txstore._model.cf import names_in
-from txstore._model.labels import comparable
+from txstore._model.labels import Labels, Numbers, comparable
+from txstore._model.moments import EARLIEST, age_of, as_label, moments
 from txstore._model.route import Route, with_item
-from txstore._model.times import is_time, parse_units
+from txstore._model.times import parse_units
 
 if TYPE_CHECKING:
     from txstore._api.session import Session
@@ -35,7 +36,8 @@ def trim(store: Store, dim: str, *, before: Any = None, after: Any = None, group
     """Drop the labels of a sorted coordinate that are before or after a label, and return how many. It does not commit.
 
     The label that is named stays. It cuts only at the edges of data chunks, so it may keep a few more, and it never
-    rewrites data. A time may be given as text, such as "2025-01-31", which is read in the coordinate's calendar.
+    rewrites data. A time may be given as text, such as "2025-01-31", which is read in the coordinate's calendar. So may
+    a duration, such as "6h". For a coordinate of dates, `before` takes that as an age, counted back from the newest.
 
     `dim` names the coordinate, in `group`. Raises a TxstoreError, changing nothing, if it is absent or not sorted.
 
@@ -45,17 +47,28 @@ def trim(store: Store, dim: str, *, before: Any = None, after: Any = None, group
     if before is None and after is None:
         raise TxstoreError("Give before or after: the first or the last label to keep.")
     with taking_turns(destination.session):
-        return _trim(destination, dim, before, after)
+        coordinate = _coordinate(destination, dim)
+        limits = (
+            None if each is None else _as_label(coordinate, each, is_start)
+            for each, is_start in ((before, True), (after, False))
+        )
+        return len(trim_series(destination.session, coordinate.info, *limits))
 
 
-def _trim(destination: Destination, dim: str, before: Any, after: Any) -> int:
+def _coordinate(destination: Destination, dim: str) -> Array:
     session, nodes = destination.session, SessionDataset(destination.session)
     coordinate = nodes.member(join(destination.group, dim))
     if coordinate is None or not coordinate.is_coordinate:
         found = [node.path.rpartition("/")[0] for node in session.nodes() if node.path.rpartition("/")[2] == dim]
         advice = f" Name a group that has one, such as {found[0] or '/'!r}." if found else ""
         raise NotFoundError(f"There is no coordinate {dim!r} in the group {destination.group or '/'!r}.{advice}")
-    arrays = nodes.series(destination.group, dim)
+    return nodes.open(coordinate)
+
+
+def trim_series(session: Session, coordinate: ArrayInfo, before: Numbers | None, after: Numbers | None) -> Labels:
+    """Do the work of `trim`, and return the labels that were dropped."""
+    nodes, dim = SessionDataset(session), coordinate.name
+    arrays = nodes.series(coordinate.group, dim)
     for array in arrays:
         if array.grid.chunk_shape is None or [
             size for name, size in zip(array.dimensions, array.shape, strict=True) if name == dim
@@ -66,14 +79,15 @@ def _trim(destination: Destination, dim: str, before: Any, after: Any) -> int:
 
     by_value = {array.path for array in arrays if _is_coordinate(array, arrays)}
     edge = math.lcm(*(_chunk(array, dim) for array in arrays if array.path not in by_value))
-    start, stop = _wanted(nodes.open(coordinate), before, after)
+    labels, start, stop = _wanted(nodes.open(coordinate), before, after)
     length = coordinate.shape[0]
     if start < stop:
         start, stop = start // edge * edge, min(-(-stop // edge) * edge, length)
-    if stop - start == length:
-        return 0
+    dropped = labels.select(np.r_[:start, stop:length])
+    if not len(dropped):
+        return dropped
 
-    plan = Plan(updates_groups=False)
+    plan = Plan(updates_groups=False, regridded=[coordinate.path] if coordinate.horizontal_axis else [])
     for array in arrays:
         axis, whole = array.dimensions.index(dim), Route.whole(array.shape)
         kept = Route(with_item(whole.taken, axis, range(start, stop)), with_item(whole.put, axis, range(stop - start)))
@@ -83,8 +97,8 @@ def _trim(destination: Destination, dim: str, before: Any, after: Any) -> int:
     with all_or_nothing(session):
         sources = {url for array in arrays for url in source_counts(session, array.path)}
         apply(session, plan, Filler(session, PartReader(session, ()), Request("a")))
-        _free(session, destination.group, {array.path for array in arrays}, sources)
-    return length - (stop - start)
+        _free(session, coordinate.group, {array.path for array in arrays}, sources)
+    return dropped
 
 
 def _chunk(array: ArrayInfo, dimension: str) -> int:
@@ -94,14 +108,14 @@ def _chunk(array: ArrayInfo, dimension: str) -> int:
 def _is_coordinate(array: ArrayInfo, arrays: Collection[ArrayInfo]) -> bool:
     """Say whether an array is labels, bounds or the like. Those are written again, so they can be cut anywhere."""
     is_named = any(array.name in names_in(other.attributes, "coordinates") for other in arrays)
-    is_auxiliary = len(array.shape) == 1 and (is_named or is_time(array.attributes.get("units")))
+    is_auxiliary = is_named or array.holds_dates if len(array.shape) == 1 else is_named and array.holds_dates
     return array.is_coordinate or is_auxiliary or any(other.bounds == array.path for other in arrays)
 
 
-def _wanted(coordinate: Array, before: Any, after: Any) -> tuple[int, int]:
-    """Return where the labels to keep start and stop."""
+def _wanted(coordinate: Array, before: Numbers | None, after: Numbers | None) -> tuple[Labels, int, int]:
+    """Return a coordinate's labels, and where those to keep start and stop."""
     info = coordinate.info
-    limits = [_as_label(info, limit) for limit in (before, after) if limit is not None]
+    limits = [limit for limit in (before, after) if limit is not None]
     labels, *given = comparable([(info, coordinate.read()), *limits])
     if not labels.direction:
         raise TxstoreError(f"Cannot trim by {info.path!r}: its labels are not sorted, or some repeat or are missing.")
@@ -113,14 +127,19 @@ def _wanted(coordinate: Array, before: Any, after: Any) -> tuple[int, int]:
     if after is not None:
         kept &= (labels.keys < given[-1].keys) | labels.are_same(labels.keys, given[-1].keys)
     positions = np.flatnonzero(kept)
-    return (int(positions[0]), int(positions[-1]) + 1) if len(positions) else (0, 0)
+    return (labels, int(positions[0]), int(positions[-1]) + 1) if len(positions) else (labels, 0, 0)
 
 
-def _as_label(coordinate: ArrayInfo, label: Any) -> tuple[ArrayInfo, Any]:
+def _as_label(array: Array, label: Any, is_start: bool) -> Numbers:
     """Turn a label that the caller gave into a coordinate that has only that."""
     attributes: dict[str, Any] = {}
-    units = coordinate.time_units
+    coordinate, units = array.info, array.info.time_units
     label = label.values[()] if hasattr(label, "dims") else label
+    age = age_of(label) if units else None
+    if age is not None and coordinate.holds_dates and is_start:
+        return as_label(coordinate, int(moments(coordinate, array.read()).max(initial=EARLIEST)) - age)
+    if age is not None and not coordinate.holds_dates:
+        return as_label(coordinate, age)
     if units and units.epoch is not None:
         # By its name, so that a date of Python's serves in a model's calendar too.
         attributes = {"units": f"seconds since {label}", "calendar": units.calendar}

@@ -4,6 +4,8 @@ metadata, array_info   a node's Zarr documents, and an array as every layer abov
 grid, codecs           how an array is cut into chunks, and how those are encoded
 cf, times, values      what stored numbers mean; `converter` goes the other way, and `differences` compares
 labels, route          what each position along a dimension stands for, and where positions go
-part, chunk_refs       outside data, as the writer takes it
+moments                times as plain numbers, for ages and rolling windows
+gaps                   how an array says that it has no data for a step
+part, chunk_refs       outside data, as the writer takes it; `roles` and `reshaping` get it ready to be joined
 v2_*, v3_to_v2         between the two Zarr formats
 """

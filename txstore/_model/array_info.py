@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -60,6 +60,14 @@ class ArrayInfo:
     @property
     def bounds(self) -> str | None:
         return cf.bounds_of(self.path, self.attributes)
+
+    @property
+    def horizontal_axis(self) -> str | None:
+        return cf.horizontal_axis(self.name, self.attributes)
+
+    def axes_of(self, dimensions: Collection[str]) -> tuple[int, ...]:
+        """Return the axes that have one of some names."""
+        return tuple(axis for axis, name in enumerate(self.dimensions) if name in dimensions)
 
     @property
     def lengths(self) -> list[tuple[str, int]]:
@@ -128,6 +136,10 @@ class ArrayInfo:
     def holds_durations(self) -> bool:
         """Whether xarray reads it as durations. Units such as hours are not enough, as those stay plain numbers."""
         return self.dtype.kind == "m" or "timedelta" in str(self.attributes.get("dtype"))
+
+    @property
+    def holds_dates(self) -> bool:
+        return self.time_units is not None and self.time_units.epoch is not None
 
     @cached_property
     def time_units(self) -> TimeUnits | None:

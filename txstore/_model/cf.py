@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import posixpath
+import re
 import struct
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -29,7 +30,10 @@ PACKING_TYPES, TEXT_MASK = "_packing_types", "_text_fill_value"
 `_FillValue` of text, with which some releases of xarray could not open a group. The engine restores both."""
 PLACED_BY = "placed_by"
 """Where an import notes what puts a TIFF image on the Earth, so that one which lies nowhere joins none that does."""
+GEO_TRANSFORM = "GeoTransform"
+"""Where a grid mapping has GDAL's six numbers, which say where the first pixel lies and how large pixels are."""
 
+_HORIZONTAL = {"x": "X", "lon": "X", "longitude": "X", "y": "Y", "lat": "Y", "latitude": "Y"}
 _NEUTRAL = {"scale_factor": 1, "add_offset": 0, "calendar": "standard", "_FillValue": (), "missing_value": ()}
 
 
@@ -112,6 +116,23 @@ def nearest(name: str, near: str, accepts: Callable[[str], bool]) -> str | None:
 def names_in(attributes: Attributes, attribute: str) -> list[str]:
     """Return the names of the arrays that an attribute such as `coordinates` or `grid_mapping` lists."""
     return str(attributes.get(attribute) or "").replace(": ", " ").split()
+
+
+def mappings_in(attributes: Attributes) -> list[str]:
+    """Return the names of an array's grid mappings. In the long form, each has a colon and then its coordinates."""
+    text = str(attributes.get("grid_mapping", ""))
+    return re.findall(r"(\S+):", text) or text.split()
+
+
+def horizontal_axis(name: str, attributes: Attributes) -> str | None:
+    """Return "X" or "Y" for a coordinate that runs across a map, and None for any other."""
+    axis = str(attributes.get("axis"))
+    return axis if axis in ("X", "Y") else _HORIZONTAL.get(name.lower())
+
+
+def is_valid_time(name: str, attributes: Attributes) -> bool:
+    """Say whether some dates are those that a forecast is for, by their name."""
+    return name == "valid_time" or attributes.get("standard_name") == "time"
 
 
 def bounds_of(path: str, attributes: Attributes) -> str | None:

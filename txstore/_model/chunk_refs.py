@@ -100,6 +100,10 @@ class ChunkRefs:
         """Return the same rows with other coordinates."""
         return self if coords is self.coords else replace(self, coords=coords)
 
+    def with_leading_axes(self, count: int) -> ChunkRefs:
+        """Return the same rows in an array that has more axes, of length one, in front of its own."""
+        return self.at(np.concatenate([np.zeros((len(self), count), np.int64), self.coords], axis=1)) if count else self
+
     def compacted(self) -> ChunkRefs:
         """Return the same rows with only the URLs that they use. Every row must have a file."""
         if len(self.urls) == 1 and len(self):

@@ -14,7 +14,8 @@ from txstore._model.values import Decoded, Values, decode
 
 _NUMBER_KINDS = set("biufc")
 _FLOAT64_ROUNDING = 1e-12  # what builds up as a model works out its grid
-_SHARE_OF_A_STEP = 0.001
+SHARE_OF_A_STEP = 0.001
+"""How far apart two places on a map may be, against the step of their grid, and still be the same."""
 
 
 def differing(old: Decoded, new: Decoded, *, within_noise: bool = False) -> Mask:
@@ -49,7 +50,7 @@ def differ_only_by_rounding(old: Values, new: Values) -> bool:
         tolerance = largest * (2 * float(np.finfo(np.float32).eps) if was_narrow else _FLOAT64_ROUNDING)
         steps = np.abs(np.diff(old.ravel()))
         if len(steps := steps[steps > 0]):
-            tolerance = min(tolerance, float(np.median(steps)) * _SHARE_OF_A_STEP)
+            tolerance = min(tolerance, float(np.median(steps)) * SHARE_OF_A_STEP)
         return bool(np.allclose(old, new, rtol=0, atol=tolerance, equal_nan=True))
 
 

@@ -18,12 +18,15 @@ from txstore._model.codecs import SHARDING, Codec
 _SELF_DESCRIBING_CODECS = frozenset({"blosc", "bz2", "gzip", "lz4", "zlib", "zstd"})
 
 
-def why_not_placeable(stored: ArrayInfo, incoming: ArrayInfo) -> str | None:
-    """Say why a chunk of `incoming` would read as other values in `stored`. Return None if it would not."""
+def why_not_placeable(stored: ArrayInfo, incoming: ArrayInfo, *, has_every_chunk: bool = False) -> str | None:
+    """Say why the chunks of `incoming` would read as other values in `stored`. Return None if they would not.
+
+    If it `has_every_chunk`, nothing of it reads as its fill value, so that may differ.
+    """
     if stored.grid.chunk_shape is None or incoming.grid.chunk_shape is None:
         return "its chunk grid is not regular"
     for what, ours in encoding_of(stored).items():
-        if ours != (theirs := encoding_of(incoming)[what]):
+        if ours != (theirs := encoding_of(incoming)[what]) and not (has_every_chunk and what == "fill value"):
             return f"the stored array has {what} {ours!r}, but the new data has {theirs!r}"
     return None
 

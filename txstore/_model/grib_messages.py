@@ -14,7 +14,9 @@ MESSAGE_START = re.compile(rb"GRIB...[\x01\x02]", re.DOTALL)
 MESSAGE_END = b"7777"
 
 _INDICATOR_BYTES = 16
-_BITMAP, _DATA = 6, 7
+_GRID, _PACKING, _BITMAP, _DATA = 3, 5, 6, 7
+_USUAL_PACKINGS = (0, 2, 3, 4, 40, 41, 42)
+"""The templates of simple, complex, IEEE, JPEG 2000, PNG and CCSDS packing."""
 _OWN_BITMAP, _EARLIER_BITMAP = 0, 254
 _IS_LARGE = 0x800000
 _LARGE_UNIT = 120
@@ -66,6 +68,26 @@ def last_field(data: bytes) -> bytes:
     body = [latest[number] for number in sorted(latest)]
     length = _INDICATOR_BYTES + sum(map(len, body)) + len(MESSAGE_END)
     return b"".join([data[:8], length.to_bytes(8), *body, MESSAGE_END])
+
+
+def without_values(read: Callable[[int, int], bytes], length: int) -> bytes | None:
+    """Return a message that has the headers of another and only zeros for values, having read none of its own.
+
+    Return None unless it is GRIB2, with one field, in one of the usual packings. `read` is as for `message_length`.
+    """
+    start, at = read(0, _INDICATOR_BYTES), _INDICATOR_BYTES
+    sections: dict[int, bytes] = {}
+    while start[7] == 2 and _DATA not in sections and len(head := read(at, 5)) == 5:
+        size, number = int.from_bytes(head[:4]), head[4]
+        if not (max(sections, default=0) < number <= _DATA and 5 <= size <= length - at):
+            return None
+        sections[number], at = read(at, size) if number < _BITMAP else b"", at + size
+    is_one_field = at == length - len(MESSAGE_END) and sections.keys() >= {_GRID, _PACKING, _DATA}
+    if not is_one_field or int.from_bytes(sections[_PACKING][9:11]) not in _USUAL_PACKINGS:
+        return None
+    zeros = b"\0\0\0\x15\x05" + sections[_GRID][6:10] + bytes(12) + b"\0\0\0\x06\x06\xff" + b"\0\0\0\x05\x07"
+    body = b"".join([*(data for number, data in sections.items() if number < _PACKING), zeros, MESSAGE_END])
+    return start[:8] + (_INDICATOR_BYTES + len(body)).to_bytes(8) + body
 
 
 def _sections(data: bytes) -> Iterator[tuple[int, int, int]]:

@@ -33,7 +33,7 @@ class Labels:
     keys: Values
     missing: Mask
     units: TimeUnits | None = None
-    tolerance: int = 0
+    tolerance: float = 0
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -123,6 +123,14 @@ def comparable(parts: Sequence[Numbers], *, rounded: bool = False) -> list[Label
         message = f"Cannot compare the labels of {first.path!r}: {error}. Convert them to match."
         raise IncomparableError(message) from None
     return [Labels(key, part.missing) for key, part in zip(keys, decoded, strict=True)]
+
+
+def count_distinct(lots: Sequence[Labels]) -> int:
+    """Count the labels of several coordinates. One that several groups have counts once."""
+    kinds: dict[object, list[Values]] = {}
+    for labels in lots:
+        kinds.setdefault((labels.keys.dtype, labels.units), []).append(labels.keys)
+    return sum(len(np.unique(np.concatenate(keys))) for keys in kinds.values())
 
 
 def decode_labels(coordinate: ArrayInfo, numbers: Values) -> Values:

@@ -27,5 +27,7 @@ COMPARED_CHUNKS = 200_000_000
 """In the grid of an array whose values are compared after a change of its shape or encoding."""
 LABELS = 20_000_000
 """Along one dimension, where versions are paired by label. They are all held in memory."""
+STEPS = 2**27
+"""The combinations of labels in one array that a write by label plans for. A tile of a mosaic counts as one."""
 GRIB_POINTS = 2**28
 """In one field, which is decoded whole."""

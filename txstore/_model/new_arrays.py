@@ -14,9 +14,9 @@ from typing import Any
 from txstore._format.keys import Coords
 from txstore._model.array_info import ArrayInfo
 from txstore._model.cf import TEXT_MASK
-from txstore._model.codecs import FILE_CODECS, GRIB, named, v2_chain
+from txstore._model.codecs import FILE_CODECS, GRIB, SHARDING, Codec, named, v2_chain
 from txstore._model.dtypes import DType, NoV3FormError, mask_attribute, parse_number
-from txstore._model.metadata import Metadata
+from txstore._model.metadata import DIMENSIONS_ATTRIBUTE, Metadata
 from txstore._model.v2_to_v3 import convert_array
 
 COPIED_CHUNK_BYTES = 4 << 20
@@ -56,6 +56,41 @@ def describe_copy(values: ArrayInfo, chunk_shape: Coords | None) -> ArrayInfo:
         longest = chunks.index(max(chunks))
         chunks[longest] = -(-chunks[longest] // 2)
     return describe_chunks(values, dtype, tuple(chunks), fill, codecs)
+
+
+def describe_reshaped(array: ArrayInfo) -> ArrayInfo:
+    """Bring an array's metadata up to date, after it was given other dimensions, with any new ones in front."""
+    old = array.metadata
+    assert old is not None and old.chunk_shape is not None
+    count = len(array.shape) - len(old.chunk_shape)
+    chunk_shape, names = [*[1] * count, *old.chunk_shape], list(array.dimensions)
+    attributes = old.attributes | {name: array.attributes[name] for name in array.attributes.keys() & {"coordinates"}}
+    if old.zarr_format == 2 or DIMENSIONS_ATTRIBUTE in attributes:
+        attributes[DIMENSIONS_ATTRIBUTE] = names
+    fields: dict[str, Any] = {"chunks": chunk_shape}
+    if old.zarr_format == 3:
+        codecs = _with_leading_axes(old.codecs, count)
+        fields = {"chunk_grid": named("regular", chunk_shape=chunk_shape), "dimension_names": names, "codecs": codecs}
+    metadata = replace(old, document=old.document | fields).with_shape(array.shape).with_attributes(attributes)
+    return ArrayInfo.of(array.path, metadata, array.inherited_units)
+
+
+def _with_leading_axes(chain: Sequence[Codec], count: int) -> list[dict[str, Any]]:
+    described = []
+    for codec in chain:
+        settings = dict(codec.settings)
+        if codec.name == "transpose":
+            settings["order"] = [*range(count), *(axis + count for axis in settings["order"])]
+        elif codec.name == SHARDING:
+            settings["chunk_shape"] = [*[1] * count, *settings["chunk_shape"]]
+            settings["codecs"] = _with_leading_axes(codec.inner, count)
+            settings["index_codecs"] = _with_leading_axes(codec.of_index, count)
+        described.append(
+            {"name": codec.spelled, "configuration": settings}
+            if settings or "." in codec.spelled
+            else {"name": codec.spelled}
+        )
+    return described
 
 
 def _v2_fill(fill: Any) -> Any:

@@ -9,21 +9,19 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from txstore._errors import Message, TxstoreError
+from txstore._format.rows import Mask
 from txstore._model.array_info import ArrayInfo
 from txstore._model.chunk_refs import ChunkRefs
 from txstore._model.converter import Rounding
 from txstore._model.metadata import Metadata
+from txstore._model.roles import Role
 from txstore._model.route import Selection, take
 from txstore._model.values import TEXT_KINDS, Values, decode
-
-Role = Literal["data", "coordinate", "mapping", "labels"]
-"""What a variable is to the others. Labels are the coordinate that files are joined along, and its bounds. A mapping is
-a grid mapping, whose attributes are the grid. Anything else that describes other variables is a coordinate."""
 
 _LONGEST_PROBLEM = 400
 
@@ -66,6 +64,8 @@ class Variable:
     digest: int | None = None
     """Stands for its values and their meaning, so that only one of the files that share it need be compared."""
     wish: EncodingWish | None = None
+    covered: Mask | None = None
+    """Which places it has data for, on its axes before those of its grid. The default is that it covers them all."""
     is_stored: bool = False
     """Whether it describes an array that is stored already, and only brings more chunks for that."""
 
@@ -119,6 +119,8 @@ class Part:
     """The path of the group that it goes to. If it is one array and no more, then the path of that."""
     groups: dict[str, Metadata] = field(default_factory=dict)
     variables: dict[str, Variable] = field(default_factory=dict)
+    joins: tuple[str, ...] = ()
+    """The dimensions on which it is placed by label though the caller has not named them, as are GRIB's levels."""
     notes: list[str] = field(default_factory=list)
     """For the report."""
     problem: str | None = None

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
@@ -48,7 +48,7 @@ class Route:
     @classmethod
     def to(cls, places: Sequence[Positions]) -> Route:
         """Return the route that takes a whole array, given where each position on each axis is to go."""
-        taken = tuple(range(len(each)) if isinstance(each, range) else np.argsort(each) for each in places)
+        taken = tuple(range(len(each)) if isinstance(each, range) else each.argsort() for each in places)
         pairs = zip(places, taken, strict=True)
         return cls(taken, tuple(each if isinstance(each, range) else each[order] for each, order in pairs))
 
@@ -70,8 +70,12 @@ class Route:
 
     def before(self, move: Route) -> Route:
         """Return the same route into an array as it was before a move. It must lead only to what that keeps."""
-        axes = zip(self.put, move.taken, move.put, strict=True)
-        put = (own if isinstance(own, range) else _pick(old, np.searchsorted(new, own)) for own, old, new in axes)
+        put = [
+            old[own.start - new[0] : own.stop - new[0]]
+            if isinstance(own, range)
+            else _pick(old, np.searchsorted(new, own))
+            for own, old, new in zip(self.put, move.taken, move.put, strict=True)
+        ]
         return Route(self.taken, tuple(put))
 
     # Steps
@@ -157,10 +161,23 @@ class Route:
         for axis, (taken, put, chunk, length) in enumerate(zip(self.taken, self.put, chunk_shape, shape, strict=True)):
             if isinstance(put, range):
                 whole &= not (taken[0] % chunk or put.start % chunk or (put.stop % chunk and put.stop != length))
-            else:
+            elif chunk > 1:
                 others = [at for at, other in enumerate(self.listed) if other != axis]
                 whole &= np.expand_dims(_are_in_whole_chunks(np.asarray(taken), put, chunk, length), others)
         return whole
+
+    def cut_at_ragged_ends(self, chunk_shape: Coords, shape: Coords) -> list[Route]:
+        """Cut it so that what covers only part of a chunk, at either end of a range, does not spoil the whole ones."""
+        spans = []
+        for put, chunk, length in zip(self.put, chunk_shape, shape, strict=True):
+            edges = {0, len(put)}
+            if isinstance(put, range):
+                first, last = -put.start % chunk, len(put) - (put.stop % chunk if put.stop != length else 0)
+                edges |= {first, last} if first < last else set()
+            spans.append([slice(*pair) for pair in itertools.pairwise(sorted(edges))])
+        return (
+            [self.part(each) for each in itertools.product(*spans)] if max(map(len, spans), default=0) > 1 else [self]
+        )
 
     def sharing_chunks(self, chosen: Mask, chunk_shape: Coords) -> Mask:
         """Say which steps go into the same chunks as some chosen ones."""
@@ -176,7 +193,10 @@ class Route:
         taken: list[Positions] = []
         put: list[Positions] = []
         for source, target, chunk in zip(self.taken, self.put, chunk_shape, strict=True):
-            if isinstance(source, range) and isinstance(target, range):
+            if chunk == 1:
+                taken.append(source)
+                put.append(target)
+            elif isinstance(source, range) and isinstance(target, range):
                 taken.append(range(source.start // chunk, -(-source.stop // chunk)))
                 put.append(range(target.start // chunk, -(-target.stop // chunk)))
             else:
@@ -189,15 +209,17 @@ class Route:
         """Return, for a route of whole chunks, the step of `in_chunks` that each of its own is in."""
         return _crossed([np.cumsum(np.asarray(self.put[axis]) % chunk_shape[axis] == 0) - 1 for axis in self.listed])
 
-    def displaced(self, old: Grid) -> Iterator[tuple[Route, Route]]:
+    def displaced(self, old: Grid, exposed: Collection[int] = ()) -> Iterator[tuple[Route, Route]]:
         """Say what must be done where an array is rearranged in place, and this route takes the elements that it keeps.
 
         On each axis, the chunks before the first element that moves or goes are left alone. Each pair has a box of the
-        other chunks, which are to be emptied, and the part of the route that starts in them.
+        other chunks, which are to be emptied, and the part of the route that starts in them. On the `exposed` axes, a
+        last chunk that reaches past the array's end counts among those, since what it holds there may be anything.
         """
         chunks, rest = Route.whole(old.counts), self
         for axis, length in enumerate(old.shape):
-            if (still := self._still(axis)) < length:
+            is_exposed = axis in exposed and old.chunk_at(axis, length) < old.counts[axis]
+            if (still := self._still(axis)) < length or is_exposed:
                 first = old.chunk_at(axis, still)
                 start = old.span(axis, first).start
                 yield chunks._along(axis, slice(first, None)), rest._along(axis, slice(start, None))
@@ -249,6 +271,9 @@ class Route:
                 if put.start == taken.start:
                     continue
                 places = column + (put.start - taken.start)
+            elif len(taken) == 1:
+                kept &= column == taken[0]
+                places = np.full(len(column), put[0])
             else:
                 order = np.argsort(taken)
                 found = order[np.minimum(np.searchsorted(taken, column, sorter=order), len(order) - 1)]

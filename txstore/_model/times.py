@@ -23,6 +23,8 @@ _UNIX_EPOCH = "1970-01-01"
 _UNIX_MICROSECONDS = f"microseconds since {_UNIX_EPOCH}"
 _GREGORIAN = {"standard", "proleptic_gregorian"}
 _GREGORIAN_REFORM = -12_219_292_800 * 10**9  # 1582-10-15, before which those two name days differently
+_AGE = re.compile(r"([0-9]{1,5})([smhdw])")
+_AGE_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _SINCE = re.compile(r"\s*(?P<unit>\w+)\s+since\s+(?P<date>.+?)\s*", re.IGNORECASE)
 # cftime skips what it does not know of an epoch, such as a bare hour, so it is given only the day.
 _EPOCH = re.compile(
@@ -76,6 +78,12 @@ class TimeUnits:
         import cftime
 
         return cftime.num2date(self._microseconds(count), _UNIX_MICROSECONDS, self.calendar)
+
+
+def parse_age(text: str) -> datetime.timedelta | None:
+    """Read a duration such as "90s", "30m", "6h", "7d" or "2w". Return None if the text is not one."""
+    match = _AGE.fullmatch(text)
+    return match and datetime.timedelta(**{_AGE_UNITS[match[2]]: int(match[1])})
 
 
 def is_time(units: Any) -> bool:

@@ -6,6 +6,7 @@ rest on is `create`, which stores an object only if its name is free.
 
 from __future__ import annotations
 
+import builtins
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -105,6 +106,10 @@ class Storage(ABC):
     def list(self, prefix: str = "") -> Iterator[tuple[str, int]]:
         """Yield the name and size of every object below a folder, in no particular order."""
 
+    def list_versions(self) -> Iterator[tuple[str, ObjectInfo | None]]:
+        """Yield the name of every object, with what `stat` would say of it if the listing has that."""
+        return ((name, None) for name, _ in self.list())
+
     @abstractmethod
     def children(self, prefix: str = "") -> Iterator[str]:
         """Yield the last part of the name of each object and folder directly in a folder."""
@@ -125,6 +130,10 @@ class Storage(ABC):
     def as_sent(self) -> Storage:
         """Return this storage, but leaving on a web server's Content-Encoding. Such a file can only be read whole."""
         return self
+
+    def read_each(self, name: str, spans: Sequence[tuple[int, int]]) -> builtins.list[bytes]:
+        """Read some ranges of an object, each given by its start and length, and nothing else of it."""
+        return [*self.map(lambda span: bytes(self.read(name, *span)), spans)]
 
     def read(self, name: str, start: int = 0, length: int | None = None) -> Bytes:
         return self.fetch(name, start, length)[0]

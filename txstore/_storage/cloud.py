@@ -248,6 +248,13 @@ class CloudStorage(Storage):
                             self._send(partial(obstore.delete, paths=name))
 
     def list(self, prefix: str = "") -> Iterator[tuple[str, int]]:
+        return ((item["path"], item["size"]) for item in self._listed(prefix))
+
+    def list_versions(self) -> Iterator[tuple[str, ObjectInfo | None]]:
+        for item in self._listed(""):  # a listing may have finer times than the whole seconds of a header
+            yield item["path"], _info(item | {"last_modified": item["last_modified"].replace(microsecond=0)})
+
+    def _listed(self, prefix: str) -> Iterator[Any]:
         pages = _Pages(prefix)
         with self._translating("list", prefix):
             while page := self._send(pages.next):
@@ -256,11 +263,11 @@ class CloudStorage(Storage):
     def children(self, prefix: str = "") -> Iterator[str]:
         with self._translating("list", prefix):
             found = self._send(lambda client: obstore.list_with_delimiter(client, prefix or None))
-        paths = [*found["common_prefixes"], *(name for name, _ in self._without_markers(found["objects"]))]
+        paths = [*found["common_prefixes"], *(item["path"] for item in self._without_markers(found["objects"]))]
         return iter(dict.fromkeys(path.rpartition("/")[2] for path in paths))
 
-    def _without_markers(self, listed: Sequence[Any]) -> builtins.list[tuple[str, int]]:
-        """Return the names and sizes in a listing, without the objects that only stand for folders.
+    def _without_markers(self, listed: Sequence[Any]) -> builtins.list[Any]:
+        """Return the items of a listing, without the objects that only stand for folders.
 
         Consoles and mounts store an empty object for a folder. obstore drops the final slash that marks one, so each
         likely name is asked about.
@@ -268,7 +275,7 @@ class CloudStorage(Storage):
         folders = {"", *(item["path"].rpartition("/")[0] for item in listed)}  # a few kinds are not empty
         likely = [item["path"] for item in listed if item["size"] in _MARKER_BYTES or item["path"] in folders]
         markers = {name for name, is_file in zip(likely, self.map(self._is_file, likely), strict=True) if not is_file}
-        return [(item["path"], item["size"]) for item in listed if item["path"] not in markers]
+        return [item for item in listed if item["path"] not in markers]
 
     def _is_file(self, name: str) -> bool:
         if not name or name.endswith("_$folder$"):  # Hadoop's kind

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import IO, Any, Protocol, TypeVar
 
@@ -38,6 +38,8 @@ class Readable(Protocol):
 
     def fetch(self, name: str, start: int = 0, length: int | None = None) -> tuple[Bytes, ObjectInfo]: ...
 
+    def read_each(self, name: str, spans: Sequence[tuple[int, int]]) -> list[bytes]: ...
+
 
 class File:
     """One input file, read by ranges. A read raises if the file's size or ETag has changed since it was opened.
@@ -50,7 +52,7 @@ class File:
         self._storage, self._name = storage, name
         self.url = storage.url_of(name)
         self._info = storage.stat(name)
-        self.size = self._info.size
+        self.size, self.modified_ns = self._info.size, self._info.modified_ns
         self._whole = storage.fetch(name)[0] if storage.remote and self.size <= small_bytes else None
         self.is_far = storage.remote and self._whole is None
         """Whether each read takes a request."""
@@ -65,23 +67,8 @@ class File:
         return self._name.rpartition("/")[2]
 
     def beside(self, base_name: str, small_bytes: int = BATCH_BYTES) -> File | None:
-        """Return another file of its folder, or None if there is none.
-
-        A bucket that we may not list refuses what it does not have, and some servers send a web page. Those count too.
-        """
-        name = self._name.removesuffix(self.base_name) + base_name
-        try:
-            self._storage.stat(name)
-        except (MissingObjectError, AccessDeniedError):
-            return None
-        except StorageError as error:
-            from txstore._storage.failures import status_of  # obstore is not loaded for local work
-
-            if status_of(error) in (400, 410):
-                return None
-            raise
-        found = File(self._storage, name, small_bytes)
-        return None if found.start.lstrip().lower().startswith((b"<!doctype html", b"<html")) else found
+        """Return another file of its folder, or None if there is none."""
+        return file_if_present(self._storage, self._name.removesuffix(self.base_name) + base_name, small_bytes)
 
     def read(self, start: int, length: int) -> bytes:
         if self._whole is not None:
@@ -96,6 +83,25 @@ class File:
     def open(self, remote_read_bytes: int = _READ_BYTES) -> IO[bytes]:
         """Open it as a stream that can seek. A large remote file is fetched `remote_read_bytes` at a time."""
         return io.BufferedReader(_RawStream(self), remote_read_bytes if self.is_far else io.DEFAULT_BUFFER_SIZE)
+
+
+def file_if_present(storage: Readable, name: str, small_bytes: int = BATCH_BYTES) -> File | None:
+    """Return a file that may describe another, or None if there is none.
+
+    A bucket that we may not list refuses what it does not have, and some servers send a web page. Those count too.
+    """
+    try:
+        storage.stat(name)
+    except (MissingObjectError, AccessDeniedError):
+        return None
+    except StorageError as error:
+        from txstore._storage.failures import status_of  # obstore is not loaded for local work
+
+        if status_of(error) in (400, 410):
+            return None
+        raise
+    found = File(storage, name, small_bytes)
+    return None if found.start.lstrip().lower().startswith((b"<!doctype html", b"<html")) else found
 
 
 class _RawStream(io.RawIOBase):

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 import xarray as xr
 
-from txstore._api.door import SessionDataset
 from txstore._api.session import Session
 from txstore._api.store import Store
 from txstore._errors import TxstoreError
 from txstore._format.keys import join
-from txstore._model.array_info import ArrayInfo
 from txstore._upstream import DATAARRAY_NAME, DATAARRAY_VARIABLE
 
 Groups = dict[str, tuple[xr.Dataset, Mapping[str, Any]]]
@@ -59,45 +57,15 @@ def _as_dataset(array: xr.DataArray) -> xr.Dataset:
     return dataset if array.name is None else dataset.assign_attrs({DATAARRAY_NAME: array.name})
 
 
-def with_dimension(session: Session, groups: Groups, along: str | None) -> Groups:
-    """Turn each dataset whose label is a scalar into one step along that dimension."""
-    stored = SessionDataset(session)
-    return {
-        path: (
-            _as_one_step(data, along, stored.arrays_in(path))
-            if along in data.variables and not data[along].ndim
-            else data,
-            encoding,
-        )
-        for path, (data, encoding) in groups.items()
-    }
-
-
-def _as_one_step(data: xr.Dataset, along: Any, stored: Mapping[str, ArrayInfo]) -> xr.Dataset:
-    """Give a dataset's data the dimension. What describes the grid gets it only if it is stored so."""
-    is_series = {array.name: along in array.dimensions for array in stored.values()}
-    described = {name: variable.encoding | variable.attrs for name, variable in data.variables.items()}
-    helpers = {each.get(key) for each in described.values() for key in ("bounds", "grid_mapping")}
-    variables = {}
-    for name, variable in data.variables.items():
-        is_labels = name in (along, described[along].get("bounds")) or (
-            not variable.ndim and variable.dtype.kind == "M"
-        )
-        gains = is_series.get(str(name), is_labels or (name in data.data_vars and name not in helpers))
-        variables[name] = variable.set_dims((along, *variable.dims)) if gains else variable  # type: ignore[no-untyped-call]
-    coords = xr.Coordinates({name: variables.pop(name) for name in {*data.coords, along}}, indexes={})
-    return xr.Dataset(variables, coords, data.attrs)
-
-
 def choose_mode(
-    mode: str | None, append_dim: str | None, along: str | None, region: Any, dimensions: Collection[Hashable]
+    mode: str | None, append_dim: str | None, along: Sequence[str], region: Any, dimensions: Collection[Hashable]
 ) -> str:
     _check_region(region, append_dim)
     for dimension in [*(region if isinstance(region, Mapping) else ()), *([] if append_dim is None else [append_dim])]:
         if not isinstance(dimension, str) or dimension not in dimensions:
             raise TxstoreError(f"The data has no dimension {dimension!r}. It has {sorted(map(str, dimensions))}.")
-    if append_dim is not None or along is not None:
-        allowed, purpose = ["a", "a-"], " with append_dim" if along is None else " with along"
+    if append_dim is not None or along:
+        allowed, purpose = ["a", "a-"], " with along" if along else " with append_dim"
     elif region is not None:
         allowed, purpose = ["r+", "a", "a-"], " with region"
     else:

@@ -76,16 +76,22 @@ def _widened(path: str, variable: xr.Variable) -> xr.Variable:
             "To have them rounded, give that encoding in the `encoding` argument."
         )
     variable = _without(variable, dropped)
-    if variable.dtype.kind in "mM":  # so fine that any later time fits too
-        unit = _UNITS.get(np.datetime_data(variable.dtype)[0], "seconds")
-        variable = _without(variable, ("calendar",))
-        variable.encoding |= {"dtype": "int64", "units": unit + " since 1970-01-01" * (variable.dtype.kind == "M")}
+    if variable.dtype.kind in "mM":
+        variable = in_finest_units(variable)
     elif was_time:
         variable.encoding |= {"dtype": "int64", "units": "microseconds since 1970-01-01"}
     if is_dask_array(variable.data) and variable.dtype.kind in "SU":
         text = np.broadcast_to(np.array(b"" if variable.dtype.kind == "S" else "", object), variable.shape)
         variable = xr.Variable(variable.dims, text, variable.attrs, _with_regular_chunks(variable).encoding)
     return variable
+
+
+def in_finest_units(times: xr.Variable) -> xr.Variable:
+    """Give NumPy's times an encoding that is so fine that any later time fits too."""
+    unit = _UNITS.get(np.datetime_data(times.dtype)[0], "seconds")
+    times = _without(times, MEANING_ATTRIBUTES)
+    times.encoding |= {"dtype": "int64", "units": unit + " since 1970-01-01" * (times.dtype.kind == "M")}
+    return times
 
 
 def times_read_back(times: Any, numbers: Any, stored: ArrayInfo) -> bool:

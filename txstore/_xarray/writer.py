@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from typing import Any, Literal
 
@@ -20,8 +20,9 @@ def to_store(
     region: Literal["auto"] | Mapping[str, slice | Literal["auto"]] | None = None,
     encoding: Mapping[str, Any] | None = None,
     allow_duplicates: bool = False,
-    along: str | None = None,
+    along: str | Sequence[str] | None = None,
     existing: Literal["error", "skip", "replace"] = "error",
+    allow_gaps: bool = False,
     zarr_format: int | None = None,
     write_empty_chunks: bool | None = None,
     write_inherited_coords: bool = False,
@@ -32,10 +33,11 @@ def to_store(
     the active scheduler. If this raises, the session is as it was.
 
     - `group`: where to write. The default is the root.
-    - `along`: a dimension with a sorted coordinate. The data goes where its labels belong: it creates the dataset,
-      appends, prepends or inserts. Labels that are stored with equal data are left alone.
+    - `along`: a dimension with a sorted coordinate, or a list of them. The data goes where its labels belong: it
+      creates the dataset, appends, prepends or inserts. Labels that are stored with equal data are left alone.
     - `existing`: with `along`, what to do where a stored label has other data. "error" raises AlreadyExistsError,
       "skip" keeps the stored data, and "replace" takes the new.
+    - `allow_gaps`: with `along`, let some combinations of labels have no data. They read as missing until it comes.
     - `mode`: "w-" creates the group, "w" replaces it, "a" adds or overwrites variables, and "r+" only changes values.
       "a-" is "a", except that an append neither checks nor changes stored variables that lack the dimension, index
       coordinates apart. The default is "a" with `along` or `append_dim`, "r+" with `region`, and otherwise "w-".
@@ -55,15 +57,16 @@ def to_store(
     if find_spec("xarray") is None:
         raise TxstoreError('to_store needs xarray. In a clone of txstore, run: pip install ".[xarray]"')
     from txstore._api.door import taking_turns
-    from txstore._ingest.request import Request
-    from txstore._xarray.arguments import choose_mode, datasets_by_path, session_of, with_dimension
+    from txstore._ingest.request import Request, dimensions_in
+    from txstore._xarray.arguments import choose_mode, datasets_by_path, session_of
+    from txstore._xarray.dimensions import with_dimensions
     from txstore._xarray.groups import write_groups
 
-    session = session_of(store)
+    session, joined = session_of(store), dimensions_in(along)
     datasets = datasets_by_path(obj, group, encoding or {}, inherit=write_inherited_coords)
     with taking_turns(session):
-        groups = with_dimension(session, datasets, along)
+        groups = with_dimensions(session, datasets, joined)
         dimensions = {dimension for dataset, _ in groups.values() for dimension in dataset.dims}
-        chosen_mode = choose_mode(mode, append_dim, along, region, dimensions)
-        request = Request(chosen_mode, append_dim, region, allow_duplicates, along, existing)
+        chosen_mode = choose_mode(mode, append_dim, joined, region, dimensions)
+        request = Request(chosen_mode, append_dim, region, allow_duplicates, joined, existing, allow_gaps)
         write_groups(session, groups, request, zarr_format, write_empty_chunks)

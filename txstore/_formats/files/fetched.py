@@ -33,6 +33,8 @@ class FetchedFiles:
         url, state = storage.url_of(name), self.stat(storage, name)
         if length is None:
             return self._bytes.get(url, lambda: (storage.fetch(name), state.size))
+        if (whole := self._bytes.peek(url)) is not None:
+            return whole[0][start : start + length], whole[1]
 
         first, end = start // _BLOCK_BYTES, -(-min(start + length, state.size) // _BLOCK_BYTES)
         end = min(end + self._blocks_ahead(url, first, end), -(-state.size // _BLOCK_BYTES))

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import math
 import os
-import posixpath
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from datetime import date, datetime
+from dataclasses import replace
+from datetime import timedelta
 from typing import Any, Literal
+
+import numpy as np
 
 from txstore._api.door import (
     SessionDataset,
@@ -24,32 +24,34 @@ from txstore._api.door import (
     taking_turns,
 )
 from txstore._api.store import Store
-from txstore._errors import Message, Option, TxstoreError, VirtualSourceError, Wording
-from txstore._formats.files.discovery import find_files, suffix_of
+from txstore._display import listed
+from txstore._errors import Message, Option, TxstoreError, Wording
+from txstore._formats.files.discovery import suffix_of
 from txstore._formats.files.grib.inventory import Inventory
 from txstore._formats.files.grib.layout import lay_out, refuse_earlier_layout
-from txstore._formats.files.known_files import KnownFiles
-from txstore._formats.files.part import FilePart, with_shared_attributes
+from txstore._formats.files.intake import Intake
+from txstore._formats.files.known_files import KnownFiles, News
+from txstore._formats.files.label_patterns import VARIABLE
+from txstore._formats.files.options import FileOptions
+from txstore._formats.files.part import FilePart, Offers
 from txstore._formats.files.scan import Job
+from txstore._formats.files.scans import Scans
 from txstore._formats.files.worker import Place
 from txstore._formats.files.workers import Workers
 from txstore._formats.url_resolver import UrlResolver
-from txstore._ingest.applier import write
+from txstore._ingest.applier import Outcome, write
 from txstore._ingest.destination import Destination
-from txstore._ingest.plan import Objection, refuse
-from txstore._ingest.report import ImportedArray, ImportReport, opening_line, report_of
-from txstore._ingest.request import CopyPolicy, Existing, Request
-from txstore._model.labels import IncomparableError
+from txstore._ingest.plan import Objection, Plan, refuse
+from txstore._ingest.report import ImportedArray, ImportReport, opening_line, report_of, with_gaps
+from txstore._model.array_info import ArrayInfo
 from txstore._model.metadata import Metadata
-from txstore._model.part import Part
+from txstore._model.part import Part, Variable
 from txstore._runtime import Progress, no_progress
 from txstore._storage.base import ObjectInfo
 from txstore._storage.input_files import shown
 from txstore._storage.local import file_path
 from txstore._storage.locations import normalize_url
 from txstore._storage.urls import Url
-
-Scans = dict[str, Part]
 
 _STILL_REFERENCED = Message(
     "What was imported earlier still refers to its files. Copy it with ",
@@ -62,11 +64,14 @@ def import_files(
     paths: Any,
     store: Store,
     *,
-    along: str | None = None,
+    along: str | Sequence[str] | None = None,
     existing: Literal["error", "skip", "replace"] = "error",
+    allow_gaps: bool = False,
+    keep: str | timedelta | None = None,
     group: str = "",
     variables: str | Iterable[str] | None = None,
     labels: Iterable[Any] | Callable[[str], Any] | None = None,
+    label_pattern: str | None = None,
     copy: Literal["needed", "never", "all"] = "needed",
     storage_options: Mapping[str, Any] | None = None,
     progress: Progress | None = None,
@@ -76,82 +81,51 @@ def import_files(
     """Import netCDF, HDF5, TIFF or GRIB files into a session's store, by reference. Nothing is committed.
 
     - `paths`: files, folders, glob patterns or URLs, in any order. Naming a file allows it for this call.
-    - `along` and `existing`: the dimension to join the files along, as in `to_store`. Files that an earlier call has
-      imported, and that have not changed, are not scanned again.
+    - `along`, `existing` and `allow_gaps`: the dimensions to join the files along, as in `to_store`. Files that an
+      earlier call has imported, and that have not changed, are not scanned again.
+    - `keep`: an age such as "30d". Labels of the first dimension that are older than its newest by more than that are
+      trimmed, and their files are passed over.
     - `variables`: the names, or groups, to take. Their coordinates come with them. The default is all.
-    - `labels`: for files that have no label of their own, one for each file, or a function from a file's name to one.
+    - `label_pattern`: where the end of each path has its labels, as in "{time:%Y%m%d}/{member:d}/{variable}.tif".
+    - `labels`: instead of a pattern, a label for each file, or a function from a file's name to one. For several
+      dimensions, that is a dictionary.
     - `copy`: "needed" copies only what cannot be referenced, "never" refuses instead, and "all" copies everything.
     - `overwrite`: without `along`, replace the arrays that are in the way.
     - `dry_run`: only report what would be done.
 
     Raises a TxstoreError that names every file which is damaged or does not fit. The session is then as it was.
     """
-    options = FileOptions(along, existing, group, variables, labels, copy, storage_options, overwrite, dry_run)
-    return load_files(paths, store, options, progress or no_progress, {})
-
-
-@dataclass
-class FileOptions:
-    along: str | None = None
-    existing: Existing = "error"
-    group: str = ""
-    variables: Any = None
-    labels: Any = None
-    copy: CopyPolicy = "needed"
-    storage_options: Mapping[str, Any] | None = None
-    overwrite: bool = False
-    dry_run: bool = False
-    request: Request = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.request = Request(
-            "add",
-            along=self.along,
-            existing=self.existing,
-            copy=self.copy,
-            dry_run=self.dry_run,
-            is_import=True,
-            overwrite=self.overwrite,
-        )
-        if self.variables is not None:
-            self.variables = sorted(map(str, [self.variables] if isinstance(self.variables, str) else self.variables))
-        if self.labels is not None and self.along is None:
-            raise TxstoreError(
-                Message(
-                    Wording("labels place", "--label-pattern places"),
-                    " the files on a dimension, so name that with ",
-                    Option("along"),
-                    ".",
-                )
-            )
-        if self.overwrite and self.along is not None:
-            raise TxstoreError(
-                Message(
-                    Option("along"),
-                    " and ",
-                    Option("overwrite"),
-                    " cannot be used together. To correct data, pass ",
-                    Option("existing", "replace"),
-                    ".",
-                )
-            )
+    options = FileOptions(
+        along,
+        existing,
+        allow_gaps,
+        keep,
+        group,
+        variables,
+        labels,
+        label_pattern,
+        copy,
+        storage_options,
+        overwrite,
+        dry_run,
+    )
+    return load_files(paths, store, options, progress or no_progress, Scans())
 
 
 def load_files(paths: Any, store: Any, options: FileOptions, progress: Progress, scans: Scans) -> ImportReport:
-    """Do the work of `import_files`. `scans` keeps those that are made, by identity, for a caller who may try again."""
+    """Do the work of `import_files`. `scans` keeps those that are made, for a caller who may try again."""
     destination = Destination(store, options.group, overwrite=options.overwrite)
     session, access = destination.session, SourceAccess(destination.session.repository)
-    urls = find_files(paths, lambda url: options.storage_options or access.options_for(url), destination.notes)
-    urls = list(dict.fromkeys(map(access.storable_url, urls)))
     with taking_turns(session):
         sources = source_counts(session, destination.group)
-        target = scratch_copy(session) if options.dry_run else session
-        allowing = access.allowing([*urls, *_siblings(sources, urls)], options.storage_options)
-        with allowing, all_or_nothing(target), Workers() as workers:
-            report = _Import(destination.in_session(target), options, urls, sources, progress, scans, workers).run()
-            if options.copy == "all" and not options.dry_run and source_counts(target, destination.group):
+        destination = destination.in_session(scratch_copy(session) if options.dry_run else session)
+        intake = Intake(paths, destination, options)
+        allowing = access.allowing([*intake.urls, *_siblings(sources, intake.urls)], options.storage_options)
+        with allowing, all_or_nothing(destination.session), Workers() as workers:
+            report = _Import(destination, options, intake, sources, progress, scans, workers).run()
+            if options.copy == "all" and not options.dry_run and source_counts(session, destination.group):
                 report = replace(report, notes=(*report.notes, _STILL_REFERENCED))
-    report = replace(report, prefixes=_folders([*sources, *(urls if options.copy != "all" else ())]))
+    report = replace(report, prefixes=_folders([*sources, *(intake.states if options.copy != "all" else ())]))
     return replace(report, opening_line=opening_line(session.repository.url, session.branch, destination.group, report))
 
 
@@ -160,60 +134,186 @@ class _Import:
         self,
         destination: Destination,
         options: FileOptions,
-        urls: list[str],
+        intake: Intake,
         sources: Counter[str],
         progress: Progress,
         scans: Scans,
         workers: Workers,
     ) -> None:
-        self._workers = workers
         self._destination, self._session, self._options = destination, destination.session, options
-        self._urls, self._sources, self._progress, self._scans = urls, sources, progress, scans
-        self._problems: dict[str, str] = {}
-        self._first_groups: dict[str, Metadata] = {}
-        self._labels = self._find_labels()
-        self._states = self._look_at(urls)
-        self._known = None if options.along is None else KnownFiles(self._session, destination.group, options.along)
+        self._intake, self._sources, self._progress, self._scans = intake, sources, progress, scans
+        self._workers, self._along, self._token = workers, options.request.along, os.urandom(8).hex()
+        self._without_variables: list[str] = []
+        self._newest_of_old: dict[str, int] = {}
 
     def run(self) -> ImportReport:
-        options, destination = self._options, self._destination
+        options, destination, intake = self._options, self._destination, self._intake
         if destination.existing(destination.group).zarr_format == 2:
             raise TxstoreError(
                 f"Files are imported as Zarr v3, and '/{destination.group}' is v2. Choose another group."
             )
         before = destination.before_overwriting()
-        urls = [url for url in self._urls if url not in self._problems]
-        new = [url for url in urls if not self._is_done(url)]
+        new = intake.to_scan()
         files = self._files(new)
-        if files and options.existing == "replace" and (later := self._having_the_last_word(urls, new, files)):
-            scanned = later.union(new)
-            files = self._files(new := [url for url in urls if url in scanned])
-        if not self._problems:
+        if files and options.existing == "replace" and (more := intake.with_the_last_word(new, files)) != new:
+            files = self._files(new := more)
+        if not intake.problems:
             self._require_named_variables(files)
-        if not files:
-            self._refuse_bad_files()
-            return ImportReport(
-                tuple(self._arrays()), notes=tuple(destination.notes), files_unchanged=len(urls) - len(new)
-            )
+        files = self._within_the_window(files)
 
-        outcome = write(self._session, [*files, *self._bad_files()], options.request, self._progress)
-        destination.require_labels_kept(before, {path for file in files for path in file.variables})
-        # References are stamped as they are written, so a change since the scan would never be noticed.
-        now = self._look_at([file.url for file in files])
-        self._problems |= {url: "it changed during the import" for url in now if now[url] != self._states[url]}
-        self._refuse_bad_files()
-        if options.along is not None and (outcome.plan.updates_groups or options.existing == "replace"):
-            known = KnownFiles(self._session, destination.group, options.along)
-            known.remember(files, outcome.plan.skipped, is_alone=outcome.plan.updates_groups)
-        notes = [*destination.notes, *dict.fromkeys(note for file in files for note in file.notes)]
-        report = report_of(outcome, self._arrays(), (), [*notes, *self._left_unreadable(now)])
-        return replace(report, files_scanned=len(new), files_unchanged=len(urls) - len(new))
+        outcome, notes = Outcome(Plan(updates_groups=False), {}, has_written=False), []
+        if files:
+            outcome = write(self._session, [*files, *self._bad_files()], options.request, self._progress)
+            destination.require_labels_kept(before, {path for file in files for path in file.variables})
+            # References are stamped as they are written, so a change since the scan would never be noticed.
+            now = intake.look_at([file.url for file in files])
+            intake.problems |= {url: "it changed during the import" for url in now if now[url] != intake.states[url]}
+            notes = [*dict.fromkeys(note for file in files for note in file.notes), *self._left_unreadable(now)]
+        refuse([Objection(TxstoreError(file.problem), file) for file in self._bad_files()])
+        dropped = intake.window.trim() if intake.window else 0
+        self._remember(files, outcome)
+
+        passed_over, remarks = self._passed_over(files, outcome.plan)
+        report = report_of(outcome, self._arrays(), (), [*destination.notes, *remarks, *notes])
+        report = with_gaps(report, self._session, destination.group, outcome.plan) if options.allow_gaps else report
+        counts = {"files_scanned": len(new), "files_unchanged": len(intake.unchanged), "labels_dropped": dropped}
+        return replace(report, passed_over=passed_over, **counts)  # type: ignore[arg-type]
 
     def _bad_files(self) -> list[Part]:
-        return [Part(name=shown(url), problem=problem, is_file=True) for url, problem in self._problems.items()]
+        return [Part(name=shown(url), problem=problem, is_file=True) for url, problem in self._intake.problems.items()]
 
-    def _refuse_bad_files(self) -> None:
-        refuse([Objection(TxstoreError(file.problem), file) for file in self._bad_files()])
+    # Scanning
+
+    def _files(self, urls: list[str]) -> list[FilePart]:
+        """Scan some files, and return as Parts those that can be read and have something that is wanted."""
+        options, destination, intake = self._options, self._destination, self._intake
+        access, stored = SourceAccess(self._session.repository), self._stored_arrays() if urls and self._along else {}
+        dimensions = {path: info.dimensions for path, info in stored.items()}
+        places = {url: Place(*access.locate(url)) for url in urls}
+        identities = {url: intake.identity(url) for url in urls}
+        jobs = {url: self._job(url, dimensions) for url in urls}
+        self._scan(
+            {
+                identities[url]: (places[url], jobs[url])
+                for url in urls
+                if identities[url] not in self._scans.by_identity
+            }
+        )
+        scans = {url: self._scans.by_identity[identity] for url, identity in identities.items()}
+        scans |= self._laid_out({url: scan for url, scan in scans.items() if isinstance(scan, Inventory)}, jobs, stored)
+        intake.problems |= {url: scan.problem for url, scan in scans.items() if scan.problem}
+        self._without_variables = [url for url, scan in scans.items() if not (scan.problem or scan.variables)]
+        for path in {path for scan in scans.values() for path in scan.variables} if options.overwrite else ():
+            delete_folder(self._session, destination.path(path))
+
+        offers, files = Offers(destination, self._along, may_copy=options.copy != "never"), []
+        for url, scan in scans.items():
+            if scan.variables and not scan.problem:
+                file = FilePart(
+                    name=shown(url),
+                    root=destination.group,
+                    was_taken=intake.was_taken(url),
+                    url=url,
+                    identity=identities[url],
+                    place=places[url],
+                    workers=self._workers,
+                )
+                offers.fill(file, scan)
+                files.append(file)
+        return files
+
+    def _stored_arrays(self) -> dict[str, ArrayInfo]:
+        """Describe the arrays that the group has, by their paths below it."""
+        stored, group = SessionDataset(self._session), self._destination.group
+        arrays = filter(None, (stored.member(node.path) for node in self._session.nodes(group) if node.kind == "array"))
+        return {array.path.removeprefix(group).lstrip("/"): array for array in arrays}
+
+    def _job(self, url: str, stored: Mapping[str, Sequence[str | None]]) -> Job:
+        labels = dict(self._intake.labels[url])
+        name = None if VARIABLE in self._along else labels.pop(VARIABLE, None)
+        return Job(
+            self._along, self._options.variables, labels, None if name is None else str(name), stored, self._token
+        )
+
+    def _scan(self, jobs: Mapping[str, tuple[Place, Job]]) -> None:
+        """Scan some files, which are given by their identities, and keep the scans."""
+        tasks = [(place, job.run) for place, job in jobs.values()]
+        self._progress("Scanning files", 0, len(tasks))
+        with contextlib.closing(self._workers.scan_all(tasks)) as scans:
+            for done, (identity, scan) in enumerate(zip(jobs, scans, strict=True), 1):
+                self._scans.by_identity[identity] = self._scans.shared(scan)
+                self._progress("Scanning files", done, len(tasks))
+
+    def _laid_out(
+        self, inventories: Mapping[str, Inventory], jobs: Mapping[str, Job], stored: Mapping[str, ArrayInfo]
+    ) -> dict[str, Part]:
+        """Return the scans of some GRIB files, by their URLs."""
+        if not inventories:
+            return {}
+        refuse_earlier_layout(stored)
+        stored = stored or self._stored_arrays()
+        scans = {}
+        for url, part in zip(inventories, lay_out(list(inventories.values()), self._along, stored), strict=True):
+            try:
+                scans[url] = self._scans.shared(jobs[url].scan(part, self._intake.states[url].size))
+            except ValueError as error:
+                scans[url] = Part.failed(error)
+        return scans
+
+    def _require_named_variables(self, files: Sequence[FilePart]) -> None:
+        if (names := self._options.variables) is None:
+            return
+        paths = {path for file in files for path in file.variables} | {array.path for array in self._arrays()}
+        for name in names:
+            if not any(f"/{name.strip('/')}/" in f"/{path}/" for path in paths):
+                raise TxstoreError(f"No file has a variable or group {name!r}. Check its name.")
+
+    def _within_the_window(self, files: list[FilePart]) -> list[FilePart]:
+        """Move the window on to the newest of some files, and leave out those that lie before it."""
+        if (window := self._intake.window) is None:
+            return files
+        seen: dict[Variable, int] = {}
+        newest: dict[FilePart, int] = {}
+        for file in files:
+            labels = [
+                each for each in file.variables.values() if each.info.is_coordinate and each.info.name == self._along[0]
+            ]
+            seen |= {each: window.see((each.info, np.asarray(each.values))) for each in labels if each not in seen}
+            newest |= {file: max(map(seen.__getitem__, labels))} if labels else {}
+        window.cover(each.info.path for each in seen)
+        old = [file for file in newest if newest[file] < window.start]
+        self._newest_of_old = {file.identity: newest[file] for file in old}
+        self._intake.too_old += (file.url for file in old)
+        return [file for file in files if file.identity not in self._newest_of_old]
+
+    # Afterwards
+
+    def _remember(self, files: Sequence[FilePart], outcome: Outcome) -> None:
+        """Record the files, unless that would be all that has changed. Those too old are worth a commit."""
+        intake, plan = self._intake, outcome.plan
+        is_changed = plan.updates_groups or outcome.has_written or (files and self._options.existing == "replace")
+        if intake.known is not None and (is_changed or self._newest_of_old):
+            unwanted, named = (list(map(intake.identity, urls)) for urls in (self._without_variables, intake.states))
+            news = News(files, plan.skipped, unwanted, self._newest_of_old, named, self._options.allow_gaps)
+            known = KnownFiles(self._session, self._destination.group, self._along)
+            known.remember(news, intake.known, is_alone=plan.updates_groups)
+
+    def _passed_over(self, files: Sequence[FilePart], plan: Plan) -> tuple[tuple[str, ...], list[str]]:
+        """Return the names of the files of which something was not taken, and notes that say why."""
+        intake, new = self._intake, [file for file in files if not file.was_taken]
+        reasons = {
+            "that are not data were passed over": intake.not_data,
+            "with none of the wanted variables were passed over": [*intake.unwanted, *self._without_variables],
+            "were passed over, in whole or in part, for other data with the same labels": [
+                file.url for file in new if file in plan.skipped or file in plan.overruled
+            ],
+        }
+        named = tuple(shown(url) for urls in reasons.values() for url in urls)
+        reasons["that are older than the window were passed over"] = intake.too_old
+        notes = [
+            f"Files {why} ({len(urls):,}): {listed([*map(shown, urls)])}." for why, urls in reasons.items() if urls
+        ]
+        return named, notes
 
     def _left_unreadable(self, states: Mapping[str, ObjectInfo]) -> list[str]:
         """Return notes on the files that were rewritten in place, and whose earlier version is still referred to."""
@@ -229,150 +329,12 @@ class _Import:
             for url in sorted(stale)
         ]
 
-    def _find_labels(self) -> dict[str, Any]:
-        given, urls = self._options.labels, self._urls
-        if given is None:
-            return {}
-        if not callable(given):
-            labels = [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
-            if len(labels) != len(urls):
-                raise TxstoreError(f"There are {len(labels):,} labels for {len(urls):,} files. Give one for each file.")
-            return dict(zip(urls, map(_plain_label, labels), strict=True))
-        found = {}
-        for url in urls:
-            try:
-                found[url] = _plain_label(given(posixpath.basename(Url(url).without_query)))
-            except ValueError as error:
-                self._problems[url] = str(error).rstrip(".")
-        return found
-
-    def _look_at(self, urls: Sequence[str]) -> dict[str, ObjectInfo]:
-        access = SourceAccess(self._session.repository)
-
-        def look(url: str) -> ObjectInfo | None:
-            try:
-                state = access.stat(url)
-            except VirtualSourceError as error:
-                self._problems[url] = Message(error).as_clause()
-                return None
-            if state is None:
-                self._problems[url] = "there is no such file"
-            return state
-
-        states = access.map(look, urls, urls)
-        return {url: state for url, state in zip(urls, states, strict=True) if state is not None}
-
-    def _identity(self, url: str) -> str:
-        options = self._options
-        return repr([url, tuple(self._states[url]), options.along, options.variables, self._labels.get(url)])
-
-    def _was_taken(self, url: str) -> bool:
-        return self._known is not None and self._known.was_taken(self._identity(url))
-
-    def _is_done(self, url: str) -> bool:
-        """Say whether a file needs no scan. One that was skipped is still to have its turn at replacing."""
-        if self._known is None or not self._known.is_complete(self._identity(url)):
-            return False
-        return self._options.existing != "replace" or self._was_taken(url)
-
-    def _having_the_last_word(self, urls: list[str], new: list[str], files: Sequence[FilePart]) -> set[str]:
-        """Return the files that were passed over, though they come after a new one and may share labels with it."""
-        assert self._known is not None
-        later = sorted(set(urls[urls.index(new[0]) :]) - set(new))
-        try:
-            overlaps = self._known.may_overlap(map(self._identity, later), files) if later else ()
-        except IncomparableError:  # the writer will say which files are to blame
-            return set()
-        return set(itertools.compress(later, overlaps))
-
-    def _files(self, urls: list[str]) -> list[FilePart]:
-        """Scan some files, and return as Parts those that can be read and have something that is wanted."""
-        options, destination, access = self._options, self._destination, SourceAccess(self._session.repository)
-        places = {url: Place(*access.locate(url)) for url in urls}
-        identities = {url: self._identity(url) for url in urls}
-        self._scan({url: place for url, place in places.items() if identities[url] not in self._scans})
-        scans = {url: self._scans[identity] for url, identity in identities.items()}
-        scans |= self._laid_out({url: scan for url, scan in scans.items() if isinstance(scan, Inventory)})
-        self._problems |= {url: scan.problem for url, scan in scans.items() if scan.problem}
-        for path in {path for scan in scans.values() for path in scan.variables} if options.overwrite else ():
-            delete_folder(self._session, destination.path(path))
-
-        stored, files = SessionDataset(self._session), []
-        for url, scan in scans.items():
-            if not scan.problem and (scan.variables or options.variables is None):
-                file = FilePart(
-                    name=shown(url),
-                    root=destination.group,
-                    url=url,
-                    identity=identities[url],
-                    along=options.along,
-                    place=places[url],
-                    workers=self._workers,
-                )
-                file.notes, file.was_taken = scan.notes, self._was_taken(url)
-                file.offer(scan, destination, stored, self._labels.get(url), may_copy=options.copy != "never")
-                files.append(file)
-        return files
-
-    def _job(self, url: str) -> Job:
-        return Job(self._options.along, self._options.variables, url in self._labels)
-
-    def _scan(self, places: Mapping[str, Place]) -> None:
-        """Scan some files, which are given by their URLs, and keep the scans."""
-        tasks = [(place, self._job(url).run) for url, place in places.items()]
-        self._progress("Scanning files", 0, len(tasks))
-        with contextlib.closing(self._workers.scan_all(tasks)) as scans:
-            for done, (url, scan) in enumerate(zip(places, scans, strict=True), 1):
-                self._scans[self._identity(url)] = self._shared(scan)
-                self._progress("Scanning files", done, len(tasks))
-
-    def _laid_out(self, inventories: Mapping[str, Inventory]) -> Scans:
-        """Return the scans of some GRIB files, by their URLs."""
-        if not inventories:
-            return {}
-        options, destination, stored = self._options, self._destination, SessionDataset(self._session)
-        if options.along is not None:
-            nodes = self._session.nodes(destination.group)
-            refuse_earlier_layout(
-                {node.path.removeprefix(destination.path("")).lstrip("/"): node.attributes for node in nodes}
-            )
-        parts = lay_out(list(inventories.values()), options.along, lambda path: stored.member(destination.path(path)))
-        scans = {}
-        for url, part in zip(inventories, parts, strict=True):
-            try:
-                scans[url] = self._shared(self._job(url).scan(part, self._states[url].size))
-            except ValueError as error:
-                scans[url] = Part.failed(error)
-        return scans
-
-    def _shared(self, scan: Part) -> Part:
-        """Have a scan hold only once what other files have too. A series keeps its first groups' attributes."""
-        scan.groups = {path: self._first_groups.setdefault(path, group) for path, group in scan.groups.items()}
-        scan.add(*map(with_shared_attributes, scan.variables.values()))
-        if isinstance(scan, Inventory):
-            scan.share()
-        return scan
-
-    def _require_named_variables(self, files: Sequence[FilePart]) -> None:
-        if (names := self._options.variables) is None:
-            return
-        paths = {path for file in files for path in file.variables} | {array.path for array in self._arrays()}
-        for name in names:
-            if not any(f"/{name.strip('/')}/" in f"/{path}/" for path in paths):
-                raise TxstoreError(f"No file has a variable or group {name!r}. Check its name.")
-
     def _arrays(self) -> Iterator[ImportedArray]:
         """Yield all that the group now has. A chunk that a file leaves out is sparse data, so none is missing."""
         for node in self._session.nodes(self._destination.group):
             if node.kind == "array":
                 chunks = math.prod(Metadata("array", node.zarr_format, node.metadata).chunk_counts)
                 yield ImportedArray(node.path, node.shape or (), chunks, chunks)
-
-
-def _plain_label(label: Any) -> Any:
-    if hasattr(label, "to_numpy"):  # pandas' times, with their nanoseconds
-        return label.to_numpy()
-    return datetime(label.year, label.month, label.day) if type(label) is date else label
 
 
 def _siblings(sources: Iterable[str], named: Sequence[str]) -> list[str]:

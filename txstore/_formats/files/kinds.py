@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import importlib
-from collections.abc import Callable
+import posixpath
+import re
+from collections.abc import Callable, Sequence
 from functools import cached_property
+from types import ModuleType
 
 from txstore._errors import TxstoreError
+from txstore._formats.files.grib.inventory import Wanted
 from txstore._model.grib_messages import MESSAGE_START
 from txstore._model.part import Part
-from txstore._storage.input_files import BATCH_BYTES, File, Readable
+from txstore._storage.base import ObjectInfo
+from txstore._storage.input_files import BATCH_BYTES, File, Readable, file_if_present
 
 SIGNATURE_BYTES = 4104
 """How much of a file's beginning `kind_of` needs, which is enough for the furthest HDF5 signature that it tries."""
@@ -33,6 +38,7 @@ _OTHERS = {
     b"PK": "it is a zip file. Unpack it first",
     b"<": "it is a web page or XML, which is what a failed download leaves",
 }
+_INDEX_START = re.compile(rb"1(\.1)?:0:d=")
 _LONGEST_GRIB_HEADER = 1 << 20
 
 
@@ -74,7 +80,26 @@ class OpenFile:
 
         A file of no known format raises UnknownFormatError. A damaged one raises whatever its parser does.
         """
-        return self._stack.enter_context(_parser(_kind(self.file))(self.file))
+        kind = _kind(self.file)
+        parser: Parser = _module(kind, "parser").parse
+        return self._stack.enter_context(parser(self.file))
+
+    @cached_property
+    def state(self) -> ObjectInfo:
+        return self._storage.stat(self._name)
+
+    def read_each(self, spans: Sequence[tuple[int, int]]) -> list[bytes]:
+        return self._storage.read_each(self._name, spans)
+
+    def by_its_index(self, wanted: Wanted) -> Part | None:
+        """List the fields of a GRIB file that has an index beside it. Return None for any other file."""
+        if posixpath.splitext(self._name)[1].lower() in USUAL_SUFFIXES - {*_GRIB_SUFFIXES}:
+            return None
+        index = file_if_present(self._storage, f"{self._name}.idx")
+        if index is None or index.size > BATCH_BYTES or not _INDEX_START.match(index.start):
+            return None
+        part: Part | None = _module("grib", "indexed").parse(self, index, wanted)
+        return part
 
     def close(self) -> None:
         self._stack.close()
@@ -94,12 +119,11 @@ def _kind(file: File) -> str:
     raise UnknownFormatError(known or ("it is not netCDF, HDF5, TIFF or GRIB" if start else "it is empty"))
 
 
-def _parser(kind: str) -> Parser:
+def _module(kind: str, name: str) -> ModuleType:
     try:
-        parser: Parser = importlib.import_module(f"txstore._formats.files.{kind}.parser").parse
+        return importlib.import_module(f"txstore._formats.files.{kind}.{name}")
     except ImportError as error:
         extra = "grib" if kind == "grib" else "files"
         raise MissingParserError(
             f'Importing these files needs {error.name or error}. In a clone of txstore, run: pip install ".[{extra}]"'
         ) from error
-    return parser

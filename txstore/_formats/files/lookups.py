@@ -35,7 +35,7 @@ class Lookup:
         except MissingParserError as error:
             return Part.failed(error)
         if isinstance(part, Inventory):
-            [part] = lay_out([part], None, lambda path: None)
+            [part] = lay_out([part], (), {})
         variables = variables_of(part)
         inherited = inherited_units({path: each.info.attributes for path, each in variables.items()})
         scan = Part()

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,12 +20,13 @@ from txstore._model.array_info import ArrayInfo
 from txstore._model.cf import inherited_units
 from txstore._model.chunk_refs import ChunkRefs
 from txstore._model.dtypes import NoV3FormError
-from txstore._model.metadata import DIMENSIONS_ATTRIBUTE
 from txstore._model.new_arrays import COPIED_CHUNK_BYTES, describe_chunks
-from txstore._model.part import Part, Variable
+from txstore._model.part import Part
 from txstore._model.route import with_item
 from txstore._model.untrusted import reading
 from txstore._model.values import Values
+
+Dimensions = tuple[str | None, ...]
 
 _LARGEST_STATIC_COPY = 64 << 20
 _LARGEST_UNCUT_BYTES = 32 << 20
@@ -37,37 +37,9 @@ class FilePart(Part):
     url: str
     identity: str
     """Differs if the file, or what is asked of it, does."""
-    along: str | None
     place: Place
     workers: Workers
     is_file: bool = True
-
-    def offer(self, scan: Part, destination: Destination, stored: SessionDataset, label: Any, may_copy: bool) -> None:
-        """Take on the groups and variables of the file's scan. `label` is for a file that has none of its own."""
-        self.groups = {destination.path(path): group for path, group in scan.groups.items()}
-        along, variables = self.along, variables_of(scan)
-        inherited = inherited_units({path: variable.info.attributes for path, variable in variables.items()})
-        for path, variable in variables.items():
-            info = variable.info
-            attributes = {**inherited[path], **info.attributes} if path in inherited else info.attributes
-            # So that no one file must outlive the others, what they all share is not left in it.
-            is_shared = along is not None and along not in info.dimensions
-            is_copied = is_shared and may_copy and math.prod(info.shape) * info.dtype.itemsize <= _LARGEST_STATIC_COPY
-            offered = replace(
-                variable,
-                info=replace(info, path=destination.path(path), attributes=attributes),
-                values=Sliceable(info.shape, partial(self._read, variable))
-                if variable.values is None
-                else variable.values,
-                why_copied=variable.why_copied if variable.role == "data" and not is_copied else None,
-            )
-            like = stored.member(offered.info.path)
-            offered = _in_the_order_of(like, offered) if along in info.dimensions else offered
-            self.add(offered if is_copied else self._with_chunks(offered, like))
-
-        if along is not None and variables and not any(variable.role == "labels" for variable in variables.values()):
-            labels = np.array([label], object if hasattr(label, "year") else None)
-            self.add(Variable(ArrayInfo(destination.path(along), (along,), (1,), labels.dtype, {}), labels))
 
     def fetch(self, path: str, refs: ChunkRefs) -> Iterator[ChunkRefs]:
         """Pad the chunks that end early, such as the last strip of a TIFF image. All others stay references."""
@@ -83,94 +55,136 @@ class FilePart(Part):
             yield ChunkRefs.of_data(short.coords, padded)
         yield refs
 
-    def _with_chunks(self, variable: FileVariable, stored: ArrayInfo | None) -> FileVariable:
-        """Return a variable as chunks, if it has any that Zarr can read."""
-        if variable.chunking is None:
-            return variable
-        chunking = _cut_into_steps(variable.info, variable.chunking, self.along, stored)
-        try:
-            info = describe_chunks(
-                variable.info,
-                variable.file_dtype,
-                chunking.chunk_shape,
-                chunking.fill,
-                chunking.codecs,
-                chunking.order,
-            )
-        except (NoV3FormError, ValueError) as error:
-            return replace(
-                variable, why_copied=str(error).partition(". ")[0].rstrip(".") if variable.role == "data" else None
-            )
-        return replace(variable, info=info, refs=replace(chunking.refs, urls=(self.url,)), chunking=chunking)
-
-    def _read(self, scanned: FileVariable, spans: Spans) -> Values:
+    def read(self, scanned: FileVariable, spans: Spans) -> Values:
         """Go back to the file, and read some of a variable."""
-        path, own_spans = scanned.info.path, spans[1:] if scanned.gains_step else spans
+        path, gained = scanned.info.path, scanned.gained_axes
         read = scanned.read_from or partial(read_variable, path)
         with reading(f"{path!r} in {self.name}"):
-            values = self.workers.run(self.place, partial(read, own_spans))
-        return (values[None] if scanned.gains_step else values).astype(scanned.info.dtype, copy=False)
+            values = self.workers.run(self.place, partial(read, spans[gained:]))
+        return values[(None,) * gained].astype(scanned.info.dtype, copy=False)
 
 
-def _in_the_order_of(stored: ArrayInfo | None, variable: FileVariable) -> FileVariable:
-    """Return a variable with its axes in the order of a stored array's, if it has the same ones in another."""
+class Offers:
+    """Fills FileParts from their scans. What files have in common is worked out once, and they share it."""
+
+    def __init__(self, destination: Destination, along: Sequence[str], *, may_copy: bool) -> None:
+        self._destination, self._along, self._may_copy = destination, along, may_copy
+        self._stored = SessionDataset(destination.session)
+        self._orders: dict[str, Dimensions] = {}
+        self._by_value: dict[object, FileVariable] = {}
+        self._infos: dict[object, ArrayInfo] = {}
+        self._described: dict[object, ArrayInfo | str] = {}
+
+    def fill(self, file: FilePart, scan: Part) -> None:
+        file.groups = {self._destination.path(path): group for path, group in scan.groups.items()}
+        file.notes, file.joins, variables = scan.notes, scan.joins, variables_of(scan)
+        along = (*self._along, *scan.joins)
+        across = {
+            each.info.name for each in variables.values() if each.info.is_coordinate and each.info.horizontal_axis
+        }
+        steps = [name for name in along if name not in across or len(along) == 1]
+        inherited = inherited_units({path: variable.info.attributes for path, variable in variables.items()})
+        for path, variable in variables.items():
+            units = inherited.get(path, {})
+            is_by_value = variable.values is not None and variable.chunking is None and variable.role != "data"
+            key = (variable, repr(units))
+            if not is_by_value or (offered := self._by_value.get(key)) is None:
+                offered = self._offered(file, variable, units, along, steps)
+            if is_by_value:
+                self._by_value[key] = offered
+            file.add(offered)
+
+    def _offered(
+        self,
+        file: FilePart,
+        variable: FileVariable,
+        units: Mapping[str, Any],
+        along: Sequence[str],
+        steps: Sequence[str],
+    ) -> FileVariable:
+        own = variable.info
+        if (info := self._infos.get(key := (own, repr(units)))) is None:
+            attributes = {**units, **own.attributes} if units else own.attributes
+            info = self._infos[key] = replace(own, path=self._destination.path(own.path), attributes=attributes)
+        # So that no one file must outlive the others, what they all share is not left in it.
+        is_shared = bool(along) and not info.axes_of(along)
+        is_copied = is_shared and self._may_copy and math.prod(info.shape) * info.dtype.itemsize <= _LARGEST_STATIC_COPY
+        offered = replace(
+            variable,
+            info=info,
+            values=Sliceable(info.shape, partial(file.read, variable)) if variable.values is None else variable.values,
+            why_copied=variable.why_copied if variable.role == "data" and not is_copied else None,
+        )
+        stored = self._stored.member(info.path)
+        if info.axes_of(along):
+            offered = _in_order(offered, self._orders.setdefault(info.path, (stored or info).dimensions))
+        if is_copied or offered.chunking is None:
+            return offered
+        return self._with_chunks(offered, _cut(offered.info, offered.chunking, steps, stored), file.url)
+
+    def _with_chunks(self, variable: FileVariable, chunking: Chunking, url: str) -> FileVariable:
+        """Return a variable as chunks, if Zarr can read them."""
+        encoding = (variable.file_dtype, chunking.chunk_shape, chunking.fill, chunking.codecs, chunking.order)
+        if (info := self._described.get(key := (variable.info, repr(encoding)))) is None:
+            try:
+                info = describe_chunks(variable.info, *encoding)
+            except (NoV3FormError, ValueError) as error:
+                info = str(error).partition(". ")[0].rstrip(".")
+            self._described[key] = info
+        if isinstance(info, str):
+            return replace(variable, why_copied=info if variable.role == "data" else None)
+        return replace(variable, info=info, refs=replace(chunking.refs, urls=(url,)), chunking=chunking)
+
+
+def _in_order(variable: FileVariable, wanted: Dimensions) -> FileVariable:
+    """Return a variable with its axes in some order, if it has the same ones in another."""
     info, chunking = variable.info, variable.chunking
-    wanted = stored.dimensions if stored else info.dimensions
     if wanted == info.dimensions or not len({*wanted} & {*info.dimensions}) == len(wanted) == len(info.shape):
         return variable
     axes = [info.dimensions.index(name) for name in wanted]
     new_axes = tuple(wanted.index(name) for name in info.dimensions)
     shape = tuple(info.shape[axis] for axis in axes)
     if chunking is not None:
+        chunk_shape = tuple(chunking.chunk_shape[axis] for axis in axes)
+        order = tuple(new_axes[axis] for axis in chunking.order or range(len(axes)))
         chunking = replace(
-            chunking,
-            chunk_shape=tuple(chunking.chunk_shape[axis] for axis in axes),
-            refs=chunking.refs.at(chunking.refs.coords[:, axes]),
-            order=tuple(new_axes[axis] for axis in chunking.order or range(len(axes))),
+            chunking, chunk_shape=chunk_shape, refs=chunking.refs.at(chunking.refs.coords[:, axes]), order=order
         )
     values = Sliceable(shape, lambda spans: variable.read(tuple(spans[axis] for axis in new_axes)).transpose(axes))
     return replace(variable, info=replace(info, dimensions=wanted, shape=shape), values=values, chunking=chunking)
 
 
-def with_shared_attributes(variable: Variable) -> Variable:
-    """Return a scanned variable whose attributes are held only once, however many files have equal ones."""
-    return replace(variable, info=replace(variable.info, attributes=_attributes(json.dumps(variable.info.attributes))))
+def _cut(info: ArrayInfo, chunking: Chunking, steps: Sequence[str], stored: ArrayInfo | None) -> Chunking:
+    """Cut uncompressed chunks along their first axes, so that files of any length line up and no chunk is huge."""
+    order = chunking.order or tuple(range(len(info.shape)))
+    longer = [axis for axis in order if chunking.chunk_shape[axis] > 1]
+    axes = [axis for axis in order if info.dimensions[axis] in steps]
+    is_huge = math.prod(chunking.chunk_shape) * info.dtype.itemsize > _LARGEST_UNCUT_BYTES
+    for axis in () if chunking.codecs or chunking.short else axes or (longer[:1] if is_huge else ()):
+        if any(chunking.chunk_shape[before] > 1 for before in order[: order.index(axis)]):
+            break
+        old, name = chunking.chunk_shape[axis], info.dimensions[axis]
+        if not axes:
+            most = max(COPIED_CHUNK_BYTES * old // (math.prod(chunking.chunk_shape) * info.dtype.itemsize), 1)
+            new = max(size for size in range(1, min(most, old) + 1) if not old % size)
+        elif stored and stored.grid.chunk_shape and name in stored.dimensions:
+            stored_chunk = stored.grid.chunk_shape[stored.dimensions.index(name)]
+            new = 1 if old % stored_chunk else stored_chunk
+        else:
+            new = 1
+        chunking = chunking if new == old else _cut_along(info, chunking, axis, new)
+    # Where an axis stands on which chunks have length one makes no difference to their bytes.
+    longer = [axis for axis in order if chunking.chunk_shape[axis] > 1]
+    return replace(chunking, order=None) if chunking.order and longer == sorted(longer) and axes else chunking
 
 
-@lru_cache(maxsize=1024)
-def _attributes(text: str) -> Mapping[str, Any]:
-    return {name: value for name, value in json.loads(text).items() if name != DIMENSIONS_ATTRIBUTE}
-
-
-def _cut_into_steps(info: ArrayInfo, chunking: Chunking, along: str | None, stored: ArrayInfo | None) -> Chunking:
-    """Cut uncompressed chunks along their first axis, so that files of any length line up and no chunk is huge."""
-    chunk_shape, refs, is_series = chunking.chunk_shape, chunking.refs, along in info.dimensions
-    axis = (
-        info.dimensions.index(along) if is_series else next((at for at, size in enumerate(chunk_shape) if size > 1), 0)
-    )
-    chunk_bytes = math.prod(chunk_shape) * info.dtype.itemsize
-    order = chunking.order or range(len(chunk_shape))
-    is_slowest = all(chunk_shape[before] == 1 for before in order[: order.index(axis)]) if chunk_shape else True
-    is_cuttable = not (chunking.codecs or chunking.short) and is_slowest
-    if not is_cuttable or (not is_series and chunk_bytes <= _LARGEST_UNCUT_BYTES):
-        return chunking
-
-    old = chunk_shape[axis]
-    if not is_series:
-        most = max(COPIED_CHUNK_BYTES * old // chunk_bytes, 1)
-        new = max(size for size in range(1, min(most, old) + 1) if not old % size)
-    elif stored and stored.grid.chunk_shape and along in stored.dimensions:
-        stored_chunk = stored.grid.chunk_shape[stored.dimensions.index(along)]
-        new = 1 if old % stored_chunk else stored_chunk
-    else:
-        new = 1
-    if new == old:
-        return chunking
-    pieces, piece_bytes = old // new, chunk_bytes * new // max(old, 1)
+def _cut_along(info: ArrayInfo, chunking: Chunking, axis: int, length: int) -> Chunking:
+    refs, old = chunking.refs, chunking.chunk_shape[axis]
+    pieces, piece_bytes = old // length, math.prod(chunking.chunk_shape) * info.dtype.itemsize * length // max(old, 1)
     piece = np.tile(np.arange(pieces), len(refs))
     coords = np.repeat(refs.coords, pieces, axis=0)
     coords[:, axis] = coords[:, axis] * pieces + piece
     offsets = np.repeat(refs.offsets, pieces) + piece * piece_bytes
     refs = ChunkRefs.in_file("", coords, offsets, np.full(len(offsets), piece_bytes))
-    refs = refs.where(coords[:, axis] * new < info.shape[axis])
-    return replace(chunking, chunk_shape=with_item(chunk_shape, axis, new), refs=refs)
+    refs = refs.where(coords[:, axis] * length < info.shape[axis])
+    return replace(chunking, chunk_shape=with_item(chunking.chunk_shape, axis, length), refs=refs)

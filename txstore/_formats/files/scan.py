@@ -6,30 +6,36 @@ processes start quickly, because this loads neither zarr nor Arrow.
 
 from __future__ import annotations
 
+import contextlib
+import datetime
 import json
 import math
-import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import xxhash
 
 from txstore._errors import Message, Option
-from txstore._format.keys import DOCUMENT_NAMES, ancestors, is_within
-from txstore._formats.files.grib.inventory import Inventory
+from txstore._format.keys import DOCUMENT_NAMES, ancestors, is_within, join
+from txstore._formats.files.grib.inventory import Inventory, Wanted
 from txstore._formats.files.kinds import OpenFile
+from txstore._formats.files.readings import read_variable
 from txstore._formats.files.variables import Chunking, FileVariable, Sliceable, Spans, computed, variables_of
 from txstore._model import cf
 from txstore._model.array_info import ArrayInfo
+from txstore._model.labels import IncomparableError, comparable
 from txstore._model.metadata import Metadata
-from txstore._model.part import Part, Role
+from txstore._model.part import Part
+from txstore._model.reshaping import Reshaped, reshape
+from txstore._model.roles import found_near, helpers_of, labels_among, roles_of
 from txstore._model.route import Route, with_item
 from txstore._model.times import is_time
 from txstore._model.values import Values
 
 _LARGEST_SENT_BYTES = 1024
-_NAMING_ATTRIBUTES = ("coordinates", "bounds", "climatology", "grid_mapping")
 
 Variables = Mapping[str, FileVariable]
 
@@ -38,14 +44,24 @@ Variables = Mapping[str, FileVariable]
 class Job:
     """What an import wants of one file."""
 
-    along: str | None
+    along: Sequence[str]
     variables: Collection[str] | None
-    has_label: bool
-    """Whether the caller has one for this file."""
+    labels: Mapping[str, Any]
+    """Those that the caller has for this file, by dimension."""
+    name: str | None
+    """The name that the caller has for its variable."""
+    stored: Mapping[str, Collection[str | None]]
+    """The dimensions of the arrays that are stored, by their paths below the import's group."""
+    token: str
+    """Stands for the import, so that a worker can use for one file what it has learnt from others."""
 
     def run(self, opened: OpenFile) -> Part:
         """Return the scan, in a worker. An inventory is returned as it is, to be laid out and then scanned."""
-        return opened.part if isinstance(opened.part, Inventory) else self.scan(opened.part, opened.file.size)
+        wanted = Wanted(None if self.name else self.variables, self.token)
+        part = opened.by_its_index(wanted) or opened.part
+        if isinstance(part, Inventory):
+            return replace(part, fields=[field for field in part.fields if wanted.may_include(field.product)])
+        return self.scan(part, opened.file.size)
 
     def scan(self, part: Part, file_bytes: int) -> Part:
         """Raises ValueError for a fault of the file."""
@@ -54,24 +70,15 @@ class Job:
 
 class _Scanner:
     def __init__(self, opened: Part, job: Job, file_bytes: int) -> None:
-        self._opened, self._job, self._along, self._file_bytes = opened, job, job.along, file_bytes
-        self._variables = variables = _chosen(variables_of(opened), job)
-        infos = [variable.info for variable in variables.values()]
-        self._roles: dict[str, Role] = {path: "coordinate" for info in infos for path in _helpers(info, variables)}
-        self._roles |= {path: "mapping" for info in infos for path in _found(_mappings(info), info, variables)}
-        own = [info for info in infos if info.name == job.along and len(info.shape) < 2]
-        for info in own:
-            bounds = [name for key in ("bounds", "climatology") for name in cf.names_in(info.attributes, key)]
-            self._roles |= dict.fromkeys([info.path, *_found(bounds, info, variables)], "labels")
-        self._has_labels = bool(own)
+        self._opened, self._job, self._file_bytes = opened, job, file_bytes
+        self._along = tuple(dict.fromkeys([*job.along, *opened.joins]))
         self._notes = list(opened.notes)
-        self._variables = self._without_unwritten_steps(own)
-        infos = [variable.info for variable in self._variables.values()]
-        self._lengths = {info.length(job.along) for info in infos if job.along and job.along in info.dimensions}
+        self._variables: Variables = _chosen(_with_name(variables_of(opened), job), job)
+        self._variables = self._without_unwritten_steps(labels_among(_infos(self._variables), job.along))
 
     def scan(self) -> Part:
-        groups = self._opened.groups
-        if self._job.variables:
+        groups, job = self._opened.groups, self._job
+        if job.variables:
             above = {group for path in self._variables for group in ancestors(path)}
             groups = {path: groups.get(path) or Metadata.of_group(3, {}) for path in above}
         for path in [*groups, *self._variables]:
@@ -80,11 +87,21 @@ class _Scanner:
         for variable in self._variables.values():
             if variable.problem:
                 raise ValueError(variable.problem)
-        if not self._opened.variables:
+        if not self._opened.variables and job.variables is None:
             raise ValueError(" ".join(["it has no array that can be imported.", *self._notes[:1]]))
-        self._require_labels()
-        scan = Part(groups=groups, notes=self._notes)
-        scan.add(*map(self._scanned, self._variables.values()))
+
+        given = self._given_labels() if self._variables else {}
+        arrays = _infos(variables := {**self._variables, **given})
+        roles = roles_of(arrays, job.along)
+        roles |= {info.path: "labels" for info in arrays.values() if info.is_coordinate and info.name in self._along}
+        # A Part that names dimensions of its own has been laid out for those.
+        dimensions = list(given) if self._opened.joins else job.along
+        dates = [name for name, label in job.labels.items() if hasattr(label, "year")]
+        changes = reshape(arrays, roles, dimensions, job.stored.get, spreads_scalars=True, dates=dates)
+        scan = Part(groups=groups, notes=self._notes, joins=self._opened.joins)
+        scan.add(
+            *(self._scanned(replace(each, role=roles[path]), changes.get(path)) for path, each in variables.items())
+        )
         return scan
 
     def _without_unwritten_steps(self, labels: list[ArrayInfo]) -> Variables:
@@ -103,61 +120,60 @@ class _Scanner:
             self._notes.append(
                 f"The last steps of a file are left out: their labels in '/{info.path}' are not written yet."
             )
-            for path, variable in self._variables.items():
-                if info.name in variable.info.dimensions and _found([info.name], variable.info, variables) == [
-                    info.path
-                ]:
-                    variables[path] = _shortened(variable, info.name, count)
+            dimension, arrays = str(info.dimensions[0]), _infos(variables)
+            for path, array in arrays.items():
+                if dimension in array.dimensions and found_near([info.name], array, arrays) == [info.path]:
+                    variables[path] = _shortened(variables[path], dimension, count)
         return variables
 
-    def _require_labels(self) -> None:
-        """Refuse a file unless its steps get their labels in just one way: from itself, or from the caller."""
-        along = self._along
-        if self._has_labels and self._job.has_label:
-            raise ValueError(
-                f"it has a coordinate {along!r} of its own, so it cannot be given a label. Leave out labels, or join "
-                "along a dimension of another name"
-            )
-        if along is None or self._has_labels or not self._variables:
-            return
-        if not self._job.has_label:
-            names = sorted({name for variable in self._variables.values() for name, _ in variable.info.lengths})
-            raise ValueError(
-                Message(
-                    f"it has no coordinate {along!r} (its dimensions are {names}). If its name has its label, give ",
-                    Option("labels"),
+    def _given_labels(self) -> dict[str, FileVariable]:
+        """Return the caller's labels as coordinates. Refuse a file that has no label on a dimension, or two."""
+        given, arrays = dict[str, FileVariable](), _infos(self._variables)
+        for name in self._job.along:
+            own = labels_among(arrays, [name])
+            if name not in self._job.labels:
+                if not (own or self._opened.joins):
+                    raise ValueError(_why_it_has_no_labels(name, arrays))
+                continue
+            label = as_coordinate(name, self._job.labels[name])
+            if not all(_are_the_same(self._variables[info.path], label) for info in own):
+                raise ValueError(
+                    f"it has a coordinate {name!r} of its own, so it cannot be given another label. Leave out labels, "
+                    "or join along a dimension of another name"
                 )
-            )
-        if self._lengths - {1}:
-            raise ValueError(f"it has {max(self._lengths):,} steps of {along!r} and no labels, so one is not enough")
+            if (
+                steps := max((info.length(name) for info in arrays.values() if name in info.dimensions), default=1)
+            ) > 1:
+                raise ValueError(f"it has {steps:,} steps of {name!r} and no labels, so one is not enough")
+            given |= {} if own else {name: label}
+        return given
 
-    def _scanned(self, variable: FileVariable) -> FileVariable:
+    def _scanned(self, variable: FileVariable, change: Reshaped | None) -> FileVariable:
         """Return a variable with its values if those are needed for joining, and otherwise with its chunks.
 
-        One that all files must agree on has neither, unless it is data or tiny. It has a digest instead.
+        One that files must agree on has neither, unless it is data or tiny. It has a digest instead.
         """
-        info, along, role = variable.info, self._along, self._roles.get(variable.info.path, "data")
-        has_own_units = len(info.shape) < 2 and is_time(info.attributes.get("units"))
+        own, along, role = variable.info, self._along, variable.role
+        info = change.info if change else own
+        has_own_units = len(own.shape) < 2 and is_time(own.attributes.get("units"))
+        is_spread = math.prod(info.shape) != math.prod(own.shape)
+        is_series = bool(info.axes_of(along if role == "data" else along[:1]))
         kept = variable.values if isinstance(variable.values, np.ndarray) else None
-        scanned = replace(variable, values=kept, locate=computed, role=role)
-        if role == "labels" or not info.shape or (has_own_units and along is not None):
+        scanned = replace(variable, values=kept, locate=computed)
+        if role == "labels" or not own.shape or (has_own_units and along) or is_spread:
             scanned = replace(scanned, values=np.asarray(variable.values))
-        elif role == "data" or along in info.dimensions:
+        elif role == "data" or is_series:
             found = self._locate(variable)
             scanned = replace(scanned, why_copied=found) if isinstance(found, str) else replace(scanned, chunking=found)
+        scanned = scanned if change is None else _reshaped(scanned, change)
 
-        if along is not None and along not in info.dimensions:
-            # In a file that is one step, so is all data. A scalar time, as of a forecast, holds for each step.
-            is_of_step = not info.shape and (has_own_units or _varies_by_step(info))
-            if not self._lengths and (role in ("data", "labels") or is_of_step):
-                return _with_steps(scanned, along, 1)
-            if is_of_step and len(self._lengths) == 1:
-                return _with_steps(scanned, along, *self._lengths)
-        if along in info.dimensions or (along is None and role == "data") or variable.values is None:
+        if role != "data" and is_series and scanned.values is not None:
+            return replace(scanned, digest=_digest(scanned, [scanned.values]))
+        if is_series or (not along and role == "data") or variable.values is None:
             return scanned
         if scanned.values is None and math.prod(info.shape) * info.dtype.itemsize <= _LARGEST_SENT_BYTES:
-            scanned = replace(scanned, values=np.asarray(variable.values))
-        blocks = map(variable.read, Route.whole(info.shape).slabs(info))
+            scanned = replace(scanned, values=np.asarray(variable.values).reshape(info.shape))
+        blocks = map(variable.read, Route.whole(own.shape).slabs(own))
         return replace(scanned, digest=_digest(scanned, blocks if scanned.values is None else [scanned.values]))
 
     def _locate(self, variable: FileVariable) -> Chunking | str:
@@ -170,33 +186,53 @@ class _Scanner:
         return found
 
 
+def _infos(variables: Variables) -> dict[str, ArrayInfo]:
+    return {path: variable.info for path, variable in variables.items()}
+
+
+def _with_name(variables: Variables, job: Job) -> Variables:
+    """Give a file's one variable the name that the caller has for it, unless one has that name already."""
+    if job.name is None or any(variable.info.name == job.name for variable in variables.values()):
+        return variables
+    data = [path for path, role in roles_of(_infos(variables), job.along).items() if role == "data"]
+    if len(data) != 1:
+        raise ValueError(f"its path names the variable {job.name!r}, which could be any of {len(data):,} others")
+    old = variables[data[0]]
+    info = replace(old.info, path=join(old.info.group, job.name))
+    new = replace(old, info=info, read_from=old.read_from or partial(read_variable, old.info.path))
+    return {each.info.path: each for each in (new if each is old else each for each in variables.values())}
+
+
 def _chosen(variables: Variables, job: Job) -> Variables:
     """Return the variables that were asked for by name, path or group, with their coordinates."""
     if job.variables is None:
         return variables
-    names = [name.strip("/") for name in job.variables]
+    names, arrays = [name.strip("/") for name in job.variables], _infos(variables)
     wanted = [path for path in variables if any(is_within(path, name) or path.endswith(f"/{name}") for name in names)]
     for path in wanted:
-        info = variables[path].info
-        helpers = [*_helpers(info, variables), *_found([str(job.along)], info, variables)]
+        helpers = [*helpers_of(arrays[path], arrays), *found_near(job.along, arrays[path], arrays)]
         wanted += [helper for helper in dict.fromkeys(helpers) if helper not in wanted]
     return {path: variable for path, variable in variables.items() if path in wanted}
 
 
-def _helpers(info: ArrayInfo, variables: Variables) -> list[str]:
-    """Return the paths of a variable's coordinates, bounds and grid mapping."""
-    named = [name for attribute in _NAMING_ATTRIBUTES for name in cf.names_in(info.attributes, attribute)]
-    return _found([*map(str, info.dimensions), *named], info, variables)
+def _why_it_has_no_labels(name: str, arrays: Mapping[str, ArrayInfo]) -> Message:
+    dimensions = sorted({name for info in arrays.values() for name, _ in info.lengths})
+    problem = f"it has no coordinate {name!r} (its dimensions are {dimensions}). "
+    if others := [info.name for info in arrays.values() if info.dimensions == (name,) and info.holds_dates]:
+        return Message(problem, "To join by the times that it has, pass ", Option("along", others[0]))
+    return Message(problem, "If its name has its label, give ", Option("labels"))
 
 
-def _mappings(info: ArrayInfo) -> list[str]:
-    """Return the names of a variable's grid mappings. In the long form, each has a colon and then its coordinates."""
-    text = str(info.attributes.get("grid_mapping", ""))
-    return re.findall(r"(\S+):", text) or text.split()
+def as_coordinate(name: str, label: Any) -> FileVariable:
+    label = np.timedelta64(label) if isinstance(label, datetime.timedelta) else label
+    return FileVariable.of_values(name, (name,), np.array([label], object if hasattr(label, "year") else None))
 
 
-def _found(names: Iterable[str], near: ArrayInfo, variables: Variables) -> list[str]:
-    return [path for name in names if (path := cf.nearest(name, near.path, variables.__contains__))]
+def _are_the_same(own: FileVariable, given: FileVariable) -> bool:
+    with contextlib.suppress(IncomparableError):
+        one, other = comparable([(own.info, np.ravel(own.values)), (given.info, given.values)])
+        return len(one) == 1 and bool(one.matches(other).all())
+    return False
 
 
 def _digest(variable: FileVariable, blocks: Iterable[Values]) -> int:
@@ -226,20 +262,13 @@ def _shortened(variable: FileVariable, dimension: str, length: int) -> FileVaria
     return replace(variable, info=replace(variable.info, shape=shape), values=Sliceable(shape, read), locate=locate)
 
 
-def _varies_by_step(scalar: ArrayInfo) -> bool:
-    """Say whether a scalar is a lead time, or ERA5's `expver`, which tells final data from preliminary."""
-    attributes = scalar.attributes
-    is_duration = str(attributes.get("units")) in ("days", "hours", "minutes", "seconds")
-    is_lead_time = attributes.get("standard_name") == "forecast_period" or "timedelta" in str(attributes.get("dtype"))
-    return is_duration or is_lead_time or scalar.name == "expver"
-
-
-def _with_steps(variable: FileVariable, along: str, count: int) -> FileVariable:
-    """Give a variable the dimension that files are joined along, in front of its own."""
-    info = replace(variable.info, dimensions=(along, *variable.info.dimensions), shape=(count, *variable.info.shape))
+def _reshaped(variable: FileVariable, change: Reshaped) -> FileVariable:
+    """Give a variable the dimensions that files are joined along."""
+    info, count = change.info, change.gained
     if (chunking := variable.chunking) is not None:
-        refs = chunking.refs.at(np.insert(chunking.refs.coords, 0, 0, axis=1))
-        order = chunking.order and (0, *(axis + 1 for axis in chunking.order))
-        chunking = replace(chunking, chunk_shape=(1, *chunking.chunk_shape), refs=refs, order=order)
+        order = chunking.order and (*range(count), *(axis + count for axis in chunking.order))
+        chunk_shape = (*[1] * count, *chunking.chunk_shape)
+        chunking = replace(chunking, chunk_shape=chunk_shape, refs=chunking.refs.with_leading_axes(count), order=order)
     values = None if variable.values is None else np.broadcast_to(variable.values, info.shape)
-    return replace(variable, info=info, values=values, chunking=chunking, gains_step=True)
+    covered = None if variable.covered is None else variable.covered[(None,) * count]
+    return replace(variable, info=info, values=values, chunking=chunking, covered=covered, gained_axes=count)

@@ -60,8 +60,8 @@ class FileVariable(Variable):
     """Reads some of it in a worker. The default is to find it in the parsed file by its path."""
     problem: str | None = None
     """Why it cannot be imported, as a clause. Its file is refused for that only if it is wanted."""
-    gains_step: bool = False
-    """Whether its first axis is not in the file, and was added to give it a label."""
+    gained_axes: int = 0
+    """How many of its first axes are not in the file, and were added to give it labels."""
 
     @classmethod
     def of(

@@ -15,7 +15,7 @@ import pickle
 import signal
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import IO, Any, NamedTuple, TypeVar
 
@@ -75,10 +75,11 @@ class _Task(NamedTuple):
 
 
 class _Request(NamedTuple):
-    """What a worker asks of a file's storage. With no `span`, that is only the file's size and version."""
+    """What a worker asks of a file's storage: a `span`, or just some small `pieces`, or else its size and version."""
 
     name: str
-    span: tuple[int, int | None] | None
+    span: tuple[int, int | None] | None = None
+    pieces: Sequence[tuple[int, int]] | None = None
 
 
 class _Reply(NamedTuple):
@@ -170,6 +171,8 @@ class Worker:
 def _answer(request: _Request, place: Place, fetched: FetchedFiles) -> _Reply:
     try:
         storage, name = place.beside(request.name)
+        if request.pieces is not None:
+            return _Reply(storage.read_each(name, request.pieces))
         if request.span is None:
             return _Reply(fetched.stat(storage, name))
         data, state = fetched.fetch(storage, name, *request.span)
@@ -199,12 +202,16 @@ class _Relay:
         return Url(self.url).below(name)
 
     def stat(self, name: str) -> ObjectInfo:
-        state: ObjectInfo = self._ask(_Request(name, None))
+        state: ObjectInfo = self._ask(_Request(name))
         return state
 
     def fetch(self, name: str, start: int = 0, length: int | None = None) -> tuple[Bytes, ObjectInfo]:
         data, state = self._ask(_Request(name, (start, length)))
         return data, state
+
+    def read_each(self, name: str, spans: Sequence[tuple[int, int]]) -> list[bytes]:
+        pieces: list[bytes] = self._ask(_Request(name, pieces=spans))
+        return pieces
 
     def _ask(self, request: _Request) -> Any:
         _send(request, _replies)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,8 +33,9 @@ def import_snapshot(
     *,
     rev: str = "main",
     group: str = "",
-    along: str | None = None,
+    along: str | Sequence[str] | None = None,
     existing: Existing = "error",
+    allow_gaps: bool = False,
     append_dim: str | None = None,
     allow_duplicates: bool = False,
     overwrite: bool = False,
@@ -43,7 +44,7 @@ def import_snapshot(
 ) -> ImportReport:
     """Import one snapshot as data. `rev` is Icechunk's name for a branch, a tag or a snapshot."""
     destination = Destination(store, group, overwrite=overwrite)
-    request = import_request(destination, append_dim, allow_duplicates, along, existing)
+    request = import_request(destination, append_dim, allow_duplicates, along, existing, allow_gaps)
     repository = destination.session.repository
     original = IceRepository(source, storage_options, checks_sources=SourceAccess(repository).is_checked)
     nodes = original.nodes(snapshot_named(original, rev))

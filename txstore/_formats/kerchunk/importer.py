@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -43,8 +43,9 @@ def import_kerchunk(
     overwrite: bool = False,
     storage_options: Mapping[str, Any] | None = None,
     progress: Progress | None = None,
-    along: str | None = None,
+    along: str | Sequence[str] | None = None,
     existing: Existing = "error",
+    allow_gaps: bool = False,
     sparse: bool = False,
 ) -> ImportReport:
     """Import a kerchunk reference set into a session's store. Nothing is committed, and no chunk is copied.
@@ -57,8 +58,8 @@ def import_kerchunk(
     says whether xarray should go on masking each fill value, which by default it does for arrays with dimension names.
 
     `append_dim` adds the set to existing arrays along that dimension, and refuses labels that its coordinate has
-    already unless `allow_duplicates` is set. `along` and `existing` put the set where its labels belong, as in
-    `to_store`.
+    already unless `allow_duplicates` is set. `along`, `existing` and `allow_gaps` put the set where its labels
+    belong, as in `to_store`.
 
     `group` is where to put it, `overwrite` replaces the nodes that are in the way, and `storage_options` are for
     reaching `source`.
@@ -69,7 +70,7 @@ def import_kerchunk(
         txstore.import_kerchunk("refs.parq", session.store)
     """
     destination, progress = Destination(store, group, overwrite=overwrite), progress or no_progress
-    request = import_request(destination, append_dim, allow_duplicates, along, existing)
+    request = import_request(destination, append_dim, allow_duplicates, along, existing, allow_gaps)
     place = None if isinstance(source, Mapping | list) else _locate_set(source, storage_options)
     base = None if place is None else folder_of(place.url)
     if isinstance(source, list):

@@ -7,12 +7,12 @@ also counts them for the report.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from txstore._api.door import all_or_nothing, set_key
+from txstore._api.door import SessionDataset, all_or_nothing, set_key
 from txstore._errors import Message, Option, TxstoreError
 from txstore._format.records import TO_THE_END
 from txstore._format.rows import Ints
@@ -22,11 +22,14 @@ from txstore._formats.url_resolver import UrlResolver
 from txstore._ingest.applier import write
 from txstore._ingest.destination import Destination
 from txstore._ingest.nodes import in_the_way
-from txstore._ingest.report import ImportedArray, ImportReport, report_of
-from txstore._ingest.request import Existing, Request
+from txstore._ingest.report import ImportedArray, ImportReport, report_of, with_gaps
+from txstore._ingest.request import Along, Existing, Request, dimensions_in
 from txstore._model.array_info import describe_arrays
 from txstore._model.chunk_refs import ChunkRefs, chunk_numbers
+from txstore._model.new_arrays import describe_reshaped
 from txstore._model.part import Part, Variable
+from txstore._model.reshaping import reshape
+from txstore._model.roles import roles_of
 from txstore._model.untrusted import brief, reading
 from txstore._runtime import Progress
 
@@ -41,8 +44,9 @@ def import_request(
     destination: Destination,
     append_dim: str | None = None,
     allow_duplicates: bool = False,
-    along: str | None = None,
+    along: Along = None,
     existing: Existing = "error",
+    allow_gaps: bool = False,
 ) -> Request:
     if destination.overwrite and (append_dim or along):
         raise TxstoreError(
@@ -55,7 +59,15 @@ def import_request(
         )
     mode = "w-" if append_dim is None and along is None else "a"
     return Request(
-        mode, append_dim, None, allow_duplicates, along, existing, is_import=True, overwrite=destination.overwrite
+        mode,
+        append_dim,
+        None,
+        allow_duplicates,
+        dimensions_in(along),
+        existing,
+        allow_gaps,
+        is_import=True,
+        overwrite=destination.overwrite,
     )
 
 
@@ -89,6 +101,8 @@ class KeyedPart(Part):
         infos = describe_arrays({path: to_store[inner] for path, inner in self._inner.items()})
         self.add(*(Variable(info, is_stored=self._inner[path] not in converted) for path, info in infos.items()))
 
+        self._gained: dict[str, int] = {}
+        """How many axes some arrays have in front of those that the input gives them."""
         self._is_counted = self._has_other_keys = False
         self._counts = dict.fromkeys(self.arrays, 0)
         self._chunk_numbers: dict[str, list[Ints]] = {}
@@ -98,15 +112,40 @@ class KeyedPart(Part):
         destination = self._destination
         with all_or_nothing(destination.session):
             before = destination.before_overwriting()
+            self._reshape(request.along)
             outcome = write(destination.session, [self], request)
             if not self._is_counted:
                 list(self.chunks(()))
             if self._has_other_keys:
                 self._write_other_keys(keeps_stored=not request.creates_all)
             destination.require_labels_kept(before, self.variables)
-            if request.along is None:  # only coordinates are copied
+            if not request.along:  # only coordinates are copied
                 outcome.copied.clear()
-            return report_of(outcome, self._counted(), self.urls.prefixes, destination.notes)
+            report = report_of(outcome, self._counted(), self.urls.prefixes, destination.notes)
+            return (
+                with_gaps(report, destination.session, destination.group, outcome.plan)
+                if request.allow_gaps
+                else report
+            )
+
+    def _reshape(self, along: Sequence[str]) -> None:
+        """Give its arrays the dimensions that it is joined along. Their chunks stay, so those must have length one."""
+        arrays, stored = (
+            {path: each.info for path, each in self.variables.items()},
+            SessionDataset(self._destination.session),
+        )
+        try:
+            changes = (
+                reshape(arrays, roles_of(arrays, along), along, stored.dimensions_at, spreads_scalars=False)
+                if along
+                else {}
+            )
+        except ValueError as error:
+            raise TxstoreError(f"Cannot import by label: {error}.") from None
+        for path, (info, _, _) in changes.items():
+            if math.prod(info.shape) == math.prod(arrays[path].shape) and info.has_regular_chunks:
+                self._gained[path] = len(info.shape) - len(arrays[path].shape)
+                self.add(Variable(describe_reshaped(info)))
 
     def chunks(self, paths: Collection[str]) -> Iterator[tuple[str, ChunkRefs]]:
         counts, self._is_counted = not self._is_counted, True
@@ -119,7 +158,8 @@ class KeyedPart(Part):
                 if counts:
                     self._count(batch)
                 if (path := self._destination.path(batch.array)) in paths:
-                    yield path, batch.refs
+                    gained = self._gained.get(path, 0)
+                    yield path, batch.refs.with_leading_axes(gained)
             done += len(batch.refs)
             self._progress("Importing chunks", done, self._total)
         if done != self._total:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from txstore._api.store import Store
@@ -16,6 +16,7 @@ from txstore._formats.table.stored_arrays import StoredChunks, existing_arrays
 from txstore._formats.url_resolver import UrlResolver
 from txstore._ingest.destination import Destination
 from txstore._ingest.report import ImportReport
+from txstore._ingest.request import Existing
 from txstore._runtime import Progress, no_progress
 
 
@@ -28,6 +29,9 @@ def import_manifest(
     overwrite: bool = False,
     storage_options: Mapping[str, Any] | None = None,
     progress: Progress | None = None,
+    along: str | Sequence[str] | None = None,
+    existing: Existing = "error",
+    allow_gaps: bool = False,
 ) -> ImportReport:
     """Import a table of `key, path, offset, size[, raw]` into a session's store.
 
@@ -36,12 +40,14 @@ def import_manifest(
     Metadata documents are rows too, and are stored as they are. Chunks may also belong to arrays that exist already.
 
     `group` is where to put it, `overwrite` replaces the nodes that are in the way, and `storage_options` are for
-    reaching `source`. `rewrite` maps old URL prefixes to new.
+    reaching `source`. `rewrite` maps old URL prefixes to new. `along`, `existing` and `allow_gaps` put the table's
+    arrays where their labels belong, as in `to_store`.
 
     Returns an ImportReport. Raises AlreadyExistsError if a node is in the way, and a TxstoreError if the source cannot
     be read or does not fit. The session is then as it was.
     """
     destination = Destination(store, group, overwrite=overwrite)
+    request = import_request(destination, along=along, existing=existing, allow_gaps=allow_gaps)
     manifest = ReferenceTable(source, storage_options)
     destination.notes += manifest.notes
     urls = UrlResolver(manifest.base, rewrite)
@@ -49,11 +55,11 @@ def import_manifest(
     if not documents and not total:
         raise TxstoreError(f"There is nothing to import: {manifest.name} has no rows.")
     nodes = read_nodes(documents, manifest.name)
-    existing = existing_arrays(destination, nodes)
-    router, stored_chunks = Router(nodes | existing, strict=True), StoredChunks(destination, existing)
+    stored = {} if request.along else existing_arrays(destination, nodes)
+    router, stored_chunks = Router(nodes | stored, strict=True), StoredChunks(destination, stored)
     part = KeyedPart(
         destination,
-        nodes | existing,
+        nodes | stored,
         {path: Converted(node) for path, node in nodes.items()},
         batches=lambda: stored_chunks.spared_by(route_chunks(manifest.batches, router)),
         total=total,
@@ -61,4 +67,4 @@ def import_manifest(
         repeats="refused",
         progress=progress or no_progress,
     )
-    return part.load(import_request(destination))
+    return part.load(request)

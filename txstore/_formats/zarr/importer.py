@@ -34,8 +34,9 @@ def import_zarr(
     overwrite: bool = False,
     storage_options: Mapping[str, Any] | None = None,
     progress: Progress | None = None,
-    along: str | None = None,
+    along: str | Sequence[str] | None = None,
     existing: Existing = "error",
+    allow_gaps: bool = False,
 ) -> ImportReport:
     """Import a Zarr v2 or v3 store into a session's store.
 
@@ -46,7 +47,7 @@ def import_zarr(
     be read or does not fit. The session is then as it was.
     """
     destination = Destination(store, group, overwrite=overwrite)
-    request = import_request(destination, append_dim, allow_duplicates, along, existing)
+    request = import_request(destination, append_dim, allow_duplicates, along, existing, allow_gaps)
     listing = ZarrListing(open_zarr_files(source, storage_options, by_reference=virtual))
     nodes, converted = read_for_import(destination, listing.documents, listing.files.name, zarr_format, mask_fill_value)
     router = Router(nodes, strict=False)

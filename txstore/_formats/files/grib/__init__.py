@@ -4,7 +4,8 @@ A file does not say which of its fields make a variable, and that can depend on 
 only lists the fields, and they are laid out as variables once all files have been listed.
 
 parser      goes through a file's messages in a worker, with `products` and `geometries`, which ask ecCodes
-inventory   what it finds
+indexed     does the same from only their headers, for a file that has an index
+inventory   what they find
 naming      the group and name of each field
 layout      a file's fields as groups of variables
 """

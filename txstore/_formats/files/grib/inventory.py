@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -71,6 +71,25 @@ class Field(NamedTuple):
     """How many earlier fields of its file say all the same of themselves, and have other values."""
     problem: str | None = None
     """Why it cannot be decoded, as a clause."""
+
+
+class Wanted(NamedTuple):
+    """The variables or groups that an import has asked for, or None for all. `token` stands for the import."""
+
+    names: Collection[str] | None
+    token: str
+
+    def may_include(self, product: Product) -> bool:
+        """Say whether a product could get one of the names. That it does shows only once all files are laid out."""
+
+        def could_be(name: str, own: str) -> bool:
+            return f"{name}_".startswith(f"{own}_")
+
+        paths = (name.strip("/").split("/") for name in self.names or ())
+        return self.names is None or any(
+            could_be(path[-1], product.name) or (len(path) < 3 and could_be(path[0], product.level_type))
+            for path in paths
+        )
 
 
 @dataclass(eq=False, kw_only=True)

@@ -6,7 +6,7 @@ import itertools
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -17,7 +17,7 @@ import xxhash
 from txstore._errors import Message, Option, TxstoreError, Wording
 from txstore._format.keys import Coords, join
 from txstore._formats.files.grib.inventory import INSTANT, Field, Inventory
-from txstore._formats.files.grib.naming import Named, name_fields
+from txstore._formats.files.grib.naming import BY_RUN, Named, is_by_run, name_fields
 from txstore._formats.files.kinds import OpenFile
 from txstore._formats.files.variables import Chunking, FileVariable, Spans, in_the_file
 from txstore._model.array_info import ArrayInfo
@@ -25,8 +25,8 @@ from txstore._model.codecs import GRIB
 from txstore._model.part import Part
 from txstore._model.values import Values
 
-Stored = Callable[[str], ArrayInfo | None]
-"""Returns the array that an earlier import has left at a path, if any."""
+Stored = Mapping[str, ArrayInfo]
+"""The arrays that earlier imports have left, by their paths below the import's group."""
 
 _SINCE = {"units": "seconds since 1970-01-01", "calendar": "proleptic_gregorian"}
 _ATTRIBUTES: dict[str, dict[str, Any]] = {
@@ -40,13 +40,12 @@ _ATTRIBUTES: dict[str, dict[str, Any]] = {
     "x": {"standard_name": "projection_x_coordinate", "units": "m"},
     "y": {"standard_name": "projection_y_coordinate", "units": "m"},
 }
-_BY_RUN = ("reference_time", "step")
 _GRID_DIGEST = "grib_grid"
 
 
-def lay_out(inventories: Sequence[Inventory], along: str | None, stored: Stored) -> Iterator[Part]:
-    """Yield each file as a Part with variables, or else as one with a problem."""
-    named = name_fields([each.fields for each in inventories], along, lambda path: stored(path) is not None)
+def lay_out(inventories: Sequence[Inventory], along: Sequence[str], stored: Stored) -> Iterator[Part]:
+    """Yield each file as a Part. Files that are joined at all are joined on all dimensions but those of the grid."""
+    named = name_fields([each.fields for each in inventories], along, stored)
     for inventory, fields in zip(inventories, named, strict=True):
         part = Part(notes=list(inventory.notes))
         part.add_group("")
@@ -58,13 +57,10 @@ def lay_out(inventories: Sequence[Inventory], along: str | None, stored: Stored)
         yield part
 
 
-def refuse_earlier_layout(arrays: Mapping[str, Mapping[str, Any]]) -> None:
-    """Refuse to begin a new series beside one that has the names of an earlier release.
-
-    `arrays` has the attributes of those that are stored, by their paths below the import's group.
-    """
-    for path, attributes in arrays.items():
-        if path.count("/") == 2 and "grib_parameter" in attributes and "GRIB_paramId" not in attributes:
+def refuse_earlier_layout(stored: Stored) -> None:
+    """Refuse to begin a new series beside one that has the names of an earlier release."""
+    for path, array in stored.items():
+        if path.count("/") == 2 and "grib_parameter" in array.attributes and "GRIB_paramId" not in array.attributes:
             raise TxstoreError(
                 Message(
                     f"{path!r} was imported by an earlier release, which gave GRIB's variables other names. It still "
@@ -79,7 +75,7 @@ def refuse_earlier_layout(arrays: Mapping[str, Mapping[str, Any]]) -> None:
 class _Group:
     """The variables of one group share their dimensions. Where one has no field, it reads as NaN."""
 
-    def __init__(self, path: str, members: Sequence[Named], along: str | None, stored: Stored) -> None:
+    def __init__(self, path: str, members: Sequence[Named], along: Sequence[str], stored: Stored) -> None:
         self._path, self._members, self._along, self._stored = path, members, along, stored
         self._fields = fields = [member.field for member in members]
         self._geometry, self._level_type = fields[0].geometry, fields[0].product.level_type
@@ -88,7 +84,7 @@ class _Group:
         runs = {(field.time, field.reference_time) for field in fields}
         self._runs = dict(sorted(runs))
         self._has_several_runs = len(self._runs) < len(runs)
-        self._time_dimensions = _BY_RUN if self._has_several_runs or along in _BY_RUN else ("time",)
+        self._time_dimensions = BY_RUN if self._has_several_runs or is_by_run(along) else ("time",)
 
         labels: dict[str, set[Any]] = defaultdict(set)
         for field in fields:
@@ -101,6 +97,7 @@ class _Group:
         coordinates = [*self._axis_coordinates(), *self._time_coordinates(), *self._grid_coordinates()]
         names = [each.info.name for each in coordinates if not each.info.is_coordinate]
         names = [name for name in names if name != "time_bounds"]
+        part.joins = tuple(dict.fromkeys([*part.joins, *self._axes])) if self._along else ()
         part.add_group(self._path.partition("/")[0])
         part.add_group(self._path, {"coordinates": "time_bounds"} if self._has_periods else {})
         part.add(*(each for each in coordinates if not self._is_stored_already(each)))
@@ -125,7 +122,7 @@ class _Group:
             join(re.sub(rf"/{step_type}\d+[a-z]+", f"/{step_type}", self._path), name),
             join(self._path, name),
         )
-        if self._stored(path) is not None or self._stored(totals) is None:
+        if path in self._stored or totals not in self._stored:
             return []
         return [f"'/{path}' is new. The first period of a run that was imported earlier is in '/{totals}'."]
 
@@ -162,8 +159,8 @@ class _Group:
 
     def _time_coordinates(self) -> Iterator[FileVariable]:
         dimensions = self._time_dimensions
-        if dimensions == _BY_RUN:
-            times = np.add.outer(*(self._axes[name] for name in _BY_RUN))
+        if dimensions == BY_RUN:
+            times = np.add.outer(*(self._axes[name] for name in BY_RUN))
             yield self._coordinate("time", dimensions, times)
         else:
             times, runs = np.array(list(self._runs)), np.array(list(self._runs.values()))
@@ -189,9 +186,9 @@ class _Group:
 
     def _is_stored_already(self, coordinate: FileVariable) -> bool:
         """Say whether a series has the degrees of this very grid, which saves reading them only to compare."""
-        if self._along is None or _GRID_DIGEST not in coordinate.info.attributes:
+        if not self._along or _GRID_DIGEST not in coordinate.info.attributes:
             return False
-        stored = self._stored(coordinate.info.path)
+        stored = self._stored.get(coordinate.info.path)
         return stored is not None and stored.attributes.get(_GRID_DIGEST) == self._geometry.digest
 
     # Variables
@@ -216,7 +213,9 @@ class _Group:
         coords = np.array([(*place, *(0 for _ in geometry.shape)) for place in ranges], np.int64)
         refs = in_the_file(coords, *np.array(list(ranges.values()), np.int64).T)
         chunking = Chunking((*(1 for _ in outer), *geometry.shape), [{"id": GRIB}], refs, math.nan)
-        return replace(variable, locate=partial(replace, chunking))
+        covered = np.zeros(shape[: len(outer)], bool)
+        covered[tuple(coords.T[: len(outer)])] = True
+        return replace(variable, locate=partial(replace, chunking), covered=covered)
 
     def _problem(self, path: str, fields: Sequence[Field]) -> str | None:
         only_others = Message(", or name only other variables", Wording("", " with --variable"))
@@ -224,13 +223,13 @@ class _Group:
             return Message(f"{path!r} {problem}", only_others)
         if len(_coefficients(fields)) > 1:
             return Message(f"{path!r} has hybrid levels of two models. Split the file with `grib_copy`", only_others)
-        if self._along is not None and fields[0].repeat:
+        if self._along and fields[0].repeat:
             return Message(
                 f"it has two messages for one place in {path.rpartition('_')[0]!r}, with other values, so it is not "
                 "known which belongs to the series. Take one out with `grib_copy`",
                 only_others,
             )
-        if self._along == "time" and self._has_several_runs:
+        if "time" in self._along and self._has_several_runs and not is_by_run(self._along):
             return Message(f"{path!r} has several runs for one time. Join with ", Option("along", "reference_time"))
         return None
 
@@ -247,6 +246,7 @@ def _read_degrees(name: str, offset: int, length: int, spans: Spans, opened: Ope
     from txstore._arrays.grib_values import opening
     from txstore._formats.files.grib.geometries import degrees_of
 
+    opened.small_bytes = 0  # if it was scanned by its index, nothing else of it has been fetched
     with opening(opened.file.read(offset, length)) as field:
         return degrees_of(field)[name][spans]
 

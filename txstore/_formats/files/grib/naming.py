@@ -9,16 +9,19 @@ from __future__ import annotations
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from txstore._formats.files.grib.inventory import INSTANT, Field, Geometry, Level, Product
+from txstore._model.array_info import ArrayInfo
 
 _TAKEN_NAMES = {"time", "time_bounds", "reference_time", "step", "latitude", "longitude", "x", "y", "values"}
 _TAKEN_NAMES |= {"spatial_ref", "number", "threshold", "percentile"}
 _FORECAST = "_forecast"
+_OF_A_KIND = ("GRIB_typeOfLevel", "GRIB_stepType", "GRIB_paramId", "grib_parameter", "grib_product")
+BY_RUN = ("reference_time", "step")
 
 IsStored = Callable[[str], bool]
 """Says whether an earlier import has left an array at a path."""
@@ -34,12 +37,20 @@ class Named(NamedTuple):
     """Whether its level is a dimension."""
 
 
-def name_fields(files: Sequence[Sequence[Field]], along: str | None, is_stored: IsStored) -> Iterator[list[Named]]:
+def is_by_run(along: Sequence[str]) -> bool:
+    """Say whether the caller wants a field's run and lead for its dimensions, and not the time that it is valid for."""
+    return any(name in along for name in BY_RUN)
+
+
+def name_fields(
+    files: Sequence[Sequence[Field]], along: Sequence[str], stored: Mapping[str, ArrayInfo]
+) -> Iterator[list[Named]]:
     """Yield the fields of each file, named. A field that is both a total and one of a row of periods comes twice."""
     periods = _Periods([field for fields in files for field in fields if field.product.step_type != INSTANT])
+    is_stored, stacked = stored.__contains__, _stacked_in_the_series(files, along, stored)
 
     def first_names(fields: Sequence[Field]) -> list[Named]:
-        levels = _level_groups(fields, along)
+        levels = _level_groups(fields, stacked)
         return [
             each
             for field in fields
@@ -47,7 +58,7 @@ def name_fields(files: Sequence[Sequence[Field]], along: str | None, is_stored: 
         ]
 
     named = list(map(first_names, files))
-    apart = _forecasts_beside_analyses(itertools.chain(*named), is_stored) if along in (None, "time") else set()
+    apart = _forecasts_beside_analyses(itertools.chain(*named), is_stored) if not is_by_run(along) else set()
     for own in named:
         own = [each._replace(group=each.group + _FORECAST) if each[:2] in apart else each for each in own]
         yield _with_own_names(_with_one_geometry(own))
@@ -66,8 +77,33 @@ def _named(field: Field, level_group: str, has_levels: bool, periods: _Periods, 
 # Levels
 
 
+def _stacked_in_the_series(
+    files: Sequence[Sequence[Field]], along: Sequence[str], stored: Mapping[str, ArrayInfo]
+) -> set[Product]:
+    """Return the products whose level is a dimension even in a file that has only one.
+
+    The caller joins them along it, or they are stored with it, or they are new and their level differs between files.
+    """
+    levels: dict[Product, set[Level]] = defaultdict(set)
+    for field in itertools.chain(*files) if along else ():
+        levels[field.product].add(field.level)
+    is_stacked: dict[tuple[object, ...], bool] = defaultdict(bool)
+    for array in stored.values():
+        is_stacked[_kind(array.attributes)] |= array.attributes.get("GRIB_typeOfLevel") in array.dimensions
+    return {
+        product
+        for product, own in levels.items()
+        if product.level_type in along
+        or is_stacked.get(_kind(product.attributes), len({level.value for level in own}) == len(own) > 1)
+    }
+
+
+def _kind(attributes: Mapping[str, Any]) -> tuple[object, ...]:
+    return tuple(str(attributes.get(name)) for name in _OF_A_KIND)
+
+
 def _level_groups(
-    fields: Sequence[Field], along: str | None
+    fields: Sequence[Field], always_stacked: Collection[Product]
 ) -> dict[tuple[Product, Geometry, Level], tuple[str, bool]]:
     """Return the first part of the group for each level of each variable, and whether the level is a dimension there.
 
@@ -76,7 +112,7 @@ def _level_groups(
     levels: dict[tuple[Product, Geometry], set[Level]] = defaultdict(set)
     for field in fields:
         levels[field.product, field.geometry].add(field.level)
-    stacked = {key for key, own in levels.items() if len(own) > 1 or key[0].level_type == along}
+    stacked = {key for key, own in levels.items() if len(own) > 1 or key[0] in always_stacked}
     axes: dict[str, set[Level]] = defaultdict(set)
     for product, geometry in stacked:
         axes[product.level_type] |= levels[product, geometry]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import IO
 
@@ -36,30 +36,34 @@ _products = Products()
 
 @contextlib.contextmanager
 def parse(file: File) -> Iterator[Inventory]:
-    yield _Lister(file).inventory()
+    lister, fields = Lister(file.read), []
+    with file.open(_REMOTE_READ_BYTES) as stream:
+        for offset, message in _Messages(stream, file.size, lister.notes):
+            fields += lister.fields_of(offset, message)
+    yield lister.inventory(fields)
 
 
-class _Lister:
-    def __init__(self, file: File) -> None:
-        self._file = file
-        self._notes: list[str] = [_NOTE]
+class Lister:
+    """Describes the messages of one file. `read` takes an offset in that, and a number of bytes."""
+
+    def __init__(self, read: Callable[[int, int], bytes]) -> None:
+        self.notes: list[str] = [_NOTE]
+        self._read = read
         self._left_out: dict[str, None] = {}
         self._problems: dict[tuple[object, ...], str | None] = {}
         self._members_are_declared = False
 
-    def inventory(self) -> Inventory:
-        fields: list[Field] = []
-        with self._file.open(_REMOTE_READ_BYTES) as stream:
-            for offset, message in self._messages(stream):
-                try:
-                    for length in field_lengths(message):
-                        fields += self._field(offset, message[:length])
-                except ValueError as error:
-                    raise ValueError(f"it is damaged in the message at byte {offset:,}: {error}") from None
+    def fields_of(self, offset: int, message: bytes) -> list[Field]:
+        try:
+            return [field for length in field_lengths(message) for field in self._field(offset, message[:length])]
+        except ValueError as error:
+            raise ValueError(f"it is damaged in the message at byte {offset:,}: {error}") from None
+
+    def inventory(self, fields: list[Field]) -> Inventory:
         if not fields:
             raise ValueError(f"ecCodes cannot describe {next(iter(self._left_out), 'any message in it')}")
-        self._notes += [f"A GRIB field is left out: ecCodes cannot describe {what}." for what in self._left_out]
-        return Inventory(fields=list(self._told_apart(self._without_a_lone_member(fields))), notes=self._notes)
+        self.notes += [f"A GRIB field is left out: ecCodes cannot describe {what}." for what in self._left_out]
+        return Inventory(fields=list(self._told_apart(self._without_a_lone_member(fields))), notes=self.notes)
 
     def _field(self, offset: int, data: bytes) -> list[Field]:
         """Describe a field. Return nothing for one that ecCodes can open and not place."""
@@ -112,17 +116,20 @@ class _Lister:
                 earlier.append(field)
 
     def _have_same_values(self, one: Field, other: Field) -> bool:
-        first, second = (self._file.read(field.offset, field.length) for field in (one, other))
+        first, second = (self._read(field.offset, field.length) for field in (one, other))
         if first == second or one.problem or other.problem:
             return first == second
         with opening(first) as left, opening(second) as right:
             return bool(np.array_equal(left.values(), right.values(), equal_nan=True))
 
-    # Messages
 
-    def _messages(self, stream: IO[bytes]) -> Iterator[tuple[int, bytes]]:
+class _Messages:
+    def __init__(self, stream: IO[bytes], size: int, notes: list[str]) -> None:
+        self._stream, self._size, self._notes = stream, size, notes
+
+    def __iter__(self) -> Iterator[tuple[int, bytes]]:
         """Yield each message after its offset. What lies between them, such as a bulletin's header, is passed over."""
-        size, offset = self._file.size, self._next_message(stream, 0)
+        stream, size, offset = self._stream, self._size, self._next_message(0)
 
         def read(start: int, length: int) -> bytes:
             stream.seek(offset + start)
@@ -135,11 +142,11 @@ class _Lister:
                     f"it is truncated or damaged: the message at byte {offset:,} does not end where it says"
                 )
             yield offset, message
-            offset = self._next_message(stream, offset + length)
+            offset = self._next_message(offset + length)
 
-    def _next_message(self, stream: IO[bytes], start: int) -> int:
+    def _next_message(self, start: int) -> int:
         """Return the offset of the next message, or the file's size. Refuse the remains of one on the way there."""
-        at, passed, last = start, 0, b""
+        stream, at, passed, last = self._stream, start, 0, b""
         while True:
             stream.seek(at)
             window = stream.read(_SEARCHED_BYTES + _START_BYTES - 1)

@@ -1,0 +1,141 @@
+"""Decides which of an import's files must be scanned, and notes why the others are passed over."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from txstore._api.door import SourceAccess
+from txstore._errors import Message, VirtualSourceError
+from txstore._formats.files.discovery import find_files
+from txstore._formats.files.known_files import KnownFiles
+from txstore._formats.files.label_patterns import VARIABLE
+from txstore._formats.files.options import FileOptions
+from txstore._formats.files.part import FilePart
+from txstore._formats.files.scan import as_coordinate
+from txstore._ingest.destination import Destination
+from txstore._ingest.window import Window
+from txstore._model.labels import IncomparableError
+from txstore._storage.base import ObjectInfo
+
+
+class Intake:
+    """The files that the caller has named, by their URLs. Making it takes only their listing."""
+
+    def __init__(self, paths: Any, destination: Destination, options: FileOptions) -> None:
+        session, along = destination.session, options.request.along
+        self._options, self._access = options, SourceAccess(session.repository)
+        self.known = KnownFiles(session, destination.group, along) if along else None
+        self.window = None if options.age is None else Window(session, options.age)
+        self.labels: dict[str, dict[str, Any]] = {}
+        self.states: dict[str, ObjectInfo] = {}
+        self.problems: dict[str, str] = {}
+        self.unchanged: list[str] = []
+        self.unwanted: list[str] = []
+        self.too_old: list[str] = []
+
+        found = find_files(paths, lambda url: options.storage_options or self._access.options_for(url), self._is_known)
+        self._listed = {self._access.storable_url(url): state for url, state in found.listed.items()}
+        self.urls, self.not_data = list(self._listed), found.not_data
+
+    def to_scan(self) -> list[str]:
+        """Return the files that may bring something. They must be allowed by now."""
+        self._find_labels()
+        names = self._options.variables and {name.strip("/").rpartition("/")[2] for name in self._options.variables}
+        urls = [url for url in self.urls if url not in self.problems]
+        self.unwanted = [url for url in urls if names and self.labels[url].get(VARIABLE) not in (None, *names)]
+        urls = self._within_the_window(_without(urls, self.unwanted))
+
+        self.states = {url: state for url in urls if (state := self._listed[url]) and self._is_known(url, state)}
+        self.states |= self.look_at(_without(urls, self.states))
+        urls = [url for url in urls if url not in self.problems]
+        if self.known is None:
+            return urls
+        if self.window is not None:
+            self.too_old += (url for url in urls if self.known.is_older(self.identity(url), self.window.start))
+            urls = _without(urls, self.too_old)
+        self.unchanged = [url for url in urls if self._is_done(url)]
+        return _without(urls, self.unchanged)
+
+    def with_the_last_word(self, new: list[str], files: Sequence[FilePart]) -> list[str]:
+        """Add to some new files the unchanged ones that come after one of them, and may share labels with it."""
+        assert self.known is not None
+        after = set(self.urls[self.urls.index(new[0]) :])
+        later = [url for url in self.unchanged if url in after]
+        with contextlib.suppress(IncomparableError):  # the writer will say which files are to blame
+            overlaps = list(self.known.may_overlap(map(self.identity, later), files)) if later else []
+            scanned = {*new, *(url for url, does in zip(later, overlaps, strict=True) if does)}
+            self.unchanged = _without(self.unchanged, scanned)
+            return [url for url in self.urls if url in scanned]
+        return new
+
+    def identity(self, url: str) -> str:
+        """Return a text that differs if the file, or what is asked of it, does."""
+        return self._identity(url, self.states[url], self.labels[url])
+
+    def was_taken(self, url: str) -> bool:
+        return self.known is not None and self.known.was_taken(self.identity(url))
+
+    def look_at(self, urls: Sequence[str]) -> dict[str, ObjectInfo]:
+        """Return the size and version of some files. One that cannot be reached becomes a problem."""
+
+        def look(url: str) -> ObjectInfo | None:
+            try:
+                state = self._access.stat(url)
+            except VirtualSourceError as error:
+                self.problems[url] = Message(error).as_clause()
+                return None
+            if state is None:
+                self.problems[url] = "there is no such file"
+            return state
+
+        states = self._access.map(look, urls, urls)
+        return {url: state for url, state in zip(urls, states, strict=True) if state is not None}
+
+    def _find_labels(self) -> None:
+        self.labels |= self._options.listed_labels(self.urls)
+        for url in _without(self.urls, self.labels):
+            try:
+                self.labels[url] = self._options.labels_for(url)
+            except ValueError as error:
+                self.problems[url] = str(error).rstrip(".")
+
+    def _within_the_window(self, urls: list[str]) -> list[str]:
+        """Set the window by what is stored and what the paths say, and leave out the files whose paths are too old."""
+        if self.window is None or self.known is None:
+            return urls
+        first = self._options.request.along[0]
+        given = {url: self.labels[url][first] for url in urls if first in self.labels[url]}
+        self.window.cover(self.known.coordinates_fed())
+        coordinates = {label: as_coordinate(first, label) for label in set(given.values())}
+        moments = {label: self.window.see((each.info, each.values)) for label, each in coordinates.items()}
+        self.too_old = [url for url, label in given.items() if moments[label] < self.window.start]
+        return _without(urls, self.too_old)
+
+    def _identity(self, url: str, state: ObjectInfo, labels: Mapping[str, Any]) -> str:
+        along = self._options.request.along
+        is_plain = len(along) == 1 and labels.keys() <= {along[0]}
+        asked = (along[0], labels.get(along[0])) if is_plain else (along, labels)
+        return repr([url, tuple(state), asked[0], self._options.variables, asked[1]])
+
+    def _is_known(self, url: str, state: ObjectInfo) -> bool:
+        try:
+            if self.known is not None and url not in self.labels:
+                self.labels[url] = self._options.labels_for(url)
+        except ValueError:
+            return False
+        return self.known is not None and self.known.knows(self._identity(url, state, self.labels[url]))
+
+    def _is_done(self, url: str) -> bool:
+        """Say whether a file needs no scan. One that was skipped is still to have its turn at replacing."""
+        assert self.known is not None
+        identity = self.identity(url)
+        if not self.known.is_complete(identity, self.window.start if self.window else None):
+            return False
+        return self._options.existing != "replace" or self.known.has_had_its_turn(identity)
+
+
+def _without(urls: list[str], others: Iterable[str]) -> list[str]:
+    unwanted = set(others)
+    return [url for url in urls if url not in unwanted]

@@ -1,0 +1,322 @@
+"""Turns an intent into a target: decides, step by step, what is written, what is compared and what stays a gap."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from txstore._display import counted, listed
+from txstore._errors import AlreadyExistsError, Message, Option, TxstoreError
+from txstore._format.keys import Coords
+from txstore._format.rows import Ints, Mask
+from txstore._ingest.intent import Alignment, Intent, Planning, first_of
+from txstore._ingest.plan import Fill, Refusal, Target
+from txstore._ingest.request import quoted
+from txstore._ingest.stored_gaps import allows_gaps, have_chunks, place_in_words
+from txstore._ingest.stretches import Stretches
+from txstore._model import limits
+from txstore._model.converter import Rounding
+from txstore._model.gaps import fill_is_missing, steps_share_chunks
+from txstore._model.labels import Labels
+from txstore._model.part import Part, Variable
+from txstore._model.route import Positions, Route, selection, take
+
+_NOBODY = -1
+_GAPS_NAMED = 5
+
+
+class Routing:
+    """The target's encoding is still to be chosen."""
+
+    def __init__(self, planning: Planning, intent: Intent) -> None:
+        self._planning, self._intent, stored = planning, intent, intent.stored
+        self._like = like = stored or first_of(intent.variables).info
+        self._axes: list[Alignment | None] = [intent.alignments.get(name or "") for name in like.dimensions]
+        self._labels = {axis: each.labels for axis, each in enumerate(self._axes) if each and each.labels is not None}
+        self._shape = tuple(each.length if each else own for each, own in zip(self._axes, like.shape, strict=True))
+        self._kept = Route.to(self._places([each.stored if each else None for each in self._axes])) if stored else None
+
+        can_have_gaps = bool(self._labels) and not like.is_coordinate
+        self._is_marked = can_have_gaps and stored is not None and allows_gaps(planning.stored, stored)
+        has_fields = any(variable.covered is not None for variable in intent.variables.values())
+        expects_gaps = self._is_marked or (can_have_gaps and (planning.request.allow_gaps or has_fields))
+        self._gap_axes = tuple(self._labels) if expects_gaps and (stored is None or fill_is_missing(stored)) else ()
+        self._parts: list[Part] = []
+        self._fills: list[Fill] = []
+        self._checks: list[Fill] = []
+
+    def target(self) -> Target:
+        intent, like, kept = self._intent, self._like, self._kept
+        self._require_dimensions_once()
+        # Where Parts overlap, the last one holds if it may replace, and otherwise the first.
+        parts = reversed(list(intent.variables)) if intent.existing == "replace" else intent.variables
+        routes = {part: self._route(part) for part in self._without_repeats(parts)}
+        self._parts, stretches = list(routes), self._stretches(list(routes.values()))
+        is_covered = np.zeros(stretches.shape, bool)
+        if kept is not None:
+            is_covered[stretches.index(kept)] = True
+        is_stored = self._without_gaps(is_covered, stretches, list(routes.values()))
+
+        givers = np.full(stretches.shape, _NOBODY, np.int32)
+        for number, (part, route) in enumerate(routes.items()):
+            places, has_data = stretches.index(route), self._has_data(part, route)
+            earlier = givers[places]
+            for piece, (own_stored, own_givers) in stretches.pieces(route, is_stored[places], earlier):
+                self._add_fills(part, piece, has_data, own_stored, own_givers)
+            givers[places], is_covered[places] = np.where((earlier == _NOBODY) & has_data, number, earlier), True
+        new_gaps = self._count_gaps(stretches, ~is_covered)
+
+        if intent.variables and first_of(intent.variables).is_stored:
+            return Target(like, fills=self._fills)
+        old = intent.stored or (None if self._planning.request.creates_all else self._planning.stored.member(like.path))
+        new = like if self._shape == like.shape else replace(like, shape=self._shape)
+        return Target(
+            new, old, kept, kept is None, self._fills, self._checks, intent.is_labels, new_gaps, self._is_marked
+        )
+
+    # Routes
+
+    def _without_repeats(self, parts: Iterable[Part]) -> Iterator[Part]:
+        """Leave out the Parts that bring the very same coordinates for the same places as an earlier one."""
+        seen = set()
+        for part in parts:
+            variable = self._intent.variables[part]
+            if variable.digest is not None and variable.role != "data":
+                places = (each.parts.get(part) for each in self._axes if each)
+                key = (
+                    variable.digest,
+                    part.was_taken,
+                    *(each.tobytes() if isinstance(each, np.ndarray) else each for each in places),
+                )
+                if key in seen:
+                    continue
+                seen.add(key)
+            yield part
+
+    def _places(self, aligned: Sequence[Positions | None]) -> list[Positions]:
+        return [range(own) if each is None else each for each, own in zip(aligned, self._like.shape, strict=True)]
+
+    def _route(self, part: Part) -> Route:
+        info = self._intent.variables[part].info
+        for name, each, count in zip(info.dimensions, self._axes, info.shape, strict=True):
+            if each and (part not in each.parts or len(each.parts[part]) != count):
+                raise TxstoreError(
+                    f"Cannot write {info.path!r} along {name!r}: {part.name} does not have one label for each of its "
+                    f"{count:,} steps."
+                )
+        return Route.to(self._places([each.parts[part] if each else None for each in self._axes]))
+
+    def _stretches(self, routes: list[Route]) -> Stretches:
+        kept, grid = self._kept, self._like.grid
+        routes = [*routes, *filter(None, [kept])]
+        edges = {}
+        for axis in self._labels.keys() - routes[0].listed:
+            ranges = [put for route in routes if isinstance(put := route.put[axis], range)]
+            ends = [0, self._shape[axis], *(end for each in ranges for end in (each.start, each.stop))]
+            if kept is not None and self._gap_axes:  # each stored chunk may be there or not
+                ends += (ranges[-1].start + grid.starts(axis, np.arange(grid.counts[axis]))).tolist()
+            edges[axis] = np.unique(ends)
+        stretches = Stretches(self._shape, routes[0].listed, edges)
+        if (count := math.prod(stretches.shape)) > limits.STEPS:
+            raise TxstoreError(
+                f"Cannot write {self._like.path!r} along {quoted(self._names)}: it would have {count:,} combinations "
+                f"of labels, and the limit is {limits.STEPS:,}. Name only the dimensions on which the inputs differ."
+            )
+        return stretches
+
+    @property
+    def _names(self) -> list[str]:
+        return [str(self._like.dimensions[axis]) for axis in self._labels]
+
+    # What is there already
+
+    def _without_gaps(self, is_kept: Mask, stretches: Stretches, routes: list[Route]) -> Mask:
+        """Return the stored steps, less those of the routes' that have no chunk."""
+        is_stored, is_asked = is_kept.copy(), np.zeros_like(is_kept)
+        if self._kept is None or not self._gap_axes or not self._like.has_regular_chunks:
+            return is_stored
+        for route in routes:
+            is_asked[stretches.index(route)] = True
+        if (is_asked := is_asked & is_kept).any():
+            positions = zip(stretches.axes, stretches.positions(is_asked), strict=True)
+            old = np.array([np.searchsorted(self._kept.put[axis], new) for axis, new in positions])
+            is_stored[is_asked] = have_chunks(self._planning.stored.open(self._like), stretches.axes, old)
+        # A file that has had its turn must not undo a correction that blanked its step.
+        for part, route in zip(self._parts, routes, strict=True):
+            if part.was_taken:
+                is_stored[stretches.index(route)] |= is_kept[stretches.index(route)]
+        return is_stored
+
+    def _has_data(self, part: Part, route: Route) -> Mask:
+        """Say for which steps of its route a Part has data. One that has all may say so with one flag."""
+        covered = self._intent.variables[part].covered
+        if covered is None or covered.all() or route.listed != tuple(range(covered.ndim)):
+            return np.array(True)
+        return take(covered, selection(route.taken[: covered.ndim]))
+
+    # Fills
+
+    def _add_fills(self, part: Part, route: Route, has_data: Mask, is_stored: Mask, givers: Ints) -> None:
+        """Decide what becomes of each step of a Part, given which are stored and which an earlier Part has given."""
+        intent, plan = self._intent, self._planning.plan
+        existing = "skip" if part.was_taken and self._labels else intent.existing
+        is_given, fill = (givers != _NOBODY) & has_data, self._fill(part, route)
+        wanted = has_data & ~is_given
+        may_hold_gaps = bool(self._gap_axes) and not part.was_taken and self._shares_chunks(fill.variable)
+        is_data = not intent.is_labels and fill.variable.role == "data"
+
+        if existing == "error" and (is_stored.any() or is_given.any()):
+            fill = replace(fill, refusal=self._refusal(part, route, None), mends=intent.mends)
+            for giver in np.unique(givers[is_given]).tolist():
+                refusal = self._refusal(part, route, self._parts[giver])
+                self._add_checks(replace(fill, refusal=refusal), is_given & (givers == giver))
+        elif existing == "skip" and may_hold_gaps:
+            note = partial(plan.skipped.add, part) if is_data and part.is_file else None
+            fill = replace(fill, refusal=partial(_give_way, note))
+            self._add_checks(fill, is_given)
+        elif existing == "skip":
+            if is_data and (is_given | (is_stored & has_data)).any():
+                plan.skipped.add(part)
+            wanted &= ~is_stored
+        elif existing == "replace" and is_data and is_given.any():
+            plan.overruled.add(part)
+
+        for box, steps in route.boxes(wanted):
+            is_compared = existing != "overwrite" and is_stored[steps].any()
+            is_as_planned = box is route and not is_compared
+            known = is_stored[steps] if is_compared else None
+            self._fills.append(fill if is_as_planned else replace(fill, route=box, known=known))
+
+    def _shares_chunks(self, variable: Variable) -> bool:
+        array = self._intent.stored or variable.info
+        return array.metadata is not None and steps_share_chunks(array, self._gap_axes)
+
+    def _add_checks(self, fill: Fill, is_given: Mask) -> None:
+        # A check fills what it finds to be a gap, and the next one must see that. Placed chunks would come too late.
+        fill = replace(fill, chunks="copied") if fill.gap_axes and self._shares_chunks(fill.variable) else fill
+        self._checks += (replace(fill, route=box, known=box.each_step(True)) for box, _ in fill.route.boxes(is_given))
+
+    def _fill(self, part: Part, route: Route) -> Fill:
+        intent, variable = self._intent, self._intent.variables[part]
+        if variable.has_chunks:
+            is_made_for_it = intent.stored is None and not self._labels and intent.chunks != "copied"
+            return Fill(variable, route, chunks="added" if is_made_for_it else intent.chunks, gap_axes=self._gap_axes)
+        rounding = intent.rounding
+        if rounding is None and intent.stored is None:
+            # An encoding that the caller gave is an order. One that came with the data must hold it as it is.
+            rounding = Rounding.NONE if variable.order is None else Rounding.WHOLE
+        return Fill(variable, route, rounding=rounding, gap_axes=self._gap_axes)
+
+    # Refusals
+
+    def _refusal(self, part: Part, route: Route, other: Part | None) -> Refusal:
+        """`other` is the Part that has given the same steps, if it is not the stored ones that are meant."""
+        path = self._like.path
+        if not self._labels:
+            return partial(_differs, path, self._intent.why_equal)
+        own = {}
+        for (axis, labels), name in zip(self._labels.items(), self._names, strict=True):
+            alignment = self._axes[axis]
+            assert alignment is not None
+            own[name] = labels, alignment.parts[part] if axis in route.listed else route.put[axis][0]
+        if self._intent.why_equal:
+            return partial(_is_not_shared, path, own, self._intent.why_equal)
+        if other is None:
+            return partial(_is_stored_already, path, part.name, own)
+        return partial(_is_given_twice, path, other, part, own)
+
+    def _require_dimensions_once(self) -> None:
+        like = self._like
+        for name in self._intent.alignments.keys() & {*self._planning.along, self._planning.request.append_dim}:
+            if like.dimensions.count(name) > 1:
+                raise TxstoreError(f"Cannot add to {like.path!r} along {name!r}, which it has twice. Write it whole.")
+
+    def _count_gaps(self, stretches: Stretches, is_gap: Mask) -> int:
+        """Count the steps that get no data, and refuse them unless they are allowed."""
+        count = stretches.steps(is_gap) if is_gap.any() else 0
+        if not count or self._planning.request.allow_gaps:
+            return count
+        labels = dict(zip(self._names, self._labels.values(), strict=True))
+        places = [place_in_words(labels, each) for each in stretches.positions(is_gap).T[:_GAPS_NAMED].tolist()]
+        places = places if len(labels) == 1 else [f"({each})" for each in places]
+        raise TxstoreError(
+            Message(
+                f"Cannot write {self._like.path!r} along {quoted(self._names)}: it would have no data for the label "
+                f"{listed(places + ['others'] * (count > len(places)))}, which makes {counted(count, 'gap')}. Bring "
+                "the data that is lacking, or pass ",
+                Option("allow_gaps", True),
+                " to have it read as missing until it comes.",
+            )
+        )
+
+
+# These make the errors. They travel to Dask's workers, and so are plain functions.
+
+_OwnLabels = Mapping[str, tuple[Labels, Positions | int]]
+"""For each dimension, all its labels, and where a variable's are among them. Of a wide axis, only where they begin."""
+
+
+def _shown(own: _OwnLabels, position: Coords) -> str:
+    on_listed_axes = iter(position)
+    places = [int(at[next(on_listed_axes)] if isinstance(at, np.ndarray) else at) for _, at in own.values()]  # type: ignore[arg-type]
+    text = place_in_words({name: labels for name, (labels, _) in own.items()}, places)
+    return (
+        f"the label {text}"
+        if all(isinstance(at, np.ndarray) for _, at in own.values())
+        else f"the area that begins at {text}"
+    )
+
+
+def _give_way(note: Callable[[], None] | None, position: Coords) -> None:
+    if note is not None:
+        note()
+
+
+def _is_stored_already(path: str, part: str, own: _OwnLabels, position: Coords) -> TxstoreError:
+    return AlreadyExistsError(
+        Message(
+            f"{path!r} has other data for {_shown(own, position)} than {part} has. Pass ",
+            Option("existing", "replace"),
+            " to take the new data and drop the old, or ",
+            Option("existing", "skip"),
+            " to keep the old and drop the new. If both are wanted, as of two runs or members, write them to a new "
+            "group, and name in ",
+            Option("along"),
+            " what tells them apart.",
+        )
+    )
+
+
+def _is_given_twice(path: str, first: Part, second: Part, own: _OwnLabels, position: Coords) -> TxstoreError:
+    apart = [
+        variable.info.name
+        for at, variable in first.variables.items()
+        if variable.role == "coordinate" and at in second.variables and variable.digest != second.variables[at].digest
+    ]
+    return AlreadyExistsError(
+        Message(
+            f"{first.name} has other data in {path!r} for {_shown(own, position)} than {second.name} has. To keep "
+            "both, name in ",
+            Option("along"),
+            f" what tells them apart{f': they differ in {quoted(list(dict.fromkeys(apart)))}' if apart else ''}. ",
+            Option("existing", "replace"),
+            " would drop the data of the first, and ",
+            Option("existing", "skip"),
+            " that of the second.",
+        )
+    )
+
+
+def _is_not_shared(path: str, own: _OwnLabels, why: str, position: Coords) -> TxstoreError:
+    return TxstoreError(f"{path!r} differs for {_shown(own, position)}, {why}. Make the data match, or leave it out.")
+
+
+def _differs(path: str, why: str, position: Coords) -> TxstoreError:
+    return TxstoreError(
+        f"{path!r} differs from the stored variable, {why}. Make the data match (with sel or sortby, if the order "
+        "differs), leave the variable out with drop_vars, or write this data to a group of its own."
+    )
