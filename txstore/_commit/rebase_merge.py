@@ -2,7 +2,8 @@
 
 A commit is stricter than a merge: any chunk that both wrote is a conflict, since the session may have read it. So the
 two are merged by label and by cell only if `on_conflict` has chosen a side, or if they merely changed different parts
-of an attribute. Otherwise the merge is tried without writing, to describe the conflicts and to check the advice.
+of an attribute, or if they met in a dataset that allows gaps, which is made to be filled by many jobs at once.
+Otherwise the merge is tried without writing, to describe the conflicts and to check the advice.
 """
 
 from __future__ import annotations
@@ -14,10 +15,12 @@ from txstore._commit.merging.metadata import merge_attributes
 from txstore._commit.merging.sides import Role, Sides, other_than
 from txstore._commit.merging.three_way import ThreeWay
 from txstore._commit.resolution import RESOLVED_BY_CHOICE, OnConflict, refusal
+from txstore._dataset.dataset import Labelling
 from txstore._display import counted
 from txstore._draft.draft import Draft
 from txstore._errors import Conflict, ConflictError
 from txstore._format import documents
+from txstore._format.keys import ALLOWS_GAPS, is_bookkeeping
 from txstore._model.attributes import AttributeMerge
 from txstore._tree.connection import Connection
 from txstore._tree.tree import StoredTree
@@ -44,7 +47,7 @@ def merge_onto(
     if appends := [conflict for conflict in conflicts if _are_two_appends(sides, conflict)]:
         raise refuse(conflicts if on_conflict == "raise" else appends)
 
-    conflicts = [conflict for conflict in conflicts if not _are_different_parts(sides, conflict)]
+    conflicts = [each for each in conflicts if not (_are_different_parts(sides, each) or _is_among_gaps(sides, each))]
     if conflicts and on_conflict == "raise":
         verdict = ThreeWay(sides).merge(None, None, is_refused=True)
         raise refuse(_described(sides, conflicts, verdict.conflicts), sorted(map(other_than, verdict.choices)))
@@ -73,6 +76,22 @@ def _are_different_parts(sides: Sides, conflict: Conflict) -> bool:
     still_changed = {fact.name for fact in documents.changed_facts(base.documents, ours.documents)}
     merge = AttributeMerge(conflict.path, equal_changes_agree=False)
     return still_changed >= set(conflict.attributes) and not merge_attributes(merge, base, ours, theirs).conflicts
+
+
+def _is_among_gaps(sides: Sides, conflict: Conflict) -> bool:
+    """Say whether a conflict is over an array that allows gaps, over its labels, or over what is noted about those."""
+    dataset, path = sides.theirs.dataset, conflict.path
+    if conflict.kind == "key":
+        return is_bookkeeping(path) and (path.endswith(ALLOWS_GAPS) or _labels_gaps(sides, path.rsplit("/", 2)[0]))
+    if conflict.kind == "shape" and dataset.node(path).kind == "group":
+        return any(map(sides.allow_gaps_in, dataset.paths_below(path)))
+    return conflict.kind in ("chunks", "shape", "labels") and (sides.allow_gaps_in(path) or _labels_gaps(sides, path))
+
+
+def _labels_gaps(sides: Sides, path: str) -> bool:
+    dataset = sides.theirs.dataset
+    labelled = dataset.labelled_by(Labelling("coordinate", path)) if dataset.is_coordinate(path) else ()
+    return any(map(sides.allow_gaps_in, labelled))
 
 
 def _described(sides: Sides, strict: Sequence[Conflict], by_cell: Sequence[Conflict]) -> list[Conflict]:

@@ -62,7 +62,8 @@ def plan_array(versions: ArrayVersions, winner: Role | None) -> ArrayPlan:
     are_regular = all(version.info.has_regular_chunks for version in by_role.values())
     if (any(versions.lineups) or versions.is_by_value) and not are_regular:
         raise Obstacle(Conflict(path, "shape", "it must be merged by label, and its chunk grid is not regular"))
-    _require_no_gap(versions, by_role[anchor])
+    if not versions.allows_gaps:
+        _require_no_gap(versions, by_role[anchor])
     for role in versions.roles:
         _require_nothing_cut_off(versions, role)
     name = ".zarray" if by_role[anchor].metadata.zarr_format == 2 else "zarr.json"

@@ -1,7 +1,7 @@
 """Merges chunks cell by cell: reads them in all three versions, and encodes the result.
 
 A cell takes the value of the side that changed it. It *collides* if both did, to different values. A cell that the base
-lacks counts as changed by each side that has it.
+lacks counts as changed by each side that has it. In an array that allows gaps, such a cell counts as missing instead.
 """
 
 from __future__ import annotations
@@ -105,7 +105,7 @@ class CellMerge:
         if self._plan.versions.own_lineup and self._plan.versions.holds_labels:  # paired labels differ by noise at most
             differs = np.zeros_like(differs)
         collides, is_changed_only_by_other = differs, np.zeros_like(differs)
-        if differs.any() and "base" in self._to_result:
+        if differs.any() and ("base" in self._to_result or self._plan.versions.allows_gaps):
             base = self._read("base", slab)
             has_anchor_kept, has_other_kept = (base.exists & ~unequal(base.numbers, s.numbers) for s in (anchor, other))
             collides, is_changed_only_by_other = differs & ~has_anchor_kept & ~has_other_kept, differs & has_anchor_kept
@@ -123,7 +123,10 @@ class CellMerge:
 
     def _read(self, which: Which, slab: Box) -> _Slab:
         """Read a version's numbers at some positions of the result. They come in the anchor's encoding."""
-        version, shape = self._versions[which], [len(along) for along in slab]
+        shape, allows_gaps = [len(along) for along in slab], self._plan.versions.allows_gaps
+        if which not in self._versions:
+            return _Slab(np.full(shape, self._anchor.array.fill_value, self._anchor.info.dtype), np.ones(shape, bool))
+        version = self._versions[which]
         block = version.read([axis.old_of(along) for axis, along in zip(self._to_result[which], slab, strict=True)])
         numbers = block.numbers
         if which in self._converted:
@@ -133,7 +136,12 @@ class CellMerge:
                 rounding = Rounding.WHOLE if which == "base" else Rounding.NOISE
                 convert = Converter(version.info, self._anchor.info, rounding)
                 numbers[block.exists] = convert(block.numbers[block.exists])
-        return _Slab(numbers.reshape(shape), block.exists.reshape(shape))
+        exists = block.exists
+        if allows_gaps and not exists.all():
+            numbers = numbers.copy()
+            numbers[~exists] = self._anchor.array.fill_value
+            exists = exists | (which == "base")
+        return _Slab(numbers.reshape(shape), exists.reshape(shape))
 
     def _flag_chunks(self, flags: Mask, cells: Mask, slab: Box, box: Box) -> None:
         """Set the flag of each chunk of a box that has one of some cells of a slab."""

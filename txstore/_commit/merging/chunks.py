@@ -14,6 +14,7 @@ import numpy as np
 
 from txstore._commit.merging.arrays import ArrayPlan
 from txstore._commit.merging.contest import Contest
+from txstore._commit.merging.lineup import Which
 from txstore._commit.merging.sides import ROLES, Role
 from txstore._commit.merging.twins import Twins
 from txstore._commit.merging.verdict import Verdict
@@ -65,7 +66,7 @@ class ChunkMerge:
             chunks = anchors.axes
             bases = twins.own_rows("base", chunks) if has_base else Rows.tombstones(chunks)
             # Zarr stores no chunk of fill values, so where both sides have appended, no chunk is a value too.
-            is_in_base = ~from_the_edge(chunks, edge) & has_base
+            is_in_base = ~from_the_edge(chunks, edge) & (has_base or self._plan.versions.allows_gaps)
             is_taken = is_in_base & self._comparer.same_rows(bases, anchors)
             is_kept = is_in_base & self._comparer.same_rows(bases, others)
             is_open = ~(is_taken | is_kept | self._between_sides.same_rows(anchors, others))
@@ -75,7 +76,7 @@ class ChunkMerge:
 
     def _edge_of_both_appends(self) -> list[int | None]:
         """Return for each axis the first chunk with cells that both sides have added, or None if there is none."""
-        if "base" not in self._twins.versions:
+        if "base" not in self._twins.versions or self._plan.versions.allows_gaps:
             return []
         grid = self._twins.anchor.info.grid
         lengths = zip(*(self._twins.versions[which].shape for which in ("base", *ROLES)), strict=True)
@@ -92,7 +93,14 @@ class ChunkMerge:
             is_from_anchor, is_from_other = self._sources_of(chunks)
             parts = [twins.rows(anchor, chunks[:, is_from_anchor])]
             parts += [twins.rows(other, chunks[:, is_from_other])] if other else []
-            rows = Rows.join([*parts, *self._contest.settle(chunks[:, ~is_from_anchor & ~is_from_other])]).in_order()
+            is_open = ~is_from_anchor & ~is_from_other
+            if self._plan.versions.allows_gaps:
+                is_gap = is_open.copy()
+                for role in self._plan.versions.roles:
+                    is_gap[is_gap] = self._has_no_cell(role, chunks[:, is_gap])
+                parts.append(Rows.tombstones(chunks[:, is_gap]))
+                is_open &= ~is_gap
+            rows = Rows.join([*parts, *self._contest.settle(chunks[:, is_open])]).in_order()
             yield rows[~self._comparer.same_rows(twins.own_rows(anchor, rows.axes), rows)]
 
     def _sources_of(self, chunks: Ints) -> tuple[Mask, Mask]:
@@ -113,9 +121,26 @@ class ChunkMerge:
 
     def _has_left_alone(self, role: Role, chunks: Ints) -> Mask:
         """Say for which of the result's chunks the rows show that a side has changed no cell."""
-        spans = [axis.overlaps(along) for axis, along in zip(self._twins.to_result[role], chunks, strict=True)]
+        is_left_alone = self._is_as_in_base(role, chunks)
+        if self._plan.versions.allows_gaps:  # a gap that it has added is no change either
+            is_gap = ~is_left_alone & self._twins.exist(role, chunks)
+            is_gap[is_gap] = ~self._twins.rows(role, chunks[:, is_gap]).present
+            if "base" in self._twins.versions:
+                is_gap[is_gap] = self._has_no_cell("base", chunks[:, is_gap])
+            is_left_alone |= is_gap
+        return is_left_alone
+
+    def _drawn_on(self, which: Which, chunks: Ints) -> tuple[Ints, Ints]:
+        """Return, along each axis, the first of a version's chunks that have cells of the result's, and how many."""
+        spans = [axis.overlaps(along) for axis, along in zip(self._twins.to_result[which], chunks, strict=True)]
         firsts, stops = (np.array([span[end] for span in spans], np.int64).reshape(chunks.shape) for end in (0, 1))
-        counts, since_base = stops - firsts, self._since_base[role]
+        return firsts, stops - firsts
+
+    def _has_no_cell(self, which: Which, chunks: Ints) -> Mask:
+        return np.asarray(self._drawn_on(which, chunks)[1].prod(axis=0) == 0)
+
+    def _is_as_in_base(self, role: Role, chunks: Ints) -> Mask:
+        (firsts, counts), since_base = self._drawn_on(role, chunks), self._since_base[role]
         if since_base is None or not since_base.is_alike:
             return np.asarray(counts.prod(axis=0) == 0)
         # Each of the result's chunks may draw on a few of the side's. They are looked at one offset at a time.

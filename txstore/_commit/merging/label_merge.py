@@ -23,7 +23,9 @@ from txstore._errors import Conflict, TxstoreError, VirtualAccessError
 from txstore._format.rows import Ints
 from txstore._model import limits
 from txstore._model.array_info import ArrayInfo
+from txstore._model.cf import horizontal_axis
 from txstore._model.converter import Converter, MisfitError, Rounding, mean_the_same
+from txstore._model.differences import SHARE_OF_A_STEP
 from txstore._model.encoding import encoding_of
 from txstore._model.labels import Labels, Numbers, comparable
 from txstore._model.untrusted import reading
@@ -124,6 +126,7 @@ class _LabelMerge:
         ours, theirs = labels["ours"], labels["theirs"]
         if self._labelling.kind == "coordinate" and all(each.direction for each in labels.values()):
             row, _ = base.union(ours.joined(theirs), descending=_direction(base, ours, theirs) < 0)
+            self._require_one_spelling(row, ours, theirs)
         elif len(ours) == len(theirs) and ours.matches(theirs).all():
             row = ours.joined(base.select(ours.find(base) == NONE))
         else:
@@ -155,6 +158,19 @@ class _LabelMerge:
             kind = "access" if isinstance(error, VirtualAccessError) else "labels"
             reason = f"one side changed these labels, which cannot be paired ({str(error).rstrip('.')})"
             raise Obstacle(Conflict(self._labelling.path, kind, reason)) from None
+
+    def _require_one_spelling(self, row: Labels, ours: Labels, theirs: Labels) -> None:
+        """Refuse where each side has worked out a label for the same pixel, and the two differ by rounding."""
+        name, attributes = self._labelling.path.rpartition("/")[2], self._metadata["ours"].attributes
+        steps = [
+            np.abs(np.diff(each.keys)).min() for each in (ours, theirs) if row.keys.dtype.kind == "f" and len(each) > 1
+        ]
+        if (
+            steps
+            and horizontal_axis(name, attributes)
+            and np.abs(np.diff(row.keys)).min() < min(steps) * SHARE_OF_A_STEP
+        ):
+            raise self._obstacle("both sides added labels that differ only by rounding")
 
     def _unsorted_row(self, labels: dict[Which, Labels]) -> Labels:
         """Put each added label after the one that it follows on its side, ours first. Raise at any other change.

@@ -13,6 +13,7 @@ from txstore._dataset.tree_dataset import TreeDataset
 from txstore._draft.draft import Draft
 from txstore._errors import Conflict
 from txstore._format import documents
+from txstore._format.keys import ALLOWS_GAPS, join
 from txstore._format.records import Node
 from txstore._format.rows import Rows
 from txstore._model import anndata
@@ -129,6 +130,11 @@ class Sides:
     def both_ways(self) -> list[tuple[MergeSide, MergeSide]]:
         """Each side, with the other."""
         return [(self.ours, self.theirs), (self.theirs, self.ours)]
+
+    def allow_gaps_in(self, path: str) -> bool:
+        """Say whether either side has marked an array as one in which a step with no chunk is waiting for its data."""
+        key = join(path, ALLOWS_GAPS)
+        return any(self[role].tree.values.get(key) is not None for role in ROLES)
 
     def agree_on(self, path: str) -> bool:
         """Say whether a node reads the same on both sides, whenever each made its references."""

@@ -16,6 +16,7 @@ from txstore._errors import Conflict
 from txstore._format.keys import Coords
 from txstore._format.rows import Ints
 from txstore._model.cf import bounds_of
+from txstore._model.gaps import fill_is_missing
 
 
 class ArrayVersions:
@@ -73,6 +74,13 @@ class ArrayVersions:
         units = [side.info.time_units for side in sides]
         is_edited = any(base and base.node.id == s.node.id and base.info.time_units != s.info.time_units for s in sides)
         return all(each and each.epoch is not None for each in units) and units[0] != units[1] and not is_edited
+
+    @cached_property
+    def allows_gaps(self) -> bool:
+        """Whether a cell that no side has may be a gap, and a side's gap gives way to the other's data."""
+        return self.sides.allow_gaps_in(self.path) and all(
+            fill_is_missing(self.by_role[role].info) for role in self.roles
+        )
 
     def _require_paired(self, which: Which, version: Version) -> None:
         if version.info.dimensions != self._names:
