@@ -128,6 +128,8 @@ _COMMITS = "The last of {size} one-chunk commits"
 _CREATE_NODES = "Create {size} nodes and commit"
 _EDIT_NODE = "{size} nodes: open, edit one attribute, commit"
 _FILES = "Import and commit {size} daily netCDF4 files"
+_CUBE = "Import and commit a cube of {size} netCDF4 files"
+_ADD_A_RUN = "Add a run of 100 files to those {size}, given its folder"
 _APPEND = "Append 1,000 references along the last axis of {size}"
 _LINEAR = {"time_ratio": 10 * NOISE}
 _STEADY = {"slowdown": NOISE, "memory_growth": 10 * MB}
@@ -309,6 +311,14 @@ SCENARIOS = [
     ),
     Scenario(1000, [Row("files", _FILES, "files:import_folder", speedup=2, headline=True)], smallest=10),
     Scenario(
+        2000,
+        [
+            Row("cube", _CUBE, "cube:import_folder", speedup=3, headline=True),
+            Row("cube-add", _ADD_A_RUN, "cube:add_a_run", icechunk=False),
+        ],
+        step=100,
+    ),
+    Scenario(
         200,
         [
             Row(
@@ -353,6 +363,16 @@ SCENARIOS = [
             ),
         ],
         smallest=100,
+        growth=True,
+    ),
+    Scenario(
+        20_000,
+        [
+            Row("growth-cube", _CUBE, "cube:import_folder", limits={"memory": GB, **_LINEAR}, base="cube"),
+            Row("growth-cube-add", _ADD_A_RUN, "cube:add_a_run", limits={"time_ratio": NOISE}, base="cube-add"),
+            Row("growth-cube-list", "Add a run to those {size}, given the whole folder", "cube:add_a_run_by_listing"),
+        ],
+        step=100,
         growth=True,
     ),
     _grown(100_000_000, "import", _IMPORT, "references:import_parquet", {"memory": GB, **_LINEAR}, archive=True),

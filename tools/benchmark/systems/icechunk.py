@@ -98,13 +98,19 @@ class Icechunk:
             self._set_block(ARRAY, (first, 0), urls, offsets, lengths)
 
     def import_folder(self, folder):
+        self._import_files(folder, combine="nested", concat_dim="time")
+
+    def import_cube(self, folder, along):
+        self._import_files(folder, combine="by_coords")
+
+    def _import_files(self, folder, **options):
         from obspec_utils.registry import ObjectStoreRegistry
         from obstore.store import LocalStore
         from virtualizarr import open_virtual_mfdataset
         from virtualizarr.parsers import HDFParser
 
-        urls = [path.as_uri() for path in sorted(folder.iterdir())]
-        options = {"combine": "nested", "concat_dim": "time", "coords": "minimal", "compat": "override"}
+        urls = [path.as_uri() for path in sorted(folder.rglob("*.nc"))]
+        options |= {"coords": "minimal", "compat": "override"}
         registry = ObjectStoreRegistry({"file://": LocalStore()})
         self.write_virtual_dataset(
             open_virtual_mfdataset(urls, registry, HDFParser(), parallel=ProcessPoolExecutor, **options)

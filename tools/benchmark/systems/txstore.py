@@ -62,6 +62,9 @@ class Txstore:
     def import_folder(self, folder):
         txstore.import_files(folder, self._session.store, along="time")
 
+    def import_cube(self, folder, along):
+        txstore.import_files(folder, self._session.store, along=along)
+
     def import_file(self, path):
         txstore.import_files(path, self._session.store)
 
