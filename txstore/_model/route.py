@@ -108,7 +108,7 @@ class Route:
         if chosen.all():
             yield from [(self, (...,))] if chosen.size else []
             return
-        for box in _boxes(chosen):
+        for box in _boxes(chosen) if chosen.any() else ():
             by_axis = dict(zip(self.listed, box, strict=True))
             yield self.part([by_axis.get(axis, slice(None)) for axis in range(len(self.put))]), _crossed(box)
 

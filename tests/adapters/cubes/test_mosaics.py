@@ -132,9 +132,9 @@ def test_values_join_a_mosaic_and_a_trim_moves_its_transform(session, tile, open
         with rioxarray.open_rasterio(path, masked=True) as image:
             data = image.isel(band=0, drop=True).to_dataset(name="band_data")
             txstore.to_store(data, session.store, along=["y", "x"])
-    assert_is_merge_of(opened().band_data, paths)
+    assert_is_merge_of(opened().set_coords("spatial_ref").band_data, paths)
     assert txstore.trim(session.store, "x", before=500_325) == 32
-    assert_is_merge_of(opened().band_data, paths[:1])
+    assert_is_merge_of(opened().set_coords("spatial_ref").band_data, paths[:1])
 
 
 def test_tiles_with_no_transform_are_one_grid_within_rounding(session, save, opened):

@@ -111,7 +111,9 @@ class _Scanner:
             # In a short type, that number is as likely to be meant.
             if info.dtype.kind not in "iuf" or info.dtype.itemsize < 4 or "_FillValue" in info.attributes:
                 continue
-            is_written = np.ravel(variables[info.path].values) != np.array(cf.netcdf_fill(info.dtype), info.dtype)
+            numbers = np.asarray(variables[info.path].values)
+            variables[info.path] = replace(variables[info.path], values=numbers)  # so that they are read only once
+            is_written = np.ravel(numbers) != np.array(cf.netcdf_fill(info.dtype), info.dtype)
             count = int(is_written.sum())
             if count == len(is_written):
                 continue
