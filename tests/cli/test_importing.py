@@ -85,3 +85,18 @@ def test_no_error_advises_overwriting_a_series(run, archive):
         assert "--along" in message and "overwrite" not in message
     run("import era second.zarr --along time")
     assert txstore.Repository.open("era").readonly_session().chunk_stats("air").virtual == 0
+
+
+def test_a_cube_with_gaps_and_a_window(run, archive):
+    for day, lead in [(0, 0), (1, 0), (1, 6), (2, 0)]:
+        (archive.folder / f"2020010{day + 1}").mkdir(exist_ok=True)
+        weather(day, 1).squeeze(drop=True).to_netcdf(archive.folder / f"2020010{day + 1}/f{lead}.nc")
+    daily = "import cube archive --along time --along step --label-pattern '{time:%Y%m%d}/f{step:hours}.nc' --create"
+    assert "pass --allow-gaps" in run(daily, status=1)
+    assert "2 gaps will read as missing" in run(f"{daily} --allow-gaps")
+    report = run(f"{daily.replace(' --along step', ',step')} --allow-gaps --keep 1d --json")
+    assert (report["files_scanned"], report["labels_dropped"], report["gaps"]) == (0, 1, 1)
+
+    history = run("log cube")
+    assert "Would drop 1 label" in run("trim cube --dim step --before 6h --dry-run")
+    assert run("log cube") == history
