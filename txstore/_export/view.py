@@ -25,7 +25,16 @@ from txstore._export.forms import form_in
 from txstore._export.listing import Listing, is_metadata, still_there
 from txstore._export.shown_chunks import ShownChunks
 from txstore._format.documents import parse_object
-from txstore._format.keys import Coords, ancestors, chunk_splits, folder_prefix, is_bookkeeping, join, split_document
+from txstore._format.keys import (
+    Coords,
+    ancestors,
+    chunk_splits,
+    folder_prefix,
+    is_bookkeeping,
+    is_or_holds_bookkeeping,
+    join,
+    split_document,
+)
 from txstore._model.consolidated import CONSOLIDATED, has_summary, summary_documents, without_stale_summaries
 from txstore._model.metadata import Metadata, parse_metadata
 from txstore._model.untrusted import dump_json
@@ -123,7 +132,7 @@ class View:
         """Return the names directly in a folder, sorted."""
         folder = join(self.group, folder)
         names = {name for name in list_folder(self.session, folder) if not is_metadata(name)}
-        names = {name for name in names if not is_bookkeeping(join(folder, f"{name}/0"))}
+        names = {name for name in names if not is_or_holds_bookkeeping(join(folder, name))}
         for path in (folder, *ancestors(folder)):
             if chunks := self._node(path).chunks:
                 prefix = folder_prefix(folder)

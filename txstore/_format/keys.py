@@ -149,5 +149,10 @@ def is_bookkeeping(key: str) -> bool:
     return key.rpartition("/")[2] in (ALLOWS_GAPS, EXPORT_RECORD, CHECKOUT_RECORD) or lists_known_files(key)
 
 
+def is_or_holds_bookkeeping(path: str) -> bool:
+    """Say whether a name in a listing, which may be that of a key or of a folder, is to be left out as bookkeeping."""
+    return is_bookkeeping(path) or is_bookkeeping(f"{path}/")
+
+
 def lists_known_files(key: str) -> bool:
     return key.rpartition("/")[0].rpartition("/")[2] == KNOWN_FILES

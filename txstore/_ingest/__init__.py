@@ -9,6 +9,7 @@ fit                      whether a variable fits the stored array, or the other 
 neighbours               whether the write would spoil the arrays that it leaves alone
 planner                  turns intents into a `plan`, with all its problems
 routing                  what is written, compared or left as a gap in one array; see `stretches` and `stored_gaps`
+refusals                 the errors for data that differs from what is there
 runs                     whether each variable keeps the times of its own run
 encodings                how each array is to be encoded; `label_encodings` does the same for coordinates
 nodes                    the groups to write, and what is in the way
@@ -17,6 +18,7 @@ Applying carries the plan out:
 
 applier                  creates, recodes and resizes, and tries a wider encoding where the first did not hold
 filler                   moves and places whole chunks, compares, and copies the rest; `blocks` writes values
+gatherer                 joins the blocks that share a chunk
 valid_times              works out the valid times of gaps
 reader                   gets chunks and values out of the Parts
 

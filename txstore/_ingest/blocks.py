@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -12,83 +11,19 @@ import numpy as np
 
 from txstore._dataset.array import Array
 from txstore._errors import CorruptionError, Message, Option, TxstoreError, VirtualAccessError, VirtualSourceError
-from txstore._format.keys import Coords
-from txstore._format.rows import Ints, Mask
+from txstore._format.rows import Mask
 from txstore._ingest.codec_checks import check_codecs, through_codecs
+from txstore._ingest.gatherer import Gatherer
 from txstore._ingest.plan import Refusal
 from txstore._model.array_info import ArrayInfo
 from txstore._model.converter import Converter, MisfitError, Rounding
 from txstore._model.differences import differing_numbers
 from txstore._model.gaps import gaps_in, steps_share_chunks
-from txstore._model.route import Positions, Route, selection
+from txstore._model.route import Route
 from txstore._model.values import Values
-
-_GATHERED_BYTES = 32 << 20
 
 Misfits = set[str]
 """The paths of the arrays whose encoding did not hold, and that have a wider one to fall back on."""
-
-
-class Gatherer:
-    """Joins blocks that come step by step, so that a chunk which many share is written once. `flush` it at the end."""
-
-    def __init__(self, stored: Array) -> None:
-        self.stored = stored
-        self.has_written = False
-        self._waiting: list[tuple[Route, Values]] = []
-        self._bytes = 0
-
-    def write(self, route: Route, numbers: Values) -> None:
-        self.has_written = True
-        if not route.listed or numbers.nbytes >= _GATHERED_BYTES:
-            self.stored.write(selection(route.put), numbers)
-            return
-        self._waiting.append((route, numbers))
-        self._bytes += numbers.nbytes
-        if self._bytes >= _GATHERED_BYTES:
-            self.flush()
-
-    def read(self, route: Route) -> Values:
-        self.flush()
-        return self.stored.read(selection(route.put))
-
-    def flush(self) -> None:
-        blocks, self._waiting, self._bytes = self._waiting, [], 0
-        if len(blocks) > 1 and math.prod(map(len, box := _box_around(blocks))) == sum(each.size for _, each in blocks):
-            self._write_together(blocks, box, np.empty(tuple(map(len, box)), blocks[0][1].dtype))
-            return
-        by_chunk: dict[Coords, list[tuple[Route, Values]]] = {}
-        for route, numbers in blocks:
-            first, last = (tuple(map(self.stored.info.grid.chunk_at, itertools.count(), ends)) for ends in _ends(route))
-            if first == last and len(blocks) > 1:
-                by_chunk.setdefault(first, []).append((route, numbers))
-            else:
-                self.stored.write(selection(route.put), numbers)
-        for sharing in by_chunk.values():
-            box = _box_around(sharing)
-            is_one = len(sharing) == 1  # it may be to mend a chunk that cannot be read
-            self._write_together(
-                sharing, box, sharing[0][1].copy() if is_one else self.stored.read(selection(box)).copy()
-            )
-
-    def _write_together(self, blocks: list[tuple[Route, Values]], box: list[Ints], numbers: Values) -> None:
-        for route, block in blocks:
-            numbers[np.ix_(*map(np.searchsorted, box, route.put))] = block
-        self.stored.write(selection(box), numbers)
-
-
-def _box_around(blocks: list[tuple[Route, Values]]) -> list[Ints]:
-    """Return, on each axis, the positions that any of some blocks goes to."""
-    on_each_axis = zip(*(route.put for route, _ in blocks), strict=True)
-    return [np.unique(np.concatenate(list({_key(each): each for each in puts}.values()))) for puts in on_each_axis]
-
-
-def _key(put: Positions) -> object:
-    return put if isinstance(put, range) else id(put)
-
-
-def _ends(route: Route) -> list[list[int]]:
-    return [[int(put[end]) for put in route.put] for end in (0, -1)]
 
 
 class Compared(NamedTuple):

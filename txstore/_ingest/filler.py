@@ -10,7 +10,8 @@ from txstore._api.door import SessionDataset
 from txstore._dataset.array import Array
 from txstore._errors import Message, Option, TxstoreError, VirtualAccessError
 from txstore._format.rows import Mask
-from txstore._ingest.blocks import BlockWriter, Compared, Gatherer, Misfits
+from txstore._ingest.blocks import BlockWriter, Compared, Misfits
+from txstore._ingest.gatherer import Gatherer
 from txstore._ingest.plan import Fill, Target
 from txstore._ingest.reader import PartReader
 from txstore._ingest.request import Request

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -25,7 +25,7 @@ def dimensions_in(along: Along) -> tuple[str, ...]:
     return tuple(map(str, names))
 
 
-def quoted(dimensions: Sequence[str]) -> str:
+def quoted(dimensions: Iterable[str]) -> str:
     return listed(list(map(repr, dimensions)))
 
 

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from txstore._display import counted, listed
-from txstore._errors import AlreadyExistsError, Message, Option, TxstoreError
-from txstore._format.keys import Coords
+from txstore._errors import Message, Option, TxstoreError
 from txstore._format.rows import Ints, Mask
+from txstore._ingest import refusals
 from txstore._ingest.intent import Alignment, Intent, Planning, first_of
 from txstore._ingest.plan import Fill, Refusal, Target
 from txstore._ingest.request import quoted
@@ -21,7 +21,6 @@ from txstore._ingest.stretches import Stretches
 from txstore._model import limits
 from txstore._model.converter import Rounding
 from txstore._model.gaps import fill_is_missing, steps_share_chunks
-from txstore._model.labels import Labels
 from txstore._model.part import Part, Variable
 from txstore._model.route import Positions, Route, selection, take
 
@@ -37,6 +36,7 @@ class Routing:
         self._like = like = stored or first_of(intent.variables).info
         self._axes: list[Alignment | None] = [intent.alignments.get(name or "") for name in like.dimensions]
         self._labels = {axis: each.labels for axis, each in enumerate(self._axes) if each and each.labels is not None}
+        self._named_labels = {str(like.dimensions[axis]): labels for axis, labels in self._labels.items()}
         self._shape = tuple(each.length if each else own for each, own in zip(self._axes, like.shape, strict=True))
         self._kept = Route.to(self._places([each.stored if each else None for each in self._axes])) if stored else None
 
@@ -123,14 +123,11 @@ class Routing:
         stretches = Stretches(self._shape, routes[0].listed, edges)
         if (count := math.prod(stretches.shape)) > limits.STEPS:
             raise TxstoreError(
-                f"Cannot write {self._like.path!r} along {quoted(self._names)}: it would have {count:,} combinations "
-                f"of labels, and the limit is {limits.STEPS:,}. Name only the dimensions on which the inputs differ."
+                f"Cannot write {self._like.path!r} along {quoted(self._named_labels)}: it would have {count:,} "
+                f"combinations of labels, and the limit is {limits.STEPS:,}. Name only the dimensions on which the "
+                "inputs differ."
             )
         return stretches
-
-    @property
-    def _names(self) -> list[str]:
-        return [str(self._like.dimensions[axis]) for axis in self._labels]
 
     # What is there already
 
@@ -176,7 +173,7 @@ class Routing:
                 self._add_checks(replace(fill, refusal=refusal), is_given & (givers == giver))
         elif existing == "skip" and may_hold_gaps:
             note = partial(plan.skipped.add, part) if is_data and part.is_file else None
-            fill = replace(fill, refusal=partial(_give_way, note))
+            fill = replace(fill, refusal=partial(refusals.give_way, note))
             self._add_checks(fill, is_given)
         elif existing == "skip":
             if is_data and (is_given | (is_stored & has_data)).any():
@@ -193,7 +190,9 @@ class Routing:
 
     def _shares_chunks(self, variable: Variable) -> bool:
         array = self._intent.stored or variable.info
-        return array.metadata is not None and steps_share_chunks(array, self._gap_axes)
+        if array.metadata is None:  # its chunks are still to be chosen
+            return not self._named_labels.keys() <= set(self._planning.steps)
+        return steps_share_chunks(array, self._gap_axes)
 
     def _add_checks(self, fill: Fill, is_given: Mask) -> None:
         # A check fills what it finds to be a gap, and the next one must see that. Placed chunks would come too late.
@@ -217,17 +216,15 @@ class Routing:
         """`other` is the Part that has given the same steps, if it is not the stored ones that are meant."""
         path = self._like.path
         if not self._labels:
-            return partial(_differs, path, self._intent.why_equal)
-        own = {}
-        for (axis, labels), name in zip(self._labels.items(), self._names, strict=True):
-            alignment = self._axes[axis]
-            assert alignment is not None
-            own[name] = labels, alignment.parts[part] if axis in route.listed else route.put[axis][0]
+            return partial(refusals.differs, path, self._intent.why_equal)
+        aligned = [(axis, each) for axis, each in enumerate(self._axes) if each and axis in self._labels]
+        places = [each.parts[part] if axis in route.listed else route.put[axis] for axis, each in aligned]
+        own = refusals.OwnLabels(self._named_labels, places)
         if self._intent.why_equal:
-            return partial(_is_not_shared, path, own, self._intent.why_equal)
+            return partial(refusals.is_not_shared, path, own, self._intent.why_equal)
         if other is None:
-            return partial(_is_stored_already, path, part.name, own)
-        return partial(_is_given_twice, path, other, part, own)
+            return partial(refusals.is_stored_already, path, part.name, own)
+        return partial(refusals.is_given_twice, path, other, part, own)
 
     def _require_dimensions_once(self) -> None:
         like = self._like
@@ -240,83 +237,15 @@ class Routing:
         count = stretches.steps(is_gap) if is_gap.any() else 0
         if not count or self._planning.request.allow_gaps:
             return count
-        labels = dict(zip(self._names, self._labels.values(), strict=True))
+        labels = self._named_labels
         places = [place_in_words(labels, each) for each in stretches.positions(is_gap).T[:_GAPS_NAMED].tolist()]
         places = places if len(labels) == 1 else [f"({each})" for each in places]
+        named = listed(places + ["others"] * (count > len(places)))
         raise TxstoreError(
             Message(
-                f"Cannot write {self._like.path!r} along {quoted(self._names)}: it would have no data for the label "
-                f"{listed(places + ['others'] * (count > len(places)))}, which makes {counted(count, 'gap')}. Bring "
-                "the data that is lacking, or pass ",
+                f"Cannot write {self._like.path!r} along {quoted(labels)}: it would have no data for the label "
+                f"{named}, which makes {counted(count, 'gap')}. Bring the data that is lacking, or pass ",
                 Option("allow_gaps", True),
                 " to have it read as missing until it comes.",
             )
         )
-
-
-# These make the errors. They travel to Dask's workers, and so are plain functions.
-
-_OwnLabels = Mapping[str, tuple[Labels, Positions | int]]
-"""For each dimension, all its labels, and where a variable's are among them. Of a wide axis, only where they begin."""
-
-
-def _shown(own: _OwnLabels, position: Coords) -> str:
-    on_listed_axes = iter(position)
-    places = [int(at[next(on_listed_axes)] if isinstance(at, np.ndarray) else at) for _, at in own.values()]  # type: ignore[arg-type]
-    text = place_in_words({name: labels for name, (labels, _) in own.items()}, places)
-    return (
-        f"the label {text}"
-        if all(isinstance(at, np.ndarray) for _, at in own.values())
-        else f"the area that begins at {text}"
-    )
-
-
-def _give_way(note: Callable[[], None] | None, position: Coords) -> None:
-    if note is not None:
-        note()
-
-
-def _is_stored_already(path: str, part: str, own: _OwnLabels, position: Coords) -> TxstoreError:
-    return AlreadyExistsError(
-        Message(
-            f"{path!r} has other data for {_shown(own, position)} than {part} has. Pass ",
-            Option("existing", "replace"),
-            " to take the new data and drop the old, or ",
-            Option("existing", "skip"),
-            " to keep the old and drop the new. If both are wanted, as of two runs or members, write them to a new "
-            "group, and name in ",
-            Option("along"),
-            " what tells them apart.",
-        )
-    )
-
-
-def _is_given_twice(path: str, first: Part, second: Part, own: _OwnLabels, position: Coords) -> TxstoreError:
-    apart = [
-        variable.info.name
-        for at, variable in first.variables.items()
-        if variable.role == "coordinate" and at in second.variables and variable.digest != second.variables[at].digest
-    ]
-    return AlreadyExistsError(
-        Message(
-            f"{first.name} has other data in {path!r} for {_shown(own, position)} than {second.name} has. To keep "
-            "both, name in ",
-            Option("along"),
-            f" what tells them apart{f': they differ in {quoted(list(dict.fromkeys(apart)))}' if apart else ''}. ",
-            Option("existing", "replace"),
-            " would drop the data of the first, and ",
-            Option("existing", "skip"),
-            " that of the second.",
-        )
-    )
-
-
-def _is_not_shared(path: str, own: _OwnLabels, why: str, position: Coords) -> TxstoreError:
-    return TxstoreError(f"{path!r} differs for {_shown(own, position)}, {why}. Make the data match, or leave it out.")
-
-
-def _differs(path: str, why: str, position: Coords) -> TxstoreError:
-    return TxstoreError(
-        f"{path!r} differs from the stored variable, {why}. Make the data match (with sel or sortby, if the order "
-        "differs), leave the variable out with drop_vars, or write this data to a group of its own."
-    )

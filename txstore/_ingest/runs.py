@@ -7,7 +7,7 @@ of the variables, the others would be labelled with a run that they are not from
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -19,9 +19,9 @@ from txstore._ingest.request import quoted
 from txstore._ingest.stored_gaps import allows_gaps, have_chunks
 from txstore._model import cf
 from txstore._model.array_info import ArrayInfo
-from txstore._model.labels import Labels, comparable
+from txstore._model.labels import Numbers, comparable
 from txstore._model.part import Part
-from txstore._model.route import Positions, Route, selection, take
+from txstore._model.route import Positions, Route, box_around, selection, take, within_box
 from txstore._model.times import NOT_A_TIME
 
 _STORED, _NOBODY = -1, -2
@@ -43,7 +43,7 @@ def check_runs(planning: Planning, intents: Sequence[Intent]) -> None:
             path: each.new for path, each in targets.items() if each.new.group == group
         }
         labelled = [array for array in arrays.values() if _is_labelled_by(array, times, axes)]
-        outvoted = dict(_outvoted(planning, intent, times)) if labelled else {}
+        outvoted = _outvoted(planning, intent, times) if labelled else {}
         for array in labelled if outvoted else ():
             sources = _sources(planning, array, [str(times.new.dimensions[axis]) for axis in axes])
             if any((sources[tuple(steps)] == source).any() for source, steps in outvoted.items()):
@@ -65,55 +65,40 @@ def _is_labelled_by(array: ArrayInfo, times: Target, axes: Sequence[int]) -> boo
     return has_its_steps and array.path != times.path and (times.new.name in names or has_period)
 
 
-def _outvoted(planning: Planning, intent: Intent, times: Target) -> Iterator[tuple[int, Ints]]:
-    """Yield the sources whose own times are not those that will be stored, each with the steps where they are not.
+def _outvoted(planning: Planning, intent: Intent, times: Target) -> dict[int, Ints]:
+    """Return the sources whose own times are not those that will be stored, each with the steps where they are not.
 
-    A source is the number of a Part, or _STORED. Steps are shaped (axes, steps). Only those of the Parts are read.
+    A source is the number of a Part, or _STORED. Steps are shaped (axes, steps). Only those near the Parts' are read.
     """
-    routes = {part: Route.to(_places(intent, times.new, part)) for part in intent.variables}
-    any_route = next(iter(routes.values()))
-    box = [
-        np.unique(np.concatenate([route.put[axis] for route in routes.values()]))
-        if axis in any_route.listed
-        else np.arange(size)
-        for axis, size in enumerate(times.new.shape)
-    ]
-    variables = list(dict.fromkeys(intent.variables.values()))
-    planning.reader.stage(variables)
-    lots = [(variable.info, planning.reader.read(variable).ravel()) for variable in variables]
-    kept = times.kept and times.kept.part(
-        [
-            np.isin(put, own) if axis in any_route.listed else slice(None)
-            for axis, (put, own) in enumerate(zip(times.kept.put, box, strict=True))
-        ]
-    )
-    if times.old is not None and kept is not None:
-        lots.append((times.old, planning.stored.open(times.old).read(selection(kept.taken)).ravel()))
-    labels = comparable(lots)
-    keys = {
-        variable: _keys(each).reshape(variable.info.shape) for variable, each in zip(variables, labels, strict=False)
-    }
+    numbers = {part: number for number, part in enumerate(planning.parts)}
+    variables = {numbers[part]: variable for part, variable in intent.variables.items()}
+    routes = {numbers[part]: Route.to(_places(intent, times.new, part)) for part in intent.variables}
+    box = box_around(list(routes.values()))
+    planning.reader.stage(variables.values())
+    lots = {variable: (variable.info, planning.reader.read(variable)) for variable in dict.fromkeys(variables.values())}
+    stored = []
+    if times.old is not None and times.kept is not None:
+        routes[_STORED] = _inside(times.kept, box)
+        stored = [(times.old, planning.stored.open(times.old).read(selection(routes[_STORED].taken)))]
+    tolerance, keys = _as_keys([*lots.values(), *stored])
+    keys_of = dict(zip(lots, keys, strict=False))
+    offered = {source: take(keys_of[each], selection(routes[source].taken)) for source, each in variables.items()}
 
-    def in_box(route: Route) -> tuple[Ints, ...]:
-        return np.ix_(*map(np.searchsorted, box, route.put))
-
-    final = np.full(tuple(map(len, box)), NOT_A_TIME)
-    offers = {
-        number: (routes[part], take(keys[intent.variables[part]], selection(routes[part].taken)))
-        for number, part in enumerate(planning.parts)
-        if part in routes
-    }
-    if kept is not None:
-        offers[_STORED] = kept, _keys(labels[-1]).reshape(kept.shape)
-        final[in_box(kept)] = offers[_STORED][1]
+    final = np.full([*map(len, box)], NOT_A_TIME)
+    if stored:
+        final[within_box(box, routes[_STORED])] = offered[_STORED] = keys[-1]
     for fill in times.fills:
-        old, new = final[in_box(fill.route)], take(keys[fill.variable], selection(fill.route.taken))
-        final[in_box(fill.route)] = new if fill.refusal is None else np.where(old == NOT_A_TIME, new, old)
-    for source, (route, own) in offers.items():
-        differs = route.any_in_step((own != NOT_A_TIME) & ~labels[0].are_same(own, final[in_box(route)]))
+        places, new = within_box(box, fill.route), take(keys_of[fill.variable], selection(fill.route.taken))
+        final[places] = np.where((fill.refusal is None) | (final[places] == NOT_A_TIME), new, final[places])
+
+    outvoted = {}
+    for source, route in routes.items():
+        own, kept = offered[source], final[within_box(box, route)]
+        differs = route.any_in_step((own != NOT_A_TIME) & ((kept < own - tolerance) | (kept > own + tolerance)))
         if differs.any():
             steps = zip(route.listed, np.nonzero(differs), strict=True)
-            yield source, np.array([np.asarray(route.put[axis])[at] for axis, at in steps])
+            outvoted[source] = np.array([np.asarray(route.put[axis])[at] for axis, at in steps])
+    return outvoted
 
 
 def _places(intent: Intent, array: ArrayInfo, part: Part) -> list[Positions]:
@@ -121,8 +106,17 @@ def _places(intent: Intent, array: ArrayInfo, part: Part) -> list[Positions]:
     return [range(size) if alignment is None else alignment.parts[part] for alignment, size in axes]
 
 
-def _keys(labels: Labels) -> Ints:
-    return np.where(labels.missing, NOT_A_TIME, labels.keys)
+def _inside(route: Route, box: Sequence[Ints]) -> Route:
+    """Return the steps of a route that lead into a box."""
+    axes = enumerate(zip(route.put, box, strict=True))
+    return route.part([np.isin(put, wanted) if axis in route.listed else slice(None) for axis, (put, wanted) in axes])
+
+
+def _as_keys(lots: Sequence[Numbers]) -> tuple[int, list[Ints]]:
+    """Return blocks of times as numbers that can be compared, after how far apart two may be and still be the same."""
+    labels = comparable([(info, numbers.ravel()) for info, numbers in lots])
+    keys = (np.where(each.missing, NOT_A_TIME, each.keys) for each in labels)
+    return int(labels[0].tolerance), [own.reshape(numbers.shape) for own, (_, numbers) in zip(keys, lots, strict=True)]
 
 
 def _sources(planning: Planning, array: ArrayInfo, first: Sequence[str]) -> Ints:

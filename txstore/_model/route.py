@@ -284,6 +284,21 @@ class Route:
         return kept, moved if kept.all() else moved[kept]
 
 
+def box_around(routes: Sequence[Route]) -> list[Ints]:
+    """Return, on each axis, the positions that any of some routes leads to."""
+    box = []
+    for puts in zip(*(route.put for route in routes), strict=True):
+        lists = [put for put in puts if not isinstance(put, range)]
+        ranges = [np.arange(put.start, put.stop) for put in {put for put in puts if isinstance(put, range)}]
+        box.append(np.unique(np.concatenate([*lists, *ranges])))
+    return box
+
+
+def within_box(box: Sequence[Ints], route: Route) -> StepIndex:
+    """Return where a route leads to, in an array that has just the positions of such a box."""
+    return np.ix_(*map(np.searchsorted, box, route.put))
+
+
 def selection(positions: Sequence[Positions]) -> Selection:
     """Turn positions into a selection, with slices wherever they serve."""
     return tuple(map(as_slice, positions))

@@ -23,7 +23,8 @@ from numpy.typing import NDArray
 
 from txstore._api.door import SessionDataset
 from txstore._dataset.array import Array
-from txstore._ingest.blocks import BlockWriter, Gatherer, Misfits
+from txstore._ingest.blocks import BlockWriter, Misfits
+from txstore._ingest.gatherer import Gatherer
 from txstore._upstream import get_scheduler
 from txstore._xarray.batches import batch_sizes
 

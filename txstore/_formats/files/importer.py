@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import os
 from collections import Counter
@@ -14,10 +13,8 @@ from typing import Any, Literal
 import numpy as np
 
 from txstore._api.door import (
-    SessionDataset,
     SourceAccess,
     all_or_nothing,
-    delete_folder,
     outdated_sources,
     scratch_copy,
     source_counts,
@@ -27,23 +24,18 @@ from txstore._api.store import Store
 from txstore._display import listed
 from txstore._errors import Message, Option, TxstoreError, Wording
 from txstore._formats.files.discovery import suffix_of
-from txstore._formats.files.grib.inventory import Inventory
-from txstore._formats.files.grib.layout import lay_out, refuse_earlier_layout
 from txstore._formats.files.intake import Intake
 from txstore._formats.files.known_files import KnownFiles, News
-from txstore._formats.files.label_patterns import VARIABLE
 from txstore._formats.files.options import FileOptions
-from txstore._formats.files.part import FilePart, Offers
-from txstore._formats.files.scan import Job
+from txstore._formats.files.part import FilePart
+from txstore._formats.files.scanning import Scanning
 from txstore._formats.files.scans import Scans
-from txstore._formats.files.worker import Place
 from txstore._formats.files.workers import Workers
 from txstore._formats.url_resolver import UrlResolver
 from txstore._ingest.applier import Outcome, write
 from txstore._ingest.destination import Destination
 from txstore._ingest.plan import Objection, Plan, refuse
 from txstore._ingest.report import ImportedArray, ImportReport, opening_line, report_of, with_gaps
-from txstore._model.array_info import ArrayInfo
 from txstore._model.metadata import Metadata
 from txstore._model.part import Part, Variable
 from txstore._runtime import Progress, no_progress
@@ -122,7 +114,8 @@ def load_files(paths: Any, store: Any, options: FileOptions, progress: Progress,
         intake = Intake(paths, destination, options)
         allowing = access.allowing([*intake.urls, *_siblings(sources, intake.urls)], options.storage_options)
         with allowing, all_or_nothing(destination.session), Workers() as workers:
-            report = _Import(destination, options, intake, sources, progress, scans, workers).run()
+            scanning = Scanning(destination, options, intake, scans, workers, progress)
+            report = _Import(destination, options, intake, scanning, sources, progress).run()
             if options.copy == "all" and not options.dry_run and source_counts(session, destination.group):
                 report = replace(report, notes=(*report.notes, _STILL_REFERENCED))
     report = replace(report, prefixes=_folders([*sources, *(intake.states if options.copy != "all" else ())]))
@@ -135,15 +128,13 @@ class _Import:
         destination: Destination,
         options: FileOptions,
         intake: Intake,
+        scanning: Scanning,
         sources: Counter[str],
         progress: Progress,
-        scans: Scans,
-        workers: Workers,
     ) -> None:
         self._destination, self._session, self._options = destination, destination.session, options
-        self._intake, self._sources, self._progress, self._scans = intake, sources, progress, scans
-        self._workers, self._along, self._token = workers, options.request.along, os.urandom(8).hex()
-        self._without_variables: list[str] = []
+        self._intake, self._scanning, self._sources, self._progress = intake, scanning, sources, progress
+        self._along = options.request.along
         self._newest_of_old: dict[str, int] = {}
 
     def run(self) -> ImportReport:
@@ -154,9 +145,9 @@ class _Import:
             )
         before = destination.before_overwriting()
         new = intake.to_scan()
-        files = self._files(new)
+        files = self._scanning.parts(new)
         if files and options.existing == "replace" and (more := intake.with_the_last_word(new, files)) != new:
-            files = self._files(new := more)
+            files = self._scanning.parts(new := more)
         if not intake.problems:
             self._require_named_variables(files)
         files = self._within_the_window(files)
@@ -176,89 +167,13 @@ class _Import:
         passed_over, remarks = self._passed_over(files, outcome.plan)
         report = report_of(outcome, self._arrays(), (), [*destination.notes, *remarks, *notes])
         report = with_gaps(report, self._session, destination.group, outcome.plan) if options.allow_gaps else report
-        counts = {"files_scanned": len(new), "files_unchanged": len(intake.unchanged), "labels_dropped": dropped}
-        return replace(report, passed_over=passed_over, **counts)  # type: ignore[arg-type]
+        unchanged = len(intake.unchanged)
+        return replace(
+            report, files_scanned=len(new), files_unchanged=unchanged, labels_dropped=dropped, passed_over=passed_over
+        )
 
     def _bad_files(self) -> list[Part]:
         return [Part(name=shown(url), problem=problem, is_file=True) for url, problem in self._intake.problems.items()]
-
-    # Scanning
-
-    def _files(self, urls: list[str]) -> list[FilePart]:
-        """Scan some files, and return as Parts those that can be read and have something that is wanted."""
-        options, destination, intake = self._options, self._destination, self._intake
-        access, stored = SourceAccess(self._session.repository), self._stored_arrays() if urls and self._along else {}
-        dimensions = {path: info.dimensions for path, info in stored.items()}
-        places = {url: Place(*access.locate(url)) for url in urls}
-        identities = {url: intake.identity(url) for url in urls}
-        jobs = {url: self._job(url, dimensions) for url in urls}
-        self._scan(
-            {
-                identities[url]: (places[url], jobs[url])
-                for url in urls
-                if identities[url] not in self._scans.by_identity
-            }
-        )
-        scans = {url: self._scans.by_identity[identity] for url, identity in identities.items()}
-        scans |= self._laid_out({url: scan for url, scan in scans.items() if isinstance(scan, Inventory)}, jobs, stored)
-        intake.problems |= {url: scan.problem for url, scan in scans.items() if scan.problem}
-        self._without_variables = [url for url, scan in scans.items() if not (scan.problem or scan.variables)]
-        for path in {path for scan in scans.values() for path in scan.variables} if options.overwrite else ():
-            delete_folder(self._session, destination.path(path))
-
-        offers, files = Offers(destination, self._along, may_copy=options.copy != "never"), []
-        for url, scan in scans.items():
-            if scan.variables and not scan.problem:
-                file = FilePart(
-                    name=shown(url),
-                    root=destination.group,
-                    was_taken=intake.was_taken(url),
-                    url=url,
-                    identity=identities[url],
-                    place=places[url],
-                    workers=self._workers,
-                )
-                offers.fill(file, scan)
-                files.append(file)
-        return files
-
-    def _stored_arrays(self) -> dict[str, ArrayInfo]:
-        """Describe the arrays that the group has, by their paths below it."""
-        stored, group = SessionDataset(self._session), self._destination.group
-        arrays = filter(None, (stored.member(node.path) for node in self._session.nodes(group) if node.kind == "array"))
-        return {array.path.removeprefix(group).lstrip("/"): array for array in arrays}
-
-    def _job(self, url: str, stored: Mapping[str, Sequence[str | None]]) -> Job:
-        labels = dict(self._intake.labels[url])
-        name = None if VARIABLE in self._along else labels.pop(VARIABLE, None)
-        return Job(
-            self._along, self._options.variables, labels, None if name is None else str(name), stored, self._token
-        )
-
-    def _scan(self, jobs: Mapping[str, tuple[Place, Job]]) -> None:
-        """Scan some files, which are given by their identities, and keep the scans."""
-        tasks = [(place, job.run) for place, job in jobs.values()]
-        self._progress("Scanning files", 0, len(tasks))
-        with contextlib.closing(self._workers.scan_all(tasks)) as scans:
-            for done, (identity, scan) in enumerate(zip(jobs, scans, strict=True), 1):
-                self._scans.by_identity[identity] = self._scans.shared(scan)
-                self._progress("Scanning files", done, len(tasks))
-
-    def _laid_out(
-        self, inventories: Mapping[str, Inventory], jobs: Mapping[str, Job], stored: Mapping[str, ArrayInfo]
-    ) -> dict[str, Part]:
-        """Return the scans of some GRIB files, by their URLs."""
-        if not inventories:
-            return {}
-        refuse_earlier_layout(stored)
-        stored = stored or self._stored_arrays()
-        scans = {}
-        for url, part in zip(inventories, lay_out(list(inventories.values()), self._along, stored), strict=True):
-            try:
-                scans[url] = self._scans.shared(jobs[url].scan(part, self._intake.states[url].size))
-            except ValueError as error:
-                scans[url] = Part.failed(error)
-        return scans
 
     def _require_named_variables(self, files: Sequence[FilePart]) -> None:
         if (names := self._options.variables) is None:
@@ -293,7 +208,9 @@ class _Import:
         intake, plan = self._intake, outcome.plan
         is_changed = plan.updates_groups or outcome.has_written or (files and self._options.existing == "replace")
         if intake.known is not None and (is_changed or self._newest_of_old):
-            unwanted, named = (list(map(intake.identity, urls)) for urls in (self._without_variables, intake.states))
+            unwanted, named = (
+                list(map(intake.identity, urls)) for urls in (self._scanning.without_variables, intake.states)
+            )
             news = News(files, plan.skipped, unwanted, self._newest_of_old, named, self._options.allow_gaps)
             known = KnownFiles(self._session, self._destination.group, self._along)
             known.remember(news, intake.known, is_alone=plan.updates_groups)
@@ -303,7 +220,7 @@ class _Import:
         intake, new = self._intake, [file for file in files if not file.was_taken]
         reasons = {
             "that are not data were passed over": intake.not_data,
-            "with none of the wanted variables were passed over": [*intake.unwanted, *self._without_variables],
+            "with none of the wanted variables were passed over": [*intake.unwanted, *self._scanning.without_variables],
             "were passed over, in whole or in part, for other data with the same labels": [
                 file.url for file in new if file in plan.skipped or file in plan.overruled
             ],

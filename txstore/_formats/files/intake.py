@@ -53,6 +53,7 @@ class Intake:
         if self.known is None:
             return urls
         if self.window is not None:
+            self.window.cover(self.known.coordinates_fed(map(self.identity, urls)))
             self.too_old += (url for url in urls if self.known.is_older(self.identity(url), self.window.start))
             urls = _without(urls, self.too_old)
         self.unchanged = [url for url in urls if self._is_done(url)]
@@ -123,7 +124,7 @@ class Intake:
         try:
             if self.known is not None and url not in self.labels:
                 self.labels[url] = self._options.labels_for(url)
-        except ValueError:
+        except Exception:  # the caller's function need not expect a file that is no data. For data, it is asked again
             return False
         return self.known is not None and self.known.knows(self._identity(url, state, self.labels[url]))
 

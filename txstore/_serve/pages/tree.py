@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from txstore._api.door import SessionDataset, list_folder
-from txstore._format.keys import DOCUMENT_NAMES, is_bookkeeping, is_node_path, join
+from txstore._format.keys import DOCUMENT_NAMES, is_node_path, is_or_holds_bookkeeping, join
 from txstore._model.array_info import ArrayInfo
 from txstore._model.metadata import Metadata
 from txstore._storage.urls import Url
@@ -49,7 +49,11 @@ def node_at(session: Session, path: str) -> Metadata:
 
 def names_in(session: Session, folder: str) -> list[str]:
     names = list_folder(session, folder) if _is_plain(folder) else []
-    return [name for name in names if name and name not in DOCUMENT_NAMES and not _is_hidden(join(folder, name))]
+    return [
+        name
+        for name in names
+        if name and name not in DOCUMENT_NAMES and not is_or_holds_bookkeeping(join(folder, name))
+    ]
 
 
 def unfold(session: Session, folder: str, unfolded: Collection[str], depth: int = 0) -> Iterator[tuple[str, int]]:
@@ -99,8 +103,6 @@ def source_folders(session: Session, path: str) -> list[SourceFolder]:
 
 def _is_plain(path: str) -> bool:
     is_text = path.encode(errors="replace").decode() == path and "\0" not in path
-    return is_text and is_node_path(path) and not {".", ".."} & set(path.split("/")) and not _is_hidden(path)
-
-
-def _is_hidden(path: str) -> bool:
-    return is_bookkeeping(path) or is_bookkeeping(f"{path}/")
+    return (
+        is_text and is_node_path(path) and not {".", ".."} & set(path.split("/")) and not is_or_holds_bookkeeping(path)
+    )
