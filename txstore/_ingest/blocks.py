@@ -14,7 +14,7 @@ from txstore._errors import CorruptionError, Message, Option, TxstoreError, Virt
 from txstore._format.rows import Mask
 from txstore._ingest.codec_checks import check_codecs, through_codecs
 from txstore._ingest.gatherer import Gatherer
-from txstore._ingest.plan import Refusal
+from txstore._ingest.plan import GapRule, Refusal
 from txstore._model.array_info import ArrayInfo
 from txstore._model.converter import Converter, MisfitError, Rounding
 from txstore._model.differences import differing_numbers
@@ -50,7 +50,7 @@ class BlockWriter:
     """Whether the encoding only came along with the values, so that even its codecs must not round them."""
     keep_empty: bool = False
     reads_back: Callable[[Values, Values, ArrayInfo], bool] | None = None
-    gap_axes: tuple[int, ...] = ()
+    gaps: GapRule | None = None
 
     def write(self, target: Gatherer, spans: Sequence[slice], block: Values) -> Misfits:
         """Write the steps of a block that are not stored already."""
@@ -70,7 +70,7 @@ class BlockWriter:
                 return {array.path}
             if is_mixed[steps].any():
                 old = target.read(box)
-                numbers = np.where(gaps_in(old, array, self.gap_axes), numbers, old)
+                numbers = np.where(self._gaps(old), numbers, old)
             target.write(box, numbers)
         return set()
 
@@ -83,10 +83,10 @@ class BlockWriter:
                 continue
             new = route.block_of(block, steps)
             is_wanted = collides = differs = self._differing(target.stored, old, new)
-            if self.gap_axes and self.refusal is not None and differs.any():
+            if self.gaps and self.refusal is not None and differs.any():
                 is_gap = self._gaps(old)
                 is_wanted = differs & is_gap
-                collides = differs & ~is_gap & ~gaps_in(new, self.converter.incoming, self.gap_axes)
+                collides = differs & ~is_gap & ~gaps_in(new, self.converter.incoming, self.gaps.axes)
                 found.is_mixed[steps] = box.any_in_step(differs & ~is_gap)
             if self.refusal and collides.any() and (error := self.refusal(box.first_of(box.any_in_step(collides)))):
                 raise error
@@ -94,9 +94,10 @@ class BlockWriter:
         return found
 
     def _gaps(self, old: Values) -> Mask:
-        """Say which stored steps are gaps. One that has chunks to itself is data, whatever they hold."""
-        array = self.converter.stored
-        return gaps_in(old, array, self.gap_axes) & steps_share_chunks(array, self.gap_axes)
+        """Say which stored steps are gaps. Unless those may be hidden, a step with a chunk is always data."""
+        assert self.gaps is not None
+        array, (axes, are_hidden) = self.converter.stored, self.gaps
+        return gaps_in(old, array, axes) & (are_hidden or steps_share_chunks(array, axes))
 
     def _stored_numbers(self, target: Gatherer, route: Route) -> Values | None:
         """Read what is stored. Return None if it is unreadable and may be written again, which mends it."""

@@ -81,7 +81,8 @@ class _LabelRules:
             members.setdefault(coordinate, []).append(path)
         if not members and not self._may_be_lacking(dimension):
             names = sorted({name for array in arrays.values() for name, _ in array.lengths})
-            raise TxstoreError(f"Cannot write along {dimension!r}: the new data has no such dimension. It has {names}.")
+            name = self._planning.parts[0].name
+            raise TxstoreError(f"Cannot write along {dimension!r}: {name} has no such dimension. It has {names}.")
         return [Series(self._planning, coordinate, own) for coordinate, own in members.items()]
 
     def _may_be_lacking(self, dimension: str) -> bool:
@@ -106,8 +107,10 @@ class _LabelRules:
                     alignments.setdefault(path, {})[series.dimension] = alignment
                 if series.dimension in self._request.along and alignment.labels is not None:
                     is_given, is_stored = np.zeros((2, alignment.length), bool)
-                    for part in planning.variables[series.path]:
-                        is_given[alignment.parts[part]] = True
+                    given = np.concatenate([alignment.parts[part] for part in planning.variables[series.path]]).astype(
+                        int
+                    )
+                    is_given[given[given >= 0]] = True
                     is_stored[np.asarray(alignment.stored, int)] = True
                     added.setdefault(series.dimension, []).append(alignment.labels.select(~is_stored))
                     known.setdefault(series.dimension, []).append(alignment.labels.select(is_given & is_stored))

@@ -23,7 +23,7 @@ from typing import Any
 import numpy as np
 
 from txstore._api.door import SessionDataset
-from txstore._errors import Message, Option, TxstoreError
+from txstore._errors import TxstoreError
 from txstore._format.keys import Coords
 from txstore._ingest.intent import Planning
 from txstore._ingest.label_encodings import for_labels
@@ -33,7 +33,7 @@ from txstore._model.array_info import ArrayInfo
 from txstore._model.cf import ENCODING_ATTRIBUTES, PACKING, PACKING_TYPES
 from txstore._model.converter import Rounding
 from txstore._model.encoding import encoding_of
-from txstore._model.gaps import fill_is_missing, missing_fill, with_fill
+from txstore._model.gaps import can_be_missing, fill_is_missing, missing_fill, no_way_to_mark_gaps, with_fill
 from txstore._model.metadata import Metadata
 from txstore._model.new_arrays import describe_copy
 from txstore._model.part import EncodingWish, Variable
@@ -175,6 +175,10 @@ def _ready_for_gaps(planning: Planning, target: Target) -> Target:
     if (fallback := target.fallback) is not None:
         target = replace(target, fallback=lambda: _ready_for_gaps(planning, fallback()))
     array, old = target.new, target.old
+    if missing_fill(array) is not None and not can_be_missing(array) and target.path not in planning.plan.valid_times:
+        if target.new_gaps:
+            raise no_way_to_mark_gaps(array)
+        return target
     if fill_is_missing(array):
         return replace(target, allows_gaps=target.allows_gaps or old is None or old.shape != array.shape)
     if (fill := missing_fill(array)) is not None and (target.new_gaps or target.starts_empty):
@@ -186,15 +190,7 @@ def _ready_for_gaps(planning: Planning, target: Target) -> Target:
         return target
     if target.is_created and target.fallback and target.fills[0].variable.wish:  # its type only came along
         return target.fallback()
-    raise TxstoreError(
-        Message(
-            f"Cannot leave gaps in {array.path!r}: it holds {array.dtype} and has no _FillValue, so they would read as "
-            "data. Give its source a _FillValue or a nodata, or store it as floats. Or write it to a group of its "
-            "own, without ",
-            Option("allow_gaps"),
-            ".",
-        )
-    )
+    raise no_way_to_mark_gaps(array)
 
 
 # Decoded values

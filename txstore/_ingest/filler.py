@@ -236,7 +236,7 @@ class Filler:
             raise TxstoreError(Message(f"Cannot add to {target.path!r}: {cause}. ", _LOAD_INSTEAD))
         reason = "that was asked for" if self.request.copy == "all" else obstacle or _NOT_LINED_UP
         # Where there may be gaps, only a second look, as the values are written, says which of them are wanted.
-        known = fill.known if fill.gap_axes and fill.refusal else None
+        known = fill.known if fill.gaps and fill.refusal else None
         copied = [
             replace(fill, route=box, known=None if known is None else known[steps])
             for box, steps in route.boxes(wanted & ~whole)
@@ -317,9 +317,7 @@ def _writer(target: Target, fill: Fill) -> BlockWriter:
     rounding = variable.rounding_in(array) if fill.rounding is None else fill.rounding
     may_misfit = target.fallback is not None
     converter = Converter(variable.info, array, rounding)
-    writer = BlockWriter(
-        converter, fill.route, fill.known, fill.refusal, fill.mends, may_misfit, gap_axes=fill.gap_axes
-    )
+    writer = BlockWriter(converter, fill.route, fill.known, fill.refusal, fill.mends, may_misfit, gaps=fill.gaps)
     if wish is None:
         return writer
     # Whether floats hold times exactly is for the library that will read them to say.

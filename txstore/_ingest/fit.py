@@ -18,7 +18,6 @@ import numpy as np
 from txstore._errors import Message, Option, TxstoreError, VirtualSourceError, Wording
 from txstore._format.keys import is_within
 from txstore._ingest.intent import ByPart, Planning, first_of
-from txstore._ingest.pixels import ORIGIN, transform_of
 from txstore._ingest.request import quoted
 from txstore._model import cf
 from txstore._model.array_info import ArrayInfo
@@ -26,6 +25,7 @@ from txstore._model.converter import Converter, MisfitError, Rounding, why_not_c
 from txstore._model.differences import differ_only_by_rounding, differing_numbers
 from txstore._model.part import Part, Variable
 from txstore._model.route import Route, Selection
+from txstore._model.transforms import ORIGIN, transform_in
 from txstore._model.values import Values
 
 Read = Callable[[Selection], Values]
@@ -215,8 +215,8 @@ def _differing_attributes(one: ArrayInfo, other: ArrayInfo, joined: Collection[s
     Releases of GDAL differ in the WKT of one code, so that counts only where there is none.
     """
     ours, theirs = dict(one.attributes), dict(other.attributes)
-    for attributes, mapping in ((ours, one), (theirs, other)):
-        if joined and (transform := transform_of(mapping)):
+    for attributes in (ours, theirs):
+        if joined and (transform := transform_in(attributes)):
             free = [ORIGIN[axis] for axis in joined]
             attributes[cf.GEO_TRANSFORM] = [number for at, number in enumerate(transform) if at not in free]
     shared = ours.keys() & theirs.keys() - _NOT_PART_OF_A_GRID

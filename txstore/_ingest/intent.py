@@ -54,6 +54,7 @@ class Alignment:
     """The dimension's length after the write."""
     stored: Positions
     parts: Mapping[Part, Positions]
+    """A label that is too old to be added has -1."""
     labels: Labels | None = None
     """All labels after the write, if they decided the places. With ranges for positions, the axis is *wide*."""
 

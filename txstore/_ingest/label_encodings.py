@@ -73,7 +73,7 @@ def _incoming(planning: Planning, target: Target) -> Blocks:
     """Read the numbers that may be written. Those that only have to equal stored ones are left out."""
     blocks = []
     for fill in target.fills:
-        is_compared = fill.known is not None and fill.refusal is not None and not fill.gap_axes
+        is_compared = fill.known is not None and fill.refusal is not None and not fill.gaps
         is_written = ~np.asarray(fill.known) if is_compared else fill.route.each_step(True)
         for route, _ in fill.route.boxes(is_written):
             blocks.append((fill.variable.info, take(planning.reader.read(fill.variable), selection(route.taken))))

@@ -6,7 +6,6 @@ the grid is refused.
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -22,23 +21,10 @@ from txstore._model.differences import SHARE_OF_A_STEP
 from txstore._model.labels import Labels
 from txstore._model.part import Part
 from txstore._model.roles import found_near
-from txstore._model.values import Values
+from txstore._model.transforms import SIZE, even_step, fitted, transform_in
 
 if TYPE_CHECKING:
     from txstore._api.session import Session
-
-ORIGIN = {"X": 0, "Y": 3}
-"""Where a transform has the edge of the first pixel, on each axis."""
-_SIZE = {"X": 1, "Y": 5}
-_ROTATION = (2, 4)
-
-
-def transform_of(mapping: ArrayInfo) -> list[float] | None:
-    """Return a grid mapping's transform, or None if it has none, or one that is rotated."""
-    with contextlib.suppress(ValueError):
-        numbers = list(map(float, str(mapping.attributes.get(cf.GEO_TRANSFORM, "")).split()))
-        return numbers if len(numbers) == 6 and not any(numbers[at] for at in _ROTATION) else None
-    return None
 
 
 def pixel_size(planning: Planning, coordinate: ArrayInfo, members: Collection[str], labels: Sequence[Labels]) -> float:
@@ -47,11 +33,11 @@ def pixel_size(planning: Planning, coordinate: ArrayInfo, members: Collection[st
     The labels say it where they can, since a transform may date from before its data was thinned.
     """
     arrays = {path: first_of(variables).info for path, variables in planning.variables.items()}
-    transforms = [transform_of(each) for each in _mappings_of([arrays[path] for path in members], arrays)]
+    transforms = [transform_in(each.attributes) for each in _mappings_of([arrays[path] for path in members], arrays)]
     if (transform := next(filter(None, transforms), None)) is None:
         return 0
     longer = next((each.keys for each in labels if len(each) > 1), None)
-    return transform[_SIZE[str(coordinate.horizontal_axis)]] if longer is None else _even_step(longer)
+    return transform[SIZE[str(coordinate.horizontal_axis)]] if longer is None else even_step(longer)
 
 
 def on_one_pixel_grid(
@@ -90,31 +76,15 @@ def follow_labels(session: Session, path: str) -> None:
     nearby = {each.path: each for each in stored.relatives(coordinate.info.group)} | stored.arrays_in(
         coordinate.info.group
     )
-    for mapping in _mappings_of(series, nearby) if axis and coordinate.info.shape[0] else ():
-        if (transform := transform_of(mapping)) is None:
-            continue
-        centres, old_size = coordinate.decoded().values, transform[_SIZE[str(axis)]]
-        size = _even_step(centres) if len(centres) > 1 else old_size
-        size = old_size if abs(size - old_size) * len(centres) <= SHARE_OF_A_STEP * abs(size) else size
-        origin = float(f"{centres[0] - size / 2:.15g}")
-        if size == old_size and abs(origin - transform[ORIGIN[str(axis)]]) <= SHARE_OF_A_STEP * abs(size):
-            continue
-        transform[ORIGIN[str(axis)]], transform[_SIZE[str(axis)]] = origin, size
-        node = stored.node(mapping.path)
-        attributes = node.attributes | {cf.GEO_TRANSFORM: " ".join(map(repr, transform))}
-        if not size:  # no transform is true of these labels
-            del attributes[cf.GEO_TRANSFORM]
-        set_documents(session, mapping.path, node.with_attributes(attributes).to_documents())
+    for mapping in _mappings_of(series, nearby) if axis else ():
+        old = transform_in(mapping.attributes)
+        if old and (new := fitted(old, str(axis), coordinate.decoded().values)) != old:
+            node = stored.node(mapping.path)
+            attributes = {name: value for name, value in node.attributes.items() if name != cf.GEO_TRANSFORM}
+            attributes |= {cf.GEO_TRANSFORM: " ".join(map(repr, new))} if new else {}
+            set_documents(session, mapping.path, node.with_attributes(attributes).to_documents())
 
 
 def _mappings_of(arrays: Iterable[ArrayInfo], nearby: Mapping[str, ArrayInfo]) -> list[ArrayInfo]:
     paths = (path for array in arrays for path in found_near(cf.mappings_in(array.attributes), array, nearby))
     return [nearby[path] for path in dict.fromkeys(paths)]
-
-
-def _even_step(centres: Values) -> float:
-    """Return the step between two or more labels, or 0 if they are not evenly spaced."""
-    centres = centres.astype(np.float64)
-    step = float(centres[-1] - centres[0]) / (len(centres) - 1)
-    is_even = np.abs(centres - np.linspace(centres[0], centres[-1], len(centres))).max() <= SHARE_OF_A_STEP * abs(step)
-    return step if is_even else 0

@@ -44,6 +44,13 @@ _FAULTS_OF_THE_DATA = (
 )
 
 
+class GapRule(NamedTuple):
+    axes: tuple[int, ...]
+    """Those on which steps differ."""
+    are_hidden: bool
+    """Whether a gap may lie in a chunk that exists, so that only its missing values show it."""
+
+
 @dataclass(frozen=True)
 class Fill:
     """Put a variable's elements into an array by a route."""
@@ -59,8 +66,8 @@ class Fill:
     rounding: Rounding | None = None
     """The default is the variable's own, for the array's encoding."""
     chunks: ChunkUse = "placed"
-    gap_axes: tuple[int, ...] = ()
-    """The axes with labels, if the array may have gaps. A known step that turns out to be one is then written."""
+    gaps: GapRule | None = None
+    """For an array that may have gaps. A known step that turns out to be one is written."""
 
 
 @dataclass(frozen=True)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from txstore._api.door import SessionDataset
 from txstore._display import counted, listed, size
 from txstore._ingest.stored_gaps import Gaps, allows_gaps, gaps_of, marked_axes
-from txstore._model.gaps import steps_share_chunks
+from txstore._model.gaps import may_hide_gaps
 from txstore._model.roles import roles_of
 from txstore._storage.local import file_path
 from txstore._storage.urls import Url
@@ -95,10 +95,13 @@ def report_of(
     )
 
 
-def with_gaps(report: ImportReport, session: Session, group: str, plan: Plan) -> ImportReport:
+def with_gaps(
+    report: ImportReport, session: Session, group: str, plan: Plan, unwritten: Collection[str] = ()
+) -> ImportReport:
     """Return a report that tells of the gaps which the variables in and below a group have now.
 
     Gaps that share a chunk with data are counted only by the write that leaves them, as finding them takes reading it.
+    So are those of the `unwritten` arrays, whose copies a dry run has only counted.
     """
     stored = SessionDataset(session)
     arrays = {node.path: info for node in session.nodes(group) if (info := stored.member(node.path))}
@@ -106,9 +109,9 @@ def with_gaps(report: ImportReport, session: Session, group: str, plan: Plan) ->
     for path, role in roles_of(arrays, ()).items():
         if role == "data" and allows_gaps(stored, arrays[path]):
             axes = marked_axes(stored, arrays[path])
-            gaps = gaps_of(stored, arrays[path], axes) or Gaps(path, 0, "")
-            are_shared = steps_share_chunks(arrays[path], axes)
-            new_gaps = plan.targets[path].new_gaps if are_shared and path in plan.targets else 0
+            gaps = (path not in unwritten and gaps_of(stored, arrays[path], axes)) or Gaps(path, 0, "")
+            are_hidden = path in unwritten or may_hide_gaps(arrays[path], axes)
+            new_gaps = plan.targets[path].new_gaps if are_hidden and path in plan.targets else 0
             found.append(gaps._replace(total=max(gaps.total, new_gaps)))
     found = [each for each in found if each.total]
     if not found:

@@ -44,6 +44,8 @@ class Request:
     along: tuple[str, ...] = ()
     existing: Existing = "error"
     allow_gaps: bool = False
+    since: int | None = None
+    """The moment at which a rolling window begins. Older labels of the first dimension need not be added."""
     copy: CopyPolicy = "needed"
     dry_run: bool = False
     """Whether data that would be copied is only counted."""

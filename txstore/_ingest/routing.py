@@ -14,13 +14,13 @@ from txstore._errors import Message, Option, TxstoreError
 from txstore._format.rows import Ints, Mask
 from txstore._ingest import refusals
 from txstore._ingest.intent import Alignment, Intent, Planning, first_of
-from txstore._ingest.plan import Fill, Refusal, Target
+from txstore._ingest.plan import Fill, GapRule, Refusal, Target
 from txstore._ingest.request import quoted
 from txstore._ingest.stored_gaps import allows_gaps, have_chunks, place_in_words
 from txstore._ingest.stretches import Stretches
 from txstore._model import limits
 from txstore._model.converter import Rounding
-from txstore._model.gaps import fill_is_missing, steps_share_chunks
+from txstore._model.gaps import fill_is_missing, may_hide_gaps, missing_fill, steps_share_chunks
 from txstore._model.part import Part, Variable
 from txstore._model.route import Positions, Route, selection, take
 
@@ -44,7 +44,9 @@ class Routing:
         self._is_marked = can_have_gaps and stored is not None and allows_gaps(planning.stored, stored)
         has_fields = any(variable.covered is not None for variable in intent.variables.values())
         expects_gaps = self._is_marked or (can_have_gaps and (planning.request.allow_gaps or has_fields))
-        self._gap_axes = tuple(self._labels) if expects_gaps and (stored is None or fill_is_missing(stored)) else ()
+        self._gap_axes = (
+            tuple(self._labels) if expects_gaps and (stored is None or missing_fill(stored) is not None) else ()
+        )
         self._parts: list[Part] = []
         self._fills: list[Fill] = []
         self._checks: list[Fill] = []
@@ -134,7 +136,7 @@ class Routing:
     def _without_gaps(self, is_kept: Mask, stretches: Stretches, routes: list[Route]) -> Mask:
         """Return the stored steps, less those of the routes' that have no chunk."""
         is_stored, is_asked = is_kept.copy(), np.zeros_like(is_kept)
-        if self._kept is None or not self._gap_axes or not self._like.has_regular_chunks:
+        if self._kept is None or not (self._gap_axes and self._like.has_regular_chunks and fill_is_missing(self._like)):
             return is_stored
         for route in routes:
             is_asked[stretches.index(route)] = True
@@ -144,7 +146,7 @@ class Routing:
             is_stored[is_asked] = have_chunks(self._planning.stored.open(self._like), stretches.axes, old)
         # A file that has had its turn must not undo a correction that blanked its step.
         for part, route in zip(self._parts, routes, strict=True):
-            if part.was_taken:
+            if part.was_taken and not part.is_returning:
                 is_stored[stretches.index(route)] |= is_kept[stretches.index(route)]
         return is_stored
 
@@ -163,23 +165,26 @@ class Routing:
         existing = "skip" if part.was_taken and self._labels else intent.existing
         is_given, fill = (givers != _NOBODY) & has_data, self._fill(part, route)
         wanted = has_data & ~is_given
-        may_hold_gaps = bool(self._gap_axes) and not part.was_taken and self._shares_chunks(fill.variable)
+        may_hold_gaps = fill.gaps is not None and fill.gaps.are_hidden and (part.is_returning or not part.was_taken)
         is_data = not intent.is_labels and fill.variable.role == "data"
 
-        if existing == "error" and (is_stored.any() or is_given.any()):
+        # What is stored settles it for a Part that was taken. Elsewhere it must take its turn like any other.
+        is_contested = is_given & ~is_stored if part.was_taken else is_given
+        for giver in np.unique(givers[is_contested]).tolist() if intent.existing == "error" else ():
+            refusal = self._refusal(part, route, self._parts[giver])
+            self._add_checks(replace(fill, refusal=refusal, mends=intent.mends), is_contested & (givers == giver))
+        is_named = is_data and part.is_file
+        if existing == "error" and is_stored.any():
             fill = replace(fill, refusal=self._refusal(part, route, None), mends=intent.mends)
-            for giver in np.unique(givers[is_given]).tolist():
-                refusal = self._refusal(part, route, self._parts[giver])
-                self._add_checks(replace(fill, refusal=refusal), is_given & (givers == giver))
         elif existing == "skip" and may_hold_gaps:
-            note = partial(plan.skipped.add, part) if is_data and part.is_file else None
+            note = partial(plan.skipped.add, part) if is_named and not part.was_taken else None
             fill = replace(fill, refusal=partial(refusals.give_way, note))
-            self._add_checks(fill, is_given)
+            self._add_checks(fill, is_contested & (intent.existing == "skip"))
         elif existing == "skip":
-            if is_data and (is_given | (is_stored & has_data)).any():
-                plan.skipped.add(part)
+            gives_way = (is_contested & (intent.existing == "skip")) | (is_stored & has_data & (not part.was_taken))
+            plan.skipped |= {part} if is_named and gives_way.any() else set()
             wanted &= ~is_stored
-        elif existing == "replace" and is_data and is_given.any():
+        if intent.existing == "replace" and is_named and is_contested.any():
             plan.overruled.add(part)
 
         for box, steps in route.boxes(wanted):
@@ -188,27 +193,28 @@ class Routing:
             known = is_stored[steps] if is_compared else None
             self._fills.append(fill if is_as_planned else replace(fill, route=box, known=known))
 
-    def _shares_chunks(self, variable: Variable) -> bool:
+    def _may_hide_gaps(self, variable: Variable) -> bool:
         array = self._intent.stored or variable.info
         if array.metadata is None:  # its chunks are still to be chosen
             return not self._named_labels.keys() <= set(self._planning.steps)
-        return steps_share_chunks(array, self._gap_axes)
+        return (may_hide_gaps if self._intent.stored else steps_share_chunks)(array, self._gap_axes)
 
     def _add_checks(self, fill: Fill, is_given: Mask) -> None:
         # A check fills what it finds to be a gap, and the next one must see that. Placed chunks would come too late.
-        fill = replace(fill, chunks="copied") if fill.gap_axes and self._shares_chunks(fill.variable) else fill
+        fill = replace(fill, chunks="copied") if fill.gaps and fill.gaps.are_hidden else fill
         self._checks += (replace(fill, route=box, known=box.each_step(True)) for box, _ in fill.route.boxes(is_given))
 
     def _fill(self, part: Part, route: Route) -> Fill:
         intent, variable = self._intent, self._intent.variables[part]
+        gaps = GapRule(self._gap_axes, self._may_hide_gaps(variable)) if self._gap_axes else None
         if variable.has_chunks:
             is_made_for_it = intent.stored is None and not self._labels and intent.chunks != "copied"
-            return Fill(variable, route, chunks="added" if is_made_for_it else intent.chunks, gap_axes=self._gap_axes)
+            return Fill(variable, route, chunks="added" if is_made_for_it else intent.chunks, gaps=gaps)
         rounding = intent.rounding
         if rounding is None and intent.stored is None:
             # An encoding that the caller gave is an order. One that came with the data must hold it as it is.
             rounding = Rounding.NONE if variable.order is None else Rounding.WHOLE
-        return Fill(variable, route, rounding=rounding, gap_axes=self._gap_axes)
+        return Fill(variable, route, rounding=rounding, gaps=gaps)
 
     # Refusals
 

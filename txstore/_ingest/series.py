@@ -14,9 +14,9 @@ from txstore._ingest.intent import Alignment, Planning, first_of
 from txstore._ingest.pixels import on_one_pixel_grid, pixel_size
 from txstore._ingest.plan import Objection
 from txstore._model.array_info import ArrayInfo
-from txstore._model.differences import SHARE_OF_A_STEP
-from txstore._model.labels import IncomparableError, Labels, Numbers, comparable
-from txstore._model.part import Part, Variable
+from txstore._model.labels import IncomparableError, Labels, Numbers, comparable, rounding_of
+from txstore._model.moments import moments_of
+from txstore._model.part import Part, Variable, has_long_chunks
 from txstore._model.route import Positions, as_slice
 
 
@@ -46,7 +46,9 @@ class Series:
             alignment = on_one_pixel_grid(planning, self.dimension, old, new, size)
             self.holes = self._holes(alignment) if alignment else {}
         else:
-            alignment = _merged(*_within_rounding(old, new) if is_across and len(planning.along) > 1 else (old, new))
+            if is_across and len(planning.along) > 1:  # each tile works out its own labels
+                old = replace(old, tolerance=rounding_of([old, *new.values()]))
+            alignment = _merged(old, new, self._oldest_wanted(old))
         if alignment is None:
             return None
         if alignment.length > len(old):
@@ -54,6 +56,16 @@ class Series:
             self.members += dict.fromkeys(array.path for array in stored_arrays if array.path not in planning.variables)
             planning.plan.regridded += [self.path] if is_across else []
         return _as_ranges(alignment) if is_across and len(planning.along) > 1 else alignment
+
+    def _oldest_wanted(self, old: Labels) -> int | None:
+        """Return the moment before which no label is added, for a rolling window. It must not cut a chunk."""
+        planning, since = self._planning, self._planning.request.since
+        if since is None or self.dimension != planning.along[0]:
+            return None
+        if len(old) and (oldest := int(moments_of(old).min())) <= since:
+            return oldest
+        variables = (variable for path in self.members for variable in planning.variables[path].values())
+        return None if has_long_chunks(variables, self.dimension) else since
 
     def _blame_the_likes_of(self, problems: list[Objection]) -> None:
         """Blame the files that have the same labels as one that has been."""
@@ -162,23 +174,17 @@ class Series:
         return None
 
 
-def _merged(old: Labels, new: Mapping[Part, Labels]) -> Alignment:
+def _merged(old: Labels, new: Mapping[Part, Labels], since: int | None) -> Alignment:
+    """Align labels with their union. New ones before the moment `since` get no place."""
     # The first data with more than one label decides the direction.
     direction = next((each.direction for each in [old, *new.values()] if len(each) > 1), 1)
     distinct = {id(each): each for each in new.values()}
     offered = old.select(slice(0)).joined(*distinct.values())
-    union, stored_places = old.union(offered, descending=direction < 0)
+    wanted = offered if since is None else offered.select(moments_of(offered) >= since)
+    union, stored_places = old.union(wanted, descending=direction < 0)
     ends = np.cumsum([len(each) for each in distinct.values()])
     places = dict(zip(distinct, np.split(union.find(offered), ends[:-1]), strict=True))
     return Alignment(len(union), stored_places, {part: places[id(each)] for part, each in new.items()}, union)
-
-
-def _within_rounding(old: Labels, new: Mapping[Part, Labels]) -> tuple[Labels, Mapping[Part, Labels]]:
-    """Have places on a map count as one where they differ by rounding, since each tile works out its own."""
-    steps = [np.abs(np.diff(each.keys)).min() for each in (old, *new.values()) if len(each) > 1]
-    if old.keys.dtype.kind != "f" or not steps:
-        return old, new
-    return replace(old, tolerance=float(min(steps)) * SHARE_OF_A_STEP), new
 
 
 def _as_ranges(alignment: Alignment) -> Alignment:

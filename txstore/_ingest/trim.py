@@ -150,6 +150,10 @@ def _as_label(array: Array, label: Any, is_start: bool) -> Numbers:
         label = 0
     elif isinstance(label, datetime.timedelta):
         label = np.timedelta64(label)
+    elif coordinate.holds_durations and not isinstance(label, np.timedelta64) and label not in (0, "0"):
+        raise TxstoreError(
+            f"The labels of {coordinate.path!r} are durations, and {label!r} is not one. Write 12h or 90m."
+        )
     elif isinstance(label, str) and coordinate.dtype.kind in "iuf":
         try:
             label = int(label) if label.lstrip("+-").isdecimal() else float(label)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from txstore._api.door import SessionDataset
+from txstore._format.rows import Ints
 from txstore._ingest.trim import trim_series
 from txstore._model.labels import Numbers, count_distinct
 from txstore._model.moments import EARLIEST, as_label, moments
@@ -18,19 +19,19 @@ class Window:
     """It moves forward as it is shown labels. `age` is in microseconds."""
 
     def __init__(self, session: Session, age: int) -> None:
-        self._session, self._age, self._newest = session, age, EARLIEST
+        self._session, self.age, self._newest = session, age, EARLIEST
         self._coordinates: set[str] = set()
 
     @property
     def start(self) -> int:
         """The moment of the oldest label that it would keep."""
-        return max(self._newest - self._age, EARLIEST)
+        return max(self._newest - self.age, EARLIEST)
 
-    def see(self, labels: Numbers) -> int:
-        """Take note of some labels, and return the moment of the newest among them."""
-        newest = int(moments(*labels).max(initial=EARLIEST))
-        self._newest = max(self._newest, newest)
-        return newest
+    def see(self, labels: Numbers) -> Ints:
+        """Take note of some labels, and return their moments."""
+        own = moments(*labels)
+        self._newest = int(own.max(initial=self._newest))
+        return own
 
     def cover(self, paths: Iterable[str]) -> None:
         """Have it apply to some coordinates, and take note of the labels that they have."""

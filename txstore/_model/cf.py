@@ -31,7 +31,6 @@ PACKING_TYPES, TEXT_MASK = "_packing_types", "_text_fill_value"
 PLACED_BY = "placed_by"
 """Where an import notes what puts a TIFF image on the Earth, so that one which lies nowhere joins none that does."""
 GEO_TRANSFORM = "GeoTransform"
-"""Where a grid mapping has GDAL's six numbers, which say where the first pixel lies and how large pixels are."""
 
 _HORIZONTAL = {"x": "X", "lon": "X", "longitude": "X", "y": "Y", "lat": "Y", "latitude": "Y"}
 _NEUTRAL = {"scale_factor": 1, "add_offset": 0, "calendar": "standard", "_FillValue": (), "missing_value": ()}

@@ -15,6 +15,7 @@ from txstore._errors import TxstoreError
 from txstore._format.rows import Ints, Mask
 from txstore._model.array_info import ArrayInfo
 from txstore._model.converter import why_not_convertible
+from txstore._model.differences import SHARE_OF_A_STEP
 from txstore._model.times import MICROSECOND, NOISE, TimeUnits, recount
 from txstore._model.values import TEXT_KINDS, Decoded, Values, decode
 
@@ -123,6 +124,12 @@ def comparable(parts: Sequence[Numbers], *, rounded: bool = False) -> list[Label
         message = f"Cannot compare the labels of {first.path!r}: {error}. Convert them to match."
         raise IncomparableError(message) from None
     return [Labels(key, part.missing) for key, part in zip(keys, decoded, strict=True)]
+
+
+def rounding_of(lots: Sequence[Labels]) -> float:
+    """Return how far apart two places on a map may be and still be one, by the finest step that some labels have."""
+    steps = [np.abs(np.diff(each.keys)).min() for each in lots if each.keys.dtype.kind == "f" and len(each) > 1]
+    return float(min(steps, default=0)) * SHARE_OF_A_STEP
 
 
 def count_distinct(lots: Sequence[Labels]) -> int:

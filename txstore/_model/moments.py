@@ -43,9 +43,12 @@ def moments_of(labels: Labels) -> Ints:
 
 def as_label(coordinate: ArrayInfo, moment: int) -> Numbers:
     """Return a moment as a coordinate that has only that label, and can be compared with the given one."""
+    return as_labels(coordinate, np.array([max(moment, EARLIEST)], np.int64))
+
+
+def as_labels(coordinate: ArrayInfo, numbers: Ints) -> Numbers:
     units = coordinate.time_units
     attributes = {"units": "microseconds"}
     if units and units.epoch is not None:
         attributes = {"units": "microseconds since 1970-01-01", "calendar": units.calendar}
-    numbers = np.array([max(moment, EARLIEST)], np.int64)
-    return ArrayInfo(coordinate.path, coordinate.dimensions, (1,), numbers.dtype, attributes), numbers
+    return ArrayInfo(coordinate.path, coordinate.dimensions, numbers.shape, numbers.dtype, attributes), numbers

@@ -129,6 +129,8 @@ class Part:
     """Whether it is one of a list of files, which its user can mend or leave out."""
     was_taken: bool = False
     """Whether this very data was written before, so that whatever differs from it now is a later correction."""
+    is_returning: bool = False
+    """Whether, though it was taken, some of it has been trimmed since, so that the gaps in its places are its own."""
 
     @classmethod
     def failed(cls, error: Exception) -> Part:
@@ -153,6 +155,12 @@ class Part:
     def fetch(self, path: str, refs: ChunkRefs) -> Iterable[ChunkRefs]:
         """Make some of those chunks ready to be stored, now that they are known to be wanted."""
         return [refs]
+
+
+def has_long_chunks(variables: Iterable[Variable], dimension: str) -> bool:
+    """Say whether any of some variables comes in chunks that have several steps of a dimension."""
+    infos = {variable.info for variable in variables if variable.has_chunks}
+    return any(info.grid.largest_chunk[axis] > 1 for info in infos for axis in info.axes_of([dimension]))
 
 
 def is_dask_array(values: object) -> bool:

@@ -47,8 +47,14 @@ class Route:
 
     @classmethod
     def to(cls, places: Sequence[Positions]) -> Route:
-        """Return the route that takes a whole array, given where each position on each axis is to go."""
-        taken = tuple(range(len(each)) if isinstance(each, range) else each.argsort() for each in places)
+        """Return the route that takes a whole array, given where each position on each axis is to go.
+
+        A position whose place is negative is left behind.
+        """
+        taken = tuple(
+            range(len(each)) if isinstance(each, range) else each.argsort()[np.count_nonzero(each < 0) :]
+            for each in places
+        )
         pairs = zip(places, taken, strict=True)
         return cls(taken, tuple(each if isinstance(each, range) else each[order] for each, order in pairs))
 

@@ -1,3 +1,5 @@
+import datetime
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -141,9 +143,8 @@ def test_branches_that_add_a_run_and_a_lead_merge_with_a_gap_in_the_corner(repo,
     add("main", 0, 0)
     add("leads", 1, 6)
     repo.merge_branch("leads", into="main")
-    assert_array_equal(opened(source=repo).t2m[..., 0], [[0, NAN], [1000, 1060]])
-    add("main", 0, 6)
     stored = opened(source=repo)
+    assert_array_equal(stored.t2m[..., 0], [[0, NAN], [1000, 1060]])
     assert_array_equal(stored.valid_time, stored.time + stored.step)
 
 
@@ -179,3 +180,45 @@ def test_other_importers_build_a_cube_from_scalars(session, tmp_path, forecast, 
 def test_options_that_make_no_sense_are_refused(session, refused, forecast, options, message):
     with refused(message):
         to_store(forecast(0, 0), session.store, **options)
+
+
+@pytest.mark.parametrize("existing", ["error", "skip"])
+@pytest.mark.parametrize("encoding", [{"_FillValue": -9.0}, {"dtype": "i2", "_FillValue": -9}])
+def test_missing_values_are_gaps_in_whatever_way_they_were_stored(session, forecast, opened, encoding, existing):
+    padded = xr.concat([forecast(0, 0), forecast(0, 6, value=NAN)], "step", coords=["valid_time"], compat="equals")
+    to_store(padded.expand_dims("time"), session.store, encoding={"t2m": encoding | {"chunks": (1, 1, 3)}})
+    to_store(forecast(0, 6), session.store, along=ALONG, allow_gaps=True, existing=existing)
+    assert_array_equal(opened().t2m[..., 0], [[0, 60]])
+
+
+def test_dates_in_a_models_calendar_are_worked_out_or_refused_a_gap(repo, session, refused, forecast, opened):
+    def piece(run, lead, **more):
+        start = xr.date_range("2024-02-28", periods=3, calendar="noleap")[run]
+        return forecast(run, lead).assign_coords(time=start, valid_time=start + datetime.timedelta(hours=lead), **more)
+
+    with repo.transaction("main", message="Begin") as store:
+        to_store(piece(0, 0), store, along=ALONG, allow_gaps=True)
+    jobs = [repo.writable_session() for _ in range(2)]
+    for job, place in zip(jobs, [(1, 0), (0, 24)], strict=True):
+        to_store(piece(*place), job.store, along=ALONG, allow_gaps=True)
+    for job in jobs:
+        job.commit("Add")
+    assert opened(source=repo).valid_time.dt.day.values.tolist() == [[28, 1], [1, 2]]
+
+    issued = piece(0, 0).time.item()
+    to_store(piece(0, 0, issued=issued), session.store, along=ALONG, allow_gaps=True)
+    with refused("Cannot leave gaps in 'issued'.*noleap"):
+        to_store(piece(1, 6, issued=issued), session.store, along=ALONG, allow_gaps=True)
+
+
+@pytest.mark.parametrize("names", [["t2m"], ["gust"]])
+def test_a_revert_does_not_take_with_it_what_later_filled_its_run(repo, forecast, opened, names):
+    commits = []
+    for data in (forecast(0, 0), forecast(1, 0), forecast(1, 6, names=names)):
+        session = repo.writable_session()
+        to_store(data, session.store, along=ALONG, allow_gaps=True)
+        commits.append(session.commit("Add"))
+    with pytest.raises(txstore.ConflictError, match=f"{names[0]}.*removed the label"):
+        repo.revert(commits[1], branch="main")
+    repo.revert(commits[2], branch="main")
+    assert_array_equal(opened(source=repo).t2m[..., 0], [[0], [1000]])

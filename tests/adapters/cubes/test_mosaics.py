@@ -145,3 +145,30 @@ def test_tiles_with_no_transform_are_one_grid_within_rounding(session, save, ope
     paths = [save("a.nc", piece(lat, [1.0, 2.0])), save("b.nc", piece(np.nextafter(lat, 1), [3.0, 4.0]))]
     import_files(paths, session.store, along=["lat", "lon"], allow_gaps=True)
     assert_array_equal(opened().air, [[1, 1, 3, 3]] * 2)
+
+
+def test_no_merge_leaves_a_transform_that_is_not_true(repo, archive, tile, opened):
+    def job(*place):
+        session = repo.writable_session()
+        import_files(tile(place, *place), session.store, along=["y", "x"], allow_gaps=True)
+        return session
+
+    job(32, 32).commit("Centre")
+    west, north, south = job(32, 0), job(0, 32), job(64, 32)
+    west.commit("West")
+    for choice in ("raise", "ours", "theirs"):
+        with pytest.raises(txstore.ConflictError, match="new session"):
+            north.commit("North", on_conflict=choice)
+    middle = south.commit("South")
+    job(96, 32).commit("Further south")
+    with pytest.raises(txstore.ConflictError, match="transform"):
+        repo.revert(middle, branch="main")
+    assert_is_merge_of(
+        opened(source=repo).band_data, [path for path in archive.folder.iterdir() if path.stem != "(0, 32)"]
+    )
+
+
+def test_a_dry_run_does_not_take_what_it_would_copy_for_gaps(session, tile):
+    paths = [tile("a", 0, 0, 20), tile("b", 0, 20, 20)]
+    report = import_files(paths, session.store, along=["y", "x"], allow_gaps=True, dry_run=True)
+    assert report.bytes_copied and not report.gaps

@@ -117,3 +117,62 @@ def test_an_import_with_nothing_new_only_lists_the_bucket(session, forecast, sav
     with s3_proxy.recording() as traffic:
         report = import_files(f"{proxied_s3.url}/runs{ending or '/'}", session.store, **options)
     assert (report.files_scanned, len(traffic)) == (0, 1)
+
+
+def test_a_wider_window_brings_back_the_labels_of_an_uneven_file(session, save, opened):
+    path = save("a.nc", days(0, 13).isel(time=[0, 9, 10, 11, 12]))
+    for keep, expected in [("1d", [11, 12]), ("3d", [9, 10, 11, 12])]:
+        import_files(path, session.store, along="time", keep=keep)
+        assert_array_equal(opened().air, expected)
+
+
+@pytest.mark.parametrize(("encoding", "oldest"), [({}, 3), ({"zlib": True, "chunksizes": [2]}, 2)])
+def test_what_lies_before_the_window_need_not_be_whole(session, archive, save, opened, encoding, oldest):
+    save("air.nc", days(0, 6), encoding={"air": encoding})
+    for day in range(6):
+        save(f"rain{day}.nc", days(day).rename(air="rain"))
+    import_files(archive.folder, session.store, along="time", keep="2d")
+    import_files(save("corrected.nc", days(0, 6) + 1), session.store, along="time", keep="2d", existing="replace")
+    assert_array_equal(opened().to_dataarray(), [np.arange(oldest, 6) + 1, np.arange(oldest, 6)])
+
+
+def test_a_window_leaves_alone_the_groups_of_other_files(session, save, opened):
+    import_files(save("a.nc", xr.DataTree.from_dict({"history": days(0, 2)})), session.store, along="time")
+    import_files(save("b.nc", xr.DataTree.from_dict({"live": days(9)})), session.store, along="time", keep="1d")
+    assert opened("history").sizes["time"] == 2
+
+
+def test_a_file_that_returns_fills_its_gaps_and_undoes_no_correction(session, forecast, save, opened):
+    def run(number):
+        leads = xr.concat([forecast(number, lead) for lead in (0, 6)], "step", coords=["valid_time"], compat="equals")
+        return save(f"{number}.nc", xr.DataTree.from_dict({"a": leads, "b": leads}))
+
+    options, first = {"along": ALONG, "allow_gaps": True, "existing": "replace"}, run(0)
+    import_files(first, session.store, **options)
+    txstore.to_store(forecast(0, 0, value=7), session.store, group="a", **options)
+    txstore.trim(session.store, "step", after="0s", group="a")
+    for path in (run(1), first):
+        import_files(path, session.store, **options)
+    assert_array_equal(opened("a").t2m[..., 0], [[7, 60], [1000, 1060]])
+
+
+def test_a_file_and_its_correction_that_both_return_must_be_chosen_between(session, refused, archive, save, opened):
+    for name, data in [("0.nc", days(0)), ("0_v2.nc", days(0) + 9), ("5.nc", days(5))]:
+        import_files(save(name, data), session.store, along="time", existing="replace", keep="1d")
+    with refused("0.nc has other data.*0_v2.nc", txstore.AlreadyExistsError):
+        import_files(archive.folder, session.store, along="time")
+    report = import_files(archive.folder, session.store, along="time", existing="replace")
+    assert (opened().air.values.tolist(), report.passed_over) == ([9, 5], (str(archive.folder / "0.nc"),))
+
+
+def test_a_bare_number_is_no_duration(session, refused, forecast):
+    txstore.to_store(forecast(0, 6), session.store, along=ALONG)
+    with refused("Write 12h"):
+        txstore.trim(session.store, "step", after="12")
+
+
+def test_paths_label_a_window_in_a_models_calendar(session, archive, save, opened):
+    for day in xr.date_range("2025-01-01", periods=3, calendar="noleap"):
+        save(f"{day.strftime('%Y%m%d')}.nc", xr.Dataset({"air": ("time", [1.0])}, {"time": [day]}))
+    import_files(archive.folder, session.store, along="time", label_pattern="{time:%Y%m%d}.nc", keep="1d")
+    assert opened().time.dt.day.values.tolist() == [2, 3]

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from txstore._commit.merging.cubes import valid_times_of
 from txstore._commit.merging.metadata import MergedAttributes, changed_fields, changed_meaning, merge_attributes
 from txstore._commit.merging.places import located
 from txstore._commit.merging.sides import ROLES, Obstacle, Role, other_than
@@ -29,6 +30,8 @@ from txstore._format.rows import Ints
 from txstore._model.attributes import AttributeMerge
 from txstore._model.cf import MEANING_ATTRIBUTES
 from txstore._model.converter import mean_the_same
+from txstore._model.gaps import can_be_missing
+from txstore._model.values import Values
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,8 @@ class ArrayPlan:
     anchor: Role
     documents: dict[str, bytes]
     conflicts: list[Conflict]
+    valid_times: Values | None
+    """The whole result, if it is a table of those. It has the numbers for the cells that neither side has."""
 
     @property
     def other(self) -> Role | None:
@@ -62,14 +67,15 @@ def plan_array(versions: ArrayVersions, winner: Role | None) -> ArrayPlan:
     are_regular = all(version.info.has_regular_chunks for version in by_role.values())
     if (any(versions.lineups) or versions.is_by_value) and not are_regular:
         raise Obstacle(Conflict(path, "shape", "it must be merged by label, and its chunk grid is not regular"))
-    if not versions.allows_gaps:
+    valid_times = valid_times_of(versions, anchor)
+    if valid_times is None and not (versions.allows_gaps and can_be_missing(by_role[anchor].info)):
         _require_no_gap(versions, by_role[anchor])
     for role in versions.roles:
         _require_nothing_cut_off(versions, role)
     name = ".zarray" if by_role[anchor].metadata.zarr_format == 2 else "zarr.json"
     facts = attributes.facts | {Fact(name, "field", "shape"): list(versions.shape)}
     merged = documents.with_facts(by_role[anchor].node.documents, facts)
-    return ArrayPlan(versions, anchor, merged, attributes.conflicts)
+    return ArrayPlan(versions, anchor, merged, attributes.conflicts, valid_times)
 
 
 def is_stored_alike(one: Node, other: Node) -> bool:

@@ -125,7 +125,7 @@ class CellMerge:
         """Read a version's numbers at some positions of the result. They come in the anchor's encoding."""
         shape, allows_gaps = [len(along) for along in slab], self._plan.versions.allows_gaps
         if which not in self._versions:
-            return _Slab(np.full(shape, self._anchor.array.fill_value, self._anchor.info.dtype), np.ones(shape, bool))
+            return _Slab(self._gaps(slab), np.ones(shape, bool))
         version = self._versions[which]
         block = version.read([axis.old_of(along) for axis, along in zip(self._to_result[which], slab, strict=True)])
         numbers = block.numbers
@@ -139,9 +139,15 @@ class CellMerge:
         exists = block.exists
         if allows_gaps and not exists.all():
             numbers = numbers.copy()
-            numbers[~exists] = self._anchor.array.fill_value
+            numbers[~exists] = self._gaps(slab).ravel()[~exists]
             exists = exists | (which == "base")
         return _Slab(numbers.reshape(shape), exists.reshape(shape))
+
+    def _gaps(self, slab: Box) -> Values:
+        """Return what some cells of the result hold if they are gaps."""
+        if self._plan.valid_times is not None:
+            return np.asarray(self._plan.valid_times[np.ix_(*slab)])
+        return np.full([len(along) for along in slab], self._anchor.array.fill_value, self._anchor.info.dtype)
 
     def _flag_chunks(self, flags: Mask, cells: Mask, slab: Box, box: Box) -> None:
         """Set the flag of each chunk of a box that has one of some cells of a slab."""

@@ -94,7 +94,7 @@ class ChunkMerge:
             parts = [twins.rows(anchor, chunks[:, is_from_anchor])]
             parts += [twins.rows(other, chunks[:, is_from_other])] if other else []
             is_open = ~is_from_anchor & ~is_from_other
-            if self._plan.versions.allows_gaps:
+            if self._plan.versions.allows_gaps and self._plan.valid_times is None:
                 is_gap = is_open.copy()
                 for role in self._plan.versions.roles:
                     is_gap[is_gap] = self._has_no_cell(role, chunks[:, is_gap])

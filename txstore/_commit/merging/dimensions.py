@@ -11,13 +11,17 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+
 from txstore._commit.labels import relabelling
+from txstore._commit.merging import cubes
 from txstore._commit.merging.label_merge import line_up
 from txstore._commit.merging.lineup import Lineup
 from txstore._commit.merging.places import located
 from txstore._commit.merging.sides import ROLES, MergeSide, Obstacle, Role, Sides
 from txstore._commit.merging.versions import ArrayVersions
 from txstore._dataset.dataset import Labelling
+from txstore._dataset.tree_dataset import TreeDataset
 from txstore._errors import Conflict
 from txstore._format.rows import Ints
 from txstore._model import anndata
@@ -58,6 +62,9 @@ class Dimensions:
             if changer == winner and conflict.kind == "removed":
                 lineups[labelling] = lineups[labelling].keeping(changer, positions)
         return lineups
+
+    def untrue_transforms(self, winner: Role | None, result: TreeDataset) -> Iterator[Conflict]:
+        return cubes.untrue_transforms(self._sides, self.lineups(winner), result)
 
     @property
     def removals(self) -> list[Conflict]:
@@ -107,7 +114,12 @@ class Dimensions:
 
     def _changed_in(self, path: str, side: MergeSide, other: MergeSide) -> list[_Removal]:
         is_everywhere = all(each.node(path).kind == "array" for each in (self._sides.base, side.dataset, other.dataset))
-        if not is_everywhere or anndata.composite_of(path, side.dataset.node) is not None:
+        is_new_cube = (
+            self._sides.allow_gaps_in(path)
+            and side.dataset.node(path).kind == "array"
+            and not self._sides.base.node(path).kind
+        )
+        if not (is_everywhere or is_new_cube) or anndata.composite_of(path, side.dataset.node) is not None:
             return []
         versions = ArrayVersions(self._sides, path, self._lineups, self.obstacles)
         if versions.is_unchanged_by(side.role) or versions.holds_labels:
@@ -117,10 +129,12 @@ class Dimensions:
             if not (labelling and lineup and len(removed := lineup.removed_only_by(other.role))):
                 continue
             comparison = versions.since_base(side.role)
-            if comparison and len(changed := comparison.changed_along(axis, removed).positions):
+            changed = cubes.filled_at(versions, side.role, axis, removed)
+            changed = np.union1d(changed, comparison.changed_along(axis, removed).positions) if comparison else changed
+            if len(changed):
                 conflict = Conflict(path, "removed", "one side changed its values, and the other removed the label")
                 if other.role in lineup.correctors:  # to keep the old label as well would have the step twice
                     conflict = Conflict(path, "labels", "one side changed its values, and the other its label")
-                conflict = located(conflict, comparison.new, {axis: changed})
+                conflict = located(conflict, versions.by_role[side.role], {axis: changed})
                 found.append(_Removal(labelling, side.role, changed, conflict))
         return found

@@ -25,9 +25,8 @@ from txstore._model import limits
 from txstore._model.array_info import ArrayInfo
 from txstore._model.cf import horizontal_axis
 from txstore._model.converter import Converter, MisfitError, Rounding, mean_the_same
-from txstore._model.differences import SHARE_OF_A_STEP
 from txstore._model.encoding import encoding_of
-from txstore._model.labels import Labels, Numbers, comparable
+from txstore._model.labels import Labels, Numbers, comparable, rounding_of
 from txstore._model.untrusted import reading
 from txstore._tree import index
 
@@ -162,14 +161,8 @@ class _LabelMerge:
     def _require_one_spelling(self, row: Labels, ours: Labels, theirs: Labels) -> None:
         """Refuse where each side has worked out a label for the same pixel, and the two differ by rounding."""
         name, attributes = self._labelling.path.rpartition("/")[2], self._metadata["ours"].attributes
-        steps = [
-            np.abs(np.diff(each.keys)).min() for each in (ours, theirs) if row.keys.dtype.kind == "f" and len(each) > 1
-        ]
-        if (
-            steps
-            and horizontal_axis(name, attributes)
-            and np.abs(np.diff(row.keys)).min() < min(steps) * SHARE_OF_A_STEP
-        ):
+        rounding = rounding_of([ours, theirs]) if horizontal_axis(name, attributes) else 0
+        if rounding and np.abs(np.diff(row.keys)).min() < rounding:
             raise self._obstacle("both sides added labels that differ only by rounding")
 
     def _unsorted_row(self, labels: dict[Which, Labels]) -> Labels:

@@ -17,6 +17,7 @@ from txstore._commit.merging.sides import ROLES, MergeSide, Role, Sides
 from txstore._commit.merging.verdict import Verdict
 from txstore._commit.resolution import RESOLVED_BY_CHOICE
 from txstore._dataset.dataset import Labelling
+from txstore._dataset.tree_dataset import TreeDataset
 from txstore._draft.changes import is_same_lineage
 from txstore._draft.draft import Draft
 from txstore._draft.overlay import Overlay
@@ -57,6 +58,10 @@ class ThreeWay:
             for path, node in sorted(plan.outline(self._sides).items()):
                 result.set(path, node)
             plan.conflicts += DatasetRules(self._sides.connection, self._sides.theirs).uneven(self._sides.ours, result)
+            if self._dimensions is not None:
+                plan.conflicts += self._dimensions.untrue_transforms(
+                    winner, TreeDataset(self._sides.connection, result)
+                )
         return plan
 
     # Dimensions

@@ -23,6 +23,7 @@ from txstore._api.door import (
 from txstore._api.store import Store
 from txstore._display import listed
 from txstore._errors import Message, Option, TxstoreError, Wording
+from txstore._format.rows import Ints
 from txstore._formats.files.discovery import suffix_of
 from txstore._formats.files.intake import Intake
 from txstore._formats.files.known_files import KnownFiles, News
@@ -37,7 +38,7 @@ from txstore._ingest.destination import Destination
 from txstore._ingest.plan import Objection, Plan, refuse
 from txstore._ingest.report import ImportedArray, ImportReport, opening_line, report_of, with_gaps
 from txstore._model.metadata import Metadata
-from txstore._model.part import Part, Variable
+from txstore._model.part import Part, Variable, has_long_chunks
 from txstore._runtime import Progress, no_progress
 from txstore._storage.base import ObjectInfo
 from txstore._storage.input_files import shown
@@ -154,7 +155,8 @@ class _Import:
 
         outcome, notes = Outcome(Plan(updates_groups=False), {}, has_written=False), []
         if files:
-            outcome = write(self._session, [*files, *self._bad_files()], options.request, self._progress)
+            request = replace(options.request, since=intake.window.start if intake.window else None)
+            outcome = write(self._session, [*files, *self._bad_files()], request, self._progress)
             destination.require_labels_kept(before, {path for file in files for path in file.variables})
             # References are stamped as they are written, so a change since the scan would never be noticed.
             now = intake.look_at([file.url for file in files])
@@ -162,11 +164,13 @@ class _Import:
             notes = [*dict.fromkeys(note for file in files for note in file.notes), *self._left_unreadable(now)]
         refuse([Objection(TxstoreError(file.problem), file) for file in self._bad_files()])
         dropped = intake.window.trim() if intake.window else 0
-        self._remember(files, outcome)
+        self._remember(files, outcome, dropped)
 
         passed_over, remarks = self._passed_over(files, outcome.plan)
         report = report_of(outcome, self._arrays(), (), [*destination.notes, *remarks, *notes])
-        report = with_gaps(report, self._session, destination.group, outcome.plan) if options.allow_gaps else report
+        if options.allow_gaps:
+            unwritten = outcome.copied if options.dry_run else ()
+            report = with_gaps(report, self._session, destination.group, outcome.plan, unwritten)
         unchanged = len(intake.unchanged)
         return replace(
             report, files_scanned=len(new), files_unchanged=unchanged, labels_dropped=dropped, passed_over=passed_over
@@ -179,50 +183,58 @@ class _Import:
         if (names := self._options.variables) is None:
             return
         paths = {path for file in files for path in file.variables} | {array.path for array in self._arrays()}
-        for name in names:
-            if not any(f"/{name.strip('/')}/" in f"/{path}/" for path in paths):
-                raise TxstoreError(f"No file has a variable or group {name!r}. Check its name.")
+        lacking = [name for name in names if not any(f"/{name.strip('/')}/" in f"/{path}/" for path in paths)]
+        if lacking and not (self._options.allow_gaps and len(lacking) < len(names)):
+            raise TxstoreError(f"No file has a variable or group {lacking[0]!r}. Check its name.")
+        self._destination.notes += [f"No file has a variable or group {name!r} yet." for name in lacking]
 
     def _within_the_window(self, files: list[FilePart]) -> list[FilePart]:
         """Move the window on to the newest of some files, and leave out those that lie before it."""
         if (window := self._intake.window) is None:
             return files
-        seen: dict[Variable, int] = {}
-        newest: dict[FilePart, int] = {}
+        first, seen = self._along[0], dict[Variable, Ints]()
+        spans: dict[FilePart, tuple[int, int]] = {}
         for file in files:
-            labels = [
-                each for each in file.variables.values() if each.info.is_coordinate and each.info.name == self._along[0]
-            ]
+            labels = [each for each in file.variables.values() if each.info.is_coordinate and each.info.name == first]
             seen |= {each: window.see((each.info, np.asarray(each.values))) for each in labels if each not in seen}
-            newest |= {file: max(map(seen.__getitem__, labels))} if labels else {}
+            if len(own := np.concatenate([np.empty(0, int), *map(seen.__getitem__, labels)])):
+                spans[file] = int(own.min()), int(own.max())
         window.cover(each.info.path for each in seen)
-        old = [file for file in newest if newest[file] < window.start]
-        self._newest_of_old = {file.identity: newest[file] for file in old}
+        # A chunk is never cut, so what is as old as the start of one may have to stay, in the other variables too.
+        reaching = (file for file in spans if spans[file][0] < window.start <= spans[file][1])
+        start = min(
+            (spans[file][0] for file in reaching if has_long_chunks(file.variables.values(), first)),
+            default=window.start,
+        )
+        old = [file for file in spans if spans[file][1] < start]
+        self._newest_of_old = {file.identity: spans[file][1] for file in old}
         self._intake.too_old += (file.url for file in old)
         return [file for file in files if file.identity not in self._newest_of_old]
 
     # Afterwards
 
-    def _remember(self, files: Sequence[FilePart], outcome: Outcome) -> None:
+    def _remember(self, files: Sequence[FilePart], outcome: Outcome, dropped: int) -> None:
         """Record the files, unless that would be all that has changed. Those too old are worth a commit."""
         intake, plan = self._intake, outcome.plan
         is_changed = plan.updates_groups or outcome.has_written or (files and self._options.existing == "replace")
-        if intake.known is not None and (is_changed or self._newest_of_old):
+        if intake.known is not None and (is_changed or dropped or self._newest_of_old):
             unwanted, named = (
                 list(map(intake.identity, urls)) for urls in (self._scanning.without_variables, intake.states)
             )
-            news = News(files, plan.skipped, unwanted, self._newest_of_old, named, self._options.allow_gaps)
+            news = News(
+                files, plan.skipped, unwanted, self._newest_of_old, named, self._options.allow_gaps, self._options.age
+            )
             known = KnownFiles(self._session, self._destination.group, self._along)
             known.remember(news, intake.known, is_alone=plan.updates_groups)
 
     def _passed_over(self, files: Sequence[FilePart], plan: Plan) -> tuple[tuple[str, ...], list[str]]:
         """Return the names of the files of which something was not taken, and notes that say why."""
-        intake, new = self._intake, [file for file in files if not file.was_taken]
+        intake = self._intake
         reasons = {
             "that are not data were passed over": intake.not_data,
             "with none of the wanted variables were passed over": [*intake.unwanted, *self._scanning.without_variables],
             "were passed over, in whole or in part, for other data with the same labels": [
-                file.url for file in new if file in plan.skipped or file in plan.overruled
+                file.url for file in files if file in plan.skipped or file in plan.overruled
             ],
         }
         named = tuple(shown(url) for urls in reasons.values() for url in urls)

@@ -17,6 +17,7 @@ from txstore._formats.files.scan import as_coordinate
 from txstore._ingest.destination import Destination
 from txstore._ingest.window import Window
 from txstore._model.labels import IncomparableError
+from txstore._model.moments import EARLIEST, moments
 from txstore._storage.base import ObjectInfo
 
 
@@ -78,6 +79,9 @@ class Intake:
     def was_taken(self, url: str) -> bool:
         return self.known is not None and self.known.was_taken(self.identity(url))
 
+    def is_returning(self, url: str) -> bool:
+        return self.known is not None and self.known.is_returning(self.identity(url))
+
     def look_at(self, urls: Sequence[str]) -> dict[str, ObjectInfo]:
         """Return the size and version of some files. One that cannot be reached becomes a problem."""
 
@@ -103,15 +107,15 @@ class Intake:
                 self.problems[url] = str(error).rstrip(".")
 
     def _within_the_window(self, urls: list[str]) -> list[str]:
-        """Set the window by what is stored and what the paths say, and leave out the files whose paths are too old."""
-        if self.window is None or self.known is None:
+        """Leave out the files whose paths say that they are too old, against the newest path."""
+        if self.window is None:
             return urls
         first = self._options.request.along[0]
         given = {url: self.labels[url][first] for url in urls if first in self.labels[url]}
-        self.window.cover(self.known.coordinates_fed())
         coordinates = {label: as_coordinate(first, label) for label in set(given.values())}
-        moments = {label: self.window.see((each.info, each.values)) for label, each in coordinates.items()}
-        self.too_old = [url for url, label in given.items() if moments[label] < self.window.start]
+        times = {label: moments(each.info, each.values).max(initial=EARLIEST) for label, each in coordinates.items()}
+        start = int(max(times.values(), default=0)) - self.window.age
+        self.too_old = [url for url, label in given.items() if times[label] < start]
         return _without(urls, self.too_old)
 
     def _identity(self, url: str, state: ObjectInfo, labels: Mapping[str, Any]) -> str:
@@ -132,7 +136,7 @@ class Intake:
         """Say whether a file needs no scan. One that was skipped is still to have its turn at replacing."""
         assert self.known is not None
         identity = self.identity(url)
-        if not self.known.is_complete(identity, self.window.start if self.window else None):
+        if not self.known.is_complete(identity, self.window):
             return False
         return self._options.existing != "replace" or self.known.has_had_its_turn(identity)
 

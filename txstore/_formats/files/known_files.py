@@ -7,6 +7,9 @@ A file is known by its *identity*, a string that the importer makes for it. Its 
   found, and the arrays that must still exist.
 - It was *taken*: its data has had its turn, so it must not undo what was written afterwards. That entry has no steps.
 
+If a file's labels were trimmed and another file brings them back, its own steps are gaps. It is then *returning*: not
+complete, and free to fill gaps though it was taken.
+
 A repository may also hold extents with no footprint. The digest of such a file covers the paths of all arrays along the
 first dimension, and its extent is that in the first home.
 """
@@ -14,7 +17,7 @@ first dimension, and its extent is that in the first home.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -23,7 +26,18 @@ import numpy as np
 from txstore._api.door import SessionDataset
 from txstore._format.rows import Ints, Mask
 from txstore._formats.files.part import FilePart
-from txstore._formats.files.record import NO_FOOTPRINT, NOTHING_WANTED, SKIPPED, TOO_OLD, Entries, Entry, Record, digest
+from txstore._formats.files.record import (
+    NO_FOOTPRINT,
+    NOTHING_WANTED,
+    RETURNING,
+    SKIPPED,
+    TOO_OLD,
+    Entries,
+    Entry,
+    Record,
+    digest,
+)
+from txstore._ingest.window import Window
 from txstore._model.array_info import ArrayInfo
 from txstore._model.labels import Labels, comparable
 from txstore._model.part import Part, Variable
@@ -32,6 +46,8 @@ if TYPE_CHECKING:
     from txstore._api.session import Session
 
 _Extent = tuple[int, int, int]
+_WINDOW = "window"
+"""In place of an identity, for the entry that has the age of the last rolling window."""
 
 
 class News(NamedTuple):
@@ -46,6 +62,8 @@ class News(NamedTuple):
     named: Collection[str]
     """All that the caller has named, also those that were not scanned."""
     may_leave_gaps: bool
+    age: int | None
+    """That of the rolling window, if there is one."""
 
 
 class _Coordinate:
@@ -75,7 +93,7 @@ class _Coordinate:
         oldest, newest = sorted([entry.first, entry.last])
         if start is None or oldest >= start:
             return len(self.extent(entry)) >= entry.steps
-        # Only their ends are known, so they are taken to be evenly spaced.
+        # Only their ends are known. To notice a trim by hand, they are taken to be evenly spaced.
         wanted = (newest - start) * (entry.steps - 1) // (newest - oldest) + 1 if newest >= start else 0
         return int(((self.digests >= start) & (self.digests <= newest)).sum()) >= wanted
 
@@ -102,8 +120,9 @@ class KnownFiles:
         named = (stored.member(node.path) for node in nodes if node.path.rpartition("/")[2] in along)
         self._coordinates = {info.path: _Coordinate(stored, info) for info in named if info and info.is_coordinate}
         self._homes = sorted((path for path, each in self._coordinates.items() if each.info.name == along[0]), key=len)
-        self._series = repr([node.path for node in nodes if along[0] in (node.metadata.get("dimension_names") or ())])
+        self.series = repr([node.path for node in nodes if along[0] in (node.metadata.get("dimension_names") or ())])
         self._record = Record(session, group, self._homes, (node.path for node in nodes))
+        self._last_age = min((entry.first for entry in self._record.of(_WINDOW)), default=-1)
         self._verdicts: dict[object, bool] = {}
 
     # Reading
@@ -111,9 +130,9 @@ class KnownFiles:
     def knows(self, identity: str) -> bool:
         return bool(self._extents(identity))
 
-    def is_complete(self, identity: str, start: int | None) -> bool:
-        """Say whether all of a file is stored, but for what lies before the `start` of a rolling window."""
-        extents = self._extents(identity)
+    def is_complete(self, identity: str, window: Window | None) -> bool:
+        """Say whether all of a file is stored, but for what lies before a rolling window that has not grown."""
+        extents, start = self._extents(identity), window.start if window and window.age <= self._last_age else None
         return bool(extents) and all(self._is_stored(entry, start) for entry in extents)
 
     def is_older(self, identity: str, start: int) -> bool:
@@ -126,20 +145,23 @@ class KnownFiles:
         is_taken = any(not entry.steps for entry in self._record.of(identity))
         return is_taken or any(entry.footprint == NO_FOOTPRINT for entry in self._extents(identity))
 
+    def is_returning(self, identity: str) -> bool:
+        return any(entry.footprint == RETURNING for entry in self._record.of(identity))
+
     def has_had_its_turn(self, identity: str) -> bool:
         """Say whether a file was taken, or has nothing to take."""
         return self.was_taken(identity) or any(entry.footprint == NOTHING_WANTED for entry in self._extents(identity))
 
-    def coordinates_fed(self, identities: Iterable[str] = ()) -> set[str]:
-        """Return the coordinates of the first dimension to which some files, or any with a footprint, gave labels."""
-        numbers = {*self._record.footprints, *(entry.footprint for each in identities for entry in self._extents(each))}
+    def coordinates_fed(self, identities: Iterable[str]) -> set[str]:
+        """Return the coordinates of the first dimension to which some files have given labels."""
+        numbers = {entry.footprint for identity in identities for entry in self._extents(identity)}
         return {each.info.path for number in numbers for each in self._coordinates_in(number)} & set(self._homes)
 
     def may_overlap(self, identities: Iterable[str], files: Sequence[FilePart]) -> Iterator[bool]:
         """Say for each of some complete files whether, on every dimension, a new one has a label within its extent."""
         given = {
             path: np.unique(np.concatenate([places for _, _, places in self._coordinates[path].find(variables)]))
-            for path, variables in self._labels_of(files).items()
+            for path, variables in self._labels_in(files).items()
         }
         for identity in identities:
             meets: dict[str, bool] = {}
@@ -150,14 +172,13 @@ class KnownFiles:
                     meets[coordinate.info.name] = meets.get(coordinate.info.name, False) or bool(is_met)
             yield bool(meets) and all(meets.values())
 
-    def labels_along(self, dimension: str) -> Ints:
-        """Return the digests of a dimension's labels, in all groups."""
-        digests = (each.digests for each in self._coordinates.values() if each.info.name == dimension)
-        return np.concatenate([np.empty(0, np.int64), *digests])
+    def labels_of(self, path: str) -> Ints:
+        """Return the digests of a coordinate's labels."""
+        return self._coordinates[path].digests if path in self._coordinates else np.empty(0, np.int64)
 
     def _extents(self, identity: str) -> list[Entry]:
         with_footprints = [entry for entry in self._record.of(identity) if entry.steps]
-        return with_footprints or self._record.of(f"{identity} {self._series}")[-1:]
+        return with_footprints or self._record.of(f"{identity} {self.series}")[-1:]
 
     def _coordinates_in(self, footprint: int) -> list[_Coordinate]:
         paths = self._homes[:1] if footprint in (NO_FOOTPRINT, SKIPPED) else self._record.footprints.get(footprint, [])
@@ -175,7 +196,7 @@ class KnownFiles:
             self._verdicts[key] = has_arrays and all(each.has(entry, start) for each in self._coordinates_in(number))
         return self._verdicts[key]
 
-    def _labels_of(self, files: Sequence[FilePart]) -> dict[str, list[Variable]]:
+    def _labels_in(self, files: Sequence[FilePart]) -> dict[str, list[Variable]]:
         found = {path: [file.variables[path] for file in files if path in file.variables] for path in self._coordinates}
         return {path: variables for path, variables in found.items() if variables}
 
@@ -185,16 +206,25 @@ class KnownFiles:
         """Record some files, once they are written. `before` is what was known until then."""
         if not self._homes:
             return
-        outdated, by_file = self._brought_back(before) if news.may_leave_gaps else set(), []
-        for identity, entries in self._entries_for(news):
+        updates = dict(self._entries_for(news))
+        if news.age is not None:
+            updates[_WINDOW] = [Entry(digest(_WINDOW), news.age, news.age, 1, NOTHING_WANTED)]
+        returning = self._brought_back(before) - set(map(digest, updates)) if news.may_leave_gaps else ()
+        outdated, by_file = set(), [[Entry(file, 0, 0, 1, RETURNING)] for file in sorted(returning)]
+        for identity, entries in updates.items():
             old = self._record.of(identity)
             if any(entry.steps and entry not in entries for entry in old):
                 outdated.add(digest(identity))
             if fresh := [entry for entry in entries if entry.file in outdated or entry not in old]:
                 by_file.append(fresh)
+        # With no footprint, a file is known only for as long as the arrays are the same.
+        lost = (each for each in news.named if each not in updates and not self.was_taken(each))
+        for identity in filter(before.was_taken, lost) if before.series != self.series else ():
+            latest = int(self.labels_of(self._homes[0])[-1])
+            by_file.append([Entry(digest(identity), latest, latest, 0)])
         self._record.forget(outdated)
         if by_file and is_alone:
-            self._record.tidy(lambda entries: self._are_of_use(entries, news.named))
+            self._record.tidy(lambda entries: self._are_of_use(entries, [*news.named, _WINDOW]))
         if by_file:
             self._record.add(by_file, is_alone=is_alone)
 
@@ -205,7 +235,7 @@ class KnownFiles:
             yield identity, [Entry(digest(identity), newest, newest, 1, TOO_OLD)]
         extents = {
             variable: (int(digests[0]), int(digests[-1]), len(digests))
-            for path, variables in self._labels_of(news.written).items()
+            for path, variables in self._labels_in(news.written).items()
             for variable, digests, _ in self._coordinates[path].find(variables)
             if len(digests)
         }
@@ -227,23 +257,27 @@ class KnownFiles:
             shared[min(shared)] += (path for path in file.variables if path not in self._coordinates)
         return [(extent, tuple(paths)) for (_, extent), paths in sorted(shared.items())]
 
-    def _are_along(self, entries: Entries, dimension: str, labels: Ints) -> Mask:
-        """Say which entries have an extent on a dimension that begins or ends at one of some labels."""
-        numbers = [each for each in np.unique(entries["footprint"]).tolist() if self._dimension_of(each) == dimension]
-        is_at_one = np.isin(entries["first"], labels) | np.isin(entries["last"], labels)
-        return np.asarray(np.isin(entries["footprint"], numbers) & is_at_one)
+    def _end_at(self, entries: Entries, labels: Mapping[str, Ints]) -> Mask:
+        """Say which entries have an extent that begins or ends at one of some labels, given by their coordinates."""
+        paths = {number: self._coordinates_in(number) for number in np.unique(entries["footprint"]).tolist()}
+        found = np.zeros(len(entries), bool)
+        for path, own in labels.items():
+            numbers = [number for number, each in paths.items() if self._coordinates[path] in each]
+            rows = np.flatnonzero(np.isin(entries["footprint"], numbers if len(own) else []))
+            found[rows] |= np.isin(entries["first"][rows], own) | np.isin(entries["last"][rows], own)
+        return found
 
     def _brought_back(self, before: KnownFiles) -> set[int]:
-        """Return the files whose labels had gone, and which others have now added again. Their own steps are gaps."""
-        entries = self._record.entries
-        added = {name: np.setdiff1d(self.labels_along(name), before.labels_along(name)) for name in self._along}
-        is_back = np.any([self._are_along(entries, name, labels) for name, labels in added.items()], axis=0)
-        return set(entries["file"][is_back].tolist())
+        """Return the files of which some labels had gone, and have just been added again."""
+        entries = self._record.entries[self._record.entries["steps"] > 0]
+        added = {path: np.setdiff1d(self.labels_of(path), before.labels_of(path)) for path in self._coordinates}
+        return set(entries["file"][self._end_at(entries, added)].tolist())
 
     def _are_of_use(self, entries: Entries, named: Iterable[str]) -> Mask:
         """Say which entries are of files that were named to this import, or whose labels are stored."""
-        is_named = np.isin(entries["file"], np.array([*map(digest, named)], np.uint64))
-        return np.asarray(is_named | self._are_along(entries, self._along[0], self.labels_along(self._along[0])))
+        are_stored = self._end_at(entries, {path: self.labels_of(path) for path in self._homes})
+        files = np.concatenate([np.array([*map(digest, named)], np.uint64), entries["file"][are_stored]])
+        return np.asarray(np.isin(entries["file"], files))
 
 
 def _digests(labels: Labels) -> Ints:

@@ -21,8 +21,9 @@ _EXPRESSIONS = {
     "anything": r"[^/]*?",
     "text": r"[^/]+?",
     "word": r"\w+?",
-    # In "member-3", a wildcard takes the dash, which is no sign.
-    "unsigned": r"(?:(?<![^/])|(?![-+ ]))",
+    # A wildcard takes no part of a time or a number, other than a dash in front, which in "member-3" is no sign.
+    "before_time": r"(?<!\d)",
+    "before_number": r"(?<!\d)(?<!\d\.)(?:(?<![^/])|(?![-+ ]))",
     **{f"digits{count}": rf"\d{{{count}}}" for count in _DIGITS.values()},
 }
 _OPEN_ENDED = (":anything}", ":text}")
@@ -78,12 +79,14 @@ class LabelPattern:
         self._pieces += (wildcards.get(token, token) for token in re.findall(r"\*\*/|.", text, re.DOTALL))
 
     def _add_field(self, name: str, spec: str) -> None:
+        follows_a_wildcard = self._pieces[-1].endswith(_OPEN_ENDED)
         if "%" in spec:
+            self._pieces += ["{:before_time}"] if follows_a_wildcard and spec.startswith("%") else []
             self._add_time(name, spec)
         elif spec in ("", "s"):
             self._add(name, "", "text")
         else:
-            self._pieces += ["{:unsigned}"] if self._pieces[-1].endswith(_OPEN_ENDED) else []
+            self._pieces += ["{:before_number}"] if follows_a_wildcard else []
             self._add(name, spec, "d" if spec in _DURATIONS else spec)
 
     def _add_time(self, name: str, spec: str) -> None:

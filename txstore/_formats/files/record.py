@@ -26,8 +26,11 @@ from txstore._format.rows import Mask
 if TYPE_CHECKING:
     from txstore._api.session import Session
 
-NO_FOOTPRINT, TOO_OLD, NOTHING_WANTED, SKIPPED = 0, 1, 2, 2**32 - 1
+NO_FOOTPRINT = 0
+RETURNING, TOO_OLD, NOTHING_WANTED, SKIPPED = range(2**32 - 4, 2**32)
 """What an entry may have in place of the number of a footprint."""
+_FIRST_FOOTPRINT = 2**31
+"""A record with no footprints may have any lower number in their place."""
 
 Entries = np.ndarray[Any, Any]
 
@@ -80,7 +83,7 @@ class Record:
     def footprint_of(self, paths: Collection[str]) -> int:
         """Return the number of the footprint with some arrays, and store it if it is new."""
         data = np.array(sorted(Entry(self._path_digest(path), 0, 0, 0) for path in paths), _ENTRY).tobytes()
-        number: int = NOTHING_WANTED + 1 + xxhash.xxh3_64_intdigest(data) % (SKIPPED - NOTHING_WANTED - 1)
+        number: int = _FIRST_FOOTPRINT + xxhash.xxh3_64_intdigest(data) % (RETURNING - _FIRST_FOOTPRINT)
         if number not in self.footprints:
             set_key(self._session, f"{self._prefix}f{number}", data)
         return number
@@ -122,7 +125,8 @@ class Record:
         """Read the keys below one coordinate, and return the entries about files."""
         folder, found = join(home, KNOWN_FILES) + "/", []
         for key, data in get_keys(self._session, list(self._session.list_keys(folder, chunks=False))):
-            entries = np.frombuffer(data or b"", _ENTRY, len(data or b"") // _ENTRY.itemsize)
+            entries = np.frombuffer(data or b"", _ENTRY, len(data or b"") // _ENTRY.itemsize).copy()
+            entries["footprint"][entries["footprint"] < _FIRST_FOOTPRINT] = NO_FOOTPRINT
             if (name := _NAME.fullmatch(key.removeprefix(folder))) is None:
                 continue
             is_ours = folder + (name["depth"] or "") == self._prefix_at(home)

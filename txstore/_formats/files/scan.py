@@ -231,9 +231,11 @@ def as_coordinate(name: str, label: Any) -> FileVariable:
 
 
 def _are_the_same(own: FileVariable, given: FileVariable) -> bool:
+    """Compare a file's label with the caller's. Dates go by their names, as a path says nothing of a calendar."""
+    lots = [(own.info, np.ravel(own.values)), (given.info, given.values)]
     with contextlib.suppress(IncomparableError):
-        one, other = comparable([(own.info, np.ravel(own.values)), (given.info, given.values)])
-        return len(one) == 1 and bool(one.matches(other).all())
+        one, other = (comparable([each])[0] for each in lots) if own.info.holds_dates else comparable(lots)
+        return len(one) == 1 and one.show(0) == other.show(0)
     return False
 
 

@@ -61,6 +61,7 @@ class Scanning:
                     name=shown(url),
                     root=destination.group,
                     was_taken=intake.was_taken(url),
+                    is_returning=intake.is_returning(url),
                     url=url,
                     identity=intake.identity(url),
                     place=places[url],

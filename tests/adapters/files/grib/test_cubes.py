@@ -85,6 +85,29 @@ def test_two_jobs_that_bring_different_leads_both_land(repo, archive, message, w
     assert import_files(archive.folder, repo.writable_session().store, along=CUBE[:2]).files_scanned == 0
 
 
+def test_a_variable_has_one_name_whatever_else_is_in_its_file(session, message, write, variables):
+    def gas(kind, step):
+        return message(
+            productDefinitionTemplateNumber=40,
+            parameterCategory=20,
+            parameterNumber=59,
+            constituentType=kind,
+            step=step,
+        )
+
+    import_files([write(f"{kind}.grib2", gas(kind, 0)) for kind in (0, 5)], session.store, along="time")
+    names = variables()
+    import_files(write("later.grib2", gas(0, 6)), session.store, along="time", allow_gaps=True)
+    assert variables() == names and len(names) == 2
+
+
+def test_a_named_variable_may_be_yet_to_come(session, refused, message, write):
+    path, options = write("a.grib2", message()), {"along": "time", "allow_gaps": True}
+    with refused("No file has a variable or group 'tp'"):
+        import_files(path, session.store, variables="tp", **options)
+    assert "'tp' yet" in str(import_files(path, session.store, variables=["t", "tp"], **options))
+
+
 # Indexes
 
 NAMES = {"t": "TMP", "u": "UGRD", "v": "VGRD", "q": "SPFH", "r": "RH", "w": "VVEL"}
@@ -161,3 +184,16 @@ def test_an_index_hides_neither_a_cut_file_nor_the_fields_of_a_message(
         import_files(write("a.grib2", fields["t"][:-9]), session.store)
     import_files(write("a.grib2", fields["t"]), session.store)
     assert variables() == ["isobaricInhPa_500/instant/t", "isobaricInhPa_500/instant/u"]
+
+
+def test_an_index_tells_periods_of_different_lengths_apart(session, archive, message, write, variables):
+    keys = {"productDefinitionTemplateNumber": 8, "typeOfStatisticalProcessing": 2, "typeOfFirstFixedSurface": 103}
+    keys |= {"scaleFactorOfFirstFixedSurface": 0, "scaledValueOfFirstFixedSurface": 2}
+    for end in (9, 12):
+        first = message(**keys, stepRange=f"6-{end}")
+        write(f"{end:02}.grib2", first, message(step=end))
+        lines = f"1:0:d=2024010100:TMAX:2 m above ground:6-{end} hour max fcst:\n"
+        lines += f"2:{len(first)}:d=2024010100:TMP:surface:{end} hour fcst:\n"
+        write(f"{end:02}.grib2.idx", lines.encode())
+    import_files(archive.folder, session.store, along="time", variables="mx2t6")
+    assert variables() == ["heightAboveGround_2/max6h/mx2t6"]

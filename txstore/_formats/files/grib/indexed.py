@@ -22,6 +22,7 @@ from txstore._storage.input_files import File
 
 _HEADER_BYTES = 512
 _LINE = re.compile(r"\d+(?:\.\d+)?:(?P<offset>\d+):d=(?P<date>\d+):(?P<name>[^:]*:[^:]*):(?P<time>.*)")
+_TIMES = re.compile(r"(\d+)(?:-(\d+))?")
 
 _is_wanted: Cache[bool] = Cache(4 * MiB)
 """For each import, what the messages that an index describes in the same words have turned out to be."""
@@ -32,7 +33,7 @@ class _Message:
     offset: int
     date: str
     descriptions: list[str] = field(default_factory=list)
-    """What the index says of each of its fields, less the numbers of its times."""
+    """What the index says of each of its fields, less its lead. A name may depend on the length of a period."""
     length: int = 0
 
 
@@ -71,11 +72,15 @@ def _messages(index: File, size: int) -> list[_Message] | None:
             return None
         if not messages or messages[-1].offset != int(match["offset"]):
             messages.append(_Message(int(match["offset"]), match["date"]))
-        messages[-1].descriptions.append(match["name"] + re.sub(r"\d+", "", match["time"]))
+        messages[-1].descriptions.append(match["name"] + _TIMES.sub(_length, match["time"]))
     for message, end in zip(messages, [*(each.offset for each in messages[1:]), size], strict=False):
         message.length = end - message.offset
     is_whole = messages and messages[0].offset == 0 and all(each.length > len(MESSAGE_END) for each in messages)
     return messages if is_whole else None
+
+
+def _length(times: re.Match[str]) -> str:
+    return str(int(times[2]) - int(times[1])) if times[2] else ""
 
 
 def _fields_of(opened: OpenFile, lister: Lister, message: _Message, start: bytes) -> Sequence[Field]:

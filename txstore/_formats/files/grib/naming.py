@@ -7,6 +7,7 @@ of time, with the length of any period, and then any statistic. So fields in one
 from __future__ import annotations
 
 import itertools
+import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -21,6 +22,8 @@ _TAKEN_NAMES = {"time", "time_bounds", "reference_time", "step", "latitude", "lo
 _TAKEN_NAMES |= {"spatial_ref", "number", "threshold", "percentile"}
 _FORECAST = "_forecast"
 _OF_A_KIND = ("GRIB_typeOfLevel", "GRIB_stepType", "GRIB_paramId", "grib_parameter", "grib_product")
+_OF_PRODUCTS = {"number", "threshold", "percentile", "directionNumber", "frequencyNumber"}
+"""The dimensions that a product may have."""
 BY_RUN = ("reference_time", "step")
 
 IsStored = Callable[[str], bool]
@@ -59,9 +62,13 @@ def name_fields(
 
     named = list(map(first_names, files))
     apart = _forecasts_beside_analyses(itertools.chain(*named), is_stored) if not is_by_run(along) else set()
+    named = [
+        _with_one_geometry([each._replace(group=each.group + _FORECAST) if each[:2] in apart else each for each in own])
+        for own in named
+    ]
+    names = _own_names(itertools.chain(*named), stored) if along else {}
     for own in named:
-        own = [each._replace(group=each.group + _FORECAST) if each[:2] in apart else each for each in own]
-        yield _with_own_names(_with_one_geometry(own))
+        yield _with_own_names(own, names or _own_names(own, {}))
 
 
 def _named(field: Field, level_group: str, has_levels: bool, periods: _Periods, is_stored: IsStored) -> list[Named]:
@@ -212,18 +219,40 @@ def _with_one_geometry(named: list[Named]) -> list[Named]:
     return result
 
 
-def _with_own_names(named: list[Named]) -> list[Named]:
-    """Add to the name that several products of a group have the values that tell them apart, and number repeats."""
+def _own_names(named: Iterable[Named], stored: Mapping[str, ArrayInfo]) -> dict[tuple[str, Product], str]:
+    """Name each product of each group. Where several would have one name, the values that tell them apart are added.
+
+    A product that is stored already keeps the name that it has.
+    """
     products: dict[tuple[str, str], set[Product]] = defaultdict(set)
     for each in named:
         products[each.group, each.name].add(each.field.product)
+    earlier = {
+        (posixpath.dirname(path), _identity(array.attributes, array.dimensions)): array.name
+        for path, array in sorted(stored.items(), reverse=True)
+    }
+    names = {}
+    for (group, name), rivals in products.items():
+        identities = {product: _identity(product.attributes, product.dimensions) for product in rivals}
+        for product, identity in identities.items():
+            words = [name, *(_differences(product, rivals) if len(rivals) > 1 else ())]
+            words += ["field"] if name in _TAKEN_NAMES or name == product.level_type else []
+            is_unique = [*identities.values()].count(identity) == 1
+            kept = earlier.get((group, identity), "") if is_unique else ""
+            names[group, product] = kept if f"{kept}_".startswith(f"{name}_") else "_".join(words)
+    return names
+
+
+def _identity(attributes: Mapping[str, Any], dimensions: Iterable[str | None]) -> object:
+    return _kind(attributes), frozenset(dimensions) & _OF_PRODUCTS
+
+
+def _with_own_names(named: list[Named], names: Mapping[tuple[str, Product], str]) -> list[Named]:
+    """Give fields the names of their products, and number repeats."""
     result = []
     for each in named:
-        product, rivals = each.field.product, products[each.group, each.name]
-        words = [each.name, *(_differences(product, rivals) if len(rivals) > 1 else ())]
-        words += ["field"] if each.name in _TAKEN_NAMES or each.name == product.level_type else []
-        words += [f"repeat{each.field.repeat}"] if each.field.repeat else []
-        result.append(each._replace(name="_".join(words)) if len(words) > 1 else each)
+        name = names[each.group, each.field.product] + (f"_repeat{each.field.repeat}" if each.field.repeat else "")
+        result.append(each if name == each.name else each._replace(name=name))
     return result
 
 

@@ -1,0 +1,34 @@
+"""A *valid time* is the start of a run plus a lead. So in a table of them, over runs and leads, no gap need stay."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from txstore._model.array_info import ArrayInfo
+from txstore._model.converter import Converter, MisfitError, Rounding
+from txstore._model.differences import differing_numbers
+from txstore._model.labels import Numbers
+from txstore._model.moments import as_labels, moments
+from txstore._model.values import Values, decode
+
+
+def valid_times(table: ArrayInfo, coordinates: Sequence[Numbers]) -> Values | None:
+    """Return the sums of some runs and leads, as a table would store them. None if they are not such, or do not fit."""
+    kinds = sorted(info.holds_dates for info, _ in coordinates if info.time_units)
+    if kinds != [False, True] or len(table.shape) != 2 or not table.holds_dates:
+        return None
+    info, sums = as_labels(table, np.add.outer(*(moments(*each) for each in coordinates)))
+    try:
+        return Converter(info, table, Rounding.NOISE)(sums)
+    except MisfitError:
+        return None
+
+
+def sums_if_true(table: ArrayInfo, numbers: Values, coordinates: Sequence[Numbers]) -> Values | None:
+    """Return what `valid_times` does, if every date that a table has is that."""
+    sums = valid_times(table, coordinates)
+    if sums is None or sums.shape != numbers.shape:
+        return None
+    return None if (differing_numbers(numbers, sums, table) & ~decode(numbers, table).missing).any() else sums
