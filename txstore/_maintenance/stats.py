@@ -125,10 +125,10 @@ def uses_of_sources(connection: Connection, tree: Tree, top: str) -> Iterator[tu
     current = connection.values.current
     for rows in (rows for _, node in tree.subtree(top) for rows in index.scan(tree.reader, index.runs_of(node))):
         rows = rows.with_used_places()
-        per_place = zip(np.bincount(rows.place), np.bincount(rows.place, np.maximum(rows.length, 0)), strict=True)
-        for place, (count, size) in zip(rows.places, per_place, strict=True):
+        counts, sizes = np.bincount(rows.place), np.bincount(rows.place, np.maximum(rows.length, 0)).astype(int)
+        for place, count, size in zip(rows.places, counts.tolist(), sizes.tolist(), strict=True):
             if isinstance(place, Source):
-                yield current(place), int(count), int(size)
+                yield current(place), count, size
     for _, value in tree.values.items(folder_prefix(top)):
         if isinstance(value, Virtual):
             yield current(value.source), 1, max(value.length, 0)

@@ -12,6 +12,7 @@ from txstore import import_files, to_store
 
 ALONG = ["time", "step"]
 NAN = np.nan
+PACKED = {"dtype": "i2", "_FillValue": -1}
 
 
 def test_a_gap_is_refused_by_its_labels_with_the_option_that_allows_it(session, refused, forecast, save):
@@ -222,3 +223,12 @@ def test_a_revert_does_not_take_with_it_what_later_filled_its_run(repo, forecast
         repo.revert(commits[1], branch="main")
     repo.revert(commits[2], branch="main")
     assert_array_equal(opened(source=repo).t2m[..., 0], [[0], [1000]])
+
+
+def test_an_export_has_the_gaps_and_not_their_mark(session, tmp_path, forecast):
+    for place in [(0, 0), (1, 6)]:
+        to_store(forecast(*place), session.store, along=ALONG, allow_gaps=True, encoding={"t2m": PACKED})
+    session.commit("Add")
+    txstore.export_zarr(session.store, tmp_path / "out.zarr")
+    assert "t2m/.gaps" in session.list_keys() and not list(tmp_path.glob("out.zarr/*/.gaps"))
+    assert_array_equal(xr.open_zarr(tmp_path / "out.zarr", consolidated=False).t2m[..., 0], [[0, NAN], [NAN, 1060]])

@@ -131,6 +131,7 @@ def test_labels_for_several_dimensions_are_a_dictionary(session, save, opened):
         ("{time:%Y%m%d}.tif", "20250230.nc.*does not fit the pattern"),
         ("{time:%Y%m%d}.nc", "20250230.nc.*does not fit.*day"),
         ("{time:%Y%m}.nc", "another form"),
+        ("{time:%Y%U}30.nc", "no day"),
         ("{time:%m%d}.nc", "no year"),
         ("{time:%Y%m%d.nc", "Cannot use the label pattern"),
         ("{time:?}.nc", "Cannot use the label pattern"),

@@ -1,6 +1,7 @@
 """netCDF, HDF5, TIFF and GRIB files, imported as they are. A format's own library says what a file means.
 
 discovery     from paths, folders and patterns to files
+folders       what an import may read beside those files, and what readers must allow
 options       what the caller asks for; `label_patterns` reads labels from paths
 intake        which of the files must be scanned; `scanning` turns those into Parts
 kinds         picks the parser for a file. Each opens it as a Part, whose variables are those of `variables`

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -24,7 +23,7 @@ from txstore._api.store import Store
 from txstore._display import listed
 from txstore._errors import Message, Option, TxstoreError, Wording
 from txstore._format.rows import Ints
-from txstore._formats.files.discovery import suffix_of
+from txstore._formats.files.folders import folders_to_allow, siblings
 from txstore._formats.files.intake import Intake
 from txstore._formats.files.known_files import KnownFiles, News
 from txstore._formats.files.options import FileOptions
@@ -32,7 +31,6 @@ from txstore._formats.files.part import FilePart
 from txstore._formats.files.scanning import Scanning
 from txstore._formats.files.scans import Scans
 from txstore._formats.files.workers import Workers
-from txstore._formats.url_resolver import UrlResolver
 from txstore._ingest.applier import Outcome, write
 from txstore._ingest.destination import Destination
 from txstore._ingest.plan import Objection, Plan, refuse
@@ -42,9 +40,6 @@ from txstore._model.part import Part, Variable, has_long_chunks
 from txstore._runtime import Progress, no_progress
 from txstore._storage.base import ObjectInfo
 from txstore._storage.input_files import shown
-from txstore._storage.local import file_path
-from txstore._storage.locations import normalize_url
-from txstore._storage.urls import Url
 
 _STILL_REFERENCED = Message(
     "What was imported earlier still refers to its files. Copy it with ",
@@ -113,13 +108,13 @@ def load_files(paths: Any, store: Any, options: FileOptions, progress: Progress,
         sources = source_counts(session, destination.group)
         destination = destination.in_session(scratch_copy(session) if options.dry_run else session)
         intake = Intake(paths, destination, options)
-        allowing = access.allowing([*intake.urls, *_siblings(sources, intake.urls)], options.storage_options)
+        allowing = access.allowing([*intake.urls, *siblings(sources, intake.urls)], options.storage_options)
         with allowing, all_or_nothing(destination.session), Workers() as workers:
             scanning = Scanning(destination, options, intake, scans, workers, progress)
             report = _Import(destination, options, intake, scanning, sources, progress).run()
             if options.copy == "all" and not options.dry_run and source_counts(session, destination.group):
                 report = replace(report, notes=(*report.notes, _STILL_REFERENCED))
-    report = replace(report, prefixes=_folders([*sources, *(intake.states if options.copy != "all" else ())]))
+    report = replace(report, prefixes=folders_to_allow([*sources, *(intake.states if options.copy != "all" else ())]))
     return replace(report, opening_line=opening_line(session.repository.url, session.branch, destination.group, report))
 
 
@@ -264,30 +259,3 @@ class _Import:
             if node.kind == "array":
                 chunks = math.prod(Metadata("array", node.zarr_format, node.metadata).chunk_counts)
                 yield ImportedArray(node.path, node.shape or (), chunks, chunks)
-
-
-def _siblings(sources: Iterable[str], named: Sequence[str]) -> list[str]:
-    """Return the stored sources of the same series: in one folder with a named file, and with its suffix.
-
-    A new file may share a chunk with them. Nothing else is allowed, since the repository is not to be trusted.
-    """
-
-    def family(url: str) -> tuple[str, str]:
-        folder, _, name = Url(url).without_query.rpartition("/")
-        return folder, suffix_of(name)
-
-    families = {family(url) for url in named}
-    return [url for url in sources if (found := family(url)) in families and found[1]]
-
-
-def _folders(urls: Iterable[str]) -> tuple[str, ...]:
-    """Return the folders that readers must allow. A link counts where it leads."""
-    resolver = UrlResolver()
-    examples = {}
-    for url in map(Url, urls):
-        is_link = url.is_local and os.path.islink(file_path(url.text))
-        text = normalize_url(os.path.realpath(file_path(url.text))) if is_link else url.text
-        examples[Url(text).without_query.rpartition("/")[0]] = text
-    for text in examples.values():
-        resolver.resolve(text)
-    return resolver.prefixes

@@ -121,5 +121,9 @@ def _value(pieces: dict[str, Any]) -> Any:
     """Put a field together. A time may have its pieces in several places, as with a folder for each day."""
     [(spec, value), *_] = pieces.items()
     if spec.startswith("%"):
-        return datetime.strptime(" ".join(pieces.values()), " ".join(pieces))
+        time = datetime.strptime(" ".join(pieces.values()), " ".join(pieces))
+        # strptime takes day 366 of a short year for the next one's first, and ignores a week without a day.
+        if any(time.strftime(each) != pieces[each].zfill(2) for each in pieces.keys() & {"%j", "%U", "%W"}):
+            raise ValueError("it names no day of that year")
+        return time
     return timedelta(**{spec: value}) if spec in _DURATIONS else value

@@ -1,14 +1,19 @@
 """Importing a folder again: what is new, corrected or already known."""
 
+import struct
+
 import netCDF4
 import numpy as np
 import pytest
 import xarray as xr
+import xxhash
 import zarr
 from xarray.testing import assert_equal, assert_identical
+from zarr.core.buffer import default_buffer_prototype
 
 import txstore
 from tests.support.archive import packed, weather
+from txstore._api.door import SourceAccess
 
 
 def test_the_daily_run_scans_only_what_is_new(repo, save, add, archive, stored):
@@ -224,3 +229,28 @@ def test_files_that_disagree_cannot_give_a_stored_dimension_a_second_length(save
     with pytest.raises(txstore.TxstoreError, match="'y' would have length 2 in 'a' but 3 in 'b'"):
         add([two, three], along=None)
     assert list(stored()) == ["a"]
+
+
+@pytest.mark.parametrize("chunks", [1, 2, 900])
+def test_a_record_with_no_footprints_still_counts(repo, save, add, archive, stored, chunks):
+    """Its entry has the digest of the file and of the arrays, two labels, and counts of steps and chunks."""
+    path = save(weather(0, 2))
+    add(path)
+    state, url = (
+        SourceAccess(txstore.Repository.open(repo.url, allow_virtual=[path])).stat(path.as_uri()),
+        path.as_uri(),
+    )
+    identity = f"{[url, tuple(state), 'time', None, None]} {['air', 'time']}"
+    labels = weather(0, 2).time.values.astype("M8[us]").astype("i8")
+    entry = struct.pack("<QqqII", xxhash.xxh3_64_intdigest(identity.encode()), *labels, 2, chunks)
+    with repo.transaction("main", message="As it was once stored") as store:
+        store.delete_dir_sync("time/.imported")
+        store.set_sync("time/.imported/0", default_buffer_prototype().buffer.from_bytes(entry))
+        txstore.to_store(weather(1, 1) + 5, store, along="time", existing="replace")
+    assert add(path, existing="replace").files_scanned == 0
+
+    add([path, save(weather(1, 1).rename(air="wind"))], allow_gaps=True)
+    with repo.transaction("main", message="Trim") as store:
+        txstore.trim(store, "time", before="2020-01-02")
+    add(path, existing="replace", allow_gaps=True)
+    assert_equal(stored().air, xr.concat([weather(0, 1), weather(1, 1) + 5], "time").air)
