@@ -22,5 +22,6 @@ gatherer                 joins the blocks that share a chunk
 valid_times              works out the valid times of gaps
 reader                   gets chunks and values out of the Parts
 
-`trim` drops labels by the same means, and `window` does so for a rolling window.
+`trim` drops labels by the same means, and `window` does so for a rolling window. `report` and `gap_counts` tell what an
+import has done.
 """

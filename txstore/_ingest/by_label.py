@@ -7,12 +7,12 @@ every label of that, so it is created once and then must not change.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from txstore._errors import Message, Option, TxstoreError
+from txstore._errors import Message, Option, TxstoreError, VirtualAccessError
 from txstore._ingest.fit import check_files_are_complete, fitting
 from txstore._ingest.intent import Alignment, ByPart, Intent, Planning, first_of
 from txstore._ingest.plan import ChunkUse
@@ -22,6 +22,7 @@ from txstore._model import cf
 from txstore._model.array_info import ArrayInfo
 from txstore._model.converter import Rounding
 from txstore._model.labels import Labels, count_distinct
+from txstore._model.part import Part
 from txstore._model.roles import found_near, roles_of
 
 
@@ -46,14 +47,16 @@ class _LabelRules:
         fitted = {path: fitting(planning, path) for path in sorted(firsts.keys() - ignored)}
         check_files_are_complete(planning)
 
-        alignments = self._align(all_series)
-        by_value = self._stored_by_value(all_series)
-        for path, own in alignments.items():
-            variables = fitted.get(path, {})
-            if variables is not None and len(own) >= (len(firsts[path].axes_of(planning.along)) if variables else 1):
-                holes = next((each.holes for each in all_series if each.path == path), {})
-                intent = self._of_series(path, {**variables, **holes} if holes else variables, own)
-                yield _of_labels(intent, path in firsts and firsts[path].is_coordinate) if path in by_value else intent
+        aligned, by_value = self._align(all_series), self._stored_by_value(all_series)
+        holes = {series.path: series.holes for series in all_series}
+        for path, alignments in aligned.items():
+            variables = fitted.get(path, {})  # a stored array that the Parts lack has none
+            is_aligned = path not in firsts or len(alignments) == len({*firsts[path].dimensions} & {*planning.along})
+            if variables is not None and is_aligned:
+                intent = self._of_series(
+                    path, {**variables, **holes[path]} if holes.get(path) else variables, alignments
+                )
+                yield _of_labels(intent, is_coordinate=path in holes) if path in by_value else intent
 
         bounds = {first.bounds for first in firsts.values()}
         for path in static:
@@ -105,22 +108,17 @@ class _LabelRules:
                     continue
                 for path in series.members:
                     alignments.setdefault(path, {})[series.dimension] = alignment
-                if series.dimension in self._request.along and alignment.labels is not None:
-                    is_given, is_stored = np.zeros((2, alignment.length), bool)
-                    given = np.concatenate([alignment.parts[part] for part in planning.variables[series.path]]).astype(
-                        int
-                    )
-                    is_given[given[given >= 0]] = True
-                    is_stored[np.asarray(alignment.stored, int)] = True
-                    added.setdefault(series.dimension, []).append(alignment.labels.select(~is_stored))
-                    known.setdefault(series.dimension, []).append(alignment.labels.select(is_given & is_stored))
+                if series.dimension in self._request.along:
+                    new, old = _new_and_known(alignment, planning.variables[series.path])
+                    added.setdefault(series.dimension, []).append(new)
+                    known.setdefault(series.dimension, []).append(old)
         plan.labels_added, plan.labels_known = (sum(map(count_distinct, each.values())) for each in (added, known))
         return alignments
 
     def _stored_by_value(self, all_series: list[Series]) -> set[str]:
         """Return the paths of the coordinates, of the times that follow from several of them, and of their bounds."""
         stored, firsts = self._planning.stored, self._firsts
-        times = [path for path, first in firsts.items() if self._is_table_of_times(first)]
+        times = [path for path, first in firsts.items() if self._is_table_of_times(first) and self._can_be_read(path)]
         self._plan.valid_times += [
             path for path in times if cf.is_valid_time(firsts[path].name, firsts[path].attributes)
         ]
@@ -130,14 +128,25 @@ class _LabelRules:
     def _is_table_of_times(self, array: ArrayInfo) -> bool:
         """Say whether an array describes steps by a date for each combination of labels, as a valid time does."""
         variable = first_of(self._planning.variables[array.path])
-        is_auxiliary = "coordinate" in (variable.role, self._roles[array.path]) and not variable.is_stored
-        holds_dates = array.holds_dates or (array.dtype.kind == "O" and variable.wish and variable.wish.reads_back)
-        coordinates = [self._firsts[path] for path in found_near(map(str, array.dimensions), array, self._firsts)]
-        are_steps = [
-            each.time_units or (each.name in self._planning.along and not each.horizontal_axis) for each in coordinates
-        ]
-        has_steps = 1 < len(array.shape) == sum(map(bool, are_steps)) and array.axes_of(self._planning.along)
-        return bool(is_auxiliary and holds_dates and has_steps)
+        if "coordinate" not in (variable.role, self._roles[array.path]) or not array.axes_of(self._planning.along):
+            return False
+        is_cftime = array.dtype.kind == "O" and variable.wish is not None and variable.wish.reads_back is not None
+        coordinates = (self._firsts[path] for path in found_near(map(str, array.dimensions), array, self._firsts))
+        of_steps = [each for each in coordinates if each.time_units or each.name in self._planning.steps]
+        return (array.holds_dates or is_cftime) and len(of_steps) == len(array.shape) > 1
+
+    def _can_be_read(self, path: str) -> bool:
+        """Say whether an array has no references, stored or new, whose sources are not allowed. Those must stay."""
+        planning, stored = self._planning, self._planning.stored.member(path)
+        part, variable = next(iter(planning.variables[path].items()))
+        try:
+            if stored is not None and planning.has_references(stored):
+                planning.stored.open(stored).read()
+            if variable.has_chunks and not part.is_file:
+                planning.reader.read(variable)
+        except VirtualAccessError:
+            return False
+        return True
 
     # Intents
 
@@ -161,7 +170,16 @@ class _LabelRules:
         return Intent({part: variable}, stored, "error", {}, chunks, why_equal=why, mends=mends)
 
 
-def _of_labels(intent: Intent, is_coordinate: bool) -> Intent:
+def _new_and_known(alignment: Alignment, parts: Iterable[Part]) -> tuple[Labels, Labels]:
+    """Return the labels that are added, and those that some Parts have and that are stored already."""
+    assert alignment.labels is not None
+    is_given, is_stored = np.zeros((2, alignment.length), bool)
+    places = np.concatenate([np.asarray(alignment.parts[part], int) for part in parts])
+    is_given[places[places >= 0]] = is_stored[np.asarray(alignment.stored, int)] = True
+    return alignment.labels.select(~is_stored), alignment.labels.select(is_given & is_stored)
+
+
+def _of_labels(intent: Intent, *, is_coordinate: bool) -> Intent:
     """Labels are stored by value. Those of the coordinate were found by comparing, and need no second look."""
     existing = "skip" if is_coordinate else intent.existing
     return replace(intent, existing=existing, chunks="copied", rounding=Rounding.NOISE, is_labels=True)

@@ -2,24 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from txstore._api.door import SessionDataset
-from txstore._display import counted, listed, size
-from txstore._ingest.stored_gaps import Gaps, allows_gaps, gaps_of, marked_axes
-from txstore._model.gaps import may_hide_gaps
-from txstore._model.roles import roles_of
+from txstore._display import size
 from txstore._storage.local import file_path
 from txstore._storage.urls import Url
 
 if TYPE_CHECKING:
-    from txstore._api.session import Session
     from txstore._ingest.applier import Outcome
-    from txstore._ingest.plan import Plan
-
-_ARRAYS_WITH_GAPS_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -93,35 +85,6 @@ def report_of(
         plan.labels_known,
         sum(copy.bytes for copy in copied.values()),
     )
-
-
-def with_gaps(
-    report: ImportReport, session: Session, group: str, plan: Plan, unwritten: Collection[str] = ()
-) -> ImportReport:
-    """Return a report that tells of the gaps which the variables in and below a group have now.
-
-    Gaps that share a chunk with data are counted only by the write that leaves them, as finding them takes reading it.
-    So are those of the `unwritten` arrays, whose copies a dry run has only counted.
-    """
-    stored = SessionDataset(session)
-    arrays = {node.path: info for node in session.nodes(group) if (info := stored.member(node.path))}
-    found = []
-    for path, role in roles_of(arrays, ()).items():
-        if role == "data" and allows_gaps(stored, arrays[path]):
-            axes = marked_axes(stored, arrays[path])
-            gaps = (path not in unwritten and gaps_of(stored, arrays[path], axes)) or Gaps(path, 0, "")
-            are_hidden = path in unwritten or may_hide_gaps(arrays[path], axes)
-            new_gaps = plan.targets[path].new_gaps if are_hidden and path in plan.targets else 0
-            found.append(gaps._replace(total=max(gaps.total, new_gaps)))
-    found = [each for each in found if each.total]
-    if not found:
-        return report
-    total = sum(each.total for each in found)
-    each_array = [
-        f"{each.total:,} in '/{each.path}'" + (f" (first: {each.example})" if each.example else "") for each in found
-    ]
-    note = f"{counted(total, 'gap')} will read as missing: {listed(each_array, _ARRAYS_WITH_GAPS_NAMED)}."
-    return replace(report, gaps=total, notes=(*report.notes, note))
 
 
 def opening_line(url: str, branch: str | None, group: str, report: ImportReport) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -76,9 +76,8 @@ class Routing:
             return Target(like, fills=self._fills)
         old = intent.stored or (None if self._planning.request.creates_all else self._planning.stored.member(like.path))
         new = like if self._shape == like.shape else replace(like, shape=self._shape)
-        return Target(
-            new, old, kept, kept is None, self._fills, self._checks, intent.is_labels, new_gaps, self._is_marked
-        )
+        target = Target(new, old, kept, kept is None, self._fills, self._checks, intent.is_labels)
+        return replace(target, new_gaps=new_gaps, allows_gaps=self._is_marked)
 
     # Routes
 
@@ -89,11 +88,8 @@ class Routing:
             variable = self._intent.variables[part]
             if variable.digest is not None and variable.role != "data":
                 places = (each.parts.get(part) for each in self._axes if each)
-                key = (
-                    variable.digest,
-                    part.was_taken,
-                    *(each.tobytes() if isinstance(each, np.ndarray) else each for each in places),
-                )
+                spelled = tuple(each.tobytes() if isinstance(each, np.ndarray) else each for each in places)
+                key = variable.digest, part.was_taken, spelled
                 if key in seen:
                     continue
                 seen.add(key)
@@ -161,37 +157,46 @@ class Routing:
 
     def _add_fills(self, part: Part, route: Route, has_data: Mask, is_stored: Mask, givers: Ints) -> None:
         """Decide what becomes of each step of a Part, given which are stored and which an earlier Part has given."""
-        intent, plan = self._intent, self._planning.plan
-        existing = "skip" if part.was_taken and self._labels else intent.existing
-        is_given, fill = (givers != _NOBODY) & has_data, self._fill(part, route)
-        wanted = has_data & ~is_given
-        may_hold_gaps = fill.gaps is not None and fill.gaps.are_hidden and (part.is_returning or not part.was_taken)
-        is_data = not intent.is_labels and fill.variable.role == "data"
-
+        existing = "skip" if part.was_taken and self._labels else self._intent.existing
+        is_given, is_stored, fill = (givers != _NOBODY) & has_data, is_stored & has_data, self._fill(part, route)
+        may_fill_hidden_gaps = bool(fill.gaps and fill.gaps.are_hidden) and (part.is_returning or not part.was_taken)
         # What is stored settles it for a Part that was taken. Elsewhere it must take its turn like any other.
         is_contested = is_given & ~is_stored if part.was_taken else is_given
-        for giver in np.unique(givers[is_contested]).tolist() if intent.existing == "error" else ():
-            refusal = self._refusal(part, route, self._parts[giver])
-            self._add_checks(replace(fill, refusal=refusal, mends=intent.mends), is_contested & (givers == giver))
-        is_named = is_data and part.is_file
-        if existing == "error" and is_stored.any():
-            fill = replace(fill, refusal=self._refusal(part, route, None), mends=intent.mends)
-        elif existing == "skip" and may_hold_gaps:
-            note = partial(plan.skipped.add, part) if is_named and not part.was_taken else None
-            fill = replace(fill, refusal=partial(refusals.give_way, note))
-            self._add_checks(fill, is_contested & (intent.existing == "skip"))
-        elif existing == "skip":
-            gives_way = (is_contested & (intent.existing == "skip")) | (is_stored & has_data & (not part.was_taken))
-            plan.skipped |= {part} if is_named and gives_way.any() else set()
-            wanted &= ~is_stored
-        if intent.existing == "replace" and is_named and is_contested.any():
-            plan.overruled.add(part)
+        if is_contested.any():
+            self._contest(part, fill, np.where(is_contested, givers, _NOBODY), may_fill_hidden_gaps)
 
+        wanted = has_data & ~is_given
+        if existing == "error" and is_stored.any():
+            fill = replace(fill, refusal=self._refusal(part, route, None), mends=self._intent.mends)
+        elif existing == "skip" and may_fill_hidden_gaps:
+            fill = replace(fill, refusal=partial(refusals.give_way, None if part.was_taken else self._noting(part)))
+        elif existing == "skip":
+            wanted &= ~is_stored
+            if is_stored.any() and not part.was_taken and (note := self._noting(part)):
+                note()
         for box, steps in route.boxes(wanted):
             is_compared = existing != "overwrite" and is_stored[steps].any()
             is_as_planned = box is route and not is_compared
             known = is_stored[steps] if is_compared else None
             self._fills.append(fill if is_as_planned else replace(fill, route=box, known=known))
+
+    def _contest(self, part: Part, fill: Fill, givers: Ints, may_fill_hidden_gaps: bool) -> None:
+        """Deal with the steps of a Part that others have given before it."""
+        existing, note = self._intent.existing, self._noting(part)
+        if existing == "error":
+            for giver in np.unique(givers[givers != _NOBODY]).tolist():
+                refusal = self._refusal(part, fill.route, self._parts[giver])
+                self._add_checks(replace(fill, refusal=refusal, mends=self._intent.mends), givers == giver)
+        elif existing == "skip" and may_fill_hidden_gaps:
+            self._add_checks(replace(fill, refusal=partial(refusals.give_way, note)), givers != _NOBODY)
+        elif note is not None:
+            note()
+
+    def _noting(self, part: Part) -> Callable[[], None] | None:
+        """Return what notes that some of a file's data gives way to other data. None if that is not worth a note."""
+        plan, is_data = self._planning.plan, not self._intent.is_labels and self._intent.variables[part].role == "data"
+        noted = plan.overruled if self._intent.existing == "replace" else plan.skipped
+        return partial(noted.add, part) if is_data and part.is_file else None
 
     def _may_hide_gaps(self, variable: Variable) -> bool:
         array = self._intent.stored or variable.info

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,21 +16,13 @@ from txstore._format.rows import Ints, Mask
 from txstore._model.array_info import ArrayInfo
 from txstore._model.chunk_refs import chunk_coords, chunk_numbers
 from txstore._model.gaps import fill_is_missing
-from txstore._model.labels import Labels, comparable
+from txstore._model.labels import Labels
 from txstore._model.untrusted import reading
 
 if TYPE_CHECKING:
     from txstore._api.session import Session
 
 _CHUNKS_AT_ONCE = 1 << 18
-
-
-class Gaps(NamedTuple):
-    """How many gaps an array has, and where one of them is, in words."""
-
-    path: str
-    total: int
-    example: str
 
 
 def allows_gaps(stored: SessionDataset, array: ArrayInfo) -> bool:
@@ -68,23 +60,6 @@ def have_chunks(array: Array, axes: Sequence[int], positions: Ints) -> Mask:
             found[batch] = rows.present.reshape(len(batch), -1).any(axis=1)
         tried += len(numbers)
     return np.asarray(found[which])
-
-
-def gaps_of(stored: SessionDataset, array: ArrayInfo, axes: Sequence[int]) -> Gaps | None:
-    """Count the steps of an array that have no chunk. It reads labels, and no data."""
-    grid = array.grid
-    if not array.has_regular_chunks or not axes or has_every_chunk(stored, array):
-        return None
-    starts = [grid.starts(axis, np.arange(grid.counts[axis])) for axis in axes]
-    firsts = np.array(np.meshgrid(*starts, indexing="ij")).reshape(len(axes), -1)
-    opened = stored.open(array)
-    firsts = firsts[:, ~have_chunks(opened, axes, firsts)]
-    if not firsts.size:
-        return None
-    ends = np.minimum(firsts + np.take(grid.largest_chunk, axes)[:, None], np.take(array.shape, axes)[:, None])
-    coordinates = [opened.coordinate(axis) for axis in axes]
-    labels = {each.info.name: comparable([(each.info, each.read())])[0] for each in coordinates if each}
-    return Gaps(array.path, int((ends - firsts).prod(axis=0).sum()), place_in_words(labels, firsts[:, 0].tolist()))
 
 
 def has_every_chunk(stored: SessionDataset, array: ArrayInfo) -> bool:

@@ -48,11 +48,9 @@ def trim(store: Store, dim: str, *, before: Any = None, after: Any = None, group
         raise TxstoreError("Give before or after: the first or the last label to keep.")
     with taking_turns(destination.session):
         coordinate = _coordinate(destination, dim)
-        limits = (
-            None if each is None else _as_label(coordinate, each, is_start)
-            for each, is_start in ((before, True), (after, False))
-        )
-        return len(trim_series(destination.session, coordinate.info, *limits))
+        first = None if before is None else _as_label(coordinate, before, may_be_an_age=True)
+        last = None if after is None else _as_label(coordinate, after, may_be_an_age=False)
+        return len(trim_series(destination.session, coordinate.info, first, last))
 
 
 def _coordinate(destination: Destination, dim: str) -> Array:
@@ -130,13 +128,13 @@ def _wanted(coordinate: Array, before: Numbers | None, after: Numbers | None) ->
     return (labels, int(positions[0]), int(positions[-1]) + 1) if len(positions) else (labels, 0, 0)
 
 
-def _as_label(array: Array, label: Any, is_start: bool) -> Numbers:
+def _as_label(array: Array, label: Any, *, may_be_an_age: bool) -> Numbers:
     """Turn a label that the caller gave into a coordinate that has only that."""
     attributes: dict[str, Any] = {}
     coordinate, units = array.info, array.info.time_units
     label = label.values[()] if hasattr(label, "dims") else label
     age = age_of(label) if units else None
-    if age is not None and coordinate.holds_dates and is_start:
+    if age is not None and coordinate.holds_dates and may_be_an_age:
         return as_label(coordinate, int(moments(coordinate, array.read()).max(initial=EARLIEST)) - age)
     if age is not None and not coordinate.holds_dates:
         return as_label(coordinate, age)

@@ -8,6 +8,7 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_array_equal
 
+import txstore
 from txstore import import_files, to_store
 
 HOURS = pd.date_range("2025-01-01", periods=6, freq="h")
@@ -143,3 +144,15 @@ def test_a_pattern_that_will_not_do_is_refused(session, refused, save, pattern, 
     path = save("20250230.nc", field(1).assign(more=("x", [2.0])))
     with refused(message):
         import_files(path, session.store, along="time", label_pattern=pattern)
+
+
+def test_valid_times_that_may_not_be_read_stay_references(tmp_path, forecast):
+    run = xr.concat([forecast(0, lead) for lead in (0, 6)], "step", coords=["valid_time"], compat="equals")
+    run.expand_dims("time").assign_coords(valid_time=run.valid_time.expand_dims("time")).to_zarr(
+        tmp_path / "run", zarr_format=2, consolidated=False
+    )
+    files = {str(each.relative_to(tmp_path / "run")): each for each in (tmp_path / "run").rglob("*") if each.is_file()}
+    references = {key: [str(each)] if key == "valid_time/0.0" else each.read_bytes() for key, each in files.items()}
+    session = txstore.Repository.create(tmp_path / "closed").writable_session()
+    txstore.import_kerchunk(references, session.store, along="time")
+    assert session.chunk_stats("valid_time").virtual == 1

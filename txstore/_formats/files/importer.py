@@ -33,8 +33,9 @@ from txstore._formats.files.scans import Scans
 from txstore._formats.files.workers import Workers
 from txstore._ingest.applier import Outcome, write
 from txstore._ingest.destination import Destination
+from txstore._ingest.gap_counts import with_gaps
 from txstore._ingest.plan import Objection, Plan, refuse
-from txstore._ingest.report import ImportedArray, ImportReport, opening_line, report_of, with_gaps
+from txstore._ingest.report import ImportedArray, ImportReport, opening_line, report_of
 from txstore._model.metadata import Metadata
 from txstore._model.part import Part, Variable, has_long_chunks
 from txstore._runtime import Progress, no_progress

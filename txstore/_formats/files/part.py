@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from txstore._api.door import SessionDataset
-from txstore._formats.files.readings import padded_chunks, read_variable
-from txstore._formats.files.variables import Chunking, FileVariable, Sliceable, Spans, variables_of
+from txstore._formats.files.readings import padded_chunks
+from txstore._formats.files.variables import Chunking, FileVariable, Sliceable, Spans, read_variable, variables_of
 from txstore._formats.files.worker import Place
 from txstore._formats.files.workers import Workers
 from txstore._ingest.destination import Destination

@@ -7,17 +7,10 @@ from typing import Any
 
 from txstore._arrays.compressors import BytesCodec, direct_step
 from txstore._formats.files.kinds import OpenFile
-from txstore._formats.files.variables import Spans
 from txstore._model.chunk_refs import ChunkRefs
 from txstore._model.codecs import v2_chain
-from txstore._model.values import Values
 
 Codecs = Sequence[Mapping[str, Any]]
-
-
-def read_variable(path: str, spans: Spans, opened: OpenFile) -> Values:
-    """Read some of the variable at a path, as its format's library gives it."""
-    return opened.part.variables[path].read(spans)
 
 
 def padded_chunks(refs: ChunkRefs, codecs: Codecs, chunk_bytes: int, opened: OpenFile) -> list[bytes]:

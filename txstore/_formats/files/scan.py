@@ -22,8 +22,15 @@ from txstore._errors import Message, Option
 from txstore._format.keys import DOCUMENT_NAMES, ancestors, is_within, join
 from txstore._formats.files.grib.inventory import Inventory, Wanted
 from txstore._formats.files.kinds import OpenFile
-from txstore._formats.files.readings import read_variable
-from txstore._formats.files.variables import Chunking, FileVariable, Sliceable, Spans, computed, variables_of
+from txstore._formats.files.variables import (
+    Chunking,
+    FileVariable,
+    Sliceable,
+    Spans,
+    computed,
+    read_variable,
+    variables_of,
+)
 from txstore._model import cf
 from txstore._model.array_info import ArrayInfo
 from txstore._model.labels import IncomparableError, comparable

@@ -90,6 +90,11 @@ class FileVariable(Variable):
         return replace(self, info=replace(self.info, attributes={**self.info.attributes, **more}))
 
 
+def read_variable(path: str, spans: Spans, opened: OpenFile) -> Values:
+    """Read some of the variable at a path, as its format's library gives it."""
+    return opened.part.variables[path].read(spans)
+
+
 def variables_of(part: Part) -> dict[str, FileVariable]:
     return {path: variable for path, variable in part.variables.items() if isinstance(variable, FileVariable)}
 

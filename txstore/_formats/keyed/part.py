@@ -21,8 +21,9 @@ from txstore._formats.keyed.rows import Chunks, Keyed
 from txstore._formats.url_resolver import UrlResolver
 from txstore._ingest.applier import write
 from txstore._ingest.destination import Destination
+from txstore._ingest.gap_counts import with_gaps
 from txstore._ingest.nodes import in_the_way
-from txstore._ingest.report import ImportedArray, ImportReport, report_of, with_gaps
+from txstore._ingest.report import ImportedArray, ImportReport, report_of
 from txstore._ingest.request import Along, Existing, Request, dimensions_in
 from txstore._model.array_info import describe_arrays
 from txstore._model.chunk_refs import ChunkRefs, chunk_numbers
