@@ -96,6 +96,7 @@ def test_a_cube_with_gaps_and_a_window(run, archive):
     assert "2 gaps will read as missing" in run(f"{daily} --allow-gaps")
     report = run(f"{daily.replace(' --along step', ',step')} --allow-gaps --keep 1d --json")
     assert (report["files_scanned"], report["labels_dropped"], report["gaps"]) == (0, 1, 1)
+    assert report["prefixes"] == [f"{archive.folder.as_uri()}/"]
 
     history = run("log cube")
     assert "Would drop 1 label" in run("trim cube --dim step --before 6h --dry-run")

@@ -119,9 +119,7 @@ class _LabelRules:
         """Return the paths of the coordinates, of the times that follow from several of them, and of their bounds."""
         stored, firsts = self._planning.stored, self._firsts
         times = [path for path, first in firsts.items() if self._is_table_of_times(first) and self._can_be_read(path)]
-        self._plan.valid_times += [
-            path for path in times if cf.is_valid_time(firsts[path].name, firsts[path].attributes)
-        ]
+        self._plan.valid_times += times
         heads = [*(series.path for series in all_series), *times]
         return {*heads, *filter(None, ((stored.member(path) or firsts[path]).bounds for path in heads))}
 

@@ -48,8 +48,7 @@ def for_labels(planning: Planning, family: Sequence[Target]) -> Sequence[Target]
     incoming = [_incoming(planning, target) for target in family]
     ordered = {key for target in family for fill in target.fills for key in fill.variable.order or ()}
     encodings = [target.new for target in family]
-    # Whole days would do for the first run's valid times, and a short type could not mark a gap.
-    is_too_narrow = not head.is_coordinate and (family[0].old is None or missing_fill(head) is None)
+    is_too_narrow = _is_too_narrow(planning, family[0])
     holds = bool({"dtype", "units"} & ordered) or (not is_too_narrow and all(map(_holds, encodings, incoming)))
     keeps_chunks = bool({"chunks", "shards"} & ordered)
     if holds and not any(_needs_long_chunks(planning, target, along, keeps_chunks) for target in family):
@@ -67,6 +66,19 @@ def for_labels(planning: Planning, family: Sequence[Target]) -> Sequence[Target]
         replace(target, new=_in_long_chunks(stored, target.new, info, along), starts_empty=True)
         for target, info in zip(family, encodings, strict=True)
     ]
+
+
+def _is_too_narrow(planning: Planning, target: Target) -> bool:
+    """Say whether times should be counted in seconds, though their own encoding may hold those that have come so far.
+
+    Whole days would do for the first run of a cube. But the jobs that fill it could not be merged if each had to make
+    the units finer, and a short type could not mark a gap.
+    """
+    array, is_new = target.new, target.old is None
+    if not array.is_coordinate:
+        return is_new or missing_fill(array) is None
+    is_cube = len(planning.request.along) > 1 or planning.request.allow_gaps
+    return is_new and is_cube and array.dtype.kind in "iu" and (array.holds_dates or array.holds_durations)
 
 
 def _incoming(planning: Planning, target: Target) -> Blocks:

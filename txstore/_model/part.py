@@ -121,6 +121,8 @@ class Part:
     variables: dict[str, Variable] = field(default_factory=dict)
     joins: tuple[str, ...] = ()
     """The dimensions on which it is placed by label though the caller has not named them, as are GRIB's levels."""
+    outdates: tuple[str, ...] = ()
+    """The paths of stored arrays whose files would now give more than they did, and so are to be scanned again."""
     notes: list[str] = field(default_factory=list)
     """For the report."""
     problem: str | None = None

@@ -3,6 +3,7 @@
 - A label that is a scalar becomes a dimension of length one. So does one of length one that the data lacks. The data
   gains those dimensions in front of its own.
 - A label that runs along a dimension of another name gives that dimension its own name.
+- Where the labels are a run and its lead, and the data has a lone time besides, the lead takes the place of that.
 - A *step time*, such as a forecast's valid time or the start of its run, gains the dimensions that it changes with.
 - An array that is stored already gains just the dimensions that it is stored with.
 """
@@ -44,7 +45,7 @@ def reshape(
     With `spreads_scalars`, a scalar step time is kept for each step of a dimension that the data has already. `dates`
     has the paths of arrays of objects that are dates.
     """
-    renamed = _named_after_labels(arrays, along)
+    renamed = _with_a_lead_for_a_time(_named_after_labels(arrays, along), roles, along, dates)
     rules = _Rules(renamed, roles, along, stored, spreads_scalars or len(along) > 1, dates)
     shaped = {path: rules.reshaped(info) for path, info in renamed.items()}
     demoted = {path for path, info in arrays.items() if info.is_coordinate and not shaped[path].info.is_coordinate}
@@ -62,14 +63,38 @@ def _named_after_labels(arrays: Arrays, along: Sequence[str]) -> dict[str, Array
         [old] = renamed[label.path].dimensions
         if old in along and label.shape == (1,):  # it is as good as a scalar
             continue
+        if label.dtype == "S1":
+            raise ValueError(f"{label.path!r} is a row of single characters. Store it as text")
         if old in along or old is None:
             raise ValueError(
                 f"{label.path!r} lies along {old!r}, so the two cannot both be dimensions. Name one of them"
             )
-        for path, info in renamed.items():
-            if old in info.dimensions and found_near([label.name], info, arrays) == [label.path]:
-                names = tuple(label.name if name == old else name for name in info.dimensions)
-                renamed[path] = replace(info, dimensions=names)
+        renamed = _renamed(renamed, old, label)
+    return renamed
+
+
+def _with_a_lead_for_a_time(
+    arrays: dict[str, ArrayInfo], roles: Mapping[str, Role], along: Sequence[str], dates: Collection[str]
+) -> dict[str, ArrayInfo]:
+    in_use = {name for path, info in arrays.items() if roles[path] == "data" for name in info.dimensions}
+    lone = [each for each in labels_among(arrays, along) if each.shape in ((), (1,)) and each.name not in in_use]
+    others = [each for each in lone if not _holds_dates(each, dates)]
+    if not 0 < len(others) < len(lone):
+        return arrays
+    lead = next(filter(_is_lead, others), others[-1])
+    times = (each for each in arrays.values() if each.shape == (1,) and _holds_dates(each, dates))
+    old = next((name for each in times if (name := each.dimensions[0]) in in_use and name not in along), None)
+    return arrays if old is None else _renamed(arrays, old, lead)
+
+
+def _renamed(arrays: dict[str, ArrayInfo], old: str, label: ArrayInfo) -> dict[str, ArrayInfo]:
+    """Give a dimension the name of a label, in the arrays that this is the label for."""
+    renamed = dict(arrays)
+    for path, info in arrays.items():
+        if old in info.dimensions and found_near([label.name], info, arrays) == [label.path]:
+            renamed[path] = replace(
+                info, dimensions=tuple(label.name if name == old else name for name in info.dimensions)
+            )
     return renamed
 
 
@@ -163,7 +188,11 @@ class _Rules:
         return next((self._arrays[path] for path in found_near([str(dimension)], near, self._arrays)), None)
 
     def _holds_dates(self, info: ArrayInfo) -> bool:
-        return info.dtype.kind == "M" or is_time(info.attributes.get("units")) or info.path in self._dates
+        return _holds_dates(info, self._dates)
+
+
+def _holds_dates(info: ArrayInfo, dates: Collection[str]) -> bool:
+    return info.dtype.kind == "M" or is_time(info.attributes.get("units")) or info.path in dates
 
 
 def _is_lead(info: ArrayInfo | None) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from txstore._model import cf
 from txstore._model.array_info import ArrayInfo
 from txstore._model.converter import Converter, MisfitError, Rounding
 from txstore._model.differences import differing_numbers
@@ -27,8 +28,14 @@ def valid_times(table: ArrayInfo, coordinates: Sequence[Numbers]) -> Values | No
 
 
 def sums_if_true(table: ArrayInfo, numbers: Values, coordinates: Sequence[Numbers]) -> Values | None:
-    """Return what `valid_times` does, if every date that a table has is that."""
+    """Return what `valid_times` does, if every date that a table has is that.
+
+    Dates at no lead prove nothing, as they may be those of the run. With only such, the table's name must tell.
+    """
     sums = valid_times(table, coordinates)
     if sums is None or sums.shape != numbers.shape:
         return None
-    return None if (differing_numbers(numbers, sums, table) & ~decode(numbers, table).missing).any() else sums
+    is_present = ~decode(numbers, table).missing
+    axis, leads = next((axis, moments(*each)) for axis, each in enumerate(coordinates) if not each[0].holds_dates)
+    is_proven = cf.is_valid_time(table.name, table.attributes) or leads[is_present.any(axis=1 - axis)].any()
+    return sums if is_proven and not (differing_numbers(numbers, sums, table) & is_present).any() else None

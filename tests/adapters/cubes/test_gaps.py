@@ -232,3 +232,17 @@ def test_an_export_has_the_gaps_and_not_their_mark(session, tmp_path, forecast):
     txstore.export_zarr(session.store, tmp_path / "out.zarr")
     assert "t2m/.gaps" in session.list_keys() and not list(tmp_path.glob("out.zarr/*/.gaps"))
     assert_array_equal(xr.open_zarr(tmp_path / "out.zarr", consolidated=False).t2m[..., 0], [[0, NAN], [NAN, 1060]])
+
+
+@pytest.mark.parametrize("way", ["files", "values"])
+def test_jobs_land_though_the_first_run_and_lead_were_whole_days(repo, forecast, save, opened, way):
+    def job(*place):
+        session, data = repo.writable_session(), forecast(*place)
+        write, source = (import_files, save(f"{place}.nc", data)) if way == "files" else (to_store, data)
+        write(source, session.store, along=ALONG, allow_gaps=True)
+        return session
+
+    job(0, 0).commit("Begin")
+    for session in [job(1, 6), job(1, 12)]:
+        session.commit("Add")
+    assert_array_equal(opened(source=repo).t2m[..., 0], [[0, NAN, NAN], [NAN, 1060, 1120]])

@@ -156,3 +156,43 @@ def test_valid_times_that_may_not_be_read_stay_references(tmp_path, forecast):
     session = txstore.Repository.create(tmp_path / "closed").writable_session()
     txstore.import_kerchunk(references, session.store, along="time")
     assert session.chunk_stats("valid_time").virtual == 1
+
+
+@pytest.mark.parametrize("is_scalar", [True, False])
+def test_text_labels_that_netcdf3_spells_out(session, forecast, save, opened, is_scalar):
+    pieces = [forecast(0, 0, value=at).assign_coords(number=name) for at, name in enumerate(["ctl", "r10i1p1"])]
+    pieces = pieces if is_scalar else [each.expand_dims("number") for each in pieces]
+    paths = [save(f"{at}.nc", each, format="NETCDF3_CLASSIC") for at, each in enumerate(pieces)]
+    import_files(paths, session.store, along=["time", "number"])
+    assert opened().t2m.sel(number="r10i1p1").values.tolist() == [[1, 1, 1]]
+
+
+@pytest.mark.parametrize(("dimension", "name"), [("Time", "XTIME"), ("time", "time")])
+def test_a_lone_time_becomes_the_valid_time_of_its_run_and_lead(session, archive, save, opened, dimension, name):
+    for run, lead in [(0, 0), (0, 1), (2, 1)]:
+        data = xr.Dataset({"T2": ((dimension, "x"), [[10.0 * run + lead]])}, {name: (dimension, [HOURS[run + lead]])})
+        save(f"202501010{run}/{lead}.nc", data)
+    options = {"along": ["run", "lead"], "label_pattern": "{run:%Y%m%d%H}/{lead:hours}.nc", "allow_gaps": True}
+    import_files(archive.folder, session.store, copy="never", **options)
+    stored = opened()
+    assert_array_equal(stored.T2[..., 0], [[0, 1], [np.nan, 21]])
+    assert_array_equal(stored.coords[name], stored.run + stored.lead)
+
+
+def test_a_scalar_that_differs_with_one_label_gains_its_dimension(session, forecast, save, opened):
+    for run in range(2):
+        pieces = [
+            forecast(run, 0, member).assign_coords(kind=kind, height=2) for member, kind in enumerate(["cf", "pf"])
+        ]
+        import_files(
+            [save(f"{run}-{at}.nc", each) for at, each in enumerate(pieces)], session.store, along=["time", "number"]
+        )
+    stored = opened()
+    assert (stored.kind.dims, stored.kind.values.tolist(), stored.height.dims) == (("number",), ["cf", "pf"], ())
+
+
+def test_labels_may_outgrow_their_type_while_gaps_are_allowed(session, forecast, save, opened):
+    for member in (np.int8(1), np.int16(300)):
+        path = save(f"{member}.nc", forecast(0, 0, value=member).assign_coords(number=member))
+        import_files(path, session.store, along=["time", "number"], allow_gaps=True)
+    assert_array_equal(opened().t2m[0, :, 0], [1, 300])

@@ -176,3 +176,16 @@ def test_paths_label_a_window_in_a_models_calendar(session, archive, save, opene
         save(f"{day.strftime('%Y%m%d')}.nc", xr.Dataset({"air": ("time", [1.0])}, {"time": [day]}))
     import_files(archive.folder, session.store, along="time", label_pattern="{time:%Y%m%d}.nc", keep="1d")
     assert opened().time.dt.day.values.tolist() == [2, 3]
+
+
+def test_a_file_with_nothing_wanted_does_not_move_the_window(session, archive, save, opened):
+    for name in ("20250101_air", "20250102_air", "20250110_rain"):
+        save(f"{name}.nc", xr.Dataset({name[9:]: 1.0}))
+        import_files(
+            archive.folder, session.store, along="time", label_pattern="{time:%Y%m%d}_*.nc", variables="air", keep="1d"
+        )
+    save("20250103_air.nc", xr.Dataset({"air": 1.0}))
+    import_files(
+        archive.folder, session.store, along="time", label_pattern="{time:%Y%m%d}_*.nc", variables="air", keep="1d"
+    )
+    assert opened().time.dt.day.values.tolist() == [2, 3]

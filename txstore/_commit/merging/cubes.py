@@ -16,6 +16,7 @@ from txstore._dataset.pairing import NONE
 from txstore._dataset.tree_dataset import TreeDataset
 from txstore._dataset.versions import Version, is_unreadable
 from txstore._errors import Conflict, TxstoreError
+from txstore._format.keys import join
 from txstore._format.rows import Ints
 from txstore._model import cf
 from txstore._model.gaps import gaps_in
@@ -65,10 +66,10 @@ def _with_data(version: Version, box: Box, axis: int) -> Iterator[Ints]:
 def valid_times_of(versions: ArrayVersions, anchor: Role) -> Values | None:
     """Return the whole of the result, if the array is a table of valid times that each follow from run and lead."""
     table, sides = versions.by_role[anchor], [versions.by_role[role] for role in versions.roles]
-    is_table = (
-        len(table.shape) == 2 and table.info.holds_dates and cf.is_valid_time(table.info.name, table.info.attributes)
-    )
-    if not (versions.allows_gaps and is_table and all(side.coordinate(axis) for side in sides for axis in (0, 1))):
+    may_be_table = versions.allows_gaps and len(table.shape) == 2 and table.info.holds_dates
+    if not (may_be_table and table.path in _named_coordinates(table)):
+        return None
+    if not (all(side.coordinate(axis) for side in sides for axis in (0, 1))):
         return None
     if any(sums_if_true(side.info, side.array.read(), [*map(side.numbers_along, (0, 1))]) is None for side in sides):
         return None
@@ -81,6 +82,13 @@ def valid_times_of(versions: ArrayVersions, anchor: Role) -> Values | None:
         own = [pairing.old_of(np.arange(length)) for pairing, length in zip(pairings, versions.shape, strict=True)]
         result[np.ix_(*(each != NONE for each in own))] = sums[np.ix_(*(each[each != NONE] for each in own))]
     return result
+
+
+def _named_coordinates(table: Version) -> set[str]:
+    """Return the paths that the arrays of a table's group, or that group, name as coordinates."""
+    group, dataset = table.info.group, table.dataset
+    nodes = map(dataset.node, [group, *dataset.arrays_in(group)])
+    return {join(group, name) for node in nodes for name in cf.names_in(node.attributes, "coordinates")}
 
 
 def untrue_transforms(sides: Sides, lineups: Mapping[Labelling, Lineup], result: TreeDataset) -> Iterator[Conflict]:

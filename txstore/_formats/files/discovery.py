@@ -54,6 +54,8 @@ class Found:
     """Their URLs, each with what a listing has said of it, if that was enough to tell its version."""
     not_data: list[str] = field(default_factory=list)
     """The URLs of the other files in the folders."""
+    roots: list[str] = field(default_factory=list)
+    """The URLs of the folders that were searched, each with a slash at its end."""
 
 
 def find_files(paths: Any, options_for: OptionsFor, is_known: IsKnown) -> Found:
@@ -71,8 +73,10 @@ def find_files(paths: Any, options_for: OptionsFor, is_known: IsKnown) -> Found:
         url = normalize_url(path)
         if is_pattern(url):
             found = _matching(url, options_for)
+            everything.roots.append(_root_of(url))
         elif _is_folder(url, options_for, is_one_of_many=len(paths) > 1):
             found = _data_files_in(open_storage(url, options_for(url)), is_known, everything.not_data)
+            everything.roots.append(url.removesuffix("/") + "/")
         else:
             found = {url: None}
         if not found:
@@ -109,7 +113,8 @@ def _data_files_in(folder: Storage, is_known: IsKnown, not_data: list[str]) -> L
     settled = {*USUAL_SUFFIXES, *_BESIDE_DATA, *(_OF_TEXT_AND_PICTURES if folder.remote else ())}
     unusual = [name for name, suffix in suffixes.items() if suffix not in settled]
     recognised = {name for name in unusual if (state := states[name]) and is_known(folder.url_of(name), state)}
-    unusual = [name for name in unusual if name not in recognised]
+    settled = {suffixes[name] for name in recognised} - {""}
+    unusual = [name for name in unusual if name not in recognised and suffixes[name] not in settled]
     starts = folder.map(lambda name: bytes(folder.read(name, 0, SIGNATURE_BYTES)), unusual)
     recognised |= {name for name, start in zip(unusual, starts, strict=True) if kind_of(start)}
     of_data = USUAL_SUFFIXES | {suffixes[name] for name in recognised} - {""}
@@ -150,12 +155,17 @@ def _matching(pattern: str, options_for: OptionsFor) -> Listing:
         return _without_indexes(
             {normalize_url(start / name): None for name in sorted(names) if not (start / name).is_dir()}
         )
-    root = pattern[: pattern.rindex("/", 0, _WILDCARD.search(pattern).start())]  # type: ignore[union-attr]
+    root = _root_of(pattern).removesuffix("/")
     folder, wanted = open_storage(root, options_for(root)), pattern[len(root) + 1 :].split("/")
     states = dict(folder.list_versions())
     return _without_indexes(
         {folder.url_of(name): states[name] for name in sorted(states) if _matches(name.split("/"), wanted)}
     )
+
+
+def _root_of(pattern: str) -> str:
+    """Return the last folder before a pattern's first wildcard, with its slash."""
+    return _WILDCARD.split(pattern)[0].rpartition("/")[0] + "/"
 
 
 def _without_indexes(files: Listing) -> Listing:

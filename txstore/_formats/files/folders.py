@@ -32,14 +32,20 @@ def siblings(sources: Iterable[str], named: Iterable[str]) -> list[str]:
     return found
 
 
-def folders_to_allow(urls: Iterable[str]) -> tuple[str, ...]:
-    """Return the folders that readers must allow. A link counts where it leads."""
+def folders_to_allow(urls: Iterable[str], roots: Iterable[str]) -> tuple[str, ...]:
+    """Return the folders that readers must allow. A link counts where it leads.
+
+    One of the `roots` that the caller has had searched stands for several below it, as tomorrow there may be another.
+    """
     resolver = UrlResolver()
     for folder, own in _by_folder(urls).items():
         links = _links_among(folder, own)
         targets = [normalize_url(os.path.realpath(file_path(url))) for url in links]
         for examples in _by_folder([*targets, *(url for url in own if url not in links)][: len(links) + 1]).values():
             resolver.resolve(examples[0])
+    for root in roots:
+        if sum(prefix.startswith(root) for prefix in resolver.prefixes) > 1:
+            resolver.resolve(f"{root}file")
     return resolver.prefixes
 
 

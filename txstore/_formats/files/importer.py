@@ -115,7 +115,8 @@ def load_files(paths: Any, store: Any, options: FileOptions, progress: Progress,
             report = _Import(destination, options, intake, scanning, sources, progress).run()
             if options.copy == "all" and not options.dry_run and source_counts(session, destination.group):
                 report = replace(report, notes=(*report.notes, _STILL_REFERENCED))
-    report = replace(report, prefixes=folders_to_allow([*sources, *(intake.states if options.copy != "all" else ())]))
+    referenced = [*sources, *(intake.states if options.copy != "all" else ())]
+    report = replace(report, prefixes=folders_to_allow(referenced, intake.roots))
     return replace(report, opening_line=opening_line(session.repository.url, session.branch, destination.group, report))
 
 
@@ -141,14 +142,16 @@ class _Import:
                 f"Files are imported as Zarr v3, and '/{destination.group}' is v2. Choose another group."
             )
         before = destination.before_overwriting()
-        new = intake.to_scan()
-        files = self._scanning.parts(new)
+        files = self._scanning.parts(new := intake.to_scan())
+        while intake.has_misjudged_the_window(self._scanning.without_variables):
+            files = self._scanning.parts(new := intake.to_scan())
         if files and options.existing == "replace" and (more := intake.with_the_last_word(new, files)) != new:
             files = self._scanning.parts(new := more)
         if not intake.problems:
             self._require_named_variables(files)
         files = self._within_the_window(files)
 
+        earlier_labels = intake.known.labels_now() if intake.known and options.allow_gaps else None
         outcome, notes = Outcome(Plan(updates_groups=False), {}, has_written=False), []
         if files:
             request = replace(options.request, since=intake.window.start if intake.window else None)
@@ -160,7 +163,7 @@ class _Import:
             notes = [*dict.fromkeys(note for file in files for note in file.notes), *self._left_unreadable(now)]
         refuse([Objection(TxstoreError(file.problem), file) for file in self._bad_files()])
         dropped = intake.window.trim() if intake.window else 0
-        self._remember(files, outcome, dropped)
+        self._remember(files, outcome, dropped, earlier_labels)
 
         passed_over, remarks = self._passed_over(files, outcome.plan)
         report = report_of(outcome, self._arrays(), (), [*destination.notes, *remarks, *notes])
@@ -209,7 +212,9 @@ class _Import:
 
     # Afterwards
 
-    def _remember(self, files: Sequence[FilePart], outcome: Outcome, dropped: int) -> None:
+    def _remember(
+        self, files: Sequence[FilePart], outcome: Outcome, dropped: int, earlier_labels: Mapping[str, Ints] | None
+    ) -> None:
         """Record the files, unless that would be all that has changed. Those too old are worth a commit."""
         intake, plan = self._intake, outcome.plan
         is_changed = plan.updates_groups or outcome.has_written or (files and self._options.existing == "replace")
@@ -217,9 +222,7 @@ class _Import:
             unwanted, named = (
                 list(map(intake.identity, urls)) for urls in (self._scanning.without_variables, intake.states)
             )
-            news = News(
-                files, plan.skipped, unwanted, self._newest_of_old, named, self._options.allow_gaps, self._options.age
-            )
+            news = News(files, plan.skipped, unwanted, self._newest_of_old, named, earlier_labels, self._options.age)
             known = KnownFiles(self._session, self._destination.group, self._along)
             known.remember(news, intake.known, is_alone=plan.updates_groups)
 

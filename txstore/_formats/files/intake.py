@@ -35,10 +35,14 @@ class Intake:
         self.unchanged: list[str] = []
         self.unwanted: list[str] = []
         self.too_old: list[str] = []
+        self._moments: dict[str, int] = {}
+        """What the paths say of the first dimension, for a rolling window."""
+        self._idle: set[str] = set()
+        """The files that have turned out to have nothing which is wanted."""
 
         found = find_files(paths, lambda url: options.storage_options or self._access.options_for(url), self._is_known)
         self._listed = {self._access.storable_url(url): state for url, state in found.listed.items()}
-        self.urls, self.not_data = list(self._listed), found.not_data
+        self.urls, self.not_data, self.roots = list(self._listed), found.not_data, found.roots
 
     def to_scan(self) -> list[str]:
         """Return the files that may bring something. They must be allowed by now."""
@@ -48,7 +52,7 @@ class Intake:
         self.unwanted = [url for url in urls if names and self.labels[url].get(VARIABLE) not in (None, *names)]
         urls = self._within_the_window(_without(urls, self.unwanted))
 
-        self.states = {url: state for url in urls if (state := self._listed[url]) and self._is_known(url, state)}
+        self.states |= {url: state for url in urls if (state := self._listed[url]) and self._is_known(url, state)}
         self.states |= self.look_at(_without(urls, self.states))
         urls = [url for url in urls if url not in self.problems]
         if self.known is None:
@@ -59,6 +63,16 @@ class Intake:
             urls = _without(urls, self.too_old)
         self.unchanged = [url for url in urls if self._is_done(url)]
         return _without(urls, self.unchanged)
+
+    def has_misjudged_the_window(self, without_variables: Iterable[str]) -> bool:
+        """Say whether files were left out as older than one that brings nothing. `to_scan` would now take them."""
+        if not self._moments or self.known is None:
+            return False
+        before = len(self._with_paths_too_old())
+        self._idle.update(
+            without_variables, (url for url in self.unchanged if self.known.has_nothing(self.identity(url)))
+        )
+        return len(self._with_paths_too_old()) < before
 
     def with_the_last_word(self, new: list[str], files: Sequence[FilePart]) -> list[str]:
         """Add to some new files the unchanged ones that come after one of them, and may share labels with it."""
@@ -114,9 +128,13 @@ class Intake:
         given = {url: self.labels[url][first] for url in urls if first in self.labels[url]}
         coordinates = {label: as_coordinate(first, label) for label in set(given.values())}
         times = {label: moments(each.info, each.values).max(initial=EARLIEST) for label, each in coordinates.items()}
-        start = int(max(times.values(), default=0)) - self.window.age
-        self.too_old = [url for url, label in given.items() if times[label] < start]
+        self._moments = {url: int(times[label]) for url, label in given.items()}
+        self.too_old = self._with_paths_too_old()
         return _without(urls, self.too_old)
+
+    def _with_paths_too_old(self) -> list[str]:
+        newest = max((moment for url, moment in self._moments.items() if url not in self._idle), default=EARLIEST)
+        return [url for url, moment in self._moments.items() if self.window and moment < newest - self.window.age]
 
     def _identity(self, url: str, state: ObjectInfo, labels: Mapping[str, Any]) -> str:
         along = self._options.request.along
@@ -138,7 +156,7 @@ class Intake:
         identity = self.identity(url)
         if not self.known.is_complete(identity, self.window):
             return False
-        return self._options.existing != "replace" or self.known.has_had_its_turn(identity)
+        return self._options.existing != "replace" or self.known.was_taken(identity) or self.known.has_nothing(identity)
 
 
 def _without(urls: list[str], others: Iterable[str]) -> list[str]:

@@ -61,7 +61,8 @@ class News(NamedTuple):
     """Each with the moment of its newest label."""
     named: Collection[str]
     """All that the caller has named, also those that were not scanned."""
-    may_leave_gaps: bool
+    earlier_labels: Mapping[str, Ints] | None
+    """What `labels_now` gave before the write, if that may have left gaps."""
     age: int | None
     """That of the rolling window, if there is one."""
 
@@ -148,9 +149,9 @@ class KnownFiles:
     def is_returning(self, identity: str) -> bool:
         return any(entry.footprint == RETURNING for entry in self._record.of(identity))
 
-    def has_had_its_turn(self, identity: str) -> bool:
-        """Say whether a file was taken, or has nothing to take."""
-        return self.was_taken(identity) or any(entry.footprint == NOTHING_WANTED for entry in self._extents(identity))
+    def has_nothing(self, identity: str) -> bool:
+        """Say whether a file is known to have none of the wanted variables."""
+        return any(entry.footprint == NOTHING_WANTED for entry in self._extents(identity))
 
     def coordinates_fed(self, identities: Iterable[str]) -> set[str]:
         """Return the coordinates of the first dimension to which some files have given labels."""
@@ -172,9 +173,10 @@ class KnownFiles:
                     meets[coordinate.info.name] = meets.get(coordinate.info.name, False) or bool(is_met)
             yield bool(meets) and all(meets.values())
 
-    def labels_of(self, path: str) -> Ints:
-        """Return the digests of a coordinate's labels."""
-        return self._coordinates[path].digests if path in self._coordinates else np.empty(0, np.int64)
+    def labels_now(self) -> dict[str, Ints]:
+        """Return the digests of the labels in each coordinate that a known file has given any."""
+        paths = {each.info.path for number in self._record.footprints for each in self._coordinates_in(number)}
+        return {path: self._coordinates[path].digests for path in paths}
 
     def _extents(self, identity: str) -> list[Entry]:
         with_footprints = [entry for entry in self._record.of(identity) if entry.steps]
@@ -209,7 +211,9 @@ class KnownFiles:
         updates = dict(self._entries_for(news))
         if news.age is not None:
             updates[_WINDOW] = [Entry(digest(_WINDOW), news.age, news.age, 1, NOTHING_WANTED)]
-        returning = self._brought_back(before) - set(map(digest, updates)) if news.may_leave_gaps else ()
+        returning = self._feeding({path for file in news.written for path in file.outdates})
+        returning |= set() if news.earlier_labels is None else self._brought_back(news.earlier_labels)
+        returning -= set(map(digest, updates))
         outdated, by_file = set(), [[Entry(file, 0, 0, 1, RETURNING)] for file in sorted(returning)]
         for identity, entries in updates.items():
             old = self._record.of(identity)
@@ -220,7 +224,7 @@ class KnownFiles:
         # With no footprint, a file is known only for as long as the arrays are the same.
         lost = (each for each in news.named if each not in updates and not self.was_taken(each))
         for identity in filter(before.was_taken, lost) if before.series != self.series else ():
-            latest = int(self.labels_of(self._homes[0])[-1])
+            latest = int(self._coordinates[self._homes[0]].digests[-1])
             by_file.append([Entry(digest(identity), latest, latest, 0)])
         self._record.forget(outdated)
         if by_file and is_alone:
@@ -267,15 +271,20 @@ class KnownFiles:
             found[rows] |= np.isin(entries["first"][rows], own) | np.isin(entries["last"][rows], own)
         return found
 
-    def _brought_back(self, before: KnownFiles) -> set[int]:
+    def _brought_back(self, earlier: Mapping[str, Ints]) -> set[int]:
         """Return the files of which some labels had gone, and have just been added again."""
-        entries = self._record.entries[self._record.entries["steps"] > 0]
-        added = {path: np.setdiff1d(self.labels_of(path), before.labels_of(path)) for path in self._coordinates}
+        entries, now = self._record.entries[self._record.entries["steps"] > 0], self.labels_now()
+        added = {path: np.setdiff1d(now[path], earlier[path]) for path in now.keys() & earlier.keys()}
         return set(entries["file"][self._end_at(entries, added)].tolist())
+
+    def _feeding(self, paths: set[str]) -> set[int]:
+        """Return the files that have data for any of some arrays."""
+        numbers = [number for number, own in self._record.footprints.items() if paths.intersection(own)]
+        return set(self._record.entries["file"][np.isin(self._record.entries["footprint"], numbers)].tolist())
 
     def _are_of_use(self, entries: Entries, named: Iterable[str]) -> Mask:
         """Say which entries are of files that were named to this import, or whose labels are stored."""
-        are_stored = self._end_at(entries, {path: self.labels_of(path) for path in self._homes})
+        are_stored = self._end_at(entries, {path: self._coordinates[path].digests for path in self._homes})
         files = np.concatenate([np.array([*map(digest, named)], np.uint64), entries["file"][are_stored]])
         return np.asarray(np.isin(entries["file"], files))
 

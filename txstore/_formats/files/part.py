@@ -78,6 +78,7 @@ class Offers:
     def fill(self, file: FilePart, scan: Part) -> None:
         file.groups = {self._destination.path(path): group for path, group in scan.groups.items()}
         file.notes, file.joins, variables = scan.notes, scan.joins, variables_of(scan)
+        file.outdates = tuple(map(self._destination.path, scan.outdates))
         along = (*self._along, *scan.joins)
         across = {
             each.info.name for each in variables.values() if each.info.is_coordinate and each.info.horizontal_axis

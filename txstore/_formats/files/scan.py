@@ -80,7 +80,7 @@ class _Scanner:
         self._opened, self._job, self._file_bytes = opened, job, file_bytes
         self._along = tuple(dict.fromkeys([*job.along, *opened.joins]))
         self._notes = list(opened.notes)
-        self._variables: Variables = _chosen(_with_name(variables_of(opened), job), job)
+        self._variables: Variables = _chosen(_with_name(_with_text_labels(variables_of(opened), job), job), job)
         self._variables = self._without_unwritten_steps(labels_among(_infos(self._variables), job.along))
 
     def scan(self) -> Part:
@@ -105,7 +105,7 @@ class _Scanner:
         dimensions = list(given) if self._opened.joins else job.along
         dates = [name for name, label in job.labels.items() if hasattr(label, "year")]
         changes = reshape(arrays, roles, dimensions, job.stored.get, spreads_scalars=True, dates=dates)
-        scan = Part(groups=groups, notes=self._notes, joins=self._opened.joins)
+        scan = Part(groups=groups, notes=self._notes, joins=self._opened.joins, outdates=self._opened.outdates)
         scan.add(
             *(self._scanned(replace(each, role=roles[path]), changes.get(path)) for path, each in variables.items())
         )
@@ -197,6 +197,21 @@ class _Scanner:
 
 def _infos(variables: Variables) -> dict[str, ArrayInfo]:
     return {path: variable.info for path, variable in variables.items()}
+
+
+def _with_text_labels(variables: Variables, job: Job) -> Variables:
+    """Join up the labels that are spelled out along one more dimension, as netCDF3 keeps text."""
+    joined = dict(variables)
+    for path, variable in variables.items():
+        info = variable.info
+        if info.name in job.along and info.dtype == "S1" and 0 < len(info.shape) < 3 and not info.is_coordinate:
+            words = np.ascontiguousarray(variable.values).view(f"S{info.shape[-1]}").reshape(info.shape[:-1])
+            text = np.asarray(np.strings.decode(words, info.attributes.get("_Encoding", "utf-8")))
+            attributes = {
+                name: value for name, value in info.attributes.items() if name not in ("_Encoding", *cf.MASKS)
+            }
+            joined[path] = FileVariable.of_values(path, tuple(map(str, info.dimensions[:-1])), text, attributes)
+    return joined
 
 
 def _with_name(variables: Variables, job: Job) -> Variables:

@@ -7,6 +7,7 @@ import os
 from collections.abc import Mapping, Sequence
 
 from txstore._api.door import SessionDataset, SourceAccess, delete_folder
+from txstore._formats.files.followers import with_followers
 from txstore._formats.files.grib.inventory import Inventory
 from txstore._formats.files.grib.layout import lay_out, refuse_earlier_layout
 from txstore._formats.files.intake import Intake
@@ -49,6 +50,7 @@ class Scanning:
         jobs = {url: self._job(url, dimensions) for url in urls}
         scans = self._scanned(places, jobs)
         scans |= self._laid_out({url: scan for url, scan in scans.items() if isinstance(scan, Inventory)}, jobs, stored)
+        scans |= with_followers(scans, self._along, stored)
         intake.problems |= {url: scan.problem for url, scan in scans.items() if scan.problem}
         self.without_variables = [url for url, scan in scans.items() if not (scan.problem or scan.variables)]
         for path in {path for scan in scans.values() for path in scan.variables} if options.overwrite else ():

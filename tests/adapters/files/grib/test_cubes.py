@@ -108,6 +108,15 @@ def test_a_named_variable_may_be_yet_to_come(session, refused, message, write):
     assert "'tp' yet" in str(import_files(path, session.store, variables=["t", "tp"], **options))
 
 
+def test_a_first_period_that_came_alone_joins_its_row_later(session, archive, message, write, opened):
+    fields = [message(**RAIN, number=0, stepRange=period) for period in ("0-6", "6-12")]
+    for at, each in enumerate(fields):
+        write(f"{at}.grib2", each)
+        import_files(archive.folder, session.store, along=CUBE)
+    assert [import_files(archive.folder, session.store, along=CUBE).files_scanned for _ in range(2)] == [1, 0]
+    assert_array_equal(opened("surface/accum6h").tp.values.reshape(2, -1), list(map(decoded, fields)))
+
+
 # Indexes
 
 NAMES = {"t": "TMP", "u": "UGRD", "v": "VGRD", "q": "SPFH", "r": "RH", "w": "VVEL"}

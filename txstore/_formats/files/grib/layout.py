@@ -112,19 +112,22 @@ class _Group:
                     f"'/{join(self._path, name)}' has the GRIB fields that say the same of themselves as earlier ones, "
                     "and have other values."
                 )
-            part.notes += self._on_a_first_period(name)
+            self._note_a_first_period(name, part)
         part.notes += [self._geometry.note] if self._geometry.note else []
 
-    def _on_a_first_period(self, name: str) -> list[str]:
-        """Return a note if a row of periods begins now, and an earlier import has taken its first one for a total."""
+    def _note_a_first_period(self, name: str, part: Part) -> None:
+        """Take note if a row of periods begins now, and an earlier import has taken its first one for a total."""
         step_type = self._fields[0].product.step_type
         totals, path = (
             join(re.sub(rf"/{step_type}\d+[a-z]+", f"/{step_type}", self._path), name),
             join(self._path, name),
         )
-        if path in self._stored or totals not in self._stored:
-            return []
-        return [f"'/{path}' is new. The first period of a run that was imported earlier is in '/{totals}'."]
+        if path not in self._stored and totals in self._stored:
+            part.outdates += (totals,)
+            part.notes.append(
+                f"'/{path}' is new. The first period of a run that was imported earlier is in '/{totals}', and the "
+                "next import of its file adds it here too."
+            )
 
     def _labels(self, field: Field) -> dict[str, Any]:
         """Return a field's label on each of its dimensions, but for those of its points."""
