@@ -19,7 +19,6 @@ Importing it does not import zarr, which is slow, and which the commands that sh
 from __future__ import annotations
 
 import itertools
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -37,7 +36,7 @@ from txstore._errors import CorruptionError, TxstoreError, VirtualSourceError
 from txstore._format.envelope import checksum
 from txstore._format.keys import DOCUMENT_NAMES, Coords, Layout, ancestors, join, split_document
 from txstore._format.records import Inline, Native, Source, Value, Virtual
-from txstore._maintenance.stats import tally_sources, uses_of_sources
+from txstore._maintenance.stats import urls_of_sources, uses_of_sources
 from txstore._session.fence import ensure_marked
 from txstore._session.readable import all_chunks
 from txstore._session.stale import Handles
@@ -318,9 +317,9 @@ def _nodes(session: Session) -> Nodes:
 # Sources
 
 
-def source_counts(session: Session, top: str) -> Counter[str]:
-    """Count the references to each source, by URL, at and below a path."""
-    return session._reader.scan(top, lambda tree: tally_sources(session._readable.connection, tree, top)[0])
+def source_urls(session: Session, top: str) -> set[str]:
+    """Return the URLs of the sources that are referred to at and below a path."""
+    return session._reader.scan(top, lambda tree: urls_of_sources(session._readable.connection, tree, top))
 
 
 def outdated_sources(session: Session, top: str, states: Mapping[str, ObjectInfo]) -> set[str]:

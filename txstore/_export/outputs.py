@@ -18,7 +18,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
-from txstore._api.door import source_counts, storage_of
+from txstore._api.door import source_urls, storage_of
 from txstore._errors import AlreadyExistsError, Message, Option, StorageError, TxstoreError
 from txstore._format.keys import ancestors
 from txstore._format.names import MARKER
@@ -208,7 +208,7 @@ def _check_replaceable(session: Session, url: str, overwrite: bool) -> None:
         raise AlreadyExistsError(
             Message(f"{shown(url)} exists already. Choose another place, or pass ", Option("overwrite", True), ".")
         )
-    for source in source_counts(session, ""):
+    for source in sorted(source_urls(session, "")):
         if _holds(url, source):
             raise TxstoreError(f"Cannot overwrite {shown(url)}: the snapshot refers to data in it, {shown(source)}.")
 

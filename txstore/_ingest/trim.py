@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from txstore._api.door import SessionDataset, all_or_nothing, source_counts, taking_turns
+from txstore._api.door import SessionDataset, all_or_nothing, source_urls, taking_turns
 from txstore._api.store import Store
 from txstore._dataset.array import Array
 from txstore._errors import NotFoundError, TxstoreError
@@ -93,7 +93,7 @@ def trim_series(session: Session, coordinate: ArrayInfo, before: Numbers | None,
             resized(nodes, array, kept.shape), array, kept, is_labels=array.path in by_value
         )
     with all_or_nothing(session):
-        sources = {url for array in arrays for url in source_counts(session, array.path)}
+        sources = {url for array in arrays for url in source_urls(session, array.path)}
         apply(session, plan, Filler(session, PartReader(session, ()), Request("a")))
         _free(session, coordinate.group, {array.path for array in arrays}, sources)
     return dropped
@@ -163,8 +163,8 @@ def _as_label(array: Array, label: Any, *, may_be_an_age: bool) -> Numbers:
 
 def _free(session: Session, group: str, series: Collection[str], sources: set[str]) -> None:
     """Copy what else refers to the files that the series has let go of, such as a grid, so that they can be deleted."""
-    dropped = sources - {url for path in series for url in source_counts(session, path)}
+    dropped = sources - {url for path in series for url in source_urls(session, path)}
     others = [node.path for node in session.nodes(group) if node.kind == "array" and node.path not in series]
     for path in others if dropped else ():
-        if (used := source_counts(session, path).keys()) and used <= dropped:
+        if (used := source_urls(session, path)) and used <= dropped:
             session.materialize(path)

@@ -117,6 +117,16 @@ def tally_sources(connection: Connection, tree: Tree, top: str) -> tuple[Counter
     return counts, sizes, unstamped
 
 
+def urls_of_sources(connection: Connection, tree: Tree, top: str) -> set[str]:
+    """Return the URLs that are referred to at and below a path. It is quicker than a tally."""
+    places: set[object] = {
+        value.source for _, value in tree.values.items(folder_prefix(top)) if isinstance(value, Virtual)
+    }
+    for rows in (rows for _, node in tree.subtree(top) for rows in index.scan(tree.reader, index.runs_of(node))):
+        places.update(rows.with_used_places().places)
+    return {connection.values.current(place).url for place in places if isinstance(place, Source)}
+
+
 def uses_of_sources(connection: Connection, tree: Tree, top: str) -> Iterator[tuple[Source, int, int]]:
     """Yield the sources that are used at and below a path, each with a number of references and their bytes.
 

@@ -24,10 +24,11 @@ def siblings(sources: Iterable[str], named: Iterable[str]) -> list[str]:
 
     A new file may share a chunk with them. Nothing else is allowed, since the repository is not to be trusted.
     """
-    stored, found = _by_folder(sources), list[str]()
-    for folder, urls in _by_folder(named).items():
-        if others := set(stored.get(folder, ())).difference(urls):
-            suffixes = set(map(_suffix, urls)) - {""}
+    own = _by_folder(named)
+    stored, found = _by_folder(url for url in sources if "?" in url or url.rpartition("/")[0] in own), list[str]()
+    for folder in own.keys() & stored.keys():
+        if others := set(stored[folder]).difference(own[folder]):
+            suffixes = set(map(_suffix, own[folder])) - {""}
             found += (url for url in others if _suffix(url) in suffixes)
     return found
 
@@ -38,7 +39,7 @@ def folders_to_allow(urls: Iterable[str], roots: Iterable[str]) -> tuple[str, ..
     One of the `roots` that the caller has had searched stands for several below it, as tomorrow there may be another.
     """
     resolver = UrlResolver()
-    for folder, own in _by_folder(urls).items():
+    for folder, own in sorted(_by_folder(urls).items()):
         links = _links_among(folder, own)
         targets = [normalize_url(os.path.realpath(file_path(url))) for url in links]
         for examples in _by_folder([*targets, *(url for url in own if url not in links)][: len(links) + 1]).values():

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
@@ -16,7 +15,7 @@ from txstore._api.door import (
     all_or_nothing,
     outdated_sources,
     scratch_copy,
-    source_counts,
+    source_urls,
     taking_turns,
 )
 from txstore._api.store import Store
@@ -106,14 +105,14 @@ def load_files(paths: Any, store: Any, options: FileOptions, progress: Progress,
     destination = Destination(store, options.group, overwrite=options.overwrite)
     session, access = destination.session, SourceAccess(destination.session.repository)
     with taking_turns(session):
-        sources = source_counts(session, destination.group)
+        sources = source_urls(session, destination.group)
         destination = destination.in_session(scratch_copy(session) if options.dry_run else session)
         intake = Intake(paths, destination, options)
         allowing = access.allowing([*intake.urls, *siblings(sources, intake.urls)], options.storage_options)
         with allowing, all_or_nothing(destination.session), Workers() as workers:
             scanning = Scanning(destination, options, intake, scans, workers, progress)
             report = _Import(destination, options, intake, scanning, sources, progress).run()
-            if options.copy == "all" and not options.dry_run and source_counts(session, destination.group):
+            if options.copy == "all" and not options.dry_run and source_urls(session, destination.group):
                 report = replace(report, notes=(*report.notes, _STILL_REFERENCED))
     referenced = [*sources, *(intake.states if options.copy != "all" else ())]
     report = replace(report, prefixes=folders_to_allow(referenced, intake.roots))
@@ -127,7 +126,7 @@ class _Import:
         options: FileOptions,
         intake: Intake,
         scanning: Scanning,
-        sources: Counter[str],
+        sources: set[str],
         progress: Progress,
     ) -> None:
         self._destination, self._session, self._options = destination, destination.session, options
@@ -223,8 +222,8 @@ class _Import:
                 list(map(intake.identity, urls)) for urls in (self._scanning.without_variables, intake.states)
             )
             news = News(files, plan.skipped, unwanted, self._newest_of_old, named, earlier_labels, self._options.age)
-            known = KnownFiles(self._session, self._destination.group, self._along)
-            known.remember(news, intake.known, is_alone=plan.updates_groups)
+            known = KnownFiles(self._session, self._destination.group, self._along, intake.known)
+            known.remember(news, is_alone=plan.updates_groups)
 
     def _passed_over(self, files: Sequence[FilePart], plan: Plan) -> tuple[tuple[str, ...], list[str]]:
         """Return the names of the files of which something was not taken, and notes that say why."""

@@ -113,16 +113,20 @@ class _Coordinate:
 
 
 class KnownFiles:
-    """The files that were imported into a group along some dimensions, as the session has them now."""
+    """The files that were imported into a group along some dimensions, as the session has them now.
 
-    def __init__(self, session: Session, group: str, along: Sequence[str]) -> None:
-        self._along, stored = along, SessionDataset(session)
+    `before` is the same from before a write, which leaves the keys of the record as they are.
+    """
+
+    def __init__(self, session: Session, group: str, along: Sequence[str], before: KnownFiles | None = None) -> None:
+        self._along, self._before, stored = along, before, SessionDataset(session)
         nodes = [node for node in session.nodes(group) if node.kind == "array"]
         named = (stored.member(node.path) for node in nodes if node.path.rpartition("/")[2] in along)
         self._coordinates = {info.path: _Coordinate(stored, info) for info in named if info and info.is_coordinate}
         self._homes = sorted((path for path, each in self._coordinates.items() if each.info.name == along[0]), key=len)
         self.series = repr([node.path for node in nodes if along[0] in (node.metadata.get("dimension_names") or ())])
-        self._record = Record(session, group, self._homes, (node.path for node in nodes))
+        self.loaded: dict[str, Entries] = before.loaded if before else {}
+        self._record = Record(session, group, self._homes, (node.path for node in nodes), self.loaded)
         self._last_age = min((entry.first for entry in self._record.of(_WINDOW)), default=-1)
         self._verdicts: dict[object, bool] = {}
 
@@ -204,8 +208,8 @@ class KnownFiles:
 
     # Writing
 
-    def remember(self, news: News, before: KnownFiles, *, is_alone: bool) -> None:
-        """Record some files, once they are written. `before` is what was known until then."""
+    def remember(self, news: News, *, is_alone: bool) -> None:
+        """Record some files, once they are written."""
         if not self._homes:
             return
         updates = dict(self._entries_for(news))
@@ -223,6 +227,7 @@ class KnownFiles:
                 by_file.append(fresh)
         # With no footprint, a file is known only for as long as the arrays are the same.
         lost = (each for each in news.named if each not in updates and not self.was_taken(each))
+        before = self._before or self
         for identity in filter(before.was_taken, lost) if before.series != self.series else ():
             latest = int(self._coordinates[self._homes[0]].digests[-1])
             by_file.append([Entry(digest(identity), latest, latest, 0)])

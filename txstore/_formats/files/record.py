@@ -60,10 +60,15 @@ def digest(text: str) -> int:
 
 
 class Record:
-    """The record of the imports into a group, which has the `arrays`. Its entries stay as they were loaded."""
+    """The record of the imports into a group, which has the `arrays`. Its entries stay as they were loaded.
 
-    def __init__(self, session: Session, group: str, homes: Sequence[str], arrays: Iterable[str]) -> None:
-        self._session, self._group = session, group
+    `loaded` has the keys that need not be read again, and gains those that are read.
+    """
+
+    def __init__(
+        self, session: Session, group: str, homes: Sequence[str], arrays: Iterable[str], loaded: dict[str, Entries]
+    ) -> None:
+        self._session, self._group, self._loaded = session, group, loaded
         self._paths = {self._path_digest(path): path for path in arrays}
         self._keys: dict[str, Entries] = {}
         self.footprints: dict[int, list[str | None]] = {NOTHING_WANTED: []}
@@ -124,9 +129,11 @@ class Record:
     def _load(self, home: str, *, is_first: bool) -> list[Entries]:
         """Read the keys below one coordinate, and return the entries about files."""
         folder, found = join(home, KNOWN_FILES) + "/", []
-        for key, data in get_keys(self._session, list(self._session.list_keys(folder, chunks=False))):
-            entries = np.frombuffer(data or b"", _ENTRY, len(data or b"") // _ENTRY.itemsize).copy()
+        keys = list(self._session.list_keys(folder, chunks=False))
+        for key, data in get_keys(self._session, [key for key in keys if key not in self._loaded]):
+            self._loaded[key] = entries = np.frombuffer(data or b"", _ENTRY, len(data or b"") // _ENTRY.itemsize).copy()
             entries["footprint"][entries["footprint"] < _FIRST_FOOTPRINT] = NO_FOOTPRINT
+        for key, entries in ((key, self._loaded[key]) for key in keys):
             if (name := _NAME.fullmatch(key.removeprefix(folder))) is None:
                 continue
             is_ours = folder + (name["depth"] or "") == self._prefix_at(home)

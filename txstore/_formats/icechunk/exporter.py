@@ -15,7 +15,7 @@ from urllib.parse import quote
 
 from zarr.buffer import default_buffer_prototype
 
-from txstore._api.door import Item, SourceAccess, chunk_items, session_of, source_counts
+from txstore._api.door import Item, SourceAccess, chunk_items, session_of, source_urls
 from txstore._errors import TxstoreError
 from txstore._export.listing import Listing
 from txstore._export.outputs import new_folder
@@ -89,7 +89,7 @@ class _IcechunkExport:
         self._done, self._total = 0, sum(each.inline + each.native + each.virtual for each in stats)
         self._refers_to_native = not (embed or home.is_memory or session.has_uncommitted_changes)
         self._refers_to_virtual = not embed or keep_virtual
-        urls = list(source_counts(session, "")) if self._refers_to_virtual else []
+        urls = sorted(source_urls(session, "")) if self._refers_to_virtual else []
         self.prefixes = _prefixes(urls)
         if self._refers_to_native and any(each.native for each in stats):
             [own] = _prefixes([f"{home.without_query.rstrip('/')}/chunks"])
