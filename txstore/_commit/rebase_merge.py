@@ -47,7 +47,7 @@ def merge_onto(
     if appends := [conflict for conflict in conflicts if _are_two_appends(sides, conflict)]:
         raise refuse(conflicts if on_conflict == "raise" else appends)
 
-    conflicts = [each for each in conflicts if not (_are_different_parts(sides, each) or _is_among_gaps(sides, each))]
+    conflicts = _without_those_among_gaps(sides, [each for each in conflicts if not _are_different_parts(sides, each)])
     if conflicts and on_conflict == "raise":
         verdict = ThreeWay(sides).merge(None, None, is_refused=True)
         raise refuse(_described(sides, conflicts, verdict.conflicts), sorted(map(other_than, verdict.choices)))
@@ -76,6 +76,16 @@ def _are_different_parts(sides: Sides, conflict: Conflict) -> bool:
     still_changed = {fact.name for fact in documents.changed_facts(base.documents, ours.documents)}
     merge = AttributeMerge(conflict.path, equal_changes_agree=False)
     return still_changed >= set(conflict.attributes) and not merge_attributes(merge, base, ours, theirs).conflicts
+
+
+def _without_those_among_gaps(sides: Sides, conflicts: list[Conflict]) -> list[Conflict]:
+    """Leave the conflicts over arrays that allow gaps to the merge, except where both sides corrected one value."""
+    others = [each for each in conflicts if not _is_among_gaps(sides, each)]
+    if len(others) == len(conflicts):
+        return others
+    from txstore._commit.merging.corrections import corrected_by_both
+
+    return [*others, *corrected_by_both(sides)]
 
 
 def _is_among_gaps(sides: Sides, conflict: Conflict) -> bool:

@@ -129,7 +129,7 @@ class Comparison:
     def differing_along(self, axis: int, box: Box) -> Ints:
         """Read a box of new chunks, and return the positions along an axis at which a cell of both versions differs."""
         found = [np.empty(0, np.int64)]
-        for slab in slabs_of(self._shared_cells(box), self.new.inner_shape):
+        for slab in slabs_of(self.shared_cells(box), self.new.inner_shape):
             old = self.old.read([pairing.old_of(along) for pairing, along in zip(self.axes, slab, strict=True)])
             with reading(f"the values of {self.new.path!r}"):
                 differs = differences.differing(old.decoded(), self.new.read(slab).decoded())
@@ -183,7 +183,8 @@ class Comparison:
     def _positions(self, axis: int, chunks: Ints) -> Ints:
         return spread(chunks, self.axes[axis].new_chunk, self.axes[axis].new_length)
 
-    def _shared_cells(self, box: Box) -> Box:
+    def shared_cells(self, box: Box) -> Box:
+        """Return the new positions, in a box of new chunks, of the cells that both versions have."""
         cells = [self._positions(axis, chunks) for axis, chunks in enumerate(box)]
         return [along[pairing.old_of(along) != NONE] for pairing, along in zip(self.axes, cells, strict=True)]
 

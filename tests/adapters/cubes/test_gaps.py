@@ -134,6 +134,46 @@ def test_two_jobs_that_fill_the_same_gap_differently_conflict(repo, forecast):
         other.commit("Other")
 
 
+@pytest.mark.parametrize("inserter", [None, 0, 1])
+@pytest.mark.parametrize("chunks", ["referenced", (1, 1, 3), (2, 2, 3)])
+def test_two_jobs_that_each_add_one_to_a_value_do_not_lose_one(repo, forecast, save, opened, inserter, chunks):
+    first = xr.concat([forecast(1, 6), forecast(2, 6)], "time", coords="different", compat="equals").expand_dims("step")
+    first = first.transpose("time", "step", "x").drop_vars("valid_time")
+    with repo.transaction("main", message="Begin") as store:
+        if chunks == "referenced":
+            import_files(save("first.nc", first), store, along=ALONG, allow_gaps=True)
+        else:
+            to_store(first, store, along=ALONG, allow_gaps=True, encoding={"t2m": {"chunks": chunks}})
+
+    def job(number):
+        session = repo.writable_session()
+        zarr.open_array(session.store, path="t2m")[-1, 0, 0] += 1
+        if number == inserter:
+            to_store(forecast(0, 6).drop_vars("valid_time"), session.store, along=ALONG, allow_gaps=True)
+        return session
+
+    one, other = job(0), job(1)
+    one.commit("One")
+    with pytest.raises(txstore.ConflictError, match="t2m"):
+        other.commit("Other")
+    job(1).commit("Other, again")
+    assert opened(source=repo).t2m[-1, 0, 0] == 2062
+
+
+@pytest.mark.parametrize("chunks", [(1, 1, 3), (2, 2, 3)])
+def test_jobs_land_that_fill_the_same_gap_alike_and_correct_different_values(repo, forecast, opened, chunks):
+    with repo.transaction("main", message="Begin") as store:
+        to_store(forecast(0, 0), store, along=ALONG, allow_gaps=True, encoding={"t2m": {"chunks": chunks}})
+        to_store(forecast(1, 6), store, along=ALONG, allow_gaps=True)
+    jobs = [repo.writable_session(), repo.writable_session()]
+    for number, session in enumerate(jobs):
+        to_store(forecast(0, 6), session.store, along=ALONG, allow_gaps=True)
+        zarr.open_array(session.store, path="t2m")[0, 0, number] += 1
+    for session in jobs:
+        session.commit("Fill and correct")
+    assert_array_equal(opened(source=repo).t2m[0], [[1, 1, 0], [60, 60, 60]])
+
+
 def test_branches_that_add_a_run_and_a_lead_merge_with_a_gap_in_the_corner(repo, forecast, opened):
     def add(branch, *place):
         with repo.transaction(branch, message="Add") as store:

@@ -18,6 +18,7 @@ rearrangement    whether a side has reordered a dimension that has no labels
 versions         one array's three versions, and how their positions pair up
 arrays           whether those can be merged, and in which encoding
 cubes            what gaps, valid times and mosaics add to that
+corrections      the values that both sides have corrected, which a commit refuses even if they are equal
 twins            where each version has a chunk of the result
 chunks           takes those that one side has ready, unread
 contest          settles the others: `cells` merges them, and `collisions` adds up what both sides changed
