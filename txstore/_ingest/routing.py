@@ -57,7 +57,8 @@ class Routing:
         # Where Parts overlap, the last one holds if it may replace, and otherwise the first.
         parts = reversed(list(intent.variables)) if intent.existing == "replace" else intent.variables
         routes = {part: self._route(part) for part in self._without_repeats(parts)}
-        self._parts, stretches = list(routes), self._stretches(list(routes.values()))
+        self._parts = list(routes)
+        stretches = self._stretches(list(routes.values()))
         is_covered = np.zeros(stretches.shape, bool)
         if kept is not None:
             is_covered[stretches.index(kept)] = True
@@ -67,8 +68,9 @@ class Routing:
         for number, (part, route) in enumerate(routes.items()):
             places, has_data = stretches.index(route), self._has_data(part, route)
             earlier = givers[places]
-            for piece, (own_stored, own_givers) in stretches.pieces(route, is_stored[places], earlier):
-                self._add_fills(part, piece, has_data, own_stored, own_givers)
+            flags = is_stored[places], earlier, self._has_had_its_turn(part, route, stretches)
+            for piece, own in stretches.pieces(route, *flags):
+                self._add_fills(part, piece, has_data, *own)
             givers[places], is_covered[places] = np.where((earlier == _NOBODY) & has_data, number, earlier), True
         new_gaps = self._count_gaps(stretches, ~is_covered)
 
@@ -117,6 +119,8 @@ class Routing:
             ends = [0, self._shape[axis], *(end for each in ranges for end in (each.start, each.stop))]
             if kept is not None and self._gap_axes:  # each stored chunk may be there or not
                 ends += (ranges[-1].start + grid.starts(axis, np.arange(grid.counts[axis]))).tolist()
+            for returned in (each[axis] for each in map(self._returned, self._parts) if axis in each):
+                ends += np.setxor1d(returned, returned + 1).tolist()
             edges[axis] = np.unique(ends)
         stretches = Stretches(self._shape, routes[0].listed, edges)
         if (count := math.prod(stretches.shape)) > limits.STEPS:
@@ -142,9 +146,24 @@ class Routing:
             is_stored[is_asked] = have_chunks(self._planning.stored.open(self._like), stretches.axes, old)
         # A file that has had its turn must not undo a correction that blanked its step.
         for part, route in zip(self._parts, routes, strict=True):
-            if part.was_taken and not part.is_returning:
-                is_stored[stretches.index(route)] |= is_kept[stretches.index(route)]
+            if part.was_taken:
+                places = stretches.index(route)
+                is_stored[places] |= is_kept[places] & self._has_had_its_turn(part, route, stretches)
         return is_stored
+
+    def _has_had_its_turn(self, part: Part, route: Route, stretches: Stretches) -> Mask:
+        """Say for each step of a Part whether it was written before, and has not been trimmed since."""
+        if returned := self._returned(part):
+            return ~stretches.begin_among(route, returned)
+        return np.full(stretches.shape_of(route), part.was_taken)
+
+    def _returned(self, part: Part) -> dict[int, Ints]:
+        """Return, by axis, where the labels will be at which a Part may fill gaps though it was taken."""
+        own, dimensions = part.returned.get(self._like.path), self._like.dimensions
+        if not own or self._kept is None or not part.was_taken:
+            return {}
+        axes = {axis: name for axis in self._labels if (name := str(dimensions[axis])) in own}
+        return {axis: np.asarray(self._kept.put[axis])[own[name]] for axis, name in axes.items()}
 
     def _has_data(self, part: Part, route: Route) -> Mask:
         """Say for which steps of its route a Part has data. One that has all may say so with one flag."""
@@ -155,11 +174,13 @@ class Routing:
 
     # Fills
 
-    def _add_fills(self, part: Part, route: Route, has_data: Mask, is_stored: Mask, givers: Ints) -> None:
+    def _add_fills(
+        self, part: Part, route: Route, has_data: Mask, is_stored: Mask, givers: Ints, had_turn: Mask
+    ) -> None:
         """Decide what becomes of each step of a Part, given which are stored and which an earlier Part has given."""
         existing = "skip" if part.was_taken and self._labels else self._intent.existing
         is_given, is_stored, fill = (givers != _NOBODY) & has_data, is_stored & has_data, self._fill(part, route)
-        may_fill_hidden_gaps = bool(fill.gaps and fill.gaps.are_hidden) and (part.is_returning or not part.was_taken)
+        may_fill_hidden_gaps = bool(fill.gaps and fill.gaps.are_hidden) and not had_turn.all()
         # What is stored settles it for a Part that was taken. Elsewhere it must take its turn like any other.
         is_contested = is_given & ~is_stored if part.was_taken else is_given
         if is_contested.any():
@@ -169,6 +190,7 @@ class Routing:
         if existing == "error" and is_stored.any():
             fill = replace(fill, refusal=self._refusal(part, route, None), mends=self._intent.mends)
         elif existing == "skip" and may_fill_hidden_gaps:
+            wanted &= ~(is_stored & had_turn)
             fill = replace(fill, refusal=partial(refusals.give_way, None if part.was_taken else self._noting(part)))
         elif existing == "skip":
             wanted &= ~is_stored

@@ -33,6 +33,10 @@ class Stretches:
             return route.places
         return np.ix_(*(self._along(route, axis) for axis in self.axes))
 
+    def shape_of(self, route: Route) -> Coords:
+        """Return the shape of what `index` takes from a mask."""
+        return tuple(len(self._along(route, axis)) for axis in self.axes) or (1,)
+
     def pieces(self, route: Route, *flags: Values) -> Iterator[tuple[Route, list[Values]]]:
         """Cut a route along the wide axes wherever its flags change. Yield each piece with those of its own steps."""
         if not self._edges:
@@ -49,6 +53,13 @@ class Stretches:
         """Return where some stretches begin, shaped (axes, stretches)."""
         found = zip(self.axes, np.nonzero(chosen), strict=True)
         return np.array([self._edges[axis][at] if axis in self._edges else at for axis, at in found])
+
+    def begin_among(self, route: Route, positions: Mapping[int, Ints]) -> Mask:
+        """Say which of a route's stretches begin at one of some positions, on any of the axes that those are for."""
+        found = np.zeros(self.shape_of(route), bool)
+        for axis, own in zip(self.axes, np.ix_(*(self._along(route, axis) for axis in self.axes)), strict=True):
+            found |= np.isin(self._edges[axis][own] if axis in self._edges else own, positions.get(axis, []))
+        return found
 
     def steps(self, chosen: Mask) -> int:
         """Count the steps in some stretches."""

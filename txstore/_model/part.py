@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from txstore._errors import Message, TxstoreError
-from txstore._format.rows import Mask
+from txstore._format.rows import Ints, Mask
 from txstore._model.array_info import ArrayInfo
 from txstore._model.chunk_refs import ChunkRefs
 from txstore._model.converter import Rounding
@@ -131,8 +131,8 @@ class Part:
     """Whether it is one of a list of files, which its user can mend or leave out."""
     was_taken: bool = False
     """Whether this very data was written before, so that whatever differs from it now is a later correction."""
-    is_returning: bool = False
-    """Whether, though it was taken, some of it has been trimmed since, so that the gaps in its places are its own."""
+    returned: Mapping[str, Mapping[str, Ints]] = field(default_factory=dict)
+    """Where it may fill gaps though it was taken: by array and dimension, the positions of some stored labels."""
 
     @classmethod
     def failed(cls, error: Exception) -> Part:

@@ -8,6 +8,7 @@ import rasterio
 import rasterio.merge
 import rioxarray
 import xarray as xr
+import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import txstore
@@ -172,3 +173,16 @@ def test_a_dry_run_does_not_take_what_it_would_copy_for_gaps(session, tile):
     paths = [tile("a", 0, 0, 20), tile("b", 0, 20, 20)]
     report = import_files(paths, session.store, along=["y", "x"], allow_gaps=True, dry_run=True)
     assert report.bytes_copied and not report.gaps
+
+
+def test_a_tile_fills_only_the_pixels_that_were_trimmed_and_have_come_back(session, tile, opened):
+    options, first = {"along": ["y", "x"], "allow_gaps": True}, tile("first", 0, 0)
+    import_files(first, session.store, **options)
+    [name] = opened().data_vars
+    zarr.open_array(session.store, path=name)[:16, :16] = 0
+    txstore.trim(session.store, "x", after=float(opened().x[15]))
+    for path in (tile("below", 32, 0), first):
+        import_files(path, session.store, **options)
+    expected = SCENE[:64, :32].astype(float)
+    expected[:16, :16] = np.nan
+    assert_array_equal(opened()[name], expected)

@@ -156,6 +156,37 @@ def test_a_file_that_returns_fills_its_gaps_and_undoes_no_correction(session, fo
     assert_array_equal(opened("a").t2m[..., 0], [[7, 60], [1000, 1060]])
 
 
+@pytest.mark.parametrize("leads_a_chunk", [1, 3])
+def test_a_file_that_returns_does_not_fill_a_step_that_was_blanked(session, forecast, save, opened, leads_a_chunk):
+    def run(number):
+        leads = [forecast(number, lead) for lead in (0, 6, 12)]
+        data = xr.concat(leads, "step", coords=["valid_time"], compat="equals")
+        return save(f"{number}.nc", data, encoding={"t2m": {"zlib": True, "chunksizes": (leads_a_chunk, 3)}})
+
+    options, first = {"along": ALONG, "allow_gaps": True}, run(0)
+    import_files(first, session.store, **options)
+    txstore.to_store(forecast(0, 0, value=np.nan), session.store, existing="replace", **options)
+    txstore.trim(session.store, "step", after="6h")
+    for path in (run(1), first):
+        import_files(path, session.store, **options)
+    assert_array_equal(opened().t2m[..., 0], [[np.nan, 60, 120], [1000, 1060, 1120]])
+
+
+@pytest.mark.parametrize("members", [[1, 2, 3], [-2.5, -1.5, 0.5], ["a", "b", "c"]])
+@pytest.mark.parametrize("brought_back", [[1], [1, 2], [2, 1]])
+def test_a_file_fills_whichever_of_its_labels_others_have_brought_back(session, save, opened, members, brought_back):
+    def saved(day, places):
+        data = days(day).air.expand_dims(member=members, axis=1) + np.array([[10, 20, 30]])
+        return save(f"{day}-{places[0]}.nc", data[:, places].to_dataset())
+
+    options, first = {"along": ["time", "member"], "allow_gaps": True}, saved(0, [0, 1, 2])
+    import_files(first, session.store, **options)
+    txstore.trim(session.store, "member", after=members[0])
+    for path in [*(saved(1, [place]) for place in brought_back), first]:
+        import_files(path, session.store, **options)
+    assert_array_equal(opened().air[0], [10, 20, 30])
+
+
 def test_a_file_and_its_correction_that_both_return_must_be_chosen_between(session, refused, archive, save, opened):
     for name, data in [("0.nc", days(0)), ("0_v2.nc", days(0) + 9), ("5.nc", days(5))]:
         import_files(save(name, data), session.store, along="time", existing="replace", keep="1d")

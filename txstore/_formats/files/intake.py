@@ -93,9 +93,6 @@ class Intake:
     def was_taken(self, url: str) -> bool:
         return self.known is not None and self.known.was_taken(self.identity(url))
 
-    def is_returning(self, url: str) -> bool:
-        return self.known is not None and self.known.is_returning(self.identity(url))
-
     def look_at(self, urls: Sequence[str]) -> dict[str, ObjectInfo]:
         """Return the size and version of some files. One that cannot be reached becomes a problem."""
 

@@ -8,7 +8,8 @@ A file is known by its *identity*, a string that the importer makes for it. Its 
 - It was *taken*: its data has had its turn, so it must not undo what was written afterwards. That entry has no steps.
 
 If a file's labels were trimmed and another file brings them back, its own steps are gaps. It is then *returning*: not
-complete, and free to fill gaps though it was taken.
+complete, and free to fill gaps at those labels though it was taken. Its other gaps are corrections. The entry that says
+so has a run of those labels, and in place of its steps the footprint of their coordinate.
 
 A repository may also hold extents with no footprint. The digest of such a file covers the paths of all arrays along the
 first dimension, and its extent is that in the first home.
@@ -17,6 +18,7 @@ first dimension, and its extent is that in the first home.
 from __future__ import annotations
 
 import itertools
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -38,6 +40,7 @@ from txstore._formats.files.record import (
     digest,
 )
 from txstore._ingest.window import Window
+from txstore._model import cf
 from txstore._model.array_info import ArrayInfo
 from txstore._model.labels import Labels, comparable
 from txstore._model.part import Part, Variable
@@ -76,9 +79,13 @@ class _Coordinate:
         return self._stored.open(self.info).read()
 
     @cached_property
+    def labels(self) -> Labels:
+        return comparable([(self.info, self.numbers)])[0]
+
+    @cached_property
     def digests(self) -> Ints:
         """A number for each label. That of a time is its moment."""
-        return _digests(comparable([(self.info, self.numbers)])[0])
+        return _digests(self.labels)
 
     @cached_property
     def positions(self) -> dict[int, int]:
@@ -88,6 +95,26 @@ class _Coordinate:
         """Return the positions from an entry's first label to its last. The range is empty unless both are stored."""
         ends = sorted(self.positions.get(end, -1) for end in (entry.first, entry.last))
         return range(ends[0], ends[1] + 1) if ends[0] >= 0 else range(0)
+
+    def between(self, entry: Entry) -> Ints:
+        """Return the positions of the labels from an entry's first to its last. Only text needs those to be stored."""
+        if self.labels.is_text:
+            return np.array(self.extent(entry), np.int64)
+        return np.flatnonzero(self.may_meet(self.digests, self.digests, entry.first, entry.last))
+
+    def may_meet(self, firsts: Ints, lasts: Ints, first: int, last: int) -> Mask:
+        """Say which runs of labels overlap another, all given by the digests of their ends. Any of text may."""
+        if self.labels.is_text:
+            return np.ones(len(firsts), bool)
+        kind = np.float64 if self.labels.keys.dtype.kind == "f" else np.int64
+        lows, highs = np.sort(np.array([firsts, lasts], np.int64).view(kind), axis=0)
+        low, high = np.sort(np.array([first, last], np.int64).view(kind))
+        return np.asarray((lows <= high) & (highs >= low))
+
+    def runs_not_among(self, digests: Ints) -> list[list[int]]:
+        """Return the first and last digest of each run of labels that are not among some."""
+        edges = np.flatnonzero(np.diff(~np.isin(self.digests, digests), prepend=False, append=False))
+        return list(self.digests[edges.reshape(-1, 2) - [0, 1]].tolist())
 
     def has(self, entry: Entry, start: int | None) -> bool:
         """Say whether an entry's labels are stored, as far as they lie in a window that begins at some moment."""
@@ -150,8 +177,24 @@ class KnownFiles:
         is_taken = any(not entry.steps for entry in self._record.of(identity))
         return is_taken or any(entry.footprint == NO_FOOTPRINT for entry in self._extents(identity))
 
-    def is_returning(self, identity: str) -> bool:
-        return any(entry.footprint == RETURNING for entry in self._record.of(identity))
+    def returned(self, file: FilePart) -> dict[str, dict[str, Ints]]:
+        """Return where a file is returning, as `Part.returned` has it. In an array that is new to it, that is all."""
+        entries = self._extents(file.identity)
+        if all(entry.footprint != RETURNING for entry in entries):
+            return {}
+        runs = defaultdict[str, list[Ints]](list)
+        for entry in (entry for entry in entries if entry.footprint == RETURNING):
+            for coordinate in self._coordinates_in(entry.steps):
+                runs[coordinate.info.path].append(coordinate.between(entry))
+        fed = {path for entry in entries for path in self._record.footprints.get(entry.footprint, ())}
+        found: dict[str, dict[str, Ints]] = {}
+        for path, name in itertools.product(file.variables, self._along):
+            labels = cf.nearest(name, path, self._coordinates.__contains__)
+            if labels and fed and path not in fed:
+                found.setdefault(path, {})[name] = np.arange(len(self._coordinates[labels].digests))
+            elif labels and labels in runs:
+                found.setdefault(path, {})[name] = np.concatenate(runs[labels])
+        return found
 
     def has_nothing(self, identity: str) -> bool:
         """Say whether a file is known to have none of the wanted variables."""
@@ -215,10 +258,11 @@ class KnownFiles:
         updates = dict(self._entries_for(news))
         if news.age is not None:
             updates[_WINDOW] = [Entry(digest(_WINDOW), news.age, news.age, 1, NOTHING_WANTED)]
-        returning = self._feeding({path for file in news.written for path in file.outdates})
-        returning |= set() if news.earlier_labels is None else self._brought_back(news.earlier_labels)
-        returning -= set(map(digest, updates))
-        outdated, by_file = set(), [[Entry(file, 0, 0, 1, RETURNING)] for file in sorted(returning)]
+        outgrown = self._feeding({path for file in news.written for path in file.outdates})
+        returning = [Entry(file, 0, 0, 1, RETURNING) for file in sorted(outgrown)]
+        returning += self._brought_back(news.earlier_labels or {})
+        updated = set(map(digest, updates))
+        outdated, by_file = set(), [[entry] for entry in returning if entry.file not in updated]
         for identity, entries in updates.items():
             old = self._record.of(identity)
             if any(entry.steps and entry not in entries for entry in old):
@@ -266,21 +310,28 @@ class KnownFiles:
             shared[min(shared)] += (path for path in file.variables if path not in self._coordinates)
         return [(extent, tuple(paths)) for (_, extent), paths in sorted(shared.items())]
 
-    def _end_at(self, entries: Entries, labels: Mapping[str, Ints]) -> Mask:
-        """Say which entries have an extent that begins or ends at one of some labels, given by their coordinates."""
-        paths = {number: self._coordinates_in(number) for number in np.unique(entries["footprint"]).tolist()}
-        found = np.zeros(len(entries), bool)
-        for path, own in labels.items():
-            numbers = [number for number, each in paths.items() if self._coordinates[path] in each]
-            rows = np.flatnonzero(np.isin(entries["footprint"], numbers if len(own) else []))
-            found[rows] |= np.isin(entries["first"][rows], own) | np.isin(entries["last"][rows], own)
-        return found
+    def _are_along(self, entries: Entries, path: str) -> Mask:
+        """Say which entries have an extent in a coordinate."""
+        numbers = np.unique(entries["footprint"]).tolist()
+        own = [number for number in numbers if self._coordinates[path] in self._coordinates_in(number)]
+        return np.asarray(np.isin(entries["footprint"], own))
 
-    def _brought_back(self, earlier: Mapping[str, Ints]) -> set[int]:
-        """Return the files of which some labels had gone, and have just been added again."""
-        entries, now = self._record.entries[self._record.entries["steps"] > 0], self.labels_now()
-        added = {path: np.setdiff1d(now[path], earlier[path]) for path in now.keys() & earlier.keys()}
-        return set(entries["file"][self._end_at(entries, added)].tolist())
+    def _brought_back(self, earlier: Mapping[str, Ints]) -> Iterator[Entry]:
+        """Yield entries for the files that had been trimmed, and within whose extents labels have just been added."""
+        extents = self._record.entries[self._record.entries["steps"] > 0]
+        returning = extents["file"][extents["footprint"] == RETURNING]
+        for path in sorted(earlier.keys() & self._coordinates.keys()):
+            coordinate = self._coordinates[path]
+            if not (added := coordinate.runs_not_among(earlier[path])):
+                continue
+            own = extents[self._are_along(extents, path)]
+            had_both_ends = np.isin(own["first"], earlier[path]) & np.isin(own["last"], earlier[path])
+            trimmed = own[~had_both_ends | np.isin(own["file"], returning)]
+            for first, last in added:
+                are_met = coordinate.may_meet(trimmed["first"], trimmed["last"], first, last)
+                if files := trimmed["file"][are_met].tolist():
+                    footprint = self._record.footprint_of([path])
+                    yield from (Entry(file, first, last, footprint, RETURNING) for file in files)
 
     def _feeding(self, paths: set[str]) -> set[int]:
         """Return the files that have data for any of some arrays."""
@@ -289,7 +340,11 @@ class KnownFiles:
 
     def _are_of_use(self, entries: Entries, named: Iterable[str]) -> Mask:
         """Say which entries are of files that were named to this import, or whose labels are stored."""
-        are_stored = self._end_at(entries, {path: self._coordinates[path].digests for path in self._homes})
+        are_stored = np.zeros(len(entries), bool)
+        for path in self._homes:
+            labels = self._coordinates[path].digests
+            has_an_end = np.isin(entries["first"], labels) | np.isin(entries["last"], labels)
+            are_stored |= self._are_along(entries, path) & has_an_end
         files = np.concatenate([np.array([*map(digest, named)], np.uint64), entries["file"][are_stored]])
         return np.asarray(np.isin(entries["file"], files))
 

@@ -63,13 +63,13 @@ class Scanning:
                     name=shown(url),
                     root=destination.group,
                     was_taken=intake.was_taken(url),
-                    is_returning=intake.is_returning(url),
                     url=url,
                     identity=intake.identity(url),
                     place=places[url],
                     workers=self._workers,
                 )
                 offers.fill(file, scan)
+                file.returned = intake.known.returned(file) if intake.known else {}
                 files.append(file)
         return files
 
