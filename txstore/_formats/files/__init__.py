@@ -10,5 +10,6 @@ scan          what the writer needs of one file; `readings` is what it may ask f
 followers     the scalar coordinates that turn out to differ with a label
 part          a scan as the writer takes it, with the repository's paths and Zarr's metadata
 known_files   the files that an earlier import has taken in, and that need no scan; `record` stores that
+stored_labels a coordinate, in which those files' labels are looked up
 originals     what the files behind other people's references say of a variable, found by `lookups`
 """

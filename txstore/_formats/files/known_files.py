@@ -20,8 +20,8 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from functools import cache, cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import cache
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -39,10 +39,9 @@ from txstore._formats.files.record import (
     Record,
     digest,
 )
+from txstore._formats.files.stored_labels import StoredLabels
 from txstore._ingest.window import Window
 from txstore._model import cf
-from txstore._model.array_info import ArrayInfo
-from txstore._model.labels import Labels, comparable
 from txstore._model.part import Part, Variable
 
 if TYPE_CHECKING:
@@ -70,75 +69,6 @@ class News(NamedTuple):
     """That of the rolling window, if there is one."""
 
 
-class _Coordinate:
-    def __init__(self, stored: SessionDataset, info: ArrayInfo) -> None:
-        self.info, self._stored = info, stored
-
-    @cached_property
-    def numbers(self) -> Any:
-        return self._stored.open(self.info).read()
-
-    @cached_property
-    def labels(self) -> Labels:
-        return comparable([(self.info, self.numbers)])[0]
-
-    @cached_property
-    def digests(self) -> Ints:
-        """A number for each label. That of a time is its moment."""
-        return _digests(self.labels)
-
-    @cached_property
-    def positions(self) -> dict[int, int]:
-        return dict(zip(self.digests.tolist(), itertools.count()))
-
-    def extent(self, entry: Entry) -> range:
-        """Return the positions from an entry's first label to its last. The range is empty unless both are stored."""
-        ends = sorted(self.positions.get(end, -1) for end in (entry.first, entry.last))
-        return range(ends[0], ends[1] + 1) if ends[0] >= 0 else range(0)
-
-    def between(self, entry: Entry) -> Ints:
-        """Return the positions of the labels from an entry's first to its last. Only text needs those to be stored."""
-        if self.labels.is_text:
-            return np.array(self.extent(entry), np.int64)
-        return np.flatnonzero(self.may_meet(self.digests, self.digests, entry.first, entry.last))
-
-    def may_meet(self, firsts: Ints, lasts: Ints, first: int, last: int) -> Mask:
-        """Say which runs of labels overlap another, all given by the digests of their ends. Any of text may."""
-        if self.labels.is_text:
-            return np.ones(len(firsts), bool)
-        kind = np.float64 if self.labels.keys.dtype.kind == "f" else np.int64
-        lows, highs = np.sort(np.array([firsts, lasts], np.int64).view(kind), axis=0)
-        low, high = np.sort(np.array([first, last], np.int64).view(kind))
-        return np.asarray((lows <= high) & (highs >= low))
-
-    def runs_not_among(self, digests: Ints) -> list[list[int]]:
-        """Return the first and last digest of each run of labels that are not among some."""
-        edges = np.flatnonzero(np.diff(~np.isin(self.digests, digests), prepend=False, append=False))
-        return list(self.digests[edges.reshape(-1, 2) - [0, 1]].tolist())
-
-    def has(self, entry: Entry, start: int | None) -> bool:
-        """Say whether an entry's labels are stored, as far as they lie in a window that begins at some moment."""
-        oldest, newest = sorted([entry.first, entry.last])
-        if start is None or oldest >= start:
-            return len(self.extent(entry)) >= entry.steps
-        # Only their ends are known. To notice a trim by hand, they are taken to be evenly spaced.
-        wanted = (newest - start) * (entry.steps - 1) // (newest - oldest) + 1 if newest >= start else 0
-        return int(((self.digests >= start) & (self.digests <= newest)).sum()) >= wanted
-
-    def find(self, variables: Iterable[Variable]) -> Iterator[tuple[Variable, Ints, Ints]]:
-        """Yield the labels of some files, each with their digests, and their positions here or -1."""
-        variables = list(dict.fromkeys(variables))
-        given = [(each.info, np.asarray(each.values)) for each in variables]
-        stored, *new = comparable([(self.info, self.numbers), *given])
-        joined, ends = new[0].joined(*new[1:]), np.cumsum([len(labels) for labels in new[:-1]], dtype=int)
-        found, digests = stored.find(joined), _digests(joined)
-        digests[found >= 0] = self.digests[found[found >= 0]]
-        for variable, labels, own, places in zip(
-            variables, new, np.split(digests, ends), np.split(found, ends), strict=True
-        ):
-            yield variable, own[np.argsort(labels.keys, kind="stable")], places
-
-
 class KnownFiles:
     """The files that were imported into a group along some dimensions, as the session has them now.
 
@@ -149,7 +79,7 @@ class KnownFiles:
         self._along, self._before, stored = along, before, SessionDataset(session)
         nodes = [node for node in session.nodes(group) if node.kind == "array"]
         named = (stored.member(node.path) for node in nodes if node.path.rpartition("/")[2] in along)
-        self._coordinates = {info.path: _Coordinate(stored, info) for info in named if info and info.is_coordinate}
+        self._coordinates = {info.path: StoredLabels(stored, info) for info in named if info and info.is_coordinate}
         self._homes = sorted((path for path, each in self._coordinates.items() if each.info.name == along[0]), key=len)
         self.series = repr([node.path for node in nodes if along[0] in (node.metadata.get("dimension_names") or ())])
         self.loaded: dict[str, Entries] = before.loaded if before else {}
@@ -229,7 +159,7 @@ class KnownFiles:
         with_footprints = [entry for entry in self._record.of(identity) if entry.steps]
         return with_footprints or self._record.of(f"{identity} {self.series}")[-1:]
 
-    def _coordinates_in(self, footprint: int) -> list[_Coordinate]:
+    def _coordinates_in(self, footprint: int) -> list[StoredLabels]:
         paths = self._homes[:1] if footprint in (NO_FOOTPRINT, SKIPPED) else self._record.footprints.get(footprint, [])
         return [self._coordinates[path] for path in paths if path in self._coordinates]
 
@@ -347,10 +277,3 @@ class KnownFiles:
             are_stored |= self._are_along(entries, path) & has_an_end
         files = np.concatenate([np.array([*map(digest, named)], np.uint64), entries["file"][are_stored]])
         return np.asarray(np.isin(entries["file"], files))
-
-
-def _digests(labels: Labels) -> Ints:
-    """Return a 64-bit number for each label: a hash of text, and otherwise the bits of the number itself."""
-    if labels.is_text:
-        return np.array([*map(digest, labels.keys.tolist())], np.uint64).view(np.int64)
-    return labels.keys.astype(np.float64 if labels.keys.dtype.kind == "f" else np.int64).view(np.int64)
