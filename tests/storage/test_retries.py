@@ -7,7 +7,6 @@ import signal
 import subprocess
 import sys
 import threading
-import traceback
 from datetime import timedelta
 
 import numpy as np
@@ -17,6 +16,7 @@ import zarr
 
 import txstore
 from tests.support.counters import counters, create_counters, messages, session_that_sets
+from txstore._log.log import Log
 from txstore._storage import clients, cloud
 from txstore._storage.locations import open_storage
 
@@ -102,8 +102,16 @@ def test_ctrl_c_ends_a_program_in_a_stalled_request(proxied_s3, s3_proxy, releas
             process.kill()
 
 
-def test_a_slow_hint_holds_one_thread_and_ends_up_current(gcs_server, released):
+def test_a_slow_hint_holds_one_thread_and_ends_up_current(gcs_server, released, monkeypatch):
     location, writes, caught_up = gcs_server.location(), [], threading.Event()
+    busy_threads, original = set(), Log._write_hint
+
+    def write_hint(log):
+        busy_threads.add(threading.get_ident())
+        original(log)
+        busy_threads.discard(threading.get_ident())
+
+    monkeypatch.setattr(Log, "_write_hint", write_hint)
     repo = create_counters(location.create())
 
     def hold(request):
@@ -116,8 +124,7 @@ def test_a_slow_hint_holds_one_thread_and_ends_up_current(gcs_server, released):
     gcs_server.quirk = hold
     for number in range(20):
         repo.create_tag(f"tag{number}")
-    frames = (frame for top in sys._current_frames().values() for frame, _ in traceback.walk_stack(top))
-    assert sum(frame.f_code.co_name == "_write_hint" for frame in frames) <= 2
+    assert 1 <= len(busy_threads) <= 2
     assert len(writes) == 1
     released.set()
     assert caught_up.wait(60)

@@ -276,8 +276,9 @@ class Routing:
         named = listed(places + ["others"] * (count > len(places)))
         raise TxstoreError(
             Message(
-                f"Cannot write {self._like.path!r} along {quoted(labels)}: it would have no data for the label "
-                f"{named}, which makes {counted(count, 'gap')}. Bring the data that is lacking, or pass ",
+                f"Cannot write {self._like.path!r} along {quoted(labels)}: it would have no data for the "
+                f"{'label' if count == 1 else 'labels'} {named}, which makes {counted(count, 'gap')}. "
+                "Bring the data that is lacking, or pass ",
                 Option("allow_gaps", True),
                 " to have it read as missing until it comes.",
             )

@@ -1,4 +1,5 @@
 import datetime
+import itertools
 
 import numpy as np
 import pyarrow as pa
@@ -41,9 +42,11 @@ def test_a_late_file_fills_its_gap_and_is_no_correction(session, archive, foreca
 
 @pytest.mark.parametrize("way", ["files", "values"])
 def test_a_variable_may_lack_a_lead_begin_later_and_end(session, refused, forecast, save, opened, way):
+    numbers = itertools.count()
+
     def write(*pieces, **options):
         if way == "files":
-            import_files([save(f"{id(each)}.nc", each) for each in pieces], session.store, along=ALONG, **options)
+            import_files([save(f"{next(numbers)}.nc", each) for each in pieces], session.store, along=ALONG, **options)
         for each in pieces if way == "values" else ():
             to_store(each, session.store, along=ALONG, **options)
 

@@ -84,7 +84,11 @@ REFUSALS = {
         "units 'degC', not 'K'",
     ),
     "a variable left out": (weather(0).assign(rain=("time", [1.0] * 4)), weather(4), "no 'rain'.*left shorter"),
-    "a new variable": (weather(0), weather(4).assign(rain=("time", [1.0] * 4)), "'rain'.*together"),
+    "a new variable": (
+        weather(0),
+        weather(4).assign(rain=("time", [1.0] * 4)),
+        "'rain'.*(together|4 gaps.*allow_gaps)",
+    ),
     "other data for stored labels": (
         weather(0),
         weather(2) + 100,
