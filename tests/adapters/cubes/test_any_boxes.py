@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+import zarr
 from numpy.testing import assert_array_equal
 
 import txstore
@@ -138,3 +139,30 @@ def test_jobs_that_bring_different_boxes_all_land(repo, archive, seed):
             if session.has_uncommitted_changes:
                 session.commit("Fill")
         cube.check(repo, expected)
+
+
+@pytest.mark.slow(keep_one_in=10)
+@pytest.mark.parametrize("seed", range(30))
+def test_trims_and_imports_in_any_order_keep_what_was_blanked_and_bring_back_the_rest(session, save, opened, seed):
+    rng, options = np.random.default_rng(seed), {"along": ["run", "lead"], "allow_gaps": True}
+    cube = xr.DataArray(np.arange(20.0).reshape(4, 5), {"run": range(4), "lead": range(5)}, name="v")
+    encoding = {"v": {"zlib": True, "chunksizes": (1, 1 + seed % 2)}}
+    cuts = [(run, leads) for run in range(4) for leads in np.split(np.arange(5), [2] if rng.random() < 0.5 else [])]
+    paths = [save(f"{run}-{leads[0]}.nc", cube[[run], leads].to_dataset(), encoding=encoding) for run, leads in cuts]
+    txstore.import_files(paths, session.store, **options)
+
+    is_blank = xr.zeros_like(cube, bool)
+    for _ in range(8):
+        stored, action = opened().v, rng.choice(["blank", "trim", "import"], p=[0.2, 0.3, 0.5])
+        if action == "blank":
+            run, lead = (rng.integers(length) for length in stored.shape)
+            is_blank.loc[stored.run[run], stored.lead[lead]] |= stored[run, lead].notnull()
+            zarr.open_array(session.store, path="v")[run, lead] = np.nan
+        elif action == "trim":
+            name = str(rng.choice(stored.dims))
+            txstore.trim(session.store, name, **{rng.choice(["before", "after"]): rng.choice(stored[name]).item()})
+            is_blank &= cube[name].isin(opened()[name].values)
+        else:
+            txstore.import_files(paths[rng.integers(len(paths))], session.store, **options)
+    txstore.import_files(paths, session.store, **options)
+    assert_array_equal(opened().v, cube.where(~is_blank))
