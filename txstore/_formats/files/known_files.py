@@ -152,12 +152,17 @@ class KnownFiles:
 
     def labels_now(self) -> dict[str, Ints]:
         """Return the digests of the labels in each coordinate that a known file has given any."""
-        paths = {each.info.path for number in self._record.footprints for each in self._coordinates_in(number)}
+        numbers = [NO_FOOTPRINT, *self._record.footprints]
+        paths = {each.info.path for number in numbers for each in self._coordinates_in(number)}
         return {path: self._coordinates[path].digests for path in paths}
 
     def _extents(self, identity: str) -> list[Entry]:
-        with_footprints = [entry for entry in self._record.of(identity) if entry.steps]
-        return with_footprints or self._record.of(f"{identity} {self.series}")[-1:]
+        if with_footprints := [entry for entry in self._record.of(identity) if entry.steps]:
+            return with_footprints
+        # Of the extents with no footprint, only the latest holds. That the file is returning does not replace it.
+        entries = self._record.of(f"{identity} {self.series}")
+        latest = [entry for entry in entries if entry.footprint != RETURNING][-1:]
+        return latest + [entry for entry in entries if entry.footprint == RETURNING]
 
     def _coordinates_in(self, footprint: int) -> list[StoredLabels]:
         paths = self._homes[:1] if footprint in (NO_FOOTPRINT, SKIPPED) else self._record.footprints.get(footprint, [])

@@ -231,21 +231,40 @@ def test_files_that_disagree_cannot_give_a_stored_dimension_a_second_length(save
     assert list(stored()) == ["a"]
 
 
-@pytest.mark.parametrize("chunks", [1, 2, 900])
-def test_a_record_with_no_footprints_still_counts(repo, save, add, archive, stored, chunks):
+def record_with_no_footprint(repo, path, arrays, chunks):
     """Its entry has the digest of the file and of the arrays, two labels, and counts of steps and chunks."""
-    path = save(weather(0, 2))
-    add(path)
-    state, url = (
-        SourceAccess(txstore.Repository.open(repo.url, allow_virtual=[path])).stat(path.as_uri()),
-        path.as_uri(),
-    )
-    identity = f"{[url, tuple(state), 'time', None, None]} {['air', 'time']}"
+    url = path.as_uri()
+    state = SourceAccess(txstore.Repository.open(repo.url, allow_virtual=[path])).stat(url)
+    identity = f"{[url, tuple(state), 'time', None, None]} {arrays}"
     labels = weather(0, 2).time.values.astype("M8[us]").astype("i8")
     entry = struct.pack("<QqqII", xxhash.xxh3_64_intdigest(identity.encode()), *labels, 2, chunks)
     with repo.transaction("main", message="As it was once stored") as store:
         store.delete_dir_sync("time/.imported")
         store.set_sync("time/.imported/0", default_buffer_prototype().buffer.from_bytes(entry))
+
+
+@pytest.mark.parametrize("has_later_files", [False, True])
+def test_a_file_with_no_footprint_returns_and_undoes_no_correction(repo, save, add, stored, has_later_files):
+    def with_rain(data):
+        return data.assign(rain=data.air + 100)
+
+    add(path := save(with_rain(weather(0, 2))))
+    record_with_no_footprint(repo, path, ["air", "rain", "time"], chunks=2)
+    if has_later_files:
+        add(save(with_rain(weather(2, 1))))
+    with repo.transaction("main", message="Correct and trim") as store:
+        txstore.to_store(with_rain(weather(1, 1) + 5), store, along="time", existing="replace")
+        txstore.trim(store, "time", before="2020-01-02")
+    for each in (save(weather(0, 1)), path):
+        add(each, existing="replace", allow_gaps=True)
+    assert_equal(stored().isel(time=[0, 1]).rain, with_rain(xr.concat([weather(0, 1), weather(1, 1) + 5], "time")).rain)
+
+
+@pytest.mark.parametrize("chunks", [1, 2, 900])
+def test_a_record_with_no_footprints_still_counts(repo, save, add, archive, stored, chunks):
+    add(path := save(weather(0, 2)))
+    record_with_no_footprint(repo, path, ["air", "time"], chunks)
+    with repo.transaction("main", message="Correct") as store:
         txstore.to_store(weather(1, 1) + 5, store, along="time", existing="replace")
     assert add(path, existing="replace").files_scanned == 0
 
