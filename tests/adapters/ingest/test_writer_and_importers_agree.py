@@ -87,7 +87,7 @@ REFUSALS = {
     "a new variable": (
         weather(0),
         weather(4).assign(rain=("time", [1.0] * 4)),
-        "'rain'.*(together|4 gaps.*allow_gaps)",
+        {"append_dim": "'rain'.*together", "along": "'rain'.*4 gaps.*allow_gaps"},
     ),
     "other data for stored labels": (
         weather(0),
@@ -112,7 +112,7 @@ def test_the_result_is_the_same(session, write, case):
 def test_the_refusal_is_the_same(write, refused, case, options):
     first, second, message = REFUSALS[case]
     write(first)
-    with refused(message):
+    with refused(message if isinstance(message, str) else message[next(iter(options))]):
         write(second, **options)
 
 
