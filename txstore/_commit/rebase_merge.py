@@ -47,8 +47,8 @@ def merge_onto(
     if appends := [conflict for conflict in conflicts if _are_two_appends(sides, conflict)]:
         raise refuse(conflicts if on_conflict == "raise" else appends)
 
-    conflicts = _without_those_among_gaps(sides, [each for each in conflicts if not _are_different_parts(sides, each)])
-    if conflicts and on_conflict == "raise":
+    conflicts = [each for each in conflicts if not _are_different_parts(sides, each)]
+    if on_conflict == "raise" and (conflicts := _without_those_among_gaps(sides, conflicts)):
         verdict = ThreeWay(sides).merge(None, None, is_refused=True)
         raise refuse(_described(sides, conflicts, verdict.conflicts), sorted(map(other_than, verdict.choices)))
     merged = Draft(tip, draft.writer)

@@ -24,6 +24,7 @@ from txstore._tree import index
 REINTERPRETED = "one side shifted this node or changed what its bytes mean, and the other changed it too"
 MEANING_CHANGED = "one side changed what the stored numbers mean, while the other relied on the old meaning"
 TAKEN_WHOLE = "both sides changed it, and it can only be taken whole"
+WRITTEN_BY_BOTH = "both sides wrote the chunks"
 PAST_THE_EDGE = "one side shrank the array, and the other wrote past the new edge"
 
 _CHUNKS_LISTED = 1000
@@ -76,7 +77,7 @@ def same_attributes(reader: ObjectReader, one: NodeWrite, other: NodeWrite) -> C
 
 def same_chunks(reader: ObjectReader, one: NodeWrite, other: NodeWrite) -> Conflict | None:
     batches = index.overlap(reader, one.chunks, other.chunks) if one.chunks and other.chunks else ()
-    return about_chunks(one.path, "chunks", "both sides wrote the chunks", batches)
+    return about_chunks(one.path, "chunks", WRITTEN_BY_BOTH, batches)
 
 
 _DECISIVE_RULES: tuple[Rule, ...] = (node_taken_away, created_differently, reinterpreted)

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from txstore._commit.merging.sides import ROLES, Sides
-from txstore._commit.rules import about_chunks
+from txstore._commit.rules import WRITTEN_BY_BOTH, about_chunks
 from txstore._dataset.boxes import Box, chunks_in, slabs_of
 from txstore._dataset.comparison import Comparison, twins_of
 from txstore._dataset.pairing import NONE
@@ -30,7 +30,7 @@ def corrected_by_both(sides: Sides) -> Iterator[Conflict]:
         base, ours, theirs = (Version.of(each, path) for each in (sides.base, sides.ours.dataset, sides.theirs.dataset))
         if base and ours and theirs and base.info.dimensions == ours.info.dimensions == theirs.info.dimensions:
             chunks = _Corrections(base, ours, theirs).chunks()
-            if conflict := about_chunks(path, "chunks", "both sides wrote the chunks", chunks):
+            if conflict := about_chunks(path, "chunks", WRITTEN_BY_BOTH, chunks):
                 yield conflict
 
 

@@ -247,7 +247,7 @@ class KnownFiles:
 
     def _are_along(self, entries: Entries, path: str) -> Mask:
         """Say which entries have an extent in a coordinate."""
-        numbers = np.unique(entries["footprint"]).tolist()
+        numbers = [NO_FOOTPRINT, SKIPPED, *self._record.footprints]
         own = [number for number in numbers if self._coordinates[path] in self._coordinates_in(number)]
         return np.asarray(np.isin(entries["footprint"], own))
 
@@ -277,8 +277,7 @@ class KnownFiles:
         """Say which entries are of files that were named to this import, or whose labels are stored."""
         are_stored = np.zeros(len(entries), bool)
         for path in self._homes:
-            labels = self._coordinates[path].digests
-            has_an_end = np.isin(entries["first"], labels) | np.isin(entries["last"], labels)
-            are_stored |= self._are_along(entries, path) & has_an_end
+            labels, rows = self._coordinates[path].digests, np.flatnonzero(self._are_along(entries, path))
+            are_stored[rows] |= np.isin(entries["first"][rows], labels) | np.isin(entries["last"][rows], labels)
         files = np.concatenate([np.array([*map(digest, named)], np.uint64), entries["file"][are_stored]])
         return np.asarray(np.isin(entries["file"], files))

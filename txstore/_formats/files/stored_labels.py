@@ -11,10 +11,7 @@ import numpy as np
 
 from txstore._api.door import SessionDataset
 from txstore._format.rows import Ints, Mask
-from txstore._formats.files.record import (
-    Entry,
-    digest,
-)
+from txstore._formats.files.record import Entry, digest
 from txstore._model.array_info import ArrayInfo
 from txstore._model.labels import Labels, comparable
 from txstore._model.part import Variable
