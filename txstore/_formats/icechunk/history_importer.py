@@ -17,7 +17,7 @@ from txstore._api.repository import Repository
 from txstore._errors import AlreadyExistsError, ConflictError, TxstoreError
 from txstore._format.entries import Ref
 from txstore._formats.icechunk.copier import Imported, NodeCopier
-from txstore._formats.icechunk.repository import IceNode, IceRepository
+from txstore._formats.icechunk.repository import IceRepository
 from txstore._formats.icechunk.stamps import SourceStamper
 from txstore._model.untrusted import reading
 from txstore._runtime import Progress, no_progress
@@ -110,7 +110,6 @@ class _HistoryImport:
         self._latest: dict[bytes, Imported] = {}
         """The last imported version of each node. It serves where the parent snapshot has expired or lacks the node."""
         self._notes: list[str] = []
-        self._last_nodes: tuple[str, dict[str, IceNode]] = "", {}
 
     def run(self, progress: Progress) -> None:
         history, replayer = self._history, self._replayer
@@ -127,6 +126,8 @@ class _HistoryImport:
             raise TxstoreError(f"The first snapshot of {self._original.name} is not empty, as Icechunk's always is.")
         for done, snapshot in enumerate(due):
             progress("Importing commits", done, len(due))
+            if done + 1 < len(due):
+                self._original.expect(due[done + 1].id, snapshot.id)
             parent = self._imported.get(snapshot.parent_id) or self._imported[history.snapshots[0].id]
             ready = [name for name, line in lines.items() if snapshot.id in line and replayer.tip(name) == parent]
             self._imported[snapshot.id] = ref = self._commit(snapshot, parent, ready[0] if ready else _CARRIER)
@@ -196,8 +197,8 @@ class _HistoryImport:
                 )
 
     def _commit(self, snapshot: Any, parent: Ref, branch: str) -> Ref:
-        before = self._nodes(snapshot.parent_id) if self._live(snapshot.parent_id) else None
-        nodes, replay = self._nodes(snapshot.id), self._replayer.begin(parent, is_empty=before is None)
+        before = self._original.nodes(snapshot.parent_id) if self._live(snapshot.parent_id) else None
+        nodes, replay = self._original.nodes(snapshot.id), self._replayer.begin(parent, is_empty=before is None)
         copier, earlier = NodeCopier(self._original, self._stamper, replay), {}
         for path, node in (before or {}).items():
             earlier[node.id] = Imported(node, parent)
@@ -217,11 +218,6 @@ class _HistoryImport:
 
     def _live(self, snapshot_id: str | None) -> bool:
         return snapshot_id in self._imported and self._replayer.is_live(self._imported[snapshot_id])
-
-    def _nodes(self, snapshot_id: str) -> dict[str, IceNode]:
-        if self._last_nodes[0] != snapshot_id:
-            self._last_nodes = snapshot_id, self._original.nodes(snapshot_id)
-        return self._last_nodes[1]
 
 
 def _metadata(snapshot: Any) -> dict[str, Any]:

@@ -74,6 +74,9 @@ class Refs:
         return int(self.axes.nbytes + self.numbers.nbytes + self.what.nbytes + self.etag.nbytes)
 
     def take(self, rows: Ints) -> Refs:
+        if len(rows) and (np.diff(rows) == 1).all():  # a slice needs no copy
+            span = slice(rows[0], rows[-1] + 1)
+            return Refs(self.axes[:, span], self.numbers[:, span], self.what[span], self.etag[span])
         wanted = to_arrow(rows)
         return Refs(self.axes[:, rows], self.numbers[:, rows], self.what.take(wanted), self.etag.take(wanted))
 
@@ -84,22 +87,25 @@ class Refs:
         """Return the rows whose coordinates are in a range on each axis."""
         inside = np.ones(len(self), bool)
         for along, (start, stop) in zip(self.axes, ranges, strict=False):
-            inside &= (start <= along) & (along < stop)
+            if len(along) and not start <= along.min() <= along.max() < stop:
+                inside &= (start <= along) & (along < stop)
         return self.where(inside)
 
     def positions_in(self, other: Refs) -> Ints:
         """Return, for each row, the row of `other` that has its coordinates, or -1."""
         positions = np.full(len(self), -1)
-        if len(self) and len(other):
-            ours, theirs = match(self.axes, other.axes) if len(self.axes) else (np.zeros(1, int),) * 2
+        shared = min(len(self), len(other))
+        if np.array_equal(self.axes[:, :shared], other.axes[:, :shared]):  # as after an append
+            positions[:shared] = np.arange(shared)
+        else:
+            ours, theirs = match(self.axes, other.axes)
             positions[ours] = theirs
         return positions
 
     def equal_to(self, other: Refs, positions: Ints) -> Mask:
         """Say, for each row, whether it is just as the row of `other` at its position."""
-        if not len(other):
-            return np.zeros(len(self), bool)
-        twins = other.take(np.maximum(positions, 0))
-        are_texts_equal = to_numpy(pc.and_(pc.equal(self.what, twins.what), pc.equal(self.etag, twins.etag)))
-        same: Mask = (positions >= 0) & (self.numbers == twins.numbers).all(axis=0) & (are_texts_equal == 1)
+        same, paired = np.zeros(len(self), bool), np.flatnonzero(positions >= 0)
+        ours, twins = self.take(paired), other.take(positions[paired])
+        are_texts_equal = to_numpy(pc.and_(pc.equal(ours.what, twins.what), pc.equal(ours.etag, twins.etag)))
+        same[paired] = (ours.numbers == twins.numbers).all(axis=0) & (are_texts_equal == 1)
         return same

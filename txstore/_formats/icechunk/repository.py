@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import math
 import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +25,7 @@ from txstore._formats.icechunk.places import as_url, icechunk, is_icechunk, stor
 from txstore._formats.icechunk.refs import INLINE, VIRTUAL, Refs
 from txstore._model.arrow import binary
 from txstore._model.untrusted import reading
-from txstore._runtime import PARALLEL_REQUESTS
+from txstore._runtime import PARALLEL_REQUESTS, Task
 from txstore._storage.base import Options, Storage
 from txstore._storage.input_files import shown
 from txstore._storage.locations import open_storage
@@ -32,7 +34,10 @@ from txstore._upstream import sync
 CHANGED = b"(changed)"
 """Stands in for an ETag where all that we know is that Icechunk refuses the source."""
 
+_MOST_CHUNKS_AHEAD = 2_000_000
 _CACHE_BYTES = 256 << 20
+_ITEM_BYTES = 1 << 20
+"""The size that is given to each item of a cache which only keeps the last few."""
 _IS_STALE = re.compile(r"checksum of the object|not found|No such file|NoSuchKey", re.IGNORECASE)
 
 
@@ -41,6 +46,11 @@ class Piece(NamedTuple):
 
     manifest: str
     ranges: tuple[tuple[int, int], ...]
+
+    @property
+    def chunks(self) -> int:
+        """How many it has room for."""
+        return math.prod(stop - start for start, stop in self.ranges)
 
 
 class IceNode(NamedTuple):
@@ -78,7 +88,9 @@ class IceRepository:
         containers = (self.repository.config.virtual_chunk_containers or {}).values()
         self._prefixes = {each.name: each.url_prefix for each in containers}
         self._refs: Cache[Refs] = Cache(_CACHE_BYTES)
-        self._stores: Cache[Any] = Cache(4 << 20)
+        self._expected: Cache[Task[Refs]] = Cache(3 * _ITEM_BYTES)
+        self._nodes: Cache[dict[str, IceNode]] = Cache(5 * _ITEM_BYTES)
+        self._stores: Cache[Any] = Cache(4 * _ITEM_BYTES)
 
     @property
     def authorized(self) -> list[str]:
@@ -90,6 +102,9 @@ class IceRepository:
         return urls
 
     def nodes(self, snapshot: str) -> dict[str, IceNode]:
+        return self._nodes.get(snapshot, lambda: (self._read_nodes(snapshot), _ITEM_BYTES))
+
+    def _read_nodes(self, snapshot: str) -> dict[str, IceNode]:
         with reading(f"snapshot {snapshot} of {self.name}"):
             found = self.repository.inspect_snapshot(snapshot)["nodes"]
             paths = [node["path"].strip("/") for node in found]
@@ -120,16 +135,32 @@ class IceRepository:
         with reading(f"the chunks of /{node.path} in snapshot {node.snapshot} of {self.name}"):
             return self._get(node.snapshot, list(_keys(node, axes)))
 
+    def expect(self, snapshot: str, before: str) -> None:
+        """Begin to read a piece that a snapshot has and an earlier one has not, so that it is ready when it is due."""
+        with contextlib.suppress(TxstoreError):  # it will be met again then
+            known = {piece for node in self.nodes(before).values() for piece in node.pieces}
+            pieces = ((node, piece) for node in self.nodes(snapshot).values() for piece in node.pieces)
+            node, piece = next((each for each in pieces if each[1] not in known), (None, None))
+            if self._files and node and piece and piece.chunks <= _MOST_CHUNKS_AHEAD:
+                task = self._files.runtime.start(partial(self._read_piece, node, piece))
+                self._expected.put((node.id, piece), task, _ITEM_BYTES)
+
     def _piece(self, node: IceNode, piece: Piece) -> Refs:
         def load() -> tuple[Refs, int]:
-            assert self._files is not None
-            data = self._files.read_if_present(f"manifests/{piece.manifest}")
-            if data is None:
-                raise ValueError(f"the manifest {piece.manifest} is missing")
-            refs = Manifest(data).refs(node.id, len(node.grid or ()), self._absolute).within(piece.ranges)
+            expected = self._expected.peek(key)
+            self._expected.discard(key)
+            refs = expected.result() if expected else self._read_piece(node, piece)
             return refs, refs.nbytes
 
-        return self._refs.get((node.id, piece), load)
+        key = node.id, piece
+        return self._refs.get(key, load)
+
+    def _read_piece(self, node: IceNode, piece: Piece) -> Refs:
+        assert self._files is not None
+        data = self._files.read_if_present(f"manifests/{piece.manifest}")
+        if data is None:
+            raise ValueError(f"the manifest {piece.manifest} is missing")
+        return Manifest(data).refs(node.id, len(node.grid or ()), self._absolute).within(piece.ranges)
 
     def _absolute(self, location: bytes) -> bytes:
         if not location.startswith(b"vcc://"):
@@ -192,7 +223,7 @@ class IceRepository:
 
     def _store(self, snapshot: str) -> Any:
         return self._stores.get(
-            snapshot, lambda: (self.repository.readonly_session(snapshot_id=snapshot).store, 1 << 20)
+            snapshot, lambda: (self.repository.readonly_session(snapshot_id=snapshot).store, _ITEM_BYTES)
         )
 
 
