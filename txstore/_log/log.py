@@ -29,6 +29,7 @@ from txstore._storage.base import AccessDeniedError, Bytes, MissingObjectError, 
 _SENDS = 5
 _NEVER_REACHED = 10**15
 _LARGEST_HINT_BYTES = 8 << 10
+_MOST_REFS_IN_A_HINT = 500
 
 
 class Attempt(NamedTuple):
@@ -263,14 +264,17 @@ class Log:
             "For anything else, look at `txstore reflog` first."
         )
 
-    def apply(self, state: State, data: Bytes) -> State:
-        """Return the state after the stored entry that follows a state. An entry that cannot follow it is damaged."""
+    def apply(self, state: State, data: Bytes, *, reuse: bool = False) -> State:
+        """Return the state after the stored entry that follows a state. An entry that cannot follow it is damaged.
+
+        `reuse` is as for `advance`.
+        """
         entry = self.history.decode(state.position + 1, data)
         where = self.storage.url_of(names.entry(entry.position))
         if entry.previous_checksum != state.checksum:
             raise envelope.damaged(where, "it does not follow from the entry before it")
         try:
-            return advance(state, entry, envelope.checksum_of(data))
+            return advance(state, entry, envelope.checksum_of(data), reuse=reuse)
         except TxstoreError as error:
             raise envelope.damaged(where, f"its conditions do not hold ({error})") from None
 
@@ -286,7 +290,9 @@ class Log:
 
     def _put_hint(self) -> None:
         state = self.state
-        data = envelope.encode(Kind.HINT, Hint(state.position, state))
+        # Encoding thousands of refs, only to find them too many, would be most of the cost of an append.
+        may_fit = len(state.branches) + len(state.tags) + len(state.deleted_tags) <= _MOST_REFS_IN_A_HINT
+        data = envelope.encode(Kind.HINT, Hint(state.position, state if may_fit else None))
         if len(data) > _LARGEST_HINT_BYTES:
             data = envelope.encode(Kind.HINT, Hint(state.position, None))
         self.storage.for_hints().put(names.HINT, data, durable=False)

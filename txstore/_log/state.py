@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import bisect
 from collections.abc import Iterable
-from typing import Any, TypeVar, assert_never
+from typing import Any, NamedTuple, assert_never
 
 from msgspec.structs import replace
 
@@ -31,12 +31,32 @@ from txstore._format.entries import (
     TakeLease,
 )
 
-V = TypeVar("V")
+
+def advance(state: State, entry: Entry, checksum: int, *, reuse: bool = False) -> State:
+    """Return the state after an entry, whose envelope has this checksum. Raise if the action's conditions fail.
+
+    With `reuse`, the old state's mappings are changed and not copied, so that a long replay of many refs takes linear
+    time. The caller must have made that state, and have no more use for it.
+    """
+    changes = _changes(state, entry.action)
+    for field, change in changes.items():
+        if isinstance(change, _Named):
+            changes[field] = change.made_in(getattr(state, field) if reuse else dict(getattr(state, field)))
+    return replace(state, position=entry.position, checksum=checksum, **changes)
 
 
-def advance(state: State, entry: Entry, checksum: int) -> State:
-    """Return the state after an entry, whose envelope has this checksum. Raise if the action's conditions fail."""
-    return replace(state, position=entry.position, checksum=checksum, **_changes(state, entry.action))
+class _Named(NamedTuple):
+    """A change to one of the state's mappings: a name is set, or removed if the value is None."""
+
+    name: str
+    value: Ref | HeldLease | None
+
+    def made_in(self, mapping: dict[str, Any]) -> dict[str, Any]:
+        if self.value is None:
+            mapping.pop(self.name, None)
+        else:
+            mapping[self.name] = self.value
+        return mapping
 
 
 def committed_ref(entry: Entry) -> Ref | None:
@@ -91,11 +111,11 @@ def _changes(state: State, action: Action) -> dict[str, Any]:
                 fate = "already exists" if action.name in state.tags else "was deleted"
                 raise AlreadyExistsError(f"The tag {action.name!r} {fate}, and tags never move. Choose another name.")
             _require_earlier_and_live(state, action.target)
-            return {"tags": _with(state.tags, action.name, action.target)}
+            return {"tags": _Named(action.name, action.target)}
         case DeleteTag():
             if state.tags.get(action.name) != action.previous:
                 raise NotFoundError(f"There is no tag {action.name!r}.")
-            return {"tags": _with(state.tags, action.name, None), "deleted_tags": (*state.deleted_tags, action.name)}
+            return {"tags": _Named(action.name, None), "deleted_tags": (*state.deleted_tags, action.name)}
         case Collect():
             return _collect(state, action)
         case TakeLease():
@@ -103,9 +123,9 @@ def _changes(state: State, action: Action) -> dict[str, Any]:
                 raise SessionExpiredError("The lease lapsed before it was renewed. Take a longer one, and start again.")
             require_born_since_floor(state, action.hold)
             lease = HeldLease(action.hold, action.duration_ns, state.position + 1)
-            return {"leases": _with(state.leases, action.id, lease)}
+            return {"leases": _Named(action.id, lease)}
         case ReleaseLease():
-            return {"leases": _with(state.leases, action.id, None)}
+            return {"leases": _Named(action.id, None)}
         case Relocate():
             require_born_since_floor(state, action.oldest_birth)
             return {"relocations": (*state.relocations, action)}
@@ -124,7 +144,7 @@ def _move_branch(state: State, name: str, previous: Ref | None, target: Ref | No
         raise AlreadyExistsError(f"The branch {name!r} already exists. Choose another name, or reset it.")
     if tip != previous:
         raise ConflictError(f"The branch {name!r} has been moved or deleted.")
-    return {"branches": _with(state.branches, name, target)}
+    return {"branches": _Named(name, target)}
 
 
 def _collect(state: State, action: Collect) -> dict[str, Any]:
@@ -151,13 +171,3 @@ def _require_earlier(state: State, *refs: Ref) -> None:
 def _require_earlier_and_live(state: State, *refs: Ref) -> None:
     _require_earlier(state, *refs)
     require_live(state, *refs)
-
-
-def _with(mapping: dict[str, V], name: str, value: V | None) -> dict[str, V]:
-    """Return a copy of a mapping with a name set, or removed if the value is None."""
-    changed = dict(mapping)
-    if value is None:
-        changed.pop(name, None)
-    else:
-        changed[name] = value
-    return changed

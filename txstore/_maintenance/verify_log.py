@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
+import msgspec
 from msgspec.structs import replace
 
 from txstore._errors import TxstoreError
@@ -77,10 +78,10 @@ class _LogCheck:
             with self._noting(names.entry(position)):
                 entry = self.recent[-1] = self._log.history.decode(position, data)
                 if self._intact:
-                    return self._log.apply(state, data)
+                    return self._log.apply(state, data, reuse=True)
                 # Past a fault, carry on as far as possible, so as to check the snapshots after it too.
                 with contextlib.suppress(TxstoreError):
-                    return advance(state, entry, envelope.checksum_of(data))
+                    return advance(state, entry, envelope.checksum_of(data), reuse=True)
         self._intact = False
         return replace(state, position=position)
 
@@ -91,9 +92,12 @@ class _LogCheck:
         """
         name = names.checkpoint(state.position)
         with self._noting(name), contextlib.suppress(MissingObjectError, AccessDeniedError):
-            stored = envelope.decode(Kind.CHECKPOINT, State, self._storage.read(name), self._storage.url_of(name))
-            if self._intact and stored != state:
-                raise envelope.damaged(self._storage.url_of(name), "it disagrees with the log")
+            data, where = self._storage.read(name), self._storage.url_of(name)
+            # Each has every ref, and bytes are ten times quicker to compare. Another writer's may differ in form alone.
+            if envelope.unwrap(Kind.CHECKPOINT, data, where) != msgspec.msgpack.encode(state):
+                stored = envelope.decode(Kind.CHECKPOINT, State, data, where)
+                if self._intact and stored != state:
+                    raise envelope.damaged(where, "it disagrees with the log")
         for length in (length for length in SEGMENT_LENGTHS if (state.position + 1) % length == 0):
             start = state.position + 1 - length
             name = names.segment(start, length)
