@@ -6,7 +6,6 @@ import sys
 
 import h5py
 import numpy as np
-import pytest
 import zarr
 
 import txstore
@@ -29,37 +28,33 @@ assert not {"xarray", "dask", "pyarrow", "zarr", "asyncio"} & set(sys.modules)
 """)
 
 
-def test_the_pipeline_can_be_chosen_without_importing_txstore():
+def test_zarrs_configuration_is_left_alone_until_there_is_a_store():
     run("""
-import zarr
-zarr.config.set({"codec_pipeline.path": "txstore.Pipeline"})
+import copy, zarr, txstore
+before = copy.deepcopy(zarr.config.config)
+zarr.create_array({}, shape=(2,), dtype="i4")[:] = 1
+session = txstore.Repository.create("memory://").writable_session()
+assert zarr.config.config == before
+session.store
+before["codec_pipeline"]["path"] = "txstore.Pipeline"
+assert zarr.config.config == before
+""")
+
+
+def test_without_zarrs_private_names_only_a_txstore_array_fails():
+    problem = run("""
+import zarr, txstore, txstore._upstream
+store = txstore.Repository.create("memory://").writable_session().store
+txstore._upstream.HOMES.update(dict.fromkeys(txstore._upstream.HOMES, "zarr.renamed"))
 array = zarr.create_array({}, shape=(2,), dtype="i4")
 array[:] = 1
-assert array[:].tolist() == [1, 1] and type(array.async_array.codec_pipeline).__module__ == "txstore"
-""")
-
-
-@pytest.mark.parametrize(
-    "renaming",
-    [
-        "del zarr.core.codec_pipeline.BatchedCodecPipeline",
-        "sys.modules['zarr.core.codec_pipeline'] = None",
-    ],
-)
-def test_without_zarrs_private_class_only_a_program_that_chooses_our_pipeline_fails(renaming):
-    problem = run(f"""
-import sys, zarr, zarr.core.codec_pipeline
-{renaming}
-array = zarr.create_array({{}}, shape=(2,), dtype="i4")
-array[:] = 1
-assert array[:].tolist() == [1, 1] and "txstore" in sys.modules
-zarr.config.set({{"codec_pipeline.path": "txstore.Pipeline"}})
+assert array[:].tolist() == [1, 1]
 try:
-    zarr.create_array({{}}, shape=(2,), dtype="i4")
-except sys.modules["txstore"].TxstoreError as error:
+    zarr.create_array(store, shape=(2,), dtype="i4")
+except txstore.TxstoreError as error:
     print(error)
 """)
-    assert f"BatchedCodecPipeline, which zarr {zarr.__version__} does not have" in problem
+    assert f"which zarr {zarr.__version__} does not have" in problem
 
 
 def test_xarray_and_fsspec_need_no_private_name_to_list_their_plugins(tmp_path):

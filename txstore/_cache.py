@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import os
+import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
 from txstore._runtime import Task, new_lock
@@ -26,6 +26,14 @@ class Cache(Generic[T]):
         self._items: OrderedDict[Hashable, tuple[T, int]] = OrderedDict()
         self._loading: dict[Hashable, Task[tuple[T, int]]] = {}
         self._lock = new_lock()
+        self._yields_to: Sequence[Cache[Any]] = ()
+        self._yielding: weakref.ref[Cache[Any]] | None = None
+
+    def yield_to(self, others: Sequence[Cache[Any]]) -> None:
+        """Count what some other caches hold against this one's capacity, and drop items whenever they grow."""
+        self._yields_to = others
+        for other in others:
+            other._yielding = weakref.ref(self)
 
     def peek(self, key: Hashable) -> T | None:
         """Return the cached item, which counts as a use of it, or None. Nothing is loaded or waited for."""
@@ -38,27 +46,43 @@ class Cache(Generic[T]):
 
     def get(self, key: Hashable, load: Callable[[], tuple[T, int]]) -> T:
         """Return the cached item, or else load and cache it. `load` returns the item and its size in bytes."""
-        loading_key = (os.getpid(), key)  # a load that another thread began never ends in a forked child
         with self._lock:
             if key in self._items:
                 self._items.move_to_end(key)
                 return self._items[key][0]
-            task = self._loading.setdefault(loading_key, Task(load))
+            task = self._loading.setdefault(key, Task(load))
         try:
             item, size = task.result()
             self.put(key, item, size)
             return item
         finally:
             with self._lock:
-                if task.done() and self._loading.get(loading_key) is task:
-                    del self._loading[loading_key]
+                if task.done() and self._loading.get(key) is task:
+                    del self._loading[key]
+
+    def peek_each(self, keys: Iterable[Hashable]) -> list[T | None]:
+        """Do as `peek` does for many keys, without handing the lock to other threads in between."""
+        with self._lock:
+            return list(map(self.peek, keys))
 
     def put(self, key: Hashable, item: T, size_bytes: int) -> None:
+        self.put_each([(key, item, size_bytes)])
+
+    def put_each(self, entries: Iterable[tuple[Hashable, T, int]]) -> None:
         with self._lock:
-            self.discard(key)
-            self._items[key] = (item, size_bytes + _OVERHEAD_BYTES)
-            self._used_bytes += size_bytes + _OVERHEAD_BYTES
-            while self._used_bytes > self.capacity_bytes and len(self._items) > 1:
+            for key, item, size_bytes in entries:
+                if key in self._items:
+                    self.discard(key)
+                self._items[key] = (item, size_bytes + _OVERHEAD_BYTES)
+                self._used_bytes += size_bytes + _OVERHEAD_BYTES
+            self._shrink()
+        if self._yielding and (yielding := self._yielding()):
+            yielding._shrink()
+
+    def _shrink(self) -> None:
+        with self._lock:
+            room = self.capacity_bytes - sum(other._used_bytes for other in self._yields_to)
+            while self._used_bytes > room and len(self._items) > 1:
                 self._used_bytes -= self._items.popitem(last=False)[1][1]
 
     def discard(self, key: Hashable) -> None:

@@ -20,7 +20,7 @@ from functools import cache, partial
 from typing import Any, Generic, TypeVar
 
 from txstore._threads import Pool
-from txstore._upstream import free_after_fork
+from txstore._upstream import free_after_fork, zarr_loop
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -94,9 +94,14 @@ class Task(Generic[T]):
     def __init__(self, work: Callable[[], T]) -> None:
         self._work: Callable[[], T] | None = work
         self._error: Exception | None = None
-        self._running = threading.Lock()
+        self._locks: dict[int, threading.Lock] = {}
         self._ended = threading.Lock()
         self._ended.acquire()
+
+    @property
+    def _running(self) -> threading.Lock:
+        """The lock of whoever is doing the work. A forked child has its own, as it lacks the parent's threads."""
+        return self._locks.setdefault(os.getpid(), threading.Lock())
 
     def run(self) -> None:
         """Do the work, or wait for whoever is doing it. After an interrupt, the work is still to do."""
@@ -221,25 +226,46 @@ class WouldBlock(BaseException):
 
 class _Thread(threading.local):
     may_block = True
+    may_block_briefly = True
 
 
 _thread = _Thread()
 
 
-def about_to_block() -> None:
-    """Called by the storage before I/O, and by tasks before a wait. Leaving it out costs time, and nothing else."""
-    if not _thread.may_block:
+def about_to_block(*, briefly: bool = False) -> None:
+    """Called before I/O, a wait or long work. Leaving it out costs time, and nothing else.
+
+    `briefly` means that it will probably be over sooner than a thread could be handed the work.
+    """
+    if not (_thread.may_block_briefly if briefly else _thread.may_block):
         raise WouldBlock
 
 
-def from_memory(read: Callable[..., T], *arguments: object) -> T:
-    """Make a read that changes nothing. It raises WouldBlock if it needs more than is in memory."""
-    before = _thread.may_block
+def from_memory(read: Callable[..., T], *arguments: object, briefly: bool = False) -> T:
+    """Make a read that changes nothing. It raises WouldBlock if it needs more than is in memory.
+
+    With `briefly`, it may also make small reads of a quick disk.
+    """
+    before = _thread.may_block, _thread.may_block_briefly
     try:
-        _thread.may_block = False
+        _thread.may_block, _thread.may_block_briefly = False, briefly
         return read(*arguments)
     finally:
-        _thread.may_block = before
+        _thread.may_block, _thread.may_block_briefly = before
+
+
+async def read_soonest(read: Callable[..., T], *arguments: object) -> T:
+    """Make a read that changes nothing: here if that is quicker than handing it to a thread, and otherwise in one.
+
+    Only Zarr's event loop ever waits for a disk. The program's own may have other work that cannot wait.
+    """
+    import asyncio
+
+    try:
+        return from_memory(read, *arguments, briefly=asyncio.get_running_loop() is zarr_loop())
+    except WouldBlock:
+        pass
+    return await in_thread(read, *arguments)
 
 
 def new_lock() -> threading.RLock:

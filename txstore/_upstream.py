@@ -16,6 +16,7 @@ from txstore._errors import TxstoreError
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
+    from collections.abc import Callable
     from concurrent.futures import Executor
 
     from dask.base import get_scheduler as get_scheduler
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from xarray.core.indexing import LazilyIndexedArray as LazilyIndexedArray
     from xarray.core.indexing import VectorizedIndexer as VectorizedIndexer
     from xarray.core.indexing import explicit_indexing_adapter as explicit_indexing_adapter
+    from zarr.core.array import create_codec_pipeline as create_codec_pipeline
     from zarr.core.array_spec import ArrayConfig as ArrayConfig
     from zarr.core.array_spec import ArraySpec as ArraySpec
     from zarr.core.codec_pipeline import BatchedCodecPipeline as BatchedCodecPipeline
@@ -49,6 +51,7 @@ HOMES = {
     "LazilyIndexedArray": "xarray.core.indexing",
     "VectorizedIndexer": "xarray.core.indexing",
     "explicit_indexing_adapter": "xarray.core.indexing",
+    "create_codec_pipeline": "zarr.core.array",
     "ArrayConfig": "zarr.core.array_spec",
     "ArraySpec": "zarr.core.array_spec",
     "BatchedCodecPipeline": "zarr.core.codec_pipeline",
@@ -144,6 +147,11 @@ def manifest_inlined(manifest: Any) -> dict[tuple[int, ...], bytes]:
 def free_after_fork(lock: Any) -> None:
     """Make a lock free in a forked child, whichever of the parent's threads held it."""
     _member(lock, "_at_fork_reinit", "Python")()
+
+
+def at_workers_exit(step: Callable[[], object]) -> None:
+    """Take a step when this process ends, even if it is a worker of multiprocessing, which skips `atexit`."""
+    _imported("multiprocessing.util", "Finalize")(None, step, exitpriority=0)
 
 
 def _imported(module: str, name: str) -> Any:

@@ -112,7 +112,8 @@ def test_every_annotation_resolves_and_a_store_is_a_store():
         hints = typing.get_type_hints(thing)
         if not inspect.isclass(thing):
             assert hints.keys() == {*inspect.signature(thing).parameters, "return"} - {"self"}, name
-            assert hints.get("store", txstore.Store) is txstore.Store, name
+            takes_any_store = name.startswith("Pipeline.")
+            assert takes_any_store or hints.get("store", txstore.Store) is txstore.Store, name
 
 
 def test_history_and_help_need_nothing_heavy(repo):

@@ -9,10 +9,10 @@ from zarr import codecs
 from zarr.codecs import numcodecs as wrapped
 
 import txstore
+from tests.support.pipelines import zarrs_own_pipeline
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-PIPELINE = {"codec_pipeline.path": "txstore.Pipeline"}
 DTYPES = ["bool", "u1", "<i2", ">i4", "<f4", ">f8", "f2", "<c8", "<M8[s]", "S3", "<U2", "T"]
 
 
@@ -102,8 +102,14 @@ def assert_same(found, expected):
 
 
 def through_the_pipeline(store):
-    with zarr.config.set(PIPELINE):
-        return zarr.open_array(store, path="a")
+    array = zarr.open_array(store, path="a")
+    assert isinstance(array.async_array.codec_pipeline, txstore.Pipeline)
+    return array
+
+
+def created_by_zarr(store, **layout):
+    with zarrs_own_pipeline():
+        return zarr.create_array(store, name="a", **layout)
 
 
 @pytest.mark.slow(keep_one_in=4)
@@ -112,7 +118,7 @@ def test_planned_reads_give_what_zarr_reads(seeds):
     for seed in seeds:
         chance = np.random.default_rng(seed)
         session, layout = txstore.Repository.create("memory://").writable_session(), random_layout(chance)
-        reference = zarr.create_array(session.store, name="a", **layout)
+        reference = created_by_zarr(session.store, **layout)
         reference[...] = random_values(chance, layout["shape"], layout["dtype"])
         if chance.random() < 0.5:
             session.commit("Write")
@@ -131,7 +137,7 @@ def test_zarr_reads_what_planned_writes_stored(seeds):
     for seed in seeds:
         chance = np.random.default_rng(seed)
         session, layout = txstore.Repository.create("memory://").writable_session(), random_layout(chance)
-        reference = zarr.create_array(session.store, name="a", **layout)
+        reference = created_by_zarr(session.store, **layout)
         planned, expected = through_the_pipeline(session.store), np.array(reference[...], layout["dtype"], order="C")
         numbered = zarr.create_array({}, data=np.arange(expected.size).reshape(expected.shape))
         for _ in range(4):
@@ -151,7 +157,7 @@ def test_to_store_writes_regions_that_zarr_reads_and_leaves_out_the_same_chunks(
     for layout in (each for each in layouts if each["shape"] and each["dtype"].kind in "iu"):
         session, plain = txstore.Repository.create("memory://").writable_session(), {}
         layout["fill_value"] = None if layout.get("zarr_format") == 2 else layout["fill_value"]  # or it would mask
-        ours, theirs = (zarr.create_array(store, name="a", **layout) for store in (session.store, plain))
+        ours, theirs = (created_by_zarr(store, **layout) for store in (session.store, plain))
         for _ in range(3):
             region = tuple(slice(*sorted(chance.choice(length + 1, 2, replace=False))) for length in layout["shape"])
             theirs[region] = values = random_values(chance, theirs[region].shape, layout["dtype"])
@@ -174,8 +180,5 @@ def test_to_store_writes_regions_that_zarr_reads_and_leaves_out_the_same_chunks(
 @pytest.mark.parametrize("compressor", [numcodecs.Zlib(), numcodecs.Zstd()], ids=str)
 def test_many_chunks_pass_through_several_steps_unharmed(repo, filters, compressor):
     values, store = np.random.default_rng(0).normal(size=(200, 16)), repo.writable_session().store
-    zarr.create_array(
-        store, name="a", data=values, chunks=(1, 16), filters=filters, compressors=compressor, zarr_format=2
-    )
-    with zarr.config.set({"codec_pipeline.path": "txstore.Pipeline"}):
-        assert zarr.open_array(store, path="a")[...].tolist() == values.tolist()
+    created_by_zarr(store, data=values, chunks=(1, 16), filters=filters, compressors=compressor, zarr_format=2)
+    assert through_the_pipeline(store)[...].tolist() == values.tolist()

@@ -15,17 +15,19 @@ from tests.support.folders import folder_of, reopened
 from tests.support.keys import get, put
 from tests.support.loopback import LoopbackServer
 from tests.support.metered import metered
+from tests.support.pipelines import zarrs_own_pipeline
 from txstore._arrays.planned import PlannedArray
 from txstore._model import route as routes
 
-PIPELINE = {"codec_pipeline.path": "txstore.Pipeline"}
 VALUES = np.random.default_rng(0).random((64, 400))
 
 
 def create(repo, values=VALUES, **layout):
     with repo.transaction(message="Create") as store:
         names = ["t", "y", "x"][-values.ndim :]
-        zarr.create_array(store, name="a", data=values, dimension_names=names, **{"chunks": (1, 100)} | layout)
+        layout = {"shape": values.shape, "dtype": values.dtype, "chunks": (1, 100)} | layout
+        # One assignment packs the chunks in order. With `data`, zarr writes them one by one, in a race.
+        zarr.create_array(store, name="a", dimension_names=names, **layout)[...] = values
     return repo
 
 
@@ -34,12 +36,12 @@ def by_engine(session):
 
 
 def by_pipeline(session):
-    with zarr.config.set(PIPELINE):
-        return zarr.open_array(session.store, path="a")
+    return zarr.open_array(session.store, path="a")
 
 
 def by_zarr(session):
-    return zarr.open_array(session.store, path="a")
+    with zarrs_own_pipeline():
+        return zarr.open_array(session.store, path="a")
 
 
 @pytest.fixture(params=[by_engine, by_pipeline])
@@ -127,8 +129,7 @@ def test_a_stale_array_is_refused(repo):
 def test_copies_and_their_session_read_and_write_through_the_stage(repo):
     session, expected = create(repo).writable_session(), VALUES.copy()
     own = by_pipeline(session)
-    with zarr.config.set(PIPELINE):
-        copy = pickle.loads(pickle.dumps(own))
+    copy = pickle.loads(pickle.dumps(own))
     copy[3:6, 50:250] = expected[3:6, 50:250] = 1
     own[5:8, 120:] = expected[5:8, 120:] = 0
     for array in (copy, own, pickle.loads(pickle.dumps(by_engine(session)))):
@@ -136,17 +137,9 @@ def test_copies_and_their_session_read_and_write_through_the_stage(repo):
 
 
 def test_a_read_only_store_refuses_planned_writes(repo):
-    with zarr.config.set(PIPELINE):
-        array = zarr.open_array(create(repo).writable_session().store, path="a", mode="r")
+    array = zarr.open_array(create(repo).writable_session().store, path="a", mode="r")
     with pytest.raises(ValueError, match="read-only"):
         array[0] = 1
-
-
-def test_other_stores_work_as_before_under_the_pipeline(tmp_path):
-    with zarr.config.set(PIPELINE):
-        array = zarr.create_array(tmp_path / "plain", data=VALUES, chunks=(8, 100), shards=(16, 200))
-        assert isinstance(array.async_array.codec_pipeline, txstore.Pipeline)
-        assert np.array_equal(array[3:40, 7], VALUES[3:40, 7])
 
 
 def test_the_engine_loads_backwards_asynchronously_and_in_dask_tasks(repo, monkeypatch):
@@ -174,8 +167,8 @@ def test_neighbouring_chunks_come_in_one_request(repo, opener):
 def test_part_of_a_shard_costs_its_index_and_the_blocks_of_the_inner_chunks(repo, opener):
     with metered(create(repo, shards=(64, 400), compressors=None)) as (counted, usage):
         assert np.array_equal(opener(counted.readonly_session())[5, 150:250], VALUES[5, 150:250])
-    index, inner = usage.reads_in("chunks")
-    assert index < 256 * 16 + 4 + 2 * 4096 and inner <= 3 * 4096
+    index, *inner = usage.reads_in("chunks")
+    assert index < 256 * 16 + 4 + 2 * 4096 and 0 < sum(inner) <= 3 * 4096
 
 
 def crops(chance):

@@ -78,11 +78,11 @@ def test_killed_writers_lose_no_acknowledged_commit_and_collection_clears_up(rep
     assert repo.verify().ok
 
 
-@pytest.mark.parametrize(("location", "status"), [("local", 0), ("s3", 3)], indirect=["location"])
-def test_after_a_fork_disk_works_and_an_object_store_fails_at_once(location, status):
+@pytest.mark.parametrize("location", ["local", "s3"], indirect=True)
+def test_a_forked_child_can_commit_but_not_through_its_parents_session(location):
     repo = location.create()
     process = racers.context.Process(target=racers.write_after_fork, args=(location,))
     process.start()
     process.join()
-    assert process.exitcode == status
-    assert stored(repo).get("child") == (None if status else noise("parent"))
+    assert process.exitcode == 0
+    assert stored(repo)["child"] == noise("parent")

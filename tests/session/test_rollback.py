@@ -20,6 +20,8 @@ from zarr.core.sync import _get_loop
 
 import txstore
 from tests.support.keys import put
+from tests.support.pipelines import zarrs_own_pipeline
+from txstore._arrays.codecs import ChunkCodec
 
 SHAPE, CHUNKS = (40, 2000), (1, 2000)
 PIPELINES = [name for name in ("BatchedCodecPipeline", "FusedCodecPipeline") if hasattr(zarr.core.codec_pipeline, name)]
@@ -35,7 +37,7 @@ def session(repo):
 
 @pytest.fixture
 def third_chunk_fails(monkeypatch):
-    """Once, while the chunks after it dawdle."""
+    """Once, while the chunks after it dawdle. That takes a pipeline of zarr's, which sets them one by one."""
     real_set, real_set_sync, failures = txstore.Store.set, txstore.Store.set_sync, [txstore.StorageError("Full")]
 
     def delay(key):
@@ -53,6 +55,8 @@ def third_chunk_fails(monkeypatch):
 
     monkeypatch.setattr(txstore.Store, "set", set)
     monkeypatch.setattr(txstore.Store, "set_sync", set_sync)
+    with zarrs_own_pipeline():
+        yield
 
 
 def wait_for_zarr():
@@ -163,7 +167,7 @@ def with_to_store(store, lazy):
 def test_a_dask_write_can_be_tried_again_and_its_old_tasks_do_not_overwrite_it(
     session, monkeypatch, write, undone, threads
 ):
-    monkeypatch.setattr("txstore._xarray.dask_writes.batch_sizes", lambda *_: CHUNKS)  # or one task would do it all
+    monkeypatch.setattr("txstore._xarray.dask_writes.batch_sizes", lambda data, *_: data.chunks)  # or one task does all
     began, retried = threading.Event(), threading.Event()
 
     def compute(block, block_id):
@@ -229,20 +233,21 @@ def test_other_threads_go_on_with_their_arrays_whatever_else_dask_is_doing(sessi
     assert array[:4, 0].tolist() == [3, 3, 3, 1]
 
 
-def test_old_work_that_outlasts_the_wait_is_still_refused_and_a_new_store_is_not(session, monkeypatch):
+@pytest.mark.parametrize("chunks", [1, 2])
+def test_old_work_that_outlasts_the_wait_is_still_refused_and_a_new_store_is_not(session, monkeypatch, chunks):
     monkeypatch.setattr("txstore._session.drain._WAIT_SECONDS", 0)
-    began, rolled_back, real_set = threading.Event(), threading.Event(), txstore.Store.set
+    began, rolled_back, real_encode = threading.Event(), threading.Event(), ChunkCodec.encode
 
-    async def set(self, key, value):
-        if key == "u/c/0/0":
+    def encode(self, values):
+        if (values == 2).all():
             began.set()
-            await asyncio.to_thread(rolled_back.wait, 10)
-        await real_set(self, key, value)
+            rolled_back.wait(10)
+        return real_encode(self, values)
 
-    monkeypatch.setattr(txstore.Store, "set", set)
+    monkeypatch.setattr(ChunkCodec, "encode", encode)
     array = zarr.open_array(session.store, path="u")
     with ThreadPoolExecutor(1) as pool:
-        old = pool.submit(array.__setitem__, 0, 2)
+        old = pool.submit(array.__setitem__, slice(chunks), 2)
         began.wait(10)
         session.discard_changes()
         in_another_thread(zarr.open_array(session.store, path="u").__setitem__, 1, 3)

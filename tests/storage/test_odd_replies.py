@@ -177,7 +177,7 @@ def test_gcs_is_asked_for_an_object_that_it_would_decompress_as_it_is_stored(gcs
 
 def test_ranges_are_asked_for_again_after_one_was_ignored(host, site):
     (site / "file").write_bytes(bytes(range(200)))
-    repo, asked = txstore.Repository.create("memory://", allow_virtual=[host.url]), []
+    repo, asked = txstore.Repository.create("memory://", allow_virtual=[host.url], cache_bytes=0), []
     with repo.transaction("main", message="Refer") as store:
         zarr.create_array(store, name="a", shape=(2,), dtype="u1", compressors=None)
         store.session.set_virtual_ref("a/c/0", f"{host.url}/file", 100, 2)

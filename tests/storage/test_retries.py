@@ -155,8 +155,8 @@ def test_parts_grow_so_that_there_are_never_too_many(proxied_s3, s3_proxy, monke
 
 @pytest.mark.slow
 @pytest.mark.skipif(not os.path.exists("/proc/self/stat"), reason="only Linux tells that a process was forked")
-@pytest.mark.parametrize(("before", "outcome"), [("store.head('txstore.json')", "spawn"), ("pass", "[0, 0,")])
-def test_a_forked_child_raises_only_if_its_parent_used_obstore(s3, before, outcome):
+@pytest.mark.parametrize("before", ["store.head('txstore.json')", "pass"])
+def test_a_forked_child_reads_whether_or_not_another_library_has_used_obstore(s3, before):
     assert counters(create_counters(s3.create()))[0] == 0
     program = f"""
 import os, signal, obstore.store
@@ -176,7 +176,7 @@ store.head("txstore.json")
 """
     root = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
     assert (
-        outcome
+        "[0, 0,"
         in subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True, cwd=root).stdout
     )
 

@@ -138,7 +138,7 @@ def test_a_credential_provider_is_asked_again_only_when_its_keys_expire(archive_
         return keys | {"expires_at": datetime.now(UTC) + lifetime}
 
     options = {"endpoint": archive.options["endpoint"], "credential_provider": provide}
-    store = txstore.Repository.open(path, allow_virtual={archive.url: options}).readonly_session().store
+    store = txstore.Repository.open(path, allow_virtual={archive.url: options}, cache_bytes=0).readonly_session().store
     assert [values(store) for _ in range(3)] == [[[2, 3, 4, 5]]] * 3
     assert len(calls) == 2
 

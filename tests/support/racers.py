@@ -66,16 +66,13 @@ def count_for_ever(url, acknowledged):
 
 
 def write_after_fork(location):
-    """Uses a repository, forks, and uses it in the child. Exits with 0 if that worked, and 3 if it named spawn."""
+    """Uses a repository, forks, and uses it in the child. Exits with 0 if that worked."""
     repo = location.open()
     commit(repo, {"parent": noise("parent")})
     inherited = repo.writable_session()
     if os.fork():
         os._exit(os.waitstatus_to_exitcode(os.wait()[1]))
-    try:
-        commit(repo, {"child": get(location.open().readonly_session(), "parent")})
-    except txstore.TxstoreError as error:
-        os._exit(3 if "spawn" in str(error) else 1)
+    commit(repo, {"child": get(location.open().readonly_session(), "parent")})
     try:
         put(inherited, {"lost": b""})
     except txstore.TxstoreError:

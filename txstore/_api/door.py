@@ -206,7 +206,7 @@ class Item:
         assert self._reader is not None and not isinstance(self.value, Inline)
         connection = self._reader.readable.connection
         if isinstance(self.value, Virtual):
-            return connection.values.current(self.value.source)
+            return connection.relocations.current(self.value.source)
         return Source(Url(connection.storage.url_of(self.value.object)).split_signature()[0], None, 0, None)
 
     def read(self, part: slice = EVERYTHING) -> Bytes:

@@ -44,7 +44,7 @@ def reference_batches(reader: Reader, path: str) -> pa.RecordBatchReader:
 def _batch(connection: Connection, path: str, layout: Layout, rows: Rows) -> pa.RecordBatch:
     def url(place: Place) -> str | None:
         if isinstance(place, Source):
-            return connection.values.current(place).url
+            return connection.relocations.current(place).url
         return Url(connection.storage.url_of(place)).split_signature()[0] if isinstance(place, str) else None
 
     kinds = rows.kinds()

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from datetime import datetime
 from functools import partial
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 from txstore._api.session import Session, session_in_thread
 from txstore._api.transactions import Transaction, committing
@@ -24,15 +24,34 @@ from txstore._log import bootstrap, revisions
 from txstore._log.bootstrap import DEFAULT_BRANCH
 from txstore._log.log import Log
 from txstore._objects.allowlist import AllowList, AllowVirtual
+from txstore._objects.chunk_cache import ChunkCache
 from txstore._runtime import Backoff, call_in_thread
 from txstore._session.readable import Readable, no_chunks
 from txstore._session.states import Start
 from txstore._session.writer import Writer
 from txstore._storage.base import Options, Storage
+from txstore._storage.cache_folder import CacheFolder
 from txstore._storage.gate import Gate
 from txstore._storage.locations import allowed_by_environment, normalize_url, open_storage
 from txstore._storage.urls import Url
 from txstore._tree.connection import Connection
+
+
+class _Caps(NamedTuple):
+    """The arguments that say how much an open repository may take."""
+
+    max_requests: int | None
+    cache_bytes: int | None
+    cache_dir: str | os.PathLike[str] | None
+    cache_dir_bytes: int | None
+
+    def require_valid(self) -> None:
+        for name, least in (("max_requests", 1), ("cache_bytes", 0), ("cache_dir_bytes", 0)):
+            cap = getattr(self, name)
+            if cap is not None and not (isinstance(cap, Integral) and int(cap) >= least):
+                raise TxstoreError(f"{name} is {cap!r}. Give a whole number of at least {least}, or None.")
+        if not isinstance(self.cache_dir, str | os.PathLike | None):
+            raise TxstoreError(f"cache_dir is {self.cache_dir!r}. Give the path of a local folder, or None.")
 
 
 class Repository(Versions, Upkeep):
@@ -61,12 +80,15 @@ class Repository(Versions, Upkeep):
         check_sources: bool = True,
         max_requests: int | None = None,
         cache_bytes: int | None = None,
+        cache_dir: str | os.PathLike[str] | None = None,
+        cache_dir_bytes: int | None = None,
     ) -> Repository:
         """Make and return a repository in a new or empty place, with a branch `main` that holds nothing.
 
         The arguments are those of `open`. Raises AlreadyExistsError if something is there.
         """
-        return cls._connect(_create_log, url, storage_options, allow_virtual, check_sources, max_requests, cache_bytes)
+        caps = _Caps(max_requests, cache_bytes, cache_dir, cache_dir_bytes)
+        return cls._connect(_create_log, url, storage_options, allow_virtual, check_sources, caps)
 
     @classmethod
     def open(
@@ -78,6 +100,8 @@ class Repository(Versions, Upkeep):
         check_sources: bool = True,
         max_requests: int | None = None,
         cache_bytes: int | None = None,
+        cache_dir: str | os.PathLike[str] | None = None,
+        cache_dir_bytes: int | None = None,
     ) -> Repository:
         """Open a repository, and return it.
 
@@ -86,16 +110,18 @@ class Repository(Versions, Upkeep):
         - `allow_virtual`: the prefixes under which virtual references are followed, or a mapping from each to its
           storage options. With None, those in the environment variable TXSTORE_ALLOW_VIRTUAL.
         - `check_sources`: refuse to read a source file that has changed since it was referenced.
-        - `max_requests` and `cache_bytes`: caps on the remote requests under way at once, and on what is kept in memory
-          between reads. They are for a small server, or many workers on one machine. Neither is needed for speed.
+        - `max_requests`: a cap on the remote requests under way at once.
+        - `cache_bytes`: how much may be kept in memory between reads, remote chunks included.
+        - `cache_dir`: a local folder in which to keep what is read from remote storage and sources, for every process
+          of this user that names it. With None, the one in the environment variable TXSTORE_CACHE_DIR, if any.
+        - `cache_dir_bytes`: how large that may grow. With None, TXSTORE_CACHE_DIR_BYTES, or else 10 GiB.
 
         Raises NotFoundError if there is no repository.
 
             repo = txstore.Repository.open("s3://bucket/weather", allow_virtual=["s3://archive/"])
         """
-        return cls._connect(
-            bootstrap.open_log, url, storage_options, allow_virtual, check_sources, max_requests, cache_bytes
-        )
+        caps = _Caps(max_requests, cache_bytes, cache_dir, cache_dir_bytes)
+        return cls._connect(bootstrap.open_log, url, storage_options, allow_virtual, check_sources, caps)
 
     @classmethod
     def open_or_create(
@@ -107,14 +133,15 @@ class Repository(Versions, Upkeep):
         check_sources: bool = True,
         max_requests: int | None = None,
         cache_bytes: int | None = None,
+        cache_dir: str | os.PathLike[str] | None = None,
+        cache_dir_bytes: int | None = None,
     ) -> Repository:
         """Open a repository, or create it if there is none. Safe to call from many processes at once.
 
         The arguments are those of `open`. Raises a TxstoreError if the place holds something else.
         """
-        return cls._connect(
-            _open_or_create_log, url, storage_options, allow_virtual, check_sources, max_requests, cache_bytes
-        )
+        caps = _Caps(max_requests, cache_bytes, cache_dir, cache_dir_bytes)
+        return cls._connect(_open_or_create_log, url, storage_options, allow_virtual, check_sources, caps)
 
     @classmethod
     async def open_async(
@@ -126,9 +153,12 @@ class Repository(Versions, Upkeep):
         check_sources: bool = True,
         max_requests: int | None = None,
         cache_bytes: int | None = None,
+        cache_dir: str | os.PathLike[str] | None = None,
+        cache_dir_bytes: int | None = None,
     ) -> Repository:
         """Do as `open` does, without blocking the event loop."""
-        settings = storage_options, allow_virtual, check_sources, max_requests, cache_bytes
+        caps = _Caps(max_requests, cache_bytes, cache_dir, cache_dir_bytes)
+        settings = storage_options, allow_virtual, check_sources, caps
         return await call_in_thread(cls._connect, bootstrap.open_log, url, *settings)
 
     @staticmethod
@@ -148,16 +178,14 @@ class Repository(Versions, Upkeep):
         options: Options,
         allowed: AllowVirtual,
         check: bool,
-        max_requests: int | None,
-        cache_bytes: int | None,
+        caps: _Caps,
     ) -> Repository:
-        for name, cap, least in (("max_requests", max_requests, 1), ("cache_bytes", cache_bytes, 0)):
-            if cap is not None and not (isinstance(cap, Integral) and cap >= least):
-                raise TxstoreError(f"{name} is {cap!r}. Give a whole number of at least {least}, or None.")
+        caps.require_valid()
+        chunk_cache = ChunkCache(caps.cache_bytes, CacheFolder.open(caps.cache_dir, caps.cache_dir_bytes))
         storage = open_storage(url, options, confined=True)
-        storage.gate = Gate(max_requests)
+        storage.gate = Gate(caps.max_requests)
         allow_list = AllowList(allowed_by_environment() if allowed is None else allowed, (storage.url, options))
-        return cls(Connection(get_log(storage), allow_list, check, cache_bytes))
+        return cls(Connection(get_log(storage), allow_list, check, caps.cache_bytes, chunk_cache))
 
     @property
     def url(self) -> str:
@@ -314,3 +342,7 @@ def _open_or_create_log(storage: Storage) -> Log:
     with contextlib.suppress(AlreadyExistsError):
         return _create_log(storage)
     return bootstrap.open_log(storage)
+
+
+ACCESS_OPTIONS = tuple(Repository.open.__kwdefaults__ or ())
+"""The keywords of `Repository.open`, which the xarray engine and the fsspec URL pass on."""

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import itertools
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, SuffixByteRequest
@@ -14,11 +14,11 @@ from zarr.abc.store import Store as ZarrStore
 from zarr.buffer import default_buffer_prototype
 
 from txstore._api.session import READ_ONLY, Session, session_of_copy
-from txstore._arrays import file_codecs, pipeline  # noqa: F401 (the pipeline registers itself with Zarr)
+from txstore._arrays import file_codecs, pipeline
 from txstore._errors import TxstoreError
 from txstore._format.keys import Layout, folder_prefix
 from txstore._format.records import Value
-from txstore._runtime import WouldBlock, from_memory, in_thread
+from txstore._runtime import in_thread, read_soonest
 from txstore._session import copies
 from txstore._session.chunks import ArrayChunks
 from txstore._session.drain import is_on_the_programs_loop
@@ -26,8 +26,6 @@ from txstore._session.stale import Handles
 from txstore._session.writer import Writer
 from txstore._storage.base import Bytes
 from txstore._tree.values import EVERYTHING
-
-T = TypeVar("T")
 
 _KEYS_PER_STEP = 10_000
 
@@ -54,6 +52,7 @@ class Store(ZarrStore):
         self.session = session
         self._reader = session._reader
         self._handles = session._handles
+        pipeline.make_the_default()
 
     def with_read_only(self, read_only: bool = False) -> Store:
         """Another store on the same session. Raises ValueError if asked to make a read-only session writable."""
@@ -147,7 +146,7 @@ class Store(ZarrStore):
         For a virtual chunk, raises VirtualAccessError if its source is not allowed, and VirtualSourceError if that is
         missing or has changed.
         """
-        return await _read(self._get, key, prototype, byte_range)
+        return await read_soonest(self._get, key, prototype, byte_range)
 
     async def get_partial_values(
         self, prototype: BufferPrototype, key_ranges: Iterable[tuple[str, ByteRequest | None]]
@@ -170,14 +169,14 @@ class Store(ZarrStore):
 
     async def exists(self, key: str) -> bool:
         """Say whether a key has a value. No source is read."""
-        return await _read(self._reader.locate, key) is not None
+        return await read_soonest(self._reader.locate, key) is not None
 
     async def getsize(self, key: str) -> int:
         """Return the length of a key's value in bytes. Raises FileNotFoundError if the key is absent."""
-        value = await _read(self._reader.locate, key)
+        value = await read_soonest(self._reader.locate, key)
         if value is None:
             raise FileNotFoundError(key)
-        return await _read(self._reader.size, value)
+        return await read_soonest(self._reader.size, value)
 
     async def getsize_prefix(self, prefix: str) -> int:
         """Return the length in bytes of all the values below a folder."""
@@ -194,7 +193,7 @@ class Store(ZarrStore):
         """Do as `set` does, unless the key has a value already."""
         data = self._bytes_to_set(key, value)
         self._note_async_write()
-        if await _read(self._locate, key) is None:
+        if await read_soonest(self._locate, key) is None:
             await in_thread(self._set, key, data, True)
 
     async def delete(self, key: str) -> None:
@@ -306,12 +305,3 @@ def _as_bytes(value: Buffer) -> Bytes:
     while getattr(owner, "base", None) is not None:
         owner = owner.base  # type: ignore[attr-defined]
     return owner if type(owner) is bytes and len(owner) == array.nbytes else array.data.cast("B")
-
-
-async def _read(read: Callable[..., T], *arguments: object) -> T:
-    """Read here if that needs no waiting, as handing it to a thread would take longer than the read."""
-    try:
-        return from_memory(read, *arguments)
-    except WouldBlock:
-        pass
-    return await in_thread(read, *arguments)

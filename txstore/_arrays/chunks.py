@@ -15,13 +15,24 @@ from txstore._model.values import Values
 from txstore._storage.base import Bytes
 
 _FEW_CHUNKS = 8
+_LITTLE_MEMORY = 64 << 10
+"""So much comes from memory that the process has already, at no cost."""
 
 
-@reusing_memory()
 def decode_into(
     out: Values, codec: ChunkCodec, pieces: Pieces, numbers: Sequence[int], chunks: Sequence[Bytes]
 ) -> None:
     """Put some of the pieces in their places, given their chunks' bytes."""
+    if len(numbers) * codec.chunk_bytes <= _LITTLE_MEMORY:
+        _decode_into(out, codec, pieces, numbers, chunks)
+    else:
+        with reusing_memory():
+            _decode_into(out, codec, pieces, numbers, chunks)
+
+
+def _decode_into(
+    out: Values, codec: ChunkCodec, pieces: Pieces, numbers: Sequence[int], chunks: Sequence[Bytes]
+) -> None:
     inner, outer, dropped = pieces.inner, pieces.outer, pieces.dropped_axes
     for start in range(0, len(numbers), codec.batch_size):
         batch = numbers[start : start + codec.batch_size]

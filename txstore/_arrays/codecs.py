@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from txstore._arrays.compressors import BytesCodec, OverlongError, as_rows, dire
 from txstore._errors import CorruptionError, TxstoreError
 from txstore._model.codecs import v2_chain, v3_chain
 from txstore._model.values import Values
+from txstore._quiet import without_zarrs_warnings
+from txstore._runtime import about_to_block
 from txstore._storage.base import Bytes
 from txstore._upstream import ArraySpec, BatchedCodecPipeline, sync
 
@@ -26,12 +29,16 @@ class UndecodableError(CorruptionError):
     """Says why a chunk's bytes are not what its codecs make. `naming` turns that into a whole message."""
 
 
+class _BadChunkError(CorruptionError, ValueError):
+    """Zarr's codecs promise a ValueError for bytes that they refuse."""
+
+
 @contextlib.contextmanager
 def naming(path: str) -> Iterator[None]:
     try:
         yield
     except UndecodableError as error:
-        raise CorruptionError(
+        raise _BadChunkError(
             f"A chunk of /{path} cannot be decoded: {error}. It is damaged, or its source is not the file that was "
             "scanned. Write it again."
         ) from error
@@ -51,11 +58,21 @@ class ChunkCodec:
         """How many chunks make a task that is worth a thread, and small enough to stay in the processor's cache."""
         self._direct = _direct_chain(self.codecs, self) if self.dtype.kind in "biufcmMSU" else None
 
+    @property
+    def needs_zarr(self) -> bool:
+        """Whether Zarr's own codecs run it, which they do on Zarr's event loop."""
+        return self._direct is None
+
+    def is_for(self, spec: ArraySpec) -> bool:
+        """Say whether this codec also suits another description of the same array's chunks."""
+        own = self.spec
+        return (own.shape, own.config, own.prototype) == (spec.shape, spec.config, spec.prototype)
+
     def decode(self, chunks: Sequence[Bytes]) -> Values:
         """Decode up to `batch_size` chunks. The result has one more axis than a chunk, and may be read-only."""
         try:
             return self._decode(chunks)
-        except (TxstoreError, MemoryError):
+        except (TxstoreError, MemoryError, ImportError, Warning):  # none of which says that the bytes are bad
             raise
         except Exception as error:  # codecs raise all manner of exceptions
             raise UndecodableError(str(error).rstrip(".") or type(error).__name__) from error
@@ -75,8 +92,10 @@ class ChunkCodec:
             except Exception:  # such as several zstd frames, or damage in a source
                 pass
         values = np.empty((len(chunks), *self.shape), self.dtype)
+        if chunks:
+            about_to_block()  # Zarr's codecs run on its event loop
         buffers = [(self.spec.prototype.buffer.from_bytes(bytes(data)), self.spec) for data in chunks]
-        for number, decoded in enumerate(sync(self._pipeline().decode_batch(buffers)) if buffers else ()):
+        for number, decoded in enumerate(sync(self._pipeline.decode_batch(buffers)) if buffers else ()):
             values[number, ...] = self.fill_value if decoded is None else decoded.as_numpy_array()
         return values
 
@@ -112,10 +131,12 @@ class ChunkCodec:
             chunks = np.ascontiguousarray(chunks.transpose(axes)).transpose(np.argsort(axes))
         as_buffer = self.spec.prototype.nd_buffer.from_numpy_array
         arrays = [(as_buffer(chunks[number, ...]), self.spec) for number in range(len(chunks))]
-        return [None if data is None else data.to_bytes() for data in sync(self._pipeline().encode_batch(arrays))]
+        return [None if data is None else data.to_bytes() for data in sync(self._pipeline.encode_batch(arrays))]
 
+    @cached_property
     def _pipeline(self) -> BatchedCodecPipeline:
-        return BatchedCodecPipeline.from_codecs(self.codecs)
+        with without_zarrs_warnings():  # it gave them when the array was opened
+            return BatchedCodecPipeline.from_codecs(self.codecs)
 
 
 class _Direct:
@@ -147,9 +168,14 @@ class _Direct:
 
 
 def _direct_chain(codecs: Sequence[Any], chunk: ChunkCodec) -> _Direct | None:
+    """Return the steps that run a chain without Zarr, or None if some codec is not a usual one."""
     order, dtype = list(range(len(chunk.shape))), chunk.dtype
+    if not all(map(_is_standard, codecs)):
+        return None
     if hasattr(codecs[0], "compressor"):  # Zarr v2's filters and compressor, as one codec
         listed = [*(codecs[0].filters or ()), codecs[0].compressor]
+        if not all(_is_standard(codec) for codec in listed if codec is not None):
+            return None
         chain = v2_chain({"filters": [codec.get_config() for codec in listed if codec]})
         order = order[::-1] if chunk.spec.order == "F" else order
     else:
@@ -162,3 +188,8 @@ def _direct_chain(codecs: Sequence[Any], chunk: ChunkCodec) -> _Direct | None:
         dtype = dtype.newbyteorder(serializer.settings.get("endian") or "|")
     steps = [direct_step(codec, chunk.chunk_bytes) for codec in chain]
     return None if None in steps else _Direct(chunk.shape, order, dtype, [step for step in steps if step])
+
+
+def _is_standard(codec: object) -> bool:
+    """Say whether a codec does what its name says. A user may have registered a class of their own under that name."""
+    return type(codec).__module__.partition(".")[0] in ("zarr", "numcodecs", "txstore")

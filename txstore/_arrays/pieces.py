@@ -19,6 +19,8 @@ Selector = tuple[Any, ...]
 Along = slice | Ints
 """What is selected along one axis: a slice with a positive step, or positions in any order."""
 
+FEW_PIECES = 8
+"""Up to this many are quicker to handle one by one than as columns."""
 _PIECES_AT_ONCE = 1 << 15
 
 
@@ -77,6 +79,9 @@ class Outer:
         """Yield the pieces in the order of their chunks, a bounded number at a time."""
         if 0 in self.shape:
             return
+        if (only := self._only_piece(chunk_shape)) is not None:
+            yield only
+            return
         cuts = [_cut(*axis) for axis in zip(self._selection, self._array_shape, chunk_shape, strict=True)]
         counts = [len(cut.chunks) for cut in cuts]
         total = math.prod(counts)
@@ -90,6 +95,19 @@ class Outer:
                 complete &= cut.complete[along[axis]]
             inner, outer = _Selectors([c.inner for c in cuts], along), _Selectors([c.outer for c in cuts], along)
             yield Pieces(axes, inner, outer, complete, corners=corners)
+
+    def _only_piece(self, chunk_shape: Coords) -> Pieces | None:
+        """Return the selection as one piece if it is slices within one chunk, which needs no columns."""
+        coords, inner, is_complete = [], [], True
+        for selected, length, chunk in zip(self._selection, self._array_shape, chunk_shape, strict=True):
+            if not isinstance(selected, range) or selected[0] // chunk != selected[-1] // chunk:
+                return None
+            at, low = divmod(selected[0], chunk)
+            coords.append(at)
+            inner.append(slice(low, selected[-1] % chunk + 1, selected.step))
+            is_complete &= len(selected) == min(chunk, length - at * chunk)
+        outer = tuple(slice(0, length) for length in self.shape)
+        return Pieces(np.array(coords, np.int64).reshape(-1, 1), [tuple(inner)], [outer], np.array([is_complete]))
 
 
 class Points:

@@ -1,99 +1,168 @@
 """Planned reads and writes for plain Zarr code.
 
-Zarr imports this module in every program, whether or not that uses txstore. So importing it must be quick, and must
-not fail even if Zarr has renamed the private class that the pipeline builds on.
+Zarr picks a codec pipeline from its configuration alone, so ours is named there once a program has a txstore store. It
+then stands aside for every other store, whose arrays get the very pipeline that they would have had.
+
+Zarr imports this module in every program, whether or not that uses txstore. So importing it must be quick.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+import pkgutil
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import zarr
+from zarr.abc.codec import CodecPipeline
 from zarr.registry import register_pipeline
 
-from txstore._runtime import in_thread
-from txstore._upstream import UpstreamError
+from txstore._runtime import in_thread, read_soonest
 
 if TYPE_CHECKING:
-    from txstore._arrays.pieces import Pieces
-    from txstore._arrays.planned import PlannedArray
+    from txstore._arrays.batch_planner import BatchPlanner
+
+_SETTING = "codec_pipeline.path"
+_MISSING, _PRESENT = {"status": "missing"}, {"status": "present"}
 
 
-def _stand_in(problem: str) -> Any:
-    """Return a base class whose pipelines cannot be made, so that only a program that chooses ours sees the problem."""
-
-    def refuse(*arguments: object, **options: object) -> NoReturn:
-        raise UpstreamError(problem)
-
-    return type("Unavailable", (), dict.fromkeys(["__new__", "from_codecs", "from_array_metadata_and_store"], refuse))
+def make_the_default() -> None:
+    """Name our pipeline in Zarr's configuration, unless the user has chosen one."""
+    # A user may choose Zarr's own by name. That is an equal string, but not the one that Zarr put there.
+    if zarr.config.get(_SETTING, None) is _name_of_zarrs_default():
+        zarr.config.set({_SETTING: "txstore.Pipeline"})
 
 
-try:
-    from txstore._upstream import BatchedCodecPipeline
-except UpstreamError as error:
-    BatchedCodecPipeline = _stand_in(str(error))  # type: ignore[misc]
+def _name_of_zarrs_default() -> str:
+    name: str = zarr.config.defaults[0]["codec_pipeline"]["path"]
+    return name
 
 
-class Pipeline(BatchedCodecPipeline):
-    """A codec pipeline that reads and writes all the chunks of a selection together, if they are in txstore.
+@cache
+def _zarrs_default() -> Any:
+    return pkgutil.resolve_name(_name_of_zarrs_default())
 
-    Turn it on before opening arrays, with `zarr.config.set({"codec_pipeline.path": "txstore.Pipeline"})`.
-    On other stores it is Zarr's default pipeline.
+
+class Pipeline(CodecPipeline):
+    """The codec pipeline of arrays in a txstore store. It reads and writes all the chunks of a selection together.
+
+    It is used unless Zarr's configuration names another. Arrays in other stores get Zarr's default pipeline.
     """
 
     __module__ = "txstore"  # Zarr knows a pipeline by its module and name
+
+    def __init__(self, usual: Any) -> None:
+        """Wrap the pipeline that Zarr would have used, which does whatever cannot be planned."""
+        self._usual = usual
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Pipeline, (self._usual,)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Pipeline) and bool(self._usual == other._usual)
+
+    def __hash__(self) -> int:
+        return hash(self._usual)
+
+    def __getattr__(self, name: str) -> Any:
+        """Show what Zarr's own pipeline does, such as `array_bytes_codec`, for tools that look at an array's codecs."""
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._usual, name)
+
+    def __iter__(self) -> Iterator[Any]:
+        yield from self._usual
+
+    @classmethod
+    def from_array_metadata_and_store(cls, array_metadata: Any, store: Any) -> Any:
+        """Return the pipeline for an array. Zarr calls this."""
+        if not _is_ours(store):
+            return _zarrs_default().from_array_metadata_and_store(array_metadata=array_metadata, store=store)
+        from txstore._upstream import create_codec_pipeline
+
+        return cls(create_codec_pipeline(array_metadata))
+
+    @classmethod
+    def from_codecs(cls, codecs: Iterable[Any], **options: Any) -> Any:
+        """Return Zarr's default pipeline, since there is no store to plan for. Zarr calls this."""
+        return _zarrs_default().from_codecs(codecs, **options)
 
     async def read(self, batch_info: Iterable[Any], out: Any, drop_axes: tuple[int, ...] = ()) -> Any:
         """Decode the chunks of a selection into `out`. Zarr calls this."""
         batch = list(batch_info)
 
         def read() -> list[bool] | None:
-            plan = _plan(self, batch, drop_axes)
-            return None if plan is None else list(plan[0].read_pieces(plan[1], out.as_ndarray_like()).tolist())
+            plan = self._planner.plan(batch, drop_axes)
+            return None if plan is None else plan[0].read_pieces(plan[1], out.as_ndarray_like())
 
-        present = await in_thread(read) if _is_ours(batch, out) else None
+        present = await read_soonest(read) if _can_be_planned(batch, out) else None
         if present is None:
-            return await super().read(batch, out, drop_axes)
-        results = {"status": "missing"}, {"status": "present"}
-        return tuple(results[exists] for exists in present)
+            return await self._usual.read(batch, out, drop_axes)
+        return tuple(_PRESENT if exists else _MISSING for exists in present)
 
     async def write(self, batch_info: Iterable[Any], value: Any, drop_axes: tuple[int, ...] = ()) -> None:
         """Encode `value` into the chunks of a selection, and store them. Zarr calls this."""
         batch = list(batch_info)
 
         def write() -> bool:
-            if plan := _plan(self, batch, drop_axes):
+            if plan := self._planner.plan(batch, drop_axes):
                 plan[0].write_pieces(plan[1], value.as_ndarray_like())
             return plan is not None
 
-        if _is_ours(batch, value):
+        if _can_be_planned(batch, value):
             batch[0][0].store._note_async_write()
             if await in_thread(write):
                 return
-        await super().write(batch, value, drop_axes)
+        await self._usual.write(batch, value, drop_axes)
+
+    @cached_property
+    def _planner(self) -> BatchPlanner:
+        from txstore._arrays.batch_planner import BatchPlanner
+
+        return BatchPlanner(self._usual)
+
+    # The rest of Zarr's interface
+
+    @property
+    def supports_partial_decode(self) -> bool:
+        """Whether part of a chunk can be read without the rest."""
+        return bool(self._usual.supports_partial_decode)
+
+    @property
+    def supports_partial_encode(self) -> bool:
+        """Whether part of a chunk can be written without encoding the rest."""
+        return bool(self._usual.supports_partial_encode)
+
+    def evolve_from_array_spec(self, array_spec: Any) -> Pipeline:
+        """Return the pipeline with the settings that follow from an array filled in."""
+        return Pipeline(self._usual.evolve_from_array_spec(array_spec))
+
+    def validate(self, **array: Any) -> None:
+        """Raise unless the codecs suit an array."""
+        self._usual.validate(**array)
+
+    def compute_encoded_size(self, byte_length: int, array_spec: Any) -> int:
+        """Return the length that so many bytes have once they are encoded."""
+        return int(self._usual.compute_encoded_size(byte_length, array_spec))
+
+    async def decode(self, chunk_bytes_and_specs: Iterable[Any]) -> Any:
+        """Decode chunks that have been fetched."""
+        return await self._usual.decode(chunk_bytes_and_specs)
+
+    async def encode(self, chunk_arrays_and_specs: Iterable[Any]) -> Any:
+        """Encode chunks, without storing them."""
+        return await self._usual.encode(chunk_arrays_and_specs)
 
 
-def _is_ours(batch: Sequence[Any], buffer: Any) -> bool:
+def _is_ours(store: Any) -> bool:
+    return hasattr(type(store), "_chunks_around")
+
+
+def _can_be_planned(batch: Sequence[Any], buffer: Any) -> bool:
     """Say whether the chunks are in a txstore store, and the values in main memory."""
     store = getattr(batch[0][0], "store", None) if batch else None
-    return hasattr(type(store), "_chunks_around") and isinstance(buffer.as_ndarray_like(), np.ndarray)
-
-
-def _plan(pipeline: Pipeline, batch: Sequence[Any], drop_axes: tuple[int, ...]) -> tuple[PlannedArray, Pieces] | None:
-    """Plan a batch of zarr's. Return None if its chunks differ in shape, or are of no array that the session has."""
-    from txstore._arrays.codecs import ChunkCodec
-    from txstore._arrays.pieces import Pieces
-    from txstore._arrays.planned import PlannedArray
-
-    places, specs, inner, outer, complete = zip(*batch, strict=True)
-    stored = places[0].store._chunks_around(places[0].path)
-    axes = stored and stored.parse([place.path for place in places])
-    if axes is None or any(spec.shape != specs[0].shape for spec in specs):
-        return None
-    outer = tuple(selector if isinstance(selector, tuple) else (selector,) for selector in outer)
-    pieces = Pieces(axes, inner, outer, np.array(complete, bool), drop_axes)
-    return PlannedArray(stored, ChunkCodec(pipeline, specs[0])), pieces
+    return _is_ours(store) and isinstance(buffer.as_ndarray_like(), np.ndarray)
 
 
 register_pipeline(Pipeline)

@@ -18,18 +18,17 @@ from txstore._arrays.shards import Shards
 from txstore._arrays.source import ChunkSource, ChunkTarget
 from txstore._arrays.writes import write_pieces
 from txstore._format.keys import Coords, Layout
-from txstore._format.rows import Mask
 from txstore._model.metadata import Metadata
 from txstore._model.values import Values
 from txstore._upstream import ArraySpec
 
 
 class PlannedArray:
-    def __init__(self, stored: ChunkSource, codec: ChunkCodec) -> None:
+    def __init__(self, stored: ChunkSource, codec: ChunkCodec, shards: Shards | None) -> None:
         self._stored = stored
         self.chunk_shape = codec.shape
         self._codec = codec
-        self._shards = Shards.of(codec)
+        self._shards = shards
 
     @classmethod
     def of(cls, array: zarr.Array[Any], chunks: Callable[[str, Layout], ChunkSource]) -> PlannedArray | None:
@@ -42,7 +41,8 @@ class PlannedArray:
         reads_missing_chunks = getattr(array.async_array.config, "read_missing_chunks", True)
         if described.layout is None or described.chunk_shape is None or not reads_missing_chunks:
             return None
-        return cls(chunks(array.path, described.layout), codec_of(array, described.chunk_shape))
+        codec = codec_of(array, described.chunk_shape)
+        return cls(chunks(array.path, described.layout), codec, Shards.of(codec))
 
     def read(self, selection: Indexer) -> Values:
         out = np.empty(selection.shape, self._codec.dtype, self._codec.spec.order)
@@ -54,7 +54,7 @@ class PlannedArray:
         for pieces in selection.pieces(self._codec.shape):
             self.write_pieces(pieces, values)
 
-    def read_pieces(self, pieces: Pieces, out: Values) -> Mask:
+    def read_pieces(self, pieces: Pieces, out: Values) -> list[bool]:
         with naming(self._stored.path):
             return read_pieces(self._stored, self._codec, self._shards, pieces, out)
 

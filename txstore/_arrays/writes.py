@@ -49,8 +49,12 @@ def write_pieces(stored: ChunkTarget, codec: ChunkCodec, shards: Shards | None, 
 def _tasks(stored: ChunkTarget, pieces: Pieces, size: int) -> Iterator[tuple[list[int], list[Bytes | None]]]:
     """Yield a few pieces at a time, in order, with the present bytes of the chunks that are only partly written."""
     partial = np.flatnonzero(~pieces.complete)
-    rows = stored.sized(stored.locate(pieces.axes[:, partial])) if len(partial) else None
+    rows = None
     old: dict[int, Bytes] = {}
+    if len(partial) <= size and (few := stored.find_few(pieces.axes[:, partial])) is not None:
+        old = {number: stored.read(value) for number, value in zip(partial.tolist(), few, strict=True) if value}
+    else:
+        rows = stored.sized(stored.locate(pieces.axes[:, partial]))
     fetched = 0
     for start in range(0, len(pieces.complete), size):
         numbers = list(range(start, min(start + size, len(pieces.complete))))

@@ -50,6 +50,8 @@ class Stamper:
         allowed = self._connection.sources.allowed
         urls = [source_url(location, allowed) for location in locations]
         stamps = {url: self._stamps.peek(url) for url in urls}
+        for url in stamps:  # a file is mostly referenced again because it has changed
+            self._connection.sources.forget(url)
         new = [url for url, stamp in stamps.items() if stamp is None]
         for url, stamp in zip(new, self._connection.sources.stamps(new), strict=True):
             stamps[url] = stamp

@@ -24,8 +24,8 @@ from txstore._runtime import Progress
 from txstore._storage.base import ObjectInfo
 from txstore._storage.locations import normalize_url
 from txstore._tree.connection import Connection
+from txstore._tree.relocations import relocated_url, renewal_key
 from txstore._tree.table import Table
-from txstore._tree.values import relocated_url, renewal_key
 from txstore._tree.walk import Walk, live_snapshots
 
 
@@ -58,7 +58,7 @@ class _Stamps(Walk):
             self._add(value.source)
 
     def _add(self, source: Source) -> None:
-        current = self.connection.values.current(source)
+        current = self.connection.relocations.current(source)
         if below(current.url, self._prefix) is not None:
             self.by_url[current.url][current.stamp] = None
             if current.held_to is not None:

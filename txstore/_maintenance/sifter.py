@@ -95,7 +95,7 @@ class Sifter:
 
         Ours are not copied instead, because they name the sources of all snapshots.
         """
-        return replace(self._source.values.current(source), relocations_seen=relocations)
+        return replace(self._source.relocations.current(source), relocations_seen=relocations)
 
 
 def _chunks_by_object(tree: StoredTree) -> dict[str, Ints]:

@@ -124,7 +124,7 @@ def urls_of_sources(connection: Connection, tree: Tree, top: str) -> set[str]:
     }
     for rows in (rows for _, node in tree.subtree(top) for rows in index.scan(tree.reader, index.runs_of(node))):
         places.update(rows.with_used_places().places)
-    return {connection.values.current(place).url for place in places if isinstance(place, Source)}
+    return {connection.relocations.current(place).url for place in places if isinstance(place, Source)}
 
 
 def uses_of_sources(connection: Connection, tree: Tree, top: str) -> Iterator[tuple[Source, int, int]]:
@@ -132,7 +132,7 @@ def uses_of_sources(connection: Connection, tree: Tree, top: str) -> Iterator[tu
 
     Relocations have been applied to them. One source may come many times, and then its numbers add up.
     """
-    current = connection.values.current
+    current = connection.relocations.current
     for rows in (rows for _, node in tree.subtree(top) for rows in index.scan(tree.reader, index.runs_of(node))):
         rows = rows.with_used_places()
         counts, sizes = np.bincount(rows.place), np.bincount(rows.place, np.maximum(rows.length, 0)).astype(int)

@@ -100,7 +100,7 @@ class _Checker:
     def relocations(self, state: State) -> None:
         for relocation in state.relocations:
             with self._blaming(relocation.stamps.object, None):
-                table = self._connection.values.restamps(relocation)
+                table = self._connection.relocations.restamps(relocation)
                 self._table(table, table.root, lambda key, value: True)
 
     def snapshot(self, ref: Ref) -> None:
@@ -219,7 +219,7 @@ class _Checker:
                 self.chunks += 1
                 self._reader.chunk(value, 0, value.length)
             elif self._check_sources:
-                source = self._connection.values.current(value.source)
+                source = self._connection.relocations.current(value.source)
                 name = source.url
                 info = self._connection.sources.stat(name)
                 self._connection.sources.require_unchanged(source, info)

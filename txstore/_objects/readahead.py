@@ -9,7 +9,6 @@ window costs what was never used of it.
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import partial
@@ -88,11 +87,14 @@ class ReadAhead(Generic[Name]):
         least_reads: int = 8,
         growth: int = 8,
         may_change: bool = False,
+        is_quick: Callable[[], bool] = lambda: False,
     ) -> None:
         """Watch for scans. A streak of `least_reads` is one, and its next window is `growth` times what it has read.
 
         If objects `may_change`, reading a place for the second time starts afresh, so that a change is noticed.
+        `is_quick` says whether a small fetch would be brief.
         """
+        self._is_quick = is_quick
         self._may_change = may_change
         self.cache: Cache[_Scan] = Cache(_CACHE_BYTES)
         self._fetch = fetch
@@ -118,7 +120,7 @@ class ReadAhead(Generic[Name]):
     def forget(self, name: Name) -> None:
         """Drop what was read ahead of an object, so that the next read goes to the storage."""
         self._latest = _Scan(None, 0, 0)
-        self.cache.discard((os.getpid(), name))
+        self.cache.discard(name)
 
     def _ready_window(self, name: Name, offset: int, length: int) -> _Window | None:
         """Return the newest window if it has arrived and covers a read. This is the usual case, and needs no lock."""
@@ -135,22 +137,25 @@ class ReadAhead(Generic[Name]):
         if not 0 < length <= _LARGEST_READ_BYTES:
             about_to_block()
             return None
-        key = (os.getpid(), name)
         with self._lock:
-            scan = self.cache.peek(key)
+            scan = self.cache.peek(name)
             if scan is None or self._is_repeat(scan, offset):
                 scan = self._new_scan(name, offset, length)
+                self._keep(scan)
             window = next((each for each in scan.windows if each.start <= offset <= each.stop - length), None)
             if window is None or not window.data.done():
-                about_to_block()
+                about_to_block(briefly=window is None and self._is_quick())
             if window is None:
                 scan.follow(offset, length)
                 if window := self._open_window(name, scan, offset, length):
                     scan.windows = [window, *scan.windows[: _WINDOWS_KEPT - 1]]
-                self.cache.put(key, scan, sum(each.stop - each.start for each in scan.windows) + 1000)
+                    self._keep(scan)
             scan.note(offset, length)
             self._latest = scan
             return window
+
+    def _keep(self, scan: _Scan) -> None:
+        self.cache.put(scan.name, scan, sum(each.stop - each.start for each in scan.windows) + 1000)
 
     def _is_repeat(self, scan: _Scan, offset: int) -> bool:
         return self._may_change and offset in scan.offsets

@@ -12,7 +12,7 @@ import operator
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from txstore._cache import Cache
@@ -23,6 +23,7 @@ from txstore._format.entries import Ref
 from txstore._format.envelope import Kind
 from txstore._format.records import Link, Listed, Native, Pointer, Roots, Snapshot, Span
 from txstore._format.rows import Rows
+from txstore._objects.chunk_cache import ChunkCache, Shelf
 from txstore._objects.readahead import ReadAhead
 from txstore._runtime import Task
 from txstore._storage.base import Bytes, Storage
@@ -50,8 +51,9 @@ class Unsent:
 class ObjectReader:
     """Reads one repository's objects. All the sessions of a connection share it, and so share its caches."""
 
-    def __init__(self, storage: Storage) -> None:
+    def __init__(self, storage: Storage, chunk_cache: ChunkCache) -> None:
         self.storage = storage
+        self._chunk_cache = chunk_cache
         self.unsent: weakref.WeakValueDictionary[str, Unsent] = weakref.WeakValueDictionary()
         self._pages: Cache[Any] = Cache(_PAGE_CACHE_BYTES)
         # Each commit makes new snapshots and pages held in place, which would crowd out the pages that last.
@@ -59,8 +61,18 @@ class ObjectReader:
         self._block_checksums: Cache[BlockChecksums] = Cache(_CHECKSUM_CACHE_BYTES)
         self._latest_rows: tuple[Span, Rows] | None = None
         self._expected: dict[Native, Task[Bytes]] = {}
-        self._chunk_scans = ReadAhead(storage.read)
+        self._chunk_scans = ReadAhead(storage.read, is_quick=lambda: storage.is_quick)
         self._page_scans = ReadAhead(storage.read, least_reads=1, growth=128) if storage.remote else None
+
+    def shelf(self, name: str, *, in_memory: bool = True) -> Shelf | None:
+        """Return where the checked ranges of an object are kept, or None if it is as quick to read them again."""
+        if not self.storage.remote or name in self.unsent:
+            return None
+        return self._chunk_cache.shelf(f"{self._address}/{name}", in_memory=in_memory)
+
+    @cached_property
+    def _address(self) -> str:
+        return self.storage.address
 
     def chunk(self, value: Native, start: int, stop: int) -> Bytes:
         """Return the bytes of a native value from `start` up to `stop`, checked.
@@ -135,12 +147,9 @@ class ObjectReader:
 
         return self._block_checksums.get(value, load)
 
-    def range(self, name: str, start: int, stop: int) -> Bytes:
-        """Return just these bytes of an object, without reading ahead or comparing a checksum.
-
-        Raise if it ends first.
-        """
-        return self._range(None, name, start, stop - start)
+    def range(self, name: str, start: int, stop: int, *, read_ahead: bool = False) -> Bytes:
+        """Return these bytes of an object, without comparing a checksum. Raise if it ends first."""
+        return self._range(self._chunk_scans if read_ahead else None, name, start, stop - start)
 
     def damaged_chunk(self, name: str, offset: int) -> TxstoreError:
         """Build the error for a chunk that fails its checksum, and drop what was read ahead of its object."""
@@ -176,6 +185,9 @@ class ObjectReader:
             yield from (self.rows(span, fetched) for span in batch)
 
     def _fetch_pages(self, pages: Sequence[Pointer]) -> list[tuple[Pointer, Bytes]]:
+        shelf = self.shelf(pages[0].object, in_memory=False)
+        if shelf and None not in shelf.find([(each.offset, each.length) for each in pages]):
+            return []
         start = pages[0].offset
         data = self.range(pages[0].object, start, pages[-1].offset + pages[-1].length)
         return [(each, data[each.offset - start :][: each.length]) for each in pages]
@@ -255,12 +267,15 @@ class ObjectReader:
         def load() -> tuple[T, int]:
             if link.length > 2 * envelope.MAX_DECODED_BYTES:
                 raise envelope.damaged(self.describe(link), "a pointer into it is too long")
-            data = (fetched and fetched.get(link)) or self._range(
-                self._page_scans, link.object, link.offset, link.length
-            )
+            extent, shelf = (link.offset, link.length), self.shelf(link.object, in_memory=False)
+            kept = shelf.find([extent])[0] if shelf else None
+            data = kept or (fetched and fetched.get(link)) or self._range(self._page_scans, link.object, *extent)
             if envelope.checksum_of(data) != link.checksum:
                 raise envelope.damaged(self.describe(link), f"the page at offset {link.offset} is not the one expected")
-            return decode(data, self.describe(link))
+            decoded = decode(data, self.describe(link))
+            if shelf and not kept:
+                shelf.keep([extent], [data])
+            return decoded
 
         loaded: T = self._pages.get((kind, link), load)
         return loaded

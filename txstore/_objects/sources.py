@@ -13,9 +13,11 @@ from collections.abc import Iterator, Sequence
 from txstore._errors import Message, Option, StorageError, TxstoreError, VirtualAccessError, VirtualSourceError, Wording
 from txstore._format.keys import is_storable
 from txstore._format.records import Source, Stamp
+from txstore._log.log import Log
 from txstore._objects.allowlist import AllowList
+from txstore._objects.chunk_cache import ChunkCache, Shelf
 from txstore._objects.readahead import ReadAhead
-from txstore._runtime import Runtime, about_to_block
+from txstore._runtime import about_to_block
 from txstore._storage.base import Bytes, MissingObjectError, ObjectInfo
 from txstore._storage.locations import is_absolute, normalize_url
 from txstore._storage.urls import Url, parse_url
@@ -73,12 +75,44 @@ class Sources:
     Without `check`, stamps are neither made nor compared.
     """
 
-    def __init__(self, allowed: AllowList, runtime: Runtime, *, check: bool) -> None:
+    def __init__(self, allowed: AllowList, log: Log, chunk_cache: ChunkCache, *, check: bool) -> None:
         self.allowed = allowed
         self.check = check
-        self._runtime = runtime
+        self._log = log
+        self._runtime = log.storage.runtime
+        self._chunk_cache = chunk_cache
         self._scans = ReadAhead(self._fetch, may_change=True)
         self.cache = self._scans.cache
+
+    def shelf(self, source: Source, *, in_memory: bool = True) -> Shelf | None:
+        """Return where the ranges of a remote source are kept, or None. Raise if it is not allowed.
+
+        They are kept only if each reply is checked in a way that tells one version of the file from the next.
+        """
+        stamp = source.stamp or Stamp(0)
+        has_version = stamp.etag or stamp.modified_ns or source.held_to is not None
+        if not (self.check and has_version) or parse_url(source.url).is_local:
+            return None
+        storage, _ = self.allowed.locate(source.url)
+        version = f"{storage.address} {stamp.size} {stamp.etag} {stamp.modified_ns} {source.held_to}"
+        if not stamp.etag:
+            version += self._while_recent(source.held_to or (stamp.modified_ns or 0) // 10**9)
+        return self._chunk_cache.shelf(source.url, version, in_memory=in_memory)
+
+    def _while_recent(self, second: int) -> str:
+        """Return what tells apart the versions of a file that are known only by one second.
+
+        The file may have been rewritten and referenced again within that second. So until the log has an entry from
+        after it, each entry counts as another version.
+        """
+        state = self._log.known_state
+        is_past = self._log.history.entry(state.position).time_ns // 10**9 > second + 1 + _CLOCK_SLACK_SECONDS
+        return "" if is_past else f" {state.checksum}"
+
+    def forget(self, url: str) -> None:
+        """Stop serving what was kept of a source, now that it may be another file."""
+        if not parse_url(url).is_local:
+            self._chunk_cache.forget(url)
 
     def stat(self, url: str) -> ObjectInfo:
         info = self.stat_if_present(url)
@@ -90,9 +124,12 @@ class Sources:
         about_to_block()
         storage, name = self.allowed.locate(url)
         try:
-            return storage.stat_if_present(name)
+            info = storage.stat_if_present(name)
         except StorageError as error:
             raise _source_error(url, error) from None
+        if info is None:
+            self.forget(url)
+        return info
 
     def stamp(self, url: str) -> Stamp | None:
         """Look at a source, and return its stamp. Return None if it is not allowed, or sources are not checked."""
@@ -126,6 +163,8 @@ class Sources:
         differs = source.stamp is not None and not is_unchanged(source.stamp, info)
         is_newer = source.held_to is not None and source.held_to < earliest_hold(info)
         if self.check and (differs or is_newer):
+            self._scans.forget(source)
+            self.forget(source.url)
             raise VirtualSourceError(
                 Message(
                     f"The source {source.url} has changed since it was referenced. Restore it, or import it anew with ",
@@ -144,6 +183,8 @@ class Sources:
         try:
             data, info = storage.fetch(name, offset, length)
         except (MissingObjectError, StorageError) as error:
+            if isinstance(error, MissingObjectError):
+                self.forget(source.url)
             raise _source_error(source.url, error) from None
         self.require_unchanged(source, info)
         return data

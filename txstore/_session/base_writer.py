@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from functools import partial
+from typing import TypeVar
 
 from txstore._commit.reads import ReadSet
 from txstore._draft.bulk import Stamper
@@ -18,6 +20,8 @@ from txstore._session.staging import Stage
 from txstore._session.states import Open, Staged, Start, Unknown, WriterState
 from txstore._tree.connection import Connection
 from txstore._tree.tree import ChunkHome
+
+T = TypeVar("T")
 
 
 class BaseWriter(Readable):
@@ -59,9 +63,15 @@ class BaseWriter(Readable):
         return state.stage if isinstance(state, Staged) else None
 
     def find(self, key: str) -> Value | ChunkHome | None:
+        return self._look_up(Draft.find, key)
+
+    def home_of(self, key: str) -> ChunkHome | None:
+        return self._look_up(Draft.chunk_home, key)
+
+    def _look_up(self, method: Callable[[Draft, str], T], key: str) -> T:
         if not isinstance(self._state, Open):  # reading may then change the state
             about_to_block()
-        return holding(self.lock, None, self._find, key)
+        return holding(self.lock, None, lambda: method(self._readable().draft, key))
 
     def tree(self, matters: Matters) -> Draft:
         with self.lock:
@@ -78,9 +88,6 @@ class BaseWriter(Readable):
     def _readable(self) -> WriterState:
         # A serializable session's reads are validated from its base on, so it must know what that is.
         return self._settled() if self.reads and isinstance(self._state, Unknown) else self._current()
-
-    def _find(self, key: str) -> Value | ChunkHome | None:
-        return self._readable().draft.find(key)
 
     # Moving between states
 

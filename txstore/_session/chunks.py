@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from typing import TypeVar
 
 import numpy as np
 
@@ -11,13 +11,16 @@ from txstore._arrays.source import ChunkSource, ChunkTarget
 from txstore._draft.draft import Draft
 from txstore._draft.restructure import array_as_opened
 from txstore._format import keys
-from txstore._format.keys import Layout
+from txstore._format.keys import Coords, Layout
+from txstore._format.records import Run, Value
 from txstore._format.rows import Ints, Rows
 from txstore._session.reader import Reader
 from txstore._session.stale import Handles
 from txstore._session.writer import Writer
 from txstore._storage.base import Bytes
 from txstore._tree.compaction import write_run
+
+T = TypeVar("T")
 
 
 class ArrayChunks(ChunkTarget):
@@ -31,10 +34,11 @@ class ArrayChunks(ChunkTarget):
         self._writer = writer
         self._handles = handles
         self._layout = layout
+        self._prefix = keys.folder_prefix(path)
 
     def parse(self, chunk_keys: Sequence[str]) -> Ints | None:
         """Return the coordinates in some of the array's keys, or None unless they are all its chunks."""
-        skipped = len(keys.folder_prefix(self.path))
+        skipped = len(self._prefix)
         coords = [self._layout.parse(key[skipped:]) for key in chunk_keys]
         return None if None in coords else np.array(coords, np.int64).reshape(len(coords), self._layout.rank).T
 
@@ -43,6 +47,17 @@ class ArrayChunks(ChunkTarget):
             return self._reader.locate_chunks(self.path, self._layout, axes)
         finally:  # afterwards, as for a single key, and in place of a less helpful error
             self._handles.check_chunks(self.path, self._layout, axes, writing=False)
+
+    def find(self, coords: Coords) -> Value | None:
+        key = self._key(coords)
+        value = self._reader.locate(key)
+        self._handles.check_read(key)
+        if value is None and self._reader.home_of(key) is None:
+            return super().find(coords)  # which raises if the array has gone
+        return value
+
+    def _runs(self) -> Sequence[Run]:
+        return self._reader.scan(self.path, lambda tree: array_as_opened(tree, self.path, self._layout).runs)
 
     def copy_from(self, other: ChunkSource, theirs: Ints, ours: Ints) -> None:
         self._set_rows(other.locate(theirs).moved_to(ours))
@@ -58,7 +73,14 @@ class ArrayChunks(ChunkTarget):
         self._reader.explained(self._writer().edit, edit)
 
     def store(self, axes: Ints, data: Sequence[Bytes | None]) -> None:
-        self._reader.explained(self._writer().set_chunks, self.path, self._layout, axes, data, self._handles)
+        writer = self._writer()
+        if len(data) == 1 and self._reader.home_of(key := self._key(tuple(axes[:, 0].tolist()))):
+            self._explained(writer.set, key, data[0], self._handles)
+        else:
+            self._explained(writer.set_chunks, self.path, self._layout, axes, data, self._handles)
 
-    def _explaining(self) -> AbstractContextManager[None]:
-        return self._reader.explaining()
+    def _key(self, coords: Coords) -> str:
+        return self._prefix + self._layout.spell(coords)
+
+    def _explained(self, read: Callable[..., T], *arguments: object) -> T:
+        return self._reader.explained(read, *arguments)

@@ -83,6 +83,10 @@ class Readable:
         """Return a key's value, or for a chunk perhaps the place to look it up. None means that it is absent."""
         return self.tree(no_chunks).get(key)
 
+    def home_of(self, key: str) -> ChunkHome | None:
+        """Return a key's home if it is a chunk. An array that is only in the open stage is not seen."""
+        return self.tree(no_chunks).chunk_home(key)
+
     def get_unstaged(self, key: str) -> Value | None:
         found = self.find(key)
         return found.look_up(self.connection.reader) if isinstance(found, ChunkHome) else found

@@ -61,7 +61,7 @@ class Reader:
     # Batches
 
     def home_of(self, key: str) -> ChunkHome | None:
-        return self.explained(lambda: self.readable.tree(no_chunks).search_chunk_home(key))
+        return self.explained(self.readable.home_of, key)
 
     def locate_chunks(self, path: str, layout: Layout, axes: Ints) -> Rows:
         """Return a row for each of some distinct coordinates. It is a tombstone where the array has no chunk."""

@@ -33,6 +33,8 @@ from txstore._tree.connection import Connection
 T = TypeVar("T")
 
 _KEYS_DELETED_SINGLY = 1000
+_CHUNKS_LOOKED_AT_FIRST = 1024
+"""What is learnt of more would be forgotten again before it was used."""
 
 
 class Writer(CommittingWriter):
@@ -103,6 +105,9 @@ class Writer(CommittingWriter):
 
     def set_chunks(self, path: str, layout: Layout, axes: Ints, data: Sequence[Bytes | None], handles: Handles) -> None:
         """Set many chunks of one array, and delete those whose data is None."""
+        is_worth_a_look = self.connection.storage.remote and len(data) <= _CHUNKS_LOOKED_AT_FIRST
+        if is_worth_a_look and isinstance(current := self._state, Open):
+            reuse.stored_chunks(current.draft, path, axes, data)  # as in `set`
         with self.lock:
             state = self._staged_or_ready(handles)
             self._programs_writes += not handles.are_ours

@@ -67,6 +67,8 @@ class Storage(ABC):
     """Limits how many remote requests are under way at once. A repository shares its gate with its sources."""
     remote = False
     """Whether requests take long enough to be worth making in parallel, or ahead of need."""
+    is_quick = False
+    """Whether small reads are over sooner than a thread could be handed them, as they are not on a cold disk."""
     writable = True
     process_local = False
     """Whether it lives in this process's memory, where other processes cannot reach it."""
@@ -75,6 +77,11 @@ class Storage(ABC):
     def service(self) -> str:
         """The server or account that holds it, which tells it from another place with the same URL. It may be empty."""
         return ""
+
+    @property
+    def address(self) -> str:
+        """Text that tells this place from every other, and stays the same when a signature in its URL is renewed."""
+        return f"{self.service} {Url(self.url).split_signature()[0]}"
 
     @abstractmethod
     def fetch(self, name: str, start: int = 0, length: int | None = None) -> tuple[Bytes, ObjectInfo]:

@@ -1,6 +1,7 @@
-"""Refuses requests from a process that was forked after obstore had started its threads.
+"""Tells whether this process was forked after obstore had started its threads.
 
-Those threads do not survive a fork. A request from the child then hangs, and can crash the parent.
+Those threads do not survive a fork. A request from the child would hang, and can crash the parent, so it is left to a
+`courier`.
 """
 
 from __future__ import annotations
@@ -13,8 +14,6 @@ from pathlib import Path
 import obstore
 from obstore.store import MemoryStore
 
-from txstore._errors import TxstoreError
-
 _FORKED_WITHOUT_EXEC = 0x40  # Linux's PF_FORKNOEXEC
 _SECONDS_TO_START = 2
 
@@ -25,16 +24,12 @@ It is 0 if that is an unknown process which we were forked from.
 """
 
 
-def refuse_forked_child(url: str) -> None:
-    """Raise if obstore cannot work in this process. Call it before every request."""
+def obstore_works_here() -> bool:
+    """Say whether this process can make requests itself. Ask before every one."""
     global _user
     if _user is None:
         _user = 0 if _is_forked() and not _obstore_has_threads() else os.getpid()
-    if _user != os.getpid():
-        raise TxstoreError(
-            f"Cannot reach {url} from a process that was forked after its parent used an object store: the request "
-            "would hang. Start workers with multiprocessing.get_context('spawn')."
-        )
+    return _user == os.getpid()
 
 
 def _is_forked() -> bool:

@@ -9,10 +9,12 @@ from __future__ import annotations
 import builtins
 import contextlib
 import copy
+import inspect
 import math
+import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from functools import partial, wraps
+from typing import Any, NamedTuple, TypeVar, cast
 from urllib.parse import quote
 
 import obstore
@@ -30,13 +32,15 @@ from txstore._storage.base import (
     ObjectInfo,
     Storage,
 )
-from txstore._storage.child_processes import refuse_forked_child
+from txstore._storage.child_processes import obstore_works_here
 from txstore._storage.clients import Clients
 from txstore._storage.gate import Gate
+from txstore._storage.key_lender import KeyLender
 from txstore._storage.memory import reduce_in_process
 from txstore._storage.urls import Url
 
 T = TypeVar("T")
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 _PART_BYTES = LARGEST_REQUEST_BYTES // 2
 _MOST_PARTS = 10_000  # S3's and GCS's limit
@@ -56,6 +60,24 @@ class _Reply(NamedTuple):
     """Whether `data` is all of the object, which a server may send even though it was asked for a range."""
 
 
+def _by_courier_if_forked(method: Method) -> Method:
+    """Wrap a method that makes requests, so that in a forked process the courier calls it instead."""
+
+    @wraps(method)
+    def call(self: CloudStorage, *arguments: Any, **options: Any) -> Any:
+        if obstore_works_here():
+            return method(self, *arguments, **options)
+        from txstore._storage import courier
+
+        about_to_block()
+        request: tuple[Any, ...] = (self.url, self._for_courier(), method.__name__, *arguments)
+        if inspect.isgeneratorfunction(method):
+            return courier.ask_for_each(*request, **options)
+        return self.gate.send(partial(courier.ask, *request, **options), lambda _: False)
+
+    return cast("Method", call)
+
+
 class CloudStorage(Storage):
     """Everything below `url`, reached with obstore options or through a ready obstore store rooted there."""
 
@@ -69,6 +91,7 @@ class CloudStorage(Storage):
         self.writable = not self._is_web
         self.gate = Gate()
         self._clients = Clients(url, self._access)
+        self._lender = KeyLender(self._access)
         self._decompresses = decompresses
         self._is_for_hints = False
         self._head_is_useless = False
@@ -83,6 +106,18 @@ class CloudStorage(Storage):
         twin = object.__new__(CloudStorage)
         vars(twin).update(vars(self))
         return twin
+
+    def _for_courier(self) -> bytes:
+        """Return this storage as a pickle for the courier. It stays the same for as long as its keys are good."""
+        if self.process_local:
+            raise TxstoreError("An obstore MemoryStore cannot be used after os.fork(). Use memory:// or a folder.")
+        try:
+            return pickle.dumps(_Recipe(self.url, self._lender.access(), self._decompresses, self._is_for_hints))
+        except (pickle.PicklingError, TypeError, AttributeError) as error:
+            raise TxstoreError(
+                f"Cannot use {Url(self.url).without_secrets} in a forked process, as its obstore store cannot be "
+                f"pickled: {error}. Give its URL and storage options instead."
+            ) from None
 
     def for_hints(self) -> Storage:
         twin = copy.copy(self)
@@ -106,6 +141,7 @@ class CloudStorage(Storage):
         given = self._access if isinstance(self._access, Mapping) else getattr(self._access, "config", {})
         return options.service_of(self.url, given)
 
+    @_by_courier_if_forked
     def fetch(self, name: str, start: int = 0, length: int | None = None) -> tuple[Bytes, ObjectInfo]:
         if length == 0:
             return b"", self.stat(name)
@@ -185,6 +221,7 @@ class CloudStorage(Storage):
         data = web.decompressed(data, compressions, self.url_of(name)) if self._decompresses else data
         return _Reply(memoryview(data), info._replace(size=len(data), is_compressed=bool(compressions)), True)
 
+    @_by_courier_if_forked
     def stat(self, name: str) -> ObjectInfo:
         """Ask with HEAD, and fall back on a GET of one byte if that gives no usable answer.
 
@@ -209,6 +246,7 @@ class CloudStorage(Storage):
         with self._translating("read", name):
             return self._send(lambda client: obstore.get(client, name, options={"head": True}))
 
+    @_by_courier_if_forked
     def create(self, name: str, data: Bytes) -> bool:
         attempts = 0
 
@@ -227,6 +265,7 @@ class CloudStorage(Storage):
             raise StorageError(*error.args) from None  # an earlier attempt was not refused, and may yet arrive
         return False
 
+    @_by_courier_if_forked
     def put(self, name: str, data: Bytes, *, durable: bool = True) -> None:
         parts: dict[str, Any] = {
             "use_multipart": len(data) > LARGEST_REQUEST_BYTES,
@@ -236,6 +275,7 @@ class CloudStorage(Storage):
         with self._translating("write", name):
             self._send(lambda client: obstore.put(client, name, data, **parts), level=len(data) > _QUICK_UPLOAD_BYTES)
 
+    @_by_courier_if_forked
     def delete(self, names: Sequence[str]) -> None:
         for start in range(0, len(names), _DELETES_AT_ONCE):
             batch = list(names[start : start + _DELETES_AT_ONCE])
@@ -254,17 +294,19 @@ class CloudStorage(Storage):
         for item in self._listed(""):  # a listing may have finer times than the whole seconds of a header
             yield item["path"], _info(item | {"last_modified": item["last_modified"].replace(microsecond=0)})
 
+    @_by_courier_if_forked
     def _listed(self, prefix: str) -> Iterator[Any]:
         pages = _Pages(prefix)
         with self._translating("list", prefix):
             while page := self._send(pages.next):
                 yield from self._without_markers(page)
 
+    @_by_courier_if_forked
     def children(self, prefix: str = "") -> Iterator[str]:
         with self._translating("list", prefix):
             found = self._send(lambda client: obstore.list_with_delimiter(client, prefix or None))
         paths = [*found["common_prefixes"], *(item["path"] for item in self._without_markers(found["objects"]))]
-        return iter(dict.fromkeys(path.rpartition("/")[2] for path in paths))
+        yield from dict.fromkeys(path.rpartition("/")[2] for path in paths)
 
     def _without_markers(self, listed: Sequence[Any]) -> builtins.list[Any]:
         """Return the items of a listing, without the objects that only stand for folders.
@@ -292,9 +334,8 @@ class CloudStorage(Storage):
 
     @contextlib.contextmanager
     def _translating(self, action: str, name: str) -> Iterator[None]:
-        """Wrap a request: refuse it if it cannot work here, and turn obstore's errors into ours."""
+        """Wrap a request: refuse it if it cannot work, and turn obstore's errors into ours."""
         about_to_block()
-        refuse_forked_child(self.url)
         if action != "read" and not self.writable:
             raise StorageError(f"Cannot {action} {self.url_of(name)}: over HTTP, files can only be read by name.")
         try:
@@ -306,6 +347,18 @@ class CloudStorage(Storage):
                 raise MissingObjectError.at(self.url_of(name)) from None
             service = "web" if self._is_web else Url(self.url).scheme
             raise failures.explained(error, f"{action} {self.url_of(name)}", service) from None
+
+
+class _Recipe(NamedTuple):
+    """What the courier needs to make a storage of its own. It is unpickled as that storage."""
+
+    url: str
+    access: Any
+    decompresses: bool
+    is_for_hints: bool
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CloudStorage, (self.url, self.access, self.decompresses), {"_is_for_hints": self.is_for_hints}
 
 
 class _Pages:

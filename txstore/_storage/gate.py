@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -27,10 +28,14 @@ class Gate:
     def __init__(self, cap: int | None = None) -> None:
         self.cap = cap
         self._limit = float(cap or math.inf)
-        self._inside: set[object] = set()
         self._lock = new_lock()
-        self._room = threading.Condition(self._lock)
         self._quiet_until = -math.inf
+        self._empty()
+
+    def _empty(self) -> None:
+        self._inside: set[object] = set()
+        self._room = threading.Condition(self._lock)
+        self._pid = os.getpid()
 
     def send(self, request: Callable[[], T], is_overload: Callable[[Exception], bool]) -> T:
         """Make a request when there is room for it.
@@ -43,6 +48,8 @@ class Gate:
             attempt, ticket = attempt + 1, object()
             try:
                 with self._lock:
+                    if self._pid != os.getpid():  # the requests that were under way at a fork never end here
+                        self._empty()
                     self._room.wait_for(lambda: len(self._inside) + 1 <= self._limit)
                     self._inside.add(ticket)
                     crowd = len(self._inside)

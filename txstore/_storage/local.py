@@ -12,6 +12,7 @@ import errno
 import os
 import re
 import stat
+import time
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import takewhile
@@ -27,6 +28,9 @@ from txstore._storage.unix_group import Group, is_unfinished_folder
 
 _FOLDERS_REMEMBERED = 10_000
 _ATTEMPTS_AT_A_FOLDER = 10
+_SMALL_READ_BYTES = 256 << 10
+_QUICK_SECONDS = 0.000_25
+_SLOW_READS_IN_A_ROW = 8
 _BINARY = getattr(os, "O_BINARY", 0)
 _NO_FOLLOW = getattr(os, "O_NOFOLLOW", 0)
 _CREATE_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_EXCL | _BINARY
@@ -54,14 +58,16 @@ class LocalStorage(Storage):
         self._read_flags = _READ_FLAGS | (_NO_FOLLOW if confined else 0)
         self._plain_folders: set[str] = set()
         self._durable_folders: set[str] = set()
+        self._slow_reads = _SLOW_READS_IN_A_ROW
         self.url = file_url(os.path.abspath(root))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopen, (file_path(self.url), self._confined)
 
     def fetch(self, name: str, start: int = 0, length: int | None = None) -> tuple[Bytes, ObjectInfo]:
-        with self._translating("read", name, absent_is_missing=True):
-            path = self._path(name)
+        is_small = length is not None and length <= _SMALL_READ_BYTES
+        with self._translating("read", name, absent_is_missing=True, is_brief=is_small and self.is_quick):
+            began, path = time.perf_counter(), self._path(name)
             if self._confined and not _NO_FOLLOW and is_link(path):
                 raise OSError(errno.ELOOP, f"{path} is a symbolic link")
             if system.WINDOWS and os.path.isdir(path):  # opening it would be reported as a lack of permission
@@ -74,10 +80,17 @@ class LocalStorage(Storage):
                 data = os.read(descriptor, wanted)
                 while len(data) < wanted and (more := os.read(descriptor, wanted - len(data))):
                     data += more
-                # Asked again, so that a caller who compares stamps sees an edit made during the read.
-                return data, self._info(name, os.fstat(descriptor))
+                # A source is asked again, so that a caller who compares stamps sees an edit made during the read.
+                return data, info if self._confined else self._info(name, os.fstat(descriptor))
             finally:
                 os.close(descriptor)
+                if is_small:
+                    self._note_read(time.perf_counter() - began)
+
+    def _note_read(self, seconds: float) -> None:
+        """Judge the disk by a small read. One slow read says little, as it may have waited for the interpreter."""
+        self._slow_reads = 0 if seconds < _QUICK_SECONDS else self._slow_reads + 1
+        self.is_quick = self._slow_reads < _SLOW_READS_IN_A_ROW
 
     def stat(self, name: str) -> ObjectInfo:
         with self._translating("read", name, absent_is_missing=True):
@@ -228,9 +241,11 @@ class LocalStorage(Storage):
             sync_folder(os.path.dirname(folder))
 
     @contextlib.contextmanager
-    def _translating(self, action: str, name: str, *, absent_is_missing: bool = False) -> Iterator[None]:
+    def _translating(
+        self, action: str, name: str, *, absent_is_missing: bool = False, is_brief: bool = False
+    ) -> Iterator[None]:
         """Wrap disk work, and turn the system's errors into ours."""
-        about_to_block()
+        about_to_block(briefly=is_brief)
         try:
             yield
         except OSError as error:

@@ -15,12 +15,15 @@ from txstore._format.records import WriteSet
 from txstore._log.log import Log
 from txstore._log.state import require_live
 from txstore._objects.allowlist import AllowList
+from txstore._objects.chunk_cache import Bypass, ChunkCache
 from txstore._objects.reader import ObjectReader
 from txstore._objects.sources import Sources
 from txstore._objects.writer import ObjectWriter
 from txstore._storage.base import MissingObjectError, Storage
+from txstore._storage.cache_folder import CacheFolder
 from txstore._storage.gate import Gate
 from txstore._tree.compare import Comparer
+from txstore._tree.relocations import Relocations
 from txstore._tree.tree import StoredTree
 from txstore._tree.values import ValueReader
 
@@ -45,6 +48,7 @@ class Connection:
         allowed: AllowList,
         check_sources: bool,
         cache_bytes: int | None = None,
+        chunk_cache: ChunkCache | None = None,
         identity: bytes | None = None,
     ) -> None:
         allowed.gate = log.storage.gate
@@ -52,25 +56,30 @@ class Connection:
         self.history = log.history
         self.storage = log.storage
         self.runtime = log.storage.runtime
-        self.reader = ObjectReader(log.storage)
-        self.sources = Sources(allowed, self.runtime, check=check_sources)
-        self.values = ValueReader(log, self.reader, self.sources)
-        self.comparer = Comparer(self.reader, self.values.current)
+        self._chunk_cache = chunk_cache or ChunkCache(cache_bytes)
+        self.reader = ObjectReader(log.storage, self._chunk_cache)
+        self.sources = Sources(allowed, log, self._chunk_cache, check=check_sources)
+        self.relocations = Relocations(log, self.reader)
+        self.values = ValueReader(self.relocations, self.reader, self.sources, self._chunk_cache)
+        self.comparer = Comparer(self.reader, self.relocations.current)
         self._cache_bytes = cache_bytes
         if cache_bytes is not None:
-            share_out(cache_bytes, [*self.reader.caches, self.sources.cache, self.history.cache])
+            others = [*self.reader.caches, self.sources.cache, self.values.shard_indexes, self.history.cache]
+            share_out(cache_bytes, others)
+            self._chunk_cache.memory.yield_to(others)
         self._identity = identity or os.urandom(16)
         _open[self._identity] = self
 
     def __reduce__(self) -> tuple[Any, ...]:
         position = max(self.log.state.position, self.log.expected_position)
         settings = (self.storage, self.history.repository_id, self.sources.allowed, self.sources.check)
-        return _reconnect, (self._identity, position, *settings, self.storage.gate.cap, self._cache_bytes)
+        caps = (self.storage.gate.cap, self._cache_bytes, self._chunk_cache.folder)
+        return _reconnect, (self._identity, position, *settings, *caps)
 
     def without_caches(self) -> Connection:
         """Return a new connection to the same repository, which reads everything from storage again."""
         log = Log(self.storage, self.history.repository_id)
-        return Connection(log, self.sources.allowed, self.sources.check, self._cache_bytes)
+        return Connection(log, self.sources.allowed, self.sources.check, self._cache_bytes, Bypass(self._chunk_cache))
 
     def new_writer(self) -> ObjectWriter:
         return ObjectWriter(self.log, self.reader)
@@ -117,12 +126,14 @@ def _reconnect(
     check_sources: bool,
     max_requests: int | None,
     cache_bytes: int | None,
+    folder: CacheFolder | None = None,
 ) -> Connection:
     """Unpickle a connection. Before it trusts its state, its log must reach the `position` that the sender had seen."""
     connection = _open.get(identity)
     if connection is None:
         storage.gate = Gate(max_requests)
-        connection = Connection(Log(storage, repository_id), allowed, check_sources, cache_bytes, identity)
+        chunk_cache = ChunkCache(cache_bytes, folder or CacheFolder.open(None, None))
+        connection = Connection(Log(storage, repository_id), allowed, check_sources, cache_bytes, chunk_cache, identity)
         _unpickled.put(identity, connection, _CONNECTION_BYTES)
     connection.log.expected_position = max(connection.log.expected_position, position)
     return connection

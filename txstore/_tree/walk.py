@@ -124,7 +124,7 @@ class Walk:
     def relocation(self, relocation: Relocate) -> None:
         """Visit the pages of a relocation's table."""
         self._link(relocation.stamps)
-        table = self.connection.values.restamps(relocation)
+        table = self.connection.relocations.restamps(relocation)
         for _ in self._table(table, table.root):
             pass
 

@@ -19,7 +19,6 @@ from txstore._upstream import variable_data
 if TYPE_CHECKING:
     from txstore._api.store import Store
 
-_ACCESS_OPTIONS = ("allow_virtual", "storage_options", "check_sources", "max_requests", "cache_bytes")
 _ZARR_OPTIONS = ("group", "mode", "consolidated", "zarr_format", "use_zarr_fill_value_as_mask", "cache_members")
 
 
@@ -31,7 +30,7 @@ class Engine(BackendEntrypoint):
 
     - `rev`: a branch, tag or snapshot id, with an optional `~N`. The default is `main`.
     - `as_of`: a timezone-aware datetime, to read the branch as it was then.
-    - `allow_virtual`, `storage_options`, `check_sources`, `max_requests` and `cache_bytes`: as for `Repository.open`.
+    - `allow_virtual`, `storage_options`, `cache_dir` and the other keywords of `Repository.open`.
     """
 
     description = "Open a branch, tag or snapshot of a txstore repository"
@@ -80,10 +79,12 @@ def _opening(
     """Give the store to read, the options for opening its groups, and those for decoding them."""
     from zarr.errors import ContainsArrayError, GroupNotFoundError
 
+    from txstore._api.repository import ACCESS_OPTIONS
+
     if named := sorted(options.keys() & {"branch", "tag", "snapshot_id"}):
         raise TxstoreError(f"This engine has no option {named[0]}. Name a branch, tag or snapshot with rev.")
     access, zarr_options = (
-        {key: options.pop(key) for key in keys if key in options} for keys in (_ACCESS_OPTIONS, _ZARR_OPTIONS)
+        {key: options.pop(key) for key in keys if key in options} for keys in (ACCESS_OPTIONS, _ZARR_OPTIONS)
     )
     group = zarr_options.get("group") or "/"
     store, described = _store_at(location, rev, as_of, access)

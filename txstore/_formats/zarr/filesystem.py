@@ -13,7 +13,7 @@ from fsspec.asyn import AsyncFileSystem
 from fsspec.spec import AbstractBufferedFile
 
 from txstore._api.door import Item
-from txstore._api.repository import Repository
+from txstore._api.repository import ACCESS_OPTIONS, Repository
 from txstore._errors import TxstoreError
 from txstore._export.view import View
 from txstore._format.keys import join
@@ -21,7 +21,6 @@ from txstore._runtime import in_thread
 from txstore._storage.urls import Url
 
 _SCHEME = "txstore://"
-_ACCESS_OPTIONS = ("storage_options", "allow_virtual", "check_sources", "max_requests", "cache_bytes")
 
 
 class FileSystem(AsyncFileSystem):  # type: ignore[misc]
@@ -50,7 +49,7 @@ class FileSystem(AsyncFileSystem):  # type: ignore[misc]
         **access: Any,
     ) -> None:
         super().__init__(asynchronous=asynchronous, loop=loop)
-        if unknown := sorted({*access, *(target_options or ())} - set(_ACCESS_OPTIONS)):
+        if unknown := sorted({*access, *(target_options or ())} - set(ACCESS_OPTIONS)):
             raise TxstoreError(
                 f"A txstore URL has no option {unknown[0]!r}. Those for a bucket go in "
                 "storage_options={'txstore': {'storage_options': {...}}}."
