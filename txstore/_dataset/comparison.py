@@ -16,6 +16,7 @@ import numpy as np
 
 from txstore._dataset.boxes import Box, boxes_of, chunks_in, positions_with, slabs_of
 from txstore._dataset.pairing import NONE, LabelPairing, Pairing, spread
+from txstore._dataset.sparse import have_one_fill, occupied_stretches
 from txstore._dataset.versions import Version, is_unreadable
 from txstore._errors import TxstoreError
 from txstore._format.rows import Ints, Mask
@@ -28,6 +29,8 @@ from txstore._model.times import is_time
 from txstore._model.untrusted import reading
 from txstore._tree import index
 from txstore._tree.compare import same_layout
+
+_AT_ONCE = 1 << 18
 
 
 class TooMuchError(TxstoreError):
@@ -95,10 +98,24 @@ class Comparison:
         return is_same
 
     def suspects(self) -> Iterator[Ints]:
-        """Yield all the suspects, those that only one version has too, in batches that are shaped (rank, n)."""
-        if all(axis.is_unchanged for axis in self.axes):
+        """Yield all the suspects, those that only one version has too, in batches that are shaped (rank, n).
+
+        If `occupied` is not None, the vacant ones are left out.
+        """
+        if self.is_as_it_was:
             return self.shared_suspects()
-        return self._searched([range(axis.stretches) for axis in self.axes])
+        return self._searched([range(axis.stretches) for axis in self.axes], self.occupied)
+
+    @property
+    def is_as_it_was(self) -> bool:
+        """Whether only chunks have changed, so that the two indexes give all the suspects."""
+        return self.is_in_place and all(axis.is_unchanged for axis in self.axes)
+
+    @cached_property
+    def occupied(self) -> Ints | None:
+        """The stretches in which either version has a chunk, if those are few and the indexes do not tell all."""
+        size = math.prod(axis.stretches for axis in self.axes)
+        return None if self.is_as_it_was else occupied_stretches(self.old, self.new, self.axes, size)
 
     def shared_suspects(self, axis: int = 0, chunks: Positions | None = None) -> Iterator[Ints]:
         """Yield the suspects that have cells in both versions. `chunks` limits them to some along one axis."""
@@ -106,18 +123,24 @@ class Comparison:
         if chunks is not None:
             box[axis] = chunks
         if not self.is_in_place:
-            yield from self._searched(box)
+            occupied = occupied_stretches(self.old, self.new, self.axes, math.prod(map(len, box)))
+            with reading(f"the fill value of {self.new.path!r}"):
+                can_skip_vacant = occupied is not None and have_one_fill(self.old, self.new)
+            yield from self._searched(box, occupied if can_skip_vacant else None)
             return
         comparer = self.new.dataset.connection.comparer
         for _, rows in comparer.changed_rows(index.runs_of(self.old.node), index.runs_of(self.new.node)):
-            is_wanted = np.ones(len(rows), bool)
-            for column, wanted in zip(rows.axes, box, strict=True):
-                is_wanted &= _are_among(column, wanted)
-            yield rows.axes[:, is_wanted]
+            yield _within(box, rows.axes)
 
-    def _searched(self, box: Sequence[Positions]) -> Iterator[Ints]:
-        require_searchable(self.new.path, box)
-        return (stretches[:, ~self.are_unchanged(stretches)] for stretches in chunks_in(box))
+    def _searched(self, box: Sequence[Positions], occupied: Ints | None) -> Iterator[Ints]:
+        """Yield the suspects in a box: among some occupied stretches, or with None among all."""
+        if occupied is None:
+            require_searchable(self.new.path, box)
+            batches = chunks_in(box)
+        else:
+            wanted = _within(box, occupied)
+            batches = (wanted[:, start : start + _AT_ONCE] for start in range(0, wanted.shape[1], _AT_ONCE))
+        return (stretches[:, ~self.are_unchanged(stretches)] for stretches in batches)
 
     # By values
 
@@ -202,6 +225,13 @@ def require_searchable(path: str, box: Sequence[Positions]) -> None:
             f"Cannot compare /{path}: its shape or encoding has changed, and its grid of {total:,} chunks is over the "
             f"limit of {limits.COMPARED_CHUNKS:,}. Open both versions, and compare a part."
         )
+
+
+def _within(box: Sequence[Positions], chunks: Ints) -> Ints:
+    is_wanted = np.ones(chunks.shape[1], bool)
+    for column, wanted in zip(chunks, box, strict=True):
+        is_wanted &= _are_among(column, wanted)
+    return chunks[:, is_wanted]
 
 
 def _are_among(numbers: Ints, wanted: Positions) -> Mask:

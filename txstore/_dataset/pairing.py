@@ -25,6 +25,14 @@ class Cells(NamedTuple):
     order: Ints
 
 
+class Counts(NamedTuple):
+    """For some stretches, how many cells each has that are in both versions, and how many in only one."""
+
+    shared: Ints
+    only_new: Ints
+    only_old: Ints
+
+
 class Pairing:
     """Pairs the cells along one axis by position."""
 
@@ -78,6 +86,42 @@ class Pairing:
         first = starts // self.old_chunk
         return first, np.where(starts < stops, -(-stops // self.old_chunk), first)
 
+    def stretches_over(self, old_chunks: Ints) -> tuple[Ints, Ints]:
+        """Pair some old chunks with the stretches that have their cells. Return the chunks' numbers, and those."""
+        starts = old_chunks * self.old_chunk
+        first, last = map(self._stretch_of_old, (starts, np.minimum(starts + self.old_chunk, self.old_length) - 1))
+        return _each_between(first, last + 1)
+
+    def counts(self, stretches: Ints) -> Counts:
+        """Count the cells of each of some stretches."""
+
+        def before(length: int, first_stretch: int = 0) -> Ints:
+            within: Ints = np.clip(length - (stretches - first_stretch) * self.new_chunk, 0, self.new_chunk)
+            return within * (stretches >= first_stretch)
+
+        shared = before(min(self.old_length, self.new_length))
+        return Counts(shared, before(self.new_length) - shared, before(self._only_old_count, self.new_stretches))
+
+    @property
+    def total_counts(self) -> tuple[int, int, int]:
+        """What `counts` gives, added up over the whole axis."""
+        shared = self.old_length - self._only_old_count
+        return shared, self.new_length - shared, self._only_old_count
+
+    def landmarks(self, special: Ints) -> Ints:
+        """Return some special stretches and enough others that each of the rest lies between two that are like it."""
+        edges = [0, min(self.old_length, self.new_length) // self.new_chunk, self.new_stretches, self.stretches]
+        near = np.unique(np.concatenate([special, edges])[:, None] + [-1, 0, 1])
+        return near[(near >= 0) & (near < self.stretches)]
+
+    def outermost(self, stretches: Ints) -> Ints:
+        """Return those of some ascending stretches that may hold the first or the last of their cells."""
+        return np.unique(np.concatenate([stretches[:1], stretches[-1:]]))
+
+    def _stretch_of_old(self, positions: Ints) -> Ints:
+        beyond = self.new_stretches + (positions - self.new_length) // self.new_chunk
+        return np.where(positions < self.new_length, positions // self.new_chunk, beyond)
+
     @property
     def _only_old_count(self) -> int:
         return max(self.old_length - self.new_length, 0)
@@ -115,6 +159,32 @@ class ListedPairing(Pairing):
     def overlaps(self, chunks: Ints) -> tuple[Ints, Ints]:
         first, stop = self._overlaps
         return first[chunks], stop[chunks]
+
+    def stretches_over(self, old_chunks: Ints) -> tuple[Ints, Ints]:
+        chunks, stretches = self._overlapping
+        numbers, pairs = _each_between(chunks.searchsorted(old_chunks), chunks.searchsorted(old_chunks, "right"))
+        return numbers, stretches[pairs]
+
+    def counts(self, stretches: Ints) -> Counts:
+        by_position = super().counts(stretches)
+        paired = np.flatnonzero(self._old_positions != NONE)
+        shared = np.bincount(paired // self.new_chunk, minlength=self.stretches)[stretches]
+        return Counts(shared, by_position.shared + by_position.only_new - shared, by_position.only_old)
+
+    def landmarks(self, special: Ints) -> Ints:
+        return np.arange(self.stretches)
+
+    def outermost(self, stretches: Ints) -> Ints:
+        return stretches
+
+    @cached_property
+    def _overlapping(self) -> Ints:
+        """Each old chunk with each stretch that has cells of it, as two sorted columns."""
+        every = self.cells(np.arange(self.stretches)).old
+        stretches = np.arange(self.new_length) // self.new_chunk
+        stretches = np.append(stretches, self.new_stretches + np.arange(self._only_old_count) // self.new_chunk)
+        pairs = np.unique((every // self.old_chunk * self.stretches + stretches)[every != NONE])
+        return np.array(np.divmod(pairs, max(self.stretches, 1)))
 
     @cached_property
     def _twins(self) -> Ints:
@@ -167,3 +237,10 @@ def spread(chunks: Ints, size: int, length: int) -> Ints:
     positions: Any = (chunks[:, None] * size + np.arange(min(size, length))).ravel()
     within: Ints = positions[positions < length]
     return within
+
+
+def _each_between(starts: Ints, stops: Ints) -> tuple[Ints, Ints]:
+    """Return every whole number in some ranges, after the number of the range that each is in."""
+    lengths = stops - starts
+    numbers = np.repeat(np.arange(len(starts)), lengths)
+    return numbers, starts[numbers] + np.arange(len(numbers)) - (lengths.cumsum() - lengths)[numbers]

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from txstore._dataset.pairing import Cells
+from txstore._format.rows import Ints
 from txstore._model import differences
 from txstore._model.values import Decoded
 
@@ -26,6 +27,17 @@ class Tally:
     total: float = 0.0
     ends: dict[int, tuple[Cell, Cell]] = field(default_factory=dict)
     """The first and last cell that changed, by axis."""
+
+    @property
+    def changed(self) -> int:
+        return self.different + self.became_missing + self.became_present
+
+    def times(self, count: int) -> Tally:
+        """Return the figures of so many blocks like this one, without their ends."""
+        if not count:
+            return Tally()
+        cells = count * self.different, count * self.became_missing, count * self.became_present
+        return Tally(*cells, self.largest, count * self.total)
 
     def add(self, other: Tally) -> None:
         self.different += other.different
@@ -54,10 +66,14 @@ def compare(old: Decoded, new: Decoded, start: int, box: Sequence[Cells]) -> Tal
     for axis, cells in enumerate(box if len(flat) else ()):
         is_hit = np.zeros(shape[axis], bool)
         is_hit[flat // math.prod(shape[axis + 1 :]) % shape[axis]] = True
-        hits = np.flatnonzero(is_hit)
-        first, last = int(hits[cells.order[hits].argmin()]), int(hits[cells.order[hits].argmax()])
-        figures.ends[axis] = _cell(cells, first), _cell(cells, last)
+        figures.ends[axis] = ends_of(cells, np.flatnonzero(is_hit))
     return figures
+
+
+def ends_of(cells: Cells, hits: Ints) -> tuple[Cell, Cell]:
+    """Return the first and the last of some cells, which are given by their numbers."""
+    order = cells.order[hits]
+    return _cell(cells, int(hits[order.argmin()])), _cell(cells, int(hits[order.argmax()]))
 
 
 def _cell(cells: Cells, at: int) -> Cell:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from txstore._arrays.source import ChunkSource
 from txstore._dataset.dataset import Dataset, Labelling
 from txstore._format.documents import Documents
 from txstore._format.envelope import Kind
-from txstore._format.keys import Layout, folder_prefix
-from txstore._format.records import Node
+from txstore._format.keys import Coords, Layout, folder_prefix
+from txstore._format.records import Node, Run, Value
 from txstore._format.rows import Ints, Rows
 from txstore._model.route import as_slice
 from txstore._model.values import Values
@@ -74,7 +74,13 @@ class TreeDataset(Dataset):
 class _NodeChunks(ChunkSource):
     def __init__(self, connection: Connection, path: str, node: Node | None) -> None:
         super().__init__(connection, path)
-        self._runs = index.runs_of(node)
+        self._node = node
+
+    def _runs(self) -> Sequence[Run]:
+        return index.runs_of(self._node)
+
+    def find(self, coords: Coords) -> Value | None:
+        return index.lookup(self._connection.reader, self._runs(), coords)
 
     def locate(self, axes: Ints) -> Rows:
-        return index.take_in_any_order(self._connection.reader, self._runs, axes)
+        return index.take_in_any_order(self._connection.reader, self._runs(), axes)

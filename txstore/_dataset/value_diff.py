@@ -11,6 +11,7 @@ from txstore._dataset.boxes import Box
 from txstore._dataset.comparison import Budget, Comparison, TooMuchError
 from txstore._dataset.diff import Diff, ValueDiff
 from txstore._dataset.pairing import NONE, Cells, Pairing
+from txstore._dataset.sparse import vacant_tally
 from txstore._dataset.tally import Cell, Tally, compare
 from txstore._dataset.versions import versions_in
 from txstore._model.untrusted import reading
@@ -54,10 +55,10 @@ def _require_within(budget: Budget, comparison: Comparison, chunks_changed: int)
     spread = math.prod(-(-axis.new_chunk // axis.old_chunk) for axis in comparison.axes)
     if chunks_changed > _CHUNKS_IN_A_BUDGET:
         raise TooMuchError
-    count, is_from_indexes = 0, comparison.is_in_place and all(axis.is_unchanged for axis in comparison.axes)
+    count = 0
     for batches, suspects in enumerate(comparison.suspects()):
         count += suspects.shape[1]
-        is_long_search = batches > _BATCHES_IN_A_BUDGET and not is_from_indexes
+        is_long_search = batches > _BATCHES_IN_A_BUDGET and not comparison.is_as_it_was
         if count * spread > budget.chunks or count * chunk_bytes > budget.bytes or is_long_search:
             raise TooMuchError
 
@@ -72,9 +73,11 @@ def _figures(comparison: Comparison) -> ValueDiff:
         at_once = max(min(useful, _CELLS_IN_FLIGHT // largest), 1)
         for found in connection.runtime.map(lambda box: _compare(comparison, box), boxes, at_once):
             figures.add(found)
+    if comparison.occupied is not None:
+        figures.add(vacant_tally(old, new, comparison.axes, comparison.occupied))
     has_numbers = all(side.info.dtype.kind in "biufcmM" for side in (old, new))
     return ValueDiff(
-        figures.different + figures.became_missing + figures.became_present,
+        figures.changed,
         figures.largest if has_numbers else None,
         figures.total / max(figures.different, 1) if has_numbers else None,
         figures.became_missing,

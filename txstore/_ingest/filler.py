@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from txstore._api.door import SessionDataset
+from txstore._arrays.source import ChunkSource
 from txstore._dataset.array import Array
 from txstore._errors import Message, Option, TxstoreError, VirtualAccessError
-from txstore._format.rows import Mask
+from txstore._format.rows import Ints, Mask, sort_keys
 from txstore._ingest.blocks import BlockWriter, Compared, Misfits
 from txstore._ingest.gatherer import Gatherer
 from txstore._ingest.plan import Fill, Target
@@ -79,7 +82,7 @@ class Filler:
         displaced = target.displaced()
         for emptied, _ in displaced if target.old.has_regular_chunks else ():
             self._rearranged.add(target.path)
-            self._delete(target, emptied)
+            self._empty(target, emptied)
         chunk_shape = target.new.grid.chunk_shape
         for _, route in displaced:
             for piece in (
@@ -137,10 +140,18 @@ class Filler:
         if route.size and chunk_shape and target.new.has_regular_chunks and not target.is_labels:
             whole = route.whole_chunks(chunk_shape, target.new.shape)
             for box, _ in route.boxes(whole):
-                for taken, put, _ in box.in_chunks(chunk_shape).points():
+                in_chunks = box.in_chunks(chunk_shape)
+                if _is_sparse(old.chunks, in_chunks):  # so nothing will replace what is at most of the new places
+                    self._empty(target, Route(in_chunks.put, in_chunks.put))
+                for taken, put in _existing_on(in_chunks, old.chunks):
                     self._gatherer(target).stored.chunks_to_change.copy_from(old.chunks, taken, put)
         for box, _ in route.boxes(~whole):
             self._rewrite(target, before, box, Rounding.NONE)
+
+    def _empty(self, target: Target, box: Route) -> None:
+        chunks = self._gatherer(target).stored.chunks_to_change
+        for _, put in _existing_on(box, chunks):
+            chunks.delete(put)
 
     def _rewrite(self, target: Target, before: SessionDataset, route: Route, rounding: Rounding) -> None:
         assert target.old is not None
@@ -301,6 +312,23 @@ class Filler:
     def _delete(self, target: Target, chunks: Route) -> None:
         for _, put, _ in chunks.points():
             self._gatherer(target).stored.chunks_to_change.delete(put)
+
+
+def _is_sparse(chunks: ChunkSource, route: Route) -> bool:
+    """Say whether it is quicker to go through the chunks that exist than through a route."""
+    return chunks.count_at_most() < route.size
+
+
+def _existing_on(route: Route, chunks: ChunkSource) -> Iterator[tuple[Ints, Ints]]:
+    """Yield the places, before and after, of the chunks that a route takes. Sparse ones come without the absent."""
+    if not _is_sparse(chunks, route):
+        yield from ((taken, put) for taken, put, _ in route.points())
+        return
+    for existing in chunks.existing():
+        is_taken, put = route.follow(existing.T)
+        if is_taken.any():
+            order = np.argsort(sort_keys(put.T)[0])
+            yield existing[:, is_taken][:, order], put.T[:, order]
 
 
 def _pieces(target: Target, fill: Fill) -> list[Fill]:

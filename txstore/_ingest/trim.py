@@ -75,7 +75,7 @@ def trim_series(session: Session, coordinate: ArrayInfo, before: Numbers | None,
                 f"Cannot trim {array.path!r}: it needs regular chunks, and {dim!r} once, at full length."
             )
 
-    by_value = {array.path for array in arrays if _is_coordinate(array, arrays)}
+    by_value = _coordinates_among(arrays)
     edge = math.lcm(*(_chunk(array, dim) for array in arrays if array.path not in by_value))
     labels, start, stop = _wanted(nodes.open(coordinate), before, after)
     length = coordinate.shape[0]
@@ -103,11 +103,16 @@ def _chunk(array: ArrayInfo, dimension: str) -> int:
     return (array.grid.chunk_shape or ())[array.dimensions.index(dimension)]
 
 
-def _is_coordinate(array: ArrayInfo, arrays: Collection[ArrayInfo]) -> bool:
-    """Say whether an array is labels, bounds or the like. Those are written again, so they can be cut anywhere."""
-    is_named = any(array.name in names_in(other.attributes, "coordinates") for other in arrays)
-    is_auxiliary = is_named or array.holds_dates if len(array.shape) == 1 else is_named and array.holds_dates
-    return array.is_coordinate or is_auxiliary or any(other.bounds == array.path for other in arrays)
+def _coordinates_among(arrays: Collection[ArrayInfo]) -> set[str]:
+    """Return the paths of labels, bounds and the like. Those are written again, so they can be cut anywhere."""
+    named = {name for array in arrays for name in names_in(array.attributes, "coordinates")}
+    bounds = {array.bounds for array in arrays}
+
+    def is_auxiliary(array: ArrayInfo) -> bool:
+        is_named = array.name in named
+        return is_named or array.holds_dates if len(array.shape) == 1 else is_named and array.holds_dates
+
+    return {array.path for array in arrays if array.is_coordinate or is_auxiliary(array) or array.path in bounds}
 
 
 def _wanted(coordinate: Array, before: Numbers | None, after: Numbers | None) -> tuple[Labels, int, int]:
