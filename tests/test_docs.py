@@ -13,6 +13,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
+import zarr
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(
@@ -47,6 +48,8 @@ def run_examples(page):
 def empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
+    with zarr.config.set({"codec_pipeline.path": zarr.config.get("codec_pipeline.path")}):  # an example changes it
+        yield
 
 
 @pytest.mark.slow(keep_one_in=20)

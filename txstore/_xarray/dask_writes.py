@@ -7,6 +7,7 @@ A task that runs twice makes two forks, of which one is merged; the other's pack
 
 from __future__ import annotations
 
+import contextlib
 import pickle
 import uuid
 from collections.abc import Callable, Sequence
@@ -27,6 +28,7 @@ from txstore._ingest.blocks import BlockWriter, Misfits
 from txstore._ingest.gatherer import Gatherer
 from txstore._upstream import get_scheduler
 from txstore._xarray.batches import batch_sizes
+from txstore._xarray.spill import Spill, needs_spill
 
 if TYPE_CHECKING:
     from txstore._api.session import Session
@@ -45,18 +47,25 @@ def write_dask_arrays(session: Session, writes: Sequence[tuple[BlockWriter, Any]
     is_here = get_scheduler(collections=[data for _, data in writes]) in (dask.threaded.get, dask.local.get_sync)
     # As bytes, so that each task gets a copy of its own even where the scheduler shares objects between tasks.
     fork = None if is_here else dask.delayed(pickle.dumps(session.fork()), name=f"txstore-fork-{uuid.uuid4().hex}")
-    tasks = []
-    for writer, data in writes:
-        stored = _open(session, writer)
-        if data.ndim:
-            data = data.rechunk(batch_sizes(data, stored.info.grid, writer.route), method="tasks")
-        if fork is None:
-            tasks.append(_map_batches(partial(_write_here, stored, writer), data))
-        else:
-            tasks.append(_reduce(_map_batches(partial(_write_forked, writer), data, fork)))
+    with contextlib.ExitStack() as cleanup:
+        tasks, spilled = [], []
+        for writer, data in writes:
+            stored = _open(session, writer)
+            write_here = partial(_write_here, stored, writer)
+            batches = batch_sizes(data, stored.info.grid, writer.route) if data.ndim else ()
+            if is_here and needs_spill(data, batches):  # a cluster's workers have their own way to use the disk
+                spilled.append((write_here, Spill(data, batches, cleanup)))
+                continue
+            data = data.rechunk(batches, method="tasks") if batches else data
+            if fork is None:
+                tasks.append(_map_batches(write_here, data))
+            else:
+                tasks.append(_reduce(_map_batches(partial(_write_forked, writer), data, fork)))
+        done, _ = dask.compute(tasks, [spill.written() for _, spill in spilled])
+        done += dask.compute(*(_map_batches(write, spill.read_back()) for write, spill in spilled))
 
     misfits: Misfits = set()
-    results = [result for boxes in dask.compute(*tasks) for result in boxes.flat]
+    results = [result for boxes in done for result in boxes.flat]
     for result in results:
         misfits.update(result.misfits)
     session.merge(*(pickle.loads(result.fork) for result in results if result.fork))
