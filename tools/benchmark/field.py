@@ -35,6 +35,16 @@ class Field:
     def values(self, steps):
         return np.fromiter(self.planes(range(steps)), ("f4", self.plane), steps)
 
+    def selection_of(self, step, row, column):
+        """The index that selects one chunk."""
+        height, width = self.tile
+        return step, slice(row * height, (row + 1) * height), slice(column * width, (column + 1) * width)
+
+    def shuffled_chunks(self, steps, count=None):
+        """The selections of so many distinct chunks, or of all."""
+        chunks = np.random.default_rng(0).permutation(list(np.ndindex(steps, *self.tiles)))[:count]
+        return [self.selection_of(*chunk) for chunk in chunks.tolist()]
+
     def check(self, array, steps):
         for step, plane in zip(steps, self.planes(steps), strict=True):
             assert np.array_equal(array[step], plane), f"Time step {step} differs."
@@ -43,5 +53,6 @@ class Field:
 SMALL = Field((320, 320), (32, 32))
 LARGE = Field((1024, 1024), (512, 512))
 NETCDF = Field((400, 800), (50, 80))
+MEDIUM = Field((640, 640), (64, 64))
 SAMPLED = Field((1024, 1024), (128, 128))
 REMOTE = Field((128, 128), (32, 128))

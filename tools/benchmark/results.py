@@ -12,7 +12,7 @@ from pathlib import Path
 from tools.benchmark.rows import ICECHUNK, ROWS
 
 _PACKAGES = ["txstore", "icechunk", "tensorstore", "zarr", "obstore", "virtualizarr", "xarray", "netCDF4"]
-_PACKAGES += ["eccodes", "kerchunk", "cfgrib", "rioxarray"]
+_PACKAGES += ["eccodes", "kerchunk", "cfgrib", "rioxarray", "zarrs", "dask"]
 
 
 class Results:
@@ -64,6 +64,8 @@ class Results:
         """The median of a figure, or None where it was not measured."""
         if name == "bytes_each":
             return _ratio(self.figure(row, "bytes", system), self._size(row))
+        if name == "requests_each":
+            return _ratio(self.figure(row, "requests", system), self.figure(row, "samples", system))
         if name == "overfetch":
             return _ratio(self.figure(row, "received", system), self.figure(row, "needed", system))
         if name in ("time_ratio", "memory_ratio"):

@@ -9,12 +9,14 @@ DELAY_SECONDS = 0.030
 ICECHUNK = ("icechunk", "icechunk-split")
 OTHERS = {
     "tensorstore": "TensorStore",
+    "tensorstore-plain": "TensorStore on plain Zarr",
     "zarr": "plain Zarr",
+    "zarrs": "zarrs' pipeline on plain Zarr",
     "netcdf": "the netCDF4 file",
     "kerchunk": "kerchunk's `scan_grib`",
     "cfgrib": "cfgrib",
     "rioxarray": "rioxarray",
-    "txstore-default": "zarr's default pipeline",
+    "txstore-unplanned": "txstore with zarr's own pipeline",
     "txstore-export": "uvicorn on the exported folder",
 }
 SYSTEMS = ("txstore", *ICECHUNK, *OTHERS)
@@ -37,7 +39,8 @@ class Row:
     """The most that each of these figures of txstore may be."""
     base: str | None = None
     """The row with a tenth of the size, against which "time_ratio" and "memory_ratio" are taken."""
-    headline: bool = False
+    call: str | None = None
+    """The call that is timed. Only rows that name theirs are shown in the README."""
 
 
 @dataclass(frozen=True)
@@ -71,13 +74,13 @@ class Scenario:
 _PLACES = {"local": "local", "s3": "MinIO"}
 _FIELDS = {"small": (20_000, 100, "4 KiB"), "large": (1024, 4, "1 MiB")}
 _WAYS = {
-    "xarray": ("`to_store` and commit", "read through xarray"),
-    "pipeline": ("write with `txstore.Pipeline`, commit", "read with `txstore.Pipeline`"),
-    "zarr": ("write with zarr's defaults, commit", "read with zarr's defaults"),
+    "plain": ("`to_zarr` and commit", "read with `open_zarr`"),
+    "zarr": ("write a zarr array, commit", "read a zarr array"),
+    "xarray": ("`to_store` and commit", "read through the engine"),
 }
 
 
-def _chunks(kind, storage, way, speedups=(None, None), **options):
+def _chunks(kind, storage, way, speedups=(None, None), calls=(None, None), **options):
     """A write and a read. `speedups` are their targets against Icechunk."""
     size, step, chunk = _FIELDS[kind]
     rows = [
@@ -88,11 +91,31 @@ def _chunks(kind, storage, way, speedups=(None, None), **options):
             writes=verb == "write",
             speedup=speedup,
             limits={"files": 50} if (kind, verb) == ("small", "write") else {},
+            call=call,
             **options,
         )
-        for verb, words, speedup in zip(("write", "read"), _WAYS[way], speedups, strict=True)
+        for verb, words, speedup, call in zip(("write", "read"), _WAYS[way], speedups, calls, strict=True)
     ]
     return Scenario(size, rows, storage=storage, step=step)
+
+
+def _small_reads():
+    def row(name, title, **options):
+        return Row(name, title, f"small_reads:{name.replace('-', '_')}", writes=False, **options)
+
+    one = "One random chunk of 16 KiB out of {size}, through"
+    rows = [
+        row("one-zarr", f"{one} zarr", speedup=3, others={"zarrs": None}, call="`array[t, y0:y1, x0:x1]`"),
+        row("one-engine", f"{one} the engine", others={"tensorstore-plain": 0.5}),
+        row(
+            "dask-mean",
+            "A mean over {size} chunks of 16 KiB, with a Dask task for each",
+            speedup=1.5,
+            others={"zarrs": None},
+            call="`xr.open_zarr(store).air.mean()`",
+        ),
+    ]
+    return Scenario(10_000, rows, "small_reads:create", step=100)
 
 
 def _samples():
@@ -106,8 +129,18 @@ def _samples():
             limits={"overfetch": 1.2},
         )
         for name, title in [("crops", "60 random crops out"), ("shuffled", "A shuffled 100")]
-        for way, words in [("zarr", "with zarr's defaults"), ("xarray", "through xarray")]
+        for way, words in [("zarr", "through zarr"), ("xarray", "through the engine")]
     ]
+    rows.append(
+        Row(
+            "sample-epoch",
+            "A second epoch over {size} chunks, with `cache_dir`, in a new process",
+            "samples:second_epoch",
+            writes=False,
+            icechunk=False,
+            limits={"chunk_requests": 0},
+        )
+    )
     return Scenario(4096, rows, "samples:create", storage="s3", delayed=True, step=64, smallest=128)
 
 
@@ -131,10 +164,31 @@ _FILES = "Import and commit {size} daily netCDF4 files"
 _CUBE = "Import and commit a cube of {size} netCDF4 files"
 _ADD_A_RUN = "Add a run of 100 files to those {size}, given its folder"
 _APPEND = "Append 1,000 references along the last axis of {size}"
+_RECHUNK = "Rechunk {size} chunks of 1 MiB from maps to time series"
 _LINEAR = {"time_ratio": 10 * NOISE}
 _STEADY = {"slowdown": NOISE, "memory_growth": 10 * MB}
 
 SCENARIOS = [
+    _chunks(
+        "small",
+        "local",
+        "plain",
+        (7, 7),
+        ("`ds.to_zarr(store)`", "`xr.open_zarr(store, chunks=None)`"),
+        others={"zarrs": 1, "tensorstore": None},
+    ),
+    _small_reads(),
+    _chunks("small", "local", "zarr", (2.5, 2.5), others={"tensorstore": None, "txstore-unplanned": 6}),
+    _chunks(
+        "small", "local", "xarray", (8, 15), (None, '`xr.open_dataset(engine="txstore")`'), others={"tensorstore": 1}
+    ),
+    _chunks("small", "s3", "zarr", (6, 3)),
+    _chunks("small", "s3", "xarray", others={"tensorstore": None}),
+    _chunks("large", "local", "xarray", calls=("`txstore.to_store(ds, store)`", None), others={"tensorstore": 0.9}),
+    _chunks("large", "s3", "xarray", others={"tensorstore": 0.9}),
+    Scenario(
+        400, [Row("rechunk", _RECHUNK, "chunks:rechunk", icechunk=False)], "chunks:write_large_in_tenths", step=40
+    ),
     Scenario(
         10_000_000,
         [
@@ -144,16 +198,15 @@ SCENARIOS = [
                 "references:import_parquet",
                 speedup=15,
                 limits={"memory": 500 * MB, "bytes_each": 3},
-                headline=True,
+                call="`txstore.import_kerchunk`",
             ),
-            Row("read-one", _READ_ONE, "references:read_one_chunk", writes=False, speedup=1, headline=True),
+            Row("read-one", _READ_ONE, "references:read_one_chunk", writes=False, speedup=1),
             Row(
                 "write-one",
                 _WRITE_ONE,
                 "references:write_one_chunk",
                 speedup=3,
                 limits={"bytes": 16 * KB},
-                headline=True,
             ),
         ],
         archive=True,
@@ -167,7 +220,6 @@ SCENARIOS = [
                 "Write and commit a VirtualiZarr dataset of {size} references",
                 "virtual_dataset:write",
                 speedup=5,
-                headline=True,
             )
         ],
         archive=True,
@@ -188,14 +240,6 @@ SCENARIOS = [
         archive=True,
         split=20,
     ),
-    _chunks("small", "local", "xarray", (8, 15), others={"tensorstore": 1}, headline=True),
-    _chunks("small", "local", "pipeline", icechunk=False, others={"tensorstore": None, "txstore-default": 6}),
-    _chunks("small", "local", "zarr", (2.5, 2.5), others={"tensorstore": None, "zarr": None}),
-    _chunks("small", "s3", "xarray", others={"tensorstore": None}, headline=True),
-    _chunks("small", "s3", "pipeline", icechunk=False, others={"txstore-default": None}),
-    _chunks("small", "s3", "zarr", (6, 3), others={"zarr": None}),
-    _chunks("large", "local", "xarray", others={"tensorstore": 0.9}, headline=True),
-    _chunks("large", "s3", "xarray", others={"tensorstore": 0.9}, headline=True),
     Scenario(
         6400,
         [
@@ -205,7 +249,6 @@ SCENARIOS = [
                 "sources:read_netcdf",
                 writes=False,
                 others={"netcdf": 1},
-                headline=True,
             )
         ],
         setup="sources:refer_to_netcdf",
@@ -233,7 +276,6 @@ SCENARIOS = [
                 "8 processes, {size} commits to one branch, MinIO",
                 "commits:commit_at_once",
                 speedup=2,
-                headline=True,
             )
         ],
         storage="s3",
@@ -247,7 +289,7 @@ SCENARIOS = [
             ("series", "{size} references: open, read one point of every file", "references:read_time_series"),
             (
                 "series-xarray",
-                "{size} references: one point of every file, through xarray",
+                "{size} references: one point of every file, through the engine",
                 "sources:read_archive_series",
             ),
             ("write-one", _WRITE_ONE, "references:write_one_chunk"),
@@ -267,11 +309,10 @@ SCENARIOS = [
         [
             Row(
                 "remote-series",
-                "One point of each of {size} remote files, through xarray",
+                "One point of each of {size} remote files, through the engine",
                 "sources:read_remote_series",
                 writes=False,
                 speedup=4,
-                headline=True,
             )
         ],
         setup="sources:refer_to_remote_files",
@@ -280,6 +321,22 @@ SCENARIOS = [
         remote_sources=True,
     ),
     _samples(),
+    Scenario(
+        4096,
+        [
+            Row(
+                "sample-shards",
+                "A shuffled 400 of {size} chunks, in shards of 256, through zarr",
+                "samples:from_shards",
+                writes=False,
+                limits={"requests_each": 1.1},
+            )
+        ],
+        "samples:create_shards",
+        storage="s3",
+        delayed=True,
+        step=256,
+    ),
     Scenario(
         1000,
         [
@@ -309,11 +366,11 @@ SCENARIOS = [
         setup="switching:append_in_icechunk",
         step=200,
     ),
-    Scenario(1000, [Row("files", _FILES, "files:import_folder", speedup=2, headline=True)], smallest=10),
+    Scenario(1000, [Row("files", _FILES, "files:import_folder", speedup=2)], smallest=10),
     Scenario(
         2000,
         [
-            Row("cube", _CUBE, "cube:import_folder", speedup=3, headline=True),
+            Row("cube", _CUBE, "cube:import_folder", speedup=3, call="`txstore.import_files`"),
             Row("cube-add", _ADD_A_RUN, "cube:add_a_run", icechunk=False),
         ],
         step=100,
@@ -404,7 +461,7 @@ SCENARIOS = [
         [
             Row(
                 "growth-small-local-xarray-read",
-                "{size} chunks of 4 KiB, local: read through xarray",
+                "{size} chunks of 4 KiB, local: read through the engine",
                 "chunks:read_small_xarray",
                 writes=False,
                 limits=_LINEAR,
@@ -421,6 +478,15 @@ SCENARIOS = [
         "{size} chunks of 1 MiB, local: `to_store` ten times and commit",
         "chunks:write_large_in_tenths",
         {"memory_ratio": NOISE, **_LINEAR},
+        step=40,
+    ),
+    _grown(
+        4000,
+        "rechunk",
+        _RECHUNK,
+        "chunks:rechunk",
+        {"memory_ratio": NOISE, **_LINEAR},
+        setup="chunks:write_large_in_tenths",
         step=40,
     ),
     *(

@@ -112,7 +112,8 @@ class ScenarioRun:
     def _run_delayed(self, work, system, repeat):
         with Relay(self._s3_server.url, DELAY_SECONDS) as relay:
             figures = self._run(work, system, repeat, relay.url)
-        return figures | {"requests": relay.requests, "round_trips": relay.round_trips, "received": relay.received}
+        # A workload that makes requests off the clock counts its own.
+        return {"requests": relay.requests, "round_trips": relay.round_trips, "received": relay.received} | figures
 
 
 def _inventory(location):

@@ -1,5 +1,6 @@
 """The results as Markdown, with each target judged."""
 
+import math
 import re
 
 from tools.benchmark.rows import DELAY_SECONDS, ICECHUNK, OTHERS
@@ -10,6 +11,8 @@ def _number(value):
 
 
 def format_seconds(seconds):
+    if seconds < 0.001:
+        return f"{_number(seconds * 1e6)} µs"
     return f"{_number(seconds)} s" if seconds >= 1 else f"{_number(seconds * 1000)} ms"
 
 
@@ -35,6 +38,8 @@ _FIGURES = {
     "bytes_each": (_number, "bytes a reference"),
     "files": (_number, "files"),
     "requests": (_number, "requests"),
+    "requests_each": (_number, "requests a sample"),
+    "chunk_requests": (_number, "requests for chunks"),
     "round_trips": (_number, "round trips"),
     "received": (_bytes, "read"),
     "overfetch": (format_ratio, "the bytes needed"),
@@ -141,22 +146,23 @@ def full_report(results):
 
 
 def _headline_rival(results, row, system):
-    """Its time, and how many times faster txstore is. The column's heading names Icechunk and TensorStore."""
+    """Its time, and how many times faster txstore is. The column's heading names Icechunk."""
     seconds = results.figure(row, "seconds", system)
     if seconds is None:
         return ["-", "-"]
-    name = "" if system in (*ICECHUNK, "tensorstore") else f" ({OTHERS[system]})"
+    name = "" if system in ICECHUNK else f" ({OTHERS[system]})"
     return [format_seconds(seconds) + name, format_ratio(seconds / results.figure(row, "seconds"))]
 
 
 def headline_table(results):
     lines = []
     for scenario, row in results.rows():
-        if row.headline and (seconds := results.figure(row, "seconds")):
+        if row.call and (seconds := results.figure(row, "seconds")):
             icechunk = _headline_rival(results, row, results.better_icechunk(row))
-            other = _headline_rival(results, row, next(iter(row.others), None))
-            lines.append([title_with_delay(results, scenario, row), format_seconds(seconds), *icechunk, *other])
-    return _table(["Workload", "txstore", "Icechunk at its best", "Faster by", "TensorStore", "Faster by"], lines)
+            fastest = min(row.others, key=lambda rival: results.figure(row, "seconds", rival) or math.inf, default=None)
+            title = title_with_delay(results, scenario, row).partition(": ")[0]
+            lines.append([title, row.call, format_seconds(seconds), *icechunk, *_headline_rival(results, row, fastest)])
+    return _table(["Workload", "Call", "txstore", "Icechunk", "Faster by", "The fastest other", "Faster by"], lines)
 
 
 def fill_in(page, text):

@@ -35,3 +35,10 @@ class TensorStore:
 
     def commit(self, message):
         self._transaction.commit_sync()
+
+
+class PlainTensorStore(TensorStore):
+    """The same driver on a plain folder, which is its fastest way to read one chunk."""
+
+    def __init__(self, location, sources, *, create=False, split=None):
+        self._spec = {"driver": "zarr3", "kvstore": _base(location)}

@@ -42,10 +42,10 @@ class Txstore:
     def commit(self, message):
         self._session.commit(message)
 
-    def dataset(self, group=None):
+    def dataset(self, group=None, **options):
         import xarray as xr
 
-        return xr.open_dataset(self._repo, engine="txstore", group=group)
+        return xr.open_dataset(self._repo, engine="txstore", group=group, **options)
 
     def write_dataset(self, dataset, **options):
         txstore.to_store(dataset, self._session.store, **options)

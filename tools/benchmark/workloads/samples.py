@@ -1,13 +1,18 @@
 """Random parts of a field, one read after another, as a data loader takes them."""
 
+import multiprocessing
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from itertools import product
 
 import numpy as np
 import zarr
 
+from tests.support.proxy import Proxy
 from tools.benchmark.archive import ARRAY
 from tools.benchmark.field import SAMPLED
+from tools.benchmark.rows import DELAY_SECONDS
 from tools.benchmark.systems import warm_up_xarray
 from tools.benchmark.workloads.chunks import write
 from tools.benchmark.workloads.references import read_array
@@ -15,6 +20,7 @@ from tools.benchmark.workloads.references import read_array
 CROPS = 60
 CROP_SIDE = 256
 SHUFFLED_CHUNKS = 100
+SAMPLES_FROM_SHARDS = 400
 
 
 def _crops(steps):
@@ -25,16 +31,6 @@ def _crops(steps):
     return [(t, slice(y, y + CROP_SIDE), slice(x, x + CROP_SIDE)) for t, (y, x) in zip(times, corners, strict=True)]
 
 
-def _shuffled_chunks(steps):
-    chunks = np.random.default_rng(0).permutation(list(np.ndindex(steps, *SAMPLED.tiles)))[:SHUFFLED_CHUNKS]
-    return [_selection_of(*chunk) for chunk in chunks.tolist()]
-
-
-def _selection_of(step, row, column):
-    height, width = SAMPLED.tile
-    return step, slice(row * height, (row + 1) * height), slice(column * width, (column + 1) * width)
-
-
 def _stored_bytes(field, selections):
     """The compressed size of the chunks that the selections touch, each counted once."""
     chunks = set()
@@ -42,7 +38,7 @@ def _stored_bytes(field, selections):
         tiles = (range(s.start // n, (s.stop - 1) // n + 1) for s, n in zip(spans, SAMPLED.tile, strict=True))
         chunks.update(product([step], *tiles))
     stored = {}
-    zarr.create_array(stored, data=np.stack([field[_selection_of(*c)] for c in chunks]), chunks=SAMPLED.chunks)
+    zarr.create_array(stored, data=np.stack([field[SAMPLED.selection_of(*c)] for c in chunks]), chunks=SAMPLED.chunks)
     return sum(len(value) for key, value in stored.items() if key != "zarr.json")
 
 
@@ -58,6 +54,42 @@ def _read(choose, way, trial):
     trial.figures["needed"] = _stored_bytes(field, selections)
 
 
+def create_shards(trial):
+    system = trial.create()
+    values = SAMPLED.values(SAMPLED.steps(trial.size))
+    zarr.create_array(system.writer(), name=ARRAY, data=values, chunks=SAMPLED.chunks, shards=(4, *SAMPLED.plane))
+    system.commit("Write the field")
+
+
+def from_shards(trial):
+    _read(partial(SAMPLED.shuffled_chunks, count=SAMPLES_FROM_SHARDS), "zarr", trial)
+    trial.figures["samples"] = min(SAMPLES_FROM_SHARDS, trial.size)
+
+
+def _cached_array(location, cache):
+    return zarr.open_array(location.open(cache_dir=cache).readonly_session().store, path=ARRAY)
+
+
+def _first_epoch(location, cache):
+    _cached_array(location, cache)[:]
+
+
+def second_epoch(trial):
+    """Another process has read the field in bulk. This one reads every chunk by itself, in a shuffled order."""
+    steps = SAMPLED.steps(trial.size)
+    selections, field = SAMPLED.shuffled_chunks(steps), SAMPLED.values(steps)
+    with tempfile.TemporaryDirectory() as cache, Proxy(trial.direct.options["endpoint"], delay=DELAY_SECONDS) as proxy:
+        location = trial.direct.with_options(endpoint=proxy.url)
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as other:
+            other.submit(_first_epoch, location, cache).result()
+        with proxy.recording() as traffic, trial.timed():
+            samples = list(map(_cached_array(location, cache).__getitem__, selections))
+    assert all(np.array_equal(sample, field[selection]) for sample, selection in zip(samples, selections, strict=True))
+    trial.figures |= {"requests": len(traffic), "round_trips": traffic.round_trips, "received": traffic.received}
+    trial.figures["chunk_requests"] = sum("/chunks/" in request.path for request in traffic.requests)
+
+
 create = partial(write, SAMPLED, "xarray")
+_shuffled_chunks = partial(SAMPLED.shuffled_chunks, count=SHUFFLED_CHUNKS)
 crops_zarr, crops_xarray = partial(_read, _crops, "zarr"), partial(_read, _crops, "xarray")
 shuffled_zarr, shuffled_xarray = partial(_read, _shuffled_chunks, "zarr"), partial(_read, _shuffled_chunks, "xarray")
