@@ -233,7 +233,7 @@ _thread = _Thread()
 
 
 def about_to_block(*, briefly: bool = False) -> None:
-    """Called before I/O, a wait or long work. Leaving it out costs time, and nothing else.
+    """Called before I/O, a wait or long work. Leaving it out only costs time, unless the wait is for an event loop.
 
     `briefly` means that it will probably be over sooner than a thread could be handed the work.
     """

@@ -15,7 +15,7 @@ from zarr.core.codec_pipeline import BatchedCodecPipeline
 from zarr.registry import register_codec
 
 import txstore
-from tests.support.keys import get
+from tests.support.keys import get, put
 from tests.support.metered import metered
 from tests.support.pipelines import zarrs_own_pipeline
 
@@ -112,6 +112,27 @@ def test_an_array_that_is_not_in_the_session_is_read_and_written_as_in_any_store
     array[:] = VALUES
     array[0, 0] = VALUES[0, 0]
     assert np.array_equal(array[:], VALUES)
+
+
+def test_a_read_of_one_chunk_keeps_the_rules_of_larger_ones(repo):
+    with repo.transaction(message="Create") as store:
+        zarr.create_array(store, name="a", data=VALUES, chunks=(1, 40), fill_value=-1)
+    session = repo.writable_session(serializable=True)
+    array = zarr.open_array(session.store, path="a")
+    array[1] = -1
+    put(session, {"a/c/2/0": b"not zstd"})
+
+    assert array[0, 7] == VALUES[0, 7]
+    assert np.array_equal(array.oindex[0, [9, 2]], VALUES[0, [9, 2]])
+    assert np.array_equal(array.vindex[[0, 0], [9, 2]], VALUES[0, [9, 2]])
+    assert (array[1] == -1).all()
+    with pytest.raises(txstore.CorruptionError, match="A chunk of /a cannot be decoded"):
+        array[2]
+
+    with repo.transaction(message="Change what was read") as store:
+        zarr.open_array(store, path="a")[0] = 0
+    with pytest.raises(txstore.ConflictError):
+        session.commit("Too late")
 
 
 def test_a_shards_index_is_read_once(repo):

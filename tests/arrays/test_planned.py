@@ -121,7 +121,8 @@ def test_a_stale_array_is_refused(repo):
     with repo.transaction(message="Rescale") as store:
         zarr.open_array(store, path="a").attrs["scale_factor"] = 2
     session.commit("Rebased", allow_empty=True)
-    for use in (lambda: arrays[0].values, lambda: arrays[1][:], lambda: arrays[1].set_basic_selection(0, 1)):
+    reads = lambda: arrays[0].values, lambda: arrays[1][:], lambda: arrays[1][0, 0]
+    for use in (*reads, lambda: arrays[1].set_basic_selection(0, 1)):
         with pytest.raises(txstore.ConflictError, match="Open it again"):
             use()
 

@@ -252,9 +252,12 @@ class Store(ZarrStore):
         return value
 
     def _get(self, key: str, prototype: BufferPrototype | None, byte_range: ByteRequest | None) -> Buffer | None:
-        part = _as_slice(byte_range)
+        data = self._read(key, _as_slice(byte_range))
+        return None if data is None else _as_buffer(data, prototype)
+
+    def _read(self, key: str, part: slice = EVERYTHING) -> Bytes | None:
         value = self._locate(key)
-        return None if value is None else _as_buffer(self._reader.fetch(value, part), prototype)
+        return None if value is None else self._reader.fetch(value, part)
 
     def _bytes_to_set(self, key: str, value: Buffer) -> Bytes:
         self._check_writable()

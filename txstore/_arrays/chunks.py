@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from txstore._arrays.codecs import ChunkCodec
 from txstore._arrays.compressors import reusing_memory
-from txstore._arrays.pieces import Pieces
+from txstore._arrays.pieces import Pieces, Selector
 from txstore._format.rows import Ints, Mask
 from txstore._model.values import Values
 from txstore._storage.base import Bytes
@@ -41,8 +41,13 @@ def _decode_into(
         if corners:
             sliding_window_view(out, codec.shape, writeable=True)[corners] = decoded[whole] if others else decoded
         for row in others:
-            piece = decoded[(row, ...)][(*inner[batch[row]], ...)]
-            out[(*outer[batch[row]], ...)] = piece.squeeze(dropped) if dropped else piece
+            put_piece(out, decoded[row, ...], inner[batch[row]], outer[batch[row]], dropped)
+
+
+def put_piece(out: Values, chunk: Values, inner: Selector, outer: Selector, dropped_axes: tuple[int, ...]) -> None:
+    """Copy what `inner` selects in a chunk to where `outer` selects in the output."""
+    piece = chunk[(*inner, ...)]
+    out[(*outer, ...)] = piece.squeeze(dropped_axes) if dropped_axes else piece
 
 
 def fill(out: Values, codec: ChunkCodec, pieces: Pieces, numbers: Iterable[int]) -> None:

@@ -21,6 +21,8 @@ from txstore._runtime import about_to_block
 from txstore._storage.base import Bytes
 from txstore._upstream import ArraySpec, BatchedCodecPipeline, sync
 
+LITTLE_BYTES = 512 << 10
+"""So many bytes of values are decoded too soon to be worth another thread."""
 _BATCH_BYTES = 1 << 20
 _BATCH_CHUNKS = 256
 
@@ -57,11 +59,8 @@ class ChunkCodec:
         self.batch_size = max(1, min(_BATCH_CHUNKS, _BATCH_BYTES // max(self.chunk_bytes, 1)))
         """How many chunks make a task that is worth a thread, and small enough to stay in the processor's cache."""
         self._direct = _direct_chain(self.codecs, self) if self.dtype.kind in "biufcmMSU" else None
-
-    @property
-    def needs_zarr(self) -> bool:
-        """Whether Zarr's own codecs run it, which they do on Zarr's event loop."""
-        return self._direct is None
+        self.is_quick = self._direct is not None and self.chunk_bytes <= LITTLE_BYTES
+        """Whether a chunk may be decoded on Zarr's event loop. Not by Zarr's own codecs, which wait for that loop."""
 
     def is_for(self, spec: ArraySpec) -> bool:
         """Say whether this codec also suits another description of the same array's chunks."""

@@ -90,29 +90,19 @@ class Pipeline(CodecPipeline):
 
     async def read(self, batch_info: Iterable[Any], out: Any, drop_axes: tuple[int, ...] = ()) -> Any:
         """Decode the chunks of a selection into `out`. Zarr calls this."""
-        batch = list(batch_info)
-
-        def read() -> list[bool] | None:
-            plan = self._planner.plan(batch, drop_axes)
-            return None if plan is None else plan[0].read_pieces(plan[1], out.as_ndarray_like())
-
-        present = await read_soonest(read) if _can_be_planned(batch, out) else None
-        if present is None:
-            return await self._usual.read(batch, out, drop_axes)
-        return tuple(_PRESENT if exists else _MISSING for exists in present)
+        batch, values = list(batch_info), out.as_ndarray_like()
+        if _can_be_planned(batch, values):
+            present = await read_soonest(self._planner.read, batch, values, drop_axes)
+            if present is not None:
+                return tuple([_PRESENT if exists else _MISSING for exists in present])
+        return await self._usual.read(batch, out, drop_axes)
 
     async def write(self, batch_info: Iterable[Any], value: Any, drop_axes: tuple[int, ...] = ()) -> None:
         """Encode `value` into the chunks of a selection, and store them. Zarr calls this."""
-        batch = list(batch_info)
-
-        def write() -> bool:
-            if plan := self._planner.plan(batch, drop_axes):
-                plan[0].write_pieces(plan[1], value.as_ndarray_like())
-            return plan is not None
-
-        if _can_be_planned(batch, value):
+        batch, values = list(batch_info), value.as_ndarray_like()
+        if _can_be_planned(batch, values):
             batch[0][0].store._note_async_write()
-            if await in_thread(write):
+            if await in_thread(self._planner.write, batch, values, drop_axes):
                 return
         await self._usual.write(batch, value, drop_axes)
 
@@ -159,10 +149,10 @@ def _is_ours(store: Any) -> bool:
     return hasattr(type(store), "_chunks_around")
 
 
-def _can_be_planned(batch: Sequence[Any], buffer: Any) -> bool:
+def _can_be_planned(batch: Sequence[Any], values: Any) -> bool:
     """Say whether the chunks are in a txstore store, and the values in main memory."""
     store = getattr(batch[0][0], "store", None) if batch else None
-    return _is_ours(store) and isinstance(buffer.as_ndarray_like(), np.ndarray)
+    return _is_ours(store) and isinstance(values, np.ndarray)
 
 
 register_pipeline(Pipeline)

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from txstore._arrays import chunks
-from txstore._arrays.codecs import ChunkCodec
+from txstore._arrays.codecs import LITTLE_BYTES, ChunkCodec
 from txstore._arrays.pieces import FEW_PIECES, Pieces
 from txstore._arrays.shards import ABSENT, ShardPart, Shards
 from txstore._arrays.source import ChunkSource
@@ -20,7 +20,6 @@ from txstore._runtime import about_to_block
 from txstore._storage.base import Bytes
 from txstore._tree.values import Subranges
 
-_LITTLE_BYTES = 512 << 10
 _SMALLEST_CACHED_PART = 1 << 10
 _SCRATCH_BYTES = 64 << 20
 _INNER_CHUNKS_AT_ONCE = 1 << 16
@@ -31,7 +30,7 @@ def read_pieces(
 ) -> list[bool]:
     """Copy some pieces into the output, and return which of their chunks exist."""
     inner = shards.inner if shards else codec
-    if inner.needs_zarr or inner.chunk_bytes > _LITTLE_BYTES:
+    if not inner.is_quick:
         about_to_block()
     if shards is None:
         present = _read_few_chunks(stored, codec, pieces, out)
@@ -58,7 +57,7 @@ def _read_within_one_shard(
     """Do as `_read_few_chunks` does, for a few of the inner chunks of one shard."""
     if len(pieces.complete) > 1 or pieces.complete[0]:
         return None
-    if out[(*pieces.outer[0], ...)].nbytes > max(_LITTLE_BYTES, shards.inner.chunk_bytes):
+    if out[(*pieces.outer[0], ...)].nbytes > max(LITTLE_BYTES, shards.inner.chunk_bytes):
         return None
     read = _ShardRead(shards, pieces, 0, out)
     if read.is_most_of_it or not _is_little(len(read.slots), shards.inner):
@@ -78,7 +77,7 @@ def _read_within_one_shard(
 
 def _is_little(count: int, codec: ChunkCodec) -> bool:
     """Say whether so many chunks are not worth sharing out among threads."""
-    return count == 1 or (count <= FEW_PIECES and count * codec.chunk_bytes <= _LITTLE_BYTES)
+    return count == 1 or (count <= FEW_PIECES and count * codec.chunk_bytes <= LITTLE_BYTES)
 
 
 def _decode_in_turn(out: Values, codec: ChunkCodec, pieces: Pieces, data: list[Bytes | None]) -> None:
