@@ -154,12 +154,13 @@ def test_zarrs_warning_about_an_arrays_codecs_is_not_given_again_by_each_read(re
 
 
 def test_threads_that_write_the_same_chunks_again_look_at_them_together(proxied_s3, s3_proxy):
-    values = np.random.default_rng(0).random((64, 500))
+    values = np.random.default_rng(0).random((288, 500))
     with proxied_s3.create().transaction(message="Create") as store:
         zarr.create_array(store, name="a", data=values, chunks=(1, 500))
     array = zarr.open_array(proxied_s3.open().writable_session().store, path="a")
     array[:32] = values[:32] + 1  # a small commit does not look
     s3_proxy.delay = 0.2
+    rows = range(32, 288, 32)  # too far apart to be read ahead, in whatever order the threads come
     with s3_proxy.recording() as traffic, ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda row: array.__setitem__(slice(row, row + 2), values[row : row + 2]), range(32, 64, 4)))
+        list(pool.map(lambda row: array.__setitem__(slice(row, row + 2), values[row : row + 2]), rows))
     assert len(traffic) >= 8 > traffic.round_trips
