@@ -17,7 +17,7 @@ from txstore._format.rows import Ints, Place, Rows
 # A longer gap costs more than a request does.
 _LOCAL_GAP_BYTES = 16 << 10
 _REMOTE_GAP_BYTES = 256 << 10
-_LOCAL_RANGE_BYTES = 1 << 20
+_LOCAL_RANGE_BYTES = 2 << 20
 _REMOTE_RANGE_BYTES = 4 << 20
 _WASTE_ALLOWED = 0.1
 _MANY_RANGES = 1024
