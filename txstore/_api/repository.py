@@ -185,7 +185,7 @@ class Repository(Versions, Upkeep):
         storage = open_storage(url, options, confined=True)
         storage.gate = Gate(caps.max_requests)
         allow_list = AllowList(allowed_by_environment() if allowed is None else allowed, (storage.url, options))
-        return cls(Connection(get_log(storage), allow_list, check, caps.cache_bytes, chunk_cache))
+        return cls(Connection(get_log(storage), allow_list, check, chunk_cache))
 
     @property
     def url(self) -> str:

@@ -84,10 +84,12 @@ class Shelf(NamedTuple):
 
 
 class ChunkCache:
-    """Gives out one connection's shelves. With no `memory_bytes`, it uses the memory that the whole process shares."""
+    """Gives out one connection's shelves. With no `cache_bytes`, it uses the memory that the whole process shares."""
 
-    def __init__(self, memory_bytes: int | None = None, folder: CacheFolder | None = None) -> None:
-        self.memory: Cache[bytes] = _shared_memory if memory_bytes is None else Cache(memory_bytes)
+    def __init__(self, cache_bytes: int | None = None, folder: CacheFolder | None = None) -> None:
+        self.cache_bytes = cache_bytes
+        """The cap on all that the connection keeps in memory, of which chunks get what the rest leaves."""
+        self.memory: Cache[bytes] = _shared_memory if cache_bytes is None else Cache(cache_bytes)
         self.folder = folder
         self._serial = next(_serials)
         self._forgotten: dict[str, int] = {}
@@ -116,7 +118,7 @@ class Bypass(ChunkCache):
     """Keeps and serves nothing, for work that must see the storage itself. What that finds changed is still dropped."""
 
     def __init__(self, bypassed: ChunkCache) -> None:
-        super().__init__(0)
+        super().__init__(bypassed.cache_bytes)
         self._bypassed = bypassed
 
     def shelf(self, owner: str, version: str = "", *, in_memory: bool = True) -> None:

@@ -47,7 +47,6 @@ class Connection:
         log: Log,
         allowed: AllowList,
         check_sources: bool,
-        cache_bytes: int | None = None,
         chunk_cache: ChunkCache | None = None,
         identity: bytes | None = None,
     ) -> None:
@@ -56,14 +55,13 @@ class Connection:
         self.history = log.history
         self.storage = log.storage
         self.runtime = log.storage.runtime
-        self._chunk_cache = chunk_cache or ChunkCache(cache_bytes)
+        self._chunk_cache = chunk_cache or ChunkCache()
         self.reader = ObjectReader(log.storage, self._chunk_cache)
         self.sources = Sources(allowed, log, self._chunk_cache, check=check_sources)
         self.relocations = Relocations(log, self.reader)
         self.values = ValueReader(self.relocations, self.reader, self.sources, self._chunk_cache)
         self.comparer = Comparer(self.reader, self.relocations.current)
-        self._cache_bytes = cache_bytes
-        if cache_bytes is not None:
+        if (cache_bytes := self._chunk_cache.cache_bytes) is not None:
             others = [*self.reader.caches, self.sources.cache, self.values.shard_indexes, self.history.cache]
             share_out(cache_bytes, others)
             self._chunk_cache.memory.yield_to(others)
@@ -73,13 +71,13 @@ class Connection:
     def __reduce__(self) -> tuple[Any, ...]:
         position = max(self.log.state.position, self.log.expected_position)
         settings = (self.storage, self.history.repository_id, self.sources.allowed, self.sources.check)
-        caps = (self.storage.gate.cap, self._cache_bytes, self._chunk_cache.folder)
+        caps = (self.storage.gate.cap, self._chunk_cache.cache_bytes, self._chunk_cache.folder)
         return _reconnect, (self._identity, position, *settings, *caps)
 
     def without_caches(self) -> Connection:
         """Return a new connection to the same repository, which reads everything from storage again."""
         log = Log(self.storage, self.history.repository_id)
-        return Connection(log, self.sources.allowed, self.sources.check, self._cache_bytes, Bypass(self._chunk_cache))
+        return Connection(log, self.sources.allowed, self.sources.check, Bypass(self._chunk_cache))
 
     def new_writer(self) -> ObjectWriter:
         return ObjectWriter(self.log, self.reader)
@@ -126,14 +124,14 @@ def _reconnect(
     check_sources: bool,
     max_requests: int | None,
     cache_bytes: int | None,
-    folder: CacheFolder | None = None,
+    folder: CacheFolder | None,
 ) -> Connection:
     """Unpickle a connection. Before it trusts its state, its log must reach the `position` that the sender had seen."""
     connection = _open.get(identity)
     if connection is None:
         storage.gate = Gate(max_requests)
         chunk_cache = ChunkCache(cache_bytes, folder or CacheFolder.open(None, None))
-        connection = Connection(Log(storage, repository_id), allowed, check_sources, cache_bytes, chunk_cache, identity)
+        connection = Connection(Log(storage, repository_id), allowed, check_sources, chunk_cache, identity)
         _unpickled.put(identity, connection, _CONNECTION_BYTES)
     connection.log.expected_position = max(connection.log.expected_position, position)
     return connection
