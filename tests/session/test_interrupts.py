@@ -12,6 +12,7 @@ import xarray as xr
 import txstore
 from tests.support.interrupts import interrupted
 from tests.support.keys import array, commit, contents, get, noise, put, stored
+from txstore._format import names
 from txstore._storage.memory import MemoryStorage
 
 # An interrupt that comes while Python closes a generator is reported and dropped.
@@ -204,7 +205,7 @@ def test_a_request_that_is_still_on_its_way_cannot_publish_what_was_discarded(ar
 
     class Slow(Bucket):
         def create(self, name, data):
-            if name.endswith("0002") and not late:
+            if name == names.entry(2) and not late:
                 late.append(lambda: MemoryStorage.create(self, name, data))
                 raise KeyboardInterrupt
             return super().create(name, data)

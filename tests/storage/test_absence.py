@@ -64,6 +64,6 @@ def test_a_cached_404_in_the_log_is_not_called_loss(host, site):
     for value in (1, 2):
         session_that_sets(writer, 0, value).commit("More")
     (site / "repo/latest").write_bytes(hint)
-    host.quirk = lambda request: request.path.endswith("0002") and request.refuse(404)
+    host.quirk = lambda request: request.path.endswith("000000000002") and request.refuse(404)
     with pytest.raises(txstore.StorageError, match="cache"):
         txstore.Repository.open(f"{host.url}/repo").readonly_session()
