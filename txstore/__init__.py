@@ -37,9 +37,9 @@ if TYPE_CHECKING:
     from txstore._formats.zarr.importer import import_zarr
     from txstore._ingest.report import ImportedArray, ImportReport
     from txstore._ingest.trim import trim
+    from txstore._log.lease import Lease
     from txstore._maintenance.clone import CloneReport
     from txstore._maintenance.collect import CollectionReport
-    from txstore._maintenance.lease import Lease
     from txstore._maintenance.repack import RepackReport
     from txstore._maintenance.stats import ChunkStats, SourceInfo, Stats
     from txstore._maintenance.verify import Problem, VerifyReport
@@ -116,7 +116,7 @@ _HOMES = {
     "_ingest.report": ("ImportedArray", "ImportReport"),
     "_maintenance.clone": ("CloneReport",),
     "_maintenance.collect": ("CollectionReport",),
-    "_maintenance.lease": ("Lease",),
+    "_log.lease": ("Lease",),
     "_maintenance.repack": ("RepackReport",),
     "_maintenance.stats": ("ChunkStats", "SourceInfo", "Stats"),
     "_maintenance.verify": ("Problem", "VerifyReport"),

@@ -9,8 +9,8 @@ from txstore._api.base import Connected
 from txstore._commit.commit import Description
 from txstore._lazy import Location, txstore
 from txstore._log.bootstrap import DEFAULT_BRANCH
+from txstore._log.lease import Lease
 from txstore._maintenance import clone, collect, expiry, relocate, repack, stats, verify
-from txstore._maintenance.lease import Lease
 from txstore._runtime import Progress, no_progress
 from txstore._storage.base import Options
 from txstore._storage.locations import open_storage
