@@ -162,5 +162,9 @@ class ConflictError(TxstoreError):
             lines.append(f"\n  and {len(self.conflicts) - _CONFLICTS_SHOWN:,} more")
         super().__init__(Message(message, *lines))
 
+    def followed_by(self, sentence: str) -> ConflictError:
+        """Return the same error, with a sentence more before its list of conflicts."""
+        return ConflictError(Message(self._message, " ", sentence), self.conflicts)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._message, self.conflicts)

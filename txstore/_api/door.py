@@ -36,6 +36,7 @@ from txstore._errors import CorruptionError, TxstoreError, VirtualSourceError
 from txstore._format.envelope import checksum
 from txstore._format.keys import DOCUMENT_NAMES, Coords, Layout, ancestors, join, split_document
 from txstore._format.records import Inline, Native, Source, Value, Virtual
+from txstore._log.hidden_branches import visible_branches
 from txstore._maintenance.stats import urls_of_sources, uses_of_sources
 from txstore._session.fence import ensure_marked
 from txstore._session.readable import all_chunks
@@ -393,14 +394,14 @@ def storage_of(repository: Repository) -> Storage:
 def tips(repository: Repository) -> tuple[dict[str, str], dict[str, str]]:
     """Return the snapshot id of each branch, and of each tag, from one look at the log."""
     state = repository._log.refresh()
-    branches, tags = ({name: ref.id for name, ref in named.items()} for named in (state.branches, state.tags))
+    branches, tags = ({name: ref.id for name, ref in named.items()} for named in (visible_branches(state), state.tags))
     return branches, tags
 
 
 def all_history(repository: Repository, path: str | None = None) -> Iterator[SnapshotInfo]:
     """Return what `Repository.ancestry` does, for every branch and tag together."""
     state = repository._log.refresh_for_history()
-    return ancestry_of(repository._connection, [*state.branches.values(), *state.tags.values()], state, path)
+    return ancestry_of(repository._connection, [*visible_branches(state).values(), *state.tags.values()], state, path)
 
 
 def replayer_for(repository: Repository) -> Replayer:

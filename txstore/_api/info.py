@@ -13,6 +13,7 @@ from txstore._format import entries
 from txstore._format.documents import parse_object
 from txstore._format.entries import Commit, Entry, Ref, State
 from txstore._format.records import Node
+from txstore._log.hidden_branches import STAND_INS, is_hidden
 from txstore._log.state import is_live
 from txstore._log.times import to_datetime
 from txstore._model.metadata import parse_metadata
@@ -97,6 +98,12 @@ def log_entry(entry: Entry) -> LogEntry:
         )
 
     match action := entry.action:
+        case entries.Commit() if is_hidden(action.branch):
+            return make("receive", new=action, note=action.message)
+        case entries.SetBranch() if action.name == STAND_INS:
+            return make("continue-transfer")
+        case entries.SetBranch() if is_hidden(action.name):
+            return make("begin-transfer" if action.target else "end-transfer")
         case entries.Commit():
             return make(action.operation, action.branch, action.previous, action, action.message)
         case entries.SetBranch():

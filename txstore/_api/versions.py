@@ -16,6 +16,7 @@ from txstore._draft.restructure import node_path
 from txstore._format.entries import Commit, Ref, State
 from txstore._log import graph, refs, revisions
 from txstore._log.bootstrap import DEFAULT_BRANCH
+from txstore._log.hidden_branches import visible_branches
 from txstore._tree.connection import Connection
 from txstore._tree.path_history import touching
 
@@ -71,7 +72,7 @@ class Versions(Connected):
 
     def list_branches(self) -> set[str]:
         """Return the names of all branches."""
-        return set(self._log.refresh().branches)
+        return set(visible_branches(self._log.refresh()))
 
     def create_tag(self, name: str = UNSET, rev: str = _MAIN, *, tag: str = UNSET, snapshot_id: str = UNSET) -> None:
         """Name a snapshot for good: a tag never moves, and a deleted tag's name cannot be used again.

@@ -75,9 +75,10 @@ def store_snapshot(
     snapshot_id, birth = writer.runtime.random_bytes(names.TOKEN_BYTES).hex(), writer.new_birth()
     snapshot = Snapshot(snapshot_id, roots, writer.link(envelope.encode(Kind.WRITE_SET, write_set)))
     data = envelope.encode(Kind.SNAPSHOT, snapshot)
-    writer.upload(names.snapshot(snapshot_id, birth), data)
+    name = names.snapshot(snapshot_id, birth)
+    writer.upload(name, data)
     writer.flush()
-    writer.reader.remember(snapshot_id, snapshot, data)
+    writer.reader.remember(name, snapshot, data)
     used = tuple(dict.fromkeys([tip, *borrowed] if tip else borrowed))
     return Commit(snapshot_id, birth, branch, tip, tuple(parents), used, writer.oldest_birth, *description)
 

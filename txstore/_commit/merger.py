@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from txstore._commit.commit import Description, once_per_tip
 from txstore._commit.merging.sides import Sides
@@ -28,13 +28,32 @@ _UNDO_ONE_SIDE = "Undo one side's change, or make the same change on both, and t
 _FILL_THE_GAPS = "Add those labels, with all their values, to the side that lacks them, and try again."
 
 
+class Recovered(NamedTuple):
+    """The tree of an expired snapshot, stored again. `borrowed` and `oldest_birth` say what objects it uses."""
+
+    tree: StoredTree
+    borrowed: Sequence[Ref]
+    oldest_birth: int
+
+
 class Merger:
-    """Brings the changes of one merge, cherry-pick or revert onto a branch."""
+    """Brings the changes of one merge, cherry-pick or revert onto a branch.
+
+    `recover` is asked for a merge base that has expired, which a pull may still find on the other side.
+    """
 
     def __init__(
-        self, connection: Connection, branch: str, description: Description, on_conflict: OnConflict, *, dry_run: bool
+        self,
+        connection: Connection,
+        branch: str,
+        description: Description,
+        on_conflict: OnConflict,
+        *,
+        dry_run: bool,
+        recover: Callable[[Ref], Recovered | None] = lambda _: None,
     ) -> None:
         check_choice(on_conflict)
+        self._recover = recover
         self._connection = connection
         self._branch = branch
         self._description = description
@@ -149,17 +168,27 @@ class Merger:
         """Return the tree to merge against: that of the one merge base, or else the merge of them all."""
         failure = f"Cannot merge into {self._branch!r}"
         way_out = "Cherry-pick the commits that you need instead."
-        if expired := [ref.id for ref in bases if not is_live(state, ref.position)]:
-            raise ConflictError(f"{failure}: the merge base {expired[0]} has expired. {way_out}")
+
+        def tree_of(ref: Ref) -> StoredTree:
+            if is_live(state, ref.position):
+                return self._tree(state, ref)
+            if (recovered := self._recover(ref)) is None:
+                raise ConflictError(f"{failure}: the merge base {ref.id} has expired. {way_out}")
+            self._borrowed += recovered.borrowed
+            self._writer.adopt(recovered.oldest_birth)
+            return recovered.tree
+
+        if not bases:
+            raise ConflictError(f"{failure}: the two have no commit in common. {way_out}")
         if depth > graph.DEEPEST_CRISS_CROSS:
             raise ConflictError(f"{failure}: the branches have merged each other crosswise too often. {way_out}")
-        tree = self._tree(state, bases[0])
-        for count, other in enumerate(bases[1:], start=1):
+        tree, *others = map(tree_of, bases)
+        for count, other in enumerate(others, start=1):
             deeper = self._base_tree(
-                state, graph.merge_bases(self._connection.history, bases[:count], [other]), depth + 1
+                state, graph.merge_bases(self._connection.history, bases[:count], [bases[count]]), depth + 1
             )
             draft = Draft(tree, self._writer)
-            verdict = ThreeWay(Sides.of(self._connection, deeper, tree, self._tree(state, other))).merge(None, draft)
+            verdict = ThreeWay(Sides.of(self._connection, deeper, tree, other)).merge(None, draft)
             if verdict.is_refused:
                 raise ConflictError(f"{failure}: its several merge bases conflict. {way_out}", verdict.conflicts)
             tree = StoredTree(self._connection.reader, draft.build())

@@ -18,7 +18,7 @@ from txstore._draft.draft import Draft
 from txstore._errors import AlreadyExistsError, ConflictError, TxstoreError
 from txstore._format.documents import parse_object
 from txstore._format.entries import Action, Commit, CreateTag, Ref, SetBranch, State
-from txstore._format.records import Index, Node, NodeWrite, Roots, Source, Stamp, TablePage, WriteSet
+from txstore._format.records import NO_ROOTS, Index, Node, NodeWrite, Source, Stamp, WriteSet
 from txstore._format.rows import Ints, Rows, sort_keys
 from txstore._log import bootstrap, revisions, times
 from txstore._log.state import committed_ref, is_live
@@ -33,8 +33,6 @@ from txstore._tree.tree import StoredTree
 NodeAt = tuple[Ref, str]
 """A snapshot, and the path of a node in it."""
 
-_NO_ROOTS = Roots(TablePage(0, [], [], []), TablePage(0, [], [], []))
-
 
 class Replay:
     """One snapshot in the making, as a draft on its parent or, with `is_empty`, on nothing.
@@ -44,7 +42,7 @@ class Replay:
 
     def __init__(self, connection: Connection, parent: Ref, is_empty: bool) -> None:
         self.parent, self.is_empty, self._connection = parent, is_empty, connection
-        base = StoredTree(connection.reader, _NO_ROOTS) if is_empty else connection.tree(parent)
+        base = StoredTree(connection.reader, NO_ROOTS) if is_empty else connection.tree(parent)
         self.draft = Draft(base, connection.new_writer())
         self.draft.borrowed = frozenset() if is_empty else frozenset({parent})
 
@@ -107,7 +105,7 @@ class Replayer:
         self._connection, self._log = connection, connection.log
         self.state = self._log.refresh_for_history()
         """The state after this replayer's last entry. If somebody else moves a branch, its next entry is refused."""
-        _, self._replayed = times.own_times(self._log.history, self.state.position)
+        self._replayed = times.own_times(self._log.history, self.state.position).imported
         self._time_ns = self._log.history.entry(max(self._replayed, default=0)).time_ns
 
     @staticmethod

@@ -276,6 +276,9 @@ class Roots(Record, frozen=True):
     values: TablePage[Value]
 
 
+NO_ROOTS = Roots(TablePage(0, [], [], []), TablePage(0, [], [], []))
+"""Those of a tree that holds nothing."""
+
 Effect = Literal["edit", "create", "remove", "replace", "reinterpret"]
 
 

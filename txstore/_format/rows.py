@@ -187,6 +187,17 @@ class Rows:
         """Return rows for the same values at other coordinates."""
         return Rows(np.concatenate([axes, self.table[PLACE:]]), self.places)
 
+    def with_values(self, rows: Ints, values: Rows) -> Rows:
+        """Return the same rows, but with the values of others at these numbers. None of those may be a tombstone."""
+        table = self.table.copy()
+        table[PLACE:, rows] = values.table[PLACE:]
+        table[PLACE, rows] += len(self.places)
+        return Rows(table, [*self.places, *values.places])
+
+    def without_axes(self) -> Rows:
+        """Return the values alone, so that those of arrays of any rank can be joined."""
+        return Rows(self.table[PLACE:], self.places)
+
     def narrowed(self, start: Any, length: Any) -> Rows:
         """Return rows for `length` bytes of each value, from `start` on.
 

@@ -14,8 +14,9 @@ from txstore._errors import AlreadyExistsError, Message, NotFoundError, TxstoreE
 from txstore._format import envelope, names
 from txstore._format.entries import Commit, State, decode_marker, encode_marker
 from txstore._format.envelope import Kind
-from txstore._format.records import Roots, Snapshot, TablePage, WriteSet
+from txstore._format.records import NO_ROOTS, Snapshot, WriteSet
 from txstore._log.log import Log, ignores_create_if_absent, read_hint
+from txstore._log.state import committed_ref
 from txstore._storage.base import AccessDeniedError, Bytes, Storage
 
 DEFAULT_BRANCH = "main"
@@ -44,6 +45,7 @@ def create_log(
     *,
     message: str = "Repository created",
     time_ns: int | None = None,
+    snapshot_id: str | None = None,
 ) -> Log:
     """Create a repository: write its empty first snapshot, then the first entry, and last the marker.
 
@@ -56,7 +58,7 @@ def create_log(
     if names.MARKER in require_vacant(storage):
         raise exists
 
-    snapshot_id = storage.runtime.random_bytes(names.TOKEN_BYTES).hex()
+    snapshot_id = snapshot_id or storage.runtime.random_bytes(names.TOKEN_BYTES).hex()
     _store_empty_snapshot(storage, snapshot_id)
     log.is_storage_tested = True
     first = Commit(snapshot_id, 0, DEFAULT_BRANCH, None, (), (), 0, "init", message, author, metadata)
@@ -64,8 +66,10 @@ def create_log(
     log.history.repository_id = log.history.entry(0).transaction.hex()
     storage.put(names.MARKER, encode_marker(log.history.repository_id))
     if not won:
-        with contextlib.suppress(AccessDeniedError):
-            storage.delete([names.snapshot(snapshot_id, 0)])
+        winner = committed_ref(log.history.entry(0))
+        if winner is None or winner.id != snapshot_id:  # two pushes create the same snapshot
+            with contextlib.suppress(AccessDeniedError):
+                storage.delete([names.snapshot(snapshot_id, 0)])
         raise exists
     return log
 
@@ -88,9 +92,12 @@ def _is_foreign(name: str) -> bool:
     return not (ours or clutter)
 
 
+def empty_snapshot(snapshot_id: str) -> Snapshot:
+    return Snapshot(snapshot_id, NO_ROOTS, envelope.encode(Kind.WRITE_SET, WriteSet()))
+
+
 def _store_empty_snapshot(storage: Storage, snapshot_id: str) -> None:
-    roots = Roots(TablePage(0, [], [], []), TablePage(0, [], [], []))
-    data = envelope.encode(Kind.SNAPSHOT, Snapshot(snapshot_id, roots, envelope.encode(Kind.WRITE_SET, WriteSet())))
+    data = envelope.encode(Kind.SNAPSHOT, empty_snapshot(snapshot_id))
     name = names.snapshot(snapshot_id, 0)
     storage.put(name, data)
     require_create_if_absent(storage, name, data)

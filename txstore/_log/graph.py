@@ -7,7 +7,7 @@ after all its children, and never has to turn back.
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 from txstore._format.entries import Commit, Entry, Ref
 from txstore._log.history import History
@@ -29,6 +29,43 @@ def ancestry(history: History, tips: Iterable[Ref]) -> Iterator[Entry]:
             yield entry
         if not wanted:
             return
+
+
+def ancestry_until(history: History, tips: Iterable[Ref], is_end: Callable[[Ref], bool]) -> Iterator[tuple[Ref, Entry]]:
+    """Yield some snapshots and their ancestors with their entries, newest first, going no further at any end.
+
+    The ends themselves are left out, and are not read.
+    """
+    waiting = {tip.position: tip for tip in tips}
+    queue = sorted(-position for position in waiting)
+    walk = _ParentFinder(history)
+    while queue:
+        ref = waiting.pop(-heapq.heappop(queue))
+        if not is_end(ref):
+            entry, commit = walk.read(ref)
+            yield ref, entry
+            for parent in commit.parents:
+                if parent.position not in waiting:
+                    waiting[parent.position] = parent
+                    heapq.heappush(queue, -parent.position)
+
+
+def is_ancestor(history: History, ref: Ref, tips: Collection[Ref]) -> bool:
+    """Say whether a snapshot is one of some tips, or an ancestor of one."""
+    return ref in tips or merge_bases(history, [ref], tips) == [ref]
+
+
+def is_behind(history: History, tip: Ref, newer: Collection[Ref]) -> bool:
+    """Say whether a branch's tip is in the history of some snapshots, leaving aside any repacks that end the branch."""
+    return any(is_ancestor(history, ref, newer) for ref in before_repacks(history, tip))
+
+
+def before_repacks(history: History, tip: Ref) -> Iterator[Ref]:
+    """Yield a snapshot, and then its parent for as long as it is a repack. All of those read the same."""
+    yield tip
+    while (commit := history.commit(tip)).operation == "repack" and commit.parents:
+        tip = commit.parents[0]
+        yield tip
 
 
 def commits_since(history: History, base: Ref, tip: Ref) -> list[Ref] | None:
@@ -88,10 +125,14 @@ class _ParentFinder:
         self._entries: Iterator[Entry] | None = None
 
     def parents(self, ref: Ref) -> tuple[Ref, ...]:
+        return self.read(ref)[1].parents
+
+    def read(self, ref: Ref) -> tuple[Entry, Commit]:
+        """Return the entry that committed a snapshot, and its action."""
         self._steps += 1
         if self._steps > _SINGLE_STEPS:
             self._entries = self._entries or self._history.backwards(ref.position)
-            action = next((entry.action for entry in self._entries if entry.position == ref.position), None)
-            if isinstance(action, Commit) and action.id == ref.id:
-                return action.parents
-        return self._history.commit(ref).parents
+            entry = next((entry for entry in self._entries if entry.position == ref.position), None)
+            if entry and isinstance(entry.action, Commit) and entry.action.id == ref.id:
+                return entry, entry.action
+        return self._history.entry(ref.position), self._history.commit(ref)

@@ -7,6 +7,7 @@ down to the entries themselves.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
@@ -63,6 +64,12 @@ class History:
         """Yield the entries from the position `last` down to entry 0."""
         for entries in self._storage.map(self._read, _stretches(0, last + 1, SEGMENT_LENGTHS[0])[::-1]):
             yield from reversed(entries)
+
+    def between(self, first: int, last: int) -> Iterator[Entry]:
+        """Yield the entries from the position `last` down to `first`. A few cost the same however long the log is."""
+        if last - first < CHECKPOINT_INTERVAL:
+            return self._storage.map(self.entry, range(last, first - 1, -1))
+        return itertools.islice(self.backwards(last), last - first + 1)
 
     def write_segments(self, last: int) -> None:
         """Store each segment that ends at a position, shortest first, since a longer one is made of shorter ones."""

@@ -110,6 +110,7 @@ class Log:
         sending: Callable[[Attempt | None], None] = lambda _: None,
         *,
         time_ns: int | None = None,
+        follows_on: bool = False,
     ) -> State:
         """Append the action that `propose` makes of the newest state, and return the state after it.
 
@@ -117,11 +118,15 @@ class Log:
         nothing is appended, and the state that it was given is returned.
 
         `sending` is told of each attempt before it goes out, and of None once the attempt has certainly not landed.
+        With `follows_on`, the caller has only just appended, so the first attempt does not look for a newer state.
         """
         self.require_writable()
         backoff = Backoff(self.storage.runtime)
         while True:
-            state = self.refresh(careful=True) if self.is_storage_tested else self._refresh_and_test()
+            if follows_on:
+                state, follows_on = self.state, False
+            else:
+                state = self.refresh(careful=True) if self.is_storage_tested else self._refresh_and_test()
             self.require_writable()
             try:
                 action = propose(state)

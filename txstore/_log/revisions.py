@@ -1,7 +1,7 @@
 """Finds the snapshot that a user means by a branch, a tag, an id, a rev or a time.
 
 A *rev* is a branch, a tag, or an id or unique prefix of one, tried in that order. Any number of `~N` may follow it,
-each of which goes back N first parents. Nothing here checks whether the snapshot has expired.
+each of which goes back N first parents. Nothing here refuses a snapshot that has expired.
 """
 
 from __future__ import annotations
@@ -16,8 +16,9 @@ from txstore._format import names
 from txstore._format.entries import Commit, Ref, SetBranch, State
 from txstore._log import times
 from txstore._log.bootstrap import DEFAULT_BRANCH
+from txstore._log.hidden_branches import is_hidden, is_stand_in, visible_branches
 from txstore._log.history import History
-from txstore._log.state import committed_ref
+from txstore._log.state import committed_ref, is_live
 
 _LONGEST_NAME = 255
 _STEPS_BACK = re.compile(r"(.+?)((?:~[0-9]{0,9})*)", re.DOTALL)
@@ -42,8 +43,9 @@ def name_problem(kind: str, name: str, state: State) -> str | None:
 
 
 def branch_tip(state: State, name: str) -> Ref:
-    if name not in state.branches:
-        advice = " That is a tag: make a branch from it." if name in state.tags else _suggestion(name, state.branches)
+    if name not in state.branches or is_hidden(name):
+        known = visible_branches(state)
+        advice = " That is a tag: make a branch from it." if name in state.tags else _suggestion(name, known)
         raise NotFoundError(f"There is no branch {name!r}.{advice}")
     return state.branches[name]
 
@@ -79,7 +81,8 @@ def resolve(history: History, state: State, rev: str) -> Ref:
     if match is None:
         raise NotFoundError(f"{rev!r} is not a branch, tag or snapshot id.")
     name = match[1]
-    ref = state.branches.get(name) or state.tags.get(name) or find_snapshot(history, state, name)
+    tip = None if is_hidden(name) else state.branches.get(name)
+    ref = tip or state.tags.get(name) or find_snapshot(history, state, name)
     steps = sum(int(count or 1) for count in match[2].split("~")[1:])
     for taken in range(steps):
         parents = history.commit(ref).parents
@@ -90,21 +93,28 @@ def resolve(history: History, state: State, rev: str) -> Ref:
 
 
 def find_snapshot(history: History, state: State, prefix: str) -> Ref:
-    """Find the one snapshot whose id begins with a prefix. A partial id takes a search of the whole log."""
-    for ref in (*state.branches.values(), *state.tags.values()):
+    """Find the one snapshot whose id begins with a prefix. A partial id takes a search of the whole log.
+
+    If a commit has arrived more than once, the newest counts. A stand-in is not found until it has expired.
+    """
+    branches = visible_branches(state)
+    for ref in (*branches.values(), *state.tags.values()):
         if ref.id == prefix:
             return ref
-    found = []
+    found: list[Ref] = []
     if isinstance(prefix, str) and _ID_PREFIX.fullmatch(prefix):
         for entry in history.backwards(state.position):
-            if (committed := committed_ref(entry)) and committed.id.startswith(prefix):
+            committed = committed_ref(entry)
+            if committed is None or not committed.id.startswith(prefix) or (found and found[0].id == committed.id):
+                continue
+            if not (is_stand_in(entry) and is_live(state, entry.position)):
                 found.append(committed)
                 if len(found) == 2 or len(prefix) == 2 * names.TOKEN_BYTES:
                     break
     if len(found) > 1:
         raise TxstoreError(f"{prefix!r} is ambiguous: it begins {found[0].id} and {found[1].id}. Give more of the id.")
     if not found:
-        advice = _suggestion(prefix, [*state.branches, *state.tags])
+        advice = _suggestion(prefix, [*branches, *state.tags])
         raise NotFoundError(f"There is no branch, tag or snapshot {prefix!r}.{advice}")
     return found[0]
 
@@ -112,27 +122,27 @@ def find_snapshot(history: History, state: State, prefix: str) -> Ref:
 def as_of(history: History, state: State, ref: Ref, branch: str | None, moment: datetime, now: int) -> Ref:
     """Return the snapshot that a branch, which is at `ref` now, was at as of some moment.
 
-    For a moment before the branch was made or imported, the log has no moves to undo. Then the answer is the nearest
-    first-parent ancestor that existed at that moment, as it is when there is no branch.
+    For a moment before the branch was made, imported or first pushed, the log has no moves to undo. Then the answer is
+    the nearest first-parent ancestor that existed at that moment, as it is when there is no branch.
     """
     wanted = times.to_ns(moment)
-    local, replayed = times.own_times(history, state.position)
+    local, imported, arrived = times.own_times(history, state.position)
     claimed = list(local.values())
     estimates = times.likely_times(claimed, now)
     if abs(claimed[-1] - now) > _ABOUT_NOW_NS and estimates[-1] == now and wanted > now - _ABOUT_NOW_NS:
         wanted = now
-    time_of = dict(zip(local, estimates, strict=True)) | replayed
+    time_of = dict(zip(local, estimates, strict=True)) | imported | arrived
     for entry in history.backwards(state.position if branch else -1):
         action = entry.action
         if not isinstance(action, Commit | SetBranch):
             continue
         moved_branch = action.branch if isinstance(action, Commit) else action.name
         if moved_branch == branch:
-            if entry.position in replayed:
+            if entry.position in imported:
                 break
             if time_of[entry.position] <= wanted:
                 return ref
-            if action.previous is None:
+            if action.previous is None or (ref.position in arrived and not history.commit(action.previous).parents):
                 break
             ref = action.previous
     while time_of[ref.position] > wanted:

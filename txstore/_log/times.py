@@ -10,11 +10,13 @@ time is, or else `now`: it cannot have been written any later.
 from __future__ import annotations
 
 import bisect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
 from txstore._errors import TxstoreError
-from txstore._format.entries import Commit, Entry
+from txstore._format.entries import Commit
+from txstore._log.hidden_branches import is_arrival
 from txstore._log.history import History
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -38,37 +40,47 @@ def duration_ns(duration: timedelta) -> int:
     return duration // timedelta(microseconds=1) * 1000
 
 
-def is_replayed(entry: Entry) -> bool:
-    """Say whether an entry is a commit imported from another history.
+class OwnTimes(NamedTuple):
+    """The times that entries claim, by position. Only those that were made here say when they were appended."""
 
-    It keeps its own time, wherever it is in the log.
-    """
-    return isinstance(entry.action, Commit) and entry.action.operation == "import"
+    made_here: dict[int, int]
+    imported: dict[int, int]
+    """The entries of a history that was imported."""
+    arrived: dict[int, int]
+    """The commits that were pushed or pulled from another repository."""
 
 
-def own_times(history: History, last: int) -> tuple[dict[int, int], dict[int, int]]:
-    """Return the claimed times by position, first of the entries made here, and then of those that an import made.
+def own_times(history: History, last: int) -> OwnTimes:
+    """Return the claimed times of all entries up to a position, in order.
 
     An import gives its other entries the time of one of its commits, which is what marks them. Entry 0 always counts as
     made here.
     """
-    claimed = [(entry.position, entry.time_ns, is_replayed(entry)) for entry in history.backwards(last)][::-1]
-    imported = {time for _, time, is_commit in claimed if is_commit}
-    replayed = {position: time for position, time, _ in claimed if time in imported and position}
-    return {position: time for position, time, _ in claimed if position not in replayed}, replayed
+    claimed, arrived, of_imports = {}, {}, set()
+    for entry in history.backwards(last):
+        if is_arrival(entry):
+            arrived[entry.position] = entry.time_ns
+        else:
+            claimed[entry.position] = entry.time_ns
+            if isinstance(entry.action, Commit) and entry.action.operation == "import":
+                of_imports.add(entry.time_ns)
+    imported = {position: time for position, time in reversed(claimed.items()) if time in of_imports and position}
+    made_here = {position: time for position, time in reversed(claimed.items()) if position not in imported}
+    return OwnTimes(made_here, imported, arrived)
 
 
-def cautious_times(claimed: Sequence[int], now: int) -> list[int]:
+def cautious_times(claimed: Sequence[int | None], now: int) -> list[int]:
     """Estimate each entry's time, for deciding what is old enough to remove.
 
     A claim is believed unless it is in the future, or before an earlier claim that was believed. So a wrong clock can
-    make an entry look younger, and not older.
+    make an entry look younger, and not older. None stands for an entry that makes no claim.
     """
-    believed: list[int] = []
+    believed: dict[int, int] = {}
+    latest = 0
     for position, time in enumerate(claimed):
-        if time <= now and (not believed or time >= claimed[believed[-1]]):
-            believed.append(position)
-    return _fill(claimed, believed, now)
+        if time is not None and latest <= time <= now:
+            believed[position] = latest = time
+    return _fill(believed, len(claimed), now)
 
 
 def likely_times(claimed: Sequence[int], now: int) -> list[int]:
@@ -89,12 +101,12 @@ def likely_times(claimed: Sequence[int], now: int) -> list[int]:
     while last is not None:
         believed.append(last)
         last = before[last]
-    return _fill(claimed, believed[::-1], now)
+    return _fill({position: claimed[position] for position in reversed(believed)}, len(claimed), now)
 
 
-def _fill(claimed: Sequence[int], believed: Sequence[int], now: int) -> list[int]:
-    """Give each entry the time of the first believed entry at or after it, or `now` if there is none."""
+def _fill(believed: Mapping[int, int], count: int, now: int) -> list[int]:
+    """Give each of `count` entries the first believed time at or after its position, or `now` if there is none."""
     times: list[int] = []
-    for position in believed:
-        times += [claimed[position]] * (position + 1 - len(times))
-    return times + [now] * (len(claimed) - len(times))
+    for position, time in believed.items():
+        times += [time] * (position + 1 - len(times))
+    return times + [now] * (count - len(times))

@@ -22,10 +22,10 @@ from msgspec.structs import replace
 
 from txstore._errors import SessionExpiredError, TxstoreError
 from txstore._format import names
-from txstore._format.entries import Collect, Ref, State
+from txstore._format.entries import Action, Ref, SetBranch, State
 from txstore._log.state import require_known_features
 from txstore._log.times import duration_ns
-from txstore._maintenance.expiry import plan_collection
+from txstore._maintenance.expiry import Expiry, plan_collection
 from txstore._maintenance.live_objects import Marks
 from txstore._runtime import Progress
 from txstore._storage.base import MissingObjectError, Storage
@@ -76,22 +76,28 @@ def garbage_collect(connection: Connection, grace: timedelta, progress: Progress
 def _announce(connection: Connection, grace: timedelta, dry_run: bool) -> tuple[State, list[Ref]]:
     """Append the `Collect` entry, and return the state after it and the snapshots that it expired.
 
-    A dry run appends nothing, and returns the state that the entry would bring about.
+    The hidden branches of abandoned transfers are deleted first. A dry run appends nothing, and returns the state that
+    the entry would bring about.
     """
     log = connection.log
-    expired: list[Ref] = []
+    plan: Expiry
 
-    def propose(state: State) -> Collect:
+    def propose(state: State) -> Action:
+        nonlocal plan
         plan = plan_collection(log.history, state, connection.runtime.now_ns(), duration_ns(grace))
-        expired[:] = plan.expiring
-        return plan.action
+        return next((SetBranch(name, state.branches[name], None) for name in plan.abandoned), plan.action)
 
     if not dry_run:
-        return log.append(propose), expired
+        state = log.append(propose)
+        while plan.abandoned:
+            state = log.append(propose)
+        return state, plan.expiring
     state = log.refresh()
     require_known_features(state.writer_features, "collect")
-    announced = log.prepare(state, propose(state)).state
-    return replace(announced, position=state.position), expired
+    propose(state)
+    kept = {name: tip for name, tip in state.branches.items() if name not in plan.abandoned}
+    announced = log.prepare(replace(state, branches=kept), plan.action).state
+    return replace(announced, position=state.position), plan.expiring
 
 
 def _garbage(storage: Storage, marks: Marks, state: State) -> Iterator[dict[str, int]]:

@@ -11,12 +11,13 @@ from __future__ import annotations
 
 import bisect
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
 from txstore._format.entries import Collect, Commit, DeleteTag, PositionRange, Ref, SetBranch, State
 from txstore._log import times
+from txstore._log.hidden_branches import idle_since, is_arrival, is_hidden, unfinished_transfers
 from txstore._log.history import History
 from txstore._log.log import Log
 from txstore._log.state import committed_ref, is_live
@@ -28,6 +29,8 @@ class Expiry(NamedTuple):
 
     action: Collect
     expiring: list[Ref]
+    abandoned: Sequence[str] = ()
+    """The hidden branches that must be deleted first, as their transfers were never finished."""
 
 
 class _Past:
@@ -39,25 +42,48 @@ class _Past:
         """The parents of every snapshot. The newest snapshot comes first."""
         self.departures: list[tuple[int, Ref]] = []
         """Each position at which a branch or tag left a snapshot, with that snapshot."""
-        claimed = []
+        self.arrivals: dict[Ref, int] = {}
+        """The commits that were pushed or pulled, with the times that they claim. The newest comes first."""
+        claimed: list[int | None] = []
         for entry in history.backwards(state.position):
-            claimed.append(entry.time_ns)
-            action = entry.action
-            if isinstance(action, Commit) and (ref := committed_ref(entry)):
+            action, ref = entry.action, committed_ref(entry)
+            claimed.append(None if is_arrival(entry) else entry.time_ns)
+            if isinstance(action, Commit) and ref:
                 self.parents[ref] = action.parents
-            if isinstance(action, Commit | SetBranch | DeleteTag) and action.previous:
+            if ref and is_arrival(entry):  # its grace runs from its coming, whatever becomes of the hidden branch
+                self.arrivals[ref] = entry.time_ns
+                self.departures.append((entry.position, ref))
+            elif isinstance(action, SetBranch) and is_hidden(action.name):
+                continue
+            elif isinstance(action, Commit | SetBranch | DeleteTag) and action.previous:
                 self.departures.append((entry.position, action.previous))
         self.times = times.cautious_times(claimed[::-1], now)
+        """When each entry was appended, or later."""
         leases = state.leases.items()
         self.lapsed = tuple(name for name, lease in leases if self.times[lease.renewed_at] + lease.duration_ns < now)
         """The ids of the leases that have run out."""
         self.hold = min([state.position + 1, *(lease.hold for name, lease in leases if name not in self.lapsed)])
         """The earliest position that a running lease holds, or the next entry's position if there is no such lease."""
 
-    def in_use_since(self, position: int) -> set[Ref]:
+    def in_use_since(self, position: int, abandoned: Sequence[str] = ()) -> set[Ref]:
         """Return the snapshots that a branch or tag has pointed at, at any time since the entry at a position."""
+        tips = (tip for name, tip in self.state.branches.items() if name not in abandoned)
         left = (ref for at, ref in self.departures if at > position)
-        return {*self.state.branches.values(), *self.state.tags.values(), *left}
+        return {*tips, *self.state.tags.values(), *left}
+
+    def written_at(self) -> dict[Ref, int]:
+        """Return when each snapshot was written. An arrival has its own time, but none before those of its parents."""
+        found = {ref: self.times[ref.position] for ref in self.parents}
+        for ref, claimed in reversed(self.arrivals.items()):
+            # A root may have been made here, long after the history that came to follow it.
+            of_parents = (found[parent] for parent in self.parents[ref] if self.parents[parent])
+            found[ref] = min(found[ref], max([claimed, *of_parents]))
+        return found
+
+    def awaiting_tags(self) -> set[Ref]:
+        """Return the arrivals of the transfers that have not finished."""
+        since = min((each.birth for each in unfinished_transfers(self.state)), default=self.state.position)
+        return {ref for ref in self.arrivals if ref.position > since}
 
     def with_ancestors(self, refs: Iterable[Ref]) -> set[Ref]:
         reached = set(refs)
@@ -84,17 +110,18 @@ class _Past:
 def expire_snapshots(log: Log, older_than: datetime, *, dry_run: bool) -> list[str]:
     """Expire the snapshots from before a time in the history of branches and tags, and return their ids.
 
-    It spares those that a branch or tag points at, those that a lease holds, and those that a merge would need.
+    It spares those that a branch or tag points at, those that a lease holds, those that a merge would need, and those
+    of a transfer that has not finished.
     """
     cutoff = times.to_ns(older_than) - 999  # the first nanosecond of that moment, where to_ns gives the last
     expiring: list[Ref] = []
 
     def propose(state: State) -> Collect | None:
         past = _Past(log.history, state, log.storage.runtime.now_ns())
-        spared = past.in_use_since(past.hold)
+        spared = past.in_use_since(past.hold) | past.awaiting_tags()
         # What a reset or a deletion left behind is not among these. It waits out the collector's grace period.
         in_history = past.with_ancestors(past.in_use_since(state.position))
-        old = (ref for ref in past.parents if past.times[ref.position] < cutoff and ref.position <= past.hold)
+        old = (ref for ref, time in past.written_at().items() if time < cutoff and ref.position <= past.hold)
         unused = [ref for ref in old if ref in in_history and ref not in spared and is_live(state, ref.position)]
         bases = needed_as_bases(past.parents, set(state.branches.values()), among=set(unused))
         plan = past.plan(state.floor, (ref for ref in unused if ref not in bases))
@@ -117,5 +144,7 @@ def plan_collection(history: History, state: State, now: int, grace_ns: int) -> 
     # The collector's own entry counts too, so that with no grace all that went before it can go.
     then = bisect.bisect_right([*past.times, now], now - grace_ns) - 1
     horizon = min(then, past.hold)
-    reachable = past.with_ancestors(past.in_use_since(horizon))
-    return past.plan(max(horizon, state.floor), (ref for ref in past.parents if ref not in reachable))
+    abandoned = idle_since(state, horizon)
+    reachable = past.with_ancestors(past.in_use_since(horizon, abandoned))
+    plan = past.plan(max(horizon, state.floor), (ref for ref in past.parents if ref not in reachable))
+    return plan._replace(abandoned=abandoned)

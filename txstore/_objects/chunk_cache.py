@@ -86,6 +86,8 @@ class Shelf(NamedTuple):
 class ChunkCache:
     """Gives out one connection's shelves. With no `cache_bytes`, it uses the memory that the whole process shares."""
 
+    reads_ahead = True
+
     def __init__(self, cache_bytes: int | None = None, folder: CacheFolder | None = None) -> None:
         self.cache_bytes = cache_bytes
         """The cap on all that the connection keeps in memory, of which chunks get what the rest leaves."""
@@ -116,6 +118,8 @@ class ChunkCache:
 
 class Bypass(ChunkCache):
     """Keeps and serves nothing, for work that must see the storage itself. What that finds changed is still dropped."""
+
+    reads_ahead = False
 
     def __init__(self, bypassed: ChunkCache) -> None:
         super().__init__(bypassed.cache_bytes)

@@ -231,7 +231,7 @@ class ObjectReader:
                 raise envelope.damaged(where, f"it is a copy of snapshot {snapshot.id}")
             return snapshot, size
 
-        found: Snapshot = self._short_lived.get(ref.id, load)
+        found: Snapshot = self._short_lived.get(name, load)
         return found
 
     def remember(self, key: str | tuple[Kind, Pointer], record: object, data: bytes) -> None:

@@ -64,6 +64,12 @@ def is_unchanged(stamp: Stamp, info: ObjectInfo) -> bool:
     return not (stamp.modified_ns and info.modified_ns) or stamp.modified_ns == info.modified_ns
 
 
+def has_changed(source: Source, info: ObjectInfo) -> bool:
+    """Say whether a file differs from its stamp, or is newer than the time that it is held to."""
+    differs = source.stamp is not None and not is_unchanged(source.stamp, info)
+    return differs or (source.held_to is not None and source.held_to < earliest_hold(info))
+
+
 def earliest_hold(info: ObjectInfo) -> int:
     """Return the earliest second that a reference can be held to, and still accept the file as it is now."""
     return max((info.modified_ns or 0) // 10**9 - _CLOCK_SLACK_SECONDS, 0)
@@ -131,6 +137,16 @@ class Sources:
             self.forget(url)
         return info
 
+    def sample(self, url: str, offset: int, length: int) -> tuple[Bytes, ObjectInfo] | None:
+        """Return a range of a file as it is now, unchecked, and the facts about it. Return None if it is missing."""
+        storage, name = self.allowed.locate(url)
+        try:
+            return storage.fetch(name, offset, length)
+        except MissingObjectError:
+            return None
+        except StorageError as error:
+            raise _source_error(url, error) from None
+
     def stamp(self, url: str) -> Stamp | None:
         """Look at a source, and return its stamp. Return None if it is not allowed, or sources are not checked."""
         try:
@@ -160,9 +176,7 @@ class Sources:
 
     def require_unchanged(self, source: Source, info: ObjectInfo) -> None:
         """Raise if a file differs from its stamp, or is newer than the time it is held to, unless checks are off."""
-        differs = source.stamp is not None and not is_unchanged(source.stamp, info)
-        is_newer = source.held_to is not None and source.held_to < earliest_hold(info)
-        if self.check and (differs or is_newer):
+        if self.check and has_changed(source, info):
             self._scans.forget(source)
             self.forget(source.url)
             raise VirtualSourceError(

@@ -26,12 +26,12 @@ from txstore._runtime import Task
 from txstore._storage.base import Bytes
 
 INLINE_CHUNK_BYTES = 512
+LARGEST_PACKED_BYTES = 1 << 20
 PACK_BYTES = 8 << 20
+UPLOADING_BYTES = 64 << 20
 
 _IDLE_SECONDS = 60
 _INLINE_PAGE_BYTES = 1024
-_LARGEST_PACKED_BYTES = 1 << 20
-_UPLOADING_BYTES = 64 << 20
 
 Area = Literal["chunks", "manifests"]
 
@@ -80,7 +80,7 @@ class ObjectWriter:
 
     def has_room_for(self, length: int) -> bool:
         """Say whether a value of this length would be added in memory, with no request and no wait."""
-        fits_a_pack = length < _LARGEST_PACKED_BYTES and "chunks" in self._filling
+        fits_a_pack = length < LARGEST_PACKED_BYTES and "chunks" in self._filling
         return length <= INLINE_CHUNK_BYTES or fits_a_pack
 
     def add_value(self, data: Bytes, *, is_shard: bool) -> Inline | Native:
@@ -103,7 +103,7 @@ class ObjectWriter:
         places: list[Place] = []
 
         # Inline values share one string of bytes, and middling ones share packs. The rest are added one by one.
-        most_packed = blocks.ONE_BLOCK_BYTES if are_shards else _LARGEST_PACKED_BYTES - 1
+        most_packed = blocks.ONE_BLOCK_BYTES if are_shards else LARGEST_PACKED_BYTES - 1
         packed = np.flatnonzero((length > INLINE_CHUNK_BYTES) & (length <= most_packed))
         pack_numbers = (length[packed].cumsum() - length[packed]) // (2 * PACK_BYTES)
         groups = [
@@ -163,7 +163,7 @@ class ObjectWriter:
         Return its name and their offset.
         """
         self._claim()
-        if len(data) >= _LARGEST_PACKED_BYTES:
+        if len(data) >= LARGEST_PACKED_BYTES:
             self._wait_for_room()
             alone = self._new_object(area, b"".join([data, trailer]) if trailer else bytes(data))
             self._start(alone)
@@ -192,7 +192,7 @@ class ObjectWriter:
         closed = [(unsent, upload) for unsent, upload in self._owed.items() if unsent not in filling]
         waiting_bytes = sum(len(unsent.data) for unsent, _ in closed)
         for unsent, upload in closed:
-            if waiting_bytes <= _UPLOADING_BYTES and upload and not upload.done():
+            if waiting_bytes <= UPLOADING_BYTES and upload and not upload.done():
                 return
             self._wait_for(unsent)
             waiting_bytes -= len(unsent.data)

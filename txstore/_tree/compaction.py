@@ -42,6 +42,13 @@ def write_values(writer: ObjectWriter, values: Mapping[Coords, Value | None]) ->
     return write_run(writer, [Rows.of_values(values)]) if values else ()
 
 
+def write_rows(writer: ObjectWriter, rows: Rows) -> Run:
+    """Write sorted rows as a run. A few small ones are listed in place, as for `write_values`."""
+    if len(rows) > _LISTED_ROWS:
+        return write_run(writer, [rows])
+    return write_values(writer, {rows.coords(row): rows.value(row) for row in range(len(rows))})
+
+
 def write_run(writer: ObjectWriter, batches: Iterable[Rows]) -> Run:
     """Write batches of rows as one run, holding a bounded number in memory. With no rows, the run is empty.
 

@@ -191,7 +191,7 @@ class ValueReader:
         ranges = merge_ranges(rows, self._is_remote)
         in_memory = self._chunk_cache.has_memory_for(int(rows.length.sum()))
         # A small read may be one of many that go through an array in order, as Dask's tasks do.
-        read_ahead = len(ranges) <= _FEW_RANGES
+        read_ahead = len(ranges) <= _FEW_RANGES and self._chunk_cache.reads_ahead
 
         def load_range(wanted: Range) -> T:
             def read(numbers: Ints) -> list[Bytes]:
