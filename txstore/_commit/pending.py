@@ -13,6 +13,8 @@ from functools import cached_property
 from txstore._commit.commit import Description, store_snapshot
 from txstore._commit.datasets import DatasetRules, Side
 from txstore._commit.labels import relabelled_arrays
+from txstore._commit.merging.sides import Sides
+from txstore._commit.merging.three_way import ThreeWay
 from txstore._commit.reads import ReadSet, Validator
 from txstore._commit.rebase_merge import merge_onto
 from txstore._commit.resolution import OnConflict
@@ -158,12 +160,25 @@ class PendingCommit:
             self._start_over()
             line = graph.commits_since(self._connection.history, self._base, tip)
         if line is None:
-            raise ConflictError(
-                f"Cannot commit: {self._branch!r} was reset, amended or fast-forwarded, and no longer follows directly "
-                f"from {self._base.id}, where this session began. Make the changes again in a new session."
-            )
+            return [self._write_set_of_merging(tip)]
         require_live(state, self.tip, *line)
         return list(self._connection.storage.map(self._connection.write_set, line))
+
+    def _write_set_of_merging(self, tip: Ref) -> WriteSet:
+        """Return the write set that merging a tip into the base would have. Raise unless the base is behind that tip.
+
+        A branch comes to such a tip when somebody merges it into their own, and pushes the result or fast-forwards.
+        """
+        base = self._draft.base
+        if graph.is_behind(self._connection.history, self._base, [tip]):
+            merged = Draft(base, self._draft.writer)
+            sides = Sides.of(self._connection, base, base, self._connection.tree(tip))
+            if not ThreeWay(sides).merge(None, merged).is_refused:
+                return merged.changes.compacted(merged.writer).write_set()
+        raise ConflictError(
+            f"Cannot commit: {self._branch!r} was reset or amended, and no longer follows from {self._base.id}, "
+            "where this session began. Make the changes again in a new session."
+        )
 
     def _rebased(self, theirs: Sequence[WriteSet], before: StoredTree, now: StoredTree, tip: Ref) -> tuple[Draft, Ref]:
         """Do as `_made_on` does, after judging the newer commits. Raise at a conflict that is not resolved."""
