@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from txstore._maintenance.stats import ChunkStats, SourceInfo, Stats
     from txstore._maintenance.verify import Problem, VerifyReport
     from txstore._serve.app import asgi_app
+    from txstore._sync.tally import TransferReport
     from txstore._xarray.writer import to_store
 
 __version__ = "1.0.0"
@@ -77,6 +78,7 @@ __all__ = [
     "Stats",
     "StorageError",
     "Store",
+    "TransferReport",
     "TxstoreError",
     "ValueDiff",
     "VerifyReport",
@@ -121,6 +123,7 @@ _HOMES = {
     "_maintenance.stats": ("ChunkStats", "SourceInfo", "Stats"),
     "_maintenance.verify": ("Problem", "VerifyReport"),
     "_serve.app": ("asgi_app",),
+    "_sync.tally": ("TransferReport",),
     "_xarray.writer": ("to_store",),
 }
 

@@ -1,4 +1,4 @@
-"""A repository and its sessions. Its other calls are in `versions` and `upkeep`."""
+"""A repository and its sessions. Its other calls are in `versions`, `transfers` and `upkeep`."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from txstore._api.session import Session, session_in_thread
 from txstore._api.transactions import Transaction, committing
+from txstore._api.transfers import Transfers
 from txstore._api.upkeep import Upkeep
 from txstore._api.versions import Versions
 from txstore._commit.commit import default_author
@@ -22,6 +23,7 @@ from txstore._format.entries import Ref, State
 from txstore._lazy import Location, txstore
 from txstore._log import bootstrap, revisions
 from txstore._log.bootstrap import DEFAULT_BRANCH
+from txstore._log.hidden_branches import visible_branches
 from txstore._log.log import Log
 from txstore._objects.allowlist import AllowList, AllowVirtual
 from txstore._objects.chunk_cache import ChunkCache
@@ -54,7 +56,7 @@ class _Caps(NamedTuple):
             raise TxstoreError(f"cache_dir is {self.cache_dir!r}. Give the path of a local folder, or None.")
 
 
-class Repository(Versions, Upkeep):
+class Repository(Versions, Transfers, Upkeep):
     """Zarr data with a history. Get one from `create`, `open` or `open_or_create`.
 
     A `rev` is a branch, a tag, a snapshot id or a unique prefix of one, optionally followed by `~N`. A `progress` is
@@ -327,7 +329,7 @@ class Repository(Versions, Upkeep):
 
     def _repr_html_(self) -> str:
         state = self._log.refresh()
-        named = [("branch", state.branches), ("tag", state.tags)]
+        named = [("branch", visible_branches(state)), ("tag", state.tags)]
         rows = [(f"{kind} {name}", found[name].id) for kind, found in named for name in sorted(found)]
         return html_table("txstore.Repository", [("url", Url(self.url).without_secrets), *rows])
 

@@ -1,0 +1,164 @@
+"""References stay references, and a rewrite points them at true copies only."""
+
+import os
+import shutil
+import time
+
+import pytest
+
+import txstore
+from tests.support.folders import collect_everything, files, folder_of
+from tests.support.keys import array, commit, get, noise, stored
+from tests.support.transfers import assert_same
+
+
+class Site:
+    """A repository that refers to the files in `runs`, and a folder for their copies."""
+
+    def __init__(self, folder):
+        self.runs, self.copies, self.url = folder / "runs", folder / "copies", folder / "public"
+        self.runs.mkdir()
+        self.copies.mkdir()
+        self.repo = txstore.Repository.create(folder / "own", allow_virtual=[self.runs])
+        commit(self.repo, {"a/zarr.json": array([20])})
+
+    def add(self, number, version=0):
+        path = self.runs / f"{number}.bin"
+        path.write_bytes(b"head" + noise((number, version), 50))
+        os.utime(path, (1000 + version, 1000 + version))
+        shutil.copyfile(path, self.copies / path.name)
+        with self.repo.transaction(message="Refer") as store:
+            store.session.set_virtual_ref(f"a/c/{number}", path, 4, 50)
+
+    def shift(self, repo=None):
+        with (repo or self.repo).transaction(message="Shift") as store:
+            store.session.shift_array("a", [1])
+
+    def push(self, **options):
+        return self.repo.push(self.url, rewrite={self.runs: self.copies}, **options)
+
+    @property
+    def public(self):
+        return txstore.Repository.open(self.url, allow_virtual=[self.copies])
+
+
+@pytest.fixture
+def site(tmp_path):
+    site = Site(tmp_path)
+    site.add(0)
+    site.add(1)
+    return site
+
+
+def folders(repo):
+    return {source.url.split("/")[-2] for source in repo.list_sources()}
+
+
+def test_without_a_rewrite_references_are_as_they_were(site):
+    assert site.repo.push(site.url).bytes_copied == 0
+    assert_same(site.repo, txstore.Repository.open(site.url, allow_virtual=[site.runs]))
+
+
+def test_a_rewrite_stamps_the_copies_and_leaves_the_sender_alone(site):
+    before = files(folder_of(site.repo))
+    assert site.push().notes == ()
+    assert files(folder_of(site.repo)) == before
+    assert_same(site.repo, site.public)
+    assert folders(site.public) == {"copies"} and site.public.verify(sources=True).ok
+    (site.copies / "0.bin").write_bytes(noise("other", 54))
+    os.utime(site.copies / "0.bin", (5, 5))
+    with pytest.raises(txstore.VirtualSourceError, match="has changed"):
+        stored(site.public)
+
+
+def test_copies_in_the_receivers_bucket_are_reached_with_its_options(site, s3, tmp_path):
+    for path in site.copies.iterdir():
+        s3.objects().put(f"runs/{path.name}", path.read_bytes())
+    there, prefix = s3.child("repo"), f"{s3.url}/runs/"
+    assert site.repo.push(there.url, storage_options=s3.options, rewrite={f"{site.runs}/": prefix}).notes == ()
+    assert_same(site.repo, there.open(allow_virtual=[prefix]))
+
+    laptop = txstore.Repository.create(tmp_path / "laptop", allow_virtual=[site.copies])
+    laptop.pull(there.url, storage_options=s3.options, rewrite={prefix: site.copies})
+    assert_same(site.repo, laptop)
+    s3.objects().put("runs/0.bin", noise("other", 54))
+    assert not there.open(allow_virtual=[prefix]).verify(sources=True).ok
+
+
+def test_copies_that_may_not_be_looked_at_are_held_to_their_size_and_to_now(site, http_server):
+    url = http_server(site.copies)
+    assert "not allowed" in site.repo.push(site.url, rewrite={site.runs: url}).notes[0]
+    assert_same(site.repo, txstore.Repository.open(site.url, allow_virtual=[url]))
+    os.utime(site.copies / "0.bin", (time.time() + 60,) * 2)
+    assert not txstore.Repository.open(site.url, allow_virtual=[url]).verify(sources=True).ok
+
+
+@pytest.mark.parametrize("copy", [None, noise("short", 40), noise("other", 54)], ids=["missing", "54", "other bytes"])
+def test_a_push_waits_for_a_true_copy(site, copy, request):
+    site.push()
+    tip = site.public.lookup_branch("main")
+    site.add(2)
+    site.add(3)
+    (site.copies / "2.bin").write_bytes(copy) if copy else (site.copies / "2.bin").unlink()
+    with pytest.raises(txstore.VirtualSourceError, match=rf"copies/2\.bin, which .*{request.node.callspec.id}"):
+        site.push()
+    assert site.public.lookup_branch("main") == tip
+    shutil.copyfile(site.runs / "2.bin", site.copies / "2.bin")
+    site.push()
+    assert_same(site.repo, site.public)
+
+
+@pytest.mark.parametrize("originals", ["there", "gone"])
+def test_an_older_version_of_a_file_is_not_read_from_the_copy_of_a_newer(site, originals):
+    site.add(0, version=1)
+    commit(site.repo, {"a/c/1": None})
+    (site.copies / "1.bin").unlink()
+    if originals == "gone":
+        shutil.rmtree(site.runs)
+    assert "will not read" in site.push().notes[0]
+    assert stored(site.public)["a/c/0"] == noise((0, 1), 50)
+    with pytest.raises(txstore.VirtualSourceError, match="has changed"):
+        get(site.public.readonly_session(rev="main~2"), "a/c/0")
+
+
+def test_references_that_move_keep_the_form_that_each_side_has_for_them(site):
+    site.push()
+    site.shift(site.public)
+    site.repo.pull(site.url)
+    site.shift()
+    site.repo.push(site.url)
+    assert (folders(site.repo), folders(site.public)) == ({"runs"}, {"copies"})
+    assert_same(site.repo, site.public)
+
+
+@pytest.mark.parametrize("expiry", [False, True])
+@pytest.mark.parametrize("side", ["sender", "receiver"])
+def test_a_relocation_is_each_sides_own(site, side, expiry):
+    site.repo.push(site.url)
+    repo, public = (
+        txstore.Repository.open(url, allow_virtual=[site.runs, site.copies]) for url in (site.repo.url, site.url)
+    )
+    (repo if side == "sender" else public).relocate_sources(site.runs, site.copies)
+    site.shift()
+    if expiry:
+        collect_everything(repo)
+    repo.push(site.url)
+    expected = [{"copies"}, {"runs"}] if side == "sender" else [{"runs"}, {"copies"}]
+    assert [folders(repo), folders(public)] == expected
+    assert_same(repo, public)
+
+
+def test_new_references_come_with_the_senders_relocations_and_without_the_receivers(site, tmp_path):
+    site.repo.push(site.url)
+    public = txstore.Repository.open(site.url, allow_virtual=[tmp_path])
+    public.relocate_sources(site.runs, site.copies)
+    site.add(2)
+    (site.copies / "2.bin").unlink()
+    site.repo.push(site.url)
+    site.add(3)
+    shutil.copytree(site.runs, tmp_path / "moved")
+    repo = txstore.Repository.open(site.repo.url, allow_virtual=[tmp_path])
+    repo.relocate_sources(site.runs, tmp_path / "moved")
+    repo.push(site.url)
+    assert folders(public) == {"copies", "runs", "moved"}
+    assert_same(repo, public)
