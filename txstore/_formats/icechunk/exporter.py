@@ -21,7 +21,7 @@ from txstore._export.listing import Listing
 from txstore._export.outputs import new_folder
 from txstore._format.keys import Coords, Layout, join
 from txstore._format.records import Inline, Native, Source
-from txstore._formats.icechunk.places import as_location, container_for, icechunk, storage_at
+from txstore._formats.icechunk.places import as_location, container_for, icechunk, options_of, storage_at
 from txstore._lazy import txstore
 from txstore._model.codecs import named
 from txstore._model.consolidated import without_summary
@@ -65,7 +65,7 @@ def export_icechunk(
         config.set_virtual_chunk_container(container_for(prefix, options))
     with new_folder(session, url, storage_options) as place:
         try:
-            repository = library.Repository.create(storage_at(place, storage_options), config)
+            repository = library.Repository.create(storage_at(place, options_of(url, storage_options)), config)
             target = repository.writable_session("main")
             export.write(target.store)
             target.commit(

@@ -9,13 +9,12 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from txstore._errors import TxstoreError
+from txstore._formats.icechunk.credentials import cannot_pass_on, identity_in, is_true, setting
 from txstore._storage.base import Options, Storage
 from txstore._storage.local import file_path
 from txstore._storage.locations import normalize_url
 from txstore._storage.options import plain
 from txstore._storage.urls import Url
-
-_S3_KEYS = ("access_key_id", "secret_access_key", "session_token")
 
 
 def icechunk() -> Any:
@@ -42,29 +41,42 @@ def is_icechunk(folder: Storage) -> bool:
     return bytes(folder.read_if_present("repo", 0, 12) or b"") == "ICE🧊CHUNK".encode()
 
 
+def options_of(place: Any, options: Options) -> Options:
+    """Return the options that reach a place. An obstore store holds its own."""
+    if isinstance(place, str | os.PathLike | Storage):
+        return options
+    held = {name: getattr(place, name, None) for name in ("client_options", "credential_provider")}
+    return {**getattr(place, "config", {}), **held}
+
+
 def storage_at(location: str, options: Options) -> Any:
     """Return Icechunk's storage for a URL and obstore's options."""
     library, url = icechunk(), Url(location)
-    prefix, settings = url.path.strip("/"), _settings(location, options)
-    is_anonymous = _is_true(settings.pop("skip_signature", False))
     if url.is_local:
         return library.local_filesystem_storage(file_path(url.text))
+    if not (url.is_web or url.scheme in ("s3", "gs", "az")):
+        raise TxstoreError(f"Icechunk cannot reach {url.without_secrets}. Use a path, or an s3://, gs:// or az:// URL.")
+
+    from txstore._storage.web import headers_in  # nothing for the network is loaded for local work
+
+    prefix, settings = url.path.strip("/"), _settings(location, options)
+    client = settings.get("client_options") or {}
+    headers = {name: each.decode() if isinstance(each, bytes) else each for name, each in headers_in(client).items()}
+    config = {name: str(value) for name, value in (client | settings).items() if isinstance(value, str | bool)}
+    if Url(setting(settings, "endpoint") or "").scheme == "http":
+        config.setdefault("allow_http", "true")
     if url.is_web:
-        return library.http_storage(location)
-    if url.scheme == "s3":
-        given = settings["credential_provider"]() if "credential_provider" in settings else settings
-        given = {"session_token": given.get("token"), **given}
-        keys: dict[str, Any] = {name: given[name] for name in _S3_KEYS if given.get(name)}
-        access = keys or {"anonymous" if is_anonymous else "from_env": True}
-        return library.s3_storage(bucket=url.host, prefix=prefix or None, **_s3_service(settings), **access)
-    config = {name: str(value) for name, value in settings.items() if isinstance(value, str | bool)}
-    access = {"anonymous" if is_anonymous else "from_env": True}
-    if url.scheme == "gs":
-        return library.gcs_storage(bucket=url.host, prefix=prefix or None, config=config, **access)
-    if url.scheme == "az":
-        account = config.get("account_name") or os.environ.get("AZURE_STORAGE_ACCOUNT_NAME", "")
-        return library.azure_storage(account=account, container=url.host, prefix=prefix, config=config, **access)
-    raise TxstoreError(f"Icechunk cannot reach {url.without_secrets}. Use a path, or an s3://, gs:// or az:// URL.")
+        return library.http_storage(location, config or None, headers or None)
+    identity = identity_in(url.scheme, settings)
+    if url.scheme in ("s3", "gs"):
+        place = {"bucket": url.host, "prefix": prefix or None, "headers": headers or None}
+        if url.scheme == "s3":
+            return library.s3_storage(**place, **_s3_service(settings), **identity)
+        return library.gcs_storage(**place, config=config, **identity)
+    if client.get("default_headers"):
+        raise cannot_pass_on("default_headers", "Leave it out, or copy the repository to a disk first.")
+    credentials = library.azure_credentials(**identity)  # azure_storage itself takes no provider
+    return library.Storage.new_azure_blob(_azure_account(settings), url.host, prefix, credentials, config=config)
 
 
 def container_for(prefix: str, options: Options) -> Any:
@@ -80,8 +92,7 @@ def container_for(prefix: str, options: Options) -> Any:
     elif url.scheme == "gs":
         store = library.gcs_store({})
     else:
-        account = _settings(prefix, options).get("account_name") or os.environ.get("AZURE_STORAGE_ACCOUNT_NAME", "")
-        store = library.ObjectStoreConfig.Azure({"account": account})
+        store = library.ObjectStoreConfig.Azure({"account": _azure_account(_settings(prefix, options))})
     return library.VirtualChunkContainer(as_location(prefix), store)
 
 
@@ -103,7 +114,10 @@ def _settings(location: str, options: Options) -> dict[str, Any]:
         return plain(location, options)
     from txstore._storage import aws  # obstore is not loaded for local work
 
-    return aws.resolved(plain(location, options))
+    given = plain(location, options)
+    of_provider = plain(location, getattr(given.get("credential_provider"), "config", None))
+    of_environment = {name: os.getenv(f"AWS_{name.upper()}") for name in ("skip_signature", "request_payer")}
+    return of_environment | aws.resolved(of_provider | given)
 
 
 def _s3_service(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -113,9 +127,10 @@ def _s3_service(settings: Mapping[str, Any]) -> dict[str, Any]:
         "region": region or "us-east-1",
         "endpoint_url": endpoint,
         "allow_http": Url(endpoint or "").scheme == "http",
-        "force_path_style": bool(endpoint) and not _is_true(settings.get("virtual_hosted_style_request")),
+        "force_path_style": bool(endpoint) and not is_true(settings.get("virtual_hosted_style_request")),
+        "requester_pays": is_true(settings.get("request_payer")),
     }
 
 
-def _is_true(value: Any) -> bool:
-    return str(value).lower() == "true"
+def _azure_account(settings: Mapping[str, Any]) -> str:
+    return str(setting(settings, "account_name") or os.environ.get("AZURE_STORAGE_ACCOUNT_NAME", ""))

@@ -21,7 +21,7 @@ from txstore._errors import NotFoundError, TxstoreError, VirtualAccessError
 from txstore._format.keys import Coords, Layout, join
 from txstore._format.rows import Ints
 from txstore._formats.icechunk.manifests import Manifest, id_bytes
-from txstore._formats.icechunk.places import as_url, icechunk, is_icechunk, storage_at
+from txstore._formats.icechunk.places import as_url, icechunk, is_icechunk, options_of, storage_at
 from txstore._formats.icechunk.refs import INLINE, VIRTUAL, Refs
 from txstore._model.arrow import binary
 from txstore._model.untrusted import reading
@@ -84,7 +84,7 @@ class IceRepository:
             if not is_icechunk(self._files):
                 raise NotFoundError(f"{self.name} is not an Icechunk repository. Check the location.")
             with reading(self.name):
-                self.repository = library.Repository.open(storage_at(self._files.url, options))
+                self.repository = library.Repository.open(storage_at(self._files.url, options_of(source, options)))
         containers = (self.repository.config.virtual_chunk_containers or {}).values()
         self._prefixes = {each.name: each.url_prefix for each in containers}
         self._refs: Cache[Refs] = Cache(_CACHE_BYTES)
