@@ -346,7 +346,7 @@ class CloudStorage(Storage):
             if action == "read" and failures.is_absence(error):
                 raise MissingObjectError.at(self.url_of(name)) from None
             service = "web" if self._is_web else Url(self.url).scheme
-            raise failures.explained(error, f"{action} {self.url_of(name)}", service) from None
+            raise failures.explained(error, action, self.url_of(name), service) from None
 
 
 class _Recipe(NamedTuple):

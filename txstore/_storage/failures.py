@@ -6,6 +6,7 @@ obstore has few classes of error, so most of the meaning has to be read from the
 from __future__ import annotations
 
 import enum
+import html
 import re
 
 from obstore import exceptions
@@ -17,6 +18,9 @@ _STATUS = re.compile(r"status code: (\d{3})")
 _CONNECTION_FAILURE = re.compile(r"HttpError \{\s*kind: (\w+)")
 _CREDENTIAL_FAILURE = re.compile(r"token|credential|metadata|\b40[13] ", re.IGNORECASE)
 _WRONG_REGION = re.compile(r"redirect without LOCATION|AuthorizationHeaderMalformed|IllegalLocationConstraint")
+_XML_ERROR = re.compile(r"(?:<\?xml[^>]*>\s*)?<Error\b.*", re.DOTALL)
+_ARCHIVED = re.compile(r"<Code>(?:InvalidObjectState|BlobArchived|BlobBeingRehydrated)<")
+_BAD_KEYS = re.compile(r"<Code>(?:InvalidAccessKeyId|SignatureDoesNotMatch|\w*Token\w*|AuthenticationFailed)<")
 _PUBLIC_BUCKET = Message(
     " To read a public bucket, pass ", Wording("the storage option skip_signature=True", "-o skip_signature=true"), "."
 )
@@ -95,12 +99,17 @@ def trouble_of(error: Exception) -> Trouble | None:
     return Trouble.STALL if connection[1] == "Timeout" else Trouble.OUTAGE
 
 
-def explained(error: Exception, doing: str, service: str) -> StorageError:
+def explained(error: Exception, action: str, url: str, service: str) -> StorageError:
     """Turn an error from obstore into ours, with advice on what to do.
 
-    `doing` is as in "read s3://bucket/name", and `service` is a scheme or "web".
+    `action` is a verb, such as "read", and `service` is a scheme or "web".
     """
-    message, advice = f"Cannot {doing}: {summary(error)}.", _CREDENTIAL_ADVICE.get(service, _CREDENTIAL_ADVICE["az"])
+    message = f"Cannot {action} {url}: {summary(error)}."
+    advice = _CREDENTIAL_ADVICE.get(service, _CREDENTIAL_ADVICE["az"])
+    if _ARCHIVED.search(str(error)):  # S3 says so with 403, though the keys are good
+        return StorageError(f"{message} The object is archived. Have its owner restore it, and then try again.")
+    if action in ("write", "delete") and status_of(error) == 403 and not _BAD_KEYS.search(str(error)):
+        return AccessDeniedError(f"{message} Use credentials that may {action} there, and check the bucket's policy.")
     is_denied = isinstance(error, exceptions.PermissionDeniedError | exceptions.UnauthenticatedError)
     if is_denied or (isinstance(error, StatusError) and status_of(error) in (401, 403)):
         return AccessDeniedError(Message(message, " ", advice))
@@ -114,6 +123,13 @@ def explained(error: Exception, doing: str, service: str) -> StorageError:
 
 
 def summary(error: Exception) -> str:
-    """Return obstore's message on one short line, without its debug dump or the queries of its URLs."""
-    text = " ".join(str(error).partition("\n\nDebug source")[0].split())
+    """Return obstore's message on one short line, without its debug dump, the queries of its URLs, or any XML."""
+    text = _XML_ERROR.sub(_in_words, str(error).partition("\n\nDebug source")[0])
+    text = " ".join(text.split())
     return without_secrets(text)[:500].rstrip(". ")
+
+
+def _in_words(xml: re.Match[str]) -> str:
+    """Return the code and the first line of the message in a service's error document."""
+    fields = (re.search(rf"<{name}>([^<\n]*)", xml[0]) for name in ("Code", "Message"))
+    return ": ".join(html.unescape(found[1]) for found in fields if found)
