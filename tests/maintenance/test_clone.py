@@ -8,7 +8,7 @@ import zstandard
 
 import txstore
 from tests.support.folders import collect_everything, files, folder_of, reopened
-from tests.support.keys import array, commit, noise, put, stored
+from tests.support.keys import array, commit, noise, put, refer, stored
 
 
 @pytest.fixture
@@ -69,7 +69,7 @@ def test_a_clone_of_one_snapshot_holds_no_other_and_can_be_updated_and_written_t
     clone = txstore.Repository.open(tmp_path / "clone")
     assert (stored(clone), clone.list_tags(), len(list(clone.ancestry()))) == (stored(repo), set(), 2)
     assert len(files(tmp_path / "clone", "chunks")) == 2
-    assert [repo.clone(tmp_path / "clone", rev="side").objects_copied for _ in range(2)] == [1, 0]
+    assert [repo.clone(tmp_path / "clone", rev="side").objects_copied for _ in range(2)] in ([3, 0], [4, 0])
     commit(clone, {"key": noise(0)})
     collect_everything(clone)
     assert stored(reopened(clone)) == stored(repo, "side") | {"key": noise(0)}
@@ -131,3 +131,15 @@ def test_a_place_with_anything_of_its_own_is_left_alone(repo, tmp_path, kind, re
     with pytest.raises(txstore.TxstoreError, match=target.name):
         repo.clone(target, rev=rev)
     assert files(target) == before
+
+
+@pytest.mark.parametrize("rev", [None, "main"])
+def test_the_report_counts_the_files_that_were_written(repo, tmp_path, rev):
+    known = {"txstore.json", "latest"}
+    for start in (0, 100):
+        refer(repo.writable_session(), "a", 300, start=start).commit("Only references")
+        planned, report = (repo.clone(tmp_path / "clone", rev=rev, dry_run=dry_run) for dry_run in (True, False))
+        new = {name: data for name, data in files(tmp_path / "clone").items() if name not in known}
+        assert (report.objects_copied, report.bytes_copied) == (len(new), sum(map(len, new.values())))
+        assert planned.objects_copied == report.objects_copied > 0
+        known |= set(new)

@@ -25,6 +25,7 @@ from txstore._log.history import CHECKPOINT_INTERVAL, History
 from txstore._log.state import advance, require_known_features
 from txstore._runtime import Backoff, WouldBlock, holding, new_lock
 from txstore._storage.base import AccessDeniedError, Bytes, MissingObjectError, Storage
+from txstore._storage.rehearsal import Rehearsal
 
 _SENDS = 5
 _NEVER_REACHED = 10**15
@@ -185,6 +186,12 @@ class Log:
         """
         if self.storage.create(names.entry(0), self.storage.read(names.entry(0))):
             raise ignores_create_if_absent(self.storage)
+
+    def rehearsal(self) -> Log:
+        """Return a log that goes on from the state seen so far, and whose storage keeps all writes in memory."""
+        log = Log(Rehearsal(self.storage, self.state.position), self.history.repository_id)
+        log.state, log.is_storage_tested = self.state, True
+        return log
 
     def is_overtaken(self, state: State) -> bool:
         """Say whether expiry or collection has moved on since a state, which would explain a missing object."""

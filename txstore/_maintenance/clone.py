@@ -23,6 +23,7 @@ from txstore._maintenance.sifter import Sifter
 from txstore._objects.allowlist import AllowList
 from txstore._runtime import Progress
 from txstore._storage.base import MissingObjectError, Storage
+from txstore._storage.memory import MemoryStorage
 from txstore._tree.connection import Connection
 from txstore._tree.walk import DigestSet, live_snapshots
 
@@ -32,7 +33,7 @@ _COPIES_QUEUED = 256
 
 @dataclass(frozen=True)
 class CloneReport:
-    """How many objects and bytes `Repository.clone` copied, or in a dry run would copy."""
+    """How many objects and bytes `Repository.clone` wrote, or in a dry run would write. Log entries count too."""
 
     objects_copied: int
     bytes_copied: int
@@ -144,18 +145,22 @@ def _clone_snapshot(copier: _Copier, ref: Ref) -> None:
         if not isinstance(first, Commit) or first.metadata != origin:
             raise _not_a_plain_copy(target)
         _require_only_clones(log, log.refresh())
-    elif not copier.dry_run:
-        log = bootstrap.create_log(target, default_author(), origin)
+        log = log.rehearsal() if copier.dry_run else log
+    else:
+        log = bootstrap.create_log(MemoryStorage(target.url) if copier.dry_run else target, default_author(), origin)
+        first_snapshot = log.state.branches[DEFAULT_BRANCH]
+        for name in (names.snapshot(first_snapshot.id, first_snapshot.birth), names.entry(0)):
+            copier.count(log.storage.stat(name).size)
     copier.sifter = sifter = Sifter(source, source.tree(ref))
     for name in sifter.new_names:
         copier.on_object(name)
     copier.flush()
-    if copier.dry_run:
-        return
 
     copy = Connection(log, AllowList(None), check_sources=False)
     original = source.history.commit(ref)
     description = Description("clone", original.message, original.author, original.metadata)
+
+    sizes: list[int] = []
 
     def propose(copied: State) -> Action | None:
         _require_only_clones(log, copied)
@@ -164,11 +169,15 @@ def _clone_snapshot(copier: _Copier, ref: Ref) -> None:
         if not draft.changes:
             return None
         everything = WriteSet((NodeWrite("", "replace"),))
-        return store_snapshot(
+        commit = store_snapshot(
             draft.writer, draft.build(), everything, description, branch=DEFAULT_BRANCH, tip=tip, parents=[tip]
         )
+        sizes.extend(draft.writer.stored_sizes)
+        return commit
 
-    log.append(propose)
+    last = log.append(propose).position
+    for size in [*sizes, log.storage.stat(names.entry(last)).size] if sizes else ():
+        copier.count(size)
 
 
 def _require_only_clones(log: Log, copied: State) -> None:
@@ -186,5 +195,5 @@ def _require_only_clones(log: Log, copied: State) -> None:
 def _not_a_plain_copy(target: Storage) -> AlreadyExistsError:
     return AlreadyExistsError(
         f"Cannot clone to {target.url}: it holds another repository, another kind of clone, or a clone with changes "
-        "of its own. Choose a new place."
+        "of its own. To bring a changed clone up to date, push to it. Otherwise choose a new place."
     )

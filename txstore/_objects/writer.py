@@ -49,6 +49,8 @@ class ObjectWriter:
         self.runtime = log.storage.runtime
         self.chunks_added = self.bytes_added = 0
         """How many native values have been added, and their bytes. Inline values do not count."""
+        self.stored_sizes: list[int] = []
+        """The size of each object that is known to be stored."""
         self.inspector = Inspector(reader)
         self._log = log
         self._oldest_birth: int | None = None
@@ -216,6 +218,7 @@ class ObjectWriter:
             self._owed = dict.fromkeys(self._owed)
             raise
         del self._owed[unsent]
+        self.stored_sizes.append(len(unsent.data))
 
     def _claim(self) -> None:
         """Take the writer over in a forked child. Refuse if the parent still owed objects, as both would write them."""

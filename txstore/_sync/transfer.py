@@ -19,7 +19,6 @@ from txstore._objects.allowlist import AllowList
 from txstore._runtime import Backoff, Progress
 from txstore._storage.base import MissingObjectError, Options, Storage
 from txstore._storage.memory import MemoryStorage
-from txstore._storage.rehearsal import Rehearsal
 from txstore._sync.arrivals import Arrivals, OutdatedPlan, end_transfers
 from txstore._sync.inventory import Inventory, Original
 from txstore._sync.landing import Landing
@@ -155,9 +154,7 @@ class _Transfer:
     def _rehearsed(self, receiver: End) -> End:
         """Return a likeness of the receiver, on which a dry run can take every step."""
         real = receiver.connection
-        log = Log(Rehearsal(real.storage, receiver.state.position), real.history.repository_id)
-        log.state, log.is_storage_tested = receiver.state, True
-        return End(Connection(log, real.sources.allowed, real.sources.check), receiver.state)
+        return End(Connection(real.log.rehearsal(), real.sources.allowed, real.sources.check), receiver.state)
 
 
 def _holds_nothing(receiver: End) -> bool:
