@@ -4,6 +4,7 @@
 and the key `notes.txt`. Beside that is what the commands in `COPIES` made of it.
 """
 
+import json
 import os
 import zipfile
 from pathlib import Path
@@ -42,7 +43,18 @@ def test_records_are_written_as_they_were(repo, run, tmp_path, name, record):
     run(COPIES[name].format("new"))
     assert folder_contents(tmp_path / "new").keys() == folder_contents(tmp_path / name).keys()
     new, earlier = (pq.read_table(tmp_path / folder / "a" / record) for folder in ("new", name))
-    assert new.equals(earlier, check_metadata=True)
+    assert new.equals(earlier)
+    new, earlier = (table.schema.metadata for table in (new, earlier))
+    if name == "work":  # a checkout now also names its repository
+        new, earlier = (json.loads(metadata[b"checkout"]) for metadata in (new, earlier))
+        earlier["repository"] = repo.url
+    assert new == earlier
+
+
+def test_an_earlier_checkout_learns_its_repository_from_a_commit(repo, run):
+    assert "does not say which repository" in run("status work", status=1)
+    run("commit repo work")
+    run("status work")
 
 
 @pytest.mark.parametrize(("name", "chunk"), [("stored", "a/c/1/0"), ("v2", "a/1.0")])

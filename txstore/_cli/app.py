@@ -21,6 +21,7 @@ from txstore._cli import (
     refs,
     server,
     sources,
+    sync,
     transfer,
     upkeep,
 )
@@ -48,8 +49,8 @@ _SECTIONS: dict[str, list[click.Command]] = {
         folders.commit,
         transfer.export,
         server.serve,
-        transfer.clone,
     ],
+    "Publish and copy": [sync.push, sync.pull, transfer.clone],
     "Look": [nodes.ls, history.log, history.show, changes.diff, history.reflog],
     "Branch and merge": [refs.branch, refs.tag, merges.merge, merges.cherry_pick, merges.revert, merges.restore],
     "Maintain": [sources.sources, upkeep.stats, upkeep.verify, upkeep.expire, upkeep.gc, upkeep.repack],

@@ -93,6 +93,7 @@ storage_options = settings_option(
     "-o", "--option", "options", help="A storage option for REPO, such as region=us-west-2 or skip_signature=true."
 )
 source_options = settings_option("--source-option", "storage_options", help="A storage option for the source.")
+destination_options = settings_option("--dest-option", "storage_options", help="A storage option for DEST.")
 create = click.option("--create", is_flag=True, help="Create the repository if there is none.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 dry_run = click.option("-n", "--dry-run", is_flag=True, help="Only report what would be done.")
@@ -110,16 +111,17 @@ _SOURCE_OPTIONS = (
 )
 
 
-def repository(*, sources: bool = False, opened: bool = True) -> Decorator:
+def repository(*, sources: bool = False, opened: bool = True, required: bool = True) -> Decorator:
     """Add REPO and the options for opening it. The command gets an open Repository in their place.
 
     With `opened=False` it gets a RepoArgument instead. With `sources` there are options for reaching sources too. A
-    command with a `create` flag has the repository made if there is none.
+    command with a `create` flag has the repository made if there is none. If REPO is not `required` and is left out,
+    its location is empty.
     """
 
     def decorate(callback: Callback) -> Callback:
         @functools.wraps(callback)
-        def run(repo: str, options: dict[str, Any], **arguments: Any) -> Any:
+        def run(repo: str | None, options: dict[str, Any], **arguments: Any) -> Any:
             settings: dict[str, Any] = {"storage_options": with_environment(options)}
             if sources:
                 access = arguments.pop("allow_options") or None
@@ -127,7 +129,7 @@ def repository(*, sources: bool = False, opened: bool = True) -> Decorator:
                     arguments.pop("allow"), access
                 )
                 settings["check_sources"] = not arguments.pop("no_check_sources")
-            place = RepoArgument(repo, settings)
+            place = RepoArgument(repo or "", settings)
             return callback(place.open(create=arguments.pop("create", False)) if opened else place, **arguments)
 
         # Click shows parameters in the reverse of this list's order: REPO first, and the shared options last.
@@ -135,7 +137,7 @@ def repository(*, sources: bool = False, opened: bool = True) -> Decorator:
         for add in (storage_options, *(_SOURCE_OPTIONS[::-1] if sources else ())):
             add(run)
         run.__click_params__ += own  # type: ignore[attr-defined]
-        return click.argument("repo", type=PLACE)(run)
+        return click.argument("repo", type=PLACE, required=required)(run)
 
     return decorate
 

@@ -9,7 +9,7 @@ import click
 
 import txstore
 from txstore._cli import options
-from txstore._cli.options import PLACE, command, repository, settings_option
+from txstore._cli.options import PLACE, command, repository
 from txstore._cli.terminal import print_json, say, showing_progress
 from txstore._display import counted, size
 
@@ -17,9 +17,6 @@ if TYPE_CHECKING:
     from datetime import datetime
 
     from txstore import Repository
-
-
-_destination_options = settings_option("--dest-option", "storage_options", help="A storage option for DEST.")
 
 
 @command(example="txstore init weather\ntxstore init s3://bucket/weather -o region=us-west-2")
@@ -54,7 +51,7 @@ def init(repo: str, **given: dict[str, Any]) -> None:
     help="Zarr as it is stored, as v2 (for GDAL and netCDF-C), or with plain codecs (for any client).",
 )
 @click.option("--consolidated", is_flag=True, help="Add consolidated metadata, for a web server that cannot list.")
-@_destination_options
+@options.destination_options
 def export(
     repo: Repository, dest: str, rev: str, as_of: datetime | None, kind: str | None, embed: bool, **settings: Any
 ) -> None:
@@ -90,7 +87,7 @@ def export(
 @click.argument("dest", type=PLACE)
 @click.option("--rev", shell_complete=options.complete_refs, help="Copy only this snapshot, as the clone's main.")
 @options.dry_run
-@_destination_options
+@options.destination_options
 @options.as_json
 def clone(repo: Repository, dest: str, as_json: bool, **settings: Any) -> None:
     """Copy the repository elsewhere. Run again, it copies only what is new."""

@@ -6,7 +6,7 @@ was written. It lies in an array's folder, because zarr warns of any file in a g
 | File | Columns | Parquet metadata |
 |---|---|---|
 | `.exported` | `key`, `tag`, `size` | `name`: the record's own key |
-| `.checkout` | `key`, `size`, `checksum` | `checkout`: JSON with `name`, `base`, `branch` and `group` |
+| `.checkout` | `key`, `size`, `checksum` | `checkout`: JSON with `name`, `base`, `branch`, `group` and `repository` |
 
 They differ in what they are compared with. An export's tags are the view's, to find what has changed in the snapshot
 without reading it. A checkout's are those of the bytes, to find the files that have been edited.
@@ -47,6 +47,8 @@ class CheckoutOrigin(NamedTuple):
     """The id of the snapshot that the files were last the same as."""
     branch: str | None
     group: str
+    repository: str | None = None
+    """Its URL, with no secret. The records of earlier releases have none."""
 
 
 @dataclass
@@ -78,7 +80,8 @@ class CopyRecord:
             name, origin, tags = table.schema.metadata[b"name"].decode(), None, table["tag"].to_pylist()
         else:
             about = json.loads(table.schema.metadata[b"checkout"])
-            name, origin = about["name"], CheckoutOrigin(about["base"], about["branch"], about["group"])
+            name = about["name"]
+            origin = CheckoutOrigin(about["base"], about["branch"], about["group"], about.get("repository"))
             tags = map(tag_of_checksum, sizes, table["checksum"].to_pylist())
         return cls(name, dict(zip(keys, map(CopiedFile, tags, sizes), strict=True)), origin)
 

@@ -7,6 +7,7 @@ file of that name, so that a checkout which has lost its record is not taken for
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -14,7 +15,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from txstore._api.door import all_or_nothing, delete_keys, get_key
-from txstore._errors import AlreadyExistsError, TxstoreError
+from txstore._display import counted
+from txstore._errors import AlreadyExistsError, ConflictError, TxstoreError
 from txstore._export.outputs import DiskNames, put_all, remove_all, write_folder
 from txstore._export.record import CheckoutOrigin, CopiedFile, CopyRecord
 from txstore._export.view import View
@@ -48,7 +50,7 @@ class Checkout:
         if folder.is_dir() and any(folder.iterdir()):
             raise AlreadyExistsError(f"{folder} is not empty, and may hold edits. Choose another folder.")
         view = View(session, group=group)
-        total, origin = view.check(), CheckoutOrigin(session.snapshot_id, branch, view.group)
+        total, origin = view.check(), _origin_of(session, branch, view)
         record = CopyRecord.for_view(view, {}, origin)
 
         def files() -> Iterator[tuple[str, bytes]]:
@@ -100,6 +102,19 @@ class Checkout:
         return next(iter(own.values()), None)
 
     @classmethod
+    def around(cls, folder: Path) -> Checkout | None:
+        """Return the checkout that a folder is, or lies within. Return None if there is none.
+
+        Its top is the nearest folder that has a record beside it, or else the top of the Zarr hierarchy.
+        """
+        above = [folder.resolve(), *folder.resolve().parents]
+        top = next((each for each in above if _beside(each).is_file()), None)
+        if top is None:
+            from_a_node = itertools.dropwhile(lambda each: not _is_node(each), above)
+            top = next(reversed(list(itertools.takewhile(_is_node, from_a_node))), None)
+        return cls.at(str(top)) if top else None
+
+    @classmethod
     def _read(cls, folder: Path, path: Path) -> tuple[str, Checkout]:
         """Return the key at which a record belongs, and the checkout that it describes."""
         with reading(f"{path}, which says what {folder} is a checkout of"):
@@ -122,14 +137,37 @@ class Checkout:
                 delete_keys(session, session.list_keys(folder_prefix(join(group, join(path, KNOWN_FILES)))))
             return take_edits(session, group, folder, keys, gone, edit_of, progress), files
 
-    def follow(self, session: Session, files: dict[str, CopiedFile], before: dict[str, str] | None) -> int:
-        """Make a session's commit of the edits the new base, and return how many files that changes.
+    def unedited_files(self, base: Session | None, tip: Session, progress: Progress) -> dict[str, CopiedFile]:
+        """Return the files as they are now, for `follow`. Raise ConflictError if any has been edited.
 
-        `files` comes from `apply_edits`. If others have committed too, give as `before` what `tags` returned before
-        the commit, and their changes are brought into the folder.
+        `base` is None if it has expired. A file that is already as the tip has it is no edit, so an update that was cut
+        short can be finished.
+        """
+        folder, group = open_folder_to_commit(self.folder, None), self.origin.group
+        keys, files = [*folder.documents, *folder.other_keys()], {}
+        gone = (key for key in self.files.keys() - set(keys) if not key.endswith(CONSOLIDATED))
+        edited = [key for key in gone if get_key(tip, join(group, key)) is not None]
+        for key, data in zip(keys, folder.files.read_many(keys), strict=True):
+            files[key] = CopiedFile.of_bytes(data)
+            versions = (_real_edit(session, join(group, key), data) for session in (base, tip) if session)
+            if files[key] != self.files.get(key) and None not in versions and not _is_stored(tip, group, key, data):
+                edited.append(key)
+            progress("Comparing keys", len(files), len(keys))
+        if edited:
+            raise ConflictError(
+                f"{self.folder} has edits in {counted(len(edited), 'file')}, such as {min(edited)}, and was left as "
+                "it is. `txstore commit` takes the edits, and then brings in the newer commits."
+            )
+        return files
+
+    def follow(self, session: Session, branch: str, files: dict[str, CopiedFile], before: dict[str, str] | None) -> int:
+        """Make a session's snapshot the new base, and return how many files that changes.
+
+        `files` says how the files are now. If the snapshot holds anything else, give as `before` the `tags` of what
+        they do hold, and the difference is brought into the folder.
         """
         view, storage = View(session, group=self.origin.group), open_storage(self.folder)
-        record = CopyRecord.for_view(view, dict(files), CheckoutOrigin(session.snapshot_id, session.branch, view.group))
+        record = CopyRecord.for_view(view, dict(files), _origin_of(session, branch, view))
         due, gone = [], []
         if before is not None:
             after = dict(view.entries())
@@ -147,9 +185,23 @@ class Checkout:
         _save(record, self.folder, view)
         return len(due) + len(gone)
 
-    def tags(self, session: Session) -> dict[str, str]:
-        """Return the tag of each key that a session has in the checkout's group."""
+    def tags(self, session: Session | None) -> dict[str, str]:
+        """Return the tag of each key that a session has in the checkout's group. With None, those of the record."""
+        if session is None:
+            return {key: file.tag for key, file in self.files.items()}
         return dict(View(session, group=self.origin.group).entries())
+
+
+def _origin_of(session: Session, branch: str | None, view: View) -> CheckoutOrigin:
+    return CheckoutOrigin(session.snapshot_id, branch, view.group, Url(session.repository.url).without_secrets)
+
+
+def _is_stored(session: Session, group: str, key: str, data: bytes) -> bool:
+    return get_key(session, join(group, key)) == data
+
+
+def _is_node(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in ("zarr.json", ".zgroup", ".zarray", CHECKOUT_RECORD))
 
 
 def _save(record: CopyRecord, folder: Path, view: View) -> None:
