@@ -209,6 +209,39 @@ class Client(Storage):
             raise Crash
 
 
+class Place(Storage):
+    """A folder of the world as one client sees it, so that a process can use two repositories, and die in both."""
+
+    def __init__(self, client, folder):
+        self.url, self.runtime, self.remote = f"{client.url}/{folder}", client.runtime, client.remote
+        self._client, self._prefix = client, f"{folder}/"
+
+    def fetch(self, name, start=0, length=None):
+        return self._client.fetch(self._prefix + name, start, length)
+
+    def stat(self, name):
+        return self._client.stat(self._prefix + name)
+
+    def create(self, name, data):
+        return self._client.create(self._prefix + name, data)
+
+    def put(self, name, data, *, durable=True):
+        self._client.put(self._prefix + name, data, durable=durable)
+
+    def make_durable(self, name):
+        self._client.make_durable(self._prefix + name)
+
+    def delete(self, names):
+        self._client.delete([self._prefix + name for name in names])
+
+    def list(self, prefix=""):
+        found = self._client.list((self._prefix + prefix).rstrip("/"))
+        return ((name.removeprefix(self._prefix), size) for name, size in found)
+
+    def children(self, prefix=""):
+        return self._client.children((self._prefix + prefix).rstrip("/"))
+
+
 class _Runtime(Runtime):
     def __init__(self, world, skew_ns):
         self._world, self._skew_ns = world, skew_ns
