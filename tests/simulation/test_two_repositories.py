@@ -42,6 +42,6 @@ def without_stating_births(monkeypatch):
 def test_it_goes_wrong_without_any_one_of_the_rules_of_a_transfer(monkeypatch, weaken):
     TwoRepositories(0).run()
     weaken(monkeypatch)
-    with pytest.raises((AssertionError, txstore.CorruptionError)):
+    with pytest.raises((AssertionError, txstore.TxstoreError)):
         for seed in range(150):
             TwoRepositories(seed).run()

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import mmap
 from collections import deque
 from collections.abc import Iterator
 from functools import partial
@@ -79,7 +80,7 @@ class Packer:
         size = int(sizes.sum())
         while self._is_too_busy_for(size):
             self._finish_oldest()
-        upload = partial(self._upload, name, values.with_used_places(), trailers > 0)
+        upload = partial(self._upload, name, values.with_used_places(), trailers)
         self._uploads.append((self._receiver.runtime.start(upload), size))
         return Rows.of_columns(values.axes, [name], 0, sizes.cumsum() - sizes, values.length, values.checksum)
 
@@ -91,25 +92,34 @@ class Packer:
     def _finish_oldest(self) -> None:
         self._tally.count_bytes(self._uploads.popleft()[0].result())
 
-    def _upload(self, name: str, values: Rows, have_trailers: Mask) -> int:
+    def _upload(self, name: str, values: Rows, trailers: Ints) -> int:
         """Store a pack, unless an earlier run did. Return how many bytes of chunks that wrote."""
         if self._is_resumed and self._receiver.stat_if_present(name):
             self._receiver.make_durable(name)
             return 0
         if isinstance(self._receiver, Rehearsal):
-            self._receiver.promise(name, partial(self._read, values, have_trailers))
+            self._receiver.promise(name, partial(self._read, values, trailers))
         else:
-            self._receiver.put(name, self._read(values, have_trailers))
+            self._receiver.put(name, self._read(values, trailers))
         return int(values.length.sum())
 
-    def _read(self, values: Rows, have_trailers: Mask) -> Bytes:
-        """Read and check some values, and return them end to end, with their trailers."""
-        found, parts = dict(self._sender.fetch(values)), list[Bytes]()
-        for row, has_trailer in enumerate(have_trailers.tolist()):
-            parts.append(found[row])
-            if has_trailer:
-                parts.append(blocks.trailer_for(found[row], int(values.checksum[row]), is_shard=True))
-        return parts[0] if len(parts) == 1 else b"".join(parts)
+    def _read(self, values: Rows, trailers: Ints) -> Bytes:
+        """Read and check some values, and return them end to end, with trailers of these lengths."""
+        sizes = values.length + trailers
+        size, starts = int(sizes.sum()), sizes.cumsum() - sizes
+        # malloc would keep a pack's worth for each thread that ever made one. A mapping goes back to the system.
+        pack = memoryview(mmap.mmap(-1, size or 1))[:size]
+
+        def put_in_place(rows: Ints, found: list[Bytes]) -> None:
+            for row, start, data in zip(rows.tolist(), starts[rows].tolist(), found, strict=True):
+                stop = start + len(data)
+                pack[start:stop] = data
+                if trailers[row]:
+                    trailer = blocks.trailer_for(data, int(values.checksum[row]), is_shard=True)
+                    pack[stop : stop + len(trailer)] = trailer
+
+        list(self._sender.fetch_into(values, put_in_place))
+        return pack
 
 
 def _as_stored(values: Rows, rows: Ints) -> Ints:
