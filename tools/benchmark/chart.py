@@ -7,7 +7,7 @@ from tools.benchmark.rows import OTHERS
 from tools.benchmark.tables import format_ratio, title_with_delay
 
 LABELS = {"icechunk": "Icechunk at its best", **OTHERS}
-_PALETTE = "#1b6ca8 #e08e0b #f2c14e #8a8a8a #3d3d3d #2e9c7c #9467bd #8c564b #c44e52 #d17fb5 #8f9a27"
+_PALETTE = "#1b6ca8 #e08e0b #f2c14e #8a8a8a #3d3d3d #2e9c7c #9467bd #8c564b #c44e52 #d17fb5 #8f9a27 #17becf"
 COLOURS = dict(zip(LABELS, _PALETTE.split(), strict=True))
 SLOWER = "#c0301c"
 GAP = 0.7

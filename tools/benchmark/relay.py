@@ -17,14 +17,14 @@ _BACKLOG = 1024
 class Relay:
     """Serves at `url` for the length of a `with` block.
 
-    `received` counts the bytes of the answers' bodies. `round_trips` is the longest chain of requests in which each
-    began after the one before was answered.
+    `received` counts the bytes of the answers' bodies, and `sent` all those of the requests. `round_trips` is the
+    longest chain of requests in which each began after the one before was answered.
     """
 
     def __init__(self, upstream_url, delay):
         self.upstream = urlsplit(upstream_url)
         self.delay = delay
-        self.requests = self.round_trips = self.received = 0
+        self.requests = self.round_trips = self.received = self.sent = 0
         self.transports = set()
 
     def __enter__(self):
@@ -68,6 +68,7 @@ class _ClientSide(asyncio.Protocol):
 
     def data_received(self, data):
         relay = self._relay
+        relay.sent += len(data)
         if self._round_trip is None:
             relay.requests += 1
             self._round_trip = relay.round_trips + 1

@@ -68,8 +68,7 @@ class Results:
             return _ratio(self.figure(row, "requests", system), self.figure(row, "samples", system))
         if name == "overfetch":
             return _ratio(self.figure(row, "received", system), self.figure(row, "needed", system))
-        if name in ("time_ratio", "memory_ratio"):
-            measured = "seconds" if name == "time_ratio" else "memory"
+        if measured := {"time_ratio": "seconds", "memory_ratio": "memory", "requests_ratio": "requests"}.get(name):
             return row.base and _ratio(self.figure(row, measured), self.figure(ROWS[row.base][1], measured))
         values = [run[name] for run in self.runs(row, system) or [] if name in run]
         return statistics.median(values) if values else None

@@ -17,6 +17,7 @@ OTHERS = {
     "cfgrib": "cfgrib",
     "rioxarray": "rioxarray",
     "txstore-unplanned": "txstore with zarr's own pipeline",
+    "txstore-clone": "txstore's `clone`",
     "txstore-export": "uvicorn on the exported folder",
 }
 SYSTEMS = ("txstore", *ICECHUNK, *OTHERS)
@@ -38,7 +39,7 @@ class Row:
     limits: dict[str, float] = field(default_factory=dict)
     """The most that each of these figures of txstore may be."""
     base: str | None = None
-    """The row with a tenth of the size, against which "time_ratio" and "memory_ratio" are taken."""
+    """The smaller row, against which "time_ratio", "memory_ratio" and "requests_ratio" are taken."""
     call: str | None = None
     """The call that is timed. Only rows that name theirs are shown in the README."""
 
@@ -142,6 +143,18 @@ def _samples():
         )
     )
     return Scenario(4096, rows, "samples:create", storage="s3", delayed=True, step=64, smallest=128)
+
+
+def _daily_push(size, **options):
+    title = "A day's push of 300 chunks, after {size} such days"
+    row = Row(f"push-day-{size}", title, "transfers:push_a_day", writes=False, icechunk=False, **options)
+    return Scenario(size, [row], "transfers:push_daily", storage="s3", delayed=True)
+
+
+def _first_push(size, name, title, setup, **options):
+    targets = {"others": {"txstore-clone": 1 / 1.3}, "limits": {"memory": 500 * MB}}
+    row = Row(name, title, "transfers:copy_everything", writes=False, icechunk=False, **targets)
+    return Scenario(size, [row], setup, storage="s3", delayed=True, **options)
 
 
 def _delayed(size, setup, rows, **options):
@@ -337,6 +350,12 @@ SCENARIOS = [
         delayed=True,
         step=256,
     ),
+    _daily_push(10, limits={"oversend": 1.1}),
+    _daily_push(400, limits={"oversend": 1.1, "requests_ratio": 1.1}, base="push-day-10"),
+    _first_push(
+        1400, "push-first", "A first push of {size} chunks in one commit", "transfers:one_large_commit", step=4
+    ),
+    _first_push(365, "push-first-days", "A first push of {size} commits of 64 chunks", "transfers:many_days"),
     Scenario(
         1000,
         [

@@ -40,6 +40,8 @@ _FIGURES = {
     "requests": (_number, "requests"),
     "requests_each": (_number, "requests a sample"),
     "chunk_requests": (_number, "requests for chunks"),
+    "requests_ratio": (format_ratio, "the requests of the row above"),
+    "oversend": (format_ratio, "the new chunks' bytes sent"),
     "round_trips": (_number, "round trips"),
     "received": (_bytes, "read"),
     "overfetch": (format_ratio, "the bytes needed"),
