@@ -102,6 +102,19 @@ def test_an_unedited_checkout_catches_up(repo, run, tmp_path, line):
     assert "behind" not in run("status work")
 
 
+def test_a_pull_that_cannot_read_everything_leaves_the_checkout_as_it_was(repo, run, tmp_path):
+    run("checkout repo work")
+    (tmp_path / "file").write_bytes(b"virtual")
+    with repo.transaction(message="Trim and refer") as store:
+        txstore.trim(store, "time", group="w", before=weather(2, 1).time.values[0])
+        store.session.set_virtual_ref("notes", tmp_path / "file")
+    before = files(tmp_path / "work")
+    assert "--allow" in run("pull work", status=1)
+    assert files(tmp_path / "work") == before
+    run("pull work --allow .")
+    assert in_folder(tmp_path / "work") == days(repo)
+
+
 def test_a_checkout_from_a_web_server_can_be_pulled_and_keeps_no_secret(repo, run, tmp_path, http_server):
     url = http_server(tmp_path)
     run(f"checkout '{url}/repo?sig=SECRET' work")

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -178,10 +179,14 @@ class Checkout:
             summaries = {key for key in documents if has_summary(key, parse_object(bytes(storage.read(key))) or {})}
             due = [key for key, tag in after.items() if before.get(key) != tag or key in summaries]
             gone = sorted((before.keys() | summaries) - after.keys())
-            remove_all(storage, gone, present)
             for key in gone:
                 record.files.pop(key, None)
-            put_all(storage, record.noting(view.read(due)))
+            # All is fetched before any file changes, or a failure would leave values under the wrong labels.
+            with tempfile.TemporaryFile(dir=self.folder) as spool:
+                sizes = [(key, spool.write(data)) for key, data in record.noting(view.read(due))]
+                spool.seek(0)
+                remove_all(storage, gone, present)
+                put_all(storage, ((key, spool.read(size)) for key, size in sizes))
         _save(record, self.folder, view)
         return len(due) + len(gone)
 
