@@ -6,12 +6,14 @@ import sys
 import traceback
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 from tests.simulation.scenario import Scenario
+from tests.simulation.two_repositories import TwoRepositories
 
 
-def run(seed):
-    scenario = Scenario(seed)
+def run(kind, seed):
+    scenario = kind(seed)
     try:
         scenario.run()
     except Exception:
@@ -26,13 +28,13 @@ def run(seed):
             "failed requests": faults,
             "crashes": crashes,
             "deletions": sum(" delete " in line for line in trace),
-            "acknowledged commits and tags": sum(outcome is True for outcome in scenario.outcomes.values()),
+            **scenario.acknowledged(),
         }
     )
 
 
-def replay(seed):
-    scenario = Scenario(seed)
+def replay(kind, seed):
+    scenario = kind(seed)
     try:
         scenario.run()
     finally:
@@ -45,12 +47,14 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--processes", type=int, default=os.cpu_count())
     parser.add_argument("--replay", type=int, metavar="SEED", help="run one seed, and print every request")
+    parser.add_argument("--transfers", action="store_true", help="simulate two repositories that push and pull")
     arguments = parser.parse_args()
+    kind = TwoRepositories if arguments.transfers else Scenario
     if arguments.replay is not None:
-        return replay(arguments.replay)
+        return replay(kind, arguments.replay)
     with ProcessPoolExecutor(arguments.processes) as pool:
         seeds = range(arguments.first, arguments.first + arguments.count)
-        totals = sum(pool.map(run, seeds, chunksize=10), Counter())
+        totals = sum(pool.map(partial(run, kind), seeds, chunksize=10), Counter())
     for name, count in {"seeds failed": 0, **totals}.items():
         print(f"{count:>12,} {name}")
     return bool(totals["seeds failed"])

@@ -55,6 +55,9 @@ class Scenario:
         self.check()
         return self
 
+    def acknowledged(self):
+        return {"acknowledged commits and tags": sum(outcome is True for outcome in self.outcomes.values())}
+
     def act(self, number, job):
         repo = None
         for turn in range(TURNS):

@@ -43,6 +43,9 @@ class TwoRepositories:
         self.check()
         return self
 
+    def acknowledged(self):
+        return {"acknowledged transfers": len(self.reports), "seeds whose last pull merged": self.has_converged}
+
     def act(self, number, job, side):
         for turn in range(TURNS):
             for _ in range(self.random.randrange(60)):

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 import txstore
+from tests.format import spec_reader
 from tests.support.folders import files, folder_of
 from tests.support.keys import array, commit, noise, put, stored
 from tests.support.transfers import assert_same, at_step, history, pushed
@@ -37,6 +38,16 @@ def test_a_push_and_a_pull_carry_the_history_between_any_two_places(repo, locati
     laptop = txstore.Repository.create(tmp_path / "laptop")
     assert laptop.pull(location.url, storage_options=location.options) == report
     assert_same(repo, laptop)
+
+
+def test_a_reader_that_is_written_from_the_spec_reads_what_was_pushed(repo, other):
+    varied_history(repo)
+    repo.expire_snapshots(repo.lookup_snapshot("main~1").written_at)
+    repo.push(other.url, None)
+    reader = spec_reader.Reader(folder_of(other), None)
+    assert len(reader.live_snapshots()) == other.verify().snapshots
+    for snapshot_id in reader.live_snapshots():
+        assert reader.contents(snapshot_id) == stored(other, snapshot_id)
 
 
 def test_all_branches_come_with_all_tags_and_one_branch_with_nothing_of_the_others(repo, other):
