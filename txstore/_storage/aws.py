@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from txstore._errors import StorageError
 from txstore._storage import web
+from txstore._storage.options import is_true
 
 # botocore renews keys 15 minutes before they expire, and obstore asks again 5 minutes before this is up.
 _KEYS_TRUSTED_FOR = timedelta(minutes=10)
@@ -113,7 +114,7 @@ def region_of(bucket: str, options: Mapping[str, Any], error: Exception) -> str 
 
 def _says_whose_keys(options: Mapping[str, Any]) -> bool:
     """Say whether the credentials are decided already: by keys, a provider, a role, or anonymous access."""
-    is_anonymous = str(options.get("skip_signature", os.getenv("AWS_SKIP_SIGNATURE"))).lower() in ("true", "1")
+    is_anonymous = is_true(options.get("skip_signature", os.getenv("AWS_SKIP_SIGNATURE")))
     return is_anonymous or any(name in options for name in ("access_key_id", "credential_provider", *_ROLE_OPTIONS))
 
 

@@ -35,6 +35,11 @@ def plain(url: str, given: Mapping[str, Any] | None) -> dict[str, Any]:
     return {names.get(name, name): value for name, value in bare.items()}
 
 
+def is_true(value: Any) -> bool:
+    """Say whether an option is set, in any of the ways that obstore takes."""
+    return str(value).lower() in ("true", "1", "yes", "y", "on")
+
+
 def for_workers(url: str, access: Any) -> Any:
     """Return options, an obstore store or None in the form in which to pickle it. Only S3's options need changing."""
     if Url(url).scheme != "s3" or not (access is None or isinstance(access, Mapping)):

@@ -65,6 +65,10 @@ def test_the_requester_pays(host):
     assert set(sent) == {"requester"}
 
 
+def test_anonymous_access_stays_anonymous_however_it_is_spelled(host):
+    assert set(host.headers_of_import("authorization", "s3://bucket/old", endpoint=host.url, anon="yes")) == {""}
+
+
 @pytest.mark.parametrize("service", ["web", "s3", "gs"])
 def test_headers_are_sent(host, service):
     options = {

@@ -5,12 +5,14 @@ What Icechunk cannot be told is refused. Left out, it would make Icechunk fall b
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 from txstore._cache import Cache
 from txstore._errors import TxstoreError
+from txstore._storage.options import is_true
 
 _S3_KEYS = ("access_key_id", "secret_access_key", "session_token")
 _NOT_FOR_S3 = ("web_identity", "container_", "role_", "metadata_endpoint", "sse_", "server_side_encryption")
@@ -60,6 +62,8 @@ def identity_in(scheme: str, settings: Mapping[str, Any]) -> dict[str, Any]:
     if is_true(setting(settings, "skip_signature")):
         return {"anonymous": True}
     if provider := settings.get("credential_provider"):
+        if inspect.iscoroutinefunction(provider):
+            raise cannot_pass_on("credential_provider", "Give a provider that is not async.")
         return {"get_credentials": _Renewal.of(scheme, provider), "from_env": False}
     if scheme == "s3":
         keys = {name: settings.get(name) for name in _S3_KEYS}
@@ -82,10 +86,6 @@ def identity_in(scheme: str, settings: Mapping[str, Any]) -> dict[str, Any]:
 def setting(settings: Mapping[str, Any], *names: str) -> Any:
     """Return an option under any of its names, each of which may follow a prefix such as `azure_storage_`."""
     return next((value for name, value in settings.items() if name.endswith(names)), None)
-
-
-def is_true(value: Any) -> bool:
-    return str(value).lower() in ("true", "1")
 
 
 def cannot_pass_on(option: str, way_out: str) -> TxstoreError:

@@ -9,11 +9,11 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from txstore._errors import TxstoreError
-from txstore._formats.icechunk.credentials import cannot_pass_on, identity_in, is_true, setting
+from txstore._formats.icechunk.credentials import cannot_pass_on, identity_in, setting
 from txstore._storage.base import Options, Storage
 from txstore._storage.local import file_path
 from txstore._storage.locations import normalize_url
-from txstore._storage.options import plain
+from txstore._storage.options import is_true, plain
 from txstore._storage.urls import Url
 
 
