@@ -47,7 +47,7 @@ def test_records_are_written_as_they_were(repo, run, tmp_path, name, record):
     new, earlier = (table.schema.metadata for table in (new, earlier))
     if name == "work":  # a checkout now also names its repository
         new, earlier = (json.loads(metadata[b"checkout"]) for metadata in (new, earlier))
-        earlier["repository"] = repo.url
+        earlier |= {"repository": repo.url, "updating_to": None}
     assert new == earlier
 
 

@@ -10,6 +10,7 @@ from tests.cli.test_history import days, edit
 from tests.support.archive import weather
 from tests.support.folders import collect_everything, files
 from tests.support.transfers import history
+from txstore._formats.zarr import checkout
 
 
 @pytest.fixture
@@ -81,7 +82,7 @@ def test_inside_a_checkout_the_commands_need_no_arguments(repo, run, tmp_path, m
 
 
 @pytest.mark.parametrize("line", ["commit repo work", "pull work", "pull work, expired", "pull work, cut short"])
-def test_an_unedited_checkout_catches_up(repo, run, tmp_path, line):
+def test_an_unedited_checkout_catches_up(repo, run, tmp_path, line, monkeypatch):
     run("checkout repo work")
     with repo.transaction(message="Roll") as store:
         txstore.to_store(weather(4, 1), store, group="w", along="time")
@@ -91,8 +92,19 @@ def test_an_unedited_checkout_catches_up(repo, run, tmp_path, line):
         collect_everything(repo)
         assert "run `txstore pull`" in run("commit repo work", status=1)
     if "cut short" in line:
-        shutil.rmtree(tmp_path / "work/w/air/c/3")
-        shutil.copyfile(tmp_path / "fresh/w/air/c/0/0/0", tmp_path / "work/w/air/c/0/0/0")
+
+        def put_only_chunks(storage, found, *_):
+            for name, data in found:
+                if name.endswith("zarr.json"):
+                    raise KeyboardInterrupt
+                storage.put(name, data)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(checkout, "put_all", put_only_chunks)
+            run("pull work", status=130)
+        assert "half way" in run("commit work", status=1)
+        edit(repo, 0, 1)
+        run("pull fresh")
     run(line.partition(",")[0])
     found, expected = (
         {key: data for key, data in files(tmp_path / name).items() if "checkout" not in key}
@@ -113,6 +125,27 @@ def test_a_pull_that_cannot_read_everything_leaves_the_checkout_as_it_was(repo, 
     assert files(tmp_path / "work") == before
     run("pull work --allow .")
     assert in_folder(tmp_path / "work") == days(repo)
+
+
+def test_a_chunk_that_was_blanked_is_an_edit_even_if_the_branch_has_since_lost_its_place(repo, run, tmp_path):
+    run("checkout repo work")
+    (tmp_path / "work/w/air/c/3/0/0").unlink()
+    with repo.transaction(message="Trim") as store:
+        txstore.trim(store, "time", group="w", before=weather(2, 1).time.values[0])
+    assert "has edits" in run("pull work", status=1)
+
+
+def test_a_commit_that_cannot_fetch_the_newer_ones_is_finished_by_a_pull(repo, run, tmp_path):
+    run("checkout repo work")
+    (tmp_path / "file").write_bytes(b"virtual")
+    with repo.transaction(message="Refer") as store:
+        store.session.set_virtual_ref("notes", tmp_path / "file")
+    zarr.open_array(tmp_path / "work/w/air")[1] = 2
+    assert "--allow" in run("commit work", status=1)
+    assert "`txstore pull`" in run("commit work --allow .", status=1)
+    run("pull work --allow .")
+    assert in_folder(tmp_path / "work") == days(repo) == [250, 2, 252, 253]
+    assert (tmp_path / "work/notes").read_bytes() == b"virtual"
 
 
 def test_a_checkout_from_a_web_server_can_be_pulled_and_keeps_no_secret(repo, run, tmp_path, http_server):

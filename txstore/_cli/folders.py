@@ -131,6 +131,8 @@ def commit(
             raise
         if found:
             was_rebased = repo.lookup_snapshot(snapshot_id).parent_ids != (found.origin.base,)
+            if was_rebased:  # if the newer commits cannot be fetched, the edits must not be committed again
+                found.begin_update(session, files)
             brought_in = found.follow(session, branch, files, before if was_rebased else None)
     elif found and branch == found.origin.branch:
         tip = repo.readonly_session(branch)
@@ -155,14 +157,17 @@ def update_checkout(place: RepoArgument, branch: str | None, *, dry_run: bool, a
     if branch is None:
         raise click.UsageError(f"{found.folder} is a checkout of a tag or a snapshot. Name a branch with -b.")
     tip = repo.readonly_session(branch)
-    base = None
+    origin, known, changed = found.origin, None, 0
     with contextlib.suppress(SessionExpiredError):
-        base = repo.readonly_session(snapshot_id=found.origin.base)
-    is_behind, changed = (tip.snapshot_id, branch) != (found.origin.base, found.origin.branch), 0
+        known = repo.readonly_session(snapshot_id=origin.updating_to or origin.base)
+    is_behind = bool(origin.updating_to) or (tip.snapshot_id, branch) != (origin.base, origin.branch)
     if is_behind:
         with showing_progress() as progress:
-            files = found.unedited_files(base, tip, progress)
-        changed = 0 if dry_run else found.follow(tip, branch, files, found.tags(base))
+            files = found.unedited_files(known, progress)
+        before = {key: file.tag for key, file in files.items()}
+        if known and not origin.updating_to:  # by the base's tags, references that have not changed are not fetched
+            before = found.tags(known)
+        changed = 0 if dry_run else found.follow(tip, branch, files, before)
     if as_json:
         print_json({"previous_id": found.origin.base, "snapshot_id": tip.snapshot_id, "files_changed": changed})
     elif not is_behind:
@@ -194,6 +199,8 @@ def _working_copy(place: RepoArgument) -> tuple[RepoArgument, Checkout]:
 
 def _session_on_base(repo: Repository, branch: str, found: Checkout) -> Session:
     repo.lookup_branch(branch)
+    if found.origin.updating_to:
+        raise ConflictError(f"{found.folder} was being brought up to date, and is half way. Run `txstore pull` in it.")
     try:
         return repo.writable_session(branch, base=found.origin.base)
     except (NotFoundError, SessionExpiredError) as error:

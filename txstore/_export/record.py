@@ -6,7 +6,7 @@ was written. It lies in an array's folder, because zarr warns of any file in a g
 | File | Columns | Parquet metadata |
 |---|---|---|
 | `.exported` | `key`, `tag`, `size` | `name`: the record's own key |
-| `.checkout` | `key`, `size`, `checksum` | `checkout`: JSON with `name`, `base`, `branch`, `group` and `repository` |
+| `.checkout` | `key`, `size`, `checksum` | `checkout`: JSON with `name` and the fields of `CheckoutOrigin` |
 
 They differ in what they are compared with. An export's tags are the view's, to find what has changed in the snapshot
 without reading it. A checkout's are those of the bytes, to find the files that have been edited.
@@ -49,6 +49,11 @@ class CheckoutOrigin(NamedTuple):
     group: str
     repository: str | None = None
     """Its URL, with no secret. The records of earlier releases have none."""
+    updating_to: str | None = None
+    """The id of the snapshot that the files were being brought to, if that was cut short."""
+
+
+_LATER_FIELDS = ("repository", "updating_to")
 
 
 @dataclass
@@ -81,7 +86,7 @@ class CopyRecord:
         else:
             about = json.loads(table.schema.metadata[b"checkout"])
             name = about["name"]
-            origin = CheckoutOrigin(about["base"], about["branch"], about["group"], about.get("repository"))
+            origin = CheckoutOrigin(about["base"], about["branch"], about["group"], *map(about.get, _LATER_FIELDS))
             tags = map(tag_of_checksum, sizes, table["checksum"].to_pylist())
         return cls(name, dict(zip(keys, map(CopiedFile, tags, sizes), strict=True)), origin)
 

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from txstore._api.door import all_or_nothing, delete_keys, get_key
+from txstore._api.door import all_or_nothing, delete_keys, find_item, get_key
 from txstore._display import counted
 from txstore._errors import AlreadyExistsError, ConflictError, TxstoreError
 from txstore._export.outputs import DiskNames, put_all, remove_all, write_folder
@@ -35,6 +35,9 @@ from txstore._storage.urls import Url
 if TYPE_CHECKING:
     from txstore._api.session import Session
 
+_COMMIT_THEM = "`txstore commit` takes the edits, and then brings in the newer commits."
+_REDO_THEM = "They can no longer be committed from here. Make a new checkout, and redo them in it."
+
 
 @dataclass(frozen=True)
 class Checkout:
@@ -51,7 +54,7 @@ class Checkout:
         if folder.is_dir() and any(folder.iterdir()):
             raise AlreadyExistsError(f"{folder} is not empty, and may hold edits. Choose another folder.")
         view = View(session, group=group)
-        total, origin = view.check(), _origin_of(session, branch, view)
+        total, origin = view.check(), _origin_of(session, branch, view.group)
         record = CopyRecord.for_view(view, {}, origin)
 
         def files() -> Iterator[tuple[str, bytes]]:
@@ -138,26 +141,26 @@ class Checkout:
                 delete_keys(session, session.list_keys(folder_prefix(join(group, join(path, KNOWN_FILES)))))
             return take_edits(session, group, folder, keys, gone, edit_of, progress), files
 
-    def unedited_files(self, base: Session | None, tip: Session, progress: Progress) -> dict[str, CopiedFile]:
+    def unedited_files(self, known: Session | None, progress: Progress) -> dict[str, CopiedFile]:
         """Return the files as they are now, for `follow`. Raise ConflictError if any has been edited.
 
-        `base` is None if it has expired. A file that is already as the tip has it is no edit, so an update that was cut
-        short can be finished.
+        A file is no edit if it is as the record has it, or as `known` does. That is the base, or the snapshot that an
+        update was cut short on its way to, or None if that has expired.
         """
         folder, group = open_folder_to_commit(self.folder, None), self.origin.group
         keys, files = [*folder.documents, *folder.other_keys()], {}
         gone = (key for key in self.files.keys() - set(keys) if not key.endswith(CONSOLIDATED))
-        edited = [key for key in gone if get_key(tip, join(group, key)) is not None]
+        edited = [key for key in gone if known is None or _has_key(known, join(group, key))]
         for key, data in zip(keys, folder.files.read_many(keys), strict=True):
             files[key] = CopiedFile.of_bytes(data)
-            versions = (_real_edit(session, join(group, key), data) for session in (base, tip) if session)
-            if files[key] != self.files.get(key) and None not in versions and not _is_stored(tip, group, key, data):
+            if files[key] != self.files.get(key) and not (known and _is_stored(known, join(group, key), data)):
                 edited.append(key)
             progress("Comparing keys", len(files), len(keys))
         if edited:
+            can_commit = known and not self.origin.updating_to
             raise ConflictError(
                 f"{self.folder} has edits in {counted(len(edited), 'file')}, such as {min(edited)}, and was left as "
-                "it is. `txstore commit` takes the edits, and then brings in the newer commits."
+                f"it is. {_COMMIT_THEM if can_commit else _REDO_THEM}"
             )
         return files
 
@@ -168,7 +171,7 @@ class Checkout:
         they do hold, and the difference is brought into the folder.
         """
         view, storage = View(session, group=self.origin.group), open_storage(self.folder)
-        record = CopyRecord.for_view(view, dict(files), _origin_of(session, branch, view))
+        record = CopyRecord.for_view(view, dict(files), _origin_of(session, branch, view.group))
         due, gone = [], []
         if before is not None:
             after = dict(view.entries())
@@ -185,24 +188,35 @@ class Checkout:
             with tempfile.TemporaryFile(dir=self.folder) as spool:
                 sizes = [(key, spool.write(data)) for key, data in record.noting(view.read(due))]
                 spool.seek(0)
+                if due or gone:
+                    self.begin_update(session, files)
                 remove_all(storage, gone, present)
                 put_all(storage, ((key, spool.read(size)) for key, size in sizes))
         _save(record, self.folder, view)
         return len(due) + len(gone)
 
-    def tags(self, session: Session | None) -> dict[str, str]:
-        """Return the tag of each key that a session has in the checkout's group. With None, those of the record."""
-        if session is None:
-            return {key: file.tag for key, file in self.files.items()}
+    def begin_update(self, session: Session, files: dict[str, CopiedFile]) -> None:
+        """Record that the files are on their way to a snapshot, so that a mix of old and new is not taken for edits."""
+        view = View(session, group=self.origin.group)
+        origin = _origin_of(session, self.origin.branch, view.group)
+        origin = origin._replace(base=self.origin.base, updating_to=session.snapshot_id)
+        _save(CopyRecord.for_view(view, files, origin), self.folder, view)
+
+    def tags(self, session: Session) -> dict[str, str]:
+        """Return the tag of each key that a session has in the checkout's group."""
         return dict(View(session, group=self.origin.group).entries())
 
 
-def _origin_of(session: Session, branch: str | None, view: View) -> CheckoutOrigin:
-    return CheckoutOrigin(session.snapshot_id, branch, view.group, Url(session.repository.url).without_secrets)
+def _origin_of(session: Session, branch: str | None, group: str) -> CheckoutOrigin:
+    return CheckoutOrigin(session.snapshot_id, branch, group, Url(session.repository.url).without_secrets)
 
 
-def _is_stored(session: Session, group: str, key: str, data: bytes) -> bool:
-    return get_key(session, join(group, key)) == data
+def _has_key(session: Session, key: str) -> bool:
+    return find_item(session, key) is not None
+
+
+def _is_stored(session: Session, key: str, data: bytes) -> bool:
+    return _real_edit(session, key, data) is None or get_key(session, key) == data
 
 
 def _is_node(folder: Path) -> bool:
