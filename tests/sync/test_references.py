@@ -85,6 +85,13 @@ def test_copies_in_the_receivers_bucket_are_reached_with_its_options(site, s3, t
     assert not there.open(allow_virtual=[prefix]).verify(sources=True).ok
 
 
+def test_a_copy_in_a_bucket_that_ends_before_the_chunk_is_refused_by_its_size(site, s3):
+    for path in site.copies.iterdir():
+        s3.objects().put(f"runs/{path.name}", b"cut")
+    with pytest.raises(txstore.VirtualSourceError, match="has 3 bytes and not 54"):
+        site.repo.push(s3.child("repo").url, storage_options=s3.options, rewrite={site.runs: f"{s3.url}/runs"})
+
+
 def test_copies_that_may_not_be_looked_at_are_held_to_their_size_and_to_now(site, http_server):
     url = http_server(site.copies)
     assert "not allowed" in site.repo.push(site.url, rewrite={site.runs: url}).notes[0]
@@ -121,11 +128,78 @@ def test_an_older_version_of_a_file_is_not_read_from_the_copy_of_a_newer(site, o
         get(site.public.readonly_session(rev="main~2"), "a/c/0")
 
 
-def test_references_that_move_keep_the_form_that_each_side_has_for_them(site):
+@pytest.mark.parametrize("was_published", [True, False])
+def test_a_stale_copy_that_differs_only_far_into_the_file_is_refused(site, was_published):
+    def refer_to(data, time):
+        (site.runs / "big").write_bytes(data)
+        os.utime(site.runs / "big", (time, time))
+        with site.repo.transaction(message="Refer") as store:
+            store.session.set_virtual_ref("a/c/5", site.runs / "big")
+
+    first = noise("big", 100_000)
+    (site.copies / "big").write_bytes(first)
+    if was_published:
+        refer_to(first, 1000)
+        site.push()
+    refer_to(first[:-1] + bytes([first[-1] ^ 1]), 2000 if was_published else time.time() + 60)
+    with pytest.raises(txstore.VirtualSourceError, match="holds other bytes"):
+        site.push()
+    shutil.copyfile(site.runs / "big", site.copies / "big")
+    site.push()
+    assert stored(site.public) == stored(site.repo)
+
+
+def test_a_copy_that_was_not_renewed_is_noticed_even_if_the_original_has_gone(site):
+    site.push()
+    (site.copies / "0.bin").rename(site.copies / "kept")
+    site.add(0, version=1)
+    (site.copies / "kept").replace(site.copies / "0.bin")
+    shutil.rmtree(site.runs)
+    with pytest.raises(txstore.VirtualSourceError, match="copy of an earlier version"):
+        site.push()
+
+
+def test_a_file_that_has_changed_since_it_was_referenced_is_refused_unless_its_copy_has_the_stamp(site):
+    os.utime(site.runs / "0.bin")
+    with pytest.raises(txstore.VirtualSourceError, match="has changed since it was referenced"):
+        site.push()
+    os.utime(site.copies / "0.bin", (1000, 1000))
+    site.push()
+    assert stored(site.public)["a/c/0"] == noise((0, 0), 50)
+
+
+def test_one_copy_is_not_taken_for_two_versions_of_a_file_that_has_gone(site):
+    site.repo.create_branch("old")
+    site.add(0, version=1)
+    shutil.rmtree(site.runs)
+    with pytest.raises(txstore.VirtualSourceError, match="several versions"):
+        site.push(branch="old")
+
+
+def test_a_prefix_that_fits_nothing_is_named(site):
+    assert "No new reference was below" in site.repo.push(site.url, rewrite={"/rnus": site.copies}).notes[0]
+
+
+def test_a_copy_that_has_changed_is_not_stamped_again_by_a_later_push(site):
+    site.push()
+    (site.runs / "0.bin").unlink()
+    (site.copies / "0.bin").write_bytes(noise("other", 54))
+    os.utime(site.copies / "0.bin", (5, 5))
+    commit(site.repo, {"key": b"unrelated"})
+    collect_everything(site.repo)
+    site.push()
+    with pytest.raises(txstore.VirtualSourceError, match="has changed"):
+        stored(site.public)
+
+
+@pytest.mark.parametrize("expiry", [False, True])
+def test_references_that_move_keep_the_form_that_each_side_has_for_them(site, expiry):
     site.push()
     site.shift(site.public)
+    collect_everything(site.public) if expiry else None
     site.repo.pull(site.url)
     site.shift()
+    collect_everything(site.repo) if expiry else None
     site.repo.push(site.url)
     assert (folders(site.repo), folders(site.public)) == ({"runs"}, {"copies"})
     assert_same(site.repo, site.public)

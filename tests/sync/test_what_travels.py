@@ -3,6 +3,8 @@
 import contextlib
 import random
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -45,6 +47,18 @@ def copy_and_edit(store):
     put(store.session, {"b/c/0": None})
 
 
+def copy_over_another(repo):
+    edit(repo, lambda store: zarr.create_array(store, name="b", data=np.arange(3)))
+    with repo.transaction(message="Replace") as store:
+        del zarr.open_group(store)["b"]
+        store.session.copy("a", "b")
+
+
+def undo_and_amend(repo):
+    undo(repo)
+    put(repo.writable_session(), {"notes": b"amended"}).amend()
+
+
 def repack_and_trim(repo):
     assert repo.repack().snapshot_id
     edit(repo, lambda store: txstore.trim(store, "time", before=6))
@@ -56,7 +70,9 @@ REARRANGEMENTS = {
     "move": lambda repo: edit(repo, lambda store: store.session.move("air", "g/air")),
     "copy": lambda repo: edit(repo, copy_and_edit),
     "repack": repack_and_trim,
+    "copy over another": copy_over_another,
     "revert": undo,
+    "revert and amend": undo_and_amend,
     "restore": restore,
 }
 
@@ -85,7 +101,18 @@ def test_a_commit_that_was_picked_or_squashed_from_a_shared_branch_brings_no_chu
     commit(repo, {"a/c/101": noise(101)}, "side")
     repo.push(other.url, "side")
     repo.cherry_pick("side", onto="main")
+    commit(repo, {"a/c/0": None}, "side")
     repo.merge_branch("side", into="main", squash=True)
+    assert repo.push(other.url).bytes_copied == 0
+    assert_same(repo, other)
+
+
+@pytest.mark.parametrize("afterwards", ["expiry", "amend"])
+def test_chunks_that_a_revert_brings_back_are_found_in_the_receivers_history(repo, other, afterwards):
+    commit(repo, {f"a/c/{number}": None for number in range(30)})
+    repo.push(other.url)
+    repo.revert("main", branch="main")
+    collect_everything(repo) if afterwards == "expiry" else repo.writable_session().amend("Reworded")
     assert repo.push(other.url).bytes_copied == 0
     assert_same(repo, other)
 
@@ -132,10 +159,26 @@ def test_a_transfer_that_is_killed_shows_nothing_and_the_next_sends_only_the_res
             transfer(url, progress=at_step(step, stop))
         assert (other.list_branches(), other.list_tags(), other.lookup_branch("main")) == ({"main"}, set(), shared)
         other.garbage_collect()
-        assert transfer(url).bytes_copied <= max(6 - step, 0) << 20
+        assert transfer(url, None if step % 2 else "main").bytes_copied <= max(6 - step, 0) << 20
         assert_same(repo, other)
         assert len([entry for entry in other.ops_log() if entry.operation == "receive"]) == 4
         repo.reset_branch("main", shared)
+        repo.delete_tag(f"v{step}")
+
+
+KILLED = """
+import os, sys, txstore
+txstore.Repository.open(sys.argv[1]).push(sys.argv[2], progress=lambda _, done, total: done > 8 << 20 and os._exit(9))
+"""
+
+
+def test_a_process_that_dies_within_a_commit_has_not_sent_in_vain(repo, other):
+    before = stored(other)
+    commit(repo, {f"a/c/{number}": noise(number, 1 << 20) for number in range(20)})
+    assert subprocess.run([sys.executable, "-c", KILLED, repo.url, other.url]).returncode == 9
+    assert stored(other) == before and other.verify().ok
+    assert repo.push(other.url).bytes_copied <= 11 << 20
+    assert_same(repo, other)
 
 
 def test_a_days_push_takes_no_more_requests_as_the_history_grows(repo, proxied_s3, s3_proxy):

@@ -10,7 +10,7 @@ from txstore._runtime import Progress, no_progress
 from txstore._storage.base import Options, Storage
 from txstore._storage.locations import open_storage
 from txstore._sync import transfer
-from txstore._sync.source_rewriter import Rewrite
+from txstore._sync.prefixes import Rewrite
 
 
 class Transfers(Connected):

@@ -74,6 +74,8 @@ class Source(Record, frozen=True):
     relocations_seen: Count
     held_to: Count | None = None
     """The second, counted from 1970, since which the file must not have changed. It stands in for a missing stamp."""
+    origin: Checksum | None = None
+    """If a push or a pull has altered the fields above, a digest of them as they were first stored."""
 
 
 class Restamp(Record, frozen=True):

@@ -10,14 +10,11 @@ from __future__ import annotations
 import os
 from collections import defaultdict
 
-import numpy as np
-
 from txstore._errors import NotFoundError, TxstoreError, VirtualSourceError
 from txstore._format import envelope
 from txstore._format.entries import Relocate, State
 from txstore._format.envelope import Kind
-from txstore._format.records import Restamp, Source, Span, Stamp, Value, Virtual
-from txstore._format.rows import VIRTUAL, Mask, Rows
+from txstore._format.records import Restamp, Source, Stamp
 from txstore._objects.allowlist import below
 from txstore._objects.sources import earliest_hold, is_unchanged, source_url, stamp_of
 from txstore._runtime import Progress
@@ -26,10 +23,10 @@ from txstore._storage.locations import normalize_url
 from txstore._tree.connection import Connection
 from txstore._tree.relocations import relocated_url, renewal_key
 from txstore._tree.table import Table
-from txstore._tree.walk import Walk, live_snapshots
+from txstore._tree.walk import SourceWalk, live_snapshots
 
 
-class _Stamps(Walk):
+class _Stamps(SourceWalk):
     """A walk that gathers what some snapshots know of each source below a prefix.
 
     `by_url` has each source's stamps, in the order in which they were met. `holds` has the earliest time that any
@@ -42,27 +39,11 @@ class _Stamps(Walk):
         self.by_url: dict[str, dict[Stamp | None, None]] = defaultdict(dict)
         self.holds: dict[str, int] = {}
 
-    def cares_for(self, span: Span) -> bool:
-        return span.totals.virtual > 0
-
-    def outstanding(self, rows: Rows) -> Mask:
-        return np.equal(rows.kinds(), VIRTUAL)
-
-    def on_rows(self, rows: Rows) -> None:
-        for place in rows.places:
-            if isinstance(place, Source):
-                self._add(place)
-
-    def on_value(self, value: Value) -> None:
-        if isinstance(value, Virtual):
-            self._add(value.source)
-
-    def _add(self, source: Source) -> None:
-        current = self.connection.relocations.current(source)
-        if below(current.url, self._prefix) is not None:
-            self.by_url[current.url][current.stamp] = None
-            if current.held_to is not None:
-                self.holds[current.url] = min(current.held_to, self.holds.get(current.url, current.held_to))
+    def on_source(self, source: Source) -> None:
+        if below(source.url, self._prefix) is not None:
+            self.by_url[source.url][source.stamp] = None
+            if source.held_to is not None:
+                self.holds[source.url] = min(source.held_to, self.holds.get(source.url, source.held_to))
 
 
 def relocate_sources(

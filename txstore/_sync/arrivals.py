@@ -46,9 +46,10 @@ class Arrivals:
     def __init__(self, receiver: End, inventory: Inventory, branch: str | None) -> None:
         self._connection, self._log, self._inventory = receiver.connection, receiver.connection.log, inventory
         self._state = receiver.state
-        usable = [each for each in _transfers_of(self._state, branch) if each.birth >= self._state.floor]
-        self.is_resumed = bool(usable)
-        self.incoming = max(usable, default=Incoming(self._state.position, branch or ""))
+        usable = [each for each in unfinished_transfers(self._state) if each.birth >= self._state.floor]
+        births = [each.birth for each in usable if _overlaps(each, branch)]
+        self.is_resumed = bool(births)
+        self.incoming = Incoming(max(births, default=self._state.position), branch or "")
         self._has_appended = False
         self._stand_ins: list[Ref] = []
         self._expected: Collection[str] = ()
@@ -140,13 +141,14 @@ class Arrivals:
 
 
 def end_transfers(log: Log, branch: str | None) -> None:
-    """Delete the hidden branches of all transfers of a branch, now that one has finished."""
-    for incoming in _transfers_of(log.state, branch):
-        log.append(partial(_deletion, name=incoming.name))
+    """Delete the hidden branches of the transfers that one which has finished has made needless."""
+    for incoming in unfinished_transfers(log.state):
+        if branch in (None, incoming.branch):
+            log.append(partial(_deletion, name=incoming.name))
 
 
-def _transfers_of(state: State, branch: str | None) -> list[Incoming]:
-    return [each for each in unfinished_transfers(state) if each.branch == (branch or "")]
+def _overlaps(incoming: Incoming, branch: str | None) -> bool:
+    return branch is None or incoming.branch in ("", branch)
 
 
 def _deletion(state: State, name: str) -> SetBranch | None:

@@ -39,6 +39,8 @@ class Model(NamedTuple):
 
     received: StoredTree
     sent: StoredTree | None
+    position: int
+    """Where it is in the sender's log. It can hold no object that was born later."""
 
 
 class _Version(NamedTuple):
@@ -122,7 +124,25 @@ class Rebuilder:
 
     def _piece(self, rows: Rows, stock: Stock, are_shards: bool, store: Callable[[Rows], None]) -> _Piece:
         self._tools.tally.count_bytes(stock.new_inline_bytes(rows))
-        return _Piece(*stock.chunks.fill_in(rows, rows.kinds() == NATIVE), are_shards, store)
+        rows, lacking = stock.chunks.fill_in(rows, rows.kinds() == NATIVE)
+        if self._may_be_in_base(rows[lacking]):
+            rows, lacking = self._all_of_base.chunks.fill_in(rows, lacking)
+        return _Piece(rows, lacking, are_shards, store)
+
+    def _may_be_in_base(self, rows: Rows) -> bool:
+        """Say whether some chunks of the sender's are old enough to have come from another array of the base's."""
+        base = self._models[0]
+        limit = min(self._original.commit.oldest_birth, base.position)
+        births = (names.birth_of(str(name)) or 0 for name in rows.with_used_places().places)
+        return any(birth < limit or base.sent is None for birth in births)  # a repack may be among what has expired
+
+    @cached_property
+    def _all_of_base(self) -> Stock:
+        stock, base = Stock(), self._models[0].received
+        for _, node in base.nodes.items():
+            for rows in index.scan(base.reader, index.runs_of(node)):
+                stock.add(rows)
+        return stock
 
     def _copy(self, batch: Sequence[_Piece]) -> None:
         """Have the lacking chunks of some pieces copied, and store their rows."""
@@ -143,7 +163,7 @@ class Rebuilder:
         assert node.index is not None
         versions = list(self._versions_of(path, node))
         alike = [version for version in versions if same_layout(version.received, node)]
-        start, stock = alike[0] if alike else None, Stock(self._sender.relocations)
+        start, stock = alike[0] if alike else None, Stock()
         start_runs = index.runs_of(start and start.received)
         self._draft.replace_node(path, replace(node, index=replace(node.index, runs=start_runs)))
         for version in versions:
@@ -190,7 +210,7 @@ class Rebuilder:
     def _departed_from(self, number: int) -> dict[bytes, str]:
         """Map the id of each node of a model's that may have moved since to its path there."""
         if number not in self._departed:
-            received, sent = self._models[number]
+            received, sent, _ = self._models[number]
             changed = ((path, old) for path, old, _ in sent.nodes.differences(self._tree.nodes)) if sent else None
             self._departed[number] = {old.id: path for path, old in changed or received.nodes.items() if old}
         return self._departed[number]
@@ -220,7 +240,7 @@ class Rebuilder:
         """Note the chunks of a version that an array no longer has in their places. Any that moved are among them."""
         if version.sent is None:
             for rows in index.scan(self._receiver.reader, index.runs_of(version.received)):
-                stock.add(rows, None)
+                stock.add(rows)
             return
         runs = index.runs_of(node) if same_layout(version.sent, node) else ()
         for before, _ in self._sender.comparer.changed_rows(index.runs_of(version.sent), runs):
@@ -228,8 +248,7 @@ class Rebuilder:
 
     def _stock_rows(self, stock: Stock, version: _Version, axes: Ints) -> None:
         if axes.shape[1]:
-            received = index.take(self._receiver.reader, index.runs_of(version.received), axes)
-            stock.add(received, index.take(self._sender.reader, index.runs_of(version.sent), axes))
+            stock.add(index.take(self._receiver.reader, index.runs_of(version.received), axes))
 
     # Other keys
 
@@ -244,9 +263,9 @@ class Rebuilder:
             for row, key in enumerate(keys):
                 self._draft.set_value(key, rows.value(row))
 
-        stock = Stock(self._sender.relocations)
+        stock = Stock()
         for model in self._models:
-            stock.add(rows_in(model.received), rows_in(model.sent) if model.sent else None)
+            stock.add(rows_in(model.received))
         rows = self._with_own_sources(rows_in(self._tree), stock)
         return self._piece(rows, stock, False, store)
 
@@ -257,13 +276,14 @@ class Rebuilder:
         rows = rows.with_used_places()
         places: list[Place] = list(rows.places)
         new: dict[int, Virtual] = {}
+        wider = None if self._models[0].sent else self._all_of_base
         for number, row in zip(*(each.tolist() for each in np.unique(rows.place, return_index=True)), strict=True):
             if number >= 0 and isinstance(source := places[number], Source):
-                if known := stock.source_for(source):
+                if known := stock.source_for(source) or (wider and wider.source_for(source)):
                     places[number] = known
                 else:
                     new[number] = Virtual(source, int(rows.offset[row]), int(rows.length[row]))
-        translated = self._tools.rewriter.translate(list(new.values()), self._original.ref)
+        translated = self._tools.rewriter.translate(list(new.values()), self._original.ref, stock.stamps)
         for number, source in zip(new, translated, strict=True):
             places[number] = source
         return Rows(rows.table, places)

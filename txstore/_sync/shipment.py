@@ -7,6 +7,7 @@ after another. So a history of many small commits does not wait for the storage 
 from __future__ import annotations
 
 import contextlib
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
@@ -19,15 +20,18 @@ from txstore._log import graph
 from txstore._log.bootstrap import DEFAULT_BRANCH, empty_snapshot
 from txstore._objects.writer import ObjectWriter
 from txstore._sync.arrivals import Arrivals, Stored
+from txstore._sync.file_versions import FileVersions
 from txstore._sync.inventory import Inventory, Original
 from txstore._sync.packer import Packer
+from txstore._sync.prefixes import Prefixes
 from txstore._sync.rebuilder import Model, Rebuilder, Tools
 from txstore._sync.scope import End, Scope
-from txstore._sync.source_rewriter import Prefixes, SourceRewriter
+from txstore._sync.source_rewriter import SourceRewriter
 from txstore._sync.tally import Tally
 from txstore._tree.tree import StoredTree
 
 _COMMITS_IN_A_WAVE = 128
+_MOST_DONORS_TRIED = 64
 
 
 class Shipment:
@@ -47,8 +51,9 @@ class Shipment:
         self._scope, self._arrivals, self._tally = scope, arrivals, tally
         storage, birth = receiver.connection.storage, arrivals.incoming.birth
         packer = Packer(sender.connection.values, storage, birth, tally, is_resumed=arrivals.is_resumed)
-        tips = list(scope.branches.values())
-        rewriter = SourceRewriter(sender.connection, len(receiver.state.relocations), prefixes, tips, tally)
+        self._originals = inventory.to_send(scope.tips)
+        versions = FileVersions(sender, list(scope.branches.values()), [each.ref for each in self._originals])
+        rewriter = SourceRewriter(sender.connection, len(receiver.state.relocations), prefixes, versions, tally)
         self._tools = Tools(sender.connection, receiver.connection, packer, rewriter, tally)
         self._wave: dict[str, Roots] = {}
         """The trees that are built, and whose commits have not been appended."""
@@ -57,7 +62,7 @@ class Shipment:
         self._recovered: dict[Ref, Recovered] = {}
 
     def send(self) -> None:
-        originals = self._inventory.to_send(self._scope.tips)
+        originals = self._originals
         if originals:
             self._arrivals.begin(originals)
         for start in range(0, len(originals), _COMMITS_IN_A_WAVE):
@@ -101,8 +106,7 @@ class Shipment:
             self._tally.stand_ins.add(snapshot_id)
             return empty_snapshot(snapshot_id), Stored(original, 0, tuple, None)
 
-        donors = [ref for ref in original.commit.borrowed if self._sender.is_live(ref)]
-        shared = self._shared([*nearest, *donors])
+        shared = self._shared([*nearest, *self._donors_of(original)])
         others = [] if nearest[0].id in shared else self._tips_of_receiver()
         rebuilder = Rebuilder(self._tools, writer, original, [*shared.values(), *map(self._only_received, others)])
         self._wave[snapshot_id] = roots = rebuilder.roots()
@@ -110,13 +114,29 @@ class Shipment:
         borrowed = partial(self._refs_of, list(shared), others)
         return Snapshot(snapshot_id, roots, write_set), Stored(original, 0, borrowed, writer.oldest_birth)
 
+    def _donors_of(self, original: Original) -> Iterator[Ref]:
+        """Yield the snapshots that a commit borrowed from. For one that is not sent, yield those that it borrowed from.
+
+        That leads from an amend to what the commit before it had, and from a squash to the part of its branch that was
+        pushed.
+        """
+        waiting, seen = deque(original.commit.borrowed), set(original.commit.borrowed)
+        while waiting:
+            ref = waiting.popleft()
+            if ref.id in self._wave or self._inventory.find(ref):
+                yield ref
+            elif len(seen) < _MOST_DONORS_TRIED:
+                earlier = [each for each in self._sender.history.commit(ref).borrowed if each not in seen]
+                waiting += earlier
+                seen.update(earlier)
+
     def _shared(self, refs: Iterable[Ref]) -> dict[str, Model]:
         """Return as models, by id, those of some snapshots of the sender's that the receiver can read."""
         models = {}
         for ref in refs:
             if ref.id not in models and (received := self._received_tree(ref)):
                 sent = self._sender.connection.tree(ref) if self._sender.is_live(ref) else None
-                models[ref.id] = Model(received, sent)
+                models[ref.id] = Model(received, sent, ref.position)
         return models
 
     def _received_tree(self, ref: Ref) -> StoredTree | None:
@@ -140,7 +160,7 @@ class Shipment:
         return list(dict.fromkeys(branches.get(name, branches[DEFAULT_BRANCH]) for name in self._scope.branches))
 
     def _only_received(self, ref: Ref) -> Model:
-        return Model(self._receiver.connection.tree(ref), None)
+        return Model(self._receiver.connection.tree(ref), None, self._sender.state.position)
 
     def _tree(self, roots: Roots) -> StoredTree:
         return StoredTree(self._receiver.connection.reader, roots)

@@ -1,183 +1,145 @@
 """Gives the sender's sources the URLs and stamps that they have on the receiver.
 
-A *rewrite* says that the files below one prefix, the *originals*, have *copies* below another. A copy has another ETag
-or time, so it needs a stamp of its own. It gets one only if it is of the version that was referenced, since a stamp
-on any other file would let wrong values be read.
+Under a rewrite, the sender's file is the *original* and the receiver's its *copy*. A copy has another ETag or time, so
+it needs a stamp of its own. It gets one only if it is of the version that was referenced, since a stamp on any other
+file would let wrong values be read.
 """
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from txstore._cache import Cache
-from txstore._errors import TxstoreError, VirtualSourceError
+from txstore._errors import VirtualSourceError
 from txstore._format.entries import Ref
 from txstore._format.records import Source, Stamp, Virtual
-from txstore._format.rows import VIRTUAL
-from txstore._objects.allowlist import AllowList, below
-from txstore._objects.sources import Sources, SourceUnreachableError, has_changed, source_url, stamp_of
-from txstore._storage.base import ObjectInfo, Options
-from txstore._storage.locations import normalize_url
-from txstore._storage.urls import Url
+from txstore._objects.sources import Sources, SourceUnreachableError, has_changed, stamp_of
+from txstore._storage.base import ObjectInfo
+from txstore._sync.file_versions import FileVersions
+from txstore._sync.prefixes import Prefixes
+from txstore._sync.stock import identity_of
 from txstore._sync.tally import Tally
-from txstore._tree import index
 from txstore._tree.connection import Connection
-from txstore._tree.relocations import relocated_url
-from txstore._tree.walk import DigestSet
 
-Rewrite = Mapping[str, str] | Mapping[os.PathLike[str], str] | Mapping[str | os.PathLike[str], str | os.PathLike[str]]
+Stamps = Mapping[str, Stamp | None]
 
 _CACHE_BYTES = 32 << 20
 _SAMPLE_BYTES = 4096
+_COMPARED_AT_ONCE_BYTES = 2 << 20
+_CLOCK_SLACK_NS = 2 * 10**9
 _BEFORE_ANY_FILE = 0
 """The time to hold a reference to if it must fail as changed, whatever the file's stamp."""
 
 
-class Prefixes:
-    """The prefixes of a rewrite, and the means to look at the files below them.
+class _File(NamedTuple):
+    """A file as it is now, and the first bytes of a chunk in it."""
 
-    Those are the allowed prefixes of the repository that was asked. The user has named these too, so they may also be
-    looked at if they are on disk, or in the bucket of either repository, whose options are at hand.
-    """
-
-    def __init__(self, rewrite: Rewrite | None, own: Connection, other_url: str, other_options: Options) -> None:
-        pairs = list(rewrite.items()) if isinstance(rewrite, Mapping) else []
-        is_valid = all(isinstance(prefix, str | os.PathLike) for pair in pairs for prefix in pair)
-        if not (is_valid and isinstance(rewrite, Mapping | None)):
-            raise TxstoreError("rewrite must map each old prefix to a new one, as in {'/scratch/': 's3://archive/'}.")
-        urls = [[source_url(normalize_url(prefix), own.sources.allowed) for prefix in pair] for pair in pairs]
-        self._pairs = sorted(urls, key=lambda pair: -len(pair[0]))
-        self._lookers = [own.sources]
-        for home in (own.sources.allowed.home, (other_url, other_options)):
-            named = (Url(prefix) for pair in urls for prefix in pair)
-            allowed = AllowList([url.text for url in named if url.is_local or url.origin == Url(home[0]).origin], home)
-            self._lookers.append(Connection(own.log, allowed, check_sources=False).sources)
-        self.are_checked = own.sources.check
-
-    def rewritten(self, url: str) -> tuple[str, str] | None:
-        """Return the URL of a file's copy and the prefix that it is below, or None if no prefix applies."""
-        for old, new in self._pairs:
-            if below(url, old) is not None:
-                return relocated_url(url, old, new) or url, new
-        return None
-
-    def looker_for(self, url: str) -> Sources | None:
-        return next((sources for sources in self._lookers if sources.allowed.allows(url)), None)
-
-
-class _Look(NamedTuple):
-    """A file as it is now, and some bytes from it."""
-
+    sources: Sources
+    url: str
     info: ObjectInfo
     sample: bytes
 
+    @classmethod
+    def look_at(cls, sources: Sources, url: str, reference: Virtual) -> _File | None:
+        length = min(reference.length, _SAMPLE_BYTES) if reference.length > 0 else _SAMPLE_BYTES
+        found = sources.sample(url, reference.offset, length)
+        return cls(sources, url, found[1], bytes(found[0])) if found else None
+
+    def part(self, start: int) -> bytes | None:
+        """Return a part of the file, or None if it has changed since it was first looked at."""
+        found = self.sources.sample(self.url, start, _COMPARED_AT_ONCE_BYTES)
+        return bytes(found[0]) if found and stamp_of(found[1]) == stamp_of(self.info) else None
+
 
 class SourceRewriter:
-    """Translates the sources of one attempt at a transfer. `tips` are the snapshots that will be published."""
+    """Translates the sources of one attempt at a transfer. `relocations` is how many the receiver's log has."""
 
     def __init__(
-        self, sender: Connection, relocations: int, prefixes: Prefixes, tips: Sequence[Ref], tally: Tally
+        self, sender: Connection, relocations: int, prefixes: Prefixes, versions: FileVersions, tally: Tally
     ) -> None:
         self._sender, self._relocations = sender, relocations
-        self._prefixes, self._tips, self._tally = prefixes, tips, tally
-        self._known: Cache[Source] = Cache(_CACHE_BYTES)
+        self._prefixes, self._versions, self._tally = prefixes, versions, tally
+        self._copies: Cache[Source] = Cache(_CACHE_BYTES)
 
-    def translate(self, references: Sequence[Virtual], commit: Ref) -> Iterator[Source]:
-        """Yield the receiver's source for each of some references of a commit. Files are looked at in parallel."""
+    def translate(self, references: Sequence[Virtual], commit: Ref, replaced: Stamps) -> Iterator[Source]:
+        """Yield the receiver's source for each of some references of a commit. Files are looked at in parallel.
+
+        `replaced` has the URLs and stamps of the receiver's references that these may take the place of.
+        """
 
         def translate_one(reference: Virtual) -> Source:
             source = replace(self._sender.relocations.current(reference.source), relocations_seen=self._relocations)
-            if (moved := self._prefixes.rewritten(source.url)) is None:
-                return source
-            current = replace(reference, source=source)
-            return self._known.get(source, lambda: (self._copy_of(current, *moved, commit), 2 * len(source.url)))
+            if moved := self._prefixes.rewritten(source.url):
+                find = partial(self._copy_of, replace(reference, source=source), *moved, commit, replaced)
+                source = self._copies.get(source, lambda: (find(), 2 * len(moved[0])))
+            return source if source == reference.source else replace(source, origin=identity_of(reference.source))
 
         current = self._sender.relocations.current
         needs_looks = any(self._prefixes.rewritten(current(each.source).url) for each in references)
         return self._sender.runtime.map(translate_one, references) if needs_looks else map(translate_one, references)
 
-    def _copy_of(self, reference: Virtual, url: str, prefix: str, commit: Ref) -> Source:
-        source = reference.source
-        by_size = replace(source, url=url, stamp=source.stamp and Stamp(source.stamp.size), held_to=None)
-        if not self._prefixes.are_checked or (source.stamp is None and source.held_to is None):
-            return by_size
-        unreadable = replace(source, url=url, held_to=_BEFORE_ANY_FILE)
+    def _copy_of(self, reference: Virtual, url: str, prefix: str, commit: Ref, replaced: Stamps) -> Source:
+        """Return the source for the copy of a file. If it is no true copy, refuse, unless only history needs it."""
+        source, looker = reference.source, self._prefixes.looker_for(url)
+        if source.stamp is None and source.held_to is None:  # it was made to be read unchecked
+            return replace(source, url=url)
+        copy = _File.look_at(looker, url, reference) if looker else None
+        if looker and not copy:
+            fault: str | None = "which is missing. Copy the file there, or check the prefixes"
+        else:
+            fault = self._fault_of(copy, reference, commit, replaced)
 
-        original = self._original(reference)
-        is_outdated = has_changed(source, original.info) if original else self._is_superseded(source, commit)
-        if is_outdated:
+        if fault and self._versions.is_at_a_tip(source):
+            raise VirtualSourceError(f"Cannot rewrite {source.url} to {url}, {fault}. No branch has moved.")
+        if fault:
             self._tally.lost_copies.add(prefix)
-            return unreadable
-        looker = self._prefixes.looker_for(url)
-        if looker is None:
-            self._tally.unseen_copies.add(prefix)
-            return replace(by_size, held_to=self._sender.runtime.now_ns() // 10**9)
+            return replace(source, url=url, held_to=_BEFORE_ANY_FILE)
+        if copy:
+            return replace(source, url=url, stamp=stamp_of(copy.info), held_to=None)
+        self._tally.unseen_copies.add(prefix)
+        now = self._sender.runtime.now_ns() // 10**9
+        return replace(source, url=url, stamp=source.stamp and Stamp(source.stamp.size), held_to=now)
 
-        copy = _look(looker, url, reference)
-        if copy and not (fault := _fault_of(copy, source, original)):
-            return replace(by_size, stamp=stamp_of(copy.info))
-        if _version_of(source) in self._published:
-            raise VirtualSourceError(
-                f"Cannot rewrite {source.url} to {url}, which {fault if copy else 'is missing'}. No branch has moved. "
-                "Copy the file there, or check the prefixes, and try again."
-            )
-        self._tally.lost_copies.add(prefix)
-        return unreadable
+    def _fault_of(self, copy: _File | None, reference: Virtual, commit: Ref, replaced: Stamps) -> str | None:
+        """Say why a copy cannot be taken for the version that was referenced, and what to do. None if it can.
 
-    def _original(self, reference: Virtual) -> _Look | None:
+        `copy` is None if it may not be looked at.
+        """
+        source = reference.source
+        if copy and source.stamp == stamp_of(copy.info) and (copy.info.etag or copy.info.modified_ns):
+            return None
+        original = self._original(reference)
+        if original and has_changed(source, original.info):
+            return "as the original has changed since it was referenced. Import it again, or restore it"
+        if not original and not self._versions.is_latest(source, commit):
+            return "as there are references to several versions of it, and the original cannot be read. Put it back"
+        known = original.info if original else source.stamp
+        if copy and known and copy.info.size != known.size:
+            return f"which has {copy.info.size} bytes and not {known.size}. Copy the file again"
+        if copy and not original and replaced.get(copy.url) == stamp_of(copy.info):
+            return "which is still the copy of an earlier version. Copy the file again"
+        if copy and original and not _has_same_bytes(copy, original, is_replacement=copy.url in replaced):
+            return "which holds other bytes. Copy the file again"
+        return None
+
+    def _original(self, reference: Virtual) -> _File | None:
         """Look at the file that the sender refers to. It may be out of reach, or have been moved away."""
-        looker = self._prefixes.looker_for(reference.source.url)
+        url = reference.source.url
+        looker = self._prefixes.looker_for(url)
         try:
-            return _look(looker, reference.source.url, reference) if looker else None
+            return _File.look_at(looker, url, reference) if looker else None
         except SourceUnreachableError:
             return None
 
-    def _is_superseded(self, source: Source, commit: Ref) -> bool:
-        """Say whether the tips refer only to another version of a file. A copy is then taken to be of that one."""
-        if commit in self._tips:
-            return False
-        return source.url in self._published and _version_of(source) not in self._published
 
-    @cached_property
-    def _published(self) -> DigestSet:
-        """The URL and the version of each source that a tip refers to. This reads all their references."""
-        found = DigestSet()
-        for source in (source for tip in self._tips for source in _sources_of(self._sender, tip)):
-            current = self._sender.relocations.current(source)
-            found.add(current.url)
-            found.add(_version_of(current))
-        return found
-
-
-def _version_of(source: Source) -> tuple[object, ...]:
-    return source.url, source.stamp, source.held_to
-
-
-def _look(sources: Sources, url: str, reference: Virtual) -> _Look | None:
-    """Look at a file, and read the first bytes of a chunk in it. Return None if it is missing."""
-    length = min(reference.length, _SAMPLE_BYTES) if reference.length > 0 else _SAMPLE_BYTES
-    found = sources.sample(url, reference.offset, length)
-    return found and _Look(found[1], bytes(found[0]))
-
-
-def _fault_of(copy: _Look, source: Source, original: _Look | None) -> str | None:
-    """Say how a file differs from the one that it should be a copy of, or return None if nothing shows that it does."""
-    known = source.stamp or (original and original.info)
-    if known and copy.info.size != known.size:
-        return f"has {copy.info.size} bytes and not {known.size}"
-    return "holds other bytes" if original and copy.sample != original.sample else None
-
-
-def _sources_of(connection: Connection, ref: Ref) -> Iterator[Source]:
-    tree = connection.tree(ref)
-    for _, node in tree.nodes.items():
-        runs = index.runs_of(node)
-        for rows in index.scan(tree.reader, runs) if any(span.totals.virtual for run in runs for span in run) else ():
-            places = rows[rows.kinds() == VIRTUAL].with_used_places().places
-            yield from (place for place in places if isinstance(place, Source))
-    yield from (value.source for _, value in tree.values.items() if isinstance(value, Virtual))
+def _has_same_bytes(copy: _File, original: _File, *, is_replacement: bool) -> bool:
+    """Compare two files of one size: by their samples, or whole if the copy may be of an earlier version."""
+    is_newer = (copy.info.modified_ns or 0) > (original.info.modified_ns or 0) + _CLOCK_SLACK_NS
+    if copy.sample != original.sample or (is_newer and not is_replacement):
+        return copy.sample == original.sample
+    starts = range(0, copy.info.size, _COMPARED_AT_ONCE_BYTES)
+    return all((part := copy.part(start)) is not None and part == original.part(start) for start in starts)

@@ -1,17 +1,17 @@
 """What the receiver has already of the values that a commit sets, though it may have them in other places.
 
 A trim, an insert, a move or a repack changes where a chunk is, and not what it holds. So chunks are found by their
-length and checksum. Sources are found too, since the receiver may know them by other URLs than the sender does.
+length and checksum. Sources are found by their identity, since the receiver may have other URLs for them.
 """
 
 from __future__ import annotations
 
+import msgspec
 import numpy as np
-from msgspec.structs import replace
 
-from txstore._format.records import Source
-from txstore._format.rows import INLINE, NATIVE, VIRTUAL, Mask, Rows
-from txstore._tree.relocations import Relocations
+from txstore._format.envelope import checksum
+from txstore._format.records import Source, Stamp
+from txstore._format.rows import INLINE, NATIVE, Mask, Rows
 
 
 class Catalogue:
@@ -52,26 +52,20 @@ class Catalogue:
 class Stock:
     """The chunks and sources that the receiver has in other versions of one array, or of the table of values."""
 
-    def __init__(self, relocations: Relocations) -> None:
+    def __init__(self) -> None:
         self.chunks = Catalogue()
         self._inline = Catalogue()
-        self._current = relocations.current
-        self._paired: dict[Source, Source] = {}
-        self._unpaired: dict[Source, Source] = {}
+        self._sources: dict[int, Source] = {}
+        self.stamps: dict[str, Stamp | None] = {}
+        """Those of the sources, by URL."""
 
-    def add(self, received: Rows, sent: Rows | None) -> None:
-        """Note rows of the receiver's. `sent` are the same rows as the sender has them, if it still does."""
-        self.chunks.add(received)
-        self._inline.add(_inline_contents(received))
-        is_virtual = received.kinds() == VIRTUAL
-        if sent is None:
-            sources = received[is_virtual].with_used_places().places
-            self._unpaired |= {_as_referenced(each): each for each in sources if isinstance(each, Source)}
-            return
-        for theirs, ours in np.unique([sent.place[is_virtual], received.place[is_virtual]], axis=1).T.tolist():
-            source, own = sent.places[theirs] if theirs >= 0 else None, received.places[ours]
-            if isinstance(source, Source) and isinstance(own, Source):
-                self._paired[self._current(source)] = own
+    def add(self, rows: Rows) -> None:
+        self.chunks.add(rows)
+        self._inline.add(_inline_contents(rows))
+        for place in rows.with_used_places().places:
+            if isinstance(place, Source):
+                self._sources[identity_of(place)] = place
+                self.stamps[place.url] = place.stamp
 
     def new_inline_bytes(self, rows: Rows) -> int:
         """Count the bytes of the inline values among some rows that are not in stock. Those need no pack."""
@@ -79,20 +73,18 @@ class Stock:
         return int(inline.length.sum(where=self._inline.fill_in(inline, inline.present)[1]))
 
     def source_for(self, source: Source) -> Source | None:
-        """Return the receiver's own form of one of the sender's sources, or None if it is not known to have one."""
-        current = self._current(source)
-        if found := self._paired.get(current) or self._unpaired.get(_as_referenced(current)):
-            return found
-        # Before a relocation, a URL may have meant another file. Only a stamp or a time tells that it is the same.
-        return self._unpaired.get(_as_referenced(source)) if source.stamp or source.held_to else None
+        """Return the receiver's own form of one of the sender's sources, or None if it is not in stock."""
+        return self._sources.get(identity_of(source)) if self._sources else None
+
+
+def identity_of(source: Source) -> int:
+    """Return the number by which a source is known in every repository, whatever URL and stamp each has for it."""
+    if source.origin is not None:
+        return source.origin
+    return checksum(msgspec.msgpack.encode((source.url, source.stamp, source.relocations_seen, source.held_to)))
 
 
 def _inline_contents(rows: Rows) -> Rows:
     """Return the lengths and checksums of the inline values among some rows, in the form that a Catalogue takes."""
     inline = np.flatnonzero(rows.kinds() == INLINE)
     return Rows.of_columns(rows.axes[:, inline], [""], 0, 0, rows.length[inline], rows.content_checksums(inline))
-
-
-def _as_referenced(source: Source) -> Source:
-    """Return a source without its count of relocations, which means nothing in another log."""
-    return replace(source, relocations_seen=0)

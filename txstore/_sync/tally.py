@@ -61,7 +61,7 @@ class Tally:
             for prefix in sorted(self.unseen_copies)
         )
         notes += (
-            f"Some references below {prefix} will not read, as their files have since been changed or removed."
+            f"Some references below {prefix} will not read in older snapshots, as their files have no true copy."
             for prefix in sorted(self.lost_copies)
         )
         return TransferReport(

@@ -22,9 +22,9 @@ from txstore._storage.memory import MemoryStorage
 from txstore._sync.arrivals import Arrivals, OutdatedPlan, end_transfers
 from txstore._sync.inventory import Inventory, Original
 from txstore._sync.landing import Landing
+from txstore._sync.prefixes import Prefixes, Rewrite
 from txstore._sync.scope import End, chosen_branches, scope_of
 from txstore._sync.shipment import Shipment
-from txstore._sync.source_rewriter import Prefixes, Rewrite
 from txstore._sync.tally import Tally, TransferReport
 from txstore._tree.connection import Connection
 
@@ -134,7 +134,7 @@ class _Transfer:
         for name, target in scope.tags.items():
             landing.create_tag(name, inventory.present[target.id])
         end_transfers(receiver.connection.log, branch)
-        return tally.report(tip_id, scope.notes)
+        return tally.report(tip_id, [*scope.notes, *self._prefixes.notes()])
 
     def _related(self, sender: End, receiver: End) -> tuple[End, Inventory]:
         """Find what the receiver lacks of the branches. Refuse an unrelated one, unless it holds nothing yet."""

@@ -16,8 +16,8 @@ import xxhash
 from txstore._format import names
 from txstore._format.entries import Ref, Relocate, State
 from txstore._format.envelope import Kind
-from txstore._format.records import Link, Listed, Node, Pointer, Run, Span, TablePage, Value, WriteSet
-from txstore._format.rows import Mask, Rows
+from txstore._format.records import Link, Listed, Node, Pointer, Run, Source, Span, TablePage, Value, Virtual, WriteSet
+from txstore._format.rows import VIRTUAL, Mask, Rows
 from txstore._log.history import History
 from txstore._log.state import committed_ref, is_live
 from txstore._tree.connection import Connection
@@ -179,3 +179,25 @@ class Walk:
     def _link(self, link: Link | Listed) -> None:
         if isinstance(link, Pointer):
             self.on_object(link.object)
+
+
+class SourceWalk(Walk):
+    """A walk that tells `on_source` of each source that some snapshot can read from, as it is after relocations."""
+
+    def on_source(self, source: Source) -> None:
+        """Called with a source, perhaps more than once."""
+
+    def cares_for(self, span: Span) -> bool:
+        return span.totals.virtual > 0
+
+    def outstanding(self, rows: Rows) -> Mask:
+        return np.equal(rows.kinds(), VIRTUAL)
+
+    def on_rows(self, rows: Rows) -> None:
+        for place in rows.places:
+            if isinstance(place, Source):
+                self.on_source(self.connection.relocations.current(place))
+
+    def on_value(self, value: Value) -> None:
+        if isinstance(value, Virtual):
+            self.on_source(self.connection.relocations.current(value.source))
