@@ -15,7 +15,8 @@ from txstore._format import envelope, names
 from txstore._format.entries import Commit, State, decode_marker, encode_marker
 from txstore._format.envelope import Kind
 from txstore._format.records import NO_ROOTS, Snapshot, WriteSet
-from txstore._log.log import Log, ignores_create_if_absent, read_hint
+from txstore._log.follower import read_hint
+from txstore._log.log import Log, ignores_create_if_absent
 from txstore._log.state import committed_ref
 from txstore._storage.base import AccessDeniedError, Bytes, Storage
 

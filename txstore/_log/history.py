@@ -34,7 +34,7 @@ class _Stretch(NamedTuple):
 
 
 class History:
-    """Reads and caches the entries at positions that are known to exist. Finding the log's end is the job of `Log`."""
+    """Reads and caches the entries at positions that are known to exist. Finding the log's end is `Follower`'s job."""
 
     def __init__(self, storage: Storage, repository_id: str) -> None:
         self._storage = storage
