@@ -137,16 +137,6 @@ class Sources:
             self.forget(url)
         return info
 
-    def sample(self, url: str, offset: int, length: int) -> tuple[Bytes, ObjectInfo] | None:
-        """Return a range of a file as it is now, unchecked, and the facts about it. Return None if it is missing."""
-        storage, name = self.allowed.locate(url)
-        try:
-            return storage.fetch(name, offset, length)
-        except MissingObjectError:
-            return None
-        except StorageError as error:
-            raise _source_error(url, error) from None
-
     def stamp(self, url: str) -> Stamp | None:
         """Look at a source, and return its stamp. Return None if it is not allowed, or sources are not checked."""
         try:

@@ -39,7 +39,7 @@ class Prefixes:
         for home in (own.sources.allowed.home, (other_url, other_options)):
             named = (Url(prefix) for pair in urls for prefix in pair)
             allowed = AllowList([url.text for url in named if url.is_local or url.origin == Url(home[0]).origin], home)
-            self._lookers.append(Connection(own.log, allowed, check_sources=False).sources)
+            self._lookers.append(Connection(own.log, allowed, check_sources=True).sources)
 
     def rewritten(self, url: str) -> tuple[str, str] | None:
         """Return the URL of a file's copy and the prefix that it is below, or None if no prefix applies."""

@@ -36,23 +36,21 @@ _BEFORE_ANY_FILE = 0
 
 
 class _File(NamedTuple):
-    """A file as it is now, and the first bytes of a chunk in it."""
+    """A file as it was when it was looked at."""
 
     sources: Sources
     url: str
     info: ObjectInfo
-    sample: bytes
 
     @classmethod
-    def look_at(cls, sources: Sources, url: str, reference: Virtual) -> _File | None:
-        length = min(reference.length, _SAMPLE_BYTES) if reference.length > 0 else _SAMPLE_BYTES
-        found = sources.sample(url, reference.offset, length)
-        return cls(sources, url, found[1], bytes(found[0])) if found else None
+    def look_at(cls, sources: Sources, url: str) -> _File | None:
+        info = sources.stat_if_present(url)
+        return cls(sources, url, info) if info else None
 
-    def part(self, start: int) -> bytes | None:
-        """Return a part of the file, or None if it has changed since it was first looked at."""
-        found = self.sources.sample(self.url, start, _COMPARED_AT_ONCE_BYTES)
-        return bytes(found[0]) if found and stamp_of(found[1]) == stamp_of(self.info) else None
+    def read(self, start: int, length: int) -> bytes:
+        """Read a range, which may run past the end. Raise if the file has changed since."""
+        source = Source(self.url, stamp_of(self.info), 0)
+        return bytes(self.sources.read(source, start, min(length, self.info.size - start), read_ahead=False))
 
 
 class SourceRewriter:
@@ -87,7 +85,7 @@ class SourceRewriter:
         source, looker = reference.source, self._prefixes.looker_for(url)
         if source.stamp is None and source.held_to is None:  # it was made to be read unchecked
             return replace(source, url=url)
-        copy = _File.look_at(looker, url, reference) if looker else None
+        copy = _File.look_at(looker, url) if looker else None
         if looker and not copy:
             fault: str | None = "which is missing. Copy the file there, or check the prefixes"
         else:
@@ -112,7 +110,7 @@ class SourceRewriter:
         source = reference.source
         if copy and source.stamp == stamp_of(copy.info) and (copy.info.etag or copy.info.modified_ns):
             return None
-        original = self._original(reference)
+        original = self._original(source.url)
         if original and has_changed(source, original.info):
             return "as the original has changed since it was referenced. Import it again, or restore it"
         if not original and not self._versions.is_latest(source, commit):
@@ -120,26 +118,28 @@ class SourceRewriter:
         known = original.info if original else source.stamp
         if copy and known and copy.info.size != known.size:
             return f"which has {copy.info.size} bytes and not {known.size}. Copy the file again"
+        is_replacement = copy is not None and copy.url in replaced
         if copy and not original and replaced.get(copy.url) == stamp_of(copy.info):
             return "which is still the copy of an earlier version. Copy the file again"
-        if copy and original and not _has_same_bytes(copy, original, is_replacement=copy.url in replaced):
+        if copy and original and not _has_same_bytes(copy, original, reference.offset, is_replacement=is_replacement):
             return "which holds other bytes. Copy the file again"
         return None
 
-    def _original(self, reference: Virtual) -> _File | None:
+    def _original(self, url: str) -> _File | None:
         """Look at the file that the sender refers to. It may be out of reach, or have been moved away."""
-        url = reference.source.url
         looker = self._prefixes.looker_for(url)
         try:
-            return _File.look_at(looker, url, reference) if looker else None
+            return _File.look_at(looker, url) if looker else None
         except SourceUnreachableError:
             return None
 
 
-def _has_same_bytes(copy: _File, original: _File, *, is_replacement: bool) -> bool:
-    """Compare two files of one size: by their samples, or whole if the copy may be of an earlier version."""
+def _has_same_bytes(copy: _File, original: _File, chunk_offset: int, *, is_replacement: bool) -> bool:
+    """Compare two files of one size: at the start of a chunk, or whole if the copy may be of an earlier version."""
+    size = copy.info.size
     is_newer = (copy.info.modified_ns or 0) > (original.info.modified_ns or 0) + _CLOCK_SLACK_NS
-    if copy.sample != original.sample or (is_newer and not is_replacement):
-        return copy.sample == original.sample
-    starts = range(0, copy.info.size, _COMPARED_AT_ONCE_BYTES)
-    return all((part := copy.part(start)) is not None and part == original.part(start) for start in starts)
+    if is_newer and not is_replacement and chunk_offset < size:
+        ranges = [(chunk_offset, _SAMPLE_BYTES)]
+    else:
+        ranges = [(start, _COMPARED_AT_ONCE_BYTES) for start in range(0, size, _COMPARED_AT_ONCE_BYTES)]
+    return all(copy.read(*each) == original.read(*each) for each in ranges)
