@@ -9,6 +9,7 @@ import txstore
 from tests.cli.test_history import days, edit
 from tests.support.archive import weather
 from tests.support.folders import collect_everything, files
+from tests.support.keys import commit
 from tests.support.transfers import history
 from txstore._formats.zarr import checkout
 
@@ -146,6 +147,14 @@ def test_a_commit_that_cannot_fetch_the_newer_ones_is_finished_by_a_pull(repo, r
     run("pull work --allow .")
     assert in_folder(tmp_path / "work") == days(repo) == [250, 2, 252, 253]
     assert (tmp_path / "work/notes").read_bytes() == b"virtual"
+
+
+def test_a_pull_writes_nothing_outside_the_checkout(repo, run, tmp_path):
+    run("checkout repo work")
+    commit(repo, {"../outside": b"escaped"})
+    before = files(tmp_path)
+    assert "../outside" in run("pull work", status=1)
+    assert files(tmp_path) == before
 
 
 def test_a_checkout_from_a_web_server_can_be_pulled_and_keeps_no_secret(repo, run, tmp_path, http_server):

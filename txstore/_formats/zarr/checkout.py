@@ -174,6 +174,7 @@ class Checkout:
         record = CopyRecord.for_view(view, dict(files), _origin_of(session, branch, view.group))
         due, gone = [], []
         if before is not None:
+            view.check()
             after = dict(view.entries())
             present = [name for name, _ in storage.list()]
             DiskNames(storage).add([*present, *after])
