@@ -123,7 +123,7 @@ def test_a_damaged_chunk_is_not_copied(repo):
 
 
 def test_a_repack_does_not_hold_all_that_it_copies(repo, monkeypatch):
-    monkeypatch.setattr("txstore._objects.writer._UPLOADING_BYTES", 0)  # so that a slow disk makes no difference
+    monkeypatch.setattr("txstore._objects.writer.UPLOADING_BYTES", 0)  # so that a slow disk makes no difference
     commit_one_by_one(repo, 60, 800_000)
     tracemalloc.start()
     try:
