@@ -81,7 +81,8 @@ def test_a_public_bucket_is_read_without_keys_or_listing_but_not_written(minio_s
     minio_server.make_public(location)
     repo = anonymous.open()
     assert counters(repo) == [1, 0]
-    assert_explains(anonymous, lambda: session_that_sets(repo, 1, 2).commit("Intrude"))
+    with pytest.raises(txstore.StorageError, match=r"credentials that may write there\. Set AWS_ACCESS_KEY_ID"):
+        session_that_sets(repo, 1, 2).commit("Intrude")
     assert_explains(anonymous, lambda: repo.create_tag("intruder"))
     assert messages(location.open()) == ["Create", "Publish"]
 

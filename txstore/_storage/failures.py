@@ -20,22 +20,16 @@ _CREDENTIAL_FAILURE = re.compile(r"token|credential|metadata|\b40[13] ", re.IGNO
 _WRONG_REGION = re.compile(r"redirect without LOCATION|AuthorizationHeaderMalformed|IllegalLocationConstraint")
 _XML_ERROR = re.compile(r"(?:<\?xml[^>]*>\s*)?<Error\b.*", re.DOTALL)
 _ARCHIVED = re.compile(r"<Code>(?:InvalidObjectState|BlobArchived|BlobBeingRehydrated)<")
-_BAD_KEYS = re.compile(r"<Code>(?:InvalidAccessKeyId|SignatureDoesNotMatch|\w*Token\w*|AuthenticationFailed)<")
 _PUBLIC_BUCKET = Message(
     " To read a public bucket, pass ", Wording("the storage option skip_signature=True", "-o skip_signature=true"), "."
 )
 _CREDENTIAL_ADVICE = {
-    "s3": Message(
-        "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or the storage options access_key_id and secret_access_key, "
-        "and renew them if they have expired. AWS_PROFILE and ~/.aws are read only if boto3 is installed.",
-        _PUBLIC_BUCKET,
-    ),
-    "gs": Message("Set GOOGLE_APPLICATION_CREDENTIALS, or the storage option service_account.", _PUBLIC_BUCKET),
-    "az": Message(
-        "Set AZURE_STORAGE_ACCOUNT_NAME and AZURE_STORAGE_ACCOUNT_KEY, or the storage options account_name "
-        "and account_key.",
-        _PUBLIC_BUCKET,
-    ),
+    "s3": "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or the storage options access_key_id and "
+    "secret_access_key, and renew them if they have expired. AWS_PROFILE and ~/.aws are read only if boto3 is "
+    "installed.",
+    "gs": "Set GOOGLE_APPLICATION_CREDENTIALS, or the storage option service_account.",
+    "az": "Set AZURE_STORAGE_ACCOUNT_NAME and AZURE_STORAGE_ACCOUNT_KEY, or the storage options account_name and "
+    "account_key.",
     "web": "Pass what the server needs in the storage option client_options={'default_headers': ...}. If it takes "
     "signed URLs, give a current one; for sources, put the signature's query at the end of their allowed prefix.",
 }
@@ -108,8 +102,10 @@ def explained(error: Exception, action: str, url: str, service: str) -> StorageE
     advice = _CREDENTIAL_ADVICE.get(service, _CREDENTIAL_ADVICE["az"])
     if _ARCHIVED.search(str(error)):  # S3 says so with 403, though the keys are good
         return StorageError(f"{message} The object is archived. Have its owner restore it, and then try again.")
-    if action in ("write", "delete") and status_of(error) == 403 and not _BAD_KEYS.search(str(error)):
-        return AccessDeniedError(f"{message} Use credentials that may {action} there, and check the bucket's policy.")
+    if action in ("write", "delete"):
+        advice = f"Use credentials that may {action} there. {advice}"
+    elif service != "web":
+        advice = Message(advice, _PUBLIC_BUCKET)
     is_denied = isinstance(error, exceptions.PermissionDeniedError | exceptions.UnauthenticatedError)
     if is_denied or (isinstance(error, StatusError) and status_of(error) in (401, 403)):
         return AccessDeniedError(Message(message, " ", advice))
