@@ -43,7 +43,8 @@ class Host:
         repo = txstore.import_icechunk(source, self._folder / "new", source_options=options)
         assert zarr.open_array(repo.readonly_session().store, path="a", mode="r")[:].tolist() == [1, 2]
         requests = list(map(json.loads, (self._folder / "notes").read_text().splitlines()))
-        assert any("icechunk" in each.get("user-agent", "") for each in requests) or source.startswith("http")
+        self.of_icechunk = [each.get(name, "") for each in requests if "icechunk" in each.get("user-agent", "")]
+        assert self.of_icechunk or source.startswith("http")
         return [each.get(name, "") for each in requests]
 
 
@@ -95,7 +96,7 @@ def test_keys_that_are_about_to_expire_are_asked_for_again(host):
 
     sent = host.headers_of_import("authorization", "s3://bucket/old", endpoint=host.url, credential_provider=provider)
     assert all("Credential=key" in each for each in sent)
-    assert sent[-1].split("/")[0] != sent[-2].split("/")[0]
+    assert len({each.split("/")[0] for each in host.of_icechunk}) > 1
 
 
 def test_a_ready_store_lends_its_identity(host):
