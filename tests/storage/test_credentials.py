@@ -81,9 +81,9 @@ def test_a_public_bucket_is_read_without_keys_or_listing_but_not_written(minio_s
     minio_server.make_public(location)
     repo = anonymous.open()
     assert counters(repo) == [1, 0]
-    with pytest.raises(txstore.StorageError, match=r"credentials that may write there\. Set AWS_ACCESS_KEY_ID"):
-        session_that_sets(repo, 1, 2).commit("Intrude")
-    assert_explains(anonymous, lambda: repo.create_tag("intruder"))
+    for write in (lambda: session_that_sets(repo, 1, 2).commit("Intrude"), lambda: repo.create_tag("intruder")):
+        with pytest.raises(txstore.StorageError, match=r"credentials that may write there\. Set AWS_ACCESS_KEY_ID"):
+            write()
     assert messages(location.open()) == ["Create", "Publish"]
 
 
