@@ -1,10 +1,12 @@
 """References stay references, and a rewrite points them at true copies only."""
 
+import io
 import os
 import shutil
 import time
 
 import pytest
+from boto3.s3.transfer import TransferConfig
 
 import txstore
 from tests.support.folders import collect_everything, files, folder_of
@@ -30,6 +32,12 @@ class Site:
         with self.repo.transaction(message="Refer") as store:
             store.session.set_virtual_ref(f"a/c/{number}", path, 4, 50)
 
+    def refer_to(self, name, data, modified):
+        (self.runs / name).write_bytes(data)
+        os.utime(self.runs / name, (modified, modified))
+        with self.repo.transaction(message="Refer") as store:
+            store.session.set_virtual_ref("a/c/5", self.runs / name)
+
     def shift(self, repo=None):
         with (repo or self.repo).transaction(message="Shift") as store:
             store.session.shift_array("a", [1])
@@ -52,6 +60,10 @@ def site(tmp_path):
 
 def folders(repo):
     return {source.url.split("/")[-2] for source in repo.list_sources()}
+
+
+def with_other_end(data):
+    return data[:-1] + bytes([data[-1] ^ 1])
 
 
 def test_without_a_rewrite_references_are_as_they_were(site):
@@ -128,25 +140,45 @@ def test_an_older_version_of_a_file_is_not_read_from_the_copy_of_a_newer(site, o
         get(site.public.readonly_session(rev="main~2"), "a/c/0")
 
 
-@pytest.mark.parametrize("was_published", [True, False])
-def test_a_stale_copy_that_differs_only_far_into_the_file_is_refused(site, was_published):
-    def refer_to(data, time):
-        (site.runs / "big").write_bytes(data)
-        os.utime(site.runs / "big", (time, time))
-        with site.repo.transaction(message="Refer") as store:
-            store.session.set_virtual_ref("a/c/5", site.runs / "big")
-
-    first = noise("big", 100_000)
-    (site.copies / "big").write_bytes(first)
-    if was_published:
-        refer_to(first, 1000)
+@pytest.mark.parametrize("original", ["older", "newer", "published before"])
+def test_a_copy_that_differs_only_in_its_last_byte_is_refused(site, original):
+    data = noise("big", 3 << 20)
+    (site.copies / "big").write_bytes(with_other_end(data))
+    if original == "published before":
+        site.refer_to("big", with_other_end(data), modified=1000)
         site.push()
-    refer_to(first[:-1] + bytes([first[-1] ^ 1]), 2000 if was_published else time.time() + 60)
+    site.refer_to("big", data, modified=time.time() + 60 if original == "newer" else 2000)
     with pytest.raises(txstore.VirtualSourceError, match="holds other bytes"):
         site.push()
     shutil.copyfile(site.runs / "big", site.copies / "big")
     site.push()
     assert stored(site.public) == stored(site.repo)
+
+
+@pytest.mark.parametrize("part_mib", [16, 8, 5], ids=["one request", "the usual parts", "other parts"])
+def test_a_copy_in_a_bucket_is_downloaded_only_if_its_etag_does_not_prove_it(
+    tmp_path, s3_server, proxied_s3, s3_proxy, part_mib
+):
+    def upload(data):
+        bucket, key = f"{prefix}/big".removeprefix("s3://").split("/", 1)
+        parts = TransferConfig(multipart_threshold=part_mib << 20, multipart_chunksize=part_mib << 20)
+        s3_server.client().upload_fileobj(io.BytesIO(data), bucket, key, Config=parts)
+
+    site, data = Site(tmp_path), noise("big", 9 << 20)
+    site.refer_to("big", data, modified=1000)
+    there, prefix = proxied_s3.child("repo"), f"{proxied_s3.url}/runs"
+    upload(with_other_end(data))
+    with pytest.raises(txstore.VirtualSourceError, match="holds other bytes"):
+        site.repo.push(there.url, storage_options=there.options, rewrite={site.runs: prefix})
+
+    upload(data)
+    laptop = txstore.Repository.create(tmp_path / "laptop", allow_virtual=[site.runs])
+    with s3_proxy.recording() as traffic:
+        site.repo.push(there.url, storage_options=there.options, rewrite={site.runs: prefix})
+        laptop.pull(there.url, storage_options=there.options, rewrite={prefix: site.runs})
+    downloaded = sum(request.received for request in traffic.requests if request.path.endswith("/runs/big"))
+    assert downloaded == (2 * len(data) if part_mib == 5 else 0)
+    assert stored(there.open(allow_virtual=[prefix])) == stored(laptop) == stored(site.repo)
 
 
 def test_a_copy_that_was_not_renewed_is_noticed_even_if_the_original_has_gone(site):

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from txstore._draft.draft import Draft
 from txstore._draft.reuse import has_shards
 from txstore._format import names
-from txstore._format.records import Node, Roots, Run, Source, Span, Value, Virtual, WriteSet
+from txstore._format.records import Node, Roots, Run, Source, Span, Value, WriteSet
 from txstore._format.rows import NATIVE, Ints, Mask, Place, Rows
 from txstore._objects.writer import ObjectWriter
 from txstore._sync.inventory import Original
@@ -275,14 +275,14 @@ class Rebuilder:
         """Return rows of the sender's with each source as the receiver is to have it."""
         rows = rows.with_used_places()
         places: list[Place] = list(rows.places)
-        new: dict[int, Virtual] = {}
+        new: dict[int, Source] = {}
         wider = None if self._models[0].sent else self._all_of_base
-        for number, row in zip(*(each.tolist() for each in np.unique(rows.place, return_index=True)), strict=True):
+        for number in np.unique(rows.place).tolist():
             if number >= 0 and isinstance(source := places[number], Source):
                 if known := stock.source_for(source) or (wider and wider.source_for(source)):
                     places[number] = known
                 else:
-                    new[number] = Virtual(source, int(rows.offset[row]), int(rows.length[row]))
+                    new[number] = source
         translated = self._tools.rewriter.translate(list(new.values()), self._original.ref, stock.stamps)
         for number, source in zip(new, translated, strict=True):
             places[number] = source
