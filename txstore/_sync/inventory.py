@@ -27,8 +27,9 @@ class Original(NamedTuple):
     time_ns: int
 
     @classmethod
-    def of(cls, ref: Ref, entry: Entry) -> Original:
-        assert isinstance(entry.action, Commit)
+    def of(cls, entry: Entry) -> Original:
+        ref = committed_ref(entry)
+        assert ref is not None and isinstance(entry.action, Commit)
         return cls(ref, entry.action, entry.time_ns)
 
 
@@ -57,7 +58,7 @@ class Inventory:
         while True:
             walk = graph.ancestry_until(self._sender, tips, self._is_settled)
             limit = steps if self._first_read else None
-            doubtful = {ref.id: Original.of(ref, entry) for ref, entry in itertools.islice(walk, limit)}
+            doubtful = {ref.id: Original.of(entry) for ref, entry in itertools.islice(walk, limit)}
             is_complete = next(walk, None) is None
             needed = min(self._earliest_positions(doubtful.values()), default=self._first_read) if is_complete else 0
             if is_complete and needed >= self._first_read:

@@ -75,8 +75,8 @@ class Shipment:
     def recover(self, expired: Ref) -> Recovered | None:
         """Store again the tree of a merge base that has expired on the receiver, unless it has on the sender too."""
         if expired not in self._recovered:
-            walk = graph.ancestry_until(self._sender.history, self._scope.tips, lambda _: False)
-            original = next((Original.of(ref, entry) for ref, entry in walk if ref.id == expired.id), None)
+            ancestors = map(Original.of, graph.ancestry(self._sender.history, self._scope.tips))
+            original = next((each for each in ancestors if each.ref.id == expired.id), None)
             if original is None or not self._sender.is_live(original.ref):
                 return None
             writer, tips = self._new_writer(), self._tips_of_receiver()

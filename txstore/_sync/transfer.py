@@ -70,7 +70,7 @@ def _create_for(sender: Connection, storage: Storage, *, dry_run: bool) -> Log:
         bootstrap.require_vacant(storage)
         storage = MemoryStorage(storage.url)
     tips = [sender.log.state.branches[DEFAULT_BRANCH]]
-    root = Original.of(*deque(graph.ancestry_until(sender.history, tips, lambda _: False), maxlen=1)[0])
+    root = Original.of(deque(graph.ancestry(sender.history, tips), maxlen=1)[0])
     first = root.commit
     try:
         return bootstrap.create_log(
