@@ -277,8 +277,8 @@ class Rebuilder:
         places: list[Place] = list(rows.places)
         new: dict[int, Source] = {}
         wider = None if self._models[0].sent else self._all_of_base
-        for number in np.unique(rows.place).tolist():
-            if number >= 0 and isinstance(source := places[number], Source):
+        for number, source in enumerate(rows.places):
+            if isinstance(source, Source):
                 if known := stock.source_for(source) or (wider and wider.source_for(source)):
                     places[number] = known
                 else:
