@@ -9,7 +9,6 @@ from txstore._log.bootstrap import DEFAULT_BRANCH
 from txstore._runtime import Progress, no_progress
 from txstore._storage.base import Options, Storage
 from txstore._storage.locations import open_storage
-from txstore._sync import transfer
 from txstore._sync.prefixes import Rewrite
 
 
@@ -39,6 +38,8 @@ class Transfers(Connected):
 
             repo.push("s3://public/weather", rewrite={"/scratch/runs/": "s3://archive/runs/"})
         """
+        from txstore._sync import transfer  # it is slow to import, and most programs neither push nor pull
+
         terms = transfer.Terms(branch, rewrite, dry_run, progress or no_progress)
         return transfer.push(self._connection, self._other(url, storage_options), storage_options, terms)
 
@@ -62,6 +63,8 @@ class Transfers(Connected):
 
             repo.pull("https://data.example.org/weather")
         """
+        from txstore._sync import transfer
+
         terms = transfer.Terms(branch, rewrite, dry_run, progress or no_progress)
         other = self._other(url, storage_options)
         return transfer.pull(self._connection, other, storage_options, terms, on_conflict)
