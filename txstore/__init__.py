@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 from txstore._errors import (
     AlreadyExistsError,
+    CheckError,
+    CheckFailure,
     CommitOutcomeUnknownError,
     Conflict,
     ConflictError,
@@ -20,11 +22,13 @@ from txstore._errors import (
 )
 
 if TYPE_CHECKING:
+    from txstore._api.coverage import coverage
     from txstore._api.info import LogEntry, NodeInfo, SnapshotInfo
     from txstore._api.repository import Repository
     from txstore._api.session import Session
     from txstore._api.store import Store
     from txstore._arrays.pipeline import Pipeline
+    from txstore._commit.checks.operations import CheckReport
     from txstore._dataset.diff import Diff, LabelDiff, NodeDiff, ValueDiff
     from txstore._formats.files.importer import import_files
     from txstore._formats.icechunk.exporter import export_icechunk
@@ -51,6 +55,9 @@ __version__ = "1.0.0"
 
 __all__ = [
     "AlreadyExistsError",
+    "CheckError",
+    "CheckFailure",
+    "CheckReport",
     "ChunkStats",
     "CloneReport",
     "CollectionReport",
@@ -85,6 +92,7 @@ __all__ = [
     "VirtualAccessError",
     "VirtualSourceError",
     "asgi_app",
+    "coverage",
     "export_icechunk",
     "export_kerchunk",
     "export_manifest",
@@ -100,6 +108,8 @@ __all__ = [
 
 _HOMES = {
     "_dataset.diff": ("Diff", "LabelDiff", "NodeDiff", "ValueDiff"),
+    "_commit.checks.operations": ("CheckReport",),
+    "_api.coverage": ("coverage",),
     "_api.info": ("LogEntry", "NodeInfo", "SnapshotInfo"),
     "_api.repository": ("Repository",),
     "_api.session": ("Session",),

@@ -6,11 +6,13 @@ import html
 import itertools
 import re
 from collections.abc import Iterable, Sequence
+from datetime import timedelta
 from typing import Any
 
 _ROWS_SHOWN = 100
 _RANGES_SHOWN = 4
 _ITEMS_LISTED = 10
+_SECONDS_IN = {"days": 86_400, "hours": 3600, "minutes": 60}
 _UNITS = ("B", "kB", "MB", "GB", "TB", "PB")
 
 
@@ -24,6 +26,20 @@ def size(count: int) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def duration(length: timedelta) -> str:
+    """Write a length of time roughly, such as "2.5 days"."""
+    seconds = length.total_seconds()
+    unit = next((unit for unit, each in _SECONDS_IN.items() if seconds >= 2 * each), "seconds")
+    return f"{seconds / _SECONDS_IN.get(unit, 1):,.1f}".removesuffix(".0") + f" {unit}"
+
+
+def percent(share: float, unlike: float = 0) -> str:
+    """Write a share as a percentage, with enough digits to tell it from none, from all, and from `unlike`."""
+    others = {0, 1, unlike} - {share}
+    digits = next((each for each in range(1, 15) if round(share, each + 2) not in others), 15)
+    return f"{share * 100:.{digits}f}".rstrip("0").removesuffix(".") + "%"
 
 
 def listed(items: Sequence[str], most: int = _ITEMS_LISTED) -> str:
@@ -70,5 +86,17 @@ def label_ranges(labels: Any, positions: Any) -> str:
 
 def place_text(dimension: str, labels: Any, positions: Any) -> str:
     """Write where something is along a dimension. Dates speak for themselves, and other labels follow its name."""
-    are_dates = labels.dtype.kind == "M" or hasattr(labels[0], "calendar")
-    return label_ranges(labels, positions) if are_dates else f"{dimension} {label_ranges(labels, positions)}"
+    text = label_ranges(labels, positions)
+    return text if _are_dates(labels) else f"{dimension} {text}"
+
+
+def span_text(dimension: str, span: range, ends: Any) -> str:
+    """Write some consecutive positions along a dimension, given the labels at both `ends`, or None if it has none."""
+    if ends is None:
+        return f"{dimension} index " + " to ".join(dict.fromkeys([str(span[0]), str(span[-1])]))
+    text = " to ".join(dict.fromkeys(map(label_text, ends)))
+    return text if _are_dates(ends) else f"{dimension} {text}"
+
+
+def _are_dates(labels: Any) -> bool:
+    return labels.dtype.kind == "M" or hasattr(labels[0], "calendar")

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 _CONFLICTS_SHOWN = 20
+_FAILURES_SHOWN = 200
 _CHUNKS_SHOWN = 5
 _WEB_USER = re.compile(r"(https?://)[^\s/?]*@")
 # A URL may have spaces in its path, so its query is known by its own form.
@@ -157,10 +158,7 @@ class ConflictError(TxstoreError):
     def __init__(self, message: str, conflicts: Sequence[Conflict] = ()) -> None:
         self._message = message
         self.conflicts = list(conflicts)
-        lines = [f"\n  {conflict}" for conflict in self.conflicts[:_CONFLICTS_SHOWN]]
-        if len(self.conflicts) > _CONFLICTS_SHOWN:
-            lines.append(f"\n  and {len(self.conflicts) - _CONFLICTS_SHOWN:,} more")
-        super().__init__(Message(message, *lines))
+        super().__init__(_with_list(message, [*map(str, self.conflicts)], _CONFLICTS_SHOWN))
 
     def followed_by(self, sentence: str) -> ConflictError:
         """Return the same error, with a sentence more before its list of conflicts."""
@@ -168,3 +166,40 @@ class ConflictError(TxstoreError):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._message, self.conflicts)
+
+
+@dataclass(frozen=True)
+class CheckFailure:
+    """One way in which a snapshot fails its checks.
+
+    `path` is the array or the dimension, and `check` is the key of the check, such as "range". `message` says what is
+    wrong and where, as in "air at 2025-03-08: 100% missing, and at most 10% is allowed".
+    """
+
+    path: str
+    check: str
+    message: str
+
+    def __str__(self) -> str:
+        return str(self.message)
+
+
+class CheckError(TxstoreError):
+    """A protected branch has refused a change. It has not moved, and a session is intact.
+
+    `failures` lists the checks that failed. It is empty for a reset, an amend or a deletion, which are never allowed.
+    """
+
+    def __init__(self, message: str, failures: Sequence[CheckFailure] = ()) -> None:
+        self._message = message
+        self.failures = list(failures)
+        super().__init__(_with_list(message, [failure.message for failure in self.failures], _FAILURES_SHOWN))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._message, self.failures)
+
+
+def _with_list(message: str, items: Sequence[str], most: int) -> Message:
+    """Return a message followed by some items, one on each line. More than `most` are only counted."""
+    lines = [*items[:most], f"and {len(items) - most:,} more"] if len(items) > most else items
+    return Message(message, *(Message("\n  ", line) for line in lines))

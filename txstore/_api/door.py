@@ -11,6 +11,7 @@ attribute of the three, and import nothing else of the engine, so it can be rear
 | Items | values that are found first, and fetched later if at all |
 | Labels | a session as a Dataset, which arrays have labels, and whose have changed |
 | Sources | the files that references point into, and the rules for reaching them |
+| Checks | which branches are protected, what their checks may read, and whether a session would pass |
 | History | all branches and tags at once, and writing a history that was made elsewhere |
 
 Importing it does not import zarr, which is slow, and which the commands that show history do without.
@@ -27,6 +28,7 @@ import xxhash
 
 from txstore._api.session import Session
 from txstore._api.versions import ancestry_of
+from txstore._commit.checks.guard import Guard, NamedFiles
 from txstore._commit.labels import relabelled_arrays
 from txstore._commit.replay import Replay as Replay
 from txstore._commit.replay import Replayer as Replayer
@@ -37,6 +39,7 @@ from txstore._format.envelope import checksum
 from txstore._format.keys import DOCUMENT_NAMES, Coords, Layout, ancestors, join, split_document
 from txstore._format.records import Inline, Native, Source, Value, Virtual
 from txstore._log.hidden_branches import visible_branches
+from txstore._log.protection import protected_branches
 from txstore._maintenance.stats import urls_of_sources, uses_of_sources
 from txstore._session.fence import ensure_marked
 from txstore._session.readable import all_chunks
@@ -386,6 +389,30 @@ class SourceAccess:
 def storage_of(repository: Repository) -> Storage:
     """Return the repository's own storage, to tell whether another place overlaps it. Adapters never write to it."""
     return repository._connection.storage
+
+
+# Checks
+
+
+def protected(repository: Repository) -> list[str]:
+    """Return the names of the protected branches. Unlike `list_protected`, it does not read their checks."""
+    return protected_branches(repository._log.refresh())
+
+
+def let_checks_read(session: Session, urls: Iterable[str], options: Mapping[str, Any] | None) -> None:
+    """Let the checks of a session's next commit read some files that the user has named."""
+    with session._writer.lock:
+        named = session._writer.named_files
+        if not named or named[-1].options != options:
+            named.append(NamedFiles(set(), options))
+        named[-1].urls.update(urls)
+
+
+def require_passing(session: Session) -> None:
+    """Raise CheckError if a session's contents fail the checks of its branch. This is for dry runs."""
+    connection = session._readable.connection
+    if session.branch is not None:
+        Guard(connection).require_passing(connection.log.refresh(), session.branch, _nodes(session))
 
 
 # History

@@ -9,6 +9,7 @@ from typing import Any, Literal, assert_never
 from txstore._aliases import SnapshotInfoAliases
 from txstore._dataset.diff import Diff as Diff
 from txstore._dataset.diff import ValueDiff as ValueDiff
+from txstore._display import listed
 from txstore._format import entries
 from txstore._format.documents import parse_object
 from txstore._format.entries import Commit, Entry, Ref, State
@@ -122,7 +123,19 @@ def log_entry(entry: Entry) -> LogEntry:
             return make("release-lease", action.id)
         case entries.Relocate():
             return make("relocate", note=f"{action.old_prefix} -> {action.new_prefix}")
+        case entries.Require(protection=entries.Protection() as protection):
+            operation = "protect" if protection.is_protected else "unprotect"
+            return make(operation, protection.branch, note=_checked_names(protection.checks))
         case entries.Require():
             return make("require", note=", ".join([*action.of_readers, *action.of_writers]))
         case _:
             assert_never(action)
+
+
+def _checked_names(checks: bytes | None) -> str:
+    """Say what some stored checks are about, and on a second line what they are."""
+    if checks is None:
+        return ""
+    sections = (parse_object(checks) or {}).values()
+    names = [path or "/" for section in sections if isinstance(section, dict) for path in section]
+    return f"with checks of {listed(list(dict.fromkeys(names)) or ['nothing'])}\n{checks.decode(errors='replace')}"

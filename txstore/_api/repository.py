@@ -1,4 +1,4 @@
-"""A repository and its sessions. Its other calls are in `versions`, `transfers` and `upkeep`."""
+"""A repository and its sessions. Its other calls are in `versions`, `protections`, `transfers` and `upkeep`."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from functools import partial
 from numbers import Integral
 from typing import Any, NamedTuple
 
+from txstore._api.protections import Protections
 from txstore._api.session import Session, session_in_thread
 from txstore._api.transactions import Transaction, committing
 from txstore._api.transfers import Transfers
@@ -56,14 +57,14 @@ class _Caps(NamedTuple):
             raise TxstoreError(f"cache_dir is {self.cache_dir!r}. Give the path of a local folder, or None.")
 
 
-class Repository(Versions, Transfers, Upkeep):
+class Repository(Versions, Protections, Transfers, Upkeep):
     """Zarr data with a history. Get one from `create`, `open` or `open_or_create`.
 
     A `rev` is a branch, a tag, a snapshot id or a unique prefix of one, optionally followed by `~N`. A `progress` is
     called with a stage's name, the units done, and the units in all or None.
 
-    Any call may raise StorageError or CorruptionError, one that changes something CommitOutcomeUnknownError, and one
-    that reads an expired snapshot SessionExpiredError.
+    Any call may raise StorageError or CorruptionError, one that changes something CommitOutcomeUnknownError, one that
+    moves a protected branch CheckError, and one that reads an expired snapshot SessionExpiredError.
 
     It can be pickled, to be sent to a worker. The pickle holds its storage options, credentials included.
 

@@ -112,9 +112,9 @@ class Session:
           "theirs" the branch. All else is then merged as it would be between branches.
         - `author`: by default the environment variable TXSTORE_AUTHOR, or else the login name.
 
-        Raises ConflictError if the changes collide with newer commits; the session is then intact. After a
-        StorageError, a CommitOutcomeUnknownError or Ctrl-C, commit again: it never lands twice. The session goes on
-        from the new snapshot.
+        Raises ConflictError if the changes collide with newer commits, and CheckError if the result fails the branch's
+        checks. The session is then intact. After a StorageError, a CommitOutcomeUnknownError or Ctrl-C, commit again:
+        it never lands twice. The session goes on from the new snapshot.
 
             snapshot_id = session.commit("Add a day", {"run": 42})
         """
@@ -154,7 +154,7 @@ class Session:
         """Replace the branch's tip, which must be this session's snapshot, with one that has these changes too.
 
         Returns the new snapshot's id. `message` is by default the old one. Raises ConflictError if the branch has
-        moved.
+        moved, and CheckError if it is protected.
         """
         last = self._readable.connection.history.commit(self._reader.explained(self._writer.gathered).base)
         message = last.message if message is None else message

@@ -13,6 +13,8 @@ from click.shell_completion import get_completion_class
 import txstore
 from txstore._cli import (
     changes,
+    checks,
+    coverage,
     folders,
     history,
     imports,
@@ -53,6 +55,7 @@ _SECTIONS: dict[str, list[click.Command]] = {
     "Publish and copy": [sync.push, sync.pull, transfer.clone],
     "Look": [nodes.ls, history.log, history.show, changes.diff, history.reflog],
     "Branch and merge": [refs.branch, refs.tag, merges.merge, merges.cherry_pick, merges.revert, merges.restore],
+    "Protect and check": [checks.protect, checks.unprotect, checks.check, coverage.coverage],
     "Maintain": [sources.sources, upkeep.stats, upkeep.verify, upkeep.expire, upkeep.gc, upkeep.repack],
     "Set up": [completion],
 }

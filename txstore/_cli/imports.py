@@ -54,9 +54,7 @@ T = TypeVar("T")
 @options.branch()
 @create
 @_group
-@click.option(
-    "--along", metavar="DIM,...", multiple=True, help="Put the data where its labels belong on these dimensions."
-)
+@options.along("Put the data where its labels belong on these dimensions.")
 @click.option(
     "--existing",
     type=click.Choice(["error", "skip", "replace"]),
@@ -108,7 +106,7 @@ def import_(
     if history:
         _import_history(place, source, settings["storage_options"], as_json)
         return
-    along, is_dry = [name.strip() for names in settings["along"] for name in names.split(",")], settings["dry_run"]
+    along, is_dry = settings["along"], settings["dry_run"]
     settings |= {"rewrite": dict(settings["rewrite"]), "along": along or None}
     if message is None:
         message = f"Import {name_of(source[0])}" + (f" and {len(source) - 1:,} more" if len(source) > 1 else "")
@@ -259,8 +257,12 @@ def trim(
 
     It cuts only at the edges of chunks, so it may keep a few more. Earlier snapshots still need the old files.
     """
+    from txstore._api.door import require_passing
+
     session = repo.writable_session(branch)
     dropped = txstore.trim(session.store, dim, **settings)
+    if dry_run:
+        require_passing(session)
     snapshot_id = None if dry_run else commit_if_changed(session, message, f"Trim {counted(dropped, 'label')} of {dim}")
     if as_json:
         print_json({"snapshot_id": snapshot_id, "labels_dropped": dropped})

@@ -150,6 +150,15 @@ def branch(help: str = "The branch to commit to.") -> Decorator:
     return click.option("-b", "--branch", default="main", show_default=True, shell_complete=complete_refs, help=help)
 
 
+def along(help: str) -> Decorator:
+    """Return the option --along, which may be repeated or have commas, and arrives as one list of names."""
+
+    def split(context: click.Context, parameter: click.Parameter, given: Iterable[str]) -> list[str]:
+        return [name.strip() for names in given for name in names.split(",")]
+
+    return click.option("--along", metavar="DIM,...", multiple=True, callback=split, help=help)
+
+
 def complete_refs(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
     """Complete the name of a branch or a tag. Only a repository on disk is asked, as a key press must not wait."""
     path = context.params.get("repo") or next(iter(context.args), "")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import click
@@ -19,8 +18,11 @@ if TYPE_CHECKING:
 @repository()
 @options.as_json
 def list_branches(repo: Repository, as_json: bool) -> None:
-    """List the branches."""
-    _list(repo, repo.list_branches(), as_json)
+    """List the branches, and say which are protected."""
+    from txstore._api.door import protected
+
+    guarded = protected(repo)
+    _list(repo, {name: {"protected": name in guarded} for name in repo.list_branches()}, as_json)
 
 
 @command("create", example="txstore branch create weather reprocess v1")
@@ -60,7 +62,7 @@ def reset_branch(repo: Repository, name: str, rev: str, expected: str | None) ->
 @options.as_json
 def list_tags(repo: Repository, as_json: bool) -> None:
     """List the tags."""
-    _list(repo, repo.list_tags(), as_json)
+    _list(repo, {name: {} for name in repo.list_tags()}, as_json)
 
 
 @command("create", example="txstore tag create weather v1")
@@ -83,13 +85,20 @@ def delete_tag(repo: Repository, name: str) -> None:
     say("Deleted the tag", text(name, "green"), "which was at", short_id(target))
 
 
-def _list(repo: Repository, names: Iterable[str], as_json: bool) -> None:
-    found = {name: repo.lookup_snapshot(name) for name in sorted(names)}
+def _list(repo: Repository, flags: dict[str, dict[str, bool]], as_json: bool) -> None:
+    """List some branches or tags, which are the keys of `flags`. Those of its flags that are set follow each name."""
+    found = {name: repo.lookup_snapshot(name) for name in sorted(flags)}
     if as_json:
-        print_json([{"name": name, **vars(snapshot)} for name, snapshot in found.items()])
+        print_json([{"name": name, **flags[name], **vars(snapshot)} for name, snapshot in found.items()])
         return
     table(
-        (text(name, "green"), short_id(snapshot.id), local_time(snapshot.written_at), subject(snapshot.message))
+        (
+            text(name, "green"),
+            " ".join(f"({flag})" for flag, is_set in flags[name].items() if is_set),
+            short_id(snapshot.id),
+            local_time(snapshot.written_at),
+            subject(snapshot.message),
+        )
         for name, snapshot in found.items()
     )
 

@@ -9,6 +9,7 @@ import contextlib
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
+from txstore._commit.checks.guard import Guard
 from txstore._commit.commit import Description, once_per_tip
 from txstore._commit.merging.sides import Sides
 from txstore._commit.merging.three_way import ThreeWay
@@ -18,6 +19,7 @@ from txstore._draft.draft import Draft
 from txstore._errors import ConflictError, Message, SessionExpiredError, TxstoreError, Wording
 from txstore._format.entries import Action, Ref, SetBranch, State
 from txstore._log import graph, revisions
+from txstore._log.protection import checked_move, has_checks
 from txstore._log.state import is_live, require_live
 from txstore._tree.connection import Connection
 from txstore._tree.tree import StoredTree
@@ -59,7 +61,7 @@ class Merger:
         self._description = description
         self._on_conflict = on_conflict
         self._writer = connection.new_writer()
-        self._is_dry_run = dry_run
+        self._is_dry_run, self._is_built = dry_run, not dry_run
         self._borrowed: list[Ref] = []
         self._pending: PendingCommit | None = None
 
@@ -123,9 +125,7 @@ class Merger:
         again. A dry run appends nothing.
         """
         if self._is_dry_run:
-            state = self._connection.log.refresh()
-            propose_afresh(state, self._find_tip(state))
-            return self._find_tip(state)
+            return self._rehearse(propose_afresh)
 
         def propose(state: State, tip: Ref) -> Action | None:
             if self._pending and self._only_plain_commits(self._pending.tip, tip):
@@ -134,7 +134,19 @@ class Merger:
             self._pending, self._borrowed = None, []
             return propose_afresh(state, tip)
 
-        return self._find_tip(self._connection.log.append(once_per_tip(self._find_tip, propose)))
+        state = self._connection.log.append(once_per_tip(self._find_tip, propose), guard=Guard(self._connection))
+        return self._find_tip(state)
+
+    def _rehearse(self, propose: Callable[[State, Ref], Action | None]) -> Ref:
+        """Raise what landing would, and return the present tip. The result is built only if there are checks to run."""
+        state = self._connection.log.refresh()
+        if has_checks(state, self._branch):
+            self._connection = self._connection.rehearsal()
+            self._writer, self._is_built = self._connection.new_writer(), True
+        action = propose(state, self._find_tip(state))
+        if action and (move := checked_move(state, action)):
+            Guard(self._connection)(state, move)
+        return self._find_tip(state)
 
     def _only_plain_commits(self, before: Ref, tip: Ref) -> bool:
         """Say whether no merge lies between two tips, so that their merge bases with anything else are the same."""
@@ -195,8 +207,8 @@ class Merger:
         return tree
 
     def _combine(self, base: StoredTree, ours: StoredTree, theirs: StoredTree) -> Draft | None:
-        """Return a draft on our tree with their changes made, or in a dry run None. Raise at an unresolved conflict."""
-        draft = None if self._is_dry_run else Draft(ours, self._writer)
+        """Return a draft on our tree with their changes made, or None if none is built. Raise at a conflict."""
+        draft = Draft(ours, self._writer) if self._is_built else None
         winner = None if self._on_conflict == "raise" else self._on_conflict
         verdict = ThreeWay(Sides.of(self._connection, base, ours, theirs)).merge(winner, draft)
         if verdict.is_refused:

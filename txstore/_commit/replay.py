@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from txstore._commit.checks.guard import Guard
 from txstore._commit.commit import Description, store_snapshot
 from txstore._draft import reuse
 from txstore._draft.draft import Draft
@@ -20,7 +21,7 @@ from txstore._format.documents import parse_object
 from txstore._format.entries import Action, Commit, CreateTag, Ref, SetBranch, State
 from txstore._format.records import NO_ROOTS, Index, Node, NodeWrite, Source, Stamp, WriteSet
 from txstore._format.rows import Ints, Rows, sort_keys
-from txstore._log import bootstrap, revisions, times
+from txstore._log import bootstrap, graph, protection, revisions, times
 from txstore._log.state import committed_ref, is_live
 from txstore._model.metadata import parse_metadata
 from txstore._objects.sources import source_url
@@ -157,6 +158,9 @@ class Replayer:
     def tip(self, branch: str) -> Ref | None:
         return self.state.branches.get(branch)
 
+    def has_checks(self, branch: str) -> bool:
+        return protection.has_checks(self.state, branch)
+
     def is_live(self, ref: Ref) -> bool:
         return is_live(self.state, ref.position)
 
@@ -192,8 +196,9 @@ class Replayer:
 
     def set_branch(self, name: str, target: Ref | None) -> None:
         """Create or move a branch, or with None delete it. Nothing is appended if it is there already."""
-        if self.tip(name) != target:
-            self._append(SetBranch(name, self.tip(name), target))
+        if (tip := self.tip(name)) != target:
+            is_forward = bool(tip and target and graph.is_behind(self._log.history, tip, [target]))
+            self._append(SetBranch(name, tip, target, fast_forward=is_forward))
 
     def create_tag(self, name: str, target: Ref) -> None:
         self._append(CreateTag(name, target))
@@ -204,7 +209,7 @@ class Replayer:
                 raise ConflictError("A branch was moved during the import. When nobody else is writing, run it again.")
             return action
 
-        self.state = self._log.append(propose, time_ns=self._time_ns)
+        self.state = self._log.append(propose, guard=Guard(self._connection), time_ns=self._time_ns)
 
 
 def _nanoseconds(time: datetime) -> int:

@@ -130,7 +130,7 @@ class Comparison:
             return
         comparer = self.new.dataset.connection.comparer
         for _, rows in comparer.changed_rows(index.runs_of(self.old.node), index.runs_of(self.new.node)):
-            yield _within(box, rows.axes)
+            yield within(box, rows.axes)
 
     def _searched(self, box: Sequence[Positions], occupied: Ints | None) -> Iterator[Ints]:
         """Yield the suspects in a box: among some occupied stretches, or with None among all."""
@@ -138,7 +138,7 @@ class Comparison:
             require_searchable(self.new.path, box)
             batches = chunks_in(box)
         else:
-            wanted = _within(box, occupied)
+            wanted = within(box, occupied)
             batches = (wanted[:, start : start + _AT_ONCE] for start in range(0, wanted.shape[1], _AT_ONCE))
         return (stretches[:, ~self.are_unchanged(stretches)] for stretches in batches)
 
@@ -227,7 +227,8 @@ def require_searchable(path: str, box: Sequence[Positions]) -> None:
         )
 
 
-def _within(box: Sequence[Positions], chunks: Ints) -> Ints:
+def within(box: Sequence[Positions], chunks: Ints) -> Ints:
+    """Return those of some chunks, shaped (rank, n), that lie in a box."""
     is_wanted = np.ones(chunks.shape[1], bool)
     for column, wanted in zip(chunks, box, strict=True):
         is_wanted &= _are_among(column, wanted)

@@ -90,7 +90,7 @@ class Pairing:
         """Pair some old chunks with the stretches that have their cells. Return the chunks' numbers, and those."""
         starts = old_chunks * self.old_chunk
         first, last = map(self._stretch_of_old, (starts, np.minimum(starts + self.old_chunk, self.old_length) - 1))
-        return _each_between(first, last + 1)
+        return each_between(first, last + 1)
 
     def counts(self, stretches: Ints) -> Counts:
         """Count the cells of each of some stretches."""
@@ -162,7 +162,7 @@ class ListedPairing(Pairing):
 
     def stretches_over(self, old_chunks: Ints) -> tuple[Ints, Ints]:
         chunks, stretches = self._overlapping
-        numbers, pairs = _each_between(chunks.searchsorted(old_chunks), chunks.searchsorted(old_chunks, "right"))
+        numbers, pairs = each_between(chunks.searchsorted(old_chunks), chunks.searchsorted(old_chunks, "right"))
         return numbers, stretches[pairs]
 
     def counts(self, stretches: Ints) -> Counts:
@@ -239,7 +239,7 @@ def spread(chunks: Ints, size: int, length: int) -> Ints:
     return within
 
 
-def _each_between(starts: Ints, stops: Ints) -> tuple[Ints, Ints]:
+def each_between(starts: Ints, stops: Ints) -> tuple[Ints, Ints]:
     """Return every whole number in some ranges, after the number of the range that each is in."""
     lengths = stops - starts
     numbers = np.repeat(np.arange(len(starts)), lengths)

@@ -21,6 +21,9 @@ from txstore._format.envelope import Kind
 from txstore._format.names import SnapshotId
 from txstore._format.records import Checksum, Count, Pointer, Record
 
+PROTECTED_BRANCHES = "protected-branches"
+"""The feature that writers must know once a branch has been protected."""
+
 _FORMAT_NAME = "txstore"
 
 
@@ -56,7 +59,10 @@ class Commit(Record, frozen=True, tag="commit"):
 
 
 class SetBranch(Record, frozen=True, tag="set-branch"):
-    """Creates a branch (no `previous`), moves it, or deletes it (no `target`)."""
+    """Creates a branch (no `previous`), moves it, or deletes it (no `target`).
+
+    `fast_forward` says that the branch loses none of its history, other than repacks at its tip.
+    """
 
     name: str
     previous: Ref | None
@@ -121,11 +127,24 @@ class Relocate(Record, frozen=True, tag="relocate"):
     oldest_birth: Count
 
 
+class Protection(Record, frozen=True):
+    """Sets a branch's protection or, if it `is_protected` no longer, lifts it."""
+
+    branch: str
+    is_protected: bool
+    checks: bytes | None
+    """The checks that the branch must pass from here on, encoded as a JSON object."""
+
+
 class Require(Record, frozen=True, tag="require"):
-    """Names features that all readers, or only writers, must know from here on."""
+    """Names features that all readers, or only writers, must know from here on.
+
+    It carries any change of `protection` too. An action of its own would stop readers that do not know it.
+    """
 
     of_readers: tuple[str, ...]
     of_writers: tuple[str, ...]
+    protection: Protection | None = None
 
 
 Action = Commit | SetBranch | CreateTag | DeleteTag | Collect | TakeLease | ReleaseLease | Relocate | Require
@@ -171,6 +190,22 @@ class State(Record, frozen=True):
     relocations: tuple[Relocate, ...] = ()
     reader_features: tuple[str, ...] = ()
     writer_features: tuple[str, ...] = ()
+    protected: dict[str, Count | None] | None = None
+    """Each protected branch, with the position of the entry that has its checks if it has any.
+
+    It is None until a branch is first protected.
+    """
+
+    @property
+    def as_stored(self) -> tuple[Any, ...]:
+        """Its fields as a hint or a checkpoint has them. `protected` is left out until it is used."""
+        fields = msgspec.structs.astuple(self)
+        return fields[:-1] if self.protected is None else fields
+
+    @property
+    def is_whole(self) -> bool:
+        """False for a copy that was stored by a client which does not know of protection, and so has dropped it."""
+        return self.protected is not None or PROTECTED_BRANCHES not in self.writer_features
 
 
 class Hint(Record, frozen=True):

@@ -197,7 +197,7 @@ class Follower:
             state: State = envelope.decode(Kind.CHECKPOINT, State, self.storage.read(name), name)
         except (CorruptionError, AccessDeniedError):
             return None
-        return state if state.position == position else None
+        return state if state.position == position and state.is_whole else None
 
     def _probe(self, positions: Sequence[int]) -> list[Bytes | None]:
         """Read the entries at some positions, with None for each that is absent.
@@ -242,4 +242,6 @@ def _decode_hint(data: Bytes | None) -> Hint | None:
         hint: Hint | None = None if data is None else envelope.decode(Kind.HINT, Hint, data, names.HINT)
     except TxstoreError:
         return None
+    if hint and hint.state and not hint.state.is_whole:
+        return Hint(hint.position, None)
     return hint if hint and (hint.state is None or hint.state.position == hint.position) else None

@@ -14,11 +14,12 @@ from typing import NamedTuple
 
 from txstore._errors import CommitOutcomeUnknownError, ConflictError, CorruptionError, StorageError, TxstoreError
 from txstore._format import envelope, names
-from txstore._format.entries import Action, Entry, Hint, ReleaseLease, State, encode_marker
+from txstore._format.entries import Action, Entry, ReleaseLease, State, encode_marker
 from txstore._format.envelope import Kind
 from txstore._log.follower import Follower
 from txstore._log.history import CHECKPOINT_INTERVAL
-from txstore._log.state import advance, require_known_features
+from txstore._log.protection import CheckedMove, checked_move
+from txstore._log.state import advance, require_conditions, require_known_features
 from txstore._runtime import Backoff, WouldBlock, holding, new_lock
 from txstore._storage.base import AccessDeniedError, Bytes, MissingObjectError, Storage
 from txstore._storage.rehearsal import Rehearsal
@@ -37,6 +38,11 @@ class Attempt(NamedTuple):
     state: State
 
 
+def _unguarded(state: State, move: CheckedMove) -> None:
+    """Stand in for the guard of a caller that gave none, so that no way of moving a branch can miss its checks."""
+    raise TxstoreError(f"The branch {move.branch!r} has checks, which this operation cannot run. Use another branch.")
+
+
 class Log(Follower):
     """A log that can be appended to, by several threads."""
 
@@ -52,6 +58,7 @@ class Log(Follower):
         propose: Callable[[State], Action | None],
         sending: Callable[[Attempt | None], None] = lambda _: None,
         *,
+        guard: Callable[[State, CheckedMove], None] = _unguarded,
         time_ns: int | None = None,
         follows_on: bool = False,
     ) -> State:
@@ -61,6 +68,7 @@ class Log(Follower):
         nothing is appended, and the state that it was given is returned.
 
         `sending` is told of each attempt before it goes out, and of None once the attempt has certainly not landed.
+        `guard` is shown each attempt to move a branch that has checks, and raises if they fail.
         With `follows_on`, the caller has only just appended, so the first attempt does not look for a newer state.
         """
         self.require_writable()
@@ -73,6 +81,9 @@ class Log(Follower):
             self.require_writable()
             try:
                 action = propose(state)
+                if action and (move := checked_move(state, action)):
+                    require_conditions(state, action)  # first, as the checks may take long
+                    guard(state, move)
             except MissingObjectError:
                 if self.is_overtaken(state) and backoff.pause("Garbage collection ran meanwhile"):
                     continue
@@ -130,7 +141,7 @@ class Log(Follower):
             raise ignores_create_if_absent(self.storage)
 
     def rehearsal(self) -> Log:
-        """Return a log that goes on from the state seen so far, and whose storage keeps all writes in memory."""
+        """Return a log that goes on from the state seen so far, and whose storage keeps all writes aside."""
         log = Log(Rehearsal(self.storage, self.state.position), self.history.repository_id)
         log.state, log.is_storage_tested = self.state, True
         return log
@@ -227,9 +238,9 @@ class Log(Follower):
         state = self.state
         # Encoding thousands of refs, only to find them too many, would be most of the cost of an append.
         may_fit = len(state.branches) + len(state.tags) + len(state.deleted_tags) <= _MOST_REFS_IN_A_HINT
-        data = envelope.encode(Kind.HINT, Hint(state.position, state if may_fit else None))
+        data = envelope.encode(Kind.HINT, (state.position, state.as_stored if may_fit else None))
         if len(data) > _LARGEST_HINT_BYTES:
-            data = envelope.encode(Kind.HINT, Hint(state.position, None))
+            data = envelope.encode(Kind.HINT, (state.position, None))
         self.storage.for_hints().put(names.HINT, data, durable=False)
         self._hinted = state
 
@@ -245,7 +256,7 @@ class Log(Follower):
             self._write_hint()
         with contextlib.suppress(TxstoreError):
             if (state.position + 1) % CHECKPOINT_INTERVAL == 0:
-                self.storage.put(names.checkpoint(state.position), envelope.encode(Kind.CHECKPOINT, state))
+                self.storage.put(names.checkpoint(state.position), envelope.encode(Kind.CHECKPOINT, state.as_stored))
                 self.history.write_segments(state.position)
         return True
 

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from txstore._errors import AlreadyExistsError, ConflictError, NotFoundError, SessionExpiredError, TxstoreError
 from txstore._format.entries import (
+    PROTECTED_BRANCHES,
     Action,
     Collect,
     Commit,
@@ -30,6 +31,7 @@ from txstore._format.entries import (
     State,
     TakeLease,
 )
+from txstore._log.protection import require_history_kept
 
 
 def advance(state: State, entry: Entry, checksum: int, *, reuse: bool = False) -> State:
@@ -88,9 +90,14 @@ def require_born_since_floor(state: State, birth: int) -> None:
 
 
 def require_known_features(features: Iterable[str], to: str) -> None:
-    """Refuse a repository that requires any feature, as this version knows none. `to` is a verb, such as "read"."""
-    if unknown := ", ".join(map(repr, features)):
+    """Refuse a repository that requires a feature which this version lacks. `to` is a verb, such as "read"."""
+    if unknown := ", ".join(repr(feature) for feature in features if feature != PROTECTED_BRANCHES):
         raise TxstoreError(f"To {to} this repository, txstore must know the feature {unknown}. Upgrade txstore.")
+
+
+def require_conditions(state: State, action: Action) -> None:
+    """Raise if an action could not follow a state."""
+    _changes(state, action)
 
 
 def _changes(state: State, action: Action) -> dict[str, Any]:
@@ -100,11 +107,13 @@ def _changes(state: State, action: Action) -> dict[str, Any]:
             require_born_since_floor(state, min(action.oldest_birth, action.birth))
             _require_earlier_and_live(state, *action.borrowed)
             _require_earlier(state, *action.parents)
+            require_history_kept(state, action)
             target = Ref(action.id, action.birth, state.position + 1)
             return _move_branch(state, action.branch, action.previous, target)
         case SetBranch():
             if action.target is not None:
                 _require_earlier_and_live(state, action.target)
+            require_history_kept(state, action)
             return _move_branch(state, action.name, action.previous, action.target)
         case CreateTag():
             if action.name in state.tags or action.name in state.deleted_tags:
@@ -130,10 +139,7 @@ def _changes(state: State, action: Action) -> dict[str, Any]:
             require_born_since_floor(state, action.oldest_birth)
             return {"relocations": (*state.relocations, action)}
         case Require():
-            return {
-                "reader_features": (*state.reader_features, *action.of_readers),
-                "writer_features": (*state.writer_features, *action.of_writers),
-            }
+            return _require(state, action)
         case _:
             assert_never(action)
 
@@ -161,6 +167,20 @@ def _collect(state: State, action: Collect) -> dict[str, Any]:
         expired.append((start, stop))
     require_live(replace(state, expired=tuple(expired)), *state.branches.values(), *state.tags.values())
     return {"floor": action.floor, "expired": tuple(expired), "leases": leases}
+
+
+def _require(state: State, action: Require) -> dict[str, Any]:
+    """Check a `Require`, add its features, and make its change of protection if it has one."""
+    of_readers, of_writers = (*state.reader_features, *action.of_readers), (*state.writer_features, *action.of_writers)
+    changes: dict[str, Any] = {"reader_features": of_readers, "writer_features": of_writers}
+    if (protection := action.protection) is None:
+        return changes
+    if protection.branch not in state.branches or PROTECTED_BRANCHES not in of_writers:
+        raise TxstoreError(f"The branch {protection.branch!r} must exist, and its protection must be announced.")
+    protected = {name: at for name, at in (state.protected or {}).items() if name != protection.branch}
+    if protection.is_protected:
+        protected[protection.branch] = None if protection.checks is None else state.position + 1
+    return changes | {"protected": protected}
 
 
 def _require_earlier(state: State, *refs: Ref) -> None:

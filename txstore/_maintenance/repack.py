@@ -22,6 +22,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from txstore._commit.checks.guard import Guard
 from txstore._commit.commit import Description, once_per_tip, store_snapshot
 from txstore._draft.draft import Draft
 from txstore._draft.reuse import has_shards
@@ -127,7 +128,7 @@ def repack(
         return commit
 
     if chosen and not dry_run:
-        connection.log.append(once_per_tip(find_tip, propose))
+        connection.log.append(once_per_tip(find_tip, propose), guard=Guard(connection))
     copied = sum(usage.live for usage in chosen.values())
     freed = sum(usage.dead for usage in chosen.values())
     return RepackReport(commit.id if commit else None, len(chosen), copied, freed)

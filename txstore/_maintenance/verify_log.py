@@ -94,7 +94,7 @@ class _LogCheck:
         with self._noting(name), contextlib.suppress(MissingObjectError, AccessDeniedError):
             data, where = self._storage.read(name), self._storage.url_of(name)
             # Each has every ref, and bytes are ten times quicker to compare. Another writer's may differ in form alone.
-            if envelope.unwrap(Kind.CHECKPOINT, data, where) != msgspec.msgpack.encode(state):
+            if envelope.unwrap(Kind.CHECKPOINT, data, where) != msgspec.msgpack.encode(state.as_stored):
                 stored = envelope.decode(Kind.CHECKPOINT, State, data, where)
                 if self._intact and stored != state:
                     raise envelope.damaged(where, "it disagrees with the log")

@@ -65,6 +65,11 @@ class ArrayInfo:
     def horizontal_axis(self) -> str | None:
         return cf.horizontal_axis(self.name, self.attributes)
 
+    @property
+    def axis_names(self) -> list[str]:
+        """The name of each axis: its dimension or, if it has none, its number, as in "dim_0"."""
+        return [name or f"dim_{axis}" for axis, name in enumerate(self.dimensions)]
+
     def axes_of(self, dimensions: Collection[str]) -> tuple[int, ...]:
         """Return the axes that have one of some names."""
         return tuple(axis for axis, name in enumerate(self.dimensions) if name in dimensions)

@@ -34,7 +34,7 @@ def fill_is_missing(array: ArrayInfo) -> bool:
     if kind in "mM":
         return fill in ("NaT", NOT_A_TIME)
     number = _fill_number(array) if kind in "iufc" else None
-    return number is not None and bool(_are_missing(np.array([number], array.dtype), array).all())
+    return number is not None and bool(are_missing(np.array([number], array.dtype), array).all())
 
 
 def _fill_number(array: ArrayInfo) -> Any:
@@ -100,10 +100,11 @@ def may_hide_gaps(array: ArrayInfo, axes: Collection[int]) -> bool:
 def gaps_in(numbers: Values, array: ArrayInfo, axes: Collection[int]) -> Mask:
     """Say which steps of a block have only missing values. The result has length one on all but the steps' axes."""
     others = tuple(axis for axis in range(numbers.ndim) if axis not in axes)
-    return np.asarray(_are_missing(numbers, array).all(axis=others, keepdims=True))
+    return np.asarray(are_missing(numbers, array).all(axis=others, keepdims=True))
 
 
-def _are_missing(numbers: Values, array: ArrayInfo) -> Mask:
+def are_missing(numbers: Values, array: ArrayInfo) -> Mask:
+    """Say which numbers read as a gap would: those that decode as missing, and empty text."""
     if numbers.dtype.kind == "c":
         return np.asarray(np.isnan(numbers))
     with np.errstate(all="ignore"):

@@ -80,6 +80,10 @@ class Grid:
         run = firsts.searchsorted(chunks, "right") - 1
         return np.asarray(starts[run] + (chunks - firsts[run]) * lengths[run])
 
+    def stops(self, axis: int, chunks: Ints) -> Ints:
+        """Return the position after the last that each of some chunks holds, as far as the array reaches."""
+        return np.minimum(self.starts(axis, chunks + 1), self.shape[axis])
+
     def span(self, axis: int, chunk: int) -> range:
         """Return the positions that a chunk holds, as far as the array reaches."""
         start, stop = self.starts(axis, np.array([chunk, chunk + 1])).tolist()

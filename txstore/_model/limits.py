@@ -26,8 +26,13 @@ FILLED_GAP_BYTES = 256 * MiB
 COMPARED_CHUNKS = 200_000_000
 """In the grid of an array whose values are compared after a change of its shape or encoding."""
 LABELS = 20_000_000
-"""Along one dimension, where versions are paired by label. They are all held in memory."""
+"""Along one dimension, where versions are paired by label or steps are checked. They are all held in memory."""
 STEPS = 2**27
-"""The combinations of labels in one array that a write by label plans for. A tile of a mosaic counts as one."""
+"""The combinations of labels in one array that a write by label plans for, or that `coverage` returns.
+
+For a write, a tile of a mosaic counts as one.
+"""
+CHECKS_BYTES = MiB
+"""A branch's checks, as a TOML file and as they are stored."""
 GRIB_POINTS = 2**28
 """In one field, which is decoded whole."""

@@ -11,7 +11,7 @@ from txstore._errors import TxstoreError
 from txstore._format.rows import Ints
 from txstore._model.array_info import ArrayInfo
 from txstore._model.labels import Labels, Numbers, comparable
-from txstore._model.times import MICROSECOND, parse_age
+from txstore._model.times import MICROSECOND, parse_age, same_calendar
 from txstore._model.values import Values
 
 EARLIEST = -(2**62)
@@ -39,6 +39,14 @@ def moments(coordinate: ArrayInfo, numbers: Values) -> Ints:
 def moments_of(labels: Labels) -> Ints:
     step = labels.units.step if labels.units else MICROSECOND
     return np.asarray(labels.keys // (MICROSECOND // step), np.int64)
+
+
+def age_at(coordinate: ArrayInfo, moment: int, now_ns: int) -> datetime.timedelta | None:
+    """Return how long ago one of a coordinate's moments was, or None unless it has dates of the real calendar."""
+    units = coordinate.time_units
+    if units is None or units.epoch is None or not same_calendar(units.calendar, "standard"):
+        return None
+    return datetime.timedelta(microseconds=now_ns // MICROSECOND - moment)
 
 
 def as_label(coordinate: ArrayInfo, moment: int) -> Numbers:

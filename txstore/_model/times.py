@@ -86,6 +86,15 @@ def parse_age(text: str) -> datetime.timedelta | None:
     return match and datetime.timedelta(**{_AGE_UNITS[match[2]]: int(match[1])})
 
 
+def age_text(age: datetime.timedelta) -> str:
+    """Write a duration in the largest unit up to days that counts it exactly, such as "36h"."""
+    for letter in "dhms":
+        count, rest = divmod(age, datetime.timedelta(**{_AGE_UNITS[letter]: 1}))
+        if not rest:
+            return f"{count}{letter}"
+    return str(age)
+
+
 def is_time(units: Any) -> bool:
     return isinstance(units, str) and _SINCE.fullmatch(units) is not None
 

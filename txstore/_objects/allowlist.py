@@ -120,6 +120,12 @@ class AllowList:
         self._rules = sorted([*self._rules, *rules], key=lambda rule: -len(rule.prefix))
         self._schemes |= {Url(rule.prefix).scheme for rule in rules}
 
+    def joined_with(self, others: Iterable[AllowList]) -> AllowList:
+        """Return a list that also allows what some others do, each with the options that it has there."""
+        more = {rule.prefix: other.options_for(rule.prefix) for other in others for rule in other._rules}
+        more = {prefix: options for prefix, options in more.items() if not self.allows(prefix)}
+        return AllowList(more | dict(self._rules), self.home) if more else self
+
     @contextlib.contextmanager
     def allowing(self, urls: Iterable[str], options: Mapping[str, Any] | None) -> Iterator[None]:
         """Allow some files that the user has named, for the length of a block and in this process only."""

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
+from txstore._commit.checks.guard import NamedFiles
 from txstore._commit.reads import ReadSet
 from txstore._draft.bulk import Stamper
 from txstore._draft.draft import Draft
@@ -31,6 +32,8 @@ class BaseWriter(Readable):
         self.stamper = Stamper(connection)
         self.committed_parcels: frozenset[bytes] = frozenset()
         """The parcels of forks that went into the last commit."""
+        self.named_files: list[NamedFiles] = []
+        """What imports have been told to read since the last commit, and the checks of the next may read too."""
         self.lock = new_lock()
         self._state: WriterState | None = None  # until it is needed, so that unpickling makes no request
         self._version = 0
@@ -161,5 +164,6 @@ class BaseWriter(Readable):
     def _begin_afresh(self) -> None:
         self._version += 1
         self.stamper = Stamper(self.connection)
+        self.named_files = []
         if self.reads is not None:
             self.reads.clear()

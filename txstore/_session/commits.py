@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
+from txstore._commit.checks.guard import Guard
 from txstore._commit.commit import Description, once_per_tip
 from txstore._commit.pending import PendingCommit
 from txstore._commit.resolution import OnConflict, check_choice
@@ -87,6 +88,7 @@ class CommittingWriter(UndoingWriter):
             hazards = with_relabelled(find_hazards(pending.redescribed()), pending.relabelled(self.generations.opened))
             self._state = Unknown(state.base, state.draft, state.closed_stage, attempt, pending.tree, hazards)
 
-        self.connection.log.append(once_per_tip(pending.find_tip, pending.propose_on), sending)
+        guard = Guard(self.connection, self.named_files)
+        self.connection.log.append(once_per_tip(pending.find_tip, pending.propose_on), sending, guard=guard)
         assert isinstance(self._state, Unknown)
         finish(partial(self._landed, self._state))

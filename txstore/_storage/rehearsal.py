@@ -1,23 +1,32 @@
-"""A repository's storage as a dry run sees it: reads go to the real one, and writes stay in memory."""
+"""A repository's storage as a dry run sees it: reads go to the real one, and writes are kept aside."""
 
 from __future__ import annotations
 
+import os
+import tempfile
+import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from txstore._format import names
 from txstore._storage.base import Bytes, MissingObjectError, ObjectInfo, Storage
+
+_BYTES_IN_MEMORY = 64 << 20
 
 
 class Rehearsal(Storage):
     """The real log is seen only up to the position `last`, since the entries that are rehearsed take the next slots.
 
-    Listing and deleting are not rehearsed.
+    Writes stay in memory, or in a temporary file once they are many. Listing and deleting are not rehearsed.
     """
 
     def __init__(self, real: Storage, last: int) -> None:
         self._real, self._last = real, last
         self._written: dict[str, Callable[[], Bytes]] = {}
-        self.url, self.runtime, self.remote = real.url, real.runtime, real.remote
+        self._kept, self._lock = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY), threading.Lock()  # noqa: SIM115
+        weakref.finalize(self, self._kept.close)
+        self.url, self.runtime, self.remote, self.gate = real.url, real.runtime, real.remote, real.gate
 
     def promise(self, name: str, make: Callable[[], Bytes]) -> None:
         """Pretend to store an object whose bytes are costly. They are made only if it is read."""
@@ -39,8 +48,9 @@ class Rehearsal(Storage):
         return True
 
     def put(self, name: str, data: Bytes, *, durable: bool = True) -> None:
-        kept = bytes(data)
-        self.promise(name, lambda: kept)
+        with self._lock:
+            start = self._kept.seek(0, os.SEEK_END)
+            self.promise(name, partial(self._read_kept, start, self._kept.write(data)))
 
     def delete(self, names: Sequence[str]) -> None:
         raise NotImplementedError
@@ -50,6 +60,11 @@ class Rehearsal(Storage):
 
     def children(self, prefix: str = "") -> Iterator[str]:
         raise NotImplementedError
+
+    def _read_kept(self, start: int, length: int) -> bytes:
+        with self._lock:
+            self._kept.seek(start)
+            return self._kept.read(length)
 
     def _real_with(self, name: str) -> Storage:
         """Return the real storage, unless the object is of the part of its log that is out of sight."""

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
+from txstore._commit.checks.guard import Guard
 from txstore._commit.commit import Description
 from txstore._commit.merger import Merger, Recovered
 from txstore._commit.resolution import OnConflict
 from txstore._errors import ConflictError
 from txstore._format.entries import Action, CreateTag, Ref, SetBranch, State
 from txstore._log import graph, revisions
+from txstore._log.protection import checked_move
 from txstore._sync.scope import End, has_other_commits, tag_differs
 from txstore._sync.tally import Tally
 
@@ -32,6 +34,7 @@ class Landing:
     ) -> None:
         self._receiver, self._log = receiver, receiver.connection.log
         self._on_conflict, self._recover, self._tally, self._is_dry_run = on_conflict, recover, tally, dry_run
+        self._guard = Guard(receiver.connection)
 
     def set_branches(self, targets: Mapping[str, Ref]) -> None:
         """Bring each branch to its target, with one entry. If there are several, all are tried before any moves."""
@@ -39,7 +42,9 @@ class Landing:
             state = self._log.refresh()
             for name, target in targets.items():
                 try:
-                    self._move_of(name, target, state)
+                    action = self._move_of(name, target, state)
+                    if action and (move := checked_move(state, action)):
+                        self._guard(state, move)
                 except _Diverged:
                     self._merge(name, target, dry_run=True)
         for name, target in targets.items():
@@ -68,7 +73,7 @@ class Landing:
             return move
 
         try:
-            self._log.append(propose)
+            self._log.append(propose, guard=self._guard)
         except _Diverged:
             return self._merge(name, target, dry_run=self._is_dry_run)
         return target if move else None

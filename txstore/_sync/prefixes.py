@@ -40,6 +40,8 @@ class Prefixes:
             named = (Url(prefix) for pair in urls for prefix in pair)
             allowed = AllowList([url.text for url in named if url.is_local or url.origin == Url(home[0]).origin], home)
             self._lookers.append(Connection(own.log, allowed, check_sources=True).sources)
+        self.allowed = own.sources.allowed.joined_with(each.allowed for each in reversed(self._lookers[1:]))
+        """All that may be looked at. The receiver's checks may read it too."""
 
     def rewritten(self, url: str) -> tuple[str, str] | None:
         """Return the URL of a file's copy and the prefix that it is below, or None if no prefix applies."""

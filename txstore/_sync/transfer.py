@@ -48,19 +48,15 @@ def push(own: Connection, storage: Storage, options: Options, terms: Terms) -> T
         log = bootstrap.open_log(storage)
     except NotFoundError:
         log = _create_for(sender, storage, dry_run=terms.dry_run)
-    return _Transfer(sender, _connect(log), prefixes, terms, None).run()
+    return _Transfer(sender, Connection(log, prefixes.allowed, own.sources.check), prefixes, terms, None).run()
 
 
 def pull(own: Connection, storage: Storage, options: Options, terms: Terms, on_conflict: OnConflict) -> TransferReport:
     check_choice(on_conflict)
     prefixes = Prefixes(terms.rewrite, own, storage.url, options)
-    sender = _connect(bootstrap.open_log(storage)).without_caches()
-    return _Transfer(sender, own.without_caches(), prefixes, terms, on_conflict).run()
-
-
-def _connect(log: Log) -> Connection:
-    """Connect to the other repository, whose references are never followed."""
-    return Connection(log, AllowList(()), check_sources=False)
+    # The sender's references are never followed.
+    sender = Connection(bootstrap.open_log(storage), AllowList(()), check_sources=False).without_caches()
+    return _Transfer(sender, own.without_caches(prefixes.allowed), prefixes, terms, on_conflict).run()
 
 
 def _create_for(sender: Connection, storage: Storage, *, dry_run: bool) -> Log:
@@ -100,7 +96,8 @@ class _Transfer:
                 self._receiver.log.require_writable()
                 done_before = self._tally.snapshots
                 try:
-                    return self._attempt(sender, self._rehearsed(receiver) if self._terms.dry_run else receiver)
+                    likeness = End(self._receiver.rehearsal(), receiver.state) if self._terms.dry_run else None
+                    return self._attempt(sender, likeness or receiver)
                 except (MissingObjectError, SessionExpiredError):
                     if not any(end.connection.log.is_overtaken(end.state) for end in (sender, receiver)):
                         raise
@@ -150,11 +147,6 @@ class _Transfer:
             )
         state = Arrivals(receiver, inventory, self._terms.branch).adopt(roots[0])
         return End(receiver.connection, state), inventory
-
-    def _rehearsed(self, receiver: End) -> End:
-        """Return a likeness of the receiver, on which a dry run can take every step."""
-        real = receiver.connection
-        return End(Connection(real.log.rehearsal(), real.sources.allowed, real.sources.check), receiver.state)
 
 
 def _holds_nothing(receiver: End) -> bool:

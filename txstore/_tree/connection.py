@@ -74,10 +74,17 @@ class Connection:
         caps = (self.storage.gate.cap, self._chunk_cache.cache_bytes, self._chunk_cache.folder)
         return _reconnect, (self._identity, position, *settings, *caps)
 
-    def without_caches(self) -> Connection:
-        """Return a new connection to the same repository, which reads everything from storage again."""
+    def without_caches(self, allowed: AllowList | None = None) -> Connection:
+        """Return a new connection to the same repository, which reads everything from storage again.
+
+        It follows references into what is `allowed`, or by default wherever this one does.
+        """
         log = Log(self.storage, self.history.repository_id)
-        return Connection(log, self.sources.allowed, self.sources.check, Bypass(self._chunk_cache))
+        return Connection(log, allowed or self.sources.allowed, self.sources.check, Bypass(self._chunk_cache))
+
+    def rehearsal(self) -> Connection:
+        """Return a likeness of the repository as last seen, on which a dry run can take every step."""
+        return Connection(self.log.rehearsal(), self.sources.allowed, self.sources.check)
 
     def new_writer(self) -> ObjectWriter:
         return ObjectWriter(self.log, self.reader)

@@ -13,6 +13,7 @@ import numpy as np
 from txstore._api.door import (
     SourceAccess,
     all_or_nothing,
+    let_checks_read,
     outdated_sources,
     scratch_copy,
     source_urls,
@@ -68,7 +69,8 @@ def import_files(
 ) -> ImportReport:
     """Import netCDF, HDF5, TIFF or GRIB files into a session's store, by reference. Nothing is committed.
 
-    - `paths`: files, folders, glob patterns or URLs, in any order. Naming a file allows it for this call.
+    - `paths`: files, folders, glob patterns or URLs, in any order. Naming a file allows it for this call, and for the
+      checks of the session's next commit.
     - `along`, `existing` and `allow_gaps`: the dimensions to join the files along, as in `to_store`. Files that an
       earlier call has imported, and that have not changed, are not scanned again.
     - `keep`: an age such as "30d". Labels of the first dimension that are older than its newest by more than that are
@@ -108,12 +110,13 @@ def load_files(paths: Any, store: Any, options: FileOptions, progress: Progress,
         sources = source_urls(session, destination.group)
         destination = destination.in_session(scratch_copy(session) if options.dry_run else session)
         intake = Intake(paths, destination, options)
-        allowing = access.allowing([*intake.urls, *siblings(sources, intake.urls)], options.storage_options)
-        with allowing, all_or_nothing(destination.session), Workers() as workers:
+        named = [*intake.urls, *siblings(sources, intake.urls)]
+        with access.allowing(named, options.storage_options), all_or_nothing(destination.session), Workers() as workers:
             scanning = Scanning(destination, options, intake, scans, workers, progress)
             report = _Import(destination, options, intake, scanning, sources, progress).run()
             if options.copy == "all" and not options.dry_run and source_urls(session, destination.group):
                 report = replace(report, notes=(*report.notes, _STILL_REFERENCED))
+        let_checks_read(destination.session, named, options.storage_options)
     referenced = [*sources, *(intake.states if options.copy != "all" else ())]
     report = replace(report, prefixes=folders_to_allow(referenced, intake.roots))
     return replace(report, opening_line=opening_line(session.repository.url, session.branch, destination.group, report))

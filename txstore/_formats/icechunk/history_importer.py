@@ -115,7 +115,9 @@ class _HistoryImport:
         history, replayer = self._history, self._replayer
         branches, tags = self._refs_to_set()
         self._note_what_is_left_behind(branches)
-        lines = {name: history.line_to(tip) for name, tip in branches.items() if replayer.tip(name)}
+        # A branch with checks moves once, at the end, so that a fault which a later commit mends does not stop it.
+        following = [name for name in branches if replayer.tip(name) and not replayer.has_checks(name)]
+        lines = {name: history.line_to(branches[name]) for name in following}
         tips = {*branches.values(), *tags.values()}
         due = [
             each

@@ -1,0 +1,86 @@
+"""The command that says which steps have no data: coverage."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+import click
+
+from txstore._cli import options
+from txstore._cli.options import command, repository
+from txstore._cli.terminal import print_json, say, table, text
+from txstore._display import counted, duration, percent
+
+if TYPE_CHECKING:
+    from txstore import Repository
+    from txstore._dataset.coverage_report import Newest, Skipped, VariableCoverage
+
+_LINES_SHOWN = 20
+
+
+@command(example="txstore coverage gefs --along reference_time,step,number")
+@repository(sources=True)
+@options.rev(default="main")
+@options.along("The dimensions to go by; by default each variable's first.")
+@click.option("--group", default="", metavar="PATH", help="Only the variables in and below this group.")
+@options.as_json
+def coverage(repo: Repository, rev: str, along: list[str], group: str, as_json: bool) -> None:
+    """List the steps that have no chunks, and how fresh the newest is. It reads labels, and no data."""
+    from txstore._api.door import SessionDataset
+    from txstore._dataset.coverage_report import report_coverage
+
+    session = repo.readonly_session(rev=rev)
+    report = report_coverage(SessionDataset(session), group, along, time.time_ns())
+    if as_json:
+        print_json({"snapshot_id": session.snapshot_id, **vars(report)})
+        return
+    if not report.arrays:
+        say(f"There are no variables in {rev}.")
+    for path, found in report.arrays.items():
+        chunks = f"{found.chunks_found:,} of {counted(found.chunks_expected, 'chunk')}"
+        say(text(f"/{path}", bold=True), f"has {chunks}, along {', '.join(found.along)}")
+        table((f"  {name}", value) for name, value in _lines_of(found))
+    for path, skips in report.skipped.items():
+        say(
+            text(f"/{path}", bold=True),
+            f"skips {counted(sum(skip.steps for skip in skips), 'step')} of {skips[0].step}",
+        )
+        table((f"  {name}", value) for name, value in _cut_short([*map(_skip_line, skips)], False))
+
+
+def _lines_of(found: VariableCoverage) -> Iterator[tuple[str, str]]:
+    if found.newest:
+        yield "newest", _date_and_age(found.newest)
+    if found.newest != found.newest_complete:
+        yield "newest complete", _date_and_age(found.newest_complete) if found.newest_complete else "none"
+    gaps = [
+        ("incomplete", f"{gap.place or 'every step'}: {percent(gap.share)} of the chunks")
+        if gap.share
+        else ("missing", gap.place or "every step")
+        for gap in found.gaps
+    ]
+    yield from _cut_short(gaps, found.has_more_gaps)
+    if gaps and not found.absent_is_missing:
+        yield "note", "Its fill value is a number, and a chunk that holds only that is not stored. These may be data."
+    for dimension, steps in found.steps_in_a_chunk.items():
+        yield "note", f"{steps:,} steps of {dimension} share a chunk, and a gap within one does not show here."
+
+
+def _skip_line(skip: Skipped) -> tuple[str, str]:
+    return "missing", " to ".join(dict.fromkeys([skip.first, skip.last]))
+
+
+def _cut_short(lines: list[tuple[str, str]], has_more: bool) -> list[tuple[str, str]]:
+    if len(lines) <= _LINES_SHOWN:
+        return lines
+    rest = f"{'over ' if has_more else ''}{len(lines) - _LINES_SHOWN:,} more"
+    return [*lines[:_LINES_SHOWN], ("and", f"{rest}, which --json lists")]
+
+
+def _date_and_age(newest: Newest) -> str:
+    if newest.age is None:
+        return newest.label
+    return f"{newest.label}, {duration(abs(newest.age))} {'ahead' if newest.age < timedelta(0) else 'old'}"
