@@ -118,13 +118,20 @@ def _read_toml(path: Path) -> dict[str, Any]:
 def _is_number(value: Any) -> bool:
     """Say whether something is a number that NumPy can compare with. NaN and booleans are not."""
     if isinstance(value, Integral):
-        return not isinstance(value, bool) and abs(int(value)) < 2**64
+        return not isinstance(value, bool | np.timedelta64) and abs(int(value)) < 2**64
     return isinstance(value, float | np.floating) and not math.isnan(value)
 
 
 def _plain(number: Any) -> float:
     """Return one of Python's own numbers. A float32 becomes the number that it prints as."""
     return int(number) if isinstance(number, Integral) else float(str(number))
+
+
+def _as_text(value: Any) -> Any:
+    """Write a duration of Python's or NumPy's as a TOML file would have it. Anything else is returned as it is."""
+    if isinstance(value, np.timedelta64) and np.datetime_data(value.dtype)[0] not in ("Y", "M"):
+        value = value.astype("m8[us]").item()
+    return age_text(value) if isinstance(value, datetime.timedelta) else value
 
 
 # Each of these returns a setting in its one spelling, or raises ValueError with what the setting must be.
@@ -144,7 +151,7 @@ def _share(value: Any) -> float:
 
 
 def _step(value: Any) -> str | float:
-    value = age_text(value) if isinstance(value, datetime.timedelta) else value
+    value = _as_text(value)
     if _is_number(value) and 0 < value < math.inf:
         return _plain(value)
     if not (isinstance(value, str) and Step.of(value)):
@@ -159,7 +166,7 @@ def _length(value: Any) -> int:
 
 
 def _age(value: Any) -> str:
-    value = age_text(value) if isinstance(value, datetime.timedelta) else value
+    value = _as_text(value)
     if not isinstance(value, str) or parse_age(value) is None:
         raise ValueError('an age such as "30m", "6h", "2d" or "1w"')
     return value

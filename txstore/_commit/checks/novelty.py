@@ -162,12 +162,12 @@ def _moves(old: Version, new: Version) -> Iterator[Sequence[Pairing]]:
     if max(*old.shape, *new.shape) > limits.LABELS:
         return
     labellings = (new.dataset.labelling_along(new.path, axis) for axis in range(len(new.shape)))
-    if any(each and relabelling(each, old.dataset, new.dataset) for each in labellings):
-        try:
+    try:
+        if any(each and relabelling(each, old.dataset, new.dataset) for each in labellings):
             yield Comparison.by_label(old, new).axes
-        except TxstoreError as error:
-            if not fails_the_check(error):
-                raise
+    except TxstoreError as error:
+        if not fails_the_check(error):
+            raise
     before, after = old.node.index, new.node.index
     if before and after and before.shift != after.shift and (offset := _likely_offset(old, new)):
         yield list(map(_shifted, offset, old.shape, new.shape, new.chunk_shape))
