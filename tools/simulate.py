@@ -8,6 +8,7 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
+from tests.simulation.protected_branch import ProtectedBranch
 from tests.simulation.scenario import Scenario
 from tests.simulation.two_repositories import TwoRepositories
 
@@ -47,9 +48,11 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--processes", type=int, default=os.cpu_count())
     parser.add_argument("--replay", type=int, metavar="SEED", help="run one seed, and print every request")
-    parser.add_argument("--transfers", action="store_true", help="simulate two repositories that push and pull")
+    kinds = parser.add_mutually_exclusive_group()
+    kinds.add_argument("--transfers", action="store_true", help="simulate two repositories that push and pull")
+    kinds.add_argument("--checks", action="store_true", help="simulate a branch that is protected beside writers")
     arguments = parser.parse_args()
-    kind = TwoRepositories if arguments.transfers else Scenario
+    kind = TwoRepositories if arguments.transfers else ProtectedBranch if arguments.checks else Scenario
     if arguments.replay is not None:
         return replay(kind, arguments.replay)
     with ProcessPoolExecutor(arguments.processes) as pool:
