@@ -46,6 +46,11 @@ class Reader:
     def apply(self, action, position):
         state = self.state
         match action:
+            case ["commit", _, _, branch, previous, parents, *_] if branch in state.get("protected", {}):
+                assert parents[:1] in ([], [previous])
+            case ["set-branch", branch, _, target, fast_forward] if branch in state.get("protected", {}):
+                assert target and fast_forward
+        match action:
             case ["commit", snapshot_id, birth, branch, *_]:
                 state["branches"][branch] = self.commits[snapshot_id] = [snapshot_id, birth, position]
             case ["set-branch", name, _, None, _]:
@@ -70,11 +75,25 @@ class Reader:
                 state["leases"].pop(name, None)
             case ["relocate", *_]:
                 state["relocations"].append(action)
-            case ["require", of_readers, of_writers]:
+            case ["require", of_readers, of_writers, *rest]:
                 state["reader_features"] += of_readers
                 state["writer_features"] += of_writers
+                if rest and rest[0] is not None:
+                    self.set_protection(position, *rest[0])
             case _:
                 raise AssertionError(f"unknown action {action[0]}")
+
+    def set_protection(self, position, branch, is_protected, checks):
+        assert branch in self.state["branches"] and "protected-branches" in self.state["writer_features"]
+        protected = self.state.setdefault("protected", {})
+        protected.pop(branch, None)
+        if is_protected:
+            protected[branch] = None if checks is None else position
+
+    def protections(self):
+        """The checks of each protected branch."""
+        positions = self.state.get("protected", {})
+        return {name: {} if at is None else json.loads(self.entries[at][4][3][2]) for name, at in positions.items()}
 
     def live_snapshots(self):
         expired = self.state["expired"]
