@@ -1,5 +1,6 @@
 """What checks and coverage read. Chunks are counted as they are decoded."""
 
+import sys
 import tracemalloc
 from collections import Counter
 
@@ -16,6 +17,7 @@ from tests.support.metered import metered
 from tests.support.weather import CHECKS, days, write
 from txstore._arrays.codecs import ChunkCodec
 from txstore._cli import main
+from txstore._dataset.array import Array
 
 DAYS = 100_000
 OF_AIR, OF_TIME = (1, 5), (1,)
@@ -128,6 +130,22 @@ def test_a_commit_to_a_branch_with_no_checks_makes_no_more_requests(week, protec
     before = requests("one")
     protect(week)
     assert requests("two") == before
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="needs a zarr that has rectilinear grids")
+def test_an_append_to_a_rectilinear_grid_reads_only_what_is_new(repo, monkeypatch):
+    with zarr.config.set({"array.rectilinear_chunks": True}):
+        session = repo.writable_session()
+        array = zarr.create_array(session.store, name="a", shape=(6, 3), dtype="f4", chunks=[[1, 2, 3], [2, 1]])
+        array[:] = 5
+        session.commit("Create")
+        repo.protect("main", {"arrays": {"a": {"range": [1, 9], "max_missing": 0}}})
+        array.append(np.array([[5, 5, 5], [5, 5, np.nan]]))
+        shapes, read = [], Array.read
+        monkeypatch.setattr(Array, "read", lambda *call: shapes.append((found := read(*call)).shape) or found)
+        with pytest.raises(txstore.CheckError, match="a at dim_0 index 7: 33.3% missing"):
+            session.commit("Append")
+    assert shapes == [(2, 3)]
 
 
 def test_a_sparse_array_costs_its_chunks_and_not_its_grid(repo, decoded):

@@ -119,6 +119,7 @@ def test_a_limit_itself_passes_and_the_least_more_does_not_look_like_it(repo):
         (("x", [True, False]), of_a(range=[0, 1], max_missing=0), []),
         (("x", np.array([0, 255], "u1")), of_a(range=[-5, 1000]), []),
         (("x", np.array([1, 2], "f2")), of_a(range=[-1e300, 1e300]), []),
+        ((("t", "x"), [[1, 2, np.nan]]), of_a(max_missing=1 / 3), []),
         ((("t", "x"), np.empty((3, 0))), of_a(range=[0, 1], max_missing=0), []),
         (
             ("x", np.array(["a", ""], object)),

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from txstore._commit.checks.guard import Guard
 from txstore._errors import TxstoreError
 from txstore._format import envelope, names
 from txstore._format.entries import Action, Collect, Ref, SetBranch, State
@@ -128,8 +127,7 @@ class Arrivals:
             self._catch_up(state)
             return propose(state)
 
-        guard = Guard(self._connection)
-        self._state = self._log.append(propose_if_planned, guard=guard, time_ns=time_ns, follows_on=self._has_appended)
+        self._state = self._log.append(propose_if_planned, time_ns=time_ns, follows_on=self._has_appended)
         self._has_appended = True
 
     def _catch_up(self, state: State) -> None:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import TracebackType
 
 import numpy as np
@@ -21,6 +22,16 @@ LISTED = 20
 def fails_the_check(error: BaseException | None) -> bool:
     """Say whether an error in reading counts as a failure. One of the repository's own storage is raised instead."""
     return isinstance(error, SourceUnreachableError) or (isinstance(error, TxstoreError) and is_unreadable(error))
+
+
+@contextlib.contextmanager
+def unless_unreadable() -> Iterator[None]:
+    """Wrap a read that a check can do without. If the data cannot be read, the block just ends."""
+    try:
+        yield
+    except TxstoreError as error:
+        if not fails_the_check(error):
+            raise
 
 
 class Failures:
@@ -69,10 +80,7 @@ class Failures:
 def place_of(array: Version, axis: int, span: range) -> str:
     """Write where some consecutive positions are: by their labels, or failing that by their indexes."""
     ends = None
-    try:
-        if array.coordinate(axis):
+    if array.coordinate(axis):
+        with unless_unreadable():
             ends = array.labels(axis, np.unique([span[0], span[-1]]))
-    except TxstoreError as error:
-        if not fails_the_check(error):
-            raise
     return span_text(array.dimension(axis), span, ends)

@@ -13,13 +13,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from txstore._commit.checks.failures import fails_the_check
+from txstore._commit.checks.failures import unless_unreadable
 from txstore._commit.labels import relabelling
 from txstore._dataset.boxes import chunks_in
 from txstore._dataset.comparison import Comparison, within
 from txstore._dataset.pairing import NONE, ListedPairing, Pairing
 from txstore._dataset.versions import Version
-from txstore._errors import TxstoreError
 from txstore._format.rows import Ints, Mask
 from txstore._model import limits
 from txstore._model.encoding import encoding_of
@@ -162,12 +161,9 @@ def _moves(old: Version, new: Version) -> Iterator[Sequence[Pairing]]:
     if max(*old.shape, *new.shape) > limits.LABELS:
         return
     labellings = (new.dataset.labelling_along(new.path, axis) for axis in range(len(new.shape)))
-    try:
+    with unless_unreadable():
         if any(each and relabelling(each, old.dataset, new.dataset) for each in labellings):
             yield Comparison.by_label(old, new).axes
-    except TxstoreError as error:
-        if not fails_the_check(error):
-            raise
     before, after = old.node.index, new.node.index
     if before and after and before.shift != after.shift and (offset := _likely_offset(old, new)):
         yield list(map(_shifted, offset, old.shape, new.shape, new.chunk_shape))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -86,7 +86,7 @@ class Survey:
 
     def read(self, novelty: Novelty) -> Survey:
         runtime, done = self._array.dataset.connection.runtime, 0
-        slabs = (slab for chunks in self._allowed(novelty) for slab in slabs_in(self._array, chunks))
+        slabs = slabs_in(self._array, self._allowed(novelty))
         for slab, found in runtime.map(lambda slab: (slab, self._look_at(slab)), slabs, _SLABS_AT_ONCE):
             self._note(slab, found)
             done += math.prod(map(len, slab))
@@ -155,10 +155,12 @@ class Survey:
                     self._note([steps, *slab[1:]], self._look_at([steps, *slab[1:]]))
 
 
-def slabs_in(array: Version, chunks: Ints) -> Iterator[Box]:
-    """Cover the cells of some chunks with boxes of positions, each small enough to read at once."""
-    for box in boxes_of(chunks, math.prod(array.chunk_shape)):
-        yield from slabs_of([positions_in(array, axis, along) for axis, along in enumerate(box)], array.inner_shape)
+def slabs_in(array: Version, batches: Iterable[Ints]) -> Iterator[Box]:
+    """Cover the cells of some batches of chunks with *slabs*: boxes of positions, each small enough to read at once."""
+    for chunks in batches:
+        for box in boxes_of(chunks, math.prod(array.chunk_shape)):
+            positions = [positions_in(array, axis, along) for axis, along in enumerate(box)]
+            yield from slabs_of(positions, array.inner_shape)
 
 
 def positions_in(array: Version, axis: int, chunks: Ints) -> Ints:

@@ -12,7 +12,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from txstore._commit.checks.failures import LISTED, Failures, fails_the_check, place_of
+from txstore._commit.checks.failures import LISTED, Failures, place_of, unless_unreadable
 from txstore._commit.checks.novelty import Novelty
 from txstore._commit.checks.survey import Cells, Outliers, Survey, positions_in, slabs_in
 from txstore._dataset.versions import Version
@@ -51,11 +51,10 @@ def _require_within_limits(array: Version, checks: ArrayChecks) -> None:
     if array.metadata.layout is None or array.metadata.grid is None:
         raise TxstoreError("Its chunk grid or its chunk keys are of a kind that txstore does not know.")
     steps = array.shape[:1] if checks.max_missing is not None else ()
-    if (
-        max([*steps, *array.info.grid.counts], default=0) > limits.LABELS
-        or _cells_in_a_step(array) > _MOST_CELLS_IN_A_STEP
-    ):
+    if max([*steps, *array.info.grid.counts], default=0) > limits.LABELS:
         raise TxstoreError(f"It has more steps, or more chunks along an axis, than the limit of {limits.LABELS:,}.")
+    if _cells_in_a_step(array) > _MOST_CELLS_IN_A_STEP:
+        raise TxstoreError(f"Its steps have more cells than the limit of {_MOST_CELLS_IN_A_STEP:,}.")
 
 
 def _check_scalar(array: Version, checks: ArrayChecks, failures: Failures) -> None:
@@ -110,9 +109,8 @@ class _ArrayCheck:
             axes = range(0 if run.stop - run.start > 1 else 1, len(cells))
             places = [place_of(self._array, axis, range(cells[axis, first], cells[axis, first] + 1)) for axis in axes]
             example = _number_text(values[first]) + (f" at {', '.join(places)}" if places else "")
-            return (
-                f"{counted(count, 'value')} {_outside_text(self._checks)}{', such as' if count > 1 else ':'} {example}"
-            )
+            what = f"{counted(count, 'value')} {_outside_text(self._checks)}"
+            return f"{what}, such as {example}" if count > 1 else f"{what}: {example}"
 
         self._failures.add_at_steps("range", self._array, steps, say)
 
@@ -167,21 +165,19 @@ class _ArrayCheck:
             return counts
         is_wanted = np.zeros(self._grid.counts[0], bool)
         is_wanted[self._grid.chunks_at(0, steps)] = True
-        try:
-            for slab in (
-                slab for chunks in novelty.only_in(is_wanted).stored() for slab in slabs_in(self._array, chunks)
-            ):
+        with unless_unreadable():
+            for slab in slabs_in(self._array, novelty.only_in(is_wanted).stored()):
                 block = old.read([axis.old_of(along) for axis, along in zip(novelty.axes, slab, strict=True)])
                 was_missing = are_missing(block.numbers, old.info) & block.exists
                 counts[slab[0]] += np.count_nonzero(was_missing.reshape(len(slab[0]), -1), axis=1)
-        except TxstoreError as error:
-            if not fails_the_check(error):
-                raise
         return counts
 
     def _most_missing(self, version: Version) -> int:
         """Return how many cells of one of a version's steps may be missing."""
-        return math.floor(Fraction(str(self._checks.max_missing or 0)) * _cells_in_a_step(version))
+        limit, size = self._checks.max_missing or 0, _cells_in_a_step(version)
+        most = math.floor(Fraction(limit) * size)
+        # As floats, 0.3 and 1/3 are a little less than they are meant to be.
+        return most + 1 if size and (most + 1) / size <= limit else most
 
     def _report_missing(self, counts: Ints, most: int) -> None:
         steps, size = np.flatnonzero(counts > most), _cells_in_a_step(self._array)
