@@ -60,7 +60,13 @@ def test_an_array_keeps_its_dimensions_and_units(guarded):
 
 @pytest.mark.parametrize(
     ("attributes", "expected"),
-    [({"scale_factor": 10}, "70 values outside"), ({"missing_value": 280.0}, None), ({"comment": "Fine"}, None)],
+    [
+        ({"scale_factor": 10}, "70 values outside"),
+        ({"scale_factor": np.nan}, "100% missing"),
+        ({"add_offset": np.inf}, "70 values outside"),
+        ({"missing_value": 280.0}, None),
+        ({"comment": "Fine"}, None),
+    ],
 )
 def test_an_attribute_that_changes_the_values_has_them_checked_again(guarded, attributes, expected):
     session = guarded.writable_session()
@@ -75,10 +81,29 @@ def test_steps_that_were_never_written_count(guarded):
     session = guarded.writable_session()
     zarr.open_array(session.store, path="air").resize((9, 10))
     assert refused(guarded, lambda: session.commit("Grow")) == [
-        "air at time index 7 to 8: 100% missing, and at most 10% is allowed"
+        "air at time index 7 to 8: 100% missing, and at most 10% is allowed",
+        "time: its steps number 7 in time and 9 in air, and must be as many in all",
     ]
     zarr.open_array(session.store, path="air").resize((2, 10))
-    assert refused(guarded, lambda: session.commit("Cut")) == ["time: 2 steps in air, and there must be at least 5"]
+    assert refused(guarded, lambda: session.commit("Cut"))[1] == "time: 2 steps, and there must be at least 5"
+
+
+def test_labels_stay_dates(guarded):
+    session = guarded.writable_session()
+    zarr.open_array(session.store, path="time").attrs["units"] = "days"
+    assert refused(guarded, lambda: session.commit("Describe")) == [
+        "time: its labels are no longer dates, as its units are 'days'"
+    ]
+
+
+def test_an_array_cannot_leave_a_checked_dimension_for_one_in_its_own_group(repo):
+    with repo.transaction(message="Write") as store:
+        week = days(*range(7))
+        txstore.to_store(xr.DataTree.from_dict({"/": week.drop_vars("air"), "obs": week}), store)
+    repo.protect("main", CHECKS | {"arrays": {"obs/air": {}}})
+    assert refused(repo, lambda: found(repo, days(0, 6), CHECKS, group="obs")) == [
+        "obs/air: it now goes by 'obs/time', and must go by 'time'"
+    ]
 
 
 def test_a_fill_value_that_is_no_mask_is_a_value(repo):
@@ -119,6 +144,11 @@ def test_a_limit_itself_passes_and_the_least_more_does_not_look_like_it(repo):
         (("x", [True, False]), of_a(range=[0, 1], max_missing=0), []),
         (("x", np.array([0, 255], "u1")), of_a(range=[-5, 1000]), []),
         (("x", np.array([1, 2], "f2")), of_a(range=[-1e300, 1e300]), []),
+        (
+            ("x", np.array([np.inf], "f2")),
+            of_a(range=[0, 10**5]),
+            ["a at x index 0: 1 value outside the range 0 to 100000: inf"],
+        ),
         ((("t", "x"), [[1, 2, np.nan]]), of_a(max_missing=1 / 3), []),
         ((("t", "x"), np.empty((3, 0))), of_a(range=[0, 1], max_missing=0), []),
         (
@@ -147,6 +177,12 @@ def test_paths_name_groups_and_a_near_miss_is_suggested(repo):
         "air: there is no such array, though there is 'run/air'",
         "time: there is no such dimension, though there is 'run/time'",
     ]
+
+
+def test_a_dimension_must_have_a_name(repo):
+    commit(repo, {"image/zarr.json": array([2, 2])})
+    [failure] = repo.check(checks={"dimensions": {"dim_0": {"min_length": 1}}}).failures
+    assert failure.message == "dim_0: there is no such dimension, as no array names its dimensions"
 
 
 DAYS_OF_360 = xr.date_range("2000-02-28", periods=5, calendar="360_day", use_cftime=True)

@@ -1,5 +1,6 @@
 """Protecting, checking and coverage on the command line."""
 
+import itertools
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -43,7 +44,7 @@ def test_every_command_that_commits_is_checked(run, protected):
     assert nan_at(7)[0] in run("import repo bad.nc --along time", 1)
     assert nan_at(7)[0] in run("import repo bad.zarr --along time", 1)
     assert nan_at(6)[0] in run("commit repo work.zarr", 1)
-    assert "1 step, and there must be at least 5" in run("commit repo bad.zarr --replace", 1)
+    assert "time: 1 step, and there must be at least 5" in run("commit repo bad.zarr --replace", 1)
     for dry_run in ("", "--dry-run"):
         assert "there must be at least 5" in run(f"trim repo --dim time --before 2026-01-01 {dry_run}", 1)
     assert protected.lookup_branch("main") == tip
@@ -110,21 +111,49 @@ def test_coverage_lists_gaps_by_label_and_the_age_of_the_newest(run, repo):
         f"incomplete {day(3)}, step 12:00:00: 50% of the chunks",
         "/run skips 2 steps of 1d",
         f"missing {day(6)} to {day(5)}",
+        "This goes by chunks. To find missing values within them, run `txstore check`.",
     ]
     report = run("coverage repo --along number,run --json")
     assert report["arrays"]["t2m"]["gaps"][0]["labels"] == {"number": [1, 1], "run": [day(9), day(9)]}
     assert 0 <= report["arrays"]["t2m"]["newest"]["age"] - 3 * 86_400 < 600
-    assert report["skipped"] == {"run": [{"first": day(6), "last": day(5), "steps": 2, "step": "1d"}]}
+    skipped = [{"first": day(6), "last": day(5), "steps": 2}]
+    assert report["coordinates"] == {"run": {"step": "1d", "skipped": skipped, "is_uneven": False}}
     assert "They have run, step, number and x" in run("coverage repo --along lead", 1)
 
 
 def test_coverage_of_months_many_gaps_and_nothing(run, repo):
-    assert run("coverage repo") == "There are no variables in main.\n"
+    assert run("coverage repo") == "There are no data variables in main.\n"
     months = xr.date_range("1850", periods=100, freq="MS", calendar="noleap", use_cftime=True).delete(3)
     data = xr.Dataset({"tas": ("time", np.where(np.arange(99) % 2, np.nan, 1))}, {"time": months})
     with repo.transaction(message="Write") as store:
         data.to_zarr(store, consolidated=False, encoding={"tas": {"chunks": (1,)}})
     lines = [" ".join(line.split()) for line in run("coverage repo").splitlines()]
     assert lines[1] == "newest 1858-04-01"
-    assert lines[-3:] == ["and 29 more, which --json lists", "/time skips 1 step of 1mo", "missing 1850-04"]
+    assert lines[-4:-1] == ["and 29 more, which --json lists", "/time skips 1 step of 1mo", "missing 1850-04"]
     assert len(run("coverage repo --json")["arrays"]["tas"]["gaps"]) == 49
+
+
+JANUARY = list(pd.date_range("2025-01-01", periods=20).delete([9, 10]))
+HOLE, UNEVEN = "missing 2025-01-10 to 2025-01-11", "note Where its labels have no usual step"
+
+
+@pytest.mark.parametrize(
+    ("labels", "expected"),
+    [
+        ([*JANUARY[1:], JANUARY[0], JANUARY[3], pd.NaT], ["/t skips 2 steps of 1d", HOLE]),
+        ([*JANUARY[:9], JANUARY[9] + pd.Timedelta(hours=1), *JANUARY[10:]], ["/t skips 2 steps of 1d", HOLE, UNEVEN]),
+        (pd.date_range("2020", periods=9, freq="QS").delete(2), ["/t skips 1 step of 3mo", "missing 2020-07"]),
+        (pd.to_timedelta([0, 6, 12, 24, 30, 36], "h"), ["/t skips 1 step of 6h", "missing 18:00:00"]),
+        ([0, 1, 2, 4], ["/t skips 1 step of 1", "missing 3"]),
+        (np.array([0.1, 0.2, 0.3, 0.5], "f4"), ["/t skips 1 step of 0.1", "missing 0.4"]),
+        ([0, 1, 2, 3, 6, 9], ["/t is not evenly spaced", UNEVEN]),
+        ([1000, 925, 700, 200], ["/t is not evenly spaced", UNEVEN]),
+        (np.arange(90, -90, -1 / 3, dtype="f8"), []),
+        (np.array(["a", "b", "d"], object), []),
+    ],
+)
+def test_coverage_names_the_labels_that_are_left_out(run, repo, labels, expected):
+    with repo.transaction(message="Write") as store:
+        xr.Dataset({"a": ("t", np.ones(len(labels)))}, {"t": labels}).to_zarr(store, consolidated=False)
+    lines = [" ".join(line.split()).partition(",")[0] for line in run("coverage repo").splitlines()[:-1]]
+    assert list(itertools.dropwhile(lambda line: not line.startswith("/t"), lines)) == expected

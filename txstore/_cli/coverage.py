@@ -16,7 +16,7 @@ from txstore._display import counted, duration, percent
 
 if TYPE_CHECKING:
     from txstore import Repository
-    from txstore._dataset.coverage_report import Newest, Skipped, VariableCoverage
+    from txstore._dataset.coverage_report import CoordinateCoverage, Newest, VariableCoverage
 
 _LINES_SHOWN = 20
 
@@ -38,17 +38,18 @@ def coverage(repo: Repository, rev: str, along: list[str], group: str, as_json: 
         print_json({"snapshot_id": session.snapshot_id, **vars(report)})
         return
     if not report.arrays:
-        say(f"There are no variables in {rev}.")
+        say(f"There are no data variables in {rev}" + (f", at /{group.strip('/')}." if group else "."))
+        return
     for path, found in report.arrays.items():
         chunks = f"{found.chunks_found:,} of {counted(found.chunks_expected, 'chunk')}"
         say(text(f"/{path}", bold=True), f"has {chunks}, along {', '.join(found.along)}")
         table((f"  {name}", value) for name, value in _lines_of(found))
-    for path, skips in report.skipped.items():
-        say(
-            text(f"/{path}", bold=True),
-            f"skips {counted(sum(skip.steps for skip in skips), 'step')} of {skips[0].step}",
-        )
-        table((f"  {name}", value) for name, value in _cut_short([*map(_skip_line, skips)], False))
+    for path, labels in report.coordinates.items():
+        count = sum(skip.steps for skip in labels.skipped)
+        summary = f"skips {counted(count, 'step')} of {labels.step}" if count else "is not evenly spaced"
+        say(text(f"/{path}", bold=True), summary)
+        table((f"  {name}", value) for name, value in _skips_of(labels))
+    say(text("This goes by chunks. To find missing values within them, run `txstore check`.", dim=True))
 
 
 def _lines_of(found: VariableCoverage) -> Iterator[tuple[str, str]]:
@@ -69,8 +70,11 @@ def _lines_of(found: VariableCoverage) -> Iterator[tuple[str, str]]:
         yield "note", f"{steps:,} steps of {dimension} share a chunk, and a gap within one does not show here."
 
 
-def _skip_line(skip: Skipped) -> tuple[str, str]:
-    return "missing", " to ".join(dict.fromkeys([skip.first, skip.last]))
+def _skips_of(labels: CoordinateCoverage) -> Iterator[tuple[str, str]]:
+    skips = [("missing", " to ".join(dict.fromkeys([skip.first, skip.last]))) for skip in labels.skipped]
+    yield from _cut_short(skips, False)
+    if labels.is_uneven:
+        yield "note", "Where its labels have no usual step, there is no telling which are left out."
 
 
 def _cut_short(lines: list[tuple[str, str]], has_more: bool) -> list[tuple[str, str]]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
@@ -17,7 +17,7 @@ from txstore._display import label_text, span_text
 from txstore._errors import TxstoreError
 from txstore._format.rows import Ints
 from txstore._model import limits
-from txstore._model.gaps import fill_is_missing
+from txstore._model.gaps import are_missing, fill_is_missing
 from txstore._model.labels import decode_labels
 from txstore._model.moments import age_at, as_label, moments
 from txstore._model.spacing import Spacing
@@ -63,19 +63,28 @@ class VariableCoverage:
 
 @dataclass(frozen=True)
 class Skipped:
-    """Dates that a coordinate leaves out altogether, going by the `step` that most of its labels have."""
+    """Labels that a coordinate leaves out altogether: the first, the last and how many."""
 
     first: str
     last: str
     steps: int
-    step: str
+
+
+@dataclass(frozen=True)
+class CoordinateCoverage:
+    """What a coordinate skips, going by the `step` that most of its labels have, if there is one."""
+
+    step: str | None
+    skipped: list[Skipped]
+    is_uneven: bool
+    """Whether some labels are out of step in other ways, so that it may skip more."""
 
 
 @dataclass(frozen=True)
 class CoverageReport:
     arrays: dict[str, VariableCoverage]
-    skipped: dict[str, list[Skipped]]
-    """By the path of each coordinate that skips any."""
+    coordinates: dict[str, CoordinateCoverage]
+    """By path, those that are not evenly spaced."""
 
 
 def report_coverage(dataset: Dataset, group: str, along: Sequence[str], now_ns: int) -> CoverageReport:
@@ -85,23 +94,22 @@ def report_coverage(dataset: Dataset, group: str, along: Sequence[str], now_ns: 
         axes = [info.axis_names.index(name) for name in along if name in info.axis_names] if along else [0]
         if axes:
             arrays[info.path] = reporter.describe(Coverage(dataset.open(info), axes))
-    return CoverageReport(
-        arrays, {path: found for path in sorted(reporter.dates) if (found := [*reporter.skips(path)])}
-    )
+    coordinates = {path: found for path in sorted(reporter.coordinates) if (found := reporter.spacing_of(path))}
+    return CoverageReport(arrays, coordinates)
 
 
 class _Reporter:
     def __init__(self, dataset: Dataset, now_ns: int) -> None:
         self._dataset, self._now_ns = dataset, now_ns
         self._numbers: dict[str, Values] = {}
-        self.dates: set[str] = set()
-        """The paths of the coordinates of dates that it has met."""
+        self.coordinates: set[str] = set()
+        """The paths of those that it has met."""
 
     def describe(self, coverage: Coverage) -> VariableCoverage:
         info = coverage.array.info
         coordinates = {axis: coverage.array.labels_along(axis) for axis in coverage.axes}
         dated = {axis: each for axis, each in coordinates.items() if each and each.info.holds_dates}
-        self.dates.update(each.info.path for each in dated.values())
+        self.coordinates.update(each.info.path for each in coordinates.values() if each)
         newest = complete = None
         for axis, coordinate in itertools.islice(dated.items(), 1):
             newest = self._newest(coordinate, coverage.steps_with_chunks(axis, all_of_them=False))
@@ -121,13 +129,25 @@ class _Reporter:
             absent_is_missing=fill_is_missing(info),
         )
 
-    def skips(self, path: str) -> Iterator[Skipped]:
+    def spacing_of(self, path: str) -> CoordinateCoverage | None:
+        """Say what a coordinate skips, in whatever order it has its labels. Return None if there is nothing to say."""
         coordinate = self._dataset.array(path)
+        info, numbers = coordinate.info, self._read(coordinate)
+        if info.dtype.kind not in "iufmM":
+            return None
         with reading(f"the labels of {path!r}"):
-            spacing = Spacing.usual(coordinate.info, self._read(coordinate))
-        if spacing is not None:
-            for skip in filter(None, map(spacing.skip_before, spacing.breaks()[:MOST_GAPS].tolist())):
-                yield Skipped(label_text(skip.first), label_text(skip.last), skip.labels, spacing.step.text)
+            numbers = np.unique(numbers[~are_missing(numbers, info)])
+            if len(numbers) < 3:
+                return None
+            if (spacing := Spacing.usual(info, numbers)) is None:
+                return CoordinateCoverage(None, [], is_uneven=True)
+            breaks = spacing.breaks()
+            # Leads and levels often go on in longer steps. So among those, only a break that stands alone is a skip.
+            is_alone = ~np.isin(breaks - 1, breaks) & ~np.isin(breaks + 1, breaks)
+            likely = breaks[is_alone | info.holds_dates][:MOST_GAPS].tolist()
+            skips = [skip for at in likely if (skip := spacing.skip_before(at, roughly=info.holds_dates))]
+        skipped = [Skipped(label_text(skip.first), label_text(skip.last), skip.labels) for skip in skips]
+        return CoordinateCoverage(spacing.step.text, skipped, len(skips) < len(breaks)) if len(breaks) else None
 
     def _labelled(self, gap: Gap, names: Sequence[str], coordinates: dict[int, Array | None]) -> LabelledGap:
         places, labels = [], {}

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import datetime
+import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -12,8 +13,8 @@ import numpy as np
 from txstore._format.rows import Ints
 from txstore._model.array_info import ArrayInfo
 from txstore._model.differences import SHARE_OF_A_STEP
-from txstore._model.labels import comparable, decode_labels
-from txstore._model.moments import age_of, as_labels, moments_of
+from txstore._model.labels import decode_labels
+from txstore._model.moments import age_of, as_labels, moments
 from txstore._model.times import MICROSECOND, age_text
 from txstore._model.values import Values, decode
 
@@ -77,41 +78,27 @@ class Spacing:
 
     @classmethod
     def usual(cls, coordinate: ArrayInfo, numbers: Values) -> Spacing | None:
-        """Hold some dates against the step that most of them have. Return None unless all others just skip some."""
-        [labels] = comparable([(coordinate, numbers)])
-        if not coordinate.holds_dates or len(labels) < 3 or not labels.direction:
-            return None
-        shortest = int(np.abs(np.diff(moments_of(labels))).min())
-        texts = [age_text(datetime.timedelta(seconds=round(shortest / 10**6)))]
-        texts += ["1mo", "1y"] if shortest >= _SHORTEST_MONTH else []
-        for step in filter(None, map(Step.of, texts)):
-            spacing = cls(coordinate, numbers, step)
-            breaks = spacing.breaks()
-            if 2 * len(breaks) < len(labels) and spacing._skipped(breaks).all():
-                return spacing
-        return None
+        """Hold three or more sorted labels against the step that most of them have. Return None if there is none."""
+        tried = [cls(coordinate, numbers, step) for step in _median_steps(coordinate, numbers) if step.size]
+        best = min(tried, key=lambda spacing: len(spacing.breaks()), default=None)
+        return best if best and 2 * len(best.breaks()) < len(numbers) else None
 
     def breaks(self) -> Ints:
         """Return the positions of the breaks."""
         is_in_step = np.abs(self._distances - self.step.size) <= self._tolerances
         return np.flatnonzero(np.r_[False, ~is_in_step])
 
-    def skip_before(self, position: int) -> Skip | None:
-        """Return the labels that are left out before a break. None if it is not a whole number of steps further."""
-        count = int(self._skipped(np.array([position]))[0])
-        if not count:
-            return None
-        before, after = self._keys[position - 1 : position + 1].tolist()
-        step = self.step.size * self._direction
-        return Skip(count, self._label_of(before + step), self._label_of(after - step))
+    def skip_before(self, position: int, *, roughly: bool = False) -> Skip | None:
+        """Return the labels that are left out before a break, or None if none is.
 
-    def _skipped(self, breaks: Ints) -> Ints:
-        """Count the labels that are left out before each of some breaks."""
-        distances, size = self._distances[breaks - 1], self.step.size
-        with np.errstate(invalid="ignore"):
-            steps = np.rint(distances / size).astype(np.int64)
-            is_whole = np.abs(distances - steps * size) <= self._tolerances[breaks - 1]
-        return np.asarray(np.where(is_whole & (steps > 1), steps - 1, 0))
+        The break must be a whole number of steps further, unless it is enough for that to be `roughly` so.
+        """
+        distance, size = self._distances[position - 1].item(), self.step.size
+        steps = round(distance / size) if math.isfinite(distance) else 0
+        if steps < 2 or not (roughly or abs(distance - steps * size) <= self._tolerances[position - 1]):
+            return None
+        before, step = self._keys[position - 1].item(), size * self._direction
+        return Skip(steps - 1, self._label_of(before + step), self._label_of(before + (steps - 1) * step))
 
 
 class Month(NamedTuple):
@@ -122,6 +109,26 @@ class Month(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.year:04}-{self.month:02}"
+
+
+def _median_steps(coordinate: ArrayInfo, numbers: Values) -> Iterator[Step]:
+    """Yield the median distance between some labels, in each unit that suits them."""
+
+    def median(keys: Values) -> Any:
+        distances = np.sort(np.abs(np.diff(keys.astype(np.float64 if keys.dtype.kind == "f" else np.int64))))
+        return distances[(len(distances) - 1) // 2].item()
+
+    if not (coordinate.holds_dates or coordinate.holds_durations):
+        size = median(decode(numbers, coordinate).values)
+        size = float(f"{size:.4g}") if isinstance(size, float) else size
+        yield Step(size, "number", f"{size:g}")
+        return
+    size = median(moments(coordinate, numbers))
+    size = round(size, -6) if coordinate.has_noise and size > 10**7 else size
+    yield Step(size, "microsecond", age_text(datetime.timedelta(microseconds=size)))
+    if coordinate.holds_dates and size >= _SHORTEST_MONTH:
+        months = median(_months(decode_labels(coordinate, numbers)))
+        yield Step(months, "month", f"{months}mo" if months % 12 else f"{months // 12}y")
 
 
 def _keys_of(coordinate: ArrayInfo, numbers: Values, step: Step) -> tuple[Values, Callable[[Any], Any]]:
@@ -136,8 +143,7 @@ def _keys_of(coordinate: ArrayInfo, numbers: Values, step: Step) -> tuple[Values
             return datetime.timedelta(microseconds=moment)
         return decode_labels(*as_labels(coordinate, np.array([moment], np.int64)))[0]
 
-    [labels] = comparable([(coordinate, numbers)])
-    return moments_of(labels), label_of
+    return moments(coordinate, numbers), label_of
 
 
 def _months(dates: Values) -> Ints:

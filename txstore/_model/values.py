@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,6 +53,8 @@ def decode(numbers: Values, array: ArrayInfo) -> Decoded:
     if array.is_packed:
         scale, offset = array.packing
         values = values.astype(np.float64) * scale + offset
+        if not (math.isfinite(scale) and math.isfinite(offset)):  # as when they were worked out from data with a NaN
+            missing |= np.isnan(values)
     values = np.where(missing, np.zeros((), values.dtype), values) if missing.any() else values
     return Decoded(values, missing, array.time_units)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 from collections.abc import Sequence
 
-from txstore._commit.checks.dimensions import check_dimension
+from txstore._commit.checks.dimensions import check_dates_stay, check_dimension
 from txstore._commit.checks.failures import Failures
 from txstore._commit.checks.values import check_values
 from txstore._dataset.tree_dataset import Nodes, TreeDataset
@@ -44,6 +44,8 @@ class Checker:
         for path, of_dimension in self._checks.dimensions.items():
             with Failures(path, found) as failures:
                 check_dimension(dataset, of_dimension, trusted[0] if trusted else None, now_ns, failures)
+                if standard:
+                    check_dates_stay(standard, dataset, failures)
         return found
 
     def _check_array(
@@ -60,9 +62,18 @@ class Checker:
             return
         if standard and (before := Version.of(standard, path)):
             _check_description(before.info, array.info, failures)
+            self._check_homes(standard, dataset, failures)
         if checks != ArrayChecks():
             versions = [version for each in trusted if (version := Version.of(each, path))]
             check_values(array, checks, versions, failures, self._progress)
+
+    def _check_homes(self, standard: TreeDataset, dataset: TreeDataset, failures: Failures) -> None:
+        """Keep an array on the dimensions that are checked. A coordinate in a nearer group would take it off them."""
+        homes = {axis.name: dataset.home_of(axis) for axis in dataset.axes_of(failures.path)}
+        for axis in standard.axes_of(failures.path):
+            home = standard.home_of(axis)
+            if home in self._checks.dimensions and homes.get(axis.name, home) != home:
+                failures.add("dimensions", f"it now goes by {homes[axis.name]!r}, and must go by {home!r}")
 
 
 def _check_description(before: ArrayInfo, after: ArrayInfo, failures: Failures) -> None:

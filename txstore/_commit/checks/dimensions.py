@@ -8,7 +8,7 @@ from txstore._commit.checks.failures import LISTED, Failures, place_of
 from txstore._commit.checks.novelty import Novelty
 from txstore._dataset.tree_dataset import TreeDataset
 from txstore._dataset.versions import Version
-from txstore._display import counted, duration, label_text
+from txstore._display import counted, duration, label_text, listed
 from txstore._errors import TxstoreError
 from txstore._model import limits
 from txstore._model.checks import DimensionChecks
@@ -28,12 +28,11 @@ def check_dimension(
     if not (lengths := dataset.lengths(path)):
         failures.add("exists", f"there is no such dimension{_suggestion(dataset, path)}")
         return
-    shortest = min(lengths)
-    if checks.min_length is not None and shortest < checks.min_length:
-        holder = f" in {lengths[shortest]}" if len(lengths) > 1 else ""
-        failures.add(
-            "min_length", f"{counted(shortest, 'step')}{holder}, and there must be at least {checks.min_length:,}"
-        )
+    if len(lengths) > 1:
+        each = listed([f"{length:,} in {array}" for length, array in sorted(lengths.items())])
+        failures.add("dimensions", f"its steps number {each}, and must be as many in all")
+    if checks.min_length is not None and min(lengths) < checks.min_length:
+        failures.add("min_length", f"{counted(min(lengths), 'step')}, and there must be at least {checks.min_length:,}")
 
     step = None if checks.step is None else Step.of(checks.step)
     max_age = None if now_ns is None else checks.max_age
@@ -50,6 +49,15 @@ def check_dimension(
             _check_step(coordinate, step, Version.of(passed, path) if passed else None, failures)
         if max_age and now_ns is not None:
             _check_age(coordinate, max_age, now_ns, failures)
+
+
+def check_dates_stay(standard: TreeDataset, dataset: TreeDataset, failures: Failures) -> None:
+    """Keep a dimension's labels dates. With the units "days", they would still be evenly spaced."""
+    before, after = (Version.of(each, failures.path) for each in (standard, dataset))
+    if before and after and before.info.holds_dates and not after.info.holds_dates:
+        failures.add(
+            "units", f"its labels are no longer dates, as its units are {after.info.attributes.get('units')!r}"
+        )
 
 
 def _check_step(coordinate: Version, step: Step, passed: Version | None, failures: Failures) -> None:
@@ -98,6 +106,8 @@ def _check_age(coordinate: Version, max_age: str, now_ns: int, failures: Failure
 
 def _suggestion(dataset: TreeDataset, path: str) -> str:
     """Name a dimension that may have been meant, which is one of that name in another group."""
-    axes = (axis for each in dataset.paths_below("") for axis in dataset.axes_of(each))
+    axes = [axis for each in dataset.paths_below("") for axis in dataset.axes_of(each)]
+    if not axes:
+        return ", as no array names its dimensions"
     namesake = next((axis for axis in axes if axis.name == path.rpartition("/")[2]), None)
     return f", though there is {dataset.home_of(namesake)!r}" if namesake else ""

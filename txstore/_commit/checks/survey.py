@@ -18,6 +18,7 @@ from txstore._errors import Message, TxstoreError
 from txstore._format.rows import Ints, Mask
 from txstore._model.array_info import ArrayInfo
 from txstore._model.checks import ArrayChecks
+from txstore._model.dtypes import DType
 from txstore._model.gaps import are_missing
 from txstore._model.values import Values, decode
 from txstore._objects.sources import SourceUnreachableError
@@ -49,7 +50,16 @@ class Cells(NamedTuple):
         with np.errstate(all="ignore"):
             values, missing, _ = decode(numbers, array)
             values = values.astype(np.uint8) if values.dtype.kind == "b" else values
+            low, high = (_within_type(end, values.dtype) for end in (low, high))
             return cls(values, missing, ((values < low) | (values > high)) & ~missing)
+
+
+def _within_type(end: float, dtype: DType) -> float:
+    """Keep a finite end of a range finite in a type of float, so that an infinite value is still outside it."""
+    if dtype.kind != "f" or math.isinf(end):
+        return end
+    largest = float(np.finfo(dtype).max)
+    return min(max(end, -largest), largest)
 
 
 class Outliers(NamedTuple):
@@ -107,10 +117,11 @@ class Survey:
             yield chunks[:, ~is_forbidden]
 
     def _refusal_of(self, chunk: Ints) -> str:
-        """Return the error that reading a forbidden chunk gives, which names the prefix to allow."""
+        """Say that some chunks are forbidden, with the error that one of them gives, which names a prefix to allow."""
         grid = self._array.info.grid
         found = self._look_at([grid.starts(axis, chunk[[axis]]) for axis in range(len(chunk))])
-        return Message(found) if isinstance(found, TxstoreError) else "Its source is not allowed."
+        example = Message(" For example: ", found) if isinstance(found, TxstoreError) else ""
+        return Message("The array has sources that are not allowed.", example)
 
     def _look_at(self, slab: Box) -> _Findings | TxstoreError:
         """Read one slab. It changes nothing, so that several threads can."""

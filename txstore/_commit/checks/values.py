@@ -6,6 +6,7 @@ which a change may have rewritten only a part. The rest is then read only if the
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from fractions import Fraction
@@ -18,7 +19,7 @@ from txstore._commit.checks.survey import Cells, Outliers, Survey, positions_in,
 from txstore._dataset.versions import Version
 from txstore._display import counted, percent
 from txstore._errors import Message, TxstoreError
-from txstore._format.rows import Ints, Mask
+from txstore._format.rows import Ints
 from txstore._model import limits
 from txstore._model.checks import ArrayChecks
 from txstore._model.gaps import are_missing
@@ -135,25 +136,23 @@ class _ArrayCheck:
             is_doubtful &= missing > allowance
             is_doubtful &= missing - self._missing_before(novelty, steps[is_doubtful])[steps] > allowance
 
-        failed = np.zeros(self._array.shape[0], np.int64)
-        failed[steps[unread == 0]] = missing[unread == 0]
+        is_known = unread == 0
+        found = [(steps[is_known], missing[is_known])]
         if is_doubtful.any():
             whole = Novelty.of_bands(self._array, np.unique(self._grid.chunks_at(0, steps[is_doubtful])))
             again = Survey(self._array, ArrayChecks(max_missing=self._checks.max_missing), self._progress).read(whole)
             self._report_unreadable(again)
-            if not again.is_cut_short:
-                steps, missing = self._missing_in(whole.cells_per_step(), again)
-                failed[steps] = missing
-        self._report_missing(failed, most)
+            found += [] if again.is_cut_short else [self._missing_in(whole.cells_per_step(), again)]
+        steps, missing = map(np.concatenate, zip(*found, strict=True))
+        self._report_missing(steps[missing > most], missing[missing > most])
 
     def _missing_in(self, novel_cells: Ints, survey: Survey) -> tuple[Ints, Ints]:
-        """Return the steps with novel cells that could all be read, and how many of those are missing in each."""
-        is_read: Mask = novel_cells > 0
-        for bands in (each for lots in survey.unreadable.values() for each in lots):
-            is_read[bands] = False
-        steps = positions_in(self._array, 0, np.flatnonzero(is_read))
-        unwritten = (novel_cells - survey.stored)[self._grid.chunks_at(0, steps)]
-        return steps, survey.missing[steps] + unwritten * self._fill.missing[0]
+        """Return the steps that have missing novel cells, and how many. Those that could not be read are left out."""
+        unwritten = (novel_cells - survey.stored) * self._fill.missing[0]
+        steps = np.union1d(np.flatnonzero(survey.missing), positions_in(self._array, 0, np.flatnonzero(unwritten)))
+        unreadable = np.concatenate([np.empty(0, np.int64), *itertools.chain(*survey.unreadable.values())])
+        steps = steps[~np.isin(self._grid.chunks_at(0, steps), unreadable)]
+        return steps, survey.missing[steps] + unwritten[self._grid.chunks_at(0, steps)]
 
     def _missing_before(self, novelty: Novelty, steps: Ints) -> Ints:
         """Count, for each step, the cells of its novel chunks that were missing in the old version too.
@@ -179,14 +178,14 @@ class _ArrayCheck:
         # As floats, 0.3 and 1/3 are a little less than they are meant to be.
         return most + 1 if size and (most + 1) / size <= limit else most
 
-    def _report_missing(self, counts: Ints, most: int) -> None:
-        steps, size = np.flatnonzero(counts > most), _cells_in_a_step(self._array)
+    def _report_missing(self, steps: Ints, counts: Ints) -> None:
+        order = np.argsort(steps)
+        shares = counts[order] / _cells_in_a_step(self._array)
 
         def say(run: slice) -> str:
-            of_run = counts[steps[run]]
-            return _missing_text(int(of_run.min()) / size, int(of_run.max()) / size, self._checks.max_missing or 0)
+            return _missing_text(float(shares[run].min()), float(shares[run].max()), self._checks.max_missing or 0)
 
-        self._failures.add_at_steps("max_missing", self._array, steps, say)
+        self._failures.add_at_steps("max_missing", self._array, steps[order], say)
 
     # What could not be read
 
