@@ -82,7 +82,7 @@ def test_steps_that_were_never_written_count(guarded):
     zarr.open_array(session.store, path="air").resize((9, 10))
     assert refused(guarded, lambda: session.commit("Grow")) == [
         "air at time index 7 to 8: 100% missing, and at most 10% is allowed",
-        "time: its steps number 7 in time and 9 in air, and must be as many in all",
+        "time: its length is 7 in time and 9 in air, and must be the same in all",
     ]
     zarr.open_array(session.store, path="air").resize((2, 10))
     assert refused(guarded, lambda: session.commit("Cut"))[1] == "time: 2 steps, and there must be at least 5"
@@ -150,7 +150,8 @@ def test_a_limit_itself_passes_and_the_least_more_does_not_look_like_it(repo):
             ["a at x index 0: 1 value outside the range 0 to 100000: inf"],
         ),
         ((("t", "x"), [[1, 2, np.nan]]), of_a(max_missing=1 / 3), []),
-        ((("t", "x"), np.empty((3, 0))), of_a(range=[0, 1], max_missing=0), []),
+        ((("t", "x"), np.empty((0, 3))), of_a(range=[0, 1], max_missing=0), []),
+        ((("t", "x"), np.empty((3, 0))), of_a(max_missing=0.5), ["a: its steps have no cells at all"]),
         (
             ("x", np.array(["a", ""], object)),
             of_a(max_missing=0),

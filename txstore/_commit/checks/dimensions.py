@@ -30,7 +30,7 @@ def check_dimension(
         return
     if len(lengths) > 1:
         each = listed([f"{length:,} in {array}" for length, array in sorted(lengths.items())])
-        failures.add("dimensions", f"its steps number {each}, and must be as many in all")
+        failures.add("dimensions", f"its length is {each}, and must be the same in all")
     if checks.min_length is not None and min(lengths) < checks.min_length:
         failures.add("min_length", f"{counted(min(lengths), 'step')}, and there must be at least {checks.min_length:,}")
 

@@ -39,6 +39,8 @@ def check_values(
     if checks.range and (array.info.dtype.kind not in "biuf" or array.info.holds_dates):
         failures.add("range", "it does not hold plain numbers, so it has no range")
         checks = ArrayChecks(max_missing=checks.max_missing)
+    if checks.max_missing is not None and 0 in array.shape[1:] and array.shape[0]:
+        failures.add("max_missing", "its steps have no cells at all")
     if checks == ArrayChecks() or 0 in array.shape:
         return
     with reading(f"the values of {array.path!r}"):
