@@ -35,12 +35,8 @@ def protect(repo: Repository, branch: str, checks: str | None) -> None:
     with showing_progress() as progress:
         repo.protect(branch, checks, progress=progress)
     names = [path or "/" for section in repo.list_protected().get(branch, {}).values() for path in section]
-    say(
-        text(branch, "green"),
-        f"is protected, with checks of {listed([*dict.fromkeys(names)])}."
-        if names
-        else "is protected, with no checks.",
-    )
+    which = f"checks of {listed([*dict.fromkeys(names)])}" if names else "no checks"
+    say(text(branch, "green"), f"is protected, with {which}.")
 
 
 @command(example="txstore unprotect weather main")

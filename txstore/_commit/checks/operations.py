@@ -43,7 +43,7 @@ def protect(connection: Connection, branch: str, given: object, progress: Progre
     """Protect a branch, if its tip passes the checks. With none given, it keeps any that it has."""
     checks = None if given is None else Checks.given(given)
     encoded = checks.encode() if checks else None
-    reader = connection.without_caches()  # so that a source which has gone is missed
+    reader = connection.without_caches()  # so that a source which has gone is noticed
     passed: list[Ref] = []
 
     def propose(state: State) -> Action | None:
