@@ -48,6 +48,11 @@ def listed(items: Sequence[str], most: int = _ITEMS_LISTED) -> str:
     return f"{', '.join(first)} and {last}" if first else last
 
 
+def from_to(ends: Iterable[str]) -> str:
+    """Write the two ends of a range as "a to b", or just one if they are the same."""
+    return " to ".join(dict.fromkeys(ends))
+
+
 def html_table(title: str, rows: Iterable[tuple[str, object]]) -> str:
     """Return the HTML of a titled table of names and values. A long one is cut short."""
     rows = list(rows)
@@ -77,7 +82,7 @@ def label_ranges(labels: Any, positions: Any) -> str:
     """Write an array of labels, given their ascending positions. Neighbours make a range, and many are cut short."""
     starts = [0, *((positions[1:] != positions[:-1] + 1).nonzero()[0][:_RANGES_SHOWN] + 1).tolist(), len(labels)]
     ranges = [
-        " to ".join(dict.fromkeys([label_text(labels[start]), label_text(labels[stop - 1])]))
+        from_to([label_text(labels[start]), label_text(labels[stop - 1])])
         for start, stop in itertools.pairwise(starts[: _RANGES_SHOWN + 1])
     ]
     rest = len(labels) - starts[len(ranges)]
@@ -93,8 +98,8 @@ def place_text(dimension: str, labels: Any, positions: Any) -> str:
 def span_text(dimension: str, span: range, ends: Any) -> str:
     """Write some consecutive positions along a dimension, given the labels at both `ends`, or None if it has none."""
     if ends is None:
-        return f"{dimension} index " + " to ".join(dict.fromkeys([str(span[0]), str(span[-1])]))
-    text = " to ".join(dict.fromkeys(map(label_text, ends)))
+        return f"{dimension} index {from_to([str(span[0]), str(span[-1])])}"
+    text = from_to(map(label_text, ends))
     return text if _are_dates(ends) else f"{dimension} {text}"
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, assert_never
@@ -125,17 +126,21 @@ def log_entry(entry: Entry) -> LogEntry:
             return make("relocate", note=f"{action.old_prefix} -> {action.new_prefix}")
         case entries.Require(protection=entries.Protection() as protection):
             operation = "protect" if protection.is_protected else "unprotect"
-            return make(operation, protection.branch, note=_checked_names(protection.checks))
+            return make(operation, protection.branch, note=_note_on(protection.checks))
         case entries.Require():
             return make("require", note=", ".join([*action.of_readers, *action.of_writers]))
         case _:
             assert_never(action)
 
 
-def _checked_names(checks: bytes | None) -> str:
+def checks_in_words(checks: Mapping[str, Any]) -> str:
+    """Say what some checks are about, as in "checks of air and time"."""
+    names = [path or "/" for section in checks.values() if isinstance(section, dict) for path in section]
+    return f"checks of {listed(list(dict.fromkeys(names)))}" if names else "no checks"
+
+
+def _note_on(checks: bytes | None) -> str:
     """Say what some stored checks are about, and on a second line what they are."""
     if checks is None:
         return ""
-    sections = (parse_object(checks) or {}).values()
-    names = [path or "/" for section in sections if isinstance(section, dict) for path in section]
-    return f"with checks of {listed(list(dict.fromkeys(names)) or ['nothing'])}\n{checks.decode(errors='replace')}"
+    return f"with {checks_in_words(parse_object(checks) or {})}\n{checks.decode(errors='replace')}"

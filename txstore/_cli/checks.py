@@ -9,7 +9,7 @@ import click
 from txstore._cli import options
 from txstore._cli.options import PLACE, command, repository
 from txstore._cli.terminal import joined, print_json, say, short_id, showing_progress, text, with_flags
-from txstore._display import counted, listed
+from txstore._display import counted
 
 if TYPE_CHECKING:
     from txstore import Repository
@@ -32,11 +32,11 @@ def protect(repo: Repository, branch: str, checks: str | None) -> None:
       min_length = 30
       max_age = "2d"      # of the newest label; only `txstore check` looks at this
     """
+    from txstore._api.info import checks_in_words
+
     with showing_progress() as progress:
         repo.protect(branch, checks, progress=progress)
-    names = [path or "/" for section in repo.list_protected().get(branch, {}).values() for path in section]
-    which = f"checks of {listed([*dict.fromkeys(names)])}" if names else "no checks"
-    say(text(branch, "green"), f"is protected, with {which}.")
+    say(text(branch, "green"), f"is protected, with {checks_in_words(repo.list_protected().get(branch, {}))}.")
 
 
 @command(example="txstore unprotect weather main")

@@ -12,7 +12,7 @@ import click
 from txstore._cli import options
 from txstore._cli.options import command, repository
 from txstore._cli.terminal import print_json, say, table, text
-from txstore._display import counted, duration, percent
+from txstore._display import counted, duration, from_to, percent
 
 if TYPE_CHECKING:
     from txstore import Repository
@@ -71,7 +71,7 @@ def _lines_of(found: VariableCoverage) -> Iterator[tuple[str, str]]:
 
 
 def _skips_of(labels: CoordinateCoverage) -> Iterator[tuple[str, str]]:
-    skips = [("missing", " to ".join(dict.fromkeys([skip.first, skip.last]))) for skip in labels.skipped]
+    skips = [("missing", from_to([skip.first, skip.last])) for skip in labels.skipped]
     yield from _cut_short(skips, False)
     if labels.is_uneven:
         yield "note", "Where its labels have no usual step, there is no telling which are left out."

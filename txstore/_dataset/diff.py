@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from txstore._aliases import DiffAliases
 from txstore._dataset.tree_dataset import TreeDataset
-from txstore._display import html_table, label_text
+from txstore._display import from_to, html_table, label_text
 from txstore._format import documents
 from txstore._format.entries import Ref
 from txstore._format.keys import is_bookkeeping
@@ -77,7 +77,7 @@ class ValueDiff:
         counts = {"became missing": self.became_missing, "became present": self.became_present}
         yield from ((name, f"{count:,}") for name, count in counts.items() if count)
         for dimension, ends in self.region.items():
-            yield f"along {dimension}", " to ".join(dict.fromkeys(map(label_text, ends)))
+            yield f"along {dimension}", from_to(map(label_text, ends))
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ from txstore._commit.checks.failures import LISTED, Failures, place_of
 from txstore._commit.checks.novelty import Novelty
 from txstore._dataset.tree_dataset import TreeDataset
 from txstore._dataset.versions import Version
-from txstore._display import counted, duration, label_text, listed
+from txstore._display import counted, duration, from_to, label_text, listed
 from txstore._errors import TxstoreError
 from txstore._model import limits
 from txstore._model.checks import DimensionChecks
@@ -79,7 +79,7 @@ def _check_step(coordinate: Version, step: Step, passed: Version | None, failure
     for position in breaks[:LISTED]:
         before, label = map(label_text, decode_labels(coordinate.info, numbers[position - 1 : position + 1]))
         if skip := spacing.skip_before(position):
-            place = " to ".join(dict.fromkeys(map(label_text, (skip.first, skip.last))))
+            place = from_to(map(label_text, (skip.first, skip.last)))
             failures.add("step", f"{counted(skip.labels, 'step')} missing between {before} and {label}, {rule}", place)
         else:
             failures.add("step", f"it comes after {before}, {rule}", label)

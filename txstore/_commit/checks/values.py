@@ -17,7 +17,7 @@ from txstore._commit.checks.failures import LISTED, Failures, place_of, unless_u
 from txstore._commit.checks.novelty import Novelty
 from txstore._commit.checks.survey import Cells, Outliers, Survey, positions_in, slabs_in
 from txstore._dataset.versions import Version
-from txstore._display import counted, percent
+from txstore._display import counted, from_to, percent
 from txstore._errors import Message, TxstoreError
 from txstore._format.rows import Ints
 from txstore._model import limits
@@ -219,5 +219,5 @@ def _outside_text(checks: ArrayChecks) -> str:
 
 
 def _missing_text(least: float, most: float, limit: float) -> str:
-    shares = " to ".join(dict.fromkeys(percent(share, limit) for share in (least, most)))
+    shares = from_to(percent(share, limit) for share in (least, most))
     return f"{shares} missing, and " + (f"at most {limit * 100:.10g}% is allowed" if limit else "none is allowed")
