@@ -19,7 +19,7 @@ from txstore._draft.draft import Draft
 from txstore._errors import ConflictError, Message, SessionExpiredError, TxstoreError, Wording
 from txstore._format.entries import Action, Ref, SetBranch, State
 from txstore._log import graph, revisions
-from txstore._log.protection import checked_move, has_checks
+from txstore._log.protection import has_checks
 from txstore._log.state import is_live, require_live
 from txstore._tree.connection import Connection
 from txstore._tree.tree import StoredTree
@@ -143,9 +143,7 @@ class Merger:
         if has_checks(state, self._branch):
             self._connection = self._connection.rehearsal()
             self._writer, self._is_built = self._connection.new_writer(), True
-        action = propose(state, self._find_tip(state))
-        if action and (move := checked_move(state, action)):
-            Guard(self._connection)(state, move)
+        Guard(self._connection).try_out(state, propose(state, self._find_tip(state)))
         return self._find_tip(state)
 
     def _only_plain_commits(self, before: Ref, tip: Ref) -> bool:

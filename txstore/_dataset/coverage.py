@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from txstore._dataset.array import Array
+from txstore._dataset.comparison import within
 from txstore._dataset.dataset import Dataset
 from txstore._display import listed
 from txstore._errors import NotFoundError, TxstoreError
@@ -40,7 +41,7 @@ class Coverage:
         self._require_few_enough(counts)
         found = np.zeros(counts, np.int64)
         for chunks in array.chunks.existing():
-            inside = chunks[:, (chunks < np.array(self._grid.counts)[:, None]).all(axis=0)]
+            inside = within([*map(range, self._grid.counts)], chunks)
             np.add.at(found, tuple(inside[list(axes)]), 1)
         self.chunks_found, self.chunks_expected = int(found.sum()), math.prod(self._grid.counts)
         in_a_step = math.prod(count for axis, count in enumerate(self._grid.counts) if axis not in axes)

@@ -19,7 +19,7 @@ from txstore._format.rows import Ints
 from txstore._model import limits
 from txstore._model.gaps import are_missing, fill_is_missing
 from txstore._model.labels import decode_labels
-from txstore._model.moments import age_at, as_label, moments
+from txstore._model.moments import newest_label
 from txstore._model.spacing import Spacing
 from txstore._model.untrusted import reading
 from txstore._model.values import Values
@@ -160,11 +160,8 @@ class _Reporter:
         return LabelledGap(", ".join(places), labels, gap.share)
 
     def _newest(self, coordinate: Array, positions: Ints) -> Newest | None:
-        found = moments(coordinate.info, self._read(coordinate)[positions])
-        if not len(found):
-            return None
-        [label] = decode_labels(*as_label(coordinate.info, int(found.max())))
-        return Newest(label_text(label), age_at(coordinate.info, int(found.max()), self._now_ns))
+        found = newest_label(coordinate.info, self._read(coordinate)[positions], self._now_ns)
+        return found and Newest(label_text(found[0]), found[1])
 
     def _read(self, coordinate: Array) -> Values:
         """Return all of a coordinate's numbers. Variables share them, so they are read once."""

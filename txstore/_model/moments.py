@@ -10,7 +10,7 @@ import numpy as np
 from txstore._errors import TxstoreError
 from txstore._format.rows import Ints
 from txstore._model.array_info import ArrayInfo
-from txstore._model.labels import Labels, Numbers, comparable
+from txstore._model.labels import Labels, Numbers, comparable, decode_labels
 from txstore._model.times import MICROSECOND, parse_age, same_calendar
 from txstore._model.values import Values
 
@@ -41,12 +41,20 @@ def moments_of(labels: Labels) -> Ints:
     return np.asarray(labels.keys // (MICROSECOND // step), np.int64)
 
 
-def age_at(coordinate: ArrayInfo, moment: int, now_ns: int) -> datetime.timedelta | None:
-    """Return how long ago one of a coordinate's moments was, or None unless it has dates of the real calendar."""
-    units = coordinate.time_units
-    if units is None or units.epoch is None or not same_calendar(units.calendar, "standard"):
+def has_real_dates(coordinate: ArrayInfo) -> bool:
+    """Say whether a coordinate's labels are dates that a clock could show, and not those of a model's calendar."""
+    return coordinate.holds_dates and same_calendar(coordinate.calendar, "standard")
+
+
+def newest_label(coordinate: ArrayInfo, numbers: Values, now_ns: int) -> tuple[Any, datetime.timedelta | None] | None:
+    """Return the latest of some dates, and its age if they are real ones. Return None if all are missing."""
+    found = moments(coordinate, numbers)
+    if not len(found):
         return None
-    return datetime.timedelta(microseconds=now_ns // MICROSECOND - moment)
+    moment = int(found.max())
+    [label] = decode_labels(*as_label(coordinate, moment))
+    age = datetime.timedelta(microseconds=now_ns // MICROSECOND - moment)
+    return label, age if has_real_dates(coordinate) else None
 
 
 def as_label(coordinate: ArrayInfo, moment: int) -> Numbers:

@@ -71,7 +71,7 @@ class Spacing:
     def __init__(self, coordinate: ArrayInfo, numbers: Values, step: Step) -> None:
         self.step = step
         self._keys, self._label_of = _keys_of(coordinate, numbers, step)
-        distances = np.diff(self._keys.astype(np.float64 if self._keys.dtype.kind == "f" else np.int64))
+        distances = _distances_between(self._keys)
         self._direction = -1 if (distances < 0).sum() > (distances > 0).sum() else 1
         self._distances = distances * self._direction
         self._tolerances = _tolerances(coordinate, numbers, step)[1:]
@@ -111,11 +111,16 @@ class Month(NamedTuple):
         return f"{self.year:04}-{self.month:02}"
 
 
+def _distances_between(keys: Values) -> Values:
+    """Return how far each key is from the last, in a type that is wide and has a sign."""
+    return np.diff(keys.astype(np.float64 if keys.dtype.kind == "f" else np.int64))
+
+
 def _median_steps(coordinate: ArrayInfo, numbers: Values) -> Iterator[Step]:
     """Yield the median distance between some labels, in each unit that suits them."""
 
     def median(keys: Values) -> Any:
-        distances = np.sort(np.abs(np.diff(keys.astype(np.float64 if keys.dtype.kind == "f" else np.int64))))
+        distances = np.sort(np.abs(_distances_between(keys)))
         return distances[(len(distances) - 1) // 2].item()
 
     if not (coordinate.holds_dates or coordinate.holds_durations):

@@ -11,7 +11,6 @@ from txstore._commit.resolution import OnConflict
 from txstore._errors import ConflictError
 from txstore._format.entries import Action, CreateTag, Ref, SetBranch, State
 from txstore._log import graph, revisions
-from txstore._log.protection import checked_move
 from txstore._sync.scope import End, has_other_commits, tag_differs
 from txstore._sync.tally import Tally
 
@@ -42,9 +41,7 @@ class Landing:
             state = self._log.refresh()
             for name, target in targets.items():
                 try:
-                    action = self._move_of(name, target, state)
-                    if action and (move := checked_move(state, action)):
-                        self._guard(state, move)
+                    self._guard.try_out(state, self._move_of(name, target, state))
                 except _Diverged:
                     self._merge(name, target, dry_run=True)
         for name, target in targets.items():

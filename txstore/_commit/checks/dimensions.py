@@ -14,7 +14,7 @@ from txstore._model import limits
 from txstore._model.checks import DimensionChecks
 from txstore._model.gaps import are_missing
 from txstore._model.labels import decode_labels
-from txstore._model.moments import age_at, as_label, moments
+from txstore._model.moments import has_real_dates, newest_label
 from txstore._model.spacing import Spacing, Step
 from txstore._model.times import parse_age
 from txstore._model.untrusted import reading
@@ -89,19 +89,17 @@ def _check_step(coordinate: Version, step: Step, passed: Version | None, failure
 
 
 def _check_age(coordinate: Version, max_age: str, now_ns: int, failures: Failures) -> None:
-    info, allowed = coordinate.info, parse_age(max_age)
-    if age_at(info, 0, now_ns) is None:
+    if not has_real_dates(coordinate.info):
         failures.add("max_age", "its labels are not dates in the standard calendar, so they have no age")
         return
-    found = moments(*coordinate.numbers_along(0))
-    if not len(found):
+    if (newest := newest_label(*coordinate.numbers_along(0), now_ns)) is None:
         failures.add("max_age", f"it has no labels, and the newest may be at most {max_age} old")
         return
-    age = age_at(info, int(found.max()), now_ns)
-    if age is not None and allowed is not None and age > allowed:
-        [newest] = decode_labels(*as_label(info, int(found.max())))
+    (label, age), allowed = newest, parse_age(max_age)
+    assert age is not None and allowed is not None
+    if age > allowed:
         what = f"the newest label is {duration(age)} old, and at most {max_age} is allowed"
-        failures.add("max_age", what, label_text(newest))
+        failures.add("max_age", what, label_text(label))
 
 
 def _suggestion(dataset: TreeDataset, path: str) -> str:

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from txstore._dataset.tree_dataset import Nodes
 from txstore._errors import CheckError
-from txstore._format.entries import Ref, State
-from txstore._log.protection import CheckedMove, checks_position, stored_checks
+from txstore._format.entries import Action, Ref, State
+from txstore._log.protection import CheckedMove, checked_move, checks_position, stored_checks
 from txstore._tree.connection import Connection
 
 
@@ -45,6 +45,11 @@ class Guard:
         if all(each.id != move.target.id for each in earlier):
             self.require_passing(state, move.branch, self._connection.tree(move.target).nodes, earlier)
         self._passes[move.branch] = _Pass(move.target, terms)
+
+    def try_out(self, state: State, action: Action | None) -> None:
+        """Raise CheckError as appending an action would, but append nothing."""
+        if action and (move := checked_move(state, action)):
+            self(state, move)
 
     def require_passing(self, state: State, branch: str, nodes: Nodes, earlier: Sequence[Ref] = ()) -> None:
         """Raise CheckError unless a branch could move to a tree. `earlier` snapshots have passed the same checks."""
