@@ -94,7 +94,7 @@ class Novelty:
         def rewritten() -> Iterator[Ints]:
             return (chunks[:, bands[chunks[0]]] for chunks in self.rewritten())
 
-        regions = [[listed(first)[bands[listed(first)]], *others] for first, *others in self.regions]
+        regions = [[_as_array(first)[bands[_as_array(first)]], *others] for first, *others in self.regions]
         return replace(self, regions=regions, rewritten=rewritten)
 
     def count(self) -> int:
@@ -109,8 +109,8 @@ class Novelty:
         grid = self.new.info.grid
         cells = np.zeros(grid.counts[0], np.int64)
         for first, *others in self.regions:
-            along = enumerate(map(listed, others), start=1)
-            cells[listed(first)] += math.prod(int(_lengths(self.new, axis, each).sum()) for axis, each in along)
+            along = enumerate(map(_as_array, others), start=1)
+            cells[_as_array(first)] += math.prod(int(_lengths(self.new, axis, each).sum()) for axis, each in along)
         for chunks in self.rewritten():
             add_cells_per_step(cells, self.new, chunks)
         return cells
@@ -126,7 +126,7 @@ class Novelty:
         yield from (chunks[:, source.locate(chunks).present] for chunks in self.rewritten() if chunks.size)
 
 
-def listed(positions: Positions) -> Ints:
+def _as_array(positions: Positions) -> Ints:
     return np.arange(positions.start, positions.stop) if isinstance(positions, range) else positions
 
 
