@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import os
-import tempfile
-import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from txstore._format import names
+from txstore._runtime import new_lock
 from txstore._storage.base import Bytes, MissingObjectError, ObjectInfo, Storage
 
 _BYTES_IN_MEMORY = 64 << 20
@@ -22,9 +21,11 @@ class Rehearsal(Storage):
     """
 
     def __init__(self, real: Storage, last: int) -> None:
+        import tempfile  # every program imports this module, and few make a dry run
+
         self._real, self._last = real, last
         self._written: dict[str, Callable[[], Bytes]] = {}
-        self._kept, self._lock = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY), threading.Lock()  # noqa: SIM115
+        self._kept, self._lock = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY), new_lock()  # noqa: SIM115
         weakref.finalize(self, self._kept.close)
         self.url, self.runtime, self.remote, self.gate = real.url, real.runtime, real.remote, real.gate
 
