@@ -146,6 +146,7 @@ HOLE, UNEVEN = "missing 2025-01-10 to 2025-01-11", "note Where its labels have n
         (pd.to_timedelta([0, 6, 12, 24, 30, 36], "h"), ["/t skips 1 step of 6h", "missing 18:00:00"]),
         ([0, 1, 2, 4], ["/t skips 1 step of 1", "missing 3"]),
         (np.array([0.1, 0.2, 0.3, 0.5], "f4"), ["/t skips 1 step of 0.1", "missing 0.4"]),
+        (np.array([0, 1, 2, 4]) * 0.28125, ["/t skips 1 step of 0.2812", "missing 0.84375"]),
         ([0, 1, 2, 3, 6, 9], ["/t is not evenly spaced", UNEVEN]),
         ([1000, 925, 700, 200], ["/t is not evenly spaced", UNEVEN]),
         (np.arange(90, -90, -1 / 3, dtype="f8"), []),

@@ -97,6 +97,8 @@ class Spacing:
         steps = round(distance / size) if math.isfinite(distance) else 0
         if steps < 2 or not (roughly or abs(distance - steps * size) <= self._tolerances[position - 1]):
             return None
+        if self._keys.dtype.kind == "f":  # the step may be a rounded one, and the neighbours know better
+            size = distance / steps
         before, step = self._keys[position - 1].item(), size * self._direction
         return Skip(steps - 1, self._label_of(before + step), self._label_of(before + (steps - 1) * step))
 
