@@ -67,6 +67,9 @@ def test_ranges(url):
     for spelled in ("bytes=9-1", "bytes=0-1,5-6", "rows=1-2", "bytes=-"):
         reply = ask(url, KEY, Range=spelled)
         assert (reply.status, reply.body) == (200, CHUNK)
+    for spelled in ("bytes=0-1", "bytes=5000-"):
+        head = ask(url, KEY, "HEAD", Range=spelled)
+        assert (head.status, head.headers["Content-Length"], head.headers["Content-Range"]) == (200, "4000", None)
     head = ask(url, KEY, "HEAD")
     assert (head.status, head.headers["Content-Length"], head.body) == (200, "4000", b"")
 

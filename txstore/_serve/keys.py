@@ -127,7 +127,8 @@ def _send(request: Request, item: Item, headers: dict[str, str]) -> Response:
     if _names(asked.get("if-none-match", "").replace("W/", ""), tag):
         return Response(status_code=HTTPStatus.NOT_MODIFIED, headers=headers)
     status, start, stop = HTTPStatus.OK, 0, item.size
-    if (part := _range(asked, tag)) is not None:
+    # HTTP defines ranges only for GET, so HEAD describes the whole value.
+    if request.method == "GET" and (part := _range(asked, tag)) is not None:
         start, stop, _ = part.indices(item.size)
         if start >= stop:
             refusal = _refusal(HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE, "The range is outside the value.")
