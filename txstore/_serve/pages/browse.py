@@ -16,10 +16,10 @@ from txstore._model.dtypes import parse_number
 from txstore._model.metadata import Metadata
 from txstore._serve.failures import PageError
 from txstore._serve.pages import tree
-from txstore._serve.pages.bounded_array import BoundedArray
+from txstore._serve.pages.pictures.bounded_array import BoundedArray
+from txstore._serve.pages.pictures.viewer import view_array
 from txstore._serve.pages.query import Query
 from txstore._serve.pages.site import Screen, Site
-from txstore._serve.pages.viewer import view_array
 from txstore._serve.visitors import base_url
 
 if TYPE_CHECKING:

@@ -13,9 +13,9 @@ from txstore._format.documents import canonical
 from txstore._model.metadata import Metadata
 from txstore._serve.failures import PageError, explained
 from txstore._serve.pages import wording
-from txstore._serve.pages.bounded_array import BoundedArray
 from txstore._serve.pages.commit import chosen_parent
-from txstore._serve.pages.difference import ChunkCoords, compare
+from txstore._serve.pages.pictures.bounded_array import BoundedArray
+from txstore._serve.pages.pictures.difference import ChunkCoords, compare
 from txstore._serve.pages.query import Query
 from txstore._serve.pages.site import Screen, Site
 from txstore._serve.pages.tree import node_at

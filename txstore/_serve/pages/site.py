@@ -21,7 +21,7 @@ from txstore._display import counted, size
 from txstore._errors import NotFoundError, TxstoreError
 from txstore._serve.failures import PageError, explained
 from txstore._serve.pages import wording
-from txstore._serve.pages.bounded_array import MOST_BYTES, MOST_CHUNKS
+from txstore._serve.pages.pictures.bounded_array import MOST_BYTES, MOST_CHUNKS
 from txstore._serve.pages.query import Query, link
 from txstore._serve.snapshots import Snapshots
 from txstore._storage.urls import Url

@@ -11,12 +11,12 @@ import numpy as np
 
 from txstore._display import counted, size
 from txstore._serve.failures import PageError, explained
-from txstore._serve.pages.bounded_array import BOUND, BoundedArray, Floats
-from txstore._serve.pages.colours import Scale
-from txstore._serve.pages.dimensions import Dimension, dimensions_of, text_at
-from txstore._serve.pages.figures import Figure, Frame, Quantity
+from txstore._serve.pages.pictures.bounded_array import BOUND, BoundedArray, Floats
+from txstore._serve.pages.pictures.colours import Scale
+from txstore._serve.pages.pictures.dimensions import Dimension, dimensions_of, text_at
+from txstore._serve.pages.pictures.figures import Figure, Frame, Quantity
+from txstore._serve.pages.pictures.slices import Slice, choose_slice
 from txstore._serve.pages.query import Query
-from txstore._serve.pages.slices import Slice, choose_slice
 
 _MOST_OPTIONS = 400
 

@@ -13,8 +13,8 @@ import numpy as np
 
 from txstore._format.keys import Coords
 from txstore._format.rows import Ints
-from txstore._serve.pages.bounded_array import BoundedArray, Floats, positions_of
-from txstore._serve.pages.dimensions import Dimension
+from txstore._serve.pages.pictures.bounded_array import BoundedArray, Floats, positions_of
+from txstore._serve.pages.pictures.dimensions import Dimension
 from txstore._serve.pages.query import Query
 
 _MOST_PIXELS = 1024

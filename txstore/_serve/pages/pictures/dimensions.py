@@ -10,7 +10,7 @@ from txstore._format.rows import Ints
 from txstore._model.times import TimeUnits
 from txstore._model.values import Decoded
 from txstore._serve.failures import explained
-from txstore._serve.pages.bounded_array import BoundedArray
+from txstore._serve.pages.pictures.bounded_array import BoundedArray
 from txstore._serve.pages.wording import clipped
 
 # What a dimension's name, or its coordinate's units, standard_name or axis, may be.

@@ -14,8 +14,8 @@ from txstore._model.differences import unequal
 from txstore._model.labels import IncomparableError, comparable
 from txstore._model.values import Values
 from txstore._serve.failures import PageError
-from txstore._serve.pages.bounded_array import MOST_BYTES, BoundedArray, Floats, positions_of
-from txstore._serve.pages.dimensions import Dimension, dimensions_of
+from txstore._serve.pages.pictures.bounded_array import MOST_BYTES, BoundedArray, Floats, positions_of
+from txstore._serve.pages.pictures.dimensions import Dimension, dimensions_of
 
 ABSENT = -1
 

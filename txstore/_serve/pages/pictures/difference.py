@@ -12,14 +12,14 @@ from numpy.typing import NDArray
 from txstore._format.keys import Coords
 from txstore._model.differences import unequal
 from txstore._serve.failures import PageError, explained
-from txstore._serve.pages.bounded_array import BoundedArray, Floats
-from txstore._serve.pages.colours import Scale
-from txstore._serve.pages.dimensions import Dimension, dimensions_of
-from txstore._serve.pages.figures import Frame, Quantity
-from txstore._serve.pages.pair import ABSENT, Pair
+from txstore._serve.pages.pictures.bounded_array import BoundedArray, Floats
+from txstore._serve.pages.pictures.colours import Scale
+from txstore._serve.pages.pictures.dimensions import Dimension, dimensions_of
+from txstore._serve.pages.pictures.figures import Frame, Quantity
+from txstore._serve.pages.pictures.pair import ABSENT, Pair
+from txstore._serve.pages.pictures.slices import Slice, choose_slice
+from txstore._serve.pages.pictures.viewer import Viewer, scalar_text
 from txstore._serve.pages.query import Query, link
-from txstore._serve.pages.slices import Slice, choose_slice
-from txstore._serve.pages.viewer import Viewer, scalar_text
 
 ChunkCoords = NDArray[np.int64]
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from txstore._model.times import TimeUnits
-from txstore._serve.pages.bounded_array import Floats
-from txstore._serve.pages.colours import Scale
-from txstore._serve.pages.dimensions import Dimension, time_text
-from txstore._serve.pages.slices import Slice
-from txstore._serve.pages.ticks import Tick, label_ticks, scale_ticks, told_apart
+from txstore._serve.pages.pictures.bounded_array import Floats
+from txstore._serve.pages.pictures.colours import Scale
+from txstore._serve.pages.pictures.dimensions import Dimension, time_text
+from txstore._serve.pages.pictures.slices import Slice
+from txstore._serve.pages.pictures.ticks import Tick, label_ticks, scale_ticks, told_apart
 
 _WIDTH = 1000
 _LINE_HEIGHT = 400

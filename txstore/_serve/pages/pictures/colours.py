@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from txstore._serve.pages.bounded_array import Floats
+from txstore._serve.pages.pictures.bounded_array import Floats
 
 # Viridis, and ColorBrewer's RdBu from blue to red. Both can be read by the colour-blind.
 SEQUENTIAL = "440154 482475 414487 355f8d 2a788e 21918c 22a884 44bf70 7ad151 bddf26 fde725"

@@ -9,8 +9,8 @@ import numpy as np
 
 from txstore._model.times import TimeUnits
 from txstore._model.values import Decoded
-from txstore._serve.pages.colours import Scale
-from txstore._serve.pages.dimensions import text_at, time_text
+from txstore._serve.pages.pictures.colours import Scale
+from txstore._serve.pages.pictures.dimensions import text_at, time_text
 from txstore._serve.pages.wording import clipped
 
 _ABOUT = 5
