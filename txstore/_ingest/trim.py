@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import datetime
 import math
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
@@ -23,10 +22,10 @@ from txstore._ingest.reader import PartReader
 from txstore._ingest.request import Request
 from txstore._model.array_info import ArrayInfo
 from txstore._model.cf import names_in
+from txstore._model.given_labels import given_label
 from txstore._model.labels import Labels, Numbers, comparable
 from txstore._model.moments import EARLIEST, age_of, as_label, moments
 from txstore._model.route import Route, with_item
-from txstore._model.times import parse_units
 
 if TYPE_CHECKING:
     from txstore._api.session import Session
@@ -134,36 +133,11 @@ def _wanted(coordinate: Array, before: Numbers | None, after: Numbers | None) ->
 
 
 def _as_label(array: Array, label: Any, *, may_be_an_age: bool) -> Numbers:
-    """Turn a label that the caller gave into a coordinate that has only that."""
-    attributes: dict[str, Any] = {}
-    coordinate, units = array.info, array.info.time_units
+    """Turn a label that the caller gave into a coordinate that has only that. An age counts back from the newest."""
     label = label.values[()] if hasattr(label, "dims") else label
-    age = age_of(label) if units else None
-    if age is not None and coordinate.holds_dates and may_be_an_age:
-        return as_label(coordinate, int(moments(coordinate, array.read()).max(initial=EARLIEST)) - age)
-    if age is not None and not coordinate.holds_dates:
-        return as_label(coordinate, age)
-    if units and units.epoch is not None:
-        # By its name, so that a date of Python's serves in a model's calendar too.
-        attributes = {"units": f"seconds since {label}", "calendar": units.calendar}
-        if isinstance(label, int | float | np.number) or parse_units(attributes["units"], units.calendar) is None:
-            raise TxstoreError(
-                f"{label!r} is not a time in the {units.calendar} calendar. Write it as 2025-01-31T12:00."
-            )
-        label = 0
-    elif isinstance(label, datetime.timedelta):
-        label = np.timedelta64(label)
-    elif coordinate.holds_durations and not isinstance(label, np.timedelta64) and label not in (0, "0"):
-        raise TxstoreError(
-            f"The labels of {coordinate.path!r} are durations, and {label!r} is not one. Write 12h or 90m."
-        )
-    elif isinstance(label, str) and coordinate.dtype.kind in "iuf":
-        try:
-            label = int(label) if label.lstrip("+-").isdecimal() else float(label)
-        except ValueError:
-            raise TxstoreError(f"The labels of {coordinate.path!r} are numbers, and {label!r} is not one.") from None
-    numbers = np.array([label])
-    return ArrayInfo(coordinate.path, coordinate.dimensions, (1,), numbers.dtype, attributes), numbers
+    if may_be_an_age and array.info.holds_dates and (age := age_of(label)) is not None:
+        return as_label(array.info, int(moments(array.info, array.read()).max(initial=EARLIEST)) - age)
+    return given_label(array.info, label)
 
 
 def _free(session: Session, group: str, series: Collection[str], sources: set[str]) -> None:
