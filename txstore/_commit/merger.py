@@ -140,9 +140,8 @@ class Merger:
     def _rehearse(self, propose: Callable[[State, Ref], Action | None]) -> Ref:
         """Raise what landing would, and return the present tip. The result is built only if there are checks to run."""
         state = self._connection.log.refresh()
-        if has_checks(state, self._branch):
-            self._connection = self._connection.rehearsal()
-            self._writer, self._is_built = self._connection.new_writer(), True
+        self._connection = self._connection.rehearsal()  # several merge bases are merged into one, which is stored
+        self._writer, self._is_built = self._connection.new_writer(), has_checks(state, self._branch)
         Guard(self._connection).try_out(state, propose(state, self._find_tip(state)))
         return self._find_tip(state)
 
