@@ -129,7 +129,11 @@ def test_coverage_of_months_many_gaps_and_nothing(run, repo):
         data.to_zarr(store, consolidated=False, encoding={"tas": {"chunks": (1,)}})
     lines = [" ".join(line.split()) for line in run("coverage repo").splitlines()]
     assert lines[1] == "newest 1858-04-01"
-    assert lines[-4:-1] == ["and 29 more, which --json lists", "/time skips 1 step of 1mo", "missing 1850-04"]
+    assert lines[-4:-1] == [
+        "and 29 more, which `txstore coverage --json` lists",
+        "/time skips 1 step of 1mo",
+        "missing 1850-04",
+    ]
     assert len(run("coverage repo --json")["arrays"]["tas"]["gaps"]) == 49
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
@@ -89,11 +89,20 @@ class CoverageReport:
 
 def report_coverage(dataset: Dataset, group: str, along: Sequence[str], now_ns: int) -> CoverageReport:
     """Describe each variable along those of some dimensions that it has, or with none along its first."""
-    reporter, arrays = _Reporter(dataset, now_ns), {}
-    for info in variables_in(dataset, group, along):
-        axes = [info.axis_names.index(name) for name in along if name in info.axis_names] if along else [0]
-        if axes:
-            arrays[info.path] = reporter.describe(Coverage(dataset.open(info), axes))
+
+    def coverages() -> Iterator[Coverage]:
+        for info in variables_in(dataset, group, along):
+            axes = [info.axis_names.index(name) for name in along if name in info.axis_names] if along else [0]
+            if axes:
+                yield Coverage(dataset.open(info), axes)
+
+    return report_on(dataset, coverages(), now_ns)
+
+
+def report_on(dataset: Dataset, coverages: Iterable[Coverage], now_ns: int) -> CoverageReport:
+    """Describe some variables, each along axes of its own, and the coordinates of those axes."""
+    reporter = _Reporter(dataset, now_ns)
+    arrays = {each.array.info.path: reporter.describe(each) for each in coverages}
     coordinates = {path: found for path in sorted(reporter.coordinates) if (found := reporter.spacing_of(path))}
     return CoverageReport(arrays, coordinates)
 
