@@ -50,6 +50,21 @@ def ancestry_until(history: History, tips: Iterable[Ref], is_end: Callable[[Ref]
                     heapq.heappush(queue, -parent.position)
 
 
+def ahead_of(history: History, tip: Ref, other: Ref) -> Iterator[Entry]:
+    """Yield the entries of the commits that are in the history of `tip` and not in that of `other`, newest first."""
+    ours, theirs = {tip.position}, {other.position}
+    for entry in ancestry(history, [tip, other]):
+        if ours <= theirs:
+            return
+        assert isinstance(entry.action, Commit)
+        side = theirs if entry.position in theirs else ours
+        side.update(parent.position for parent in entry.action.parents)
+        ours.discard(entry.position)
+        theirs.discard(entry.position)
+        if side is ours:
+            yield entry
+
+
 def is_ancestor(history: History, ref: Ref, tips: Collection[Ref]) -> bool:
     """Say whether a snapshot is one of some tips, or an ancestor of one."""
     return ref in tips or merge_bases(history, [ref], tips) == [ref]
