@@ -14,10 +14,11 @@ from zarr.storage import MemoryStore, StorePath
 from txstore._arrays.codecs import ChunkCodec, naming
 from txstore._arrays.pieces import Indexer, Pieces
 from txstore._arrays.reads import read_pieces
-from txstore._arrays.shards import Shards
+from txstore._arrays.shards import ABSENT, Shards
 from txstore._arrays.source import ChunkSource, ChunkTarget
 from txstore._arrays.writes import write_pieces
 from txstore._format.keys import Coords, Layout
+from txstore._format.rows import Ints
 from txstore._model.metadata import Metadata
 from txstore._model.values import Values
 from txstore._upstream import ArraySpec
@@ -53,6 +54,16 @@ class PlannedArray:
     def write(self, selection: Indexer, values: Values) -> None:
         for pieces in selection.pieces(self._codec.shape):
             self.write_pieces(pieces, values)
+
+    def inner_chunks(self, axes: Ints) -> Ints:
+        """Return the coordinates, in the whole array, of the inner chunks that exist in some existing shards."""
+        assert self._shards is not None
+        grid, rows = self._shards.grid, self._stored.sized(self._stored.locate(axes))
+        found = [
+            (shard * grid)[:, None] + np.unravel_index(np.flatnonzero(index[:, 0] != ABSENT), grid)
+            for shard, index in zip(axes.T, self._stored.shard_indexes(rows, self._shards), strict=True)
+        ]
+        return np.hstack(found)
 
     def read_pieces(self, pieces: Pieces, out: Values) -> list[bool]:
         with naming(self._stored.path):

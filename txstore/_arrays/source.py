@@ -15,7 +15,7 @@ import numpy as np
 
 from txstore._arrays.pieces import FEW_PIECES
 from txstore._format.keys import Coords
-from txstore._format.records import Run, Source, Value
+from txstore._format.records import Run, Source, Value, Virtual
 from txstore._format.rows import Ints, Mask, Place, Rows
 from txstore._objects.chunk_cache import Extent
 from txstore._runtime import threads_for
@@ -145,6 +145,11 @@ class ChunkSource(ABC):
             return isinstance(place, Source) and not allowed.allows(relocations.current(place).url)
 
         return self.locate(axes).with_used_places().per_place(is_forbidden).astype(bool)
+
+    def source_of(self, coords: Coords) -> str | None:
+        """Return the URL of the source that a chunk refers to, or None if the chunk is not a reference."""
+        value = self.find(coords)
+        return self._connection.relocations.current(value.source).url if isinstance(value, Virtual) else None
 
     def _explained(self, read: Callable[..., T], *arguments: object) -> T:
         """Call `read`, and say why an object is missing, if this source can tell."""

@@ -14,6 +14,7 @@ from txstore._arrays.pieces import Outer
 from txstore._arrays.planned import PlannedArray
 from txstore._arrays.source import ChunkSource, ChunkTarget
 from txstore._format.keys import DOCUMENT_NAMES, join
+from txstore._format.rows import Ints
 from txstore._model.array_info import ArrayInfo, refuse_pickle
 from txstore._model.metadata import Metadata, parse_metadata
 from txstore._model.route import Selection
@@ -72,6 +73,11 @@ class Array:
         has_its_length = path and self.dataset.node(path).shape == (self.info.shape[axis],)
         return self.dataset.array(path) if path and has_its_length else None
 
+    def axis_name(self, axis: int) -> str | None:
+        """Return an axis's dimension or else the name of the AnnData frame that labels it. None if it has neither."""
+        labelling = self.dataset.labelling_along(self.info.path, axis)
+        return self.info.dimensions[axis] or (labelling and labelling.path.rpartition("/")[2])
+
     def read(self, selection: Selection | None = None) -> Values:
         """Return the numbers at every combination of some positions on each axis, or by default all."""
         selection = (slice(None),) * len(self.info.shape) if selection is None else selection
@@ -84,6 +90,13 @@ class Array:
         """Return the values that those numbers stand for. A scalar comes as a row of one."""
         with np.errstate(all="ignore"):
             return decode(np.atleast_1d(self.read(selection)), self.info)
+
+    def inner_chunks(self, shards: Ints) -> Ints:
+        """Return the coordinates of the inner chunks that exist in some shards. Only their indexes are read."""
+        with reading(f"the shards of the array {self.info.path!r}"):
+            if self._planned is None:
+                raise ValueError("only zarr can read them")
+            return self._planned.inner_chunks(shards)
 
     def write(self, selection: Selection, numbers: Values) -> None:
         if self._planned is None:

@@ -17,7 +17,7 @@ import numpy as np
 from txstore._dataset.boxes import Box, boxes_of, chunks_in, positions_with, slabs_of
 from txstore._dataset.pairing import NONE, LabelPairing, Pairing, spread
 from txstore._dataset.sparse import have_one_fill, occupied_stretches
-from txstore._dataset.versions import Version, is_unreadable
+from txstore._dataset.versions import Block, Version, is_unreadable
 from txstore._errors import TxstoreError
 from txstore._format.rows import Ints, Mask
 from txstore._model import differences, limits
@@ -68,7 +68,7 @@ class Comparison:
     def by_label(cls, old: Version, new: Version) -> Comparison:
         """Pair the cells by label along each axis on which labels have moved, and by position along the others."""
         if len(old.shape) != len(new.shape):
-            raise TxstoreError(f"Cannot compare /{new.path}: its shape went from {old.shape} to {new.shape}.")
+            raise IncomparableError(f"Cannot compare /{new.path}: its shape went from {old.shape} to {new.shape}.")
         _refuse_incomparable_times(old.info, new.info)
         old = old.arranged_like(new)
         return cls(old, new, [_pairing(old, new, axis) for axis in range(len(new.shape))])
@@ -122,6 +122,21 @@ class Comparison:
         box = [each.shared_stretches for each in self.axes]
         if chunks is not None:
             box[axis] = chunks
+        return self._suspects_in(box)
+
+    def suspects_within(self, parts: Sequence[range]) -> Iterator[Ints]:
+        """Yield the shared suspects that have cells in some ranges of new positions. A few cost no more than a few."""
+        box: list[Positions] = []
+        for axis, part in zip(self.axes, parts, strict=True):
+            wanted, shared = range(part[0] // axis.new_chunk, part[-1] // axis.new_chunk + 1), axis.shared_stretches
+            is_range = isinstance(shared, range)
+            box.append(wanted[: max(len(shared) - wanted.start, 0)] if is_range else _those_among(shared, wanted))
+        if not all(map(len, box)):
+            return iter(())
+        is_few = self.is_in_place and math.prod(map(len, box)) <= _AT_ONCE
+        return self._searched(box, None) if is_few else self._suspects_in(box)
+
+    def _suspects_in(self, box: Sequence[Positions]) -> Iterator[Ints]:
         if not self.is_in_place:
             occupied = occupied_stretches(self.old, self.new, self.axes, math.prod(map(len, box)))
             with reading(f"the fill value of {self.new.path!r}"):
@@ -151,13 +166,20 @@ class Comparison:
 
     def differing_along(self, axis: int, box: Box) -> Ints:
         """Read a box of new chunks, and return the positions along an axis at which a cell of both versions differs."""
-        found = [np.empty(0, np.int64)]
-        for slab in slabs_of(self.shared_cells(box), self.new.inner_shape):
-            old = self.old.read([pairing.old_of(along) for pairing, along in zip(self.axes, slab, strict=True)])
-            with reading(f"the values of {self.new.path!r}"):
-                differs = differences.differing(old.decoded(), self.new.read(slab).decoded())
-            found.append(positions_with(differs.reshape([*map(len, slab)]), slab, axis))
-        return np.concatenate(found)
+        slabs = slabs_of(self.shared_cells(box), self.new.inner_shape)
+        found = [positions_with(self.differing_in(slab), slab, axis) for slab in slabs]
+        return np.concatenate([np.empty(0, np.int64), *found])
+
+    def differing_in(self, slab: Box) -> Mask:
+        """Read a box of new positions that both versions have, and say which of its cells differ."""
+        old, new = self.read_both(slab)
+        with reading(f"the values of {self.new.path!r}"):
+            return differences.differing(old.decoded(), new.decoded()).reshape([*map(len, slab)])
+
+    def read_both(self, slab: Box) -> tuple[Block, Block]:
+        """Read a box of new positions, and the old version's cells that are paired with them."""
+        earlier = [pairing.old_of(along) for pairing, along in zip(self.axes, slab, strict=True)]
+        return self.old.read(earlier), self.new.read(slab)
 
     def changed_along(self, axis: int, among: Ints | None = None, budget: Budget | None = None) -> Changed:
         """Find the new positions along an axis, of all or `among` some, at which a cell of both versions differs.
@@ -235,6 +257,11 @@ def within(box: Sequence[Positions], chunks: Ints) -> Ints:
     return chunks[:, is_wanted]
 
 
+def _those_among(numbers: Positions, wanted: Positions) -> Ints:
+    column = np.asarray(numbers)
+    return column[_are_among(column, wanted)]
+
+
 def _are_among(numbers: Ints, wanted: Positions) -> Mask:
     if isinstance(wanted, range):
         return (numbers >= wanted.start) & (numbers < wanted.stop)
@@ -247,8 +274,9 @@ def _pairing(old: Version, new: Version, axis: int) -> Pairing:
     by_position = Pairing(old.shape[axis], new.shape[axis], *chunks)
     if not old.may_have_other_labels(new, axis):
         return by_position
+    numbers = [old.numbers_along(axis), new.numbers_along(axis)]
     try:
-        before, after = comparable([old.numbers_along(axis), new.numbers_along(axis)])
+        before, after = comparable(numbers)
     except IncomparableError:
         return by_position  # they have other units now
     if not (before.are_unique and after.are_unique):
@@ -269,7 +297,7 @@ def _refuse_incomparable_times(old: ArrayInfo, new: ArrayInfo) -> None:
         for side, has_dates in zip(sides, have_dates, strict=True)
     )
     if before != after:
-        raise TxstoreError(
+        raise IncomparableError(
             f"Cannot compare /{new.path}: it went from {before} to {after}, and one cannot be converted to the other. "
             "Open both versions, and compare them as you read them."
         )

@@ -140,6 +140,18 @@ class Dataset(ABC):
         """Return the path of the coordinate that labels a dimension for an array at a path, or None if none does."""
         return cf.nearest(dimension, path, self.is_coordinate)
 
+    def auxiliaries_of(self, path: str) -> list[str]:
+        """Return the paths of the arrays that an array names as its `coordinates`, and whose dimensions it all has."""
+        own = set(self.node(path).dimensions)
+
+        def fits(other: str) -> bool:
+            node = self.node(other)
+            return node.kind == "array" and len(node.dimensions) == len(node.shape or ()) and own >= {*node.dimensions}
+
+        names = cf.names_in(self.node(path).attributes, "coordinates") if path else []
+        found = dict.fromkeys(cf.nearest(name, path, fits) for name in names)
+        return [other for other in found if other and other != path and not self.is_coordinate(other)]
+
     def home_of(self, axis: Axis) -> str:
         """Return the path of an axis's coordinate or, with none, where it would be in the array's own group."""
         return self.coordinate_of(axis.array, axis.name) or join(axis.array.rpartition("/")[0], axis.name)

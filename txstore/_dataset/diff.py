@@ -276,3 +276,9 @@ def _find_moves(pairs: dict[str, tuple[Node | None, Node | None]]) -> dict[str, 
 def leading_labels(diff: Diff) -> dict[str, tuple[str, LabelDiff]]:
     """Return what a Diff's first lines say: for each array, its leading dimension and what differs along it."""
     return diff._summary.labels if diff._summary else {}
+
+
+def node_in_words(diff: Diff, path: str) -> str:
+    """Say all that differs in one node: first by label, and then in its metadata and its chunks."""
+    by_label = diff._summary.phrases.get(path, []) if diff._summary else []
+    return "; ".join(filter(None, [*by_label, diff._detail(path)])) if path in diff.changed else ""

@@ -10,10 +10,11 @@ from txstore._dataset.comparison import Budget, Comparison, TooMuchError
 from txstore._dataset.diff import Diff, LabelDiff
 from txstore._dataset.pairing import NONE
 from txstore._dataset.versions import Version, versions_in
-from txstore._errors import NotFoundError, TxstoreError
+from txstore._errors import NotFoundError
 from txstore._format.rows import Ints
 from txstore._model import limits
-from txstore._model.labels import comparable
+from txstore._model.labels import IncomparableError, comparable
+from txstore._model.route import Positions
 from txstore._model.values import Values
 
 
@@ -55,13 +56,23 @@ def compare_steps(comparison: Comparison, axis: int, budget: Budget | None = Non
     pairing = comparison.axes[axis]
     if max(pairing.old_length, pairing.new_length) > limits.LABELS:
         raise TooMuchError(f"Cannot list what changed in /{comparison.new.path}: it has over {limits.LABELS:,} steps.")
+    added, removed = (np.asarray(positions, np.int64) for positions in added_and_removed(comparison, axis))
+    if _holds_the_labels(comparison.new, axis):
+        return Steps(added, removed, np.empty(0, np.int64), True)
+    return Steps(added, removed, *comparison.changed_along(axis, budget=budget))
+
+
+def added_and_removed(comparison: Comparison, axis: int) -> tuple[Positions, Positions]:
+    """Return the positions along an axis that only the new version has, and those that only the old one has.
+
+    Raises IncomparableError if its labels have moved, and cannot be paired.
+    """
+    pairing = comparison.axes[axis]
     if pairing.is_in_place:
         _require_same_labels(comparison.old, comparison.new, axis)
+        return range(pairing.old_length, pairing.new_length), range(pairing.new_length, pairing.old_length)
     paired = pairing.old_of(np.arange(pairing.new_length))
-    removed = np.setdiff1d(np.arange(pairing.old_length), paired)
-    if _holds_the_labels(comparison.new, axis):
-        return Steps(np.flatnonzero(paired == NONE), removed, np.empty(0, np.int64), True)
-    return Steps(np.flatnonzero(paired == NONE), removed, *comparison.changed_along(axis, budget=budget))
+    return np.flatnonzero(paired == NONE), np.setdiff1d(np.arange(pairing.old_length), paired)
 
 
 def _holds_the_labels(version: Version, axis: int) -> bool:
@@ -79,7 +90,7 @@ def _require_same_labels(old: Version, new: Version, axis: int) -> None:
         old_info = new_info  # units that were only spelled anew change no label
     before, after = comparable([(old_info, old_numbers[:shared]), (new_info, new_numbers[:shared])])
     if not before.matches(after).all():
-        raise TxstoreError(
+        raise IncomparableError(
             f"Cannot compare /{new.path} by label: the labels of {new.dimension(axis)!r} have changed, and some of "
             "them repeat. Compare its values or its chunks instead."
         )

@@ -25,6 +25,8 @@ class Summary:
     """A verb, and what it is said of."""
     labels: dict[str, tuple[str, LabelDiff]] = field(default_factory=dict)
     """For each array that could be compared, its leading dimension and what differs along it."""
+    phrases: dict[str, list[str]] = field(default_factory=dict)
+    """For each of those, the same in words, such as "added 2025-03-08"."""
     resized: set[str] = field(default_factory=set)
     """The arrays whose labels came, went or moved. The lines say more of them than their shapes and chunks would."""
 
@@ -52,16 +54,23 @@ def _add(summary: Summary, comparison: Comparison, budget: Budget) -> None:
     steps = compare_steps(comparison, axis, budget)
     found = labels_at(comparison, axis, steps)
     summary.labels[new.path] = new.dimension(axis), in_order(found)
+    changed = "changed" if steps.is_certain else "rewrote"
+    kinds = (
+        (changed, found.changed, steps.changed),
+        ("added", found.added, steps.added),
+        ("removed", found.removed, steps.removed),
+    )
+    places = {verb: place_text(new.dimension(axis), labels, at) for verb, labels, at in kinds if len(labels)}
+    summary.phrases[new.path] = [f"{verb} {place}" for verb, place in places.items()]
     if coordinate.info.path == new.path and (labelling := new.dataset.labelling_along(new.path, axis)):
-        for verb, labels, positions in (("added", found.added, steps.added), ("removed", found.removed, steps.removed)):
+        for verb, labels, positions in kinds[1:]:
             if len(labels):
                 what = f"{counted(len(labels), 'label')} of /{labelling.path}"
                 summary.lines.append((verb, f"{what}: {label_ranges(labels, positions)}"))
         if not (found or comparison.axes[axis].is_in_place):
             summary.lines.append(("changed", f"the order of the labels of /{labelling.path}"))
-    elif len(steps.changed):
-        place = place_text(new.dimension(axis), found.changed, steps.changed)
-        summary.lines.append(("changed" if steps.is_certain else "rewrote", f"/{new.path} at {place}"))
+    elif changed in places:
+        summary.lines.append((changed, f"/{new.path} at {places[changed]}"))
     differing = [axis for axis, pairing in enumerate(comparison.axes) if not pairing.is_unchanged]
     if differing and all(new.coordinate(axis) for axis in differing):
         summary.resized.add(new.path)

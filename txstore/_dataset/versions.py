@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,10 +16,9 @@ from txstore._errors import NotFoundError, SessionExpiredError, StorageError, Tx
 from txstore._format.keys import Coords
 from txstore._format.records import Node
 from txstore._format.rows import Ints, Mask
+from txstore._model import limits
 from txstore._model.array_info import ArrayInfo
-from txstore._model.codecs import only_sharding
-from txstore._model.grid import whole_numbers
-from txstore._model.labels import Numbers, decode_labels
+from txstore._model.labels import IncomparableError, Numbers, decode_labels
 from txstore._model.metadata import Metadata
 from txstore._model.route import as_slice
 from txstore._model.untrusted import reading
@@ -105,11 +103,8 @@ class Version:
     @property
     def inner_shape(self) -> Coords:
         """The shape of the least that can be decoded: a shard's inner chunk, or else a chunk."""
-        with contextlib.suppress(ValueError):  # malformed codecs, which reading will report
-            sharding = only_sharding(self.metadata.codecs)
-            if sharding and (inner := whole_numbers(sharding.settings.get("chunk_shape"), 1)):
-                return tuple(inner[axis] for axis in self.order)
-        return self.chunk_shape
+        inner = self.metadata.inner_shape
+        return tuple(inner[axis] for axis in self.order) if inner else self.chunk_shape
 
     @property
     def has_chunks_to_compare(self) -> bool:
@@ -117,13 +112,9 @@ class Version:
 
     def dimension(self, axis: int) -> str:
         """Name an axis by its dimension, or by the AnnData frame that labels it, or else by its number."""
-        names = [self._name(each) for each in self.order]
+        names = [self.array.axis_name(each) for each in self.order]
         name = names[axis]
         return name if name and names.count(name) == 1 else f"dim_{axis}"
-
-    def _name(self, own_axis: int) -> str | None:
-        labelling = self.dataset.labelling_along(self.path, own_axis)
-        return self.info.dimensions[own_axis] or (labelling and labelling.path.rpartition("/")[2])
 
     def coordinate(self, axis: int) -> Array | None:
         """Return the array that has an axis's labels, or None if there is none of the axis's length."""
@@ -156,6 +147,10 @@ class Version:
         """Return the coordinate of an axis that has one, and all its numbers."""
         coordinate = self.coordinate(axis)
         assert coordinate is not None
+        if coordinate.info.shape[0] > limits.LABELS:
+            raise IncomparableError(
+                f"Cannot compare /{self.path} by label: /{coordinate.info.path} has over {limits.LABELS:,} labels."
+            )
         return coordinate.info, self.dataset.read_labels(coordinate)
 
     def label(self, axis: int, position: int) -> Any:
@@ -197,3 +192,8 @@ def versions_in(diff: Diff, path: str, datasets: Sequence[TreeDataset] = ()) -> 
 def is_unreadable(error: TxstoreError) -> bool:
     """Say whether a failed read is the fault of the chunk, its source or its codecs, so that a retry would not help."""
     return not isinstance(error, StorageError | SourceUnreachableError | MissingObjectError | SessionExpiredError)
+
+
+def is_unavailable(error: BaseException | None) -> bool:
+    """Say whether a read failed for its chunk or its source, even one out of reach, and not for our own storage."""
+    return isinstance(error, SourceUnreachableError) or (isinstance(error, TxstoreError) and is_unreadable(error))

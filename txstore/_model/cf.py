@@ -33,6 +33,13 @@ PLACED_BY = "placed_by"
 GEO_TRANSFORM = "GeoTransform"
 
 _HORIZONTAL = {"x": "X", "lon": "X", "longitude": "X", "y": "Y", "lat": "Y", "latitude": "Y"}
+_EASTWARD = (
+    "lon longitude rlon grid_longitude projection_x_coordinate easting degrees_east degree_east degrees_e degree_e"
+)
+_NORTHWARD = (
+    "lat latitude rlat grid_latitude projection_y_coordinate northing degrees_north degree_north degrees_n degree_n"
+)
+_COMPASS = dict.fromkeys(_EASTWARD.split(), "X") | dict.fromkeys(_NORTHWARD.split(), "Y")
 _NEUTRAL = {"scale_factor": 1, "add_offset": 0, "calendar": "standard", "_FillValue": (), "missing_value": ()}
 
 
@@ -127,6 +134,15 @@ def horizontal_axis(name: str, attributes: Attributes) -> str | None:
     """Return "X" or "Y" for a coordinate that runs across a map, and None for any other."""
     axis = str(attributes.get("axis"))
     return axis if axis in ("X", "Y") else _HORIZONTAL.get(name.lower())
+
+
+def compass_axis(name: str, attributes: Attributes) -> str | None:
+    """Return "X" for values that grow towards the east and "Y" towards the north, by their name, or units, or None.
+
+    Unlike `horizontal_axis`, it is not enough to be called x or y, as the axes of any image may be.
+    """
+    hints = (attributes.get("standard_name"), attributes.get("units"), name)
+    return next(filter(None, (_COMPASS.get(str(hint).lower()) for hint in hints)), None)
 
 
 def is_valid_time(name: str, attributes: Attributes) -> bool:

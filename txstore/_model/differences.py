@@ -56,13 +56,18 @@ def differ_only_by_rounding(old: Values, new: Values) -> bool:
 
 def distances(old: Decoded, new: Decoded) -> Values:
     """Return how far apart some numbers are, in the new units. None of them may be missing."""
+    return np.asarray(np.abs(increases(old, new)))
+
+
+def increases(old: Decoded, new: Decoded) -> Values:
+    """Return the new numbers less the old ones, in the new units. None of them may be missing."""
     with np.errstate(all="ignore"):
         if _must_recount(old, new):
             assert old.units and new.units
             whole, fraction = recount(old.values, old.units, new.units)
-            return np.asarray(np.abs((whole - new.values) + fraction))
+            return np.asarray((new.values - whole) - fraction)
         (old_high, old_low), (new_high, new_low) = _as_two_floats(_in_units_of(old, new)), _as_two_floats(new.values)
-        return np.asarray(np.abs((old_high - new_high) + (old_low - new_low)))
+        return np.asarray((new_high - old_high) + (new_low - old_low))
 
 
 def unequal(before: Values, after: Values) -> Mask:

@@ -72,6 +72,10 @@ class Grid:
         run = starts.searchsorted(positions, "right") - 1
         return np.asarray(firsts[run] + (positions - starts[run]) // lengths[run])
 
+    def chunks_over(self, axis: int, part: range) -> range:
+        """Return the chunks along an axis that hold some consecutive positions, of which there is at least one."""
+        return range(self.chunk_at(axis, part[0]), self.chunk_at(axis, part[-1]) + 1)
+
     def starts(self, axis: int, chunks: Ints) -> Ints:
         """Return the position at which each of some chunks begins."""
         if self.chunk_shape is not None:

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from txstore._format.documents import Documents, parse_object
 from txstore._format.keys import MAX_RANK, Coords, Layout, Spelling
-from txstore._model.codecs import Codec, name_and_settings, v2_chain, v3_chain
+from txstore._model.codecs import Codec, name_and_settings, only_sharding, v2_chain, v3_chain
 from txstore._model.grid import Grid, whole_numbers
 from txstore._model.untrusted import dump_json
 
@@ -94,6 +94,16 @@ class Metadata:
     @property
     def chunk_shape(self) -> Coords | None:
         return self.grid.chunk_shape if self.grid else None
+
+    @cached_property
+    def inner_shape(self) -> Coords | None:
+        """The shape of the chunks within a shard, or None unless they can be read one by one."""
+        try:
+            sharding = only_sharding(self.codecs)
+        except ValueError:  # malformed codecs, which reading will report
+            return None
+        lengths = sharding and whole_numbers(sharding.settings.get("chunk_shape"), 1)
+        return lengths if lengths and len(lengths) == len(self.shape or ()) else None
 
     @property
     def grid_shape(self) -> Coords | None:

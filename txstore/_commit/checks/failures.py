@@ -9,19 +9,13 @@ from types import TracebackType
 
 import numpy as np
 
-from txstore._dataset.versions import Version, is_unreadable
+from txstore._dataset.versions import Version, is_unavailable
 from txstore._display import span_text
 from txstore._errors import CheckFailure, Message, TxstoreError
 from txstore._format.rows import Ints
-from txstore._objects.sources import SourceUnreachableError
 
 LISTED = 20
 """How many places are listed for one check of one array. The rest are summed up in one failure more."""
-
-
-def fails_the_check(error: BaseException | None) -> bool:
-    """Say whether an error in reading counts as a failure. One of the repository's own storage is raised instead."""
-    return isinstance(error, SourceUnreachableError) or (isinstance(error, TxstoreError) and is_unreadable(error))
 
 
 @contextlib.contextmanager
@@ -30,7 +24,7 @@ def unless_unreadable() -> Iterator[None]:
     try:
         yield
     except TxstoreError as error:
-        if not fails_the_check(error):
+        if not is_unavailable(error):
             raise
 
 
@@ -46,7 +40,7 @@ class Failures:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> bool:
-        if error is None or not fails_the_check(error):
+        if error is None or not is_unavailable(error):
             return False
         self.add("readable", Message("it cannot be checked. ", error))
         return True

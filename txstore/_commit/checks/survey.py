@@ -9,11 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from txstore._commit.checks.failures import fails_the_check
 from txstore._commit.checks.novelty import Novelty, add_cells_per_step
 from txstore._dataset.boxes import Box, boxes_of, slabs_of
 from txstore._dataset.pairing import each_between
-from txstore._dataset.versions import Version
+from txstore._dataset.versions import Version, is_unavailable
 from txstore._errors import Message, TxstoreError
 from txstore._format.rows import Ints, Mask
 from txstore._model.array_info import ArrayInfo
@@ -128,7 +127,7 @@ class Survey:
         try:
             cells = Cells.of(self._array.read(slab).numbers, self._array.info, self._checks.range)
         except TxstoreError as error:
-            if not fails_the_check(error):
+            if not is_unavailable(error):
                 raise
             return error
         values, missing, outside = (each.reshape(len(slab[0]), -1) for each in cells)
