@@ -44,7 +44,7 @@ class Keys:
         return await asyncio.get_running_loop().run_in_executor(self._threads, self._answer, request)
 
     def _answer(self, request: Request) -> Response:
-        name, *parts = _path_parts(request.scope)
+        name, *parts = path_parts(request.scope)
         try:
             view, rev, key = self._open(name, parts)
         except NotFoundError as error:
@@ -90,7 +90,7 @@ class Keys:
             return self._snapshots.view(name, rev), rev, path[len(rev) + 1 :]
 
 
-def _path_parts(scope: Scope) -> list[str]:
+def path_parts(scope: Scope) -> list[str]:
     """Return the parts of the path below the app's root. They are split before decoding, so a rev can hold a slash."""
     path, root = scope["path"], scope.get("root_path", "").rstrip("/")
     raw = scope.get("raw_path")

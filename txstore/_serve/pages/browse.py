@@ -3,43 +3,39 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import struct
 from http import HTTPStatus
-from typing import TYPE_CHECKING, Any, NamedTuple
-from urllib.parse import quote
+from typing import TYPE_CHECKING, Any
 
-from starlette.requests import Request
-
-from txstore._format.keys import ancestors, join
+from txstore._api.door import SessionDataset
+from txstore._format.keys import ancestors, folder_prefix
 from txstore._model.dtypes import parse_number
-from txstore._model.metadata import Metadata
 from txstore._serve.failures import PageError
 from txstore._serve.pages import tree
 from txstore._serve.pages.pictures.bounded_array import BoundedArray
-from txstore._serve.pages.pictures.viewer import view_array
-from txstore._serve.pages.query import Query
+from txstore._serve.pages.pictures.planes import Plane, read_plane
+from txstore._serve.pages.pictures.single import ArrayViewer, view_array
+from txstore._serve.pages.pictures.slices import Slice
+from txstore._serve.pages.query import Query, link
 from txstore._serve.pages.site import Screen, Site
+from txstore._serve.pages.snippets import Snippets
 from txstore._serve.visitors import base_url
 
 if TYPE_CHECKING:
     from txstore import Session
 
 _MEMBERS_PER_PAGE = 100
+_ITEMS_IN_A_SERIES = 25
 
 
 def browse(site: Site, query: Query) -> Screen:
-    snapshot, path = site.live_snapshot(query.rev), query.path
-    session = site.snapshots.session(snapshot.id)
+    pin, path = site.pin(query.rev, query.text("id")), query.path
+    query, session = query.with_values(rev=pin.rev, id=pin.id), site.snapshots.session(pin.snapshot.id)
     node = tree.node_at(session, path)
     if path and node.kind is None and not _is_folder(session, path):
         raise PageError(f"There is no array or group “/{path}” in this snapshot.", HTTPStatus.NOT_FOUND)
-    values = {"snapshot": snapshot, "node": node, "snippets": snippets(query.request, snapshot.id, path, node)}
-    if node.kind == "array":
-        return _array(site, query, session, node, values)
-    page = query.paged(tree.unfold(session, path, set(query.texts("open"))), _MEMBERS_PER_PAGE)
-    members = [tree.describe(session, below, depth) for below, depth in page.items]
-    return Screen("group.html", values | {"page": page, "members": members})
+    values = {"query": query, "pin": pin, "snapshot": pin.snapshot, "node": node}
+    return _array(site, query, session, values) if node.kind == "array" else _group(query, session, values)
 
 
 def _is_folder(session: Session, path: str) -> bool:
@@ -48,16 +44,46 @@ def _is_folder(session: Session, path: str) -> bool:
     return not is_in_array and bool(tree.names_in(session, path))
 
 
-def _array(site: Site, query: Query, session: Session, node: Metadata, values: dict[str, Any]) -> Screen:
-    array = BoundedArray.at(session, query.path)
-    with site.drawing:
-        viewer = view_array(array, query)
-    places = tree.places_of(session, query.path)
-    is_virtual = any(place.kind == "virtual" for place in places)
+def _group(query: Query, session: Session, values: dict[str, Any]) -> Screen:
+    dataset, group, words = SessionDataset(session), query.path, query.text("find")
+    rows = tree.search(session, group, words) if words else tree.unfold(session, group, set(query.texts("open")))
+    page = query.paged(rows, _MEMBERS_PER_PAGE)
+    members = [
+        tree.describe(
+            dataset, path, path.removeprefix(folder_prefix(group)) if words else path.rpartition("/")[2], depth
+        )
+        for path, depth in page.items
+    ]
+    is_group = dataset.node(group).kind == "group"
     values |= {
-        "array": array,
+        "page": page,
+        "members": members,
+        "newest": link("browse", rev=query.rev, path=group),
+        "coverage": link("coverage", rev=session.snapshot_id, path=group) if is_group and not words else None,
+        "snippets": Snippets(base_url(query.request), dataset).of_group(group) if is_group else [],
+    }
+    return Screen("group.html", values)
+
+
+def _array(site: Site, query: Query, session: Session, values: dict[str, Any]) -> Screen:
+    def read_series(array: BoundedArray, cut: Slice) -> Plane:
+        key = "series", session.snapshot_id, array.info.path, cut
+        return site.remembered(
+            key, lambda: read_plane(array, cut), lambda plane: _ITEMS_IN_A_SERIES + len(plane.failures)
+        )
+
+    subject, viewer = tree.subject_at(session, query.path), ArrayViewer(query)
+    with site.drawing:
+        view_array(viewer, subject, read_series)
+    controls, places = viewer.controls, tree.places_of(session, query.path)
+    is_virtual = any(place.kind == "virtual" for place in places)
+    snippets = Snippets(base_url(query.request), SessionDataset(session))
+    values |= {
+        "array": subject.array,
         "viewer": viewer,
-        "decoded": _decoded_fill_value(array),
+        "newest": link("browse", rev=query.rev, path=query.path, **controls.by_label if controls else {}),
+        "snippets": snippets.of_array(subject.array, controls.cut if controls else None),
+        "decoded": _decoded_fill_value(subject.array),
         "places": places,
         "folders": tree.source_folders(session, query.path) if is_virtual else [],
         "searched": tree.REFERENCES_SEARCHED,
@@ -72,30 +98,3 @@ def _decoded_fill_value(array: BoundedArray) -> dict[str, Any]:
         with contextlib.suppress(ValueError, TypeError, OverflowError, struct.error):
             return {"_FillValue": parse_number(given, array.info.dtype)}
     return {}
-
-
-class Snippet(NamedTuple):
-    tool: str
-    code: str
-    note: str = ""
-
-
-def snippets(request: Request, snapshot_id: str, path: str, node: Metadata) -> list[Snippet]:
-    """Return code to copy, which opens what is on the screen. It names the snapshot by id, so it never changes."""
-
-    def url(view: str, below: str) -> str:
-        return f"{base_url(request)}/{view}/{join(snapshot_id, quote(below))}"
-
-    is_array = node.kind == "array"
-    group, _, name = path.rpartition("/") if is_array else (path, "", "")
-    xarray = f'import xarray as xr\nurl = "{url("stored", group)}"\nds = xr.open_zarr(url)'
-    gdal = Snippet("GDAL", f"gdalmdiminfo 'ZARR:\"/vsicurl/{url('v2', group)}\"'")
-    if not is_array:
-        return [Snippet("xarray", xarray), gdal]
-    if name and len(node.dimensions) == len(node.shape or ()):
-        python = Snippet("xarray", f"{xarray}\nds[{json.dumps(name, ensure_ascii=False)}]")
-    else:
-        code = f'import zarr\nurl = "{url("stored", path)}"\narray = zarr.open_array(url, mode="r")'
-        python = Snippet("zarr", code, "xarray needs a group, and named dimensions")
-    source = f"zarr{node.zarr_format}://{url('stored', path)}"
-    return [python, gdal, Snippet("Neuroglancer", source, "serve with --cors and the viewer's origin")]

@@ -1,32 +1,24 @@
-"""The screen of a commit, with the list of what it changed."""
+"""The screens of a commit: the list of what it changed, and what it did to one array or group."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from http import HTTPStatus
+from typing import TYPE_CHECKING
 
-from txstore._format.keys import is_bookkeeping
-from txstore._serve.pages.history import list_refs
+from txstore._serve.failures import PageError
 from txstore._serve.pages.query import Query, link
+from txstore._serve.pages.refs import list_refs
+from txstore._serve.pages.review import Review
 from txstore._serve.pages.site import Screen, Site
 
 if TYPE_CHECKING:
-    from txstore import Diff, SnapshotInfo
-
-_CHANGES_PER_PAGE = 100
-
-
-class _Change(NamedTuple):
-    verb: str
-    name: str
-    detail: str
-    link: str | None
+    from txstore import SnapshotInfo
 
 
 def commit(site: Site, query: Query) -> Screen:
     snapshot = site.snapshot(query.rev)
-    parent_id = chosen_parent(snapshot, query)
-    changes: Iterator[_Change] = iter(())
+    query, parent_id = query.with_values(rev=snapshot.id), _chosen_parent(snapshot, query)
+    page = None
     if snapshot.expired:
         empty = "This snapshot has expired, so its changes cannot be shown."
     elif parent_id is None:
@@ -35,36 +27,25 @@ def commit(site: Site, query: Query) -> Screen:
         empty = "The snapshot before this one has expired, so the changes cannot be shown."
     else:
         empty = "Nothing changed."
-        changes = _changes(site.diff(parent_id, snapshot.id), snapshot.id, parent_id, query)
-    values = {
-        "snapshot": snapshot,
-        "parent_id": parent_id,
-        "refs": [ref for ref in list_refs(site) if ref.snapshot_id == snapshot.id],
-        "page": query.paged(changes, _CHANGES_PER_PAGE),
-        "empty": empty,
-    }
-    return Screen("commit.html", values)
+        page = Review(site, parent_id, snapshot.id).changes(
+            query, lambda path: link("change", rev=snapshot.id, path=path, parent=query.text("parent"))
+        )
+    refs = [ref for ref in list_refs(site) if ref.snapshot_id == snapshot.id]
+    return Screen(
+        "commit.html", {"snapshot": snapshot, "parent_id": parent_id, "refs": refs, "page": page, "empty": empty}
+    )
 
 
-def chosen_parent(snapshot: SnapshotInfo, query: Query) -> str | None:
+def change(site: Site, query: Query) -> Screen:
+    snapshot = site.live_snapshot(query.rev)
+    query, parent_id = query.with_values(rev=snapshot.id), _chosen_parent(snapshot, query)
+    if parent_id is None:
+        raise PageError("This is the first snapshot, so it changed nothing.", HTTPStatus.NOT_FOUND)
+    node = Review(site, site.live_snapshot(parent_id).id, snapshot.id).node(query, query.path)
+    return Screen("change.html", {"query": query, "snapshot": snapshot, "node": node}, node.status)
+
+
+def _chosen_parent(snapshot: SnapshotInfo, query: Query) -> str | None:
     """Return the parent to compare a commit with: the first, unless the query chooses a merge's other one."""
     parents = snapshot.parent_ids
     return parents[query.whole("parent", range(1, len(parents) + 1), 1) - 1] if parents else None
-
-
-def _changes(diff: Diff, snapshot_id: str, parent_id: str, query: Query) -> Iterator[_Change]:
-    def node(verb: str, path: str, origin: str = "") -> _Change:
-        detail = "; ".join(filter(None, [origin, str(diff.changed.get(path, ""))]))
-        if verb == "removed":
-            return _Change(verb, f"/{path}", detail, link("browse", rev=parent_id, path=path))
-        return _Change(
-            verb, f"/{path}", detail, link("change", rev=snapshot_id, path=path, parent=query.text("parent"))
-        )
-
-    listed = {*diff.added, *diff.removed, *diff.moved.values()}
-    yield from (node("changed", path) for path in diff.changed if path not in listed)
-    yield from (node("added", path) for path in diff.added)
-    yield from (node("moved", new, f"from /{old}") for old, new in diff.moved.items())
-    yield from (node("removed", path) for path in diff.removed)
-    for verb, keys in (("changed", diff.keys_changed), ("added", diff.keys_added), ("removed", diff.keys_removed)):
-        yield from (_Change(verb, key, "a key outside Zarr", None) for key in keys if not is_bookkeeping(key))

@@ -1,32 +1,32 @@
-"""The screens of history, with its graph, and of branches and tags."""
+"""The screen of history, with its graph and its search."""
 
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable
+from datetime import UTC, date
+from http import HTTPStatus
 from typing import TYPE_CHECKING, NamedTuple
 
-from txstore._api.door import all_history, tips
+from txstore._api.histories import COMMITS_SEARCHED_FOR_A_PATH, PinnedHistory
 from txstore._lanes import LaneRow, Lanes
+from txstore._serve.failures import PageError
 from txstore._serve.pages.query import Query
+from txstore._serve.pages.refs import NamedTip, list_refs
 from txstore._serve.pages.site import Screen, Site
+from txstore._serve.pages.tree import is_plain
 
 if TYPE_CHECKING:
     from txstore import SnapshotInfo
 
 _COMMITS_PER_PAGE = 50
-_REFS_PER_PAGE = 200
-_ROW_HEIGHT = 56  # as in page.css
+_SEARCH_NAMES = ("message", "author", "since", "until", "path")
+_POSITIONS = range(2**62)
+_ROW_HEIGHT = 56  # the least, as in page.css
+_BELOW_ANY_ROW = 9999
 _LANE_WIDTH = 14
 _LANES_DRAWN = 10  # any more share the last one, so that there is room for the messages
 _COLOURS = 6
-
-
-class NamedTip(NamedTuple):
-    """A branch or a tag, and the snapshot that it points at."""
-
-    kind: str
-    name: str
-    snapshot_id: str
 
 
 class _Line(NamedTuple):
@@ -43,40 +43,58 @@ class _Row(NamedTuple):
 
 
 def history(site: Site, query: Query) -> Screen:
-    repository, rev = site.repository, query.text("rev")
-    snapshots = repository.ancestry(snapshot_id=site.snapshot(rev).id) if rev else all_history(repository)
+    """Show a page of commits. The links to other pages have the `id` of the rev, or else the log's position `at`."""
+    rev = query.text("rev")
+    tip = site.snapshot(query.text("id") or rev).id if rev else None
+    pinned = PinnedHistory(site.repository, tip, query.whole("at", _POSITIONS, _POSITIONS[-1]))
+    is_current = site.id_of(rev) == tip if rev else pinned.is_current
+    query = query.with_values(id=tip, at=None if rev else pinned.position)
+    if not is_plain(query.path):
+        raise PageError(f"“{query.path}” is not the path of an array or a group.", HTTPStatus.BAD_REQUEST)
+
+    is_search = any(map(query.text, _SEARCH_NAMES))
+    found = pinned.search(_search_of(query), query.path or None)
     lanes = Lanes()  # laid out from the newest, so that lines go on from one page to the next
-    page = query.paged(((each, lanes.step(each.id, each.parent_ids)) for each in snapshots), _COMMITS_PER_PAGE)
+    steps = ((each, lanes.step(each.id, () if is_search else each.parent_ids)) for each in found)
+    page = query.paged(steps, _COMMITS_PER_PAGE)
 
     all_refs = list_refs(site)
     refs_at = defaultdict(list)
     for ref in all_refs:
         refs_at[ref.snapshot_id].append(ref)
     rows = [
-        _Row(snapshot, refs_at[snapshot.id], _lines(snapshot, step), _x(step.own), step.own % _COLOURS)
-        for snapshot, step in page.items
+        _Row(each, refs_at[each.id], [] if is_search else _lines(each, step), _x(step.own), step.own % _COLOURS)
+        for each, step in page.items
     ]
     last_lane = max((max([step.own, *step.ending, *step.starting, *step.passing]) for _, step in page.items), default=0)
-    graph = {"width": _x(last_lane) + _LANE_WIDTH // 2, "height": _ROW_HEIGHT}
-    return Screen("history.html", {"rev": rev, "page": page, "rows": rows, "graph": graph, "refs": all_refs})
+    values = {
+        "query": query,
+        "rev": rev,
+        "page": page,
+        "rows": rows,
+        "graph": {"width": _x(last_lane) + _LANE_WIDTH // 2, "middle": _ROW_HEIGHT // 2},
+        "refs": all_refs,
+        "is_search": is_search,
+        "is_current": is_current,
+        "searched": COMMITS_SEARCHED_FOR_A_PATH if pinned.is_cut_short and not page.next else None,
+    }
+    return Screen("history.html", values)
 
 
-def refs(site: Site, query: Query) -> Screen:
-    return Screen("refs.html", {"page": query.paged(list_refs(site), _REFS_PER_PAGE)})
+def _search_of(query: Query) -> Callable[[SnapshotInfo], bool]:
+    """Return the test of a commit: all the words in its message, a part of its author, and its day in UTC."""
+    words, author = query.text("message").casefold().split(), query.text("author").casefold()
+    since, until = query.day("since") or date.min, query.day("until") or date.max
 
+    def accepts(commit: SnapshotInfo) -> bool:
+        is_in_time = since <= commit.written_at.astimezone(UTC).date() <= until
+        return is_in_time and author in commit.author.casefold() and all(w in commit.message.casefold() for w in words)
 
-def list_refs(site: Site) -> list[NamedTip]:
-    branches, tags = tips(site.repository)
-    return [
-        *(
-            NamedTip("branch", name, branches[name])
-            for name in sorted(branches, key=lambda name: (name != "main", name))
-        ),
-        *(NamedTip("tag", name, tags[name]) for name in sorted(tags, reverse=True)),  # names mostly grow with time
-    ]
+    return accepts
 
 
 def _lines(snapshot: SnapshotInfo, step: LaneRow) -> list[_Line]:
+    """Return the lines of a row. Those that leave it go on straight down, as a long message makes a row taller."""
     top, middle, bottom = 0, _ROW_HEIGHT // 2, _ROW_HEIGHT
     above = [step.own] * step.has_child + step.ending
     below = [step.own] * bool(snapshot.parent_ids) + step.starting
@@ -85,10 +103,10 @@ def _lines(snapshot: SnapshotInfo, step: LaneRow) -> list[_Line]:
         *((lane, _x(lane), top, _x(step.own), middle) for lane in above),
         *((lane, _x(step.own), middle, _x(lane), bottom) for lane in below),
     ]
-    colours = {
-        f"M{x0} {y0}C{x0} {(y0 + y1) // 2} {x1} {(y0 + y1) // 2} {x1} {y1}": min(lane, _LANES_DRAWN - 1) % _COLOURS
-        for lane, x0, y0, x1, y1 in ends
-    }
+    colours = {}
+    for lane, x0, y0, x1, y1 in ends:
+        curve = f"M{x0} {y0}C{x0} {(y0 + y1) // 2} {x1} {(y0 + y1) // 2} {x1} {y1}"
+        colours[curve + f"V{_BELOW_ANY_ROW}" * (y1 == bottom)] = min(lane, _LANES_DRAWN - 1) % _COLOURS
     return [_Line(colour, path) for path, colour in colours.items()]
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import itertools
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from datetime import date
 from http import HTTPStatus
 from typing import Generic, TypeVar
 from urllib.parse import urlencode
@@ -22,7 +23,7 @@ _RANGE = re.compile(r"([0-9]{0,19}) *: *([0-9]{0,19})")
 _MOST_PAGES = 10**9
 
 
-def link(screen: str, **values: object) -> str:
+def link(screen: str, /, **values: object) -> str:
     """Return a relative URL. Empty values are left out, and a list repeats its name."""
     given = {name: value for name, value in values.items() if value not in (None, "", [])}
     return f"{screen}?{urlencode(given, doseq=True, safe='/:', errors='replace')}" if given else screen
@@ -39,9 +40,10 @@ class Paged(Generic[T]):
 class Query:
     """The query of a request. An empty value counts as not given, as that is what a form sends for a blank field."""
 
-    def __init__(self, request: Request, screen: str) -> None:
+    def __init__(self, request: Request, screen: str, values: Mapping[str, list[str]] | None = None) -> None:
         self.request, self.screen = request, screen
-        self._values = request.query_params
+        sent = request.query_params
+        self.values = {name: sent.getlist(name) for name in sent} if values is None else values
 
     @property
     def rev(self) -> str:
@@ -49,13 +51,22 @@ class Query:
 
     @property
     def path(self) -> str:
-        return self._values.get("path", "").strip("/")
+        return "".join(self.texts("path")[-1:]).strip("/")
 
     def text(self, name: str) -> str:
-        return self._values.get(name, "").strip()
+        return "".join(self.texts(name)[-1:]).strip()
 
     def texts(self, name: str) -> list[str]:
-        return self._values.getlist(name)
+        return self.values.get(name, [])
+
+    def has_any(self, names: re.Pattern[str]) -> bool:
+        return any(names.fullmatch(name) and self.text(name) for name in self.values)
+
+    def day(self, name: str) -> date | None:
+        try:
+            return date.fromisoformat(text) if (text := self.text(name)) else None
+        except ValueError:
+            raise _bad(name, "a date such as 2025-03-08") from None
 
     def whole(self, name: str, allowed: range, default: int) -> int:
         if not (text := self.text(name)):
@@ -83,9 +94,18 @@ class Query:
             raise _bad(name, f"a range of positions within 0:{length}")
         return part
 
-    def changed(self, **values: object) -> str:
+    def with_values(self, /, **values: object) -> Query:
+        """Return the query with some values replaced, or with None removed."""
+        kept = {name: texts for name, texts in self.values.items() if name not in values}
+        given = {name: [str(value)] for name, value in values.items() if value is not None}
+        return Query(self.request, self.screen, kept | given)
+
+    def without(self, names: re.Pattern[str]) -> Query:
+        return self.with_values(**dict.fromkeys(filter(names.fullmatch, self.values)))
+
+    def changed(self, /, **values: object) -> str:
         """Return a link to this screen, with some values replaced."""
-        return link(self.screen, **{name: self.texts(name) for name in self._values if name != "screen"} | values)
+        return link(self.screen, **{name: [*filter(None, texts)] for name, texts in self.values.items()} | values)
 
     def paged(self, items: Iterable[T], size: int) -> Paged[T]:
         """Return the page of some items that the query asks for. No more of them are taken than that needs."""

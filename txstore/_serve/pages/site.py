@@ -1,33 +1,33 @@
-"""What all screens share: finding snapshots and nodes, rendering, and the headers of a reply."""
+"""What all screens share: finding snapshots, remembering what is costly, rendering, and the headers of a reply."""
 
 from __future__ import annotations
 
-import contextlib
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from http import HTTPStatus
 from importlib import resources
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import jinja2
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import JSONResponse, Response
 
 from txstore._cache import Cache
-from txstore._dataset.comparison import Budget, TooMuchError
-from txstore._dataset.value_diff import compare_values
 from txstore._display import counted, size
 from txstore._errors import NotFoundError, TxstoreError
 from txstore._serve.failures import PageError, explained
+from txstore._serve.keys import path_parts
 from txstore._serve.pages import wording
-from txstore._serve.pages.pictures.bounded_array import MOST_BYTES, MOST_CHUNKS
 from txstore._serve.pages.query import Query, link
 from txstore._serve.snapshots import Snapshots
 from txstore._storage.urls import Url
 
 if TYPE_CHECKING:
     from txstore import Diff, SnapshotInfo
+
+T = TypeVar("T")
 
 _POLICY = (
     "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; img-src data:; "
@@ -39,16 +39,33 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
-_DIFFS_BYTES = 32 << 20
-_BYTES_PER_DIFFERENCE = 2000
+_REMEMBERED_BYTES = 64 << 20
+_REMEMBERED_SECONDS = 300  # a source that was missing may be back
+_BYTES_PER_ITEM = 2000
 _PICTURES_AT_ONCE = 2
 
 
 @dataclass(frozen=True)
 class Screen:
+    """A template and its values. It is given the request's `query`, unless they have one of their own."""
+
     template: str
     values: dict[str, Any]
     status: HTTPStatus = HTTPStatus.OK
+
+
+@dataclass(frozen=True)
+class Pin:
+    """The snapshot that a screen stays on, though the rev by which it was opened may move."""
+
+    rev: str
+    snapshot: SnapshotInfo
+    has_moved: bool
+
+    @property
+    def id(self) -> str | None:
+        """What a link adds to the rev in order to stay. It is None for a rev that is an id already."""
+        return None if self.snapshot.id == self.rev else self.snapshot.id
 
 
 class Site:
@@ -56,17 +73,19 @@ class Site:
         self.snapshots, self.repository = snapshots, snapshots.repository
         self.drawing = threading.Semaphore(_PICTURES_AT_ONCE)
         """Held while values are in memory, so that many visitors need no more of it than a few."""
-        self._diffs: Cache[Diff] = Cache(_DIFFS_BYTES)
-        self._figures: Cache[list[tuple[str, str]]] = Cache(_DIFFS_BYTES // 32)
+        self.rehearsing = threading.Semaphore()
+        """Held while a merge is tried, which may take as long as the merge would."""
+        self._remembered: Cache[Any] = Cache(_REMEMBERED_BYTES)
         self._templates = _templates(Url(self.repository.url).without_secrets.rstrip("/").rpartition("/")[2])
 
-    def endpoint(self, make: Callable[[Site, Query], Screen]) -> Callable[[Request], Response]:
-        """Wrap a screen as a route, which shows any failure as a page. Starlette calls it in a thread."""
+    def endpoint(self, make: Callable[[Site, Query], Screen | dict[str, Any]]) -> Callable[[Request], Response]:
+        """Wrap a screen, or an answer for the script, as a route. Any failure becomes a page. It runs in a thread."""
 
         def answer(request: Request) -> Response:
             query = Query(request, request.scope["path"].rpartition("/")[2] or "./")
             try:
-                return self._render(make(self, query), query)
+                made = make(self, query)
+                return self._render(made, query) if isinstance(made, Screen) else JSONResponse(made, headers=_HEADERS)
             except Exception as error:
                 problem = explained(error, request.url.path)
                 return self._render(Screen("problem.html", {"problem": problem}, problem.status), query)
@@ -89,29 +108,45 @@ class Site:
             raise PageError(f"The snapshot {wording.short(snapshot.id)} has expired.", HTTPStatus.GONE)
         return snapshot
 
+    def pin(self, rev: str, snapshot_id: str) -> Pin:
+        """Return the snapshot with an id, as one that a rev pointed at. With no id, it is where the rev points now."""
+        snapshot = self.live_snapshot(snapshot_id or rev)
+        return Pin(rev, snapshot, bool(snapshot_id) and self.id_of(rev) != snapshot.id)
+
+    def id_of(self, rev: str) -> str | None:
+        """Return the id that a rev points at now, or None if there is no such rev any more."""
+        try:
+            return self.snapshot(rev).id
+        except PageError:
+            return None
+
+    def remembered(self, key: Hashable, make: Callable[[], T], count: Callable[[T], int] = lambda _: 1) -> T:
+        """Return what was made for a key in the last few minutes, or else make it. `count` tells its small items."""
+
+        def load() -> tuple[T, int]:
+            made = make()
+            return made, _BYTES_PER_ITEM * count(made)
+
+        found: T = self._remembered.get((key, time.monotonic() // _REMEMBERED_SECONDS), load)
+        return found
+
     def diff(self, old_id: str, new_id: str) -> Diff:
-        def load() -> tuple[Diff, int]:
-            diff = self.repository.diff(old_id, new_id)
+        def count(diff: Diff) -> int:
             lists = diff.added, diff.removed, diff.changed, diff.keys_added, diff.keys_removed, diff.keys_changed
-            return diff, _BYTES_PER_DIFFERENCE * sum(map(len, lists))
+            return sum(map(len, lists))
 
-        return self._diffs.get((old_id, new_id), load)
-
-    def figures(self, old_id: str, new_id: str, path: str) -> list[tuple[str, str]]:
-        """Return the figures of `txstore diff --values`, or none if they would take more reading than a picture."""
-
-        def load() -> tuple[list[tuple[str, str]], int]:
-            with self.drawing, contextlib.suppress(TooMuchError):
-                found = compare_values(self.diff(old_id, new_id), path, Budget(MOST_CHUNKS, MOST_BYTES))
-                return list(found.lines()), _BYTES_PER_DIFFERENCE
-            return [], _BYTES_PER_DIFFERENCE
-
-        return self._figures.get((old_id, new_id, path), load)
+        return self.remembered(("diff", old_id, new_id), lambda: self.repository.diff(old_id, new_id), count)
 
     def _render(self, screen: Screen, query: Query) -> Response:
-        html = self._templates.get_template(screen.template).render(screen.values, query=query)
+        # Only the page for an unknown address is not at the app's root.
+        root = "../" * (len(path_parts(query.request.scope)) - 1)
+        html = self._templates.get_template(screen.template).render({"query": query, "root": root} | screen.values)
         # JSON can hold half of a surrogate pair, and UTF-8 cannot.
         return Response(html.encode(errors="replace"), screen.status, _HEADERS, "text/html")
+
+
+def not_found(site: Site, query: Query) -> Screen:
+    raise PageError("There is nothing at this address.", HTTPStatus.NOT_FOUND)
 
 
 def static_file(name: str, media_type: str) -> Callable[[Request], Response]:

@@ -4,18 +4,24 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Iterator
+from http import HTTPStatus
 from typing import TYPE_CHECKING, NamedTuple
 
 from txstore._api.door import SessionDataset, list_folder
 from txstore._format.keys import DOCUMENT_NAMES, is_node_path, is_or_holds_bookkeeping, join
-from txstore._model.array_info import ArrayInfo
 from txstore._model.metadata import Metadata
+from txstore._serve.failures import PageError
+from txstore._serve.pages.pictures.bounded_array import BoundedArray
+from txstore._serve.pages.pictures.dimensions import dimensions_of
+from txstore._serve.pages.pictures.viewer import Subject
 from txstore._storage.urls import Url
 
 if TYPE_CHECKING:
     from txstore import Session
 
 REFERENCES_SEARCHED = 20_000
+
+_LONG_NAMES = ("long_name", "standard_name", "title")
 
 
 class ChunkShare(NamedTuple):
@@ -32,7 +38,7 @@ class Member(NamedTuple):
     depth: int
     kind: str
     """An array, a group, a folder that has no metadata, or any other key."""
-    array: ArrayInfo | None
+    array: BoundedArray | None
     places: list[ChunkShare]
 
 
@@ -44,11 +50,18 @@ class SourceFolder(NamedTuple):
 
 def node_at(session: Session, path: str) -> Metadata:
     """Return the node at a path, which may be any text from a visitor. If there is none, the result has no kind."""
-    return SessionDataset(session).node(path) if _is_plain(path) else Metadata()
+    return SessionDataset(session).node(path) if is_plain(path) else Metadata()
+
+
+def subject_at(session: Session, path: str) -> Subject:
+    if node_at(session, path).kind != "array":
+        raise PageError(f"There is no array “/{path}” in this snapshot.", HTTPStatus.NOT_FOUND)
+    array = BoundedArray(SessionDataset(session).array(path))
+    return Subject(session.snapshot_id, array, dimensions_of(array))
 
 
 def names_in(session: Session, folder: str) -> list[str]:
-    names = list_folder(session, folder) if _is_plain(folder) else []
+    names = list_folder(session, folder) if is_plain(folder) else []
     return [
         name
         for name in names
@@ -65,10 +78,20 @@ def unfold(session: Session, folder: str, unfolded: Collection[str], depth: int 
             yield from unfold(session, path, unfolded, depth + 1)
 
 
-def describe(session: Session, path: str, depth: int) -> Member:
-    node, name = node_at(session, path), path.rpartition("/")[2]
+def search(session: Session, folder: str, words: str) -> Iterator[tuple[str, int]]:
+    """Do as `unfold` does for the nodes at any depth that have all of some words in their path or their long names."""
+    wanted = words.casefold().split()
+    for node in session.nodes(folder):
+        names = [node.path.removeprefix(folder), *(node.attributes.get(name, "") for name in _LONG_NAMES)]
+        text = " ".join(map(str, names)).casefold()
+        if node.path != folder and is_plain(node.path) and all(word in text for word in wanted):
+            yield node.path, 0
+
+
+def describe(dataset: SessionDataset, path: str, name: str, depth: int) -> Member:
+    session, node = dataset.session, node_at(dataset.session, path)
     if node.kind == "array":
-        return Member(path, name, depth, "array", ArrayInfo.of(path, node), places_of(session, path))
+        return Member(path, name, depth, "array", BoundedArray(dataset.array(path)), places_of(session, path))
     return Member(path, name, depth, node.kind or ("folder" if names_in(session, path) else "key"), None, [])
 
 
@@ -101,7 +124,8 @@ def source_folders(session: Session, path: str) -> list[SourceFolder]:
     return [SourceFolder(folder, count, allows(example[folder])) for folder, count in folders.most_common()]
 
 
-def _is_plain(path: str) -> bool:
+def is_plain(path: str) -> bool:
+    """Say whether some text from a visitor could be the path of a node that the page shows."""
     is_text = path.encode(errors="replace").decode() == path and "\0" not in path
     return (
         is_text and is_node_path(path) and not {".", ".."} & set(path.split("/")) and not is_or_holds_bookkeeping(path)

@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 import base64
+import colorsys
 import io
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
-from txstore._serve.pages.pictures.bounded_array import Floats
+from txstore._serve.pages.pictures.planes import Floats, Plane
 
 # Viridis, and ColorBrewer's RdBu from blue to red. Both can be read by the colour-blind.
 SEQUENTIAL = "440154 482475 414487 355f8d 2a788e 21918c 22a884 44bf70 7ad151 bddf26 fde725"
 DIVERGING = "053061 2166ac 4393c3 92c5de d1e5f0 f7f7f7 fddbc7 f4a582 d6604d b2182b 67001f"
+INFINITE_COLOUR, UNREAD_COLOUR = "ff2bd6", "8a8f98"
 
-_SHADES = 255
-_MISSING = _SHADES  # transparent, so that the page's hatching shows through
+_SHADES = 253
+_UNREAD, _INFINITE = _SHADES, _SHADES + 1
+_MISSING = _SHADES + 2  # transparent, so that the page's hatching shows through
+_GOLDEN_TURN = 0.618034  # hues that are this far apart never come round to the same one
 
 
 @dataclass(frozen=True)
@@ -26,14 +32,15 @@ class Scale:
     colours: str = SEQUENTIAL
 
     @classmethod
-    def over(cls, *planes: Floats) -> Scale:
-        present = np.concatenate([plane[~np.isnan(plane)] for plane in planes])
-        return cls(float(present.min()), float(present.max())) if present.size else cls(0, 0)
+    def over(cls, *planes: Plane) -> Scale:
+        ends = [float(end.value) for plane in planes for end in (plane.low, plane.high) if end]
+        return cls(min(ends, default=0), max(ends, default=0))
 
     @classmethod
-    def around_zero(cls, plane: Floats) -> Scale:
-        reach = cls.over(np.abs(plane)).high
-        return cls(-reach or 0.0, reach, DIVERGING)  # not minus zero
+    def around_zero(cls, plane: Plane) -> Scale:
+        own = cls.over(plane)
+        reach = max(-own.low, own.high)
+        return cls(-reach or 0.0, reach or 0.0, DIVERGING)  # not minus zero
 
     def fractions(self, values: Floats) -> Floats:
         """Place values on the scale, from 0 at the low end to 1 at the high end."""
@@ -43,22 +50,66 @@ class Scale:
         with np.errstate(over="ignore"):
             return np.clip((values / 2 - self.low / 2) / half_span, 0, 1)
 
-    def picture(self, plane: Floats) -> str:
-        """Draw a plane as a data URL. It travels in the page, so one read serves the picture, scale and message."""
-        shades = np.nan_to_num(np.rint(self.fractions(plane) * (_SHADES - 1)), nan=_MISSING).astype(np.uint8)
-        image = Image.frombytes("P", shades.shape[::-1], shades.tobytes())
-        image.putpalette(_palette(self.colours))
-        png = io.BytesIO()
-        image.save(png, "PNG", transparency=_MISSING, compress_level=3)
-        return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
+    def picture(self, plane: Plane, usual: float) -> Image.Image:
+        return _marked(plane, np.rint(self.fractions(plane.farthest_from(usual)) * (_SHADES - 1)), self._palette)
 
-    def bar(self) -> str:
-        is_flat = self.low == self.high
-        return Scale(0, 1, self.colours).picture(np.full((1, 1), 0.5) if is_flat else np.linspace([0], [1], _SHADES).T)
+    def bar(self) -> Image.Image:
+        return _indexed(np.array([[_SHADES // 2] if self.low == self.high else range(_SHADES)]), self._palette)
+
+    @property
+    def _palette(self) -> bytes:
+        stops = np.frombuffer(bytes.fromhex(self.colours), np.uint8).reshape(-1, 3)
+        between = np.linspace(0, len(stops) - 1, _SHADES)
+        channels = [np.interp(between, np.arange(len(stops)), channel) for channel in stops.T]
+        return bytes(np.rint(channels).T.astype(np.uint8).tobytes())
 
 
-def _palette(colours: str) -> bytes:
-    stops = np.frombuffer(bytes.fromhex(colours), np.uint8).reshape(-1, 3)
-    between = np.linspace(0, len(stops) - 1, _SHADES)
-    channels = [np.interp(between, np.arange(len(stops)), channel) for channel in stops.T]
-    return bytes(np.rint(channels).T.astype(np.uint8).tobytes()) + bytes(3)
+def picture_of_ids(plane: Plane) -> Image.Image:
+    """Draw each id in a colour of its own, and zero in black. A pixel that stands for several shows the highest."""
+    palette = b"".join(map(_colour_of_shade, range(_SHADES)))
+    return _marked(plane, _shades_of_ids(plane.highest), palette)
+
+
+def colour_of_id(number: float) -> str:
+    return _colour_of_shade(int(_shades_of_ids(np.array([number]))[0])).hex()
+
+
+def picture_in_colour(planes: Sequence[Plane], scale: Scale) -> Image.Image:
+    """Draw three planes as red, green and blue. A pixel that stands for several values shows their middle."""
+    levels = np.stack([scale.fractions(plane.lowest / 2 + plane.highest / 2) for plane in planes], axis=-1)
+    pixels = np.dstack([np.nan_to_num(levels), ~np.isnan(levels).all(axis=-1)])
+    pixels = np.rint(pixels * 255).astype(np.uint8)
+    for plane in planes:
+        pixels[plane.has_infinite] = [*bytes.fromhex(INFINITE_COLOUR), 255]
+        pixels[plane.has_unread] = [*bytes.fromhex(UNREAD_COLOUR), 255]
+    return Image.fromarray(pixels)
+
+
+def data_url(image: Image.Image) -> str:
+    """Encode a picture to travel in the page, so that one read serves it, its scale and its caption."""
+    png = io.BytesIO()
+    image.save(png, "PNG", compress_level=3)
+    return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
+
+
+def _marked(plane: Plane, shades: Floats, palette: bytes) -> Image.Image:
+    special = [plane.has_unread, plane.has_infinite, np.isnan(shades)]
+    return _indexed(np.select(special, [_UNREAD, _INFINITE, _MISSING], shades), palette)
+
+
+def _indexed(shades: NDArray[np.number], palette: bytes) -> Image.Image:
+    image = Image.frombytes("P", shades.shape[::-1], shades.astype(np.uint8).tobytes())
+    image.putpalette(palette + bytes.fromhex(UNREAD_COLOUR + INFINITE_COLOUR) + bytes(3))
+    image.info["transparency"] = _MISSING
+    return image
+
+
+def _shades_of_ids(ids: Floats) -> Floats:
+    return np.where(ids == 0, 0, 1 + (np.floor(ids) - 1) % (_SHADES - 2))  # a prime, so that round ids differ
+
+
+def _colour_of_shade(shade: int) -> bytes:
+    if not shade:
+        return bytes(3)
+    channels = colorsys.hls_to_rgb(shade * _GOLDEN_TURN % 1, (0.72, 0.55, 0.42)[shade % 3], 0.8)
+    return bytes(round(255 * channel) for channel in channels)

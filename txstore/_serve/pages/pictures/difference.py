@@ -1,186 +1,233 @@
-"""Before, after and difference figures, for a slice that a commit changed."""
+"""The viewer of a change to an array: its stops, and figures of before, after and their difference."""
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from txstore._format.keys import Coords
-from txstore._model.differences import unequal
-from txstore._serve.failures import PageError, explained
-from txstore._serve.pages.pictures.bounded_array import BoundedArray, Floats
+from txstore._dataset.versions import is_unavailable
+from txstore._display import counted
+from txstore._errors import TxstoreError
+from txstore._serve.pages.pictures import readouts
 from txstore._serve.pages.pictures.colours import Scale
-from txstore._serve.pages.pictures.dimensions import Dimension, dimensions_of
-from txstore._serve.pages.pictures.figures import Frame, Quantity
-from txstore._serve.pages.pictures.pair import ABSENT, Pair
-from txstore._serve.pages.pictures.slices import Slice, choose_slice
-from txstore._serve.pages.pictures.viewer import Viewer, scalar_text
-from txstore._serve.pages.query import Query, link
-
-ChunkCoords = NDArray[np.int64]
+from txstore._serve.pages.pictures.controls import Controls
+from txstore._serve.pages.pictures.figures import Quantity
+from txstore._serve.pages.pictures.pair import Pair
+from txstore._serve.pages.pictures.planes import Plane, read_plane
+from txstore._serve.pages.pictures.single import scalar_text, show_alone
+from txstore._serve.pages.pictures.slices import SLICE_NAMES, Slice, choose, narrowed, range_text
+from txstore._serve.pages.pictures.stops import Run, Stop, Stops
+from txstore._serve.pages.pictures.viewer import Viewer
 
 _ZOOM_MARGIN = 5
+_RUNS_LISTED = 30
+"""Of each kind."""
+
+
+class Entry(NamedTuple):
+    """A run of stops in the list."""
+
+    text: str
+    link: str
+    is_current: bool
 
 
 @dataclass
 class DifferenceViewer(Viewer):
-    """In a query, `chunk` says which of the changed chunks to start from."""
+    """In a query, `change` is the number of a stop. With `side=before`, positions are those of the old version."""
 
     verdict: str = ""
     zoom: str | None = None
+    entries: dict[str, list[Entry]] = field(default_factory=dict)
+    """By verb."""
+    is_list_complete: bool = True
+    stop: str = ""
+    """Which stop this is, in words, if it is one."""
     previous_change: str | None = None
     next_change: str | None = None
 
 
-def compare(old: BoundedArray | None, new: BoundedArray, chunks: ChunkCoords, query: Query) -> DifferenceViewer:
-    """Show how two versions of an array differ. `chunks` are the coordinates of those that changed."""
-    view = DifferenceViewer(query)
+def view_change(view: DifferenceViewer, pair: Pair, get_stops: Callable[[], Stops]) -> None:
+    """Fill in a viewer. It opens on the first stop, unless the query asks for a slice."""
     with view.catching():
-        if not new.info.shape:
-            was = f"{scalar_text(old)} → " if old and not old.info.shape else ""
-            view.scalar = was + scalar_text(new)
-            return view
-        new.require_numbers()
-        dimensions = dimensions_of(new)
-        pair = _pair(view, old, new, dimensions)
-        chunks = _within(chunks, new)
-        focus = None if query.text("x") else _focus(pair, new, chunks, query)
-        cut = choose_slice(query, dimensions, [pair.old, new] if pair else [new], focus)
-        frame = view.frame(new, dimensions, cut)
-        _link_to_other_changes(view, new, chunks, cut)
-
-        after = cut.plane(new.numbers(cut.selection))
-        view.figures = [frame.draw("After", after, view.quantity(new, after))]
-        if pair:
-            _add_before(view, pair, frame, cut, after)
-    return view
-
-
-def _pair(
-    view: DifferenceViewer, old: BoundedArray | None, new: BoundedArray, dimensions: list[Dimension]
-) -> Pair | None:
-    if old is None:
-        view.verdict = "This array is new, so there is nothing to compare it with."
-    elif old.info.dimensions != new.info.dimensions:
-        view.verdict = "The array had other dimensions before, so its values are not compared."
-    else:
+        if not pair.new.dimensions:
+            view.scalar = f"{scalar_text(pair.old.array)} → {scalar_text(pair.new.array)}"
+            return
+        stops = get_stops()
+        number = view.query.whole("change", range(1, len(stops.every) + 1), 1) - 1
+        if stops.every and not view.query.has_any(SLICE_NAMES):
+            view.query = view.query.with_values(**{"side": None} | stops.every[number].values)
         try:
-            old.require_numbers()
-            return Pair(old, new, dimensions)
-        except PageError as problem:
-            view.verdict = f"There is no picture from before. {problem.words}"
-    return None
+            _show(view, pair)
+        finally:
+            _add_stops(view, pair, stops, number)
 
 
-def _within(chunks: ChunkCoords, array: BoundedArray) -> ChunkCoords:
-    """Keep the chunks that are inside an array. A commit that shrinks it also changes some that are now outside."""
-    if chunks.shape[1] != len(array.info.shape):
-        return np.empty((0, len(array.info.shape)), np.int64)
-    inside: ChunkCoords = chunks[(chunks < np.array(array.info.grid.counts)).all(axis=1)]
-    return inside
+def _show(view: DifferenceViewer, pair: Pair) -> None:
+    if view.query.text("side") == "before" and not _move_to_the_new_version(view, pair):
+        show_alone(view, pair.old, "Before")
+        view.verdict = "This was removed, and is shown as it was."
+    elif not (pair.old.array.has_numbers and pair.new.array.has_numbers) or 0 in pair.new.array.info.shape:
+        show_alone(view, pair.new, "After")
+        _add_earlier_values(view, pair)
+    else:
+        _compare(view, pair)
 
 
-def _focus(pair: Pair | None, new: BoundedArray, chunks: ChunkCoords, query: Query) -> Coords | None:
-    if not len(chunks):
-        return None
-    first = query.whole("chunk", range(len(chunks)), 0)
-    if pair:
-        with contextlib.suppress(Exception):  # drawing will meet the same failure, and tell of it beside the controls
-            if cell := pair.changed_cell(chunks[first:]):
-                return cell
-    return tuple(new.info.grid.span(axis, chunk).start for axis, chunk in enumerate(chunks[first].tolist()))
+def _move_to_the_new_version(view: DifferenceViewer, pair: Pair) -> bool:
+    """Make a query of the old version's positions into one of the new. Return False if what it shows was removed."""
+    old = pair.old
+    if not old.array.has_numbers or 0 in (*old.array.info.shape, *pair.new.array.info.shape):
+        return False
+    choice = choose(view.query, old.array, old.dimensions)
+    if (positions := pair.later(choice.positions)) is None:
+        return False
+    axes = {"x": pair.old_axes.index(choice.cut.x), "y": pair.old_axes.index(choice.cut.y)}
+    values = axes | {f"i{axis}": position for axis, position in positions.items()}
+    view.query = view.query.without(SLICE_NAMES).with_values(side=None, **values)
+    return True
 
 
-def _link_to_other_changes(view: DifferenceViewer, new: BoundedArray, chunks: ChunkCoords, cut: Slice) -> None:
-    """Add links to the nearest changed chunks that the slice does not touch."""
-    if not len(chunks):
+def _add_earlier_values(view: DifferenceViewer, pair: Pair) -> None:
+    if view.table is None:
+        view.verdict = "It held no numbers before, so its values are not compared."
         return
-    grid = new.info.grid
-    low, high = ([grid.chunk_at(axis, part[end]) for axis, part in enumerate(cut.parts)] for end in (0, -1))
-    in_sight = ((chunks >= low) & (chunks <= high)).all(axis=1)
-    here, others = in_sight.argmax(), np.flatnonzero(~in_sight)
-    same = {name: view.query.text(name) for name in ("rev", "parent")}
-    links = (
-        link("change", **same, path=view.query.path, chunk=int(numbers[0])) if len(numbers) else None
-        for numbers in (others[others < here][::-1], others[others >= here])
-    )
-    view.previous_change, view.next_change = links
+    old, _ = pair.comparison.read_both(view.table.box)
+    texts = readouts.value_texts(pair.old.array, pair.old.array.decoded(old.numbers))
+    view.table.before = [text if exists else None for text, exists in zip(texts, old.exists.tolist(), strict=True)]
 
 
-def _add_before(view: DifferenceViewer, pair: Pair, frame: Frame, cut: Slice, after: Floats) -> None:
-    try:
-        earlier = pair.earlier(cut.selection)
-    except Exception as error:
-        view.verdict = f"Without labels, values are not compared. {explained(error, pair.new.info.path).words}"
-        return
-    unmatched = [axis for axis, along in enumerate(earlier) if (along == ABSENT).all()]
-    if fixed := [view.controls[axis] for axis in unmatched if axis not in cut.shown]:
-        view.verdict = f"This slice is new: there was no {fixed[0].dimension.name} {fixed[0].label} before."
-        return
-    if unmatched:
-        view.verdict = f"These labels of {pair.new_dimensions[unmatched[0]].name} are new, so nothing is subtracted."
-        _add_unmatched_before(view, pair, cut, [int(along[0]) for along in earlier], frame, after)
-        return
-
-    before = cut.plane(pair.old_numbers(earlier))
-    for axis in cut.shown:
-        if ((earlier[axis] != cut.selection[axis]) | (earlier[axis] == ABSENT)).any():
-            name = pair.new_dimensions[axis].name
-            view.notes.append(f"Before is drawn at the new labels of {name}, and is missing where there were none.")
-    _draw_both(view, pair, (frame, before), (frame, after))
-    if not _have_same_units(pair):
-        view.verdict = "The units have changed, so nothing is subtracted."
-        return
-    with np.errstate(over="ignore"):
-        gaps = np.clip(after - before, np.finfo(float).min, np.finfo(float).max)
-    units = pair.new.units.partition(" since ")[0]
-    view.figures.append(frame.draw("Difference", gaps, Quantity(Scale.around_zero(gaps), units)))
-    _judge(view, cut, unequal(before, after))
-
-
-def _add_unmatched_before(
-    view: DifferenceViewer, pair: Pair, cut: Slice, firsts: Sequence[int], frame: Frame, after: Floats
-) -> None:
-    """Add the same window of the old array, with its own labels."""
-    parts = tuple(
-        range(part.start, min(part.stop, length), part.step) if axis in cut.shown else range(first, first + 1)
-        for axis, (part, length, first) in enumerate(zip(cut.parts, pair.old.info.shape, firsts, strict=True))
-    )
-    if all(parts):
-        old_cut = replace(cut, parts=parts)
-        before = old_cut.plane(pair.old.numbers(old_cut.selection))
-        _draw_both(view, pair, (Frame(pair.old_dimensions, old_cut), before), (frame, after))
-
-
-def _draw_both(view: DifferenceViewer, pair: Pair, old: tuple[Frame, Floats], new: tuple[Frame, Floats]) -> None:
-    (old_frame, before), (new_frame, after) = old, new
-    shared = [before, after] if _have_same_units(pair) else []
-    view.figures = [
-        old_frame.draw("Before", before, view.quantity(pair.old, *shared or [before])),
-        new_frame.draw("After", after, view.quantity(pair.new, *shared or [after])),
-    ]
-
-
-def _have_same_units(pair: Pair) -> bool:
-    """Units that were only given or taken away leave the numbers comparable."""
+def _compare(view: DifferenceViewer, pair: Pair) -> None:
     old, new = pair.old, pair.new
-    return old.info.time_units == new.info.time_units and (old.units == new.units or not (old.units and new.units))
+    choice = choose(view.query, new.array, new.dimensions)
+    cut = narrowed(choice.cut, choice.focus, new.array, pair.affords)
+    controls, earlier = view.control(new, choice, cut), pair.earlier(cut)
+    in_colour = cut.colours is not None
+
+    after = [read_plane(new.array, channel) for channel in cut.channels]
+    before = [read_plane(old.array, channel) for channel in earlier.channels] if earlier else []
+    view.tell_of_failures(new, after)
+    is_one_scale = pair.have_same_units and old.array.info.time_units == new.array.info.time_units
+    shared = [*before, *after] if is_one_scale else []
+    view.figures.append(
+        view.figure("After", new, cut, after, view.quantity(new.array, shared or after, in_colour=in_colour))
+    )
+    if earlier:
+        view.tell_of_failures(old, before)
+        quantity = view.quantity(old.array, shared or before, in_colour=in_colour)
+        view.figures.insert(0, view.figure("Before", old, earlier, before, quantity))
+
+    if earlier is None or not pair.shared_cells(cut):
+        view.verdict = (
+            "All of this was added." if earlier is None else "No label is as before, so nothing is subtracted."
+        )
+    elif not pair.have_same_units:
+        view.verdict = "The units have changed, so nothing is subtracted."
+    else:
+        _add_difference(view, pair, controls, after)
+    if choice.has_cell:
+        view.figures[-1].readout = readout_of(pair, cut, choice.positions)
 
 
-def _judge(view: DifferenceViewer, cut: Slice, differs: NDArray[np.bool_]) -> None:
-    count = int(differs.sum())
-    if not count:
-        view.verdict = "None of the values shown differs."
-        return
-    view.verdict = f"{count:,} of the {differs.size:,} values shown differ{'s' * (count == 1)}."
-    box = {}
-    for axis, along in ((cut.y, differs.any(axis=1)), (cut.x, differs.any(axis=0))):
-        first, last = np.flatnonzero(along)[[0, -1]].tolist()
-        box[axis] = cut.parts[axis][max(first - _ZOOM_MARGIN, 0) : last + _ZOOM_MARGIN + 1]
-    if any(2 * len(part) < len(cut.parts[axis]) for axis, part in box.items()):
-        zoomed = replace(cut, parts=tuple(box.get(axis, part) for axis, part in enumerate(cut.parts)))
-        view.zoom = view.query.changed(**zoomed.state(tuple(each.dimension.length for each in view.controls)))
+def readout_of(pair: Pair, cut: Slice, cell: dict[int, int]) -> str:
+    box = readouts.box_at(cut, cell)
+    try:
+        return pair.readout(box)
+    except TxstoreError as error:
+        if not is_unavailable(error):
+            raise
+        return f"unreadable at {readouts.place_of(pair.new.array, pair.new.dimensions, box)}"
+
+
+def _add_difference(view: DifferenceViewer, pair: Pair, controls: Controls, after: Sequence[Plane]) -> None:
+    """Add the difference and a verdict. Of several colours, the figure is of the one in which most values differ."""
+    found = [pair.gaps(plane.cut, ~np.isnan(plane.lowest) | plane.has_infinite) for plane in after]
+    gaps, _ = max(found, key=lambda each: each[1])
+    cut, array = controls.cut, pair.new.array
+    units = str(array.info.meaning.get("units", "")).partition(" since ")[0] if array.dates else array.units
+    title = "Difference"
+    if cut.colours is not None:
+        title += f" in {pair.new.dimensions[cut.colours].place(gaps.cut.parts[cut.colours].start)}"
+    figure = view.figure(
+        title, pair.new, gaps.cut, [gaps], Quantity(Scale.around_zero(gaps), units, is_difference=True)
+    )
+    figure.probe["ask"] += f"&before={pair.old.snapshot_id}"
+    view.figures.append(figure)
+
+    differing, unread = sum(count for _, count in found), sum(plane.unread for plane, _ in found)
+    compared, all_cells = pair.shared_cells(cut) - unread, sum(plane.cells for plane in after)
+    which = "in this slice" if controls.is_whole else "in this part"
+    which = which if compared == all_cells else "that could be read" if unread else "that both versions have here"
+    if differing:
+        view.verdict = f"{differing:,} of the {compared:,} values {which} differ{'s' * (differing == 1)}."
+        view.zoom = _zoom_to_the_change(controls, gaps)
+    else:
+        view.verdict = f"None of the {compared:,} values {which} differs." if compared else "Nothing could be compared."
+
+
+def _zoom_to_the_change(controls: Controls, gaps: Plane) -> str | None:
+    """Return a link to the part of a picture in which values differ, unless that is most of it."""
+    differs = (gaps.lowest < 0) | (gaps.highest > 0) | gaps.has_infinite
+    sides = {gaps.cut.y: (gaps.rows, differs.any(axis=1))} | {gaps.cut.x: (gaps.columns, differs.any(axis=0))}
+    parts = {}
+    for axis, (pixels, flags) in sides.items() if differs.any() else ():
+        first, last = np.flatnonzero(flags)[[0, -1]].tolist()
+        start, stop = pixels.edges[[max(first - _ZOOM_MARGIN, 0), min(last + _ZOOM_MARGIN + 1, pixels.count)]].tolist()
+        parts[axis] = range(start, stop)
+    if all(2 * len(part) >= len(gaps.cut.parts[axis]) for axis, part in parts.items()):
+        return None
+    return controls.query.changed(**{f"r{axis}": range_text(part) for axis, part in parts.items()})
+
+
+def _add_stops(view: DifferenceViewer, pair: Pair, stops: Stops, last_opened: int) -> None:
+    """Add the list, and the links to the stops on either side. From a slice that is no stop, one leads back."""
+    every = stops.every
+    query = view.controls.query if view.controls else view.query
+    nearest_first = itertools.chain([last_opened] if every else [], range(len(every)))
+    current = next((number for number in nearest_first if _is_at(every[number], query.text)), None)
+
+    def link_to(number: int) -> str | None:
+        opening = view.query.without(SLICE_NAMES)
+        return opening.changed(change=number + 1, side=None) if 0 <= number < len(every) else None
+
+    if current is None:
+        view.previous_change, view.next_change = link_to(last_opened), link_to(last_opened + 1)
+    else:
+        view.previous_change, view.next_change = link_to(current - 1), link_to(current + 1)
+        stop = every[current]
+        view.stop = f"{current + 1:,} of {len(every):,}: {stop.verb} {_place_of(pair, stop)}".strip()
+    view.is_list_complete = stops.is_complete
+    for verb, runs in itertools.groupby(stops.runs(), lambda run: run.first.verb):
+        listed = list(runs)
+        entries = [
+            Entry(_run_in_words(pair, run), link_to(run.stops.start) or "", current in run.stops)
+            for run in listed[:_RUNS_LISTED]
+        ]
+        if rest := listed[_RUNS_LISTED:]:
+            more = range(rest[0].stops.start, rest[-1].stops.stop)
+            entries.append(Entry(f"and {len(more):,} more", link_to(more.start) or "", current in more))
+        view.entries[verb] = entries
+
+
+def _is_at(stop: Stop, given: Callable[[str], str]) -> bool:
+    is_on_its_side = stop.is_in_the_old_version == (given("side") == "before")
+    return is_on_its_side and all(given(f"i{axis}") == str(position) for axis, position in stop.positions.items())
+
+
+def _place_of(pair: Pair, stop: Stop) -> str:
+    dimensions = (pair.old if stop.is_in_the_old_version else pair.new).dimensions
+    return ", ".join(dimensions[axis].place(position, stop.until) for axis, position in stop.positions.items())
+
+
+def _run_in_words(pair: Pair, run: Run) -> str:
+    first, last, axis = run.first, run.last, run.first.axis
+    if len(run.stops) == 1:
+        return _place_of(pair, first) or "its values"
+    if axis is None:
+        return counted(len(run.stops), "part")
+    dimensions = (pair.old if first.is_in_the_old_version else pair.new).dimensions
+    return f"{dimensions[axis].place(first.positions[axis], last.until or last.positions[axis])} ({len(run.stops):,})"

@@ -1,83 +1,147 @@
-"""An array's dimensions, and the labels along them."""
+"""An array's dimensions: the labels along them, and finding the one that a visitor has typed."""
 
 from __future__ import annotations
 
-import contextlib
+from http import HTTPStatus
 
 import numpy as np
 
+from txstore._display import from_to
+from txstore._errors import TxstoreError
 from txstore._format.rows import Ints
-from txstore._model.times import TimeUnits
-from txstore._model.values import Decoded
-from txstore._serve.failures import explained
+from txstore._model import cf
+from txstore._model.given_labels import given_label
+from txstore._model.labels import Labels, comparable, decode_labels
+from txstore._model.values import TEXT_KINDS, Values
+from txstore._serve.failures import PageError, explained
+from txstore._serve.pages import wording
 from txstore._serve.pages.pictures.bounded_array import BoundedArray
-from txstore._serve.pages.wording import clipped
 
-# What a dimension's name, or its coordinate's units, standard_name or axis, may be.
-_NORTHWARD = {"lat", "latitude", "degrees_north", "degree_north", "grid_latitude", "projection_y_coordinate", "Y"}
-_EASTWARD = {"lon", "longitude", "degrees_east", "degree_east", "grid_longitude", "projection_x_coordinate", "X"}
-_LONGEST_LABEL = 60
+_MOST_LABELS_SEARCHED = 5_000_000
+_COLOUR_NAMES = {
+    "band",
+    "bands",
+    "c",
+    "channel",
+    "channels",
+    "color",
+    "colour",
+    "rgb",
+    "rgba",
+    "s",
+    "sample",
+    "samples",
+}
 
 
 class Dimension:
-    def __init__(self, array: BoundedArray, axis: int) -> None:
-        name = array.info.dimensions[axis]
-        self.axis, self.length, self.name = axis, array.info.shape[axis], name or f"axis {axis}"
-        # A coordinate that was drawn against itself would always be a straight line.
-        self.coordinate = None if array.info.is_coordinate else array.coordinate(axis)
+    """One axis of an array. With `by_auxiliary`, one that has no coordinate takes the labels of an auxiliary one."""
+
+    def __init__(self, array: BoundedArray, axis: int, *, by_auxiliary: bool) -> None:
+        self.axis, self.length, self.name = axis, array.info.shape[axis], array.axis_name(axis)
+        own = array.array.labels_along(axis)
+        self.coordinate = BoundedArray(own) if own else _auxiliary(array, axis) if by_auxiliary else None
         self.trouble = ""
         """Why positions stand in for labels, if they do."""
 
-    @property
-    def is_northward(self) -> bool:
-        return bool(self._hints & _NORTHWARD)
+        attributes = own.info.attributes if own else {}
+        self.compass = cf.compass_axis(self.name, attributes)
+        self.horizontal = self.compass or cf.horizontal_axis(self.name, attributes)
+        is_named = self.name != f"dim_{axis}"
+        is_like_colours = self.name.lower() in _COLOUR_NAMES if is_named else axis == len(array.info.shape) - 1
+        self.may_be_colours = is_like_colours and self.length in (3, 4) and len(array.info.shape) > 2
 
     @property
-    def is_eastward(self) -> bool:
-        return bool(self._hints & _EASTWARD)
+    def holds_dates(self) -> bool:
+        return self.coordinate is not None and self.coordinate.info.holds_dates
+
+    @property
+    def holds_text(self) -> bool:
+        return self.coordinate is not None and self.coordinate.info.dtype.kind in TEXT_KINDS
 
     @property
     def units(self) -> str:
         """The units of its labels, unless those are times, which show their own."""
-        is_plain = self.coordinate and not self.coordinate.info.time_units and not self.trouble
-        return self.coordinate.units if self.coordinate and is_plain else ""
-
-    def labels(self, positions: Ints) -> Decoded:
-        """Return the labels at some positions. If they cannot be read, return the positions, and note why."""
-        if self.coordinate and not self.trouble:
-            try:
-                return self.coordinate.read([positions])
-            except Exception as error:
-                self.trouble = explained(error, self.coordinate.info.path).words
-        return Decoded(positions, np.zeros(len(positions), bool), None)
-
-    def texts(self, positions: Ints) -> list[str]:
-        labels = self.labels(positions)
-        return [text_at(labels, at) for at in range(len(positions))]
+        if self.coordinate is None or self.trouble or self.coordinate.info.holds_durations:
+            return ""
+        return self.coordinate.units
 
     @property
-    def _hints(self) -> set[str]:
-        attributes = self.coordinate.info.attributes if self.coordinate else {}
-        return {self.name.lower(), *(str(attributes.get(name)) for name in ("units", "standard_name", "axis"))}
+    def title(self) -> str:
+        return f"{self.name} ({self.units})" if self.units else self.name
+
+    def labels(self, positions: Ints) -> Values:
+        """Return the labels at some positions. If they cannot be read, return the positions, and note why."""
+        if self.coordinate and not self.trouble and len(positions):
+            try:
+                return decode_labels(self.coordinate.info, self.coordinate.stored([positions]))
+            except Exception as error:
+                self.trouble = explained(error, self.coordinate.info.path).words
+        return positions
+
+    def texts(self, positions: Ints) -> list[str]:
+        return [*map(wording.label, self.labels(positions))]
+
+    def text(self, position: int) -> str:
+        return self.texts(np.array([position]))[0]
+
+    def place(self, first: int, last: int | None = None) -> str:
+        """Write where a position is, or a range of them, as in "level 500 hPa"."""
+        ends = from_to(self.texts(np.array([first, first if last is None else last])))
+        return f"{self.name} {ends} {'' if self.compass else self.units}".strip()
+
+    def find(self, typed: str) -> tuple[int, bool]:
+        """Return the position of the label that is nearest to some text, and whether it is the one that was meant."""
+        if self.coordinate is None or self.trouble:
+            if typed.isascii() and typed.isdecimal() and len(typed) < 20 and int(typed) < self.length:
+                return int(typed), True
+            raise _refusal(f"{self.name} has no labels, so it must be a position from 0 to {self.length - 1:,}.")
+        labels, wanted = self._beside_all_labels(self.coordinate, typed)
+        if (position := int(labels.find(wanted)[0])) >= 0:
+            return position, True
+        if labels.is_text:
+            having = (at for at, text in enumerate(labels.keys.tolist()) if typed.casefold() in text.casefold())
+            if (containing := next(having, None)) is None:
+                raise _refusal(f"No label of {self.name} has “{typed}” in it.")
+            return containing, False
+        return self._nearest(labels, wanted, typed)
+
+    def _beside_all_labels(self, coordinate: BoundedArray, typed: str) -> list[Labels]:
+        if self.length > _MOST_LABELS_SEARCHED:
+            raise _refusal(
+                f"{self.name} has over {_MOST_LABELS_SEARCHED:,} labels, too many to search. Use its slider."
+            )
+        stored = coordinate.info, coordinate.stored([np.arange(self.length)])
+        try:
+            return comparable([stored, given_label(coordinate.info, typed)], rounded=not coordinate.info.is_packed)
+        except (TxstoreError, OverflowError):
+            raise _refusal(f"“{typed}” is not a label of {self.name}. Write it like {self.text(0)}.") from None
+
+    def _nearest(self, labels: Labels, wanted: Labels, typed: str) -> tuple[int, bool]:
+        with np.errstate(all="ignore"):
+            offsets = labels.keys.astype(np.float64) - float(wanted.keys[0])
+            if self.compass == "X" and (self.units.startswith("degree") or "lon" in self.name.lower()):
+                offsets = (offsets + 180) % 360 - 180
+        is_usable = np.isfinite(offsets) & ~labels.missing
+        if wanted.missing[0] or not is_usable.any():
+            raise _refusal(f"No label of {self.name} is near “{typed}”.")
+        # A day stands for any time on it, so one at noon is not passed over for the evening before.
+        following = int(np.where(is_usable & (offsets >= 0), offsets, np.inf).argmin())
+        if self.holds_dates and self.text(following).startswith(typed):
+            return following, True
+        nearest = int(np.where(is_usable, np.abs(offsets), np.inf).argmin())
+        return nearest, offsets[nearest] == 0 or self.text(nearest) == typed
 
 
-def dimensions_of(array: BoundedArray) -> list[Dimension]:
-    return [Dimension(array, axis) for axis in range(len(array.info.shape))]
+def dimensions_of(array: BoundedArray, *, by_auxiliary: bool = True) -> list[Dimension]:
+    return [Dimension(array, axis, by_auxiliary=by_auxiliary) for axis in range(len(array.info.shape))]
 
 
-def text_at(labels: Decoded, at: int) -> str:
-    if labels.missing[at]:
-        return "missing"
-    value = labels.values[at]
-    if labels.units:
-        return time_text(value.item(), labels.units)
-    if isinstance(value, np.floating):
-        return f"{value:.7g}"
-    return clipped(value.decode(errors="replace") if isinstance(value, bytes) else str(value), _LONGEST_LABEL)
+def _auxiliary(array: BoundedArray, axis: int) -> BoundedArray | None:
+    """Return an auxiliary coordinate that names the steps of an axis, as with dates or the names of stations."""
+    along = (each for each in array.auxiliaries if each.info.dimensions == (array.info.dimensions[axis],))
+    return next((each for each in along if each.info.holds_dates or each.info.dtype.kind in TEXT_KINDS), None)
 
 
-def time_text(count: float, units: TimeUnits) -> str:
-    with contextlib.suppress(ValueError, OverflowError):
-        text = units.show(count)
-        return text.removesuffix(":00") if units.epoch is not None else text.removesuffix(", 0:00:00")
-    return f"{count:g}"  # beyond any calendar
+def _refusal(words: str) -> PageError:
+    return PageError(words, HTTPStatus.BAD_REQUEST)

@@ -1,103 +1,203 @@
-"""One array in two snapshots. Cells are paired by their labels, as a commit may have moved them."""
+"""One array in two snapshots, with its cells paired as a Diff pairs them. Slices are those of the new version."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import numpy as np
-from numpy.typing import NDArray
 
-from txstore._format.keys import Coords
-from txstore._format.rows import Ints
-from txstore._model.differences import unequal
-from txstore._model.labels import IncomparableError, comparable
-from txstore._model.values import Values
-from txstore._serve.failures import PageError
-from txstore._serve.pages.pictures.bounded_array import MOST_BYTES, BoundedArray, Floats, positions_of
-from txstore._serve.pages.pictures.dimensions import Dimension, dimensions_of
+from txstore._dataset.boxes import Box, boxes_of, slabs_of
+from txstore._dataset.comparison import Comparison, TooMuchError
+from txstore._dataset.label_diff import added_and_removed
+from txstore._dataset.pairing import NONE
+from txstore._dataset.partial_reads import read_what_can_be
+from txstore._dataset.versions import Version
+from txstore._errors import TxstoreError
+from txstore._format.rows import Ints, Mask
+from txstore._model import differences
+from txstore._model.grid import Grid
+from txstore._model.values import Decoded, Values
+from txstore._serve.pages.pictures import readouts
+from txstore._serve.pages.pictures.bounded_array import (
+    MOST_CELLS,
+    MOST_CHUNKS,
+    BoundedArray,
+    cells_in_a_chunk,
+    positions_in,
+)
+from txstore._serve.pages.pictures.dimensions import dimensions_of
+from txstore._serve.pages.pictures.planes import Pixels, Plane
+from txstore._serve.pages.pictures.slices import Slice
+from txstore._serve.pages.pictures.viewer import Subject
 
-ABSENT = -1
 
-_MOST_LABELS = 200_000
-_MOST_CELLS_SEARCHED = 4_000_000
-_MOST_CHUNKS_SEARCHED = 8
+def subject_of(snapshot_id: str, version: Version) -> Subject:
+    """Return a version to show. A Diff pairs no steps by an auxiliary coordinate, so none is named by one."""
+    array = BoundedArray(version.array)
+    return Subject(snapshot_id, array, dimensions_of(array, by_auxiliary=False))
 
 
 class Pair:
-    """An old and a new array with the same dimensions, though perhaps not of the same lengths."""
+    """Making one raises IncomparableError if the cells cannot be paired, and a PageError if they may not be read."""
 
-    def __init__(self, old: BoundedArray, new: BoundedArray, new_dimensions: Sequence[Dimension]) -> None:
+    def __init__(self, old: Subject, new: Subject, versions: tuple[Version, Version]) -> None:
         self.old, self.new = old, new
-        self.old_dimensions, self.new_dimensions = dimensions_of(old), new_dimensions
-        self._old_labels: dict[int, Values] = {}
+        for subject in (old, new):
+            subject.array.require_readable()
+        for axis in range(min(len(version.shape) for version in versions)):
+            if versions[0].may_have_other_labels(versions[1], axis):  # then all of them are read
+                for subject in (old, new):
+                    if coordinate := subject.dimensions[axis].coordinate:
+                        coordinate.require_readable()
+        self.comparison = Comparison.by_label(*versions)
+        self.unpaired = [added_and_removed(self.comparison, axis) for axis in range(len(new.dimensions))]
+        """For each axis, the new positions that were added, and the old ones that were removed."""
+        self.old_axes = self.comparison.old.order
+        """The old version's own number for each axis."""
 
-    def earlier(self, selection: Sequence[Ints]) -> list[Ints]:
-        """Return, along each axis, where the labels at some new positions were before, or ABSENT."""
-        return [self._earlier_along(axis, positions) for axis, positions in enumerate(selection)]
+    @property
+    def have_same_units(self) -> bool:
+        """Whether one can be subtracted from the other. Units that were only given or taken away are no obstacle."""
+        old, new = self.old.array, self.new.array
+        are_times = old.info.time_units is not None and new.info.time_units is not None
+        return are_times or old.units == new.units or not (old.units and new.units)
 
-    def old_numbers(self, earlier: Sequence[Ints]) -> Floats:
-        """Read the old values at those places, with NaN for the cells that were not there."""
-        numbers = np.full([len(along) for along in earlier], np.nan)
-        found = [along != ABSENT for along in earlier]
-        if all(each.any() for each in found):
-            numbers[np.ix_(*found)] = self.old.numbers([along[along != ABSENT] for along in earlier])
-        return numbers
+    # Where cells were, and are
 
-    def changed_cell(self, chunks: NDArray[np.int64]) -> Coords | None:
-        """Search the first few of some chunks, since a chunk may hold many slices of which only one has changed."""
-        spent = 0
-        for chunk in chunks[:_MOST_CHUNKS_SEARCHED].tolist():
-            selection = self._sample_of(chunk)
-            differs = unequal(self.old_numbers(self.earlier(selection)), self.new.numbers(selection))
-            if differs.any():
-                cell = np.unravel_index(differs.argmax(), differs.shape)
-                return tuple(int(along[at]) for along, at in zip(selection, cell, strict=True))
-            spent += max(array.cost(selection)[1] for array in (self.old, self.new))
-            if 2 * spent > MOST_BYTES:
-                break
-        return None
+    def earlier(self, cut: Slice) -> Slice | None:
+        """Return the slice of the old version that has the same cells, or None if the slice is of a step that is new.
 
-    def _sample_of(self, chunk: Sequence[int]) -> list[Ints]:
-        """Select all of a chunk or, if it is large, an even sample of it."""
-        parts = [self.new.info.grid.span(axis, number) for axis, number in enumerate(chunk)]
-        while True:
-            lengths = [len(part) for part in parts]
-            if math.prod(lengths) <= _MOST_CELLS_SEARCHED and max(lengths) <= _MOST_LABELS:
-                selection = [positions_of(part) for part in parts]
-                if max(lengths) == 1 or (self.new.affords(selection) and self.old.affords(selection)):
-                    return selection
-            longest = lengths.index(max(lengths))
-            parts[longest] = parts[longest][::2]
+        Where all of an axis is shown, so is all that it had before, with any labels that have been removed.
+        """
+        parts = {}
+        for axis, (part, pairing) in enumerate(zip(cut.parts, self.comparison.axes, strict=True)):
+            is_whole = axis in cut.shown and len(part) == pairing.new_length
+            parts[self.old_axes[axis]] = range(pairing.old_length) if is_whole else self._earlier_part(axis, part)
+        if not all(parts.values()):
+            return None
+        colours = None if cut.colours is None else self.old_axes[cut.colours]
+        return Slice(self.old_axes[cut.x], self.old_axes[cut.y], tuple(parts[axis] for axis in sorted(parts)), colours)
 
-    def _earlier_along(self, axis: int, positions: Ints) -> Ints:
-        old, new = self.old_dimensions[axis], self.new_dimensions[axis]
-        in_place = np.where(positions < old.length, positions, ABSENT)
-        if old.coordinate is None and new.coordinate is None:
-            return in_place
-        if old.coordinate is None or new.coordinate is None:
-            return np.full(len(positions), ABSENT)
+    def later(self, old_positions: Mapping[int, int]) -> dict[int, int] | None:
+        """Return where some of the old version's positions are now, by axis, or None if any has been removed."""
+        found = {}
+        for own_axis, position in old_positions.items():
+            axis = self.old_axes.index(own_axis)
+            pairing = self.comparison.axes[axis]
+            if position in self.unpaired[axis][1]:
+                return None
+            if pairing.is_in_place:
+                found[axis] = position
+            else:
+                found[axis] = int(np.argmax(pairing.old_of(np.arange(pairing.new_length)) == position))
+        return found
+
+    def shared_cells(self, cut: Slice) -> int:
+        """Count the cells of a slice that both versions have."""
+        return math.prod(len(self._shared(axis, part)) for axis, part in enumerate(cut.parts))
+
+    def _shared(self, axis: int, part: range) -> range | Ints:
+        pairing = self.comparison.axes[axis]
+        if pairing.is_in_place:
+            return range(part.start, min(part.stop, pairing.old_length))
+        positions = np.arange(part.start, part.stop)
+        return positions[pairing.old_of(positions) != NONE]
+
+    def _earlier_part(self, axis: int, part: range) -> range:
+        shared = self._shared(axis, part)
+        if isinstance(shared, range):
+            return shared
+        old = self.comparison.axes[axis].old_of(shared)
+        return range(int(old.min()), int(old.max()) + 1) if len(old) else range(0)
+
+    # What differs
+
+    def affords(self, cut: Slice) -> bool:
+        earlier = self.earlier(cut)
+        if not self.new.array.affords(cut.parts):
+            return False
+        return earlier is None or (self.old.array.affords(earlier.parts) and self._suspects(cut) is not None)
+
+    def gaps(self, cut: Slice, has_values: Mask | bool = True) -> tuple[Plane, int]:
+        """Return the new values less the old ones, and how many differ. Only chunks that may differ are read.
+
+        A cell that is missing on just one side counts as infinite. `has_values` are the pixels that are not blank in
+        the new version.
+        """
+        plane, differing = Plane(cut), 0
+
+        def read(slab: Box) -> list[Values]:
+            return [block.numbers.reshape([*map(len, slab)]) for block in self.comparison.read_both(slab)]
+
+        def subtract(old_numbers: Values, new_numbers: Values) -> Decoded:
+            nonlocal differing
+            gaps, differs = _subtracted(self.old.array.decoded(old_numbers), self.new.array.decoded(new_numbers))
+            differing += int(np.count_nonzero(differs))
+            return gaps
+
+        new = self.comparison.new
+        grid, runtime = Grid.regular(new.shape, new.inner_shape), new.dataset.connection.runtime
+        for slab, found in read_what_can_be(read, self._slabs(cut), grid, runtime):
+            if isinstance(found, TxstoreError):
+                plane.add_failure(slab, found)
+            else:
+                plane.add(slab, subtract, *found)
+        rows = True if cut.is_line else self._shared_pixels(cut.y, plane.rows)[:, None]
+        is_shared = rows & self._shared_pixels(cut.x, plane.columns)
+        plane.fill_the_rest(Decoded(np.zeros(1), np.zeros(1, bool), None), is_shared & has_values)
+        return plane, differing
+
+    def readout(self, box: Box) -> str:
+        """Say what a cell held and holds, and where it is."""
+        place = readouts.place_of(self.new.array, self.new.dimensions, box)
+        old, new = self.comparison.read_both(box)
+        before, after = self.old.array.decoded(old.numbers), self.new.array.decoded(new.numbers)
+        now = readouts.with_units(self.new.array, after)
+        if not old.exists.all():
+            return f"{now}, which was added, at {place}"
+        if not differences.differing(before, after).any() and self.have_same_units:
+            return f"{now}, as before, at {place}"
+        return f"{readouts.with_units(self.old.array, before)} → {now} at {place}"
+
+    def _suspects(self, cut: Slice) -> Ints | None:
+        """Return the chunks of a slice that may differ, or None if they are more than a picture can afford."""
+        each = cells_in_a_chunk(self.comparison.new.chunk_shape, cut.parts)
+        found, count = [np.empty((len(cut.parts), 0), np.int64)], 0
         try:
-            return self._find(axis, old.coordinate, new.coordinate, positions, in_place)
-        except IncomparableError:
-            return np.full(len(positions), ABSENT)
+            for batch in self.comparison.suspects_within(cut.parts):
+                found.append(batch)
+                count += batch.shape[1]
+                if count > MOST_CHUNKS or min(count * each, math.prod(map(len, cut.parts))) > MOST_CELLS:
+                    return None
+        except TooMuchError:
+            return None
+        return np.hstack(found)
 
-    def _find(self, axis: int, old: BoundedArray, new: BoundedArray, positions: Ints, in_place: Ints) -> Ints:
-        """Look for labels where they are now, and read all the old ones only if some have moved."""
-        wanted, found = (new.info, new.stored([positions])), np.full(len(positions), ABSENT)
-        is_kept = in_place != ABSENT
-        were = old.stored([in_place[is_kept]])
-        before, after = comparable([(old.info, were), wanted])
-        is_kept[is_kept] = before.matches(after.select(is_kept))
-        if not (is_kept | after.missing).all():
-            before, after = comparable([(old.info, self._all_old_labels(axis, old)), wanted])
-            found = before.find(after)
-            found[np.isin(found, np.flatnonzero(before.repeats))] = ABSENT
-        return np.where(after.missing, ABSENT, np.where(is_kept, positions, found))
+    def _slabs(self, cut: Slice) -> list[Box]:
+        new, suspects = self.comparison.new, self._suspects(cut)
+        slabs: list[Box] = []
+        assert suspects is not None
+        for box in boxes_of(suspects, cells_in_a_chunk(new.chunk_shape, cut.parts)):
+            cells = positions_in(Grid.regular(new.shape, new.chunk_shape), box, cut.parts)
+            shared = [
+                along[axis.old_of(along) != NONE] for axis, along in zip(self.comparison.axes, cells, strict=True)
+            ]
+            slabs += slabs_of(shared, new.inner_shape) if all(map(len, shared)) else ()
+        return slabs
 
-    def _all_old_labels(self, axis: int, old: BoundedArray) -> Values:
-        if axis not in self._old_labels:
-            if old.info.shape[0] > _MOST_LABELS:
-                raise PageError(f"The labels of {old.info.name} have changed, and are too many to search.")
-            self._old_labels[axis] = old.stored([np.arange(old.info.shape[0])])
-        return self._old_labels[axis]
+    def _shared_pixels(self, axis: int, pixels: Pixels) -> Mask:
+        shared = self._shared(axis, pixels.part)
+        if isinstance(shared, range):
+            return np.asarray(pixels.edges[:-1] < shared.stop)
+        return np.asarray(np.diff(shared.searchsorted(pixels.edges)) > 0)
+
+
+def _subtracted(old: Decoded, new: Decoded) -> tuple[Decoded, Mask]:
+    """Return the new values less the old ones, and which of them differ."""
+    differs = differences.differing(old, new)
+    are_both_there = differs & ~old.missing & ~new.missing
+    gaps = np.where(differs, np.inf, 0.0)
+    increases = differences.increases(old.select(are_both_there), new.select(are_both_there))
+    gaps[are_both_there] = np.where(np.isfinite(increases), increases, np.inf)
+    return Decoded(gaps, old.missing & new.missing, None), differs

@@ -8,14 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from txstore._model.times import TimeUnits
-from txstore._model.values import Decoded
+from txstore._model.values import Values
+from txstore._serve.pages import wording
 from txstore._serve.pages.pictures.colours import Scale
-from txstore._serve.pages.pictures.dimensions import text_at, time_text
-from txstore._serve.pages.wording import clipped
+from txstore._serve.pages.pictures.planes import Floats
 
 _ABOUT = 5
 _LONG_TEXT = 10
-_LONGEST_TEXT = 18
+_LONGEST_TEXT = 19
+_UNEVEN_SHARE = 0.002
+"""How far from its true place a tick may be, against the length of its axis."""
 
 
 class Tick(NamedTuple):
@@ -27,31 +29,34 @@ class Tick(NamedTuple):
 def scale_ticks(scale: Scale, times: TimeUnits | None) -> list[Tick]:
     values = sorted({scale.low, scale.high}) if times else _round_numbers(scale.low, scale.high)
     places = scale.fractions(np.array(values, np.float64)).tolist()
-    texts = [time_text(value, times) for value in values] if times else told_apart(values)
+    texts = [wording.date(value, times) for value in values] if times else told_apart(values)
     return list(map(Tick, places, texts))
 
 
-def label_ticks(labels: Decoded) -> list[Tick]:
-    """Cells are drawn equally wide, so round numbers can be marked only if the labels are evenly spaced."""
-    count = len(labels.values)
-    if _is_even(labels):
-        first, last = float(labels.values[0]), float(labels.values[-1])
+def label_ticks(places: Floats, labels: Values) -> list[Tick]:
+    """Mark an axis, given some of its labels and their places, from one end to the other.
+
+    Cells are drawn equally wide, so round numbers can be marked only if the labels are evenly spaced.
+    """
+    if _is_even(places, labels):
+        first, last = float(labels[0]), float(labels[-1])
         values = _round_numbers(min(first, last), max(first, last))
-        if labels.values.dtype.kind != "f":
+        if labels.dtype.kind != "f":
             values = [value for value in values if value == int(value)]
-        cells = [(value - first) / (last - first) * (count - 1) for value in values]
-        return [Tick((cell + 0.5) / count, text) for cell, text in zip(cells, told_apart(values), strict=True)]
-    wanted = 3 if len(text_at(labels, count - 1)) > _LONG_TEXT else _ABOUT
-    picked = np.unique(np.rint(np.linspace(0, count - 1, wanted)).astype(int)).tolist()
-    return [Tick((cell + 0.5) / count, clipped(text_at(labels, cell), _LONGEST_TEXT)) for cell in picked]
+        marked = [places[0] + (value - first) / (last - first) * (places[-1] - places[0]) for value in values]
+        return list(map(Tick, marked, told_apart(values)))
+    wanted = 3 if len(wording.label(labels[-1])) > _LONG_TEXT else _ABOUT
+    picked = np.unique(np.rint(np.linspace(0, len(labels) - 1, wanted)).astype(int)).tolist()
+    return [Tick(places[at], wording.clipped(wording.label(labels[at]), _LONGEST_TEXT)) for at in picked]
 
 
-def _is_even(labels: Decoded) -> bool:
-    if labels.units or labels.values.dtype.kind not in "iuf" or len(labels.values) <= _ABOUT or labels.missing.any():
+def _is_even(places: Floats, labels: Values) -> bool:
+    if labels.dtype.kind not in "iuf" or len(labels) <= _ABOUT:
         return False
     with np.errstate(all="ignore"):
-        steps = np.diff(labels.values.astype(np.float64))
-        return bool(steps[0] and np.isfinite(steps.sum()) and np.allclose(steps, steps[0], rtol=0.05, atol=0))
+        numbers = labels.astype(np.float64)
+        even, span = np.interp(places, places[[0, -1]], numbers[[0, -1]]), abs(numbers[-1] - numbers[0])
+        return bool(0 < span < np.inf and (np.abs(numbers - even) <= span * _UNEVEN_SHARE).all())
 
 
 def _round_numbers(low: float, high: float) -> list[float]:

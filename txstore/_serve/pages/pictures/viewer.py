@@ -3,35 +3,42 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from http import HTTPStatus
 
 import numpy as np
 
-from txstore._display import counted, size
 from txstore._serve.failures import PageError, explained
-from txstore._serve.pages.pictures.bounded_array import BOUND, BoundedArray, Floats
+from txstore._serve.pages.pictures import readouts
+from txstore._serve.pages.pictures.bounded_array import BOUND, BoundedArray
 from txstore._serve.pages.pictures.colours import Scale
-from txstore._serve.pages.pictures.dimensions import Dimension, dimensions_of, text_at
-from txstore._serve.pages.pictures.figures import Figure, Frame, Quantity
-from txstore._serve.pages.pictures.slices import Slice, choose_slice
-from txstore._serve.pages.query import Query
+from txstore._serve.pages.pictures.controls import Controls
+from txstore._serve.pages.pictures.dimensions import Dimension, dimensions_of
+from txstore._serve.pages.pictures.figures import MOST_IDS_LISTED, Figure, Quantity, draw
+from txstore._serve.pages.pictures.frames import Frame
+from txstore._serve.pages.pictures.planes import Plane
+from txstore._serve.pages.pictures.slices import SLICE_NAMES, Choice, Slice, range_text
+from txstore._serve.pages.pictures.tables import Table
+from txstore._serve.pages.query import Query, link
 
-_MOST_OPTIONS = 400
+_NAME_OF_IDS = re.compile(r"(?<![a-z])(labels?|masks?|seg|segmentations?|instances?|class(es)?|ids?)(?![a-z])", re.I)
+_LEAST_VISIBLE_SHARE = 1 / 50
+"""Two numbers that are closer than this share of a scale look alike on it."""
 
 
 @dataclass(frozen=True)
-class Control:
-    """For one dimension. `previous` and `next` lead to the neighbouring position, or window."""
+class Subject:
+    """An array of one snapshot, as a viewer shows it."""
 
-    dimension: Dimension
-    part: range
-    is_shown: bool
-    previous: str | None
-    next: str | None
-    label: str = ""
-    options: Sequence[str] = ()
+    snapshot_id: str
+    array: BoundedArray
+    dimensions: Sequence[Dimension]
+
+    def of(self, other: BoundedArray) -> Subject:
+        """Return another array of the same snapshot."""
+        return Subject(self.snapshot_id, other, dimensions_of(other))
 
 
 @dataclass
@@ -39,85 +46,121 @@ class Viewer:
     """It is filled in step by step, so that the controls are still there when one slice cannot be read."""
 
     query: Query
-    cut: Slice | None = None
-    controls: list[Control] = field(default_factory=list)
+    controls: Controls | None = None
     figures: list[Figure] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     scalar: str | None = None
-    problem: PageError | None = None
+    table: Table | None = None
+    problems: list[PageError] = field(default_factory=list)
+    status: HTTPStatus = HTTPStatus.OK
 
     @property
-    def status(self) -> HTTPStatus:
-        return self.problem.status if self.problem else HTTPStatus.OK
+    def start_again(self) -> str:
+        """A link to the same array, with nothing chosen."""
+        return self.query.without(SLICE_NAMES).changed(low=None, high=None, change=None, side=None)
 
     @contextlib.contextmanager
     def catching(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            self.problem = explained(error, f"a picture of /{self.query.path}")
+            problem = explained(error, f"a picture of /{self.query.path}")
+            self.problems.append(problem)
+            self.status = problem.status
 
-    def frame(self, array: BoundedArray, dimensions: Sequence[Dimension], cut: Slice) -> Frame:
-        """Set up the controls and notes for a slice."""
-        self.cut = cut
-        self.controls = [self._control(each, cut, cut.state(array.info.shape)) for each in dimensions]
-        frame = Frame(dimensions, cut)
-        self.notes += _notes(array, dimensions, cut)
-        return frame
+    def control(self, subject: Subject, choice: Choice, cut: Slice) -> Controls:
+        """Set up the controls for what is drawn of a choice, and say what that leaves out."""
+        self.controls = Controls(self.query, subject.dimensions, choice, cut)
+        self.notes += choice.notes
+        if part := part_in_words(subject.dimensions, cut):
+            self.notes.append(f"This shows only {part}." + (f" {BOUND}." if cut != choice.cut else ""))
+        return self.controls
 
-    def quantity(self, array: BoundedArray, *planes: Floats) -> Quantity:
+    def quantity(self, array: BoundedArray, planes: Sequence[Plane], *, in_colour: bool = False) -> Quantity:
         """Describe what some planes show. Its scale covers them all, unless the query gives `low` or `high`."""
-        scale, low, high = Scale.over(*planes), self.query.number("low"), self.query.number("high")
+        is_photograph = in_colour and array.info.dtype == np.uint8 and not array.info.is_packed
+        scale = Scale(0, 255) if is_photograph else Scale.over(*planes)
+        low, high = self.query.number("low"), self.query.number("high")
         scale = Scale(scale.low if low is None else low, scale.high if high is None else high)
         if (low, high) != (None, None) and scale.low >= scale.high:
             raise PageError("The low end of the scale must be below the high end.", HTTPStatus.BAD_REQUEST)
-        return Quantity(scale, array.units, array.info.time_units)
+        asked = self.query.text("colours") or ("scale" if (low, high) != (None, None) else "")
+        are_ids = not in_colour and (asked == "ids" or (not asked and _looks_like_ids(array, planes)))
+        return Quantity(scale, array.units, array.dates, _names_of_ids(array) if are_ids else None)
 
-    def _control(self, dimension: Dimension, cut: Slice, state: dict[str, object]) -> Control:
-        axis, length, part = dimension.axis, dimension.length, cut.parts[dimension.axis]
-        is_shown, span = axis in cut.shown, part.stop - part.start
+    def figure(self, title: str, subject: Subject, cut: Slice, planes: Sequence[Plane], quantity: Quantity) -> Figure:
+        """Draw the planes of a slice, and note what is odd about them."""
+        frame = Frame(subject.array, subject.dimensions, cut)
+        figure = draw(title, frame, planes, quantity)
+        values: dict[str, object] = {
+            "rev": subject.snapshot_id,
+            "path": subject.array.info.path,
+            "x": cut.x,
+            "y": cut.y,
+        }
+        values["colours"] = "scale" if cut.colours is None else "rgb"
+        values |= {f"i{axis}": part.start for axis, part in enumerate(cut.parts) if axis not in cut.shown}
+        window = {f"r{axis}": range_text(cut.parts[axis]) for axis in cut.shown}
+        figure.probe |= {"ask": link("value", **values), "browse": link("browse", **values | window | {"colours": ""})}
+        if frame.is_stretched:
+            self._note("It is stretched, as it is too long and thin to be seen in its true proportions.")
+        if planes[0].is_thinned and not cut.is_line:
+            shows = (
+                "their middle" if len(planes) > 1 else "the highest" if quantity.ids is not None else "the most unusual"
+            )
+            self._note(f"A pixel stands for several values, and shows {shows}. Zoom in to see each.")
+        for each in subject.dimensions:
+            if each.trouble:
+                self._note(f"Positions stand in for the labels of {each.name}. {each.trouble}")
+        self._mark_the_choice(figure, frame, subject)
+        return figure
 
-        def moved_to(start: int) -> str:
-            value = {f"r{axis}": f"{start}:{start + span}"} if is_shown else {f"i{axis}": start}
-            return self.query.changed(**state | value)
+    def tell_of_failures(self, subject: Subject, planes: Sequence[Plane]) -> None:
+        """Say which chunks could not be read. If that is all of the first figure, the reply's status says so too."""
+        problems = list(readouts.failures_in(subject.array, subject.dimensions, planes))
+        self.problems += [each for each in problems if each.words not in {known.words for known in self.problems}]
+        if problems and not self.figures and all(plane.unread == plane.cells for plane in planes):
+            self.status = problems[0].status
 
-        previous = moved_to(max(part.start - span, 0)) if part.start else None
-        following = moved_to(min(part.stop, length - span)) if part.stop < length else None
-        if is_shown:
-            return Control(dimension, part, True, previous, following)
-        is_short = length <= _MOST_OPTIONS and dimension.coordinate is not None
-        options = dimension.texts(np.arange(length)) if is_short else []
-        label = options[part.start] if options else dimension.texts(np.array([part.start]))[0]
-        return Control(dimension, part, False, previous, following, label, options)
+    def _mark_the_choice(self, figure: Figure, frame: Frame, subject: Subject) -> None:
+        controls = self.controls
+        if controls is None or controls.dimensions is not subject.dimensions:
+            return
+        cell = controls.choice.positions
+        if all(cell.get(axis, -1) in frame.cut.parts[axis] for axis in frame.cut.shown):
+            down = frame.down.place_of(cell[frame.cut.y]) if frame.down else 0.5
+            figure.chosen = frame.across.place_of(cell[frame.cut.x]), down
 
-
-def view_array(array: BoundedArray, query: Query) -> Viewer:
-    viewer = Viewer(query)
-    with viewer.catching():
-        if not array.info.shape:
-            viewer.scalar = scalar_text(array)
-            return viewer
-        array.require_numbers()
-        dimensions = dimensions_of(array)
-        cut = choose_slice(query, dimensions, [array])
-        frame = viewer.frame(array, dimensions, cut)
-        plane = cut.plane(array.numbers(cut.selection))
-        viewer.figures.append(frame.draw("", plane, viewer.quantity(array, plane)))
-    return viewer
+    def _note(self, note: str) -> None:
+        self.notes += [note] * (note not in self.notes)
 
 
-def scalar_text(array: BoundedArray) -> str:
-    return f"{text_at(array.read([]), 0)} {'' if array.info.time_units else array.units}".strip()
+def part_in_words(dimensions: Sequence[Dimension], cut: Slice) -> str:
+    """Say how much of its shown axes a slice has, or nothing if that is all."""
+    parts = [(dimensions[axis], cut.parts[axis]) for axis in cut.shown]
+    return " and ".join(
+        f"{each.place(part[0], part[-1])} ({len(part):,} of {each.length:,})"
+        for each, part in parts
+        if len(part) < each.length
+    )
 
 
-def _notes(array: BoundedArray, dimensions: Sequence[Dimension], cut: Slice) -> Iterator[str]:
-    shown = [(dimensions[axis].name, cut.parts[axis]) for axis in cut.shown]
-    if cut.is_window:
-        window = " and ".join(f"{name} {part.start}:{part.stop}" for name, part in shown)
-        chunks, count = array.cost(cut.selection)
-        yield f"This is a window, {window}, of {size(count)} in {counted(chunks, 'chunk')}. {BOUND}."
-    if steps := [f"1 in {part.step:,} along {name}" for name, part in shown if part.step > 1]:
-        yield f"Subsampled: {' and '.join(steps)}. Zoom in to see every value."
-    for each in dimensions:
-        if each.trouble:
-            yield f"Positions stand in for the labels of {each.name}. {each.trouble}"
+def _looks_like_ids(array: BoundedArray, planes: Sequence[Plane]) -> bool:
+    """Say whether an array's integers stand for things: by its metadata, by its name, or as a scale would hide some."""
+    info = array.info
+    if info.dtype.kind not in "iu" or info.is_packed or info.time_units or planes[0].cut.is_line:
+        return False
+    if (array.pyramid and array.pyramid.holds_ids) or "flag_values" in info.attributes:
+        return True
+    if array.units not in ("", "1"):
+        return False
+    if _NAME_OF_IDS.search(info.path):
+        return True
+    found = np.unique(np.concatenate([plane.highest[~np.isnan(plane.highest)] for plane in planes]))
+    return 2 < len(found) <= MOST_IDS_LISTED and bool(np.diff(found).min() < np.ptp(found) * _LEAST_VISIBLE_SHARE)
+
+
+def _names_of_ids(array: BoundedArray) -> dict[float, str]:
+    numbers, meanings = (array.info.attributes.get(name) for name in ("flag_values", "flag_meanings"))
+    pairs = zip(numbers, str(meanings or "").split(), strict=False) if isinstance(numbers, list) else ()
+    return {number: meaning for number, meaning in pairs if isinstance(number, int)}

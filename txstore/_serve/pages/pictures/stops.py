@@ -1,0 +1,150 @@
+"""What a reviewer steps through in one array. A *stop* is a step that changed, was added or was removed.
+
+The steps are those of the axes that a picture does not show, and also of dates that it does. A slice that is too large
+for one picture is cut into tiles, and has a stop for each that changed.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from txstore._dataset.changed_tiles import ChangedTile, changed_tiles
+from txstore._dataset.comparison import Budget
+from txstore._format.keys import Coords
+from txstore._serve.pages.pictures.pair import Pair
+from txstore._serve.pages.pictures.slices import Slice, colour_axis, narrowed, range_text, usual_axes
+
+MOST_STOPS = 10_000
+"""Of each kind, on each axis."""
+
+
+class Stop(NamedTuple):
+    verb: str
+    """It is "changed", "added" or "removed", or "rewritten" for a step whose new chunks have not been read."""
+    positions: dict[int, int]
+    """By axis, where it is. For one that was removed, both are the old version's own."""
+    axis: int | None
+    """The one of those that it is listed by."""
+    values: dict[str, object]
+    """Those of a query that opens it."""
+    until: int | None = None
+    """The last position on its axis, if it stands for several."""
+
+    @property
+    def is_in_the_old_version(self) -> bool:
+        return self.verb == "removed"
+
+
+class Run(NamedTuple):
+    """Some stops of one kind, which are at positions next to each other on their axis."""
+
+    stops: range
+    first: Stop
+    last: Stop
+
+
+@dataclass(frozen=True)
+class Stops:
+    """Those that changed come first, then those that were added, and then those that were removed."""
+
+    every: list[Stop]
+    is_complete: bool
+
+    def runs(self) -> Iterator[Run]:
+        starts = [0, *(n + 1 for n, pair in enumerate(itertools.pairwise(self.every)) if not _follows(*pair))]
+        for start, stop in itertools.pairwise([*starts, len(self.every)] if self.every else []):
+            yield Run(range(start, stop), self.every[start], self.every[stop - 1])
+
+
+def find_stops(pair: Pair, budget: Budget) -> Stops:
+    dimensions = pair.new.dimensions
+    shown = _seen_at_once(pair)
+    leading = pair.comparison.new.leading_axis
+    is_leading_a_step = (
+        leading is not None
+        and not dimensions[leading].may_be_colours
+        and (dimensions[leading].horizontal is None or len(shown) == 1)
+    )
+    step_axes = [
+        each.axis for each in dimensions if each.axis not in shown or (each.axis == leading and is_leading_a_step)
+    ]
+    tile = _tile(pair, shown, step_axes)
+    tiles, is_complete = changed_tiles(pair.comparison, tile, budget, MOST_STOPS)
+    listed_by = next((axis for axis in step_axes if dimensions[axis].length > 1), next(iter(step_axes), None))
+    stops = [_changed(pair, each, tile, shown, step_axes, listed_by) for each in tiles]
+    stops.sort(key=lambda stop: stop.verb != "changed")
+
+    for number, verb in enumerate(("added", "removed")):
+        for axis, unpaired in enumerate(pair.unpaired):
+            positions = [*map(int, unpaired[number][:MOST_STOPS])]
+            is_complete &= len(positions) == len(unpaired[number])
+            own = pair.old_axes[axis] if verb == "removed" else axis
+            side: dict[str, object] = {"side": "before"} if verb == "removed" else {}
+            if axis in step_axes:
+                stops += (Stop(verb, {own: at}, own, side | {f"i{own}": at}) for at in positions)
+            else:  # a picture shows all of them at once, so each run has a single stop
+                stops += (
+                    Stop(verb, {own: run[0]}, own, side | {f"i{own}": run[0]}, run[-1]) for run in _runs(positions)
+                )
+    return Stops(stops, is_complete)
+
+
+def _seen_at_once(pair: Pair) -> set[int]:
+    """Return the axes that a picture shows whole by default. That of the colours counts only if it has no fourth."""
+    array, dimensions = pair.new.array, pair.new.dimensions
+    if not array.has_numbers:
+        return set()
+    x, y = usual_axes(dimensions)
+    colours = colour_axis(array, dimensions, x, y, "")
+    return {x, y} if colours is None or dimensions[colours].length > 3 else {x, y, colours}
+
+
+def _tile(pair: Pair, shown: set[int], step_axes: Sequence[int]) -> Coords:
+    """Return the shape of what one stop shows: a whole slice, or as much of it as a picture can surely afford."""
+    array, shape = pair.new.array, pair.new.array.info.shape
+    if not shown or 0 in shape:
+        return (1,) * len(shape)
+    whole = Slice(
+        *usual_axes(pair.new.dimensions), tuple(range(n if axis in shown else 1) for axis, n in enumerate(shape))
+    )
+    window = narrowed(whole, (0,) * len(shape), array, lambda cut: array.would_afford_if_full(cut.parts))
+    # A tile need not begin where a chunk does, and then it costs more.
+    lengths = [
+        len(part) if len(part) == n else max(len(part) // 2, 1) for part, n in zip(window.parts, shape, strict=True)
+    ]
+    return tuple(1 if axis in step_axes else length for axis, length in enumerate(lengths))
+
+
+def _changed(
+    pair: Pair, found: ChangedTile, tile: Coords, shown: set[int], step_axes: Sequence[int], listed_by: int | None
+) -> Stop:
+    """Return the stop for a tile. Unless it is a whole slice, the cell that differs is chosen, so that it is seen."""
+    shape = pair.new.array.info.shape
+    is_whole = all(tile[axis] == shape[axis] for axis in shown)
+    positions = {
+        axis: at
+        for axis, at in enumerate(found.cell)
+        if axis in step_axes or (axis in usual_axes(pair.new.dimensions) and not is_whole)
+    }
+    values: dict[str, object] = {f"i{axis}": at for axis, at in positions.items()}
+    if any(pair.new.dimensions[axis].may_be_colours for axis in step_axes):
+        values["colours"] = "scale"
+    for axis in shown.difference(step_axes):
+        if tile[axis] < shape[axis]:
+            start = found.cell[axis] // tile[axis] * tile[axis]
+            values[f"r{axis}"] = range_text(range(start, start + tile[axis]))
+    return Stop("changed" if found.is_read else "rewritten", positions, listed_by, values)
+
+
+def _runs(positions: Sequence[int]) -> Iterator[list[int]]:
+    for _, run in itertools.groupby(enumerate(positions), lambda each: each[1] - each[0]):
+        yield [position for _, position in run]
+
+
+def _follows(before: Stop, after: Stop) -> bool:
+    if (before.verb, before.axis) != (after.verb, after.axis):
+        return False
+    return after.axis is None or after.positions[after.axis] - before.positions[after.axis] in (0, 1)
