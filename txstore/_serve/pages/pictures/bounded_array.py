@@ -91,6 +91,12 @@ class BoundedArray:
         """Whether it can be drawn, as real numbers and times can."""
         return self.info.dtype.kind in "biufmM"
 
+    @property
+    def is_photograph(self) -> bool:
+        """Whether its bands, if it has three or four, are colours: as a GeoTIFF says, or else if it holds bytes."""
+        meanings = self.info.attributes.get("band_color_interpretation")
+        return meanings[:3] == ["red", "green", "blue"] if isinstance(meanings, list) else self.info.dtype == np.uint8
+
     def require_readable(self) -> None:
         try:
             refuse_pickle(self.info.path, self.node)

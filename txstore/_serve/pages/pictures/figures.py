@@ -85,7 +85,7 @@ class Figure:
 def draw(title: str, frame: Frame, planes: Sequence[Plane], quantity: Quantity) -> Figure:
     """Draw one plane, or three as red, green and blue."""
     plane = planes[0]
-    down = frame.down.ruler if frame.down else quantity.ruler.turned()
+    down = frame.down.ruler if frame.down else quantity.ruler.turned() if plane.low else Ruler("", [])
     figure = Figure(title, _caption(planes, quantity), frame.across.ruler, down, WIDTH * frame.height)
     sides = [side for side in (frame.down, frame.across) if side]
     figure.probe = {"usual": quantity.usual_in(plane), "sides": [*map(_side_for_the_script, sides)]}

@@ -116,7 +116,7 @@ def _in_words(
         for each, span in zip(dimensions, spans, strict=True)
         if span.max() - span.min() + 1 < each.length and (each.axis in cut.shown or not cut.is_line)
     ]
-    where = f" within {', '.join(places)}" if places else ""
+    where = f" {'at' if len(failures) == 1 else 'within'} {', '.join(places)}" if places else ""
     blank = f"{counted(len(failures), 'chunk')}{where} cannot be read."
     if source is None:
         return PageError(f"{blank} {problem.words}", problem.status)

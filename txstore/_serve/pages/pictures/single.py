@@ -24,9 +24,9 @@ PlaneReader = Callable[[BoundedArray, Slice], Plane]
 @dataclass
 class ArrayViewer(Viewer):
     extremes: dict[str, str] = field(default_factory=dict)
-    """Links that choose the cell with the lowest value, and that with the highest."""
+    """Links that choose the cell with the lowest value, that with the highest, and one that is infinite."""
     series: Figure | None = None
-    series_note: str = ""
+    series_notes: list[str] = field(default_factory=list)
     series_links: dict[str, str] = field(default_factory=dict)
 
 
@@ -41,6 +41,8 @@ def view_array(viewer: ArrayViewer, subject: Subject, read_series: PlaneReader) 
         if len(planes) == 1 and planes[0].cut == controls.cut:
             ends = {"lowest": planes[0].low, "highest": planes[0].high}
             viewer.extremes = {name: controls.choosing(end.cell) for name, end in ends.items() if end and end.cell}
+            if planes[0].infinite_cell:
+                viewer.extremes["infinite"] = controls.choosing(planes[0].infinite_cell)
         if controls.choice.has_cell and not controls.cut.is_line and controls.cut.colours is None:
             _add_series(viewer, subject, controls, read_series)
 
@@ -98,13 +100,13 @@ def _add_series(viewer: ArrayViewer, subject: Subject, controls: Controls, read:
     )
 
     plane = read(array, cut)
-    viewer.tell_of_failures(subject, [plane])
+    viewer.series_notes += [problem.words for problem in readouts.failures_in(array, subject.dimensions, [plane])]
     place = ", ".join(each.dimension.place(choice.positions[each.dimension.axis]) for each in controls.shown)
     quantity = Quantity(Scale.over(plane), array.units, array.dates)
     viewer.series = viewer.figure(f"The series at {place}", subject, cut, [plane], quantity)
     viewer.series.probe["choose"] = controls.query.changed()
     if part := part_in_words(subject.dimensions, cut):
-        viewer.series_note = f"This shows only {part}. {BOUND}."
+        viewer.series_notes.append(f"This shows only {part}. {BOUND}.")
     alone = {"x": along.axis, "y": along.axis} | {f"r{axis}": None for axis in choice.zoomed}
     viewer.series_links = {"Open it by itself": controls.query.changed(**alone)}
     viewer.series_links |= {

@@ -152,8 +152,8 @@ def around(position: int, length: int, within: range) -> range:
 
 
 def colour_axis(array: BoundedArray, dimensions: Sequence[Dimension], x: int, y: int, asked: str) -> int | None:
-    """Return the axis to draw as red, green and blue. Unless "rgb" is asked for, that is done only for bytes."""
-    is_wanted = asked == "rgb" or (not asked and array.info.dtype == np.uint8)
+    """Return the axis to draw as red, green and blue. Unless "rgb" is asked for, only a photograph has one."""
+    is_wanted = asked == "rgb" or (not asked and array.is_photograph)
     fitting = (each.axis for each in dimensions if each.may_be_colours and each.axis not in (x, y))
     return next(fitting, None) if is_wanted and x != y else None
 

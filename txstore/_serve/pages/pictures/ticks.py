@@ -68,7 +68,7 @@ def _round_numbers(low: float, high: float) -> list[float]:
     return [count * step for count in range(math.ceil(low / step), math.floor(high / step) + 1)]
 
 
-def told_apart(values: list[float], least_digits: int = 7) -> list[str]:
+def told_apart(values: list[float], least_digits: int = 9) -> list[str]:
     """Write numbers with just enough digits to tell them apart."""
     for digits in range(least_digits, 18):
         texts = [f"{value:.{digits}g}" for value in values]

@@ -78,8 +78,8 @@ class Viewer:
 
     def quantity(self, array: BoundedArray, planes: Sequence[Plane], *, in_colour: bool = False) -> Quantity:
         """Describe what some planes show. Its scale covers them all, unless the query gives `low` or `high`."""
-        is_photograph = in_colour and array.info.dtype == np.uint8 and not array.info.is_packed
-        scale = Scale(0, 255) if is_photograph else Scale.over(*planes)
+        are_bytes = in_colour and array.info.dtype == np.uint8 and not array.info.is_packed
+        scale = Scale(0, 255) if are_bytes else Scale.over(*planes)
         low, high = self.query.number("low"), self.query.number("high")
         scale = Scale(scale.low if low is None else low, scale.high if high is None else high)
         if (low, high) != (None, None) and scale.low >= scale.high:
@@ -104,6 +104,11 @@ class Viewer:
         figure.probe |= {"ask": link("value", **values), "browse": link("browse", **values | window | {"colours": ""})}
         if frame.is_stretched:
             self._note("It is stretched, as it is too long and thin to be seen in its true proportions.")
+        if cut.colours is not None:
+            name = subject.dimensions[cut.colours].name
+            self._note(
+                f"The first three steps of {name} are drawn as red, green and blue. “Axes and scale” shows each alone."
+            )
         if planes[0].is_thinned and not cut.is_line:
             shows = (
                 "their middle" if len(planes) > 1 else "the highest" if quantity.ids is not None else "the most unusual"
