@@ -1,41 +1,33 @@
 """The web page, in headless Chromium."""
 
 import io
-import os
-import shutil
 
 import numpy as np
 import pytest
 import zarr
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from starlette.responses import HTMLResponse
 
 import txstore
 from tests.support.serving import served
 
-QUIET = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-    "--no-first-run",
-]
 MARKUP = "\"'><img src=x onerror=alert(1)><b class=injected>"
 LONG = "long" * 40
-SCREENS = ["", "refs", "browse", "browse?path=t", "browse?path=time", "commit", "change?path=t", "browse?rev=nope"]
+SCREENS = [
+    "",
+    "refs",
+    "compare",
+    f"compare?base=main~1&rev={LONG}",
+    "no/such",
+    "browse",
+    "browse?path=t",
+    "browse?path=time",
+    "commit",
+    "change?path=t",
+    "browse?rev=nope",
+]
 PURPLE, GREEN, YELLOW = (68, 1, 84), (33, 145, 140), (253, 231, 37)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = shutil.which("chromium")
-    if not program and os.environ.get("CI") == "true":
-        pytest.fail("CI must test the page: put chromium on PATH.", pytrace=False)
-    if not program:
-        pytest.skip("needs chromium on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=QUIET)
 
 
 @pytest.fixture(scope="module")
@@ -68,19 +60,6 @@ def url(weather):
         yield url
 
 
-@pytest.fixture
-def page(browser, url):
-    """It fails the test if a script fails, the security policy is broken, or another host is asked for anything."""
-    faults = []
-    with browser.new_context(permissions=["clipboard-read", "clipboard-write"]) as context:
-        page = context.new_page()
-        page.on("request", lambda request: request.url.startswith((f"{url}/", "data:")) or faults.append(request.url))
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda message: "Security Policy" in message.text and faults.append(message.text))
-        yield page
-    assert not faults
-
-
 def tab_to(page, target):
     target.wait_for()
     for _ in range(60):
@@ -102,17 +81,27 @@ def test_a_walk_by_keyboard(page, url, weather):
     follow(page, "Warm the second day")
     follow(page, "/t")
     expect(page.locator("figcaption strong")).to_have_text(["Before", "After", "Difference"])
-    expect(page.locator("#i0 :checked")).to_have_text("2020-01-02")
+    expect(page.locator("#l0")).to_have_value("2020-01-02")
     follow(page, "Data")
     follow(page, "Unfold g")
     expect(page.get_by_role("link", name=LONG)).to_be_visible()
     follow(page, "t")
 
-    tab_to(page, page.locator("#i0"))
-    with page.expect_navigation(url=lambda url: "i0=1" in url):
-        page.keyboard.press("ArrowDown")
+    tab_to(page, page.locator("#l0"))
+    with page.expect_navigation(url=lambda url: "l0=2020-01-02" in url):
+        page.keyboard.type("2020-01-02\n")
     expect(page.locator("figcaption")).to_contain_text("1 to 2")
-    expect(page.locator("#i0")).to_be_focused()
+    expect(page.locator("#l0")).to_be_focused()
+
+    tab_to(page, page.locator(".canvas"))
+    page.keyboard.press("ArrowLeft")
+    expect(page.locator(".readout")).to_have_text("2.0 at time 2020-01-02, lat -45, lon 0")
+    page.keyboard.press("Enter")
+    expect(page.locator("#series figcaption")).to_have_text("The series at lat -45, lon 0 0 to 2")
+    expect(page.locator(".canvas").first).to_be_focused()
+
+    tab_to(page, page.locator("#more"))
+    page.keyboard.press("Enter")
     tab_to(page, page.locator("#x"))
     with page.expect_navigation(url=lambda url: "x=1&y=2" in url):  # the axes swap
         page.keyboard.press("ArrowUp")
@@ -129,23 +118,36 @@ def test_it_works_without_javascript(browser, url):
     with browser.new_context(java_script_enabled=False) as context:
         page = context.new_page()
         page.goto(f"{url}/browse?path=t")
-        page.locator("#i0").select_option(label="2020-01-02")
+        page.locator("#l0").fill("2020-01-02")
         page.get_by_role("button", name="Show").click()
         expect(page.locator("figcaption")).to_contain_text("1 to 2")
         expect(page.get_by_text("Copy").first).to_be_hidden()
+        page.goto(f"{url}/compare?rev={LONG}")
+        page.get_by_role("link", name="Try the merge").click()
+        expect(page.locator("#merges")).to_contain_text("has all of these commits already")
 
 
 @pytest.mark.slow
 def test_nothing_overflows_a_narrow_window(page, url):
     page.set_viewport_size({"width": 375, "height": 700})
     for screen in [*SCREENS, "commit?rev=main~1", f"browse?path=g/{LONG}&r1=0:1", f"browse?rev={LONG}&open=g"]:
-        page.goto(f"{url}/{screen}")
+        page.goto(f"{url}/{screen}", wait_until="networkidle")
         assert page.evaluate("document.documentElement.scrollWidth") <= 375, screen
 
 
 @pytest.mark.slow
 def test_markup_stays_text(page, url):
-    screens = ["?", "refs?", "browse?", "browse?path=m&", "browse?path=m&y=0&", "commit?", "change?path=m&"]
+    screens = [
+        "?",
+        "refs?",
+        "browse?",
+        "browse?path=m&",
+        "browse?path=m&y=0&",
+        "commit?",
+        "change?path=m&",
+        "compare?",
+        "browse?path=m&i1=0&i2=0&",
+    ]
     for screen in [*screens, f"browse?path={MARKUP}&", f"browse?path=no{MARKUP}&"]:
         page.goto(f"{url}/{screen}rev={MARKUP}")
         assert MARKUP in page.locator("main").inner_text(), screen

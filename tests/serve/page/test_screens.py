@@ -1,95 +1,20 @@
-"""The web page, over HTTP."""
+"""History, branches, groups and addresses on the web page."""
 
-import base64
 import html
-import io
-import json
 import re
-import urllib.error
-import urllib.request
-from datetime import UTC, datetime
-from typing import NamedTuple
-from urllib.parse import urlencode, urljoin
+from datetime import UTC, datetime, timedelta
+from urllib.parse import urljoin
 
 import numpy as np
 import pytest
 import zarr
-from PIL import Image
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
 import txstore
-from tests.support.serving import served
+from tests.support.pages import DAYS, commit, fetch, put, weather
 from txstore._api.door import set_key
 from txstore._dataset.array import Array
-
-MISSING = 255
-DAYS = {"units": "days since 2020-01-01"}
-
-
-class Reply(NamedTuple):
-    status: int
-    html: str
-    headers: dict
-
-    @property
-    def text(self):
-        return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", self.html)).split())
-
-    @property
-    def pictures(self):
-        """The shade of each pixel, from 0 to 254."""
-        found = re.findall(r'<image href="data:image/png;base64,([^"]*)"', self.html)
-        return [np.array(Image.open(io.BytesIO(base64.b64decode(data)))).tolist() for data in found]
-
-    def link(self, text):
-        return html.unescape(re.search(rf'href="([^"]*)"[^<]*{text}', self.html)[1])
-
-
-def fetch(url, headers=None):
-    try:
-        reply = urllib.request.urlopen(urllib.request.Request(url, headers=headers or {}))
-    except urllib.error.HTTPError as error:
-        reply = error
-    with reply:
-        return Reply(reply.status, reply.read().decode(), reply.headers)
-
-
-@pytest.fixture(scope="module")
-def server():
-    """One for all the tests, as stopping takes a while. Each puts its own app in."""
-    apps = []
-
-    async def app(scope, receive, send):
-        if scope["type"] == "http":
-            await apps[-1](scope, receive, send)
-
-    with served(app) as url:
-        yield url, apps
-
-
-@pytest.fixture
-def get(repo, server):
-    url, apps = server
-    apps[:] = [txstore.asgi_app(repo)]
-    return lambda screen="", headers=None, **query: fetch(
-        urljoin(f"{url}/", f"{screen}?{urlencode(query)}" if query else screen), headers
-    )
-
-
-def put(store, name, values, dimensions=None, attributes=None, **options):
-    options |= {"dimension_names": dimensions, "attributes": attributes, "overwrite": True}
-    zarr.create_array(store, name=name, data=np.asarray(values), **options)
-
-
-def commit(repo, branch="main", message="Change"):
-    return repo.transaction(branch, message=message)
-
-
-def weather(store, values, days=(0, 1), lat=(-10, 10), units="K", **options):
-    put(store, "time", days, ["time"], DAYS)
-    put(store, "lat", lat, ["lat"], {"units": "degrees_north"})
-    put(store, "t", np.array(values, float), ["time", "lat", "lon"], {"units": units}, **options)
 
 
 def test_history_is_paged_and_has_every_branch(repo, get):
@@ -124,97 +49,6 @@ def test_the_tree_is_folded_and_paged_and_hides_bookkeeping(repo, get):
     assert not re.search("[.](im|ex)ported", get("commit").text + get("commit", page=2).text)
 
 
-def test_a_picture_has_north_up_and_is_unpacked_and_masked(repo, get):
-    with commit(repo) as store:
-        weather(store, np.zeros((2, 2, 2)))
-        attributes = {"scale_factor": 0.5, "add_offset": 100, "_FillValue": -1, "units": "K"}
-        put(store, "g/p", np.array([[[9, 9]] * 2, [[0, 127], [254, -1]]], "i2"), ["time", "lat", "lon"], attributes)
-    reply = get("browse", path="g/p", i0=1)
-    assert reply.pictures == [[[254, MISSING], [0, 127]]]
-    assert "100 to 227 K" in reply.text and "missing" in reply.text and "selected>2020-01-02<" in reply.html
-    assert get("browse", path="g/p", i0=1, x=1, y=2).pictures == [[[0, 254], [127, MISSING]]]
-    assert get("browse", path="g/p", i0=1, r1="0:1", low=100, high=101).pictures == [[[0, 254]]]
-
-
-def test_a_line_breaks_where_values_are_missing(repo, get):
-    with commit(repo) as store:
-        put(store, "line", [0, 1, np.nan, 2], zarr_format=2, fill_value=np.nan)
-        put(store, "scalar", np.float32(2.5), attributes={"units": "m"})
-    assert 'd="M125.0 400.0L375.0 200.0M875.0 0.0"' in get("browse", path="line").html
-    assert "2.5 m" in get("browse", path="scalar").text
-
-
-@pytest.mark.parametrize("shards", [None, (1, 10_000, 10_000)])
-def test_a_picture_of_a_huge_array_is_a_subsampled_window(repo, get, monkeypatch, shards):
-    with commit(repo) as store:
-        zarr.create_array(store, name="a", shape=(10, 10**12, 10**12), chunks=(1, 500, 500), shards=shards, dtype="f4")
-    asked, read = [], Array.read
-    monkeypatch.setattr(Array, "read", lambda self, at: asked.append(at) or read(self, at))
-    reply = get("browse", path="a")
-    assert "This is a window" in reply.text and "Subsampled" in reply.text and "at most 128.0 MB" in reply.text
-    [(_, rows, columns)] = asked
-    assert 30 < len(set(rows // 500)) * len(set(columns // 500)) <= 128
-    assert max(np.shape(reply.pictures[0])) <= 1024
-
-
-@pytest.mark.parametrize(
-    ("options", "words"),
-    [
-        ({"shape": (10**5, 10**5), "chunks": (10**5, 10**5), "dtype": "f4"}, "takes 40.0 GB, which is too large"),
-        ({"shape": (0, 3), "chunks": (1, 3), "dtype": "f4"}, "is empty"),
-        ({"shape": (3,), "dtype": str}, "holds text"),
-        ({"shape": (3,), "dtype": "c8"}, "holds complex64"),
-        ({"shape": (3, 3), "dtype": "f4", "fill_value": np.nan}, "every value is missing"),
-    ],
-)
-def test_what_cannot_be_drawn_is_explained(repo, get, options, words):
-    with commit(repo) as store:
-        zarr.create_array(store, name="a", **options)
-    for screen in ("browse", "change"):
-        reply = get(screen, path="a")
-        assert reply.status == 200 and words in reply.text
-
-
-@pytest.mark.parametrize(
-    "values",
-    [
-        [[-1.7e308, 1.7e308], [np.inf, 0]],
-        [[5e-324, 0], [0, 0]],
-        [[True, False], [False, True]],
-        np.array([[2**64 - 1, 2**64 - 5000], [0, 1]], "u8"),
-        np.array([["2020-01-01", "NaT"], ["2021-01-01", "2022-01-01"]], "M8[ns]"),
-    ],
-)
-def test_extreme_values_are_drawn(repo, get, values):
-    for rows in (values, values[::-1]):
-        with commit(repo) as store:
-            put(store, "a", rows)
-    assert len(get("change", path="a").pictures) == 3
-    assert get("browse", path="a", x=0, y=0).status == 200
-
-
-def test_pickles_are_never_decoded(repo, get, monkeypatch):
-    document = {"zarr_format": 2, "shape": [2], "chunks": [2], "dtype": "<f8", "order": "C", "fill_value": 0}
-    with commit(repo) as store:
-        set_key(store.session, "x/.zarray", json.dumps(document | {"compressor": {"id": "pickle"}}).encode())
-        set_key(store.session, "x/.zattrs", b'{"_ARRAY_DIMENSIONS": ["x"]}')
-        put(store, "a", [1, 2], ["x"])
-    asked, read = [], Array.read
-    monkeypatch.setattr(Array, "read", lambda self, at: asked.append(self.info.path) or read(self, at))
-    assert "pickle" in get("browse", path="x").text
-    assert "Positions stand in for the labels of x" in get("browse", path="a").text
-    assert asked == ["a"]
-
-
-def test_a_source_that_is_not_allowed_is_named_without_its_secrets(repo, get, server):
-    with commit(repo) as store:
-        zarr.create_array(store, name="a", shape=(2, 2), dtype="f4")
-        store.session.set_virtual_ref("a/c/0/0", f"{server[0]}/files/a.nc?id=hush", 0, 16)
-    reply = get("browse", path="a")
-    assert reply.status == 502 and "not allowed to read" in reply.text
-    assert f"{server[0]}/files/ 1 chunk not allowed" in reply.text and "hush" not in reply.html
-
-
 def test_expired_snapshots_are_explained(repo, get):
     for value in (1, 2):
         with commit(repo) as store:
@@ -242,51 +76,6 @@ def test_bad_queries_are_explained(repo, get):
     assert get("commit?screen=x&self=x").status == 200
 
 
-def test_a_change_opens_on_the_slice_that_changed(repo, get):
-    values = np.zeros((4, 2, 2))
-    values[:, 0, 0] = 1
-    with commit(repo) as store:
-        weather(store, values, days=range(4), chunks=(2, 2, 2))
-    with commit(repo) as store:
-        zarr.open_array(store, path="t")[1] = [[0, 0], [0, 2]]
-        zarr.open_array(store, path="t")[3, 0, 0] = 5
-    reply = get(get("commit").link("/t<"))
-    assert "selected>2020-01-02<" in reply.html and "2 of the 4 values shown differ" in reply.text
-    assert reply.pictures == [[[0, 0], [127, 0]], [[0, 254], [0, 0]], [[127, 254], [64, 127]]]
-    assert "selected>2020-01-04<" in get(reply.link("Next change")).html
-
-
-def test_one_changed_cell_is_found_in_a_huge_array(repo, get):
-    with commit(repo) as store:
-        zarr.create_array(store, name="a", shape=(10**7, 10**7), chunks=(100, 100), dtype="u1")
-    with commit(repo) as store:
-        zarr.open_array(store, path="a")[7_654_321, 1_234_567] = 1
-    reply = get("change", path="a")
-    assert "1 of the" in reply.text and "This is a window" in reply.text
-    assert "Subsampled" not in get(reply.link("Zoom to the change")).text
-
-
-def test_cells_are_subtracted_only_from_those_with_the_same_labels(repo, get):
-    values = np.arange(12).reshape(3, 2, 2)
-
-    def after(*arguments, **options):
-        repo.reset_branch("main", start)
-        with commit(repo) as store:
-            weather(store, *arguments, **options)
-        return get("change", rev=repo.lookup_branch("main"), path="t")
-
-    with commit(repo) as store:
-        weather(store, values[:2])
-    start = repo.lookup_branch("main")
-
-    assert "there was no time 2020-01-03 before" in after(values[1:], days=(1, 2)).text
-    assert "None of the values shown differs" in get("change", path="t", x=2, i0=0).text
-    assert "None of the values shown differs" in after(values[:2, ::-1], lat=(10, -10)).text
-    assert after(values[:2], lat=(-10, 20)).pictures[2] == [[MISSING, MISSING], [127, 127]]
-    for reply in (after(values[:2], lat=(1, 2)), after(values[:2], units="degC")):
-        assert len(reply.pictures) == 2 and "nothing is subtracted" in reply.text
-
-
 def test_a_commit_lists_moves_removals_and_attributes(repo, get):
     with commit(repo) as store:
         put(store, "a", [1, 2], attributes={"note": "old"})
@@ -298,16 +87,6 @@ def test_a_commit_lists_moves_removals_and_attributes(repo, get):
     reply = get("commit")
     assert "moved /b from /a; attributes note" in reply.text and get(reply.link("/gone")).status == 200
     assert "note old new" in get(reply.link("/b<")).text
-
-
-def test_snippets_name_the_snapshot_where_a_proxy_shows_it(repo, get):
-    with commit(repo) as store:
-        put(store, "a b/t", [1], ["x"])
-    headers = {"X-Forwarded-Proto": "https", "X-Forwarded-Host": "data.example, inner", "X-Forwarded-Prefix": "/w/"}
-    text, top, tip = get("browse", headers, path="a b/t").text, "https://data.example/w", repo.lookup_branch("main")
-    assert f'url = "{top}/stored/{tip}/a%20b" ds = xr.open_zarr(url) ds["t"]' in text
-    assert f'ZARR:"/vsicurl/{top}/v2/{tip}/a%20b"' in text and f"zarr3://{top}/stored/{tip}/a%20b/t" in text
-    assert "it's" not in get("browse", {"X-Forwarded-Host": "it's", "X-Forwarded-Prefix": "it's"}).text
 
 
 def test_every_link_works_below_a_prefix(repo, server):
@@ -323,18 +102,124 @@ def test_every_link_works_below_a_prefix(repo, server):
             reply = fetch(page)
             assert reply.status == 200 and page.startswith(f"{url}/my/data/"), page
             texts.append(reply.text)
-            links = re.findall(r'(?:href|src)="(?!data:|#)([^"#]*)', reply.html)
+            # Zooming and choosing lead on and on, so those links are followed only from a screen as it opens.
+            links = [] if "&x=" in page else re.findall(r'(?:href|src)="(?!data:|#)([^"#]*)', reply.html)
             waiting += [urljoin(page, html.unescape(link)) for link in links]
     assert any(f"zarr3://{url}/my/data/stored/" in text for text in texts)
 
 
-@pytest.mark.parametrize("most_chunks", [4, 1])
-def test_a_change_has_the_figures_of_a_diff_of_values_if_they_are_quick_to_get(repo, serve, monkeypatch, most_chunks):
-    monkeypatch.setattr("txstore._serve.pages.site.MOST_CHUNKS", most_chunks)
-    for values in ([1.0, 2, 3, 4], [1.0, 2.5, 3, 7]):
-        with repo.transaction(message="Save") as store:
-            zarr.create_array(store, name="line", data=np.array(values), chunks=(1,), overwrite=True)
-    with urllib.request.urlopen(f"{serve(served(txstore.asgi_app(repo)))}/change?rev=main&path=line") as reply:
-        words = " ".join(re.sub("<[^>]*>", " ", reply.read().decode()).split())
-    has_figures = "Cells changed 2 Largest difference 3 Mean difference 1.75 Along dim_0 1 to 3" in words
-    assert (has_figures, "Too much has changed" in words) == (most_chunks == 4, most_chunks == 1)
+@pytest.mark.parametrize("rev", ["", "main"])
+def test_pages_of_history_stay_as_they_were(repo, get, rev):
+    repo.create_branch("side")
+    repo.create_branch("late")
+    side, session = repo.writable_session("side"), repo.writable_session()
+    repo.writable_session("late").commit("Old, and merged late", allow_empty=True)
+    for number in range(55):
+        session.commit(f"Number {number}.", allow_empty=True)
+        if number > 50:
+            side.commit(f"Side {number}.", allow_empty=True)
+    older = get(rev=rev).link("Older")
+    subjects = re.compile(r'class="subject"[^>]*>([^<]*)')
+    expected = subjects.findall(get(older).html)
+    assert "Number 0." in expected and "as it was" not in get(older).text
+
+    repo.delete_branch("side")
+    session.commit("A new one", allow_empty=True)
+    repo.merge_branch("late", into="main")
+    again = get(older)
+    assert subjects.findall(again.html) == expected and "as it was when you opened them" in again.text
+    assert "A new one" not in get(again.link("Newer")).text and "A new one" in get(again.link("as it is now")).text
+
+
+def test_history_is_searched_by_message_author_date_and_path(repo, get, monkeypatch):
+    for name, message, author in [("g/a", "Load the rain\n\nFrom Oslo", "Nightly"), ("b", "Mend the RAIN", "hand")]:
+        session = repo.writable_session()
+        put(session.store, name, [1])
+        session.commit(message, author=author)
+    day = repo.lookup_snapshot("main").written_at.astimezone(UTC).date()
+
+    def found(**query):
+        return re.findall(r'class="subject"[^>]*>(Load|Mend)', get(**query).html)
+
+    assert found(message="rain") == ["Mend", "Load"] and found(message="oslo rain") == found(author="night") == ["Load"]
+    assert found(path="/g") == found(path="g/a", rev="main") == ["Load"] and found(path="b", author="night") == []
+    assert "Mend" in found(since=day, until=day) and found(since=day + timedelta(1)) == []
+    assert found(until=day - timedelta(2)) == [] and "No commit matches" in get(message="snow").text
+    assert get(since="yesterday").status == get(path="a/../b").status == 400
+
+    monkeypatch.setattr("txstore._api.histories.COMMITS_SEARCHED_FOR_A_PATH", 1)
+    assert "were searched for that path" in get(path="g").text and "No commit" not in get(path="g").text
+    assert found(path="g", author="night") == ["Load"]
+
+
+def test_branches_and_tags_have_their_commits_in_natural_order(repo, get):
+    message = " ".join(f"word{number}" for number in range(75))
+    with commit(repo, message=message) as store:
+        put(store, "a", [1])
+    for name in ("v10", "v9", "v1"):
+        repo.create_tag(name)
+    repo.create_branch("fix")
+    repo.protect("main", {"arrays": {"a": {}}})
+    reply, time = get("refs"), f"{repo.lookup_snapshot('main').written_at.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+    assert f"main protected branch , with checks of a {message} {time}" in reply.text and "fix branch" in reply.text
+    assert re.findall(r"(v\d+) tag", reply.text) == ["v1", "v9", "v10"]
+    assert all(message in get(screen).text for screen in ("", "commit", "browse"))
+    for screen in ("", "refs", "compare"):
+        assert "fix compared with main" in get(get(screen).link("Compare fix with main")).text
+
+
+@pytest.mark.parametrize("path", ["nope", "refs/", "a/b%2Fc/d"])
+def test_an_unknown_address_has_a_way_back(repo, server, path):
+    url, apps = server
+    apps[:] = [Starlette(routes=[Mount("/my/data", txstore.asgi_app(repo))])]
+    address = f"{url}/my/data/{path}"
+    reply = fetch(address)
+    assert reply.status == 404 and urljoin(address, reply.link("Go to the history")) == f"{url}/my/data/"
+    assert urljoin(address, re.search('"stylesheet" href="([^"]*)', reply.html)[1]) == f"{url}/my/data/page.css"
+
+
+def test_a_group_is_searched_at_any_depth(repo, get):
+    with commit(repo) as store:
+        put(store, "model/deep/t2m", [1], attributes={"long_name": "Air Temperature"})
+        put(store, "model/rain", [1])
+        put(store, "other/t2m", [1])
+
+    def found(**query):
+        return re.findall(r'browse\?[^"]*path=([^"&]*)">[^<]*</a> <span class="quiet">', get("browse", **query).html)
+
+    assert found(find="T2M") == ["model/deep/t2m", "other/t2m"]
+    assert found(find="t2m", path="model")[-1:] == found(find="air temp") == ["model/deep/t2m"]
+    assert "Nothing here has those words" in get("browse", find="snow").text
+
+
+def test_a_group_shows_its_coverage_and_reads_no_data(repo, get, monkeypatch):
+    with commit(repo) as store:
+        put(store, "time", [0, 1, 2, 3, 5], ["time"], DAYS)
+        options = {"dimension_names": ["time", "member", "y", "x"], "fill_value": np.nan, "dtype": "f4"}
+        array = zarr.create_array(store, name="t", shape=(5, 2, 2, 2), chunks=(1, 1, 2, 2), **options)
+        array[0], array[2, 0], array[3:] = 1, 1, 1
+    asked, read = set(), Array.read
+    monkeypatch.setattr(Array, "read", lambda self, *at: asked.add(self.info.path) or read(self, *at))
+    reply = get(get("browse").link("Which steps have data"))
+    assert "/t has 7 of 10 chunks, along time, member" in reply.text and asked == {"time"}
+    assert "missing 2020-01-02 missing 2020-01-03, member index 1" in reply.text
+    assert "/time skips 1 step of 1d missing 2020-01-05" in reply.text and "newest 2020-01-06" in reply.text
+    assert re.search('class="absent" x="20.00%" width="20.00%"', reply.html)
+    assert re.search('class="partial" x="40.00%" width="20.00%"', reply.html)
+
+
+def test_an_open_screen_stays_on_its_snapshot_and_finds_the_same_day_in_a_newer_one(repo, get):
+    with commit(repo) as store:
+        weather(store, np.arange(4)[:, None, None] * np.ones((2, 2)), days=range(4), chunks=(1, 2, 2))
+    opened = get("browse", path="t", i0=1)
+    assert re.search("data-watch[^>]* hidden", opened.html)
+    with commit(repo) as store:
+        txstore.trim(store, "time", before="2020-01-03")
+    following = get(opened.link("›"))
+    assert (following.field("l0"), following.captions) == ("2020-01-03", ["t all 2 K"])
+    assert "main has moved" in following.text and not re.search("data-watch[^>]* hidden", following.html)
+    newest = get(following.link("Show it as it is now"))
+    assert (newest.field("l0"), newest.field("i0"), newest.captions) == ("2020-01-03", "0", ["t all 2 K"])
+    assert get("tip", rev="main").json == {"id": repo.lookup_branch("main")} and get("tip", rev="gone").json == {
+        "id": None
+    }

@@ -24,7 +24,9 @@ from txstore._model.times import is_time
 from txstore._serve.pages.pictures.bounded_array import BoundedArray
 from txstore._serve.pages.pictures.slices import Slice
 
-_PLAIN_TO_GDAL = re.compile(r"[^,\[\]\"\\]+")
+_PLAIN_TO_GDAL = re.compile(r"[A-Za-z0-9_./-]+")
+"""GDAL puts an array's path into a URL as it is, and takes a chunk that it then cannot get for fill values."""
+_DOUBLE_IN_BASE64 = re.compile(r"[A-Za-z0-9+/]{11}=")
 
 
 class Snippet(NamedTuple):
@@ -132,9 +134,15 @@ class Snippets:
         return Snippet("zarr", "\n".join([*lines, "print(shown)"]))
 
     def _gdal(self, info: ArrayInfo, cut: Slice | None, indexes: list[int | slice]) -> Snippet:
-        top = min([info.group, *self._inherited(info.group, [info])], key=len)
-        if any(self._dataset.node(each).kind != "group" for each in ancestors(info.path) if len(each) >= len(top)):
-            top = info.group
+        highest = min([info.group, *self._inherited(info.group, [info])], key=len)
+        top = info.group
+        for above in ancestors(info.group):  # as far up as its coordinates are, if GDAL can get down from there
+            is_reachable = (
+                _PLAIN_TO_GDAL.fullmatch(top.rpartition("/")[2]) and self._dataset.node(above).kind == "group"
+            )
+            if top == highest or not is_reachable:
+                break
+            top = above
         name = "/" + info.path.removeprefix(folder_prefix(top))
         if cut is None or cut.is_line or cut.colours is not None or not _PLAIN_TO_GDAL.fullmatch(name):
             return Snippet(
@@ -179,11 +187,16 @@ def _view_of(arrays: Iterable[ArrayInfo]) -> str:
 
 
 def _suits_xarray(info: ArrayInfo) -> bool:
-    """Say whether xarray can open an array: it needs a name for each axis, and no name twice."""
+    """Say whether xarray can open an array: it needs a name for each axis, no name twice, and a mask that it knows."""
     assert info.metadata is not None
     names, attributes = info.dimensions, info.metadata.attributes
     if info.metadata.zarr_format == 2 and DIMENSIONS_ATTRIBUTE not in attributes:
         return False
+    if info.metadata.zarr_format == 3 and "_FillValue" in attributes:
+        mask, kind = attributes["_FillValue"], info.dtype.kind
+        is_a_double = kind == "f" and _DOUBLE_IN_BASE64.fullmatch(str(mask))
+        if not (is_a_double or (kind in "biuf" and isinstance(mask, int | float))):
+            return False
     return all(names) and len(set(names)) == len(names)
 
 

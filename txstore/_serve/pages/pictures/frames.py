@@ -143,7 +143,8 @@ def _height(across: Side, down: Side) -> tuple[float, bool]:
     if not (across.has_numbers and down.has_numbers):
         return min(max(height, _FLATTEST), _TALLEST), False
     if across.step and down.step and across.step.units == down.step.units and across.step.size and down.step.size:
-        if all(are_horizontal) or across.step.units:
+        is_image = across.dimension.coordinate is None  # so its steps are the sizes of a pixel
+        if all(are_horizontal) or across.step.units or is_image:
             height *= abs(down.step.size / across.step.size)
     elif any(are_horizontal) and not all(are_horizontal):
         return min(max(height, _FLATTEST), _TALLEST), False
