@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import html
 import itertools
 import re
@@ -66,16 +67,26 @@ def html_table(title: str, rows: Iterable[tuple[str, object]]) -> str:
 
 
 def label_text(label: Any) -> str:
-    """Write a label briefly. Times lose the zeros at their end, and floats the digits that a float32 would not have."""
+    """Write a label briefly. Times lose the zeros at their end, and floats the digits that are only noise."""
     kind = getattr(getattr(label, "dtype", None), "kind", "M")
     if kind != "M":  # one of NumPy's scalars
         label = (label.astype("m8[us]") if kind == "m" else label).item()
     if isinstance(label, float):
-        return f"{label:.7g}" if abs(label) < 1e7 else repr(label)
+        return _float_text(label) if abs(label) < 1e7 else repr(label)
     if isinstance(label, str | bytes):
         return repr(label)
     text = re.sub(r"(?<=\d)T(?=\d)", " ", str(label))
     return re.sub(r"(?<=:\d\d)\.0+$", "", text).removesuffix(" 00:00:00")
+
+
+def _float_text(number: float) -> str:
+    """Write 12 digits or, if a float32 holds the number exactly, as few as give that float32 again."""
+
+    def narrowed(wide: float) -> float:
+        return float(array.array("f", [wide])[0])
+
+    texts = (f"{number:.{digits}g}" for digits in (7, 8, 9))
+    return next((text for text in texts if narrowed(float(text)) == number), f"{number:.12g}")
 
 
 def label_ranges(labels: Any, positions: Any) -> str:

@@ -282,3 +282,19 @@ def node_in_words(diff: Diff, path: str) -> str:
     """Say all that differs in one node: first by label, and then in its metadata and its chunks."""
     by_label = diff._summary.phrases.get(path, []) if diff._summary else []
     return "; ".join(filter(None, [*by_label, diff._detail(path)])) if path in diff.changed else ""
+
+
+def relabelled(diff: Diff) -> dict[str, str]:
+    """Return the arrays that are as they were while their labels are not, each with the path of those labels.
+
+    No list of a Diff has them, though their values now stand for other places or times.
+    """
+    _, after = diff._datasets()
+    paths = sorted(diff._summary.resized) if diff._summary else []
+    labellings = (each for path in paths for each in after.labellings_in(path) if each.kind != "auxiliary")
+    return {
+        path: after.array_of(labelling)
+        for labelling in labellings
+        for path in after.labelled_by(labelling)
+        if path not in diff.changed and path not in diff.added
+    }

@@ -5,11 +5,14 @@ It reads the coordinates, and a bounded amount of data. What it cannot say by la
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+
+import numpy as np
 
 from txstore._dataset.comparison import Budget, Comparison
 from txstore._dataset.diff import Diff, LabelDiff
-from txstore._dataset.label_diff import compare_steps, in_order, labels_at
+from txstore._dataset.label_diff import added_and_removed, compare_steps, in_order, labels_at
 from txstore._dataset.versions import is_unreadable, versions_in
 from txstore._display import counted, label_ranges, place_text
 from txstore._errors import TxstoreError
@@ -26,7 +29,7 @@ class Summary:
     labels: dict[str, tuple[str, LabelDiff]] = field(default_factory=dict)
     """For each array that could be compared, its leading dimension and what differs along it."""
     phrases: dict[str, list[str]] = field(default_factory=dict)
-    """For each of those, the same in words, such as "added 2025-03-08"."""
+    """For each of those, what differs along any dimension in words, such as "added 2025-03-08"."""
     resized: set[str] = field(default_factory=set)
     """The arrays whose labels came, went or moved. The lines say more of them than their shapes and chunks would."""
 
@@ -55,22 +58,29 @@ def _add(summary: Summary, comparison: Comparison, budget: Budget) -> None:
     found = labels_at(comparison, axis, steps)
     summary.labels[new.path] = new.dimension(axis), in_order(found)
     changed = "changed" if steps.is_certain else "rewrote"
-    kinds = (
-        (changed, found.changed, steps.changed),
-        ("added", found.added, steps.added),
-        ("removed", found.removed, steps.removed),
-    )
-    places = {verb: place_text(new.dimension(axis), labels, at) for verb, labels, at in kinds if len(labels)}
-    summary.phrases[new.path] = [f"{verb} {place}" for verb, place in places.items()]
+    place = place_text(new.dimension(axis), found.changed, steps.changed) if len(steps.changed) else ""
     if coordinate.info.path == new.path and (labelling := new.dataset.labelling_along(new.path, axis)):
-        for verb, labels, positions in kinds[1:]:
+        for verb, labels, positions in (("added", found.added, steps.added), ("removed", found.removed, steps.removed)):
             if len(labels):
                 what = f"{counted(len(labels), 'label')} of /{labelling.path}"
                 summary.lines.append((verb, f"{what}: {label_ranges(labels, positions)}"))
         if not (found or comparison.axes[axis].is_in_place):
             summary.lines.append(("changed", f"the order of the labels of /{labelling.path}"))
-    elif changed in places:
-        summary.lines.append((changed, f"/{new.path} at {places[changed]}"))
+    elif place:
+        summary.lines.append((changed, f"/{new.path} at {place}"))
     differing = [axis for axis, pairing in enumerate(comparison.axes) if not pairing.is_unchanged]
     if differing and all(new.coordinate(axis) for axis in differing):
         summary.resized.add(new.path)
+    summary.phrases[new.path] = [f"{changed} {place}"] if place else []
+    for each in differing:
+        summary.phrases[new.path] += _moves_along(comparison, each) if new.coordinate(each) else []
+
+
+def _moves_along(comparison: Comparison, axis: int) -> Iterator[str]:
+    """Say which labels came and went along an axis or, if none did, that their order changed."""
+    name, unpaired = comparison.new.dimension(axis), [*map(np.asarray, added_and_removed(comparison, axis))]
+    for verb, version, positions in zip(("added", "removed"), (comparison.new, comparison.old), unpaired, strict=True):
+        if len(positions):
+            yield f"{verb} {place_text(name, version.labels(axis, positions), positions)}"
+    if not any(map(len, unpaired)):
+        yield f"changed the order of {name}"

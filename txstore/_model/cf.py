@@ -33,13 +33,12 @@ PLACED_BY = "placed_by"
 GEO_TRANSFORM = "GeoTransform"
 
 _HORIZONTAL = {"x": "X", "lon": "X", "longitude": "X", "y": "Y", "lat": "Y", "latitude": "Y"}
-_EASTWARD = (
-    "lon longitude rlon grid_longitude projection_x_coordinate easting degrees_east degree_east degrees_e degree_e"
-)
-_NORTHWARD = (
-    "lat latitude rlat grid_latitude projection_y_coordinate northing degrees_north degree_north degrees_n degree_n"
-)
+_EASTWARD = """lon longitude rlon nav_lon xlong tlong easting grid_longitude projection_x_coordinate
+    degrees_east degree_east degrees_e degree_e"""
+_NORTHWARD = """lat latitude rlat nav_lat xlat tlat northing grid_latitude projection_y_coordinate
+    degrees_north degree_north degrees_n degree_n"""
 _COMPASS = dict.fromkeys(_EASTWARD.split(), "X") | dict.fromkeys(_NORTHWARD.split(), "Y")
+_PRESSURES = {"pa", "hpa", "mb", "mbar", "millibar", "millibars", "dbar", "bar"}
 _NEUTRAL = {"scale_factor": 1, "add_offset": 0, "calendar": "standard", "_FillValue": (), "missing_value": ()}
 
 
@@ -143,6 +142,12 @@ def compass_axis(name: str, attributes: Attributes) -> str | None:
     """
     hints = (attributes.get("standard_name"), attributes.get("units"), name)
     return next(filter(None, (_COMPASS.get(str(hint).lower()) for hint in hints)), None)
+
+
+def upwards(attributes: Attributes) -> int:
+    """Return 1 for a vertical coordinate that grows upwards, -1 for one that grows downwards, and otherwise 0."""
+    is_pressure = str(attributes.get("units")).lower() in _PRESSURES
+    return {"up": 1, "down": -1}.get(str(attributes.get("positive")).lower(), -is_pressure)
 
 
 def is_valid_time(name: str, attributes: Attributes) -> bool:

@@ -110,7 +110,8 @@ def test_hovering_gives_the_exact_value_and_a_tap_its_series(page, url):
 def test_a_place_is_typed_without_a_pause(page, url):
     page.goto(f"{url}/browse?path=air")
     page.locator("#l1").focus()
-    page.keyboard.type("21\t", delay=30)
+    page.keyboard.type("21")
+    page.keyboard.press("Tab")
     page.keyboard.type("49.000000\n", delay=60)
     expect(page.locator(".readout").first).to_have_text(said_of(0, 6, 5))
 
@@ -185,3 +186,23 @@ def test_a_branch_is_reviewed_from_the_list_of_branches(page, url, bucket):
 
     page.get_by_role("link", name="Data", exact=True).click()
     expect(page.locator(".coverage")).to_contain_text("/air has 12 of 12 chunks, along time")
+
+
+def test_presses_clicks_and_typing_add_up_while_the_server_is_slow(page, url):
+    page.goto(f"{url}/browse?path=air")
+    page.evaluate(
+        """() => {
+            const quick = fetch;
+            const held = new Promise((resolve) => (window.release = resolve));
+            window.fetch = (...given) => held.then(() => quick(...given));
+        }"""
+    )
+    canvas = page.locator(".canvas").first
+    for _ in range(2):
+        page.locator("#next0").click()
+        canvas.click(position=on_the_map(canvas, 5, 2))
+        page.locator("#next0").click()
+    page.locator("#l1").fill("-30")
+    page.locator("#next0").click()
+    page.evaluate("release()")
+    expect(page.locator(".readout").first).to_have_text(said_of(5, 1, 2), timeout=30_000)

@@ -200,6 +200,7 @@ def test_a_large_image_is_drawn_from_a_level_and_read_at_its_own(repo, get, zarr
     reply = get("browse", path="image/0", x=2, i0=1)
     assert reply.captions == ["0 0 to 14, in /image/4"] and np.shape(reply.pictures[0]) == (1000, 1000)
     assert "Shape z 2 × y 16,000 × x 16,000" in reply.text and "z 2 × y 500 × x 500" in get("browse", path="image").text
+    assert "/image/4'" in reply.snippets["zarr"]
     assert get("browse", path="image/0", x=2, i0=1, r1="0:8000", r2="0:8000").captions == ["0 0 to 13, in /image/3"]
     assert get("browse", path="image/0", x=2, i0=1, r1="0:200", r2="0:200").captions == ["0 all 10"]
     assert get("value", path="image/0", x=2, i0=1, r1="16:32", r2="0:16").json["text"] == "10 at z 1, y 16, x 0"
@@ -234,6 +235,8 @@ RISING, FALLING = [1.0, 2, 3], [3.0, 2, 1]
         ("y", RISING, {}, FALLING, False),
         ("y", RISING, {}, [80, 90, 80], True),
         ("level", RISING, {}, None, False),
+        ("height", RISING, {"positive": "up"}, None, True),
+        ("level", FALLING, {"units": "hPa"}, None, True),
     ],
 )
 def test_north_is_up(repo, get, name, labels, attributes, latitudes, is_turned):
@@ -295,6 +298,8 @@ def test_ids_each_have_a_colour(repo, get):
     with commit(repo) as store:
         put(store, "few", few)
         put(store, "counts", many)
+        put(store, "nuclei", many.repeat(4, axis=1))
+        put(store, "apart", np.array([[0, 1], [252, 5000]]))
         ome_image(store, "cells", [many], "yx", attributes={"image-label": {}})
         put(
             store,
@@ -308,6 +313,7 @@ def test_ids_each_have_a_colour(repo, get):
 
     assert (shades(path="few"), shades(path="cells/0"), shades(path="counts", colours="ids")) == (4, 20, 20)
     assert shades(path="counts") == shades(path="cells/0", colours="scale") == 3
+    assert (shades(path="nuclei"), shades(path="apart")) == (20, 4)
     assert "1 sea 2 land" in get("browse", path="cover").text
 
 
@@ -316,6 +322,9 @@ def test_ids_each_have_a_colour(repo, get):
     [
         (np.arange(100_000), {"units": "hours since 2000-01-01"}, "2010-06-01T03:00", 91_299, True),
         (np.arange(9) + 0.5, DAYS, "2020-01-04", 3, True),
+        (np.arange(9) + 0.5, DAYS, "2020/1/5", 4, True),
+        (np.arange(4) / 4 + 5_000_000.5, {"units": "m"}, "5000000.75", 1, True),
+        (np.arange(3) + 2**60, {}, str(2**60 + 9), 2, False),
         (np.arange(90), DAYS | {"calendar": "360_day"}, "2020-02-30", 59, True),
         (np.arange(9), DAYS, "2031-01-01", 8, False),
         (np.array(["2020-01-01", "2020-01-02"], "M8[ns]"), {}, "2020-01-02", 1, True),
@@ -377,3 +386,13 @@ def test_a_missing_source_is_named_and_blanks_only_its_own_steps(tmp_path, serve
         file.unlink()
     reply = fetch(f"{url}/browse?path=t&x=0&y=0")
     assert reply.status == 502 and reply.text.count("is missing") == 5 and "Nor can 115 more chunks" in reply.text
+
+
+def test_a_section_has_its_depth_down_and_opens_on_a_step_that_has_data(repo, get):
+    values = np.full((100, 3, 2), np.nan)
+    values[70] = [[0, 0], [1, 1], [2, 2]]
+    with commit(repo) as store:
+        put(store, "a", values, ["time", "depth", "lat"], chunks=(50, 3, 2), fill_value=np.nan)
+    reply = get("browse", path="a")
+    assert reply.field("l0") == "70" and reply.pictures == [[[0, 0], [TOP // 2] * 2, [TOP, TOP]]]
+    assert get("value", path="a", before="nope").status == get("value", path="a", rev="nope").status == 404

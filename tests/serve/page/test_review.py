@@ -95,9 +95,7 @@ def test_an_inserted_day_changes_no_other(repo, get):
 def test_a_corrected_file_opens_on_the_day_that_it_corrected(tmp_path, server):
     repo = txstore.Repository.create(tmp_path / "repo", allow_virtual=[tmp_path])
     for name, values in (("first.nc", {}), ("second.nc", {6: 9, 7: 9})):
-        series(dict.fromkeys(range(12), 1) | values).to_netcdf(
-            tmp_path / name, encoding={"t": {"chunksizes": (4, 2, 2)}}
-        )
+        series(dict.fromkeys(range(12), 1) | values).to_netcdf(tmp_path / name)
         with commit(repo) as store:
             txstore.import_files(tmp_path / name, store, along="time", existing="replace")
     url, apps = server
@@ -112,8 +110,8 @@ def test_a_corrected_file_opens_on_the_day_that_it_corrected(tmp_path, server):
     (tmp_path / "first.nc").unlink()
     apps[:] = [txstore.asgi_app(repo)]
     reply = fetch(f"{url}/change?path=t")
-    assert reply.element("stop") == "1 of 12: rewritten time 2020-01-01" and "first.nc is missing" in reply.text
-    assert "Nothing could be compared" in reply.text and reply.captions[1] == "After 1 to 1.75 K"
+    assert reply.element("stop") == "1 of 2: rewritten time 2020-01-07" and "first.nc is missing" in reply.text
+    assert "Nothing could be compared" in reply.text and reply.captions[1] == "After 9 to 9.75 K"
 
 
 def test_every_changed_map_of_a_cube_is_offered(repo, get):
@@ -156,7 +154,7 @@ def test_stepping_on_from_a_removed_day_compares_again(repo, get):
     with commit(repo) as store:
         txstore.trim(store, "time", before="2020-01-02")
     removed = get("change", path="t")
-    assert removed.captions == ["Before 0 to 0.75 K"] and "This was removed" in removed.text
+    assert removed.captions == ["Before 0 to 0.75 K"] and "before time 2020-01-01 was removed" in removed.text
     following = get(removed.link("›"))
     assert following.field("l0") == "2020-01-02" and following.captions[1:] == [
         "After 1 to 1.75 K",
@@ -276,3 +274,60 @@ def test_a_comparison_says_whether_it_would_merge_and_pass(repo, get, tmp_path):
     )
     repo.merge_branch("good", into="main")
     assert "main has all of these commits already" in verdict("good")
+
+
+def test_two_corrected_days_in_one_chunk_are_both_offered_from_any_day(repo, get):
+    write(repo, dict.fromkeys(range(14), 1), chunk=14)
+    write(repo, {3: 2, 7: 2, 9: 2, 12: 2, 14: 1})
+    assert stops(walk(get, get("change", path="t")))[:4] == [f"changed time {day_text(day)}" for day in (3, 7, 9, 12)]
+    for typed, previous, following in [(2, None, 3), (8, 7, 9), (11, 9, 12), (13, 12, 14)]:
+        reply = get("change", path="t", l0=day_text(typed))
+        assert get(reply.link("Next change")).field("l0") == day_text(following)
+        assert (reply.has_link("Previous change") and get(reply.link("Previous change")).field("l0")) == (
+            previous is not None and day_text(previous)
+        )
+
+
+def test_labels_that_change_on_any_axis_are_listed(repo, get):
+    values = np.arange(12.0).reshape(2, 3, 2)
+    with commit(repo) as store:
+        weather(store, values, lat=(10, 20, 30), chunks=(2, 2, 2))
+    with commit(repo) as store:
+        weather(store, values[:, 1:], lat=(20, 30), chunks=(2, 2, 2))
+    reply = get("change", path="t")
+    assert "changed /t removed lat 10" in get("commit").text and "Nothing in it changed" not in reply.text
+    assert "before lat 10 was removed" in reply.text and 'class="chosen" y1="83.33%"' in reply.html
+
+    repo.create_branch("upside-down")
+    with commit(repo, "upside-down") as store:
+        zarr.open_array(store, path="lat")[:] = [30, 20]
+    reply = get("compare", rev="upside-down")
+    assert "/lat changed the order of lat" in reply.text and "relabelled /t its chunks are as they were" in reply.text
+    assert "What changed in /t" in reply.text and "4 of the 4 values in this slice differ" in reply.text
+
+
+def test_a_comparison_opens_on_an_array_whose_values_changed(repo, get):
+    for branch, chunks, last in (("main", (1, 2, 2), 2), ("fix", (2, 1, 2), 3)):
+        with commit(repo, branch) as store:
+            weather(store, np.ones((2, 2, 2)), chunks=chunks)
+            put(store, "s", [1, last], ["time"])
+        if branch == "main":
+            repo.create_branch("fix")
+    assert "What changed in /s" in get("compare", rev="fix").text
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "expected"),
+    [(2, 3, "added band 2"), (3, 2, "removed band 2"), (4, 3, "removed band 3"), (3, 3, None), (4, 4, None)],
+)
+def test_the_bands_of_a_photograph_come_go_and_change(repo, get, before, after, expected):
+    for count, last in ((before, 0), (after, 0 if expected else 9)):
+        with commit(repo) as store:
+            values = (np.arange(1, count + 1)[:, None, None] * np.ones((5, 5))).astype("u1")
+            values[-1, 0, 0] += last
+            put(store, "a", values, ["band", "y", "x"])
+    [reply] = walk(get, get("change", path="a"))
+    if expected:
+        assert stops([reply]) == [expected] and reply.captions[0].endswith(f"all {max(before, after)}")
+    else:
+        assert "1 of the" in reply.text and "1 of the 25 values" in get("change", path="a", colours="scale").text

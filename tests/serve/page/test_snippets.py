@@ -11,7 +11,7 @@ import rasterio
 import xarray as xr
 
 import txstore
-from tests.support.pages import commit, fetch, ome_image, put
+from tests.support.pages import DAYS, commit, fetch, ome_image, put
 
 VALUES = np.random.default_rng(0).integers(1, 100, (3, 4, 5))
 SLICE = {"i0": 1, "r1": "1:4", "r2": "0:2"}
@@ -100,6 +100,7 @@ def test_anndata_is_opened_with_anndata_and_its_arrays_with_zarr(repo, get):
         {"values": [1.0, 2], "dimensions": ["n"], "attributes": {"units": "months since 2020-01-01"}},
         {"values": [1.0, 2], "dimensions": ["n"], "attributes": {"_FillValue": -9999.0}},
         {"values": [1.0, 2], "dimensions": ["n"], "attributes": {"_FillValue": "NaN"}},
+        {"values": [1, 9.97e36], "dimensions": ["n"], "attributes": DAYS},
         {"values": 1.5},
     ],
 )
@@ -142,3 +143,12 @@ def test_snippets_name_the_snapshot_where_a_proxy_shows_it(repo, get):
     assert f"'{top}/stored/{tip}/a%20b'" in found["xarray"] and f'ZARR:"/vsicurl/{top}/v2/{tip}/a%20b"' in found["GDAL"]
     assert found["Neuroglancer"] == f"zarr3://{top}/stored/{tip}/a%20b/t"
     assert "it's" not in get("browse", {"X-Forwarded-Host": "it's", "X-Forwarded-Prefix": "it's"}).text
+
+
+def test_dates_without_dimensions_are_given_as_dates(repo, get):
+    with commit(repo) as store:
+        put(store, "days", [1, 2], attributes=DAYS)
+    assert [f"{day:%Y-%m-%d}" for day in run(get("browse", path="days").snippets["zarr"])] == [
+        "2020-01-02",
+        "2020-01-03",
+    ]

@@ -26,7 +26,7 @@ def value(site: Site, query: Query) -> dict[str, Any]:
     It is the cell that a pixel would show: the farthest from the `usual` value or, since the snapshot `before`, the
     one that changed most.
     """
-    subject = subject_at(site.snapshots.session(query.rev), query.path)
+    subject = subject_at(site.session(query.rev), query.path)
     array = subject.array
     if not (array.has_numbers and array.info.shape and all(array.info.shape)):
         raise PageError("This array has no picture.", HTTPStatus.BAD_REQUEST)
@@ -34,7 +34,7 @@ def value(site: Site, query: Query) -> dict[str, Any]:
     choice, before = choose(query, array, subject.dimensions), query.text("before")
     with site.drawing:
         if before:
-            pair = Review(site, site.snapshots.session(before).snapshot_id, subject.snapshot_id).pair(query.path)
+            pair = Review(site, site.session(before).snapshot_id, subject.snapshot_id).pair(query.path)
             cut = narrowed(choice.cut, choice.focus, array, pair.affords)
             cell = readouts.pointed_at(pair.gaps(cut.channels[0])[0], 0)
             text = readout_of(pair, cut, cell)

@@ -30,7 +30,7 @@ _ITEMS_IN_A_SERIES = 25
 
 def browse(site: Site, query: Query) -> Screen:
     pin, path = site.pin(query.rev, query.text("id")), query.path
-    query, session = query.with_values(rev=pin.rev, id=pin.id), site.snapshots.session(pin.snapshot.id)
+    query, session = query.with_values(rev=pin.rev, id=pin.id), site.session(pin.snapshot.id)
     node = tree.node_at(session, path)
     if path and node.kind is None and not _is_folder(session, path):
         raise PageError(f"There is no array or group “/{path}” in this snapshot.", HTTPStatus.NOT_FOUND)
@@ -82,7 +82,7 @@ def _array(site: Site, query: Query, session: Session, values: dict[str, Any]) -
         "array": subject.array,
         "viewer": viewer,
         "newest": link("browse", rev=query.rev, path=query.path, **controls.by_label if controls else {}),
-        "snippets": snippets.of_array(subject.array, controls.cut if controls else None),
+        "snippets": snippets.of_array(*viewer.drawn or (subject.array, None)),
         "decoded": _decoded_fill_value(subject.array),
         "places": places,
         "folders": tree.source_folders(session, query.path) if is_virtual else [],

@@ -7,6 +7,7 @@ from typing import Any
 
 from txstore._api.door import SessionDataset
 from txstore._api.histories import divergence
+from txstore._dataset.diff import leading_labels
 from txstore._serve.pages.query import Query, link
 from txstore._serve.pages.refs import list_refs
 from txstore._serve.pages.review import Review
@@ -29,6 +30,7 @@ def compare(site: Site, query: Query) -> Screen:
     ahead, behind = (list(itertools.islice(each, _COMMITS_COUNTED + 1)) for each in (diverged.ahead, diverged.behind))
     is_direct = bool(query.text("direct")) or diverged.ancestor_id is None
     start = base.snapshot if is_direct else site.snapshot(diverged.ancestor_id or "")
+    unpinned = {name: query.text(name) for name in ("base", "rev", "direct")}
     is_a_branch = any(ref.kind == "branch" and ref.name == base.rev for ref in refs)
     values |= {
         "query": query,
@@ -42,6 +44,7 @@ def compare(site: Site, query: Query) -> Screen:
         "verdict": link("verdict", base=base.rev, rev=head.snapshot.id) if is_a_branch else None,
         "page": None,
         "node": None,
+        "newest": link("compare", **unpinned),
     }
     if start.expired:
         return Screen("compare.html", values)
@@ -53,17 +56,24 @@ def compare(site: Site, query: Query) -> Screen:
     if path is None:
         return Screen("compare.html", values)
     node = review.node(query.with_values(path=f"/{path}"), path)
-    return Screen("compare.html", values | {"node": node}, node.status)
+    controls = node.viewer.controls if node.viewer and not node.viewer.query.text("side") else None
+    newest = link("compare", **unpinned, path=query.text("path"), **controls.by_label if controls else {})
+    return Screen("compare.html", values | {"node": node, "newest": newest}, node.status)
 
 
 def _most_telling(site: Site, review: Review) -> str | None:
-    """Return the array to open on: of those that differ, one with the most axes, since coordinates have few."""
-    diff, dataset = review.diff, SessionDataset(site.snapshots.session(review.new_id))
-    paths = itertools.islice((path for path in diff.changed if path not in diff.removed), _ARRAYS_CONSIDERED)
+    """Return the array to open on: one whose values changed if any did, and of those one with the most axes."""
+    diff, dataset = review.diff, SessionDataset(site.session(review.new_id))
+    by_label = {path: found for path, (_, found) in leading_labels(diff).items()}
+    paths = itertools.islice(
+        (path for path in [*diff.changed, *review.relabelled] if path not in diff.removed), _ARRAYS_CONSIDERED
+    )
 
-    def weight(path: str) -> tuple[bool, int, bool]:
-        change = diff.changed[path]
-        has_other_chunks = bool(change.chunks_added or change.chunks_changed or change.chunks_removed)
-        return has_other_chunks, len(dataset.node(path).shape or ()), not dataset.is_coordinate(path)
+    def weight(path: str) -> tuple[bool, bool, int, bool]:
+        change = diff.changed.get(path)
+        has_other_chunks = change is None or bool(change.chunks_added or change.chunks_changed or change.chunks_removed)
+        may_have_changed = bool(len(by_label[path].changed)) if path in by_label else has_other_chunks
+        differs = may_have_changed or bool(by_label.get(path))
+        return may_have_changed, differs, len(dataset.node(path).shape or ()), not dataset.is_coordinate(path)
 
     return max((path for path in paths if dataset.node(path).kind), key=weight, default=None)

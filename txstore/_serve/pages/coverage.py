@@ -40,7 +40,7 @@ class Strip(NamedTuple):
 
 
 def coverage(site: Site, query: Query) -> Screen:
-    session = site.snapshots.session(site.live_snapshot(query.rev).id)
+    session = site.session(query.rev)
     if node_at(session, query.path).kind != "group":
         raise PageError(f"There is no group “/{query.path}” in this snapshot.", HTTPStatus.NOT_FOUND)
     dataset = SessionDataset(session)

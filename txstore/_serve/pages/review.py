@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from http import HTTPStatus
 from typing import Any, NamedTuple
 
 from txstore._dataset.comparison import Budget, TooMuchError
-from txstore._dataset.diff import node_in_words
+from txstore._dataset.diff import node_in_words, relabelled
 from txstore._dataset.value_diff import compare_values
 from txstore._dataset.versions import versions_in
 from txstore._errors import TxstoreError
@@ -62,24 +63,28 @@ class Review:
         self._site, self.old_id, self.new_id = site, old_id, new_id
         self.diff = site.diff(old_id, new_id)
 
+    @cached_property
+    def relabelled(self) -> dict[str, str]:
+        return self._site.remembered(("relabelled", self.old_id, self.new_id), lambda: relabelled(self.diff), len)
+
     def changes(self, query: Query, link_to: Callable[[str], str]) -> Paged[Change]:
         """Return a page of the list. `link_to` is given the path of a node that is still there."""
         with self._site.drawing:  # saying it by label reads some values
             return query.paged(self._changes(link_to), _CHANGES_PER_PAGE)
 
     def node(self, query: Query, path: str) -> NodeReview:
-        old_session, new_session = map(self._site.snapshots.session, (self.old_id, self.new_id))
+        old_session, new_session = map(self._site.session, (self.old_id, self.new_id))
         old_path = next((old for old, new in self.diff.moved.items() if new == path), path)
         old, new = Metadata() if path in self.diff.added else node_at(old_session, old_path), node_at(new_session, path)
         if new.kind is None:
             raise PageError(f"There is no array or group “/{path}” in this snapshot.", HTTPStatus.NOT_FOUND)
         viewer = totals = None
         with self._site.drawing:
-            summary = node_in_words(self.diff, path)
+            summary = self._in_words(path)
             if new.kind == "array":
                 viewer = DifferenceViewer(query)
-                is_paired = self._view(viewer, path, was_there=old.kind == "array")
-                totals = self._totals(path) if is_paired and viewer.status == HTTPStatus.OK else None
+                pair = self._view(viewer, path, was_there=old.kind == "array")
+                totals = self._totals(path, pair) if pair and viewer.status == HTTPStatus.OK else None
         facts = [*_differences(_fields(old), _fields(new)), *_differences(old.attributes, new.attributes)]
         earlier = old_path if old.kind else None
         return NodeReview(self.old_id, self.new_id, path, earlier, new.kind, summary, facts, viewer, totals)
@@ -88,8 +93,13 @@ class Review:
         old, new = versions_in(self.diff, path)
         return Pair(subject_of(self.old_id, old), subject_of(self.new_id, new), (old, new))
 
-    def _view(self, viewer: DifferenceViewer, path: str, *, was_there: bool) -> bool:
-        """Fill in a viewer, and return whether the cells could be paired. If not, it shows the new version alone."""
+    def _in_words(self, path: str) -> str:
+        if path in self.relabelled:
+            return f"its chunks are as they were, but /{self.relabelled[path]} gives them other labels"
+        return node_in_words(self.diff, path)
+
+    def _view(self, viewer: DifferenceViewer, path: str, *, was_there: bool) -> Pair | None:
+        """Fill in a viewer, and return the pair. If the cells cannot be paired, it shows the new version alone."""
         viewer.verdict = "This array is new, so there is nothing to compare it with."
         try:
             pair = self.pair(path) if was_there else None
@@ -100,21 +110,24 @@ class Review:
         if pair is None:
             with viewer.catching():
                 show_alone(viewer, subject_of(self.new_id, versions_in(self.diff, path)[1]), "After")
-            return False
+            return None
         viewer.verdict = ""
         view_change(viewer, pair, lambda: self._stops(path, pair))
-        return True
+        return pair
 
     def _stops(self, path: str, pair: Pair) -> Stops:
         key = "stops", self.old_id, self.new_id, path
         return self._site.remembered(key, lambda: find_stops(pair, _budget()), lambda stops: len(stops.every) // 2)
 
-    def _totals(self, path: str) -> list[tuple[str, str]]:
+    def _totals(self, path: str, pair: Pair) -> list[tuple[str, str]]:
         """Return the figures of `txstore diff --values`, or none if they would take more reading than a picture."""
+        names = {pair.comparison.new.dimension(each.axis): each.name for each in pair.new.dimensions}
 
         def compare() -> list[tuple[str, str]]:
             with contextlib.suppress(TooMuchError):
-                return list(compare_values(self.diff, path, _budget()).lines())
+                found = compare_values(self.diff, path, _budget())
+                region = {names.get(name, name): ends for name, ends in found.region.items()}
+                return list(replace(found, region=region).lines())
             return []
 
         try:
@@ -126,12 +139,13 @@ class Review:
         diff = self.diff
 
         def node(verb: str, path: str, origin: str = "") -> Change:
-            detail = "; ".join(filter(None, [origin, node_in_words(diff, path)]))
+            detail = "; ".join(filter(None, [origin, self._in_words(path)]))
             target = link("browse", rev=self.old_id, path=path) if verb == "removed" else link_to(path)
             return Change(verb, f"/{path}", detail, target)
 
         listed = {*diff.added, *diff.removed, *diff.moved.values()}
         yield from (node("changed", path) for path in diff.changed if path not in listed)
+        yield from (node("relabelled", path) for path in self.relabelled if path not in listed)
         yield from (node("added", path) for path in diff.added)
         yield from (node("moved", new, f"from /{old}") for old, new in diff.moved.items())
         yield from (node("removed", path) for path in diff.removed)

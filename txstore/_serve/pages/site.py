@@ -25,7 +25,7 @@ from txstore._serve.snapshots import Snapshots
 from txstore._storage.urls import Url
 
 if TYPE_CHECKING:
-    from txstore import Diff, SnapshotInfo
+    from txstore import Diff, Session, SnapshotInfo
 
 T = TypeVar("T")
 
@@ -70,7 +70,7 @@ class Pin:
 
 class Site:
     def __init__(self, snapshots: Snapshots) -> None:
-        self.snapshots, self.repository = snapshots, snapshots.repository
+        self._snapshots, self.repository = snapshots, snapshots.repository
         self.drawing = threading.Semaphore(_PICTURES_AT_ONCE)
         """Held while values are in memory, so that many visitors need no more of it than a few."""
         self.rehearsing = threading.Semaphore()
@@ -107,6 +107,14 @@ class Site:
         if snapshot.expired:
             raise PageError(f"The snapshot {wording.short(snapshot.id)} has expired.", HTTPStatus.GONE)
         return snapshot
+
+    def session(self, rev: str) -> Session:
+        """Return a session at a rev. For an id that has been asked for lately, that takes no request."""
+        try:
+            return self._snapshots.session(rev)
+        except TxstoreError:
+            self.live_snapshot(rev)  # to say why, if the rev is to blame
+            raise
 
     def pin(self, rev: str, snapshot_id: str) -> Pin:
         """Return the snapshot with an id, as one that a rev pointed at. With no id, it is where the rev points now."""

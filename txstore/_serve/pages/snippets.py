@@ -13,7 +13,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 from urllib.parse import quote
 
+import numpy as np
+
 from txstore._api.door import SessionDataset
+from txstore._display import size
 from txstore._errors import TxstoreError
 from txstore._export.forms import form_in
 from txstore._format.keys import ancestors, folder_prefix, join
@@ -21,11 +24,13 @@ from txstore._model.array_info import ArrayInfo, codecs_of
 from txstore._model.metadata import DIMENSIONS_ATTRIBUTE
 from txstore._model.pyramids import Pyramid, pyramid_of
 from txstore._model.times import is_time
-from txstore._serve.pages.pictures.bounded_array import BoundedArray
+from txstore._serve.failures import PageError
+from txstore._serve.pages.pictures.bounded_array import MOST_BYTES, BoundedArray
 from txstore._serve.pages.pictures.slices import Slice
 
 _PLAIN_TO_GDAL = re.compile(r"[A-Za-z0-9_./-]+")
 """GDAL puts an array's path into a URL as it is, and takes a chunk that it then cannot get for fill values."""
+_MOST_DATES_TRIED = 20
 _DOUBLE_IN_BASE64 = re.compile(r"[A-Za-z0-9+/]{11}=")
 
 
@@ -112,10 +117,26 @@ class Snippets:
         is_consistent = len(dict(lengths)) == len(lengths)
         if self._dataset.node(group).kind != "group" or not is_consistent or not all(map(_suits_xarray, arrays)):
             return None
-        has_odd_times = any(is_time(info.attributes.get("units")) and not info.time_units for info in arrays)
+        has_odd_times = not all(
+            map(
+                self._has_plain_dates,
+                [each for each in arrays if is_time(each.attributes.get("units"))][:_MOST_DATES_TRIED],
+            )
+        )
         return (
             f"xr.open_zarr({self._url(_view_of(arrays), group)!r}, chunks=None{', decode_times=False' * has_odd_times})"
         )
+
+    def _has_plain_dates(self, info: ArrayInfo) -> bool:
+        """Say whether the first and the last of some dates are in a calendar, which xarray tries as it opens them."""
+        if info.time_units is None or 0 in info.shape:
+            return info.time_units is not None
+        array = BoundedArray(self._dataset.open(info))
+        try:
+            values, missing, _ = array.decoded(array.stored([np.unique([0, length - 1]) for length in info.shape]))
+            return all(info.time_units.show(count) for count in values[~missing].tolist())
+        except (TxstoreError, PageError, ValueError, OverflowError):
+            return False
 
     def _zarr(self, info: ArrayInfo, indexes: list[int | slice]) -> Snippet:
         lines = ["import zarr", "", f"array = zarr.open_array({self._url(_view_of([info]), info.path)!r}, mode='r')"]
@@ -131,7 +152,10 @@ class Snippets:
                 scale, offset = info.packing
                 lines += [f"shown = shown.astype(float) * float('{scale}') + float('{offset}')"] * info.is_packed
             lines += ["shown = np.where(is_missing, np.nan, shown)"] * bool(info.masks)
-        return Snippet("zarr", "\n".join([*lines, "print(shown)"]))
+            if info.holds_dates:
+                lines[0] = f"import cftime\n{lines[0]}"
+                lines.append(f"shown = cftime.num2date(shown, {info.meaning['units']!r}, {info.calendar!r})")
+        return Snippet("zarr", "\n".join([*lines, "print(shown)"]), _if_large(info, indexes))
 
     def _gdal(self, info: ArrayInfo, cut: Slice | None, indexes: list[int | slice]) -> Snippet:
         highest = min([info.group, *self._inherited(info.group, [info])], key=len)
@@ -150,7 +174,7 @@ class Snippets:
             )
         array = f"name={name},view=[{_subscript(indexes, ',')}]"
         code = f"gdalmdimtranslate -array {shlex.quote(array)} {self._for_gdal(top)} shown.tif"
-        return Snippet("GDAL", code, "saves this slice as a GeoTIFF")
+        return Snippet("GDAL", code, _if_large(info, indexes) or "saves this slice as a GeoTIFF")
 
     def _for_gdal(self, group: str) -> str:
         return shlex.quote(f'ZARR:"/vsicurl/{self._url("v2", group)}"')
@@ -175,6 +199,15 @@ def _subscript(indexes: list[int | slice], separator: str) -> str:
     return separator.join(
         str(at) if isinstance(at, int) else ":" if at.stop is None else f"{at.start}:{at.stop}" for at in indexes
     )
+
+
+def _if_large(info: ArrayInfo, indexes: list[int | slice]) -> str:
+    """Return a note on the size of a selection, if it is more than a picture may read."""
+    lengths = [
+        1 if isinstance(at, int) else len(range(length)[at]) for at, length in zip(indexes, info.shape, strict=True)
+    ]
+    count = math.prod(lengths) * info.dtype.itemsize
+    return f"makes {size(count)}, so zoom in first" if count > MOST_BYTES else ""
 
 
 def _view_of(arrays: Iterable[ArrayInfo]) -> str:
@@ -206,4 +239,4 @@ def _suits_gdal(info: ArrayInfo) -> bool:
         form_in("v2", info.path, info.metadata)
     except TxstoreError:
         return False
-    return info.dtype.kind in "iufc" and 0 not in info.shape
+    return info.dtype.kind in "iufc" and info.dtype != np.float16 and 0 not in info.shape

@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import colorsys
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,6 +22,8 @@ INFINITE_COLOUR, UNREAD_COLOUR = "ff2bd6", "8a8f98"
 _SHADES = 253
 _UNREAD, _INFINITE = _SHADES, _SHADES + 1
 _MISSING = _SHADES + 2  # transparent, so that the page's hatching shows through
+_ID_SHADES = 251  # a prime, so that round ids differ
+_MOST_IDS_KEPT_APART = 64
 _GOLDEN_TURN = 0.618034  # hues that are this far apart never come round to the same one
 
 
@@ -64,14 +66,32 @@ class Scale:
         return bytes(np.rint(channels).T.astype(np.uint8).tobytes())
 
 
-def picture_of_ids(plane: Plane) -> Image.Image:
-    """Draw each id in a colour of its own, and zero in black. A pixel that stands for several shows the highest."""
-    palette = b"".join(map(_colour_of_shade, range(_SHADES)))
-    return _marked(plane, _shades_of_ids(plane.highest), palette)
+class Ids:
+    """Colours for numbers that each stand for a thing. Zero is black, and some have `names`.
 
+    An id keeps its colour from one slice to the next, unless another that is among a few `found` has taken it.
+    """
 
-def colour_of_id(number: float) -> str:
-    return _colour_of_shade(int(_shades_of_ids(np.array([number]))[0])).hex()
+    def __init__(self, found: Floats, names: Mapping[float, str]) -> None:
+        self.names, self._moved = names, dict[float, float]()
+        taken = set[float]()
+        for each in found.tolist() if len(found) <= _MOST_IDS_KEPT_APART else ():
+            while (shade := float(self._shades(np.array([each]))[0])) in taken:
+                self._moved[each] = shade % _ID_SHADES + 1
+            taken.add(shade)
+
+    def picture(self, plane: Plane) -> Image.Image:
+        """Draw a plane. A pixel with several ids shows the highest, so a small thing is not lost in the background."""
+        return _marked(plane, self._shades(plane.highest), b"".join(map(_colour_of_shade, range(_SHADES))))
+
+    def colour_of(self, number: float) -> str:
+        return _colour_of_shade(int(self._shades(np.array([number]))[0])).hex()
+
+    def _shades(self, ids: Floats) -> Floats:
+        shades = np.where(ids == 0, 0, 1 + (np.floor(ids) - 1) % _ID_SHADES)
+        for each, shade in self._moved.items():
+            shades[ids == each] = shade
+        return shades
 
 
 def picture_in_colour(planes: Sequence[Plane], scale: Scale) -> Image.Image:
@@ -102,10 +122,6 @@ def _indexed(shades: NDArray[np.number], palette: bytes) -> Image.Image:
     image.putpalette(palette + bytes.fromhex(UNREAD_COLOUR + INFINITE_COLOUR) + bytes(3))
     image.info["transparency"] = _MISSING
     return image
-
-
-def _shades_of_ids(ids: Floats) -> Floats:
-    return np.where(ids == 0, 0, 1 + (np.floor(ids) - 1) % (_SHADES - 2))  # a prime, so that round ids differ
 
 
 def _colour_of_shade(shade: int) -> bytes:

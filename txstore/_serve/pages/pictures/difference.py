@@ -5,12 +5,13 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from http import HTTPStatus
 from typing import NamedTuple
 
 import numpy as np
 
 from txstore._dataset.versions import is_unavailable
-from txstore._display import counted
+from txstore._display import counted, listed
 from txstore._errors import TxstoreError
 from txstore._serve.pages.pictures import readouts
 from txstore._serve.pages.pictures.colours import Scale
@@ -61,21 +62,30 @@ def view_change(view: DifferenceViewer, pair: Pair, get_stops: Callable[[], Stop
         number = view.query.whole("change", range(1, len(stops.every) + 1), 1) - 1
         if stops.every and not view.query.has_any(SLICE_NAMES):
             view.query = view.query.with_values(**{"side": None} | stops.every[number].values)
-        try:
+        if pair.has_other_bands:
+            view.query = view.query.with_values(colours="scale")
+        with view.catching():  # so that a stop which cannot be shown can be passed
             _show(view, pair)
-        finally:
+        if view.status != HTTPStatus.BAD_REQUEST:
             _add_stops(view, pair, stops, number)
 
 
 def _show(view: DifferenceViewer, pair: Pair) -> None:
     if view.query.text("side") == "before" and not _move_to_the_new_version(view, pair):
         show_alone(view, pair.old, "Before")
-        view.verdict = "This was removed, and is shown as it was."
+        view.verdict = f"This is how it was before {_removed_in(view, pair)} was removed."
     elif not (pair.old.array.has_numbers and pair.new.array.has_numbers) or 0 in pair.new.array.info.shape:
         show_alone(view, pair.new, "After")
         _add_earlier_values(view, pair)
     else:
         _compare(view, pair)
+
+
+def _removed_in(view: DifferenceViewer, pair: Pair) -> str:
+    """Name those of the query's positions that only the old version has."""
+    query = view.controls.query if view.controls else view.query
+    given = {each: query.whole(f"i{each.axis}", range(each.length), -1) for each in pair.old.dimensions}
+    return listed([each.place(at) for each, at in given.items() if pair.was_removed(each.axis, at)] or ["a part of it"])
 
 
 def _move_to_the_new_version(view: DifferenceViewer, pair: Pair) -> bool:
@@ -162,11 +172,15 @@ def _add_difference(view: DifferenceViewer, pair: Pair, controls: Controls, afte
     compared, all_cells = pair.shared_cells(cut) - unread, sum(plane.cells for plane in after)
     which = "in this slice" if controls.is_whole else "in this part"
     which = which if compared == all_cells else "that could be read" if unread else "that both versions have here"
-    if differing:
+    if not compared:
+        view.verdict = "Nothing could be compared."
+    elif compared == 1:
+        view.verdict = f"The one value {which} {'differs' if differing else 'is as it was'}."
+    elif differing:
         view.verdict = f"{differing:,} of the {compared:,} values {which} differ{'s' * (differing == 1)}."
-        view.zoom = _zoom_to_the_change(controls, gaps)
     else:
-        view.verdict = f"None of the {compared:,} values {which} differs." if compared else "Nothing could be compared."
+        view.verdict = f"None of the {compared:,} values {which} differs."
+    view.zoom = _zoom_to_the_change(controls, gaps)
 
 
 def _zoom_to_the_change(controls: Controls, gaps: Plane) -> str | None:
@@ -184,7 +198,7 @@ def _zoom_to_the_change(controls: Controls, gaps: Plane) -> str | None:
 
 
 def _add_stops(view: DifferenceViewer, pair: Pair, stops: Stops, last_opened: int) -> None:
-    """Add the list, and the links to the stops on either side. From a slice that is no stop, one leads back."""
+    """Add the list, and the links to the stops on either side."""
     every = stops.every
     query = view.controls.query if view.controls else view.query
     nearest_first = itertools.chain([last_opened] if every else [], range(len(every)))
@@ -195,19 +209,20 @@ def _add_stops(view: DifferenceViewer, pair: Pair, stops: Stops, last_opened: in
         return opening.changed(change=number + 1, side=None) if 0 <= number < len(every) else None
 
     if current is None:
-        view.previous_change, view.next_change = link_to(last_opened), link_to(last_opened + 1)
+        following = _first_stop_after(every, query.text)
+        view.previous_change, view.next_change = link_to(following - 1), link_to(following)
     else:
         view.previous_change, view.next_change = link_to(current - 1), link_to(current + 1)
         stop = every[current]
         view.stop = f"{current + 1:,} of {len(every):,}: {stop.verb} {_place_of(pair, stop)}".strip()
     view.is_list_complete = stops.is_complete
     for verb, runs in itertools.groupby(stops.runs(), lambda run: run.first.verb):
-        listed = list(runs)
+        of_a_kind = list(runs)
         entries = [
             Entry(_run_in_words(pair, run), link_to(run.stops.start) or "", current in run.stops)
-            for run in listed[:_RUNS_LISTED]
+            for run in of_a_kind[:_RUNS_LISTED]
         ]
-        if rest := listed[_RUNS_LISTED:]:
+        if rest := of_a_kind[_RUNS_LISTED:]:
             more = range(rest[0].stops.start, rest[-1].stops.stop)
             entries.append(Entry(f"and {len(more):,} more", link_to(more.start) or "", current in more))
         view.entries[verb] = entries
@@ -216,6 +231,15 @@ def _add_stops(view: DifferenceViewer, pair: Pair, stops: Stops, last_opened: in
 def _is_at(stop: Stop, given: Callable[[str], str]) -> bool:
     is_on_its_side = stop.is_in_the_old_version == (given("side") == "before")
     return is_on_its_side and all(given(f"i{axis}") == str(position) for axis, position in stop.positions.items())
+
+
+def _first_stop_after(every: Sequence[Stop], given: Callable[[str], str]) -> int:
+    """Return the number of the stop that follows a slice which is none, going by those of the first kind."""
+    for number, stop in enumerate(every):
+        here = [int(given(f"i{axis}") or -1) for axis in stop.positions]
+        if stop.verb != every[0].verb or [*stop.positions.values()] >= here:
+            return number
+    return len(every)
 
 
 def _place_of(pair: Pair, stop: Stop) -> str:

@@ -10,9 +10,10 @@ from txstore._display import from_to
 from txstore._errors import TxstoreError
 from txstore._format.rows import Ints
 from txstore._model import cf
+from txstore._model.differences import increases
 from txstore._model.given_labels import given_label
 from txstore._model.labels import Labels, comparable, decode_labels
-from txstore._model.values import TEXT_KINDS, Values
+from txstore._model.values import TEXT_KINDS, Decoded, Values
 from txstore._serve.failures import PageError, explained
 from txstore._serve.pages import wording
 from txstore._serve.pages.pictures.bounded_array import BoundedArray
@@ -47,9 +48,12 @@ class Dimension:
         attributes = own.info.attributes if own else {}
         self.compass = cf.compass_axis(self.name, attributes)
         self.horizontal = self.compass or cf.horizontal_axis(self.name, attributes)
+        self.upwards = cf.upwards(attributes)
         is_named = self.name != f"dim_{axis}"
-        is_like_colours = self.name.lower() in _COLOUR_NAMES if is_named else axis == len(array.info.shape) - 1
-        self.may_be_colours = is_like_colours and self.length in (3, 4) and len(array.info.shape) > 2
+        shape = array.info.shape
+        follows_an_image = axis == len(shape) - 1 and all(length > self.length for length in shape[-3:-1])
+        is_like_colours = self.name.lower() in _COLOUR_NAMES if is_named else follows_an_image
+        self.may_be_colours = is_like_colours and self.length in (3, 4) and len(shape) > 2
 
     @property
     def holds_dates(self) -> bool:
@@ -119,7 +123,7 @@ class Dimension:
 
     def _nearest(self, labels: Labels, wanted: Labels, typed: str) -> tuple[int, bool]:
         with np.errstate(all="ignore"):
-            offsets = labels.keys.astype(np.float64) - float(wanted.keys[0])
+            offsets = increases(*(Decoded(each.keys, each.missing, None) for each in (wanted, labels)))
             if self.compass == "X" and (self.units.startswith("degree") or "lon" in self.name.lower()):
                 offsets = (offsets + 180) % 360 - 180
         is_usable = np.isfinite(offsets) & ~labels.missing
@@ -127,7 +131,7 @@ class Dimension:
             raise _refusal(f"No label of {self.name} is near “{typed}”.")
         # A day stands for any time on it, so one at noon is not passed over for the evening before.
         following = int(np.where(is_usable & (offsets >= 0), offsets, np.inf).argmin())
-        if self.holds_dates and self.text(following).startswith(typed):
+        if self.holds_dates and self.text(following).startswith((typed, wanted.show(0))):
             return following, True
         nearest = int(np.where(is_usable, np.abs(offsets), np.inf).argmin())
         return nearest, offsets[nearest] == 0 or self.text(nearest) == typed

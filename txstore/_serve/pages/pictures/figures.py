@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -33,8 +33,8 @@ class Quantity:
     scale: Scale
     units: str
     dates: TimeUnits | None = None
-    ids: Mapping[float, str] | None = None
-    """If each number stands for a thing and not for an amount, the names that some of them have."""
+    ids: colours.Ids | None = None
+    """Their colours, if each number stands for a thing and not for an amount."""
     is_difference: bool = False
 
     @property
@@ -76,7 +76,8 @@ class Figure:
     dots: str = ""
     bands: list[Swatch] = field(default_factory=list)
     """The stretches of a line that are infinite or unread, each as a colour and an SVG path."""
-    chosen: tuple[float, float] | None = None
+    chosen: list[float | None] = field(default_factory=lambda: [None, None])
+    """The places down and across of the positions that are chosen."""
     readout: str = ""
     probe: dict[str, Any] = field(default_factory=dict)
     """What the script needs in order to ask for the value under the pointer."""
@@ -128,7 +129,8 @@ def _range_texts(ends: Sequence[Any], quantity: Quantity) -> list[str]:
     if quantity.dates:
         return [wording.date(end.item(), quantity.dates) for end in ends]
     if isinstance(ends[0], np.floating):
-        return told_apart([*map(float, ends)], least_digits=5)
+        whole_digits = len(f"{max(abs(float(end)) for end in ends):.0f}")
+        return told_apart([*map(float, ends)], 7 if len(ends) == 1 or whole_digits in (5, 6, 7) else 5)
     return [*map(str, ends)]
 
 
@@ -137,7 +139,7 @@ def _add_picture(figure: Figure, across: Side, down: Side, planes: Sequence[Plan
     if len(planes) > 1:
         image = colours.picture_in_colour(planes, quantity.scale)
     elif quantity.ids is not None:
-        image = colours.picture_of_ids(plane)
+        image = quantity.ids.picture(plane)
         figure.swatches += _legend_of_ids(plane, quantity.ids)
     else:
         image = quantity.scale.picture(plane, figure.probe["usual"])
@@ -149,10 +151,10 @@ def _add_picture(figure: Figure, across: Side, down: Side, planes: Sequence[Plan
     figure.has_missing = bool((np.isnan(plane.lowest) & ~plane.has_infinite & ~plane.has_unread).any())
 
 
-def _legend_of_ids(plane: Plane, names: Mapping[float, str]) -> list[Swatch]:
-    ids = np.unique(plane.highest[~np.isnan(plane.highest)]).tolist()
-    listed = ids if len(ids) <= MOST_IDS_LISTED else []
-    return [Swatch(colours.colour_of_id(each), f"{each:.0f} {names.get(each, '')}".strip()) for each in listed]
+def _legend_of_ids(plane: Plane, ids: colours.Ids) -> list[Swatch]:
+    found = plane.distinct.tolist()
+    listed = found if len(found) <= MOST_IDS_LISTED else []
+    return [Swatch(ids.colour_of(each), f"{each:.0f} {ids.names.get(each, '')}".strip()) for each in listed]
 
 
 def _rings(plane: Plane, across: Side, down: Side) -> list[tuple[float, float]]:

@@ -92,12 +92,14 @@ class Frame:
 
 
 def _growth(array: BoundedArray, cut: Slice, side: Side, compass: str) -> float:
-    """Return a number that is positive if a side's positions run east or north, and negative if the other way.
+    """Return a number that is positive if a side's positions run east, or north or up, and negative if the other way.
 
     It is zero if the side does not lie on the Earth, or not in that direction.
     """
     dimension = side.dimension
     by_labels = side.step.size if side.step and dimension.coordinate else 0
+    if dimension.upwards:
+        return by_labels * dimension.upwards if compass == "Y" else 0
     if dimension.compass:
         return by_labels if dimension.compass == compass else 0
     if by_auxiliary := _growth_of_auxiliary(array, cut, side, compass):

@@ -63,7 +63,19 @@ class Pair:
         are_times = old.info.time_units is not None and new.info.time_units is not None
         return are_times or old.units == new.units or not (old.units and new.units)
 
+    @property
+    def has_other_bands(self) -> bool:
+        """Whether an axis that may hold colours has other steps than before, so that each must be shown alone."""
+        return any(
+            (self.new.dimensions[axis].may_be_colours or self.old.dimensions[own].may_be_colours)
+            and not self.comparison.axes[axis].is_unchanged
+            for axis, own in enumerate(self.old_axes)
+        )
+
     # Where cells were, and are
+
+    def was_removed(self, old_axis: int, position: int) -> bool:
+        return position in self.unpaired[self.old_axes.index(old_axis)][1]
 
     def earlier(self, cut: Slice) -> Slice | None:
         """Return the slice of the old version that has the same cells, or None if the slice is of a step that is new.
@@ -85,7 +97,7 @@ class Pair:
         for own_axis, position in old_positions.items():
             axis = self.old_axes.index(own_axis)
             pairing = self.comparison.axes[axis]
-            if position in self.unpaired[axis][1]:
+            if self.was_removed(own_axis, position):
                 return None
             if pairing.is_in_place:
                 found[axis] = position

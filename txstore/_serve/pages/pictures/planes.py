@@ -74,6 +74,11 @@ class Plane:
         middles = (self.lowest / 2 + self.highest / 2)[~np.isnan(self.lowest)]
         return float(np.quantile(middles, 0.5, method="lower")) if middles.size else 0.0
 
+    @property
+    def distinct(self) -> Floats:
+        """The values that its pixels have as their highest, in order."""
+        return np.unique(self.highest[~np.isnan(self.highest)])
+
     def farthest_from(self, usual: float) -> Floats:
         with np.errstate(over="ignore", invalid="ignore"):
             return np.where(self.highest - usual >= usual - self.lowest, self.highest, self.lowest)

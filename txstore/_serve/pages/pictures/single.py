@@ -67,6 +67,7 @@ def show_alone(viewer: Viewer, subject: Subject, title: str) -> list[Plane]:
         cut = source_cut = narrowed(choice.cut, choice.focus, array, lambda part: array.affords(part.parts))
         source = array
     viewer.control(subject, choice, cut)
+    viewer.drawn = source, source_cut
     planes = [read_plane(source, channel) for channel in source_cut.channels]
     viewer.tell_of_failures(subject if source is array else subject.of(source), planes)
     quantity = viewer.quantity(array, planes, in_colour=cut.colours is not None)

@@ -7,6 +7,7 @@ axes that are not shown, those say which slice it is. On the others, they *choos
 
 from __future__ import annotations
 
+import contextlib
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -14,11 +15,14 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from txstore._dataset.boxes import BOX_CELLS, Box
+from txstore._errors import TxstoreError
 from txstore._format.keys import Coords
+from txstore._model.differences import unequal
 from txstore._model.route import with_item
 from txstore._model.values import Values
 from txstore._serve.failures import PageError
-from txstore._serve.pages.pictures.bounded_array import BoundedArray
+from txstore._serve.pages.pictures.bounded_array import BoundedArray, positions_in
 from txstore._serve.pages.pictures.dimensions import Dimension
 from txstore._serve.pages.query import Query
 
@@ -130,6 +134,8 @@ def usual_axes(dimensions: Sequence[Dimension]) -> tuple[int, int]:
     x = next((each for each in long if each.horizontal == "X"), None)
     y = next((each for each in long if each.horizontal == "Y"), None)
     rest = [each for each in long if each not in (x, y)]
+    if y and not x and rest and rest[-1].axis < y.axis:  # a section, such as depth by latitude
+        return y.axis, rest[-1].axis
     x = x or (rest.pop() if rest else long[0])
     y = y or (rest.pop() if rest else x)
     return x.axis, y.axis
@@ -179,19 +185,30 @@ def _given_positions(query: Query, dimensions: Sequence[Dimension]) -> tuple[dic
 
 
 def _with_data(array: BoundedArray, cut: Slice, left_open: Sequence[int]) -> Slice:
-    """Narrow each of some axes to one position: the first, or if there is no chunk there, the first that has one."""
+    """Narrow each of some axes to one position, which is the first that has data."""
 
     def at(positions: Sequence[int]) -> Slice:
         chosen = dict(zip(left_open, positions, strict=True))
         return replace(cut, parts=tuple(_only(chosen[a]) if a in chosen else part for a, part in enumerate(cut.parts)))
 
     first = at([0] * len(left_open))
-    there = array.occupancy.chunks_within(first.parts) if left_open else None
-    anywhere = None if there is None or there.size else array.occupancy.chunks_within(cut.parts)
-    if anywhere is None or not anywhere.size:
+    existing = array.occupancy.chunks_within(first.parts) if left_open else None
+    if existing is not None and not existing.size:
+        existing = array.occupancy.chunks_within(cut.parts)
+    if existing is None or not existing.size:
         return first
-    earliest = anywhere[:, np.lexsort(anywhere[list(left_open)][::-1])[0]].tolist()
-    return at([array.grid.span(axis, earliest[axis]).start for axis in left_open])
+    earliest = existing[:, np.lexsort(existing[list(left_open)][::-1])[:1]]
+    return at(_first_with_data(array, positions_in(array.grid, list(earliest), cut.parts), left_open))
+
+
+def _first_with_data(array: BoundedArray, chunk: Box, axes: Sequence[int]) -> list[int]:
+    """Return the first positions along some axes at which a chunk holds more than the fill value."""
+    steps, found = [len(chunk[axis]) for axis in axes], 0
+    if math.prod(steps) > 1 and math.prod(map(len, chunk)) <= BOX_CELLS:
+        with contextlib.suppress(TxstoreError):  # drawing it will tell of that
+            has_data = unequal(array.stored(chunk), np.asarray(array.array.fill_value))
+            found = int(has_data.any(axis=tuple(set(range(len(chunk))) - set(axes))).argmax())
+    return [int(chunk[axis][at]) for axis, at in zip(axes, np.unravel_index(found, steps), strict=True)]
 
 
 def _only(position: int) -> range:

@@ -99,7 +99,7 @@ def _seen_at_once(pair: Pair) -> set[int]:
         return set()
     x, y = usual_axes(dimensions)
     colours = colour_axis(array, dimensions, x, y, "")
-    return {x, y} if colours is None or dimensions[colours].length > 3 else {x, y, colours}
+    return {x, y} if colours is None or dimensions[colours].length > 3 or pair.has_other_bands else {x, y, colours}
 
 
 def _tile(pair: Pair, shown: set[int], step_axes: Sequence[int]) -> Coords:
@@ -130,8 +130,8 @@ def _changed(
         if axis in step_axes or (axis in usual_axes(pair.new.dimensions) and not is_whole)
     }
     values: dict[str, object] = {f"i{axis}": at for axis, at in positions.items()}
-    if any(pair.new.dimensions[axis].may_be_colours for axis in step_axes):
-        values["colours"] = "scale"
+    for axis in (each.axis for each in pair.new.dimensions if each.may_be_colours):
+        values |= {"colours": "scale"} if axis in step_axes else {f"i{axis}": found.cell[axis]}
     for axis in shown.difference(step_axes):
         if tile[axis] < shape[axis]:
             start = found.cell[axis] // tile[axis] * tile[axis]

@@ -47,7 +47,9 @@ def label_ticks(places: Floats, labels: Values) -> list[Tick]:
         return list(map(Tick, marked, told_apart(values)))
     wanted = 3 if len(wording.label(labels[-1])) > _LONG_TEXT else _ABOUT
     picked = np.unique(np.rint(np.linspace(0, len(labels) - 1, wanted)).astype(int)).tolist()
-    return [Tick(places[at], wording.clipped(wording.label(labels[at]), _LONGEST_TEXT)) for at in picked]
+    are_floats = labels.dtype.kind == "f" and len(np.unique(labels[picked])) == len(picked)
+    texts = told_apart(labels[picked].tolist(), 7) if are_floats else map(wording.label, labels[picked])
+    return [Tick(places[at], wording.clipped(text, _LONGEST_TEXT)) for at, text in zip(picked, texts, strict=True)]
 
 
 def _is_even(places: Floats, labels: Values) -> bool:

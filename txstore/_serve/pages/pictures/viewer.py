@@ -13,12 +13,12 @@ import numpy as np
 from txstore._serve.failures import PageError, explained
 from txstore._serve.pages.pictures import readouts
 from txstore._serve.pages.pictures.bounded_array import BOUND, BoundedArray
-from txstore._serve.pages.pictures.colours import Scale
+from txstore._serve.pages.pictures.colours import Ids, Scale
 from txstore._serve.pages.pictures.controls import Controls
 from txstore._serve.pages.pictures.dimensions import Dimension, dimensions_of
 from txstore._serve.pages.pictures.figures import MOST_IDS_LISTED, Figure, Quantity, draw
 from txstore._serve.pages.pictures.frames import Frame
-from txstore._serve.pages.pictures.planes import Plane
+from txstore._serve.pages.pictures.planes import Floats, Plane
 from txstore._serve.pages.pictures.slices import SLICE_NAMES, Choice, Slice, range_text
 from txstore._serve.pages.pictures.tables import Table
 from txstore._serve.pages.query import Query, link
@@ -47,6 +47,8 @@ class Viewer:
 
     query: Query
     controls: Controls | None = None
+    drawn: tuple[BoundedArray, Slice] | None = None
+    """The array whose values a single figure shows, which may be another level of a pyramid, and the slice of it."""
     figures: list[Figure] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     scalar: str | None = None
@@ -86,7 +88,10 @@ class Viewer:
             raise PageError("The low end of the scale must be below the high end.", HTTPStatus.BAD_REQUEST)
         asked = self.query.text("colours") or ("scale" if (low, high) != (None, None) else "")
         are_ids = not in_colour and (asked == "ids" or (not asked and _looks_like_ids(array, planes)))
-        return Quantity(scale, array.units, array.dates, _names_of_ids(array) if are_ids else None)
+        if not are_ids:
+            return Quantity(scale, array.units, array.dates)
+        self._note("Each number is drawn as an id, in a colour of its own. “Axes and scale” can put them on a scale.")
+        return Quantity(scale, array.units, ids=Ids(_distinct(planes), _names_of_ids(array)))
 
     def figure(self, title: str, subject: Subject, cut: Slice, planes: Sequence[Plane], quantity: Quantity) -> Figure:
         """Draw the planes of a slice, and note what is odd about them."""
@@ -131,10 +136,10 @@ class Viewer:
         controls = self.controls
         if controls is None or controls.dimensions is not subject.dimensions:
             return
-        cell = controls.choice.positions
-        if all(cell.get(axis, -1) in frame.cut.parts[axis] for axis in frame.cut.shown):
-            down = frame.down.place_of(cell[frame.cut.y]) if frame.down else 0.5
-            figure.chosen = frame.across.place_of(cell[frame.cut.x]), down
+        for number, side in enumerate((frame.down, frame.across)):
+            if side and (position := controls.choice.positions.get(side.dimension.axis, -1)) in side.part:
+                figure.chosen[number] = side.place_of(position)
+        figure.probe["chosen"] = figure.chosen
 
     def _note(self, note: str) -> None:
         self.notes += [note] * (note not in self.notes)
@@ -161,8 +166,20 @@ def _looks_like_ids(array: BoundedArray, planes: Sequence[Plane]) -> bool:
         return False
     if _NAME_OF_IDS.search(info.path):
         return True
-    found = np.unique(np.concatenate([plane.highest[~np.isnan(plane.highest)] for plane in planes]))
-    return 2 < len(found) <= MOST_IDS_LISTED and bool(np.diff(found).min() < np.ptp(found) * _LEAST_VISIBLE_SHARE)
+    found, pixels = _distinct(planes), planes[-1].highest
+    if len(found) < 3:
+        return False
+    least_visible = np.ptp(found) * _LEAST_VISIBLE_SHARE
+    if len(found) <= MOST_IDS_LISTED:
+        return bool(np.diff(found).min() < least_visible)
+    # An image with one hot pixel is hidden by a scale too, but it is not made of even patches.
+    is_thing = pixels[:, 1:] > found[0]
+    is_patchy = np.count_nonzero(is_thing & (pixels[:, 1:] == pixels[:, :-1])) > np.count_nonzero(is_thing) / 2
+    return bool(is_patchy and np.median(found) - found[0] < least_visible)
+
+
+def _distinct(planes: Sequence[Plane]) -> Floats:
+    return np.unique(np.concatenate([plane.distinct for plane in planes]))
 
 
 def _names_of_ids(array: BoundedArray) -> dict[float, str]:

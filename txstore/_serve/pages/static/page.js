@@ -6,70 +6,81 @@ const WATCH_MILLISECONDS = 10_000;
 const LONGEST_PRESS_MILLISECONDS = 3000;
 
 document.documentElement.classList.add("script");
-let pending = null; // the request for the next state of the screen
-let presses = []; // the ids of the links that were pressed meanwhile
+const actions = []; // what the visitor has done, and the screen does not show yet
 let pointerIsUp = Promise.resolve();
 let isReplacing = false;
 let shown = location.search;
 const fragments = new Map();
 
-async function fetchPage(url, options) {
-  const html = await (await fetch(url, options)).text();
+async function fetchPage(url) {
+  const html = await (await fetch(url)).text();
   return new DOMParser().parseFromString(html, "text/html");
 }
 
+// Each action starts from the screen that the one before it led to, so it finds its elements again by their ids.
+// One that has a `key` takes the place of a last one with the same key which has not begun.
+async function act(run, key) {
+  if (key && actions.length > 1 && actions.at(-1).key === key) actions.pop();
+  if (actions.push({ run, key }) > 1) return;
+  for (; actions.length; actions.shift()) await actions[0].run().catch(reportError);
+}
+
 async function show(url) {
-  pending?.abort();
-  const request = (pending = new AbortController());
   document.querySelector("main").setAttribute("aria-busy", "true");
   try {
-    const page = await fetchPage(url, { signal: request.signal });
-    await pointerIsUp; // a click is lost if its link goes between the press and the release
-    if (request.signal.aborted) return;
+    const page = await fetchPage(url);
+    // A click is lost if its link goes between the press and the release.
+    for (let awaited; awaited !== pointerIsUp; ) await (awaited = pointerIsUp);
     replaceMain(page.querySelector("main"));
   } catch {
-    if (!request.signal.aborted) location.assign(url); // such as a proxy's login page
-    return;
+    return location.assign(url); // such as a proxy's login page
   }
   history.pushState(null, "", url);
   shown = location.search;
-  pending = null;
-  while (presses.length && !pending) {
-    const link = document.getElementById(presses.shift());
-    if (link?.href) show(link.href);
-  }
 }
 
 function replaceMain(fresh) {
   const main = document.querySelector("main");
   const focused = document.activeElement;
-  const typed = focused.type === "text" && focused.dataset.sent !== focused.value && isEdited(focused) ? focused.value : null;
+  const typed = isUnsent(focused) ? focused.value : null;
   if (main.querySelector("details[open]")) fresh.querySelector("details")?.setAttribute("open", "");
+  const twin = focused.id ? fresh.querySelector(`#${focused.id}`) : null;
   isReplacing = true;
   main.replaceWith(fresh);
   isReplacing = false;
   loadFragments();
-  const twin = document.getElementById(focused.id);
   (twin ?? fresh).focus({ preventScroll: true });
-  if (twin?.type !== "text") return;
-  if (typed === null) twin.select();
-  else twin.value = typed;
+  if (typed !== null && twin) twin.value = typed;
+  else if (twin?.type === "text") twin.select();
 }
 
-function isEdited(field) {
-  return field.value !== field.defaultValue;
+function isUnsent(field) {
+  const isTyped = field.form?.matches(".controls") && ["text", "number"].includes(field.type);
+  return isTyped && field.value !== (field.dataset.sent ?? field.defaultValue);
 }
 
-function submit(form) {
-  if (!form.reportValidity()) return;
-  const values = new URLSearchParams();
-  for (const field of form.elements) {
-    const isLabelAsShown = /^l\d/.test(field.name) && !isEdited(field); // its position says the same
-    if (field.name && field.value !== "" && !isLabelAsShown) values.append(field.name, field.value);
-    field.dataset.sent = field.value;
+function send(field) {
+  const { id, value } = field;
+  if (!field.reportValidity()) return;
+  field.dataset.sent = value;
+  act(async () => {
+    const fresh = document.getElementById(id);
+    if (!fresh) return;
+    if (!isUnsent(fresh)) fresh.value = fresh.dataset.sent = value;
+    await show(urlAfterEdit(fresh, value));
+  }, id);
+}
+
+// The label of any other position is left out, as that position says the same.
+function urlAfterEdit(field, value) {
+  const { form, name } = field;
+  const values = new Map([...new FormData(form)].filter(([each]) => !/^l\d/.test(each))).set(name, value);
+  if (name === "x" && values.has("y")) {
+    const [across, down] = ["x", "y"].map((each) => form.elements[each].querySelector("[selected]").value);
+    if (across === down) values.set("y", value); // a line stays a line
+    else if (value === down) values.set("y", across); // and a picture a picture
   }
-  presses = [];
-  show(`${form.getAttribute("action")}?${values}`);
+  return `${form.getAttribute("action")}?${new URLSearchParams([...values].filter(([, text]) => text !== ""))}`;
 }
 
 function loadFragments() {
@@ -104,22 +115,16 @@ async function copy(button) {
 }
 
 document.addEventListener("change", ({ target }) => {
-  if (isReplacing || !target.form?.matches(".controls") || target.dataset.sent === target.value) return;
-  const { x, y } = target.form.elements;
-  if (target === x && y) {
-    const [across, down] = [x, y].map((select) => select.querySelector("[selected]").value);
-    if (across === down) y.value = x.value; // a line stays a line
-    else if (x.value === down) y.value = across; // and a picture a picture
-  }
-  const label = target.type === "range" && target.form.elements[target.name.replace("i", "l")];
-  if (label) label.value = label.defaultValue; // or what was typed would outrank the slider
-  submit(target.form);
+  const isPicked = target.form?.matches(".controls") && ["range", "select-one"].includes(target.type);
+  if (!isReplacing && (isPicked || isUnsent(target))) send(target);
 });
+
+document.addEventListener("focusout", ({ target }) => !isReplacing && isUnsent(target) && send(target));
 
 document.addEventListener("submit", (event) => {
   if (!event.target.matches(".controls")) return;
   event.preventDefault();
-  submit(event.target);
+  if (isUnsent(document.activeElement)) send(document.activeElement);
 });
 
 document.addEventListener("click", (event) => {
@@ -127,8 +132,10 @@ document.addEventListener("click", (event) => {
   const link = event.target.closest("a.in-place");
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
   event.preventDefault();
-  if (pending) presses.push(link.id);
-  else if (link.href) show(link.href);
+  act(async () => {
+    const href = document.getElementById(link.id)?.href;
+    if (href) await show(href);
+  });
 });
 
 document.addEventListener("pointerdown", () => {

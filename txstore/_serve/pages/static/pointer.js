@@ -5,7 +5,7 @@
 const ARROWS = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] };
 const LONG_STRIDE = 20;
 
-const cursors = new Map(); // spots, by the id of a picture, which outlasts its element
+const cursors = new WeakMap(); // the spot of the cursor in each picture
 let wanted = null; // the latest spot that has not been asked about
 let isAsking = false;
 
@@ -46,7 +46,9 @@ async function point(canvas, ...where) {
   isAsking = false;
 }
 
-async function choose(canvas, ...where) {
+async function choose(id, ...where) {
+  const canvas = document.getElementById(id);
+  if (!canvas) return;
   wanted = null;
   const probe = probeOf(canvas);
   const { text, cell } = await ask(canvas, ...where);
@@ -54,7 +56,7 @@ async function choose(canvas, ...where) {
   for (const [name, position] of Object.entries(cell ?? {})) url.searchParams.set(name, position);
   const readout = readoutOf(canvas);
   readout.textContent = readout.dataset.chosen = text;
-  if (cell && probe.choose) show(url);
+  if (cell && probe.choose) await show(url);
   else if (cell) Object.assign(canvas.closest("figure").querySelector(".onward"), { href: url, hidden: false });
 }
 
@@ -65,13 +67,13 @@ function whereIs(event, canvas) {
 }
 
 function moveCursor(canvas, [down, across], stride) {
-  const sides = probeOf(canvas).sides;
+  const { sides, chosen = [] } = probeOf(canvas);
   const counts = [sides.length > 1 ? sides[0].pixels : 1, sides.at(-1).pixels];
-  const spot = (cursors.get(canvas.id) ?? [0.5, 0.5]).map((place, which) => {
+  const spot = (cursors.get(canvas) ?? [chosen[0] ?? 0.5, chosen[1] ?? 0.5]).map((place, which) => {
     const pixel = Math.floor(place * counts[which]) + [down, across][which] * stride;
     return (clamped(pixel, 0, counts[which] - 1) + 0.5) / counts[which];
   });
-  cursors.set(canvas.id, spot);
+  cursors.set(canvas, spot);
   canvas.querySelector(".cursor").setAttribute("cy", `${100 * spot[0]}%`);
   canvas.querySelector(".cursor").setAttribute("cx", `${100 * spot[1]}%`);
   return spot;
@@ -90,7 +92,10 @@ document.addEventListener("pointerout", ({ target }) => {
 
 document.addEventListener("click", (event) => {
   const canvas = event.target.closest(".canvas");
-  if (canvas) choose(canvas, ...whereIs(event, canvas));
+  if (!canvas) return;
+  const where = whereIs(event, canvas);
+  cursors.set(canvas, where[0]);
+  act(() => choose(canvas.id, ...where), canvas.id);
 });
 
 document.addEventListener("keydown", (event) => {
@@ -98,5 +103,6 @@ document.addEventListener("keydown", (event) => {
   if (!canvas || event.altKey || event.ctrlKey || event.metaKey || !(event.key in ARROWS || event.key === "Enter")) return;
   event.preventDefault();
   const spot = moveCursor(canvas, ARROWS[event.key] ?? [0, 0], event.shiftKey ? LONG_STRIDE : 1);
-  (event.key === "Enter" ? choose : point)(canvas, spot);
+  if (event.key === "Enter") act(() => choose(canvas.id, spot), canvas.id);
+  else point(canvas, spot);
 });
