@@ -1,6 +1,8 @@
 """Branch merges, cherry-picks, reverts and amends. What conflicts is in test_conflicts.py."""
 
+import numpy as np
 import pytest
+import zarr
 
 import txstore
 from tests.support.folders import collect_everything, files, folder_of
@@ -59,6 +61,26 @@ def test_a_criss_cross_merge_keeps_what_each_side_did_since(repo, collected):
         collect_everything(repo)
     repo.merge_branch("side", into="main")
     assert chunks(repo) == {2: b"side"}
+
+
+def test_the_dry_run_of_a_criss_cross_merge_stores_nothing(repo):
+    def change(branch, cell):
+        with repo.transaction(branch, message="Change") as store:
+            zarr.open_array(store, path="big")[cell] ^= 1
+        return store.session.snapshot_id
+
+    with repo.transaction(
+        message="One chunk, which the merge of the bases encodes again, and which fills a pack"
+    ) as store:
+        values = np.random.default_rng(0).integers(0, 2**63, 3 << 20)
+        zarr.create_array(store, name="big", data=values, chunks=values.shape, compressors=None)
+    repo.reset_branch("side", "main")
+    on_main, on_side = change("main", 0), change("side", 1)
+    repo.merge_branch(on_side, into="main")
+    repo.merge_branch(on_main, into="side")
+    before = sorted(folder_of(repo).rglob("*"))
+    repo.merge_branch("side", into="main", dry_run=True)
+    assert sorted(folder_of(repo).rglob("*")) == before
 
 
 def test_a_criss_cross_whose_bases_conflict_is_refused(repo):
