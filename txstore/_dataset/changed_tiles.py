@@ -7,7 +7,6 @@ the others, is a single map of a forecast.
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -18,7 +17,7 @@ from txstore._dataset.comparison import Budget, Comparison
 from txstore._dataset.partial_reads import read_what_can_be
 from txstore._errors import TxstoreError
 from txstore._format.keys import Coords
-from txstore._format.rows import Ints
+from txstore._format.rows import Ints, Mask
 from txstore._model.grid import Grid
 
 
@@ -54,30 +53,32 @@ def _findings(comparison: Comparison, tile: Coords, budget: Budget) -> Iterator[
     grid, runtime = Grid.regular(new.shape, new.inner_shape), new.dataset.connection.runtime
     chunk_bytes = max(comparison.old.chunk_bytes, new.chunk_bytes)
     for suspects in comparison.shared_suspects():
-        slabs: list[Box] = []
-        for box in comparison.boxes(suspects):
-            cells = comparison.shared_cells(box)
-            if budget.spend(math.prod(map(len, box)), chunk_bytes):
-                slabs += slabs_of(cells, new.inner_shape)
-            else:
-                yield _corners(cells, tile), False
-        for slab, result in read_what_can_be(lambda each: _differing(comparison, each, tile), slabs, grid, runtime):
+        affordable = min(suspects.shape[1], budget.chunks, budget.bytes // max(chunk_bytes, 1))
+        budget.spend(affordable, chunk_bytes)
+        boxes = map(comparison.shared_cells, comparison.boxes(suspects[:, :affordable]))
+        slabs = [slab for cells in boxes for slab in slabs_of(cells, new.inner_shape)]
+        for slab, result in read_what_can_be(comparison.differing_in, slabs, grid, runtime):
             if isinstance(result, TxstoreError):
                 yield _corners(slab, tile), False
             else:
-                yield map(tuple, map(np.ndarray.tolist, result)), True
+                yield _differing(result, slab, tile), True
+        for box in comparison.boxes(suspects[:, affordable:]):
+            yield _corners(comparison.shared_cells(box), tile), False
 
 
-def _differing(comparison: Comparison, slab: Box, tile: Coords) -> Ints:
-    """Return the first cell that differs in each tile of a box of positions, shaped (n, rank)."""
-    differs = comparison.differing_in(slab)
-    if not differs.any():
-        return np.empty((0, len(slab)), np.int64)
-    firsts = np.where(differs, np.arange(differs.size).reshape(differs.shape), differs.size)
+def _differing(differs: Mask, slab: Box, tile: Coords) -> Iterator[Coords]:
+    """Yield the first cell that differs in each tile of a box of positions."""
+    starts, by_tile = [*map(_tile_starts, slab, tile)], differs
     for axis in reversed(range(len(slab))):
-        firsts = np.minimum.reduceat(firsts, _tile_starts(slab[axis], tile[axis]), axis)
-    at = np.unravel_index(firsts[firsts < differs.size], differs.shape)
-    return np.stack([along[each] for along, each in zip(slab, at, strict=True)], axis=1)
+        by_tile = np.logical_or.reduceat(by_tile, starts[axis], axis)
+    edges = [np.append(each, len(along)) for each, along in zip(starts, slab, strict=True)]
+    for number in np.flatnonzero(by_tile):
+        spans = [
+            slice(*each[at : at + 2]) for each, at in zip(edges, np.unravel_index(number, by_tile.shape), strict=True)
+        ]
+        within = differs[tuple(spans)]
+        first = np.unravel_index(within.argmax(), within.shape)
+        yield tuple(int(along[span][at]) for along, span, at in zip(slab, spans, first, strict=True))
 
 
 def _corners(slab: Box, tile: Coords) -> Iterator[Coords]:

@@ -216,7 +216,7 @@ def test_cells_are_subtracted_only_from_those_with_the_same_labels(repo, get):
 
 
 @pytest.mark.parametrize("most_chunks", [4, 2])
-def test_what_is_too_much_to_read_is_called_rewritten(repo, get, monkeypatch, most_chunks):
+def test_a_change_has_the_figures_of_a_diff_of_values_if_they_are_quick_to_get(repo, get, monkeypatch, most_chunks):
     monkeypatch.setattr("txstore._serve.pages.review.MOST_CHUNKS", most_chunks)
     for values in ([1.0, 2, 3, 4], [1.0, 2.5, 3, 7]):
         with commit(repo) as store:
@@ -224,8 +224,17 @@ def test_what_is_too_much_to_read_is_called_rewritten(repo, get, monkeypatch, mo
     reply = get("change", path="line")
     has_figures = "Cells changed 2 Largest difference 3 Mean difference 1.75 Along dim_0 1 to 3" in reply.text
     assert (has_figures, "Too much has changed" in reply.text) == (most_chunks == 4, most_chunks == 2)
-    assert ("rewritten" in reply.element("stop")) == (most_chunks == 2)
+    assert "changed its values" in reply.text
     assert "2 of the 4 values in this slice differ" in reply.text
+
+
+def test_steps_beyond_the_budget_follow_those_that_were_read(repo, get, monkeypatch):
+    monkeypatch.setattr("txstore._serve.pages.review.MOST_CHUNKS", 4)
+    write(repo, dict.fromkeys(range(4), 0))
+    write(repo, dict.fromkeys(range(4), 1))
+    replies = walk(get, get("change", path="t"))
+    assert [stop.split()[0] for stop in stops(replies)] == ["changed", "changed", "rewritten", "rewritten"]
+    assert "4 of the 4 values in this slice differ" in replies[-1].text
 
 
 def test_a_comparison_has_all_of_a_branch_and_none_of_main(repo, get):

@@ -5,6 +5,7 @@ import os
 import subprocess
 from pathlib import Path
 
+import numcodecs
 import numpy as np
 import pytest
 import rasterio
@@ -152,3 +153,18 @@ def test_dates_without_dimensions_are_given_as_dates(repo, get):
         "2020-01-02",
         "2020-01-03",
     ]
+
+
+def test_gdal_gets_the_plain_view_of_a_codec_that_it_lacks(repo, get, installed, tmp_path):
+    with commit(repo) as store:
+        put(
+            store,
+            "a",
+            VALUES.astype("i4"),
+            zarr_format=2,
+            compressors=numcodecs.BZ2(),
+            filters=[numcodecs.Fletcher32()],
+        )
+    run_gdal(get("browse", path="a", **SLICE).snippets["GDAL"], installed, tmp_path)
+    with rasterio.open(tmp_path / "shown.tif") as image:
+        np.testing.assert_array_equal(image.read(1), SHOWN)

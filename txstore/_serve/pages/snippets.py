@@ -21,6 +21,7 @@ from txstore._errors import TxstoreError
 from txstore._export.forms import form_in
 from txstore._format.keys import ancestors, folder_prefix, join
 from txstore._model.array_info import ArrayInfo, codecs_of
+from txstore._model.codecs import v2_chain
 from txstore._model.metadata import DIMENSIONS_ATTRIBUTE
 from txstore._model.pyramids import Pyramid, pyramid_of
 from txstore._model.times import is_time
@@ -30,6 +31,7 @@ from txstore._serve.pages.pictures.slices import Slice
 
 _PLAIN_TO_GDAL = re.compile(r"[A-Za-z0-9_./-]+")
 """GDAL puts an array's path into a URL as it is, and takes a chunk that it then cannot get for fill values."""
+_CODECS_OF_GDAL = {"blosc", "gzip", "zlib", "zstd", "lz4", "shuffle", "delta"}
 _MOST_DATES_TRIED = 20
 _DOUBLE_IN_BASE64 = re.compile(r"[A-Za-z0-9+/]{11}=")
 
@@ -54,8 +56,8 @@ class Snippets:
         else:
             code = f"import zarr\n\nshown = zarr.open_group({self._url(_view_of(arrays), group)!r}, mode='r')"
             found = [Snippet("zarr", f"{code}\nprint(*shown.keys(), sep='\\n')")]
-        if arrays and all(map(_suits_gdal, arrays)):
-            found.append(Snippet("GDAL", f"gdalmdiminfo {self._for_gdal(group)}"))
+        if arrays and (view := _view_for_gdal(arrays)):
+            found.append(Snippet("GDAL", f"gdalmdiminfo {self._for_gdal(view, group)}"))
         is_image = any(each.group == group for info in arrays[:1] if (each := self._pyramid(info)))
         return [*found, self._neuroglancer(group)] if is_image else found
 
@@ -74,8 +76,8 @@ class Snippets:
             found = [Snippet("xarray", "\n".join([*opening, f"shown = ds[{info.name!r}]{selection}", "print(shown)"]))]
         else:
             found = [self._zarr(info, indexes)]
-        if info.path and _suits_gdal(info) and self._dataset.node(info.group).kind == "group":
-            found.append(self._gdal(info, cut, indexes))
+        if info.path and (view := _view_for_gdal([info])) and self._dataset.node(info.group).kind == "group":
+            found.append(self._gdal(view, info, cut, indexes))
         if len(info.shape) > 1 and info.dtype.kind in "iuf" and not info.is_packed:
             found.append(self._neuroglancer(array.pyramid.group if array.pyramid and is_image else info.path))
         return found
@@ -157,7 +159,7 @@ class Snippets:
                 lines.append(f"shown = cftime.num2date(shown, {info.meaning['units']!r}, {info.calendar!r})")
         return Snippet("zarr", "\n".join([*lines, "print(shown)"]), _if_large(info, indexes))
 
-    def _gdal(self, info: ArrayInfo, cut: Slice | None, indexes: list[int | slice]) -> Snippet:
+    def _gdal(self, view: str, info: ArrayInfo, cut: Slice | None, indexes: list[int | slice]) -> Snippet:
         highest = min([info.group, *self._inherited(info.group, [info])], key=len)
         top = info.group
         for above in ancestors(info.group):  # as far up as its coordinates are, if GDAL can get down from there
@@ -170,14 +172,14 @@ class Snippets:
         name = "/" + info.path.removeprefix(folder_prefix(top))
         if cut is None or cut.is_line or cut.colours is not None or not _PLAIN_TO_GDAL.fullmatch(name):
             return Snippet(
-                "GDAL", f"gdalmdiminfo -array {shlex.quote(name)} {self._for_gdal(top)}", "describes the array"
+                "GDAL", f"gdalmdiminfo -array {shlex.quote(name)} {self._for_gdal(view, top)}", "describes the array"
             )
         array = f"name={name},view=[{_subscript(indexes, ',')}]"
-        code = f"gdalmdimtranslate -array {shlex.quote(array)} {self._for_gdal(top)} shown.tif"
+        code = f"gdalmdimtranslate -array {shlex.quote(array)} {self._for_gdal(view, top)} shown.tif"
         return Snippet("GDAL", code, _if_large(info, indexes) or "saves this slice as a GeoTIFF")
 
-    def _for_gdal(self, group: str) -> str:
-        return shlex.quote(f'ZARR:"/vsicurl/{self._url("v2", group)}"')
+    def _for_gdal(self, view: str, group: str) -> str:
+        return shlex.quote(f'ZARR:"/vsicurl/{self._url(view, group)}"')
 
     def _neuroglancer(self, path: str) -> Snippet:
         node = self._dataset.node(path)
@@ -233,10 +235,17 @@ def _suits_xarray(info: ArrayInfo) -> bool:
     return all(names) and len(set(names)) == len(names)
 
 
-def _suits_gdal(info: ArrayInfo) -> bool:
-    assert info.metadata is not None
-    try:
-        form_in("v2", info.path, info.metadata)
-    except TxstoreError:
-        return False
-    return info.dtype.kind in "iufc" and info.dtype != np.float16 and 0 not in info.shape
+def _view_for_gdal(arrays: Iterable[ArrayInfo]) -> str | None:
+    """Return a view in which GDAL can read some arrays, or None. It is "v2" unless GDAL lacks a codec there."""
+    view = "v2"
+    for info in arrays:
+        assert info.metadata is not None
+        if info.dtype.kind not in "iuf" or info.dtype == np.float16 or 0 in info.shape:
+            return None
+        try:
+            form = form_in("v2", info.path, info.metadata)
+            codecs = v2_chain(form.documents[".zarray"] if form else info.metadata.document)
+        except (TxstoreError, ValueError):
+            return None
+        view = view if {codec.name for codec in codecs} <= _CODECS_OF_GDAL else "plain"
+    return view

@@ -167,7 +167,8 @@ def _looks_like_ids(array: BoundedArray, planes: Sequence[Plane]) -> bool:
     if _NAME_OF_IDS.search(info.path):
         return True
     found, pixels = _distinct(planes), planes[-1].highest
-    if len(found) < 3:
+    is_noisy = np.count_nonzero(planes[-1].lowest < pixels) > pixels.size / 2  # within the pixels of a thinned one
+    if len(found) < 3 or is_noisy:
         return False
     least_visible = np.ptp(found) * _LEAST_VISIBLE_SHARE
     if len(found) <= MOST_IDS_LISTED:
