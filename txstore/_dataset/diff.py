@@ -18,6 +18,7 @@ from txstore._format import documents
 from txstore._format.entries import Ref
 from txstore._format.keys import is_bookkeeping
 from txstore._format.records import Node, Run
+from txstore._model.cf import meaning_attributes
 from txstore._model.metadata import parse_metadata
 from txstore._model.untrusted import reading
 from txstore._tree import index
@@ -229,7 +230,9 @@ class Diff(DiffAliases):
         return [TreeDataset(self._connection, tree.nodes) for tree in self._trees]
 
     def _may_differ_by_label(self, path: str, after: TreeDataset) -> bool:
-        is_only_described = replace(self.changed[path], attributes=()) == NodeDiff()
+        change = self.changed[path]
+        has_other_labels = meaning_attributes(change.attributes) and after.is_coordinate(path)  # such as another epoch
+        is_only_described = replace(change, attributes=()) == NodeDiff() and not has_other_labels
         if not all(self._pairs[path]) or is_only_described:
             return False
         return any(after.labelling_along(path, axis) for axis in range(len(after.node(path).shape or ())))
@@ -290,7 +293,7 @@ def relabelled(diff: Diff) -> dict[str, str]:
     No list of a Diff has them, though their values now stand for other places or times.
     """
     _, after = diff._datasets()
-    paths = sorted(diff._summary.resized) if diff._summary else []
+    paths = sorted(diff._summary.resized | diff._summary.unpaired) if diff._summary else []
     labellings = (each for path in paths for each in after.labellings_in(path) if each.kind != "auxiliary")
     return {
         path: after.array_of(labelling)

@@ -92,7 +92,7 @@ def _require_same_labels(old: Version, new: Version, axis: int) -> None:
     if not before.matches(after).all():
         raise IncomparableError(
             f"Cannot compare /{new.path} by label: the labels of {new.dimension(axis)!r} have changed, and some of "
-            "them repeat. Compare its values or its chunks instead."
+            "them repeat or are in other units. Compare its values or its chunks instead."
         )
 
 

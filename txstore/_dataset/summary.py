@@ -16,6 +16,7 @@ from txstore._dataset.label_diff import added_and_removed, compare_steps, in_ord
 from txstore._dataset.versions import is_unreadable, versions_in
 from txstore._display import counted, label_ranges, place_text
 from txstore._errors import TxstoreError
+from txstore._model.labels import IncomparableError
 from txstore._model.untrusted import reading
 
 _CHUNKS_READ = 256
@@ -32,6 +33,8 @@ class Summary:
     """For each of those, what differs along any dimension in words, such as "added 2025-03-08"."""
     resized: set[str] = field(default_factory=set)
     """The arrays whose labels came, went or moved. The lines say more of them than their shapes and chunks would."""
+    unpaired: set[str] = field(default_factory=set)
+    """The arrays whose labels have changed in such a way that they cannot be compared."""
 
 
 def summarize(diff: Diff, paths: list[str]) -> Summary:
@@ -42,6 +45,8 @@ def summarize(diff: Diff, paths: list[str]) -> Summary:
         try:
             with reading(f"the array {path!r}"):
                 _add(summary, Comparison.by_label(*versions_in(diff, path, datasets)), budget)
+        except IncomparableError:
+            summary.unpaired.add(path)
         except TxstoreError as error:
             if not is_unreadable(error):
                 raise

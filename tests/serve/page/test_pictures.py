@@ -359,6 +359,7 @@ def test_text_is_shown_a_page_at_a_time(repo, get):
     seen, reply = [], get("browse", path="many")
     while seen.extend(re.findall(r">n(\d+)<", reply.html)) or reply.has_link("Later rows"):
         reply = get(reply.link("Later rows"))
+    assert ">n449<" in get("browse", path="many", l0="140").html
     assert seen == [*map(str, range(450))] and ">n198<" in get(reply.link("Earlier rows")).html
 
 
@@ -396,3 +397,18 @@ def test_a_section_has_its_depth_down_and_opens_on_a_step_that_has_data(repo, ge
     reply = get("browse", path="a")
     assert reply.field("l0") == "70" and reply.pictures == [[[0, 0], [TOP // 2] * 2, [TOP, TOP]]]
     assert get("value", path="a", before="nope").status == get("value", path="a", rev="nope").status == 404
+
+
+def test_midnight_is_not_taken_for_another_time_of_its_day(repo, get):
+    opened = []
+    for hours in ([0, 18, 24], [18, 24]):
+        with commit(repo) as store:
+            weather(store, np.ones((len(hours), 2, 2)), days=np.array(hours) / 24)
+        opened.append(get("browse", path="t"))
+    assert "The nearest is 2020-01-01 18:00:00" in get(opened[0].link("Show it as it is now")).text
+
+
+def test_one_end_of_a_scale_fits_any_slice(repo, get):
+    with commit(repo) as store:
+        put(store, "dry", np.zeros((2, 2)))
+    assert all(get("browse", path="dry", **end).captions == ["dry all 0"] for end in ({"low": 0}, {"high": -1}))

@@ -340,3 +340,41 @@ def test_the_bands_of_a_photograph_come_go_and_change(repo, get, before, after, 
         assert stops([reply]) == [expected] and reply.captions[0].endswith(f"all {max(before, after)}")
     else:
         assert "1 of the" in reply.text and "1 of the 25 values" in get("change", path="a", colours="scale").text
+
+
+def test_a_chunk_that_was_cleared_in_a_sparse_array_is_in_sight(repo, get):
+    with commit(repo) as store:
+        array = zarr.create_array(store, name="a", shape=(2000, 2000), chunks=(100, 100), dtype="u2")
+        array[100, 100], array[1500, 1500] = 1, 3
+    with commit(repo) as store:
+        zarr.open_array(store, path="a")[1500, 1500] = 0
+    assert "1 of the 4,000,000 values in this slice differs" in get("change", path="a").text
+
+
+@pytest.mark.parametrize(("labels", "units"), [([0, 1], "days since 2020-01-02"), ([0, 100], "Pa")])
+def test_other_units_of_a_coordinate_relabel_its_arrays(repo, get, labels, units):
+    with commit(repo) as store:
+        weather(store, np.ones((2, 2, 2)))
+        put(store, "time", [0, 1], ["time"], {"units": "hPa"} if units == "Pa" else DAYS)
+    with commit(repo) as store:
+        time = zarr.open_array(store, path="time")
+        time[:], time.attrs["units"] = labels, units
+    assert "relabelled /t its chunks are as they were, but /time" in get("commit").text
+
+
+def test_a_stop_among_stations_names_only_its_day(repo, get):
+    for value in (0, 1):
+        with commit(repo) as store:
+            put(store, "time", [0, 1, 2], ["time"], DAYS)
+            put(store, "v", np.outer([0, value, 0], np.ones(5)), ["time", "station"])
+    [reply] = walk(get, get("change", path="v"))
+    assert stops([reply]) == ["changed time 2020-01-02"] and "0.0 → 1.0 at time 2020-01-02, station 0" in reply.text
+
+
+def test_each_colour_that_changed_has_a_difference(repo, get):
+    photograph = np.zeros((3, 4, 4), "u1")
+    for _ in range(2):
+        with commit(repo) as store:
+            put(store, "a", photograph, ["band", "y", "x"])
+        photograph[0, :2, 0], photograph[2, 3, 3] = 9, 200
+    assert get("change", path="a").captions[2:] == ["Difference in band 0 0 to 9", "Difference in band 2 0 to 200"]

@@ -168,3 +168,18 @@ def test_gdal_gets_the_plain_view_of_a_codec_that_it_lacks(repo, get, installed,
     run_gdal(get("browse", path="a", **SLICE).snippets["GDAL"], installed, tmp_path)
     with rasterio.open(tmp_path / "shown.tif") as image:
         np.testing.assert_array_equal(image.read(1), SHOWN)
+
+
+@pytest.mark.parametrize(
+    ("attributes", "expected"),
+    [
+        ({"units": "hours", "_FillValue": -9}, [1, np.nan, 2]),
+        (DAYS | {"calendar": "noleap", "_FillValue": -9}, [1, np.nan, 2]),
+        ({"scale_factor": "0.5", "missing_value": "-9"}, [0.5, np.nan, 1]),
+        ({"coordinates": 5}, [1, -9, 2]),
+    ],
+)
+def test_what_xarray_would_misread_is_read_in_another_way(repo, get, attributes, expected):
+    with commit(repo) as store:
+        put(store, "a", np.array([1, -9, 2], "i2"), ["x"], attributes)
+    np.testing.assert_array_equal(run(next(iter(get("browse", path="a").snippets.values()))), expected)

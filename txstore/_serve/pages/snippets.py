@@ -21,8 +21,10 @@ from txstore._errors import TxstoreError
 from txstore._export.forms import form_in
 from txstore._format.keys import ancestors, folder_prefix, join
 from txstore._model.array_info import ArrayInfo, codecs_of
+from txstore._model.cf import PACKING
 from txstore._model.codecs import v2_chain
 from txstore._model.metadata import DIMENSIONS_ATTRIBUTE
+from txstore._model.moments import has_real_dates
 from txstore._model.pyramids import Pyramid, pyramid_of
 from txstore._model.times import is_time
 from txstore._serve.failures import PageError
@@ -119,20 +121,21 @@ class Snippets:
         is_consistent = len(dict(lengths)) == len(lengths)
         if self._dataset.node(group).kind != "group" or not is_consistent or not all(map(_suits_xarray, arrays)):
             return None
-        has_odd_times = not all(
-            map(
-                self._has_plain_dates,
-                [each for each in arrays if is_time(each.attributes.get("units"))][:_MOST_DATES_TRIED],
-            )
-        )
-        return (
-            f"xr.open_zarr({self._url(_view_of(arrays), group)!r}, chunks=None{', decode_times=False' * has_odd_times})"
-        )
+        options = ["chunks=None"]
+        dates = [info for info in arrays if is_time(info.attributes.get("units"))]
+        if not all(map(self._has_plain_dates, dates[:_MOST_DATES_TRIED])):
+            options.append("decode_times=False")
+        # xarray would mask whole numbers of hours as if they were durations, with the lowest integer.
+        if any(info.masks and info.time_units and not (info.holds_dates or info.holds_durations) for info in arrays):
+            options.append("decode_timedelta=False")
+        return f"xr.open_zarr({self._url(_view_of(arrays), group)!r}, {', '.join(options)})"
 
     def _has_plain_dates(self, info: ArrayInfo) -> bool:
         """Say whether the first and the last of some dates are in a calendar, which xarray tries as it opens them."""
         if info.time_units is None or 0 in info.shape:
             return info.time_units is not None
+        if info.masks and not info.is_coordinate and not has_real_dates(info):  # a model's calendar has no missing date
+            return False
         array = BoundedArray(self._dataset.open(info))
         try:
             values, missing, _ = array.decoded(array.stored([np.unique([0, length - 1]) for length in info.shape]))
@@ -222,16 +225,20 @@ def _view_of(arrays: Iterable[ArrayInfo]) -> str:
 
 
 def _suits_xarray(info: ArrayInfo) -> bool:
-    """Say whether xarray can open an array: it needs a name for each axis, no name twice, and a mask that it knows."""
+    """Say whether xarray can open an array. It needs a name of its own for each axis, and well-formed attributes."""
     assert info.metadata is not None
     names, attributes = info.dimensions, info.metadata.attributes
     if info.metadata.zarr_format == 2 and DIMENSIONS_ATTRIBUTE not in attributes:
         return False
     if info.metadata.zarr_format == 3 and "_FillValue" in attributes:
         mask, kind = attributes["_FillValue"], info.dtype.kind
-        is_a_double = kind == "f" and _DOUBLE_IN_BASE64.fullmatch(str(mask))
-        if not (is_a_double or (kind in "biuf" and isinstance(mask, int | float))):
+        if not (_DOUBLE_IN_BASE64.fullmatch(str(mask)) if kind == "f" else kind in "biu" and isinstance(mask, int)):
             return False
+    has_text_for_a_number = info.dtype.kind in "iuf" and any(
+        isinstance(attributes.get(name), str) for name in (*PACKING, "missing_value")
+    )
+    if has_text_for_a_number or not isinstance(attributes.get("coordinates", ""), str):
+        return False
     return all(names) and len(set(names)) == len(names)
 
 

@@ -24,6 +24,7 @@ from txstore._model.route import as_slice
 from txstore._model.times import TimeUnits
 from txstore._model.values import Decoded, Values, decode
 from txstore._serve.failures import PageError
+from txstore._serve.pages import wording
 
 MOST_BYTES = 1_000_000_000
 """Of chunks, once they are decoded. They are not all in memory at once."""
@@ -76,11 +77,17 @@ class BoundedArray:
     @property
     def units(self) -> str:
         """The units of its numbers, or nothing if they are dates, which are written as such."""
-        if self.info.dtype.kind == "m":
-            unit, count = np.datetime_data(self.info.dtype)
-            return unit if count == 1 else f"\N{MULTIPLICATION SIGN} {count} {unit}"
         units = self.info.attributes.get("units")
+        if self.info.dtype.kind == "m":
+            return self.units_of_differences
         return units if isinstance(units, str) and not self.info.holds_dates else ""
+
+    @property
+    def units_of_differences(self) -> str:
+        if self.info.dtype.kind in "mM":
+            unit, count = np.datetime_data(self.info.dtype)
+            return unit if count == 1 else f"{wording.TIMES} {count} {unit}"
+        return str(self.info.attributes["units"]).split()[0] if self.info.holds_dates else self.units
 
     @property
     def dates(self) -> TimeUnits | None:
@@ -94,6 +101,8 @@ class BoundedArray:
     @property
     def is_photograph(self) -> bool:
         """Whether its bands, if it has three or four, are colours: as a GeoTIFF says, or else if it holds bytes."""
+        if self.pyramid and self.pyramid.holds_ids:
+            return False
         meanings = self.info.attributes.get("band_color_interpretation")
         return meanings[:3] == ["red", "green", "blue"] if isinstance(meanings, list) else self.info.dtype == np.uint8
 

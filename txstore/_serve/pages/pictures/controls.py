@@ -28,6 +28,12 @@ class Control:
     previous: str | None
     next: str | None
 
+    @property
+    def exact_label(self) -> str:
+        """Its label, with the time of day that midnight is written without, as a bare day stands for any time on it."""
+        is_bare_day = self.dimension.holds_dates and self.label and ":" not in self.label
+        return f"{self.label} 00:00" if is_bare_day else self.label
+
 
 class Controls:
     """`cut` is what is drawn, which may be less than was chosen."""
@@ -43,7 +49,7 @@ class Controls:
     @property
     def by_label(self) -> dict[str, object]:
         """The values of a query that finds the same labels in another snapshot, wherever they have moved to."""
-        labels = {f"l{each.dimension.axis}": each.label for each in (*self.shown, *self.fixed)}
+        labels = {f"l{each.dimension.axis}": each.exact_label for each in (*self.shown, *self.fixed)}
         return {"x": self.cut.x, "y": self.cut.y, **labels}
 
     @property

@@ -13,6 +13,7 @@ import numpy as np
 from txstore._dataset.versions import is_unavailable
 from txstore._display import counted, listed
 from txstore._errors import TxstoreError
+from txstore._model.differences import differing
 from txstore._serve.pages.pictures import readouts
 from txstore._serve.pages.pictures.colours import Scale
 from txstore._serve.pages.pictures.controls import Controls
@@ -104,11 +105,13 @@ def _move_to_the_new_version(view: DifferenceViewer, pair: Pair) -> bool:
 
 def _add_earlier_values(view: DifferenceViewer, pair: Pair) -> None:
     if view.table is None:
-        view.verdict = "It held no numbers before, so its values are not compared."
+        view.verdict = "It could not be drawn before."
         return
-    old, _ = pair.comparison.read_both(view.table.box)
-    texts = readouts.value_texts(pair.old.array, pair.old.array.decoded(old.numbers))
-    view.table.before = [text if exists else None for text, exists in zip(texts, old.exists.tolist(), strict=True)]
+    old, new = pair.comparison.read_both(view.table.box)
+    before, after = pair.old.array.decoded(old.numbers), pair.new.array.decoded(new.numbers)
+    texts = readouts.value_texts(pair.old.array, before)
+    view.table.before = [text if exists else "" for text, exists in zip(texts, old.exists.tolist(), strict=True)]
+    view.table.differs = (differing(before, after) | ~old.exists).tolist()
 
 
 def _compare(view: DifferenceViewer, pair: Pair) -> None:
@@ -154,38 +157,36 @@ def readout_of(pair: Pair, cut: Slice, cell: dict[int, int]) -> str:
 
 
 def _add_difference(view: DifferenceViewer, pair: Pair, controls: Controls, after: Sequence[Plane]) -> None:
-    """Add the difference and a verdict. Of several colours, the figure is of the one in which most values differ."""
+    """Add the difference and a verdict. Of several colours, each in which values differ has a figure."""
     found = [pair.gaps(plane.cut, ~np.isnan(plane.lowest) | plane.has_infinite) for plane in after]
-    gaps, _ = max(found, key=lambda each: each[1])
-    cut, array = controls.cut, pair.new.array
-    units = str(array.info.meaning.get("units", "")).partition(" since ")[0] if array.dates else array.units
-    title = "Difference"
-    if cut.colours is not None:
-        title += f" in {pair.new.dimensions[cut.colours].place(gaps.cut.parts[cut.colours].start)}"
-    figure = view.figure(
-        title, pair.new, gaps.cut, [gaps], Quantity(Scale.around_zero(gaps), units, is_difference=True)
-    )
-    figure.probe["ask"] += f"&before={pair.old.snapshot_id}"
-    view.figures.append(figure)
+    drawn, cut = [gaps for gaps, count in found if count] or [found[0][0]], controls.cut
+    for gaps in drawn:
+        title = "Difference"
+        if cut.colours is not None:
+            title += f" in {pair.new.dimensions[cut.colours].place(gaps.cut.parts[cut.colours].start)}"
+        quantity = Quantity(Scale.around_zero(gaps), pair.new.array.units_of_differences, is_difference=True)
+        view.figures.append(view.figure(title, pair.new, gaps.cut, [gaps], quantity))
+        view.figures[-1].probe["ask"] += f"&before={pair.old.snapshot_id}"
 
-    differing, unread = sum(count for _, count in found), sum(plane.unread for plane, _ in found)
+    changed, unread = sum(count for _, count in found), sum(plane.unread for plane, _ in found)
     compared, all_cells = pair.shared_cells(cut) - unread, sum(plane.cells for plane in after)
     which = "in this slice" if controls.is_whole else "in this part"
     which = which if compared == all_cells else "that could be read" if unread else "that both versions have here"
     if not compared:
         view.verdict = "Nothing could be compared."
     elif compared == 1:
-        view.verdict = f"The one value {which} {'differs' if differing else 'is as it was'}."
-    elif differing:
-        view.verdict = f"{differing:,} of the {compared:,} values {which} differ{'s' * (differing == 1)}."
+        view.verdict = f"The one value {which} {'differs' if changed else 'is as it was'}."
+    elif changed:
+        view.verdict = f"{changed:,} of the {compared:,} values {which} differ{'s' * (changed == 1)}."
     else:
         view.verdict = f"None of the {compared:,} values {which} differs."
-    view.zoom = _zoom_to_the_change(controls, gaps)
+    view.zoom = _zoom_to_the_change(controls, drawn)
 
 
-def _zoom_to_the_change(controls: Controls, gaps: Plane) -> str | None:
+def _zoom_to_the_change(controls: Controls, drawn: Sequence[Plane]) -> str | None:
     """Return a link to the part of a picture in which values differ, unless that is most of it."""
-    differs = (gaps.lowest < 0) | (gaps.highest > 0) | gaps.has_infinite
+    gaps = drawn[0]
+    differs = np.any([(each.lowest < 0) | (each.highest > 0) | each.has_infinite for each in drawn], axis=0)
     sides = {gaps.cut.y: (gaps.rows, differs.any(axis=1))} | {gaps.cut.x: (gaps.columns, differs.any(axis=0))}
     parts = {}
     for axis, (pixels, flags) in sides.items() if differs.any() else ():

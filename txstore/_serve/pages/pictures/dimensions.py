@@ -131,7 +131,7 @@ class Dimension:
             raise _refusal(f"No label of {self.name} is near “{typed}”.")
         # A day stands for any time on it, so one at noon is not passed over for the evening before.
         following = int(np.where(is_usable & (offsets >= 0), offsets, np.inf).argmin())
-        if self.holds_dates and self.text(following).startswith((typed, wanted.show(0))):
+        if self.holds_dates and ":" not in typed and self.text(following).startswith((typed, wanted.show(0))):
             return following, True
         nearest = int(np.where(is_usable, np.abs(offsets), np.inf).argmin())
         return nearest, offsets[nearest] == 0 or self.text(nearest) == typed

@@ -14,7 +14,7 @@ from txstore._serve.pages.pictures.controls import Controls
 from txstore._serve.pages.pictures.figures import Figure, Quantity
 from txstore._serve.pages.pictures.levels import coarser_level
 from txstore._serve.pages.pictures.planes import Plane, read_plane
-from txstore._serve.pages.pictures.slices import Slice, choose, narrowed
+from txstore._serve.pages.pictures.slices import SLICE_NAMES, Slice, choose, given_positions, narrowed
 from txstore._serve.pages.pictures.tables import table_of
 from txstore._serve.pages.pictures.viewer import Subject, Viewer, part_in_words
 
@@ -57,10 +57,11 @@ def show_alone(viewer: Viewer, subject: Subject, title: str) -> list[Plane]:
         viewer.scalar = scalar_text(array)
         return []
     if not array.has_numbers:
-        viewer.table = table_of(array, subject.dimensions, viewer.query)
+        positions, viewer.notes = given_positions(viewer.query, subject.dimensions)
+        viewer.table = table_of(array, subject.dimensions, viewer.query.without(SLICE_NAMES), positions)
         return []
 
-    choice = choose(viewer.query, array, subject.dimensions)
+    choice = choose(viewer.query, array, subject.dimensions, may_crop=True)
     if level := coarser_level(array, choice.cut):
         cut, (source, source_cut) = choice.cut, level
     else:

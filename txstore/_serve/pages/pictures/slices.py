@@ -97,12 +97,15 @@ def range_text(part: range) -> str:
     return f"{part.start}:{part.stop}"
 
 
-def choose(query: Query, array: BoundedArray, dimensions: Sequence[Dimension]) -> Choice:
-    """Return what a query asks for. What it leaves open is chosen so that there is data to see."""
+def choose(query: Query, array: BoundedArray, dimensions: Sequence[Dimension], *, may_crop: bool = False) -> Choice:
+    """Return what a query asks for. What it leaves open is chosen so that there is data to see.
+
+    With `may_crop`, a large slice opens on the part of it that has chunks, if that is small.
+    """
     axes, (usual_x, usual_y) = range(len(dimensions)), usual_axes(dimensions)
     x, y = query.whole("x", axes, usual_x), query.whole("y", axes, usual_y)
     colours = colour_axis(array, dimensions, x, y, query.text("colours"))
-    positions, notes = _given_positions(query, [each for each in dimensions if each.axis != colours])
+    positions, notes = given_positions(query, [each for each in dimensions if each.axis != colours])
 
     parts = [range(each.length) for each in dimensions]
     for axis in {x, y}:
@@ -118,7 +121,8 @@ def choose(query: Query, array: BoundedArray, dimensions: Sequence[Dimension]) -
 
     zoomed = frozenset(axis for axis in cut.shown if query.text(f"r{axis}"))
     focus, occupied = _occupied_part(array, cut)
-    if not (query.text("x") or zoomed or positions.keys() & {x, y}) and _is_worth_cropping(cut, occupied):
+    is_opening = not (query.text("x") or zoomed or positions.keys() & {x, y})
+    if may_crop and is_opening and _is_worth_cropping(cut, occupied):
         cut, zoomed = occupied, frozenset(cut.shown)
         notes.append("It opens on the only part that has chunks.")
     positions |= {axis: cut.parts[axis].start for axis in left_open}
@@ -164,7 +168,7 @@ def colour_axis(array: BoundedArray, dimensions: Sequence[Dimension], x: int, y:
     return next(fitting, None) if is_wanted and x != y else None
 
 
-def _given_positions(query: Query, dimensions: Sequence[Dimension]) -> tuple[dict[int, int], list[str]]:
+def given_positions(query: Query, dimensions: Sequence[Dimension]) -> tuple[dict[int, int], list[str]]:
     """Return the positions that a query gives, and notes on typed labels that are not there."""
     positions, notes = {}, []
     for each in dimensions:

@@ -121,15 +121,12 @@ def _tile(pair: Pair, shown: set[int], step_axes: Sequence[int]) -> Coords:
 def _changed(
     pair: Pair, found: ChangedTile, tile: Coords, shown: set[int], step_axes: Sequence[int], listed_by: int | None
 ) -> Stop:
-    """Return the stop for a tile. Unless it is a whole slice, the cell that differs is chosen, so that it is seen."""
-    shape = pair.new.array.info.shape
-    is_whole = all(tile[axis] == shape[axis] for axis in shown)
-    positions = {
-        axis: at
-        for axis, at in enumerate(found.cell)
-        if axis in step_axes or (axis in usual_axes(pair.new.dimensions) and not is_whole)
-    }
-    values: dict[str, object] = {f"i{axis}": at for axis, at in positions.items()}
+    """Return the stop for a tile. Unless it is all of a picture, a cell that differs is chosen, so that it is seen."""
+    shape, drawn = pair.new.array.info.shape, shown and set(usual_axes(pair.new.dimensions))
+    is_tiled = any(tile[axis] < shape[axis] for axis in shown.difference(step_axes))
+    positions = {axis: at for axis, at in enumerate(found.cell) if axis in step_axes or (is_tiled and axis in drawn)}
+    chosen = drawn if drawn.intersection(positions) else set()
+    values: dict[str, object] = {f"i{axis}": found.cell[axis] for axis in {*positions, *chosen}}
     for axis in (each.axis for each in pair.new.dimensions if each.may_be_colours):
         values |= {"colours": "scale"} if axis in step_axes else {f"i{axis}": found.cell[axis]}
     for axis in shown.difference(step_axes):

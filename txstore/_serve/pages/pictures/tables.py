@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -19,24 +19,27 @@ _MOST_ROWS = 200
 
 @dataclass
 class Table:
-    """A row has the labels of a cell, and its value. `before` has the earlier values, if two versions are compared."""
+    """A row has the labels of a cell, and its value. If two versions are compared, it also has the one `before`."""
 
     names: list[str]
     places: list[tuple[str, ...]]
     values: list[str]
     box: Box
+    query: Query
+    """All that the query says besides which page it is."""
     previous: str | None
     next: str | None
-    before: list[str | None] | None = None
+    before: list[str] = field(default_factory=list)
+    differs: list[bool] = field(default_factory=list)
 
 
-def table_of(array: BoundedArray, dimensions: Sequence[Dimension], query: Query) -> Table:
-    """Return the page that has the cell which the query gives. A page is whole along the last axes, if it can be."""
+def table_of(array: BoundedArray, dimensions: Sequence[Dimension], query: Query, cell: Mapping[int, int]) -> Table:
+    """Return the page that has a cell. A page is whole along the last axes, if it can be."""
     parts: list[range] = []
     room = _MOST_ROWS
     for each in reversed(dimensions):
         length = min(each.length, room)
-        start = query.whole(f"i{each.axis}", range(each.length), 0) // length * length
+        start = cell.get(each.axis, 0) // length * length
         parts.insert(0, range(start, min(start + length, each.length)))
         room //= length
     box = [np.array(part) for part in parts]
@@ -46,11 +49,13 @@ def table_of(array: BoundedArray, dimensions: Sequence[Dimension], query: Query)
     ]
     shape = array.info.shape
     previous, following = (
-        query.changed(**{f"i{axis}": int(at) for axis, at in enumerate(cell)}) if cell else None
-        for cell in (_beside([part[0] for part in parts], shape, -1), _beside([part[-1] for part in parts], shape, 1))
+        query.changed(**{f"i{axis}": int(at) for axis, at in enumerate(other)}) if other else None
+        for other in (_beside([part[0] for part in parts], shape, -1), _beside([part[-1] for part in parts], shape, 1))
     )
     values = value_texts(array, array.decoded(array.stored(box)))
-    return Table([each.name for each in dimensions], [*itertools.product(*labels)], values, box, previous, following)
+    return Table(
+        [each.name for each in dimensions], [*itertools.product(*labels)], values, box, query, previous, following
+    )
 
 
 def _beside(cell: list[int], shape: Sequence[int], step: int) -> list[int] | None:

@@ -83,9 +83,12 @@ class Viewer:
         are_bytes = in_colour and array.info.dtype == np.uint8 and not array.info.is_packed
         scale = Scale(0, 255) if are_bytes else Scale.over(*planes)
         low, high = self.query.number("low"), self.query.number("high")
-        scale = Scale(scale.low if low is None else low, scale.high if high is None else high)
-        if (low, high) != (None, None) and scale.low >= scale.high:
+        if low is not None and high is not None and low >= high:
             raise PageError("The low end of the scale must be below the high end.", HTTPStatus.BAD_REQUEST)
+        if low is not None:
+            scale = Scale(low, max(scale.high, low))
+        if high is not None:
+            scale = Scale(min(scale.low, high), high)
         asked = self.query.text("colours") or ("scale" if (low, high) != (None, None) else "")
         are_ids = not in_colour and (asked == "ids" or (not asked and _looks_like_ids(array, planes)))
         if not are_ids:

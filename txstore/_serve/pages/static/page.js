@@ -26,7 +26,9 @@ async function act(run, key) {
 }
 
 async function show(url) {
-  document.querySelector("main").setAttribute("aria-busy", "true");
+  const main = document.querySelector("main");
+  main.setAttribute("aria-busy", "true");
+  history.replaceState(null, "", main.dataset.here); // it names the snapshot, so going back stays on that
   try {
     const page = await fetchPage(url);
     // A click is lost if its link goes between the press and the release.
