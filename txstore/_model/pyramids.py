@@ -52,6 +52,10 @@ class Pyramid:
     holds_ids: bool
     """Whether it is a segmentation, whose numbers each stand for an object."""
 
+    @property
+    def is_ome(self) -> bool:
+        return bool(self.axis_names)
+
 
 def pyramid_of(path: str, node_at: Callable[[str], Metadata]) -> Pyramid | None:
     """Return the pyramid that an array is a level of, or is in a level of. None if no group above says so validly."""

@@ -11,14 +11,14 @@ from txstore._api.door import SessionDataset
 from txstore._format.keys import ancestors, folder_prefix
 from txstore._model.dtypes import parse_number
 from txstore._serve.failures import PageError
-from txstore._serve.pages import tree
+from txstore._serve.pages import snippets, tree
 from txstore._serve.pages.pictures.bounded_array import BoundedArray
 from txstore._serve.pages.pictures.planes import Plane, read_plane
 from txstore._serve.pages.pictures.single import ArrayViewer, view_array
 from txstore._serve.pages.pictures.slices import Slice
 from txstore._serve.pages.query import Query, link
 from txstore._serve.pages.site import Screen, Site
-from txstore._serve.pages.snippets import Snippets
+from txstore._serve.pages.snippets.snippet import Served
 from txstore._serve.visitors import base_url
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ def _group(query: Query, session: Session, values: dict[str, Any]) -> Screen:
         "members": members,
         "newest": link("browse", rev=query.rev, path=group),
         "coverage": link("coverage", rev=session.snapshot_id, path=group) if is_group and not words else None,
-        "snippets": Snippets(base_url(query.request), dataset).of_group(group) if is_group else [],
+        "snippets": snippets.of_group(Served(base_url(query.request), dataset), group) if is_group else [],
     }
     return Screen("group.html", values)
 
@@ -77,12 +77,12 @@ def _array(site: Site, query: Query, session: Session, values: dict[str, Any]) -
         view_array(viewer, subject, read_series)
     controls, places = viewer.controls, tree.places_of(session, query.path)
     is_virtual = any(place.kind == "virtual" for place in places)
-    snippets = Snippets(base_url(query.request), SessionDataset(session))
+    served = Served(base_url(query.request), SessionDataset(session))
     values |= {
         "array": subject.array,
         "viewer": viewer,
         "newest": link("browse", rev=query.rev, path=query.path, **controls.by_label if controls else {}),
-        "snippets": snippets.of_array(*viewer.drawn or (subject.array, None)),
+        "snippets": snippets.of_array(served, *viewer.drawn or (subject.array, None)),
         "decoded": _decoded_fill_value(subject.array),
         "places": places,
         "folders": tree.source_folders(session, query.path) if is_virtual else [],

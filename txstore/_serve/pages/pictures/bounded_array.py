@@ -57,7 +57,7 @@ class BoundedArray:
     def __init__(self, array: Array) -> None:
         self.array, self.info, self.node = array, array.info, array.metadata
         self.pyramid = pyramid_of(self.info.path, array.dataset.node)
-        if self.pyramid and self.pyramid.axis_names:
+        if self.pyramid and self.pyramid.is_ome:
             # OME-Zarr has no missing values, so the fill value of one in Zarr v2 is no mask.
             self.info = replace(self.info, attributes=self.node.attributes)
 
@@ -66,7 +66,7 @@ class BoundedArray:
         return BoundedArray(self.array.dataset.array(path))
 
     def axis_name(self, axis: int) -> str:
-        of_image = self.pyramid.axis_names[axis] if self.pyramid and self.pyramid.axis_names else None
+        of_image = self.pyramid.axis_names[axis] if self.pyramid and self.pyramid.is_ome else None
         return self.array.axis_name(axis) or of_image or self.info.axis_names[axis]
 
     @cached_property

@@ -39,8 +39,10 @@ def _coarser_levels(array: BoundedArray, paths: list[str], cut: Slice) -> list[B
             continue
         if cut.colours is None or shape[cut.colours] == own[cut.colours]:
             with contextlib.suppress(PageError):
-                (level := array.beside(path)).require_readable()
-                levels += [level] * level.has_numbers
+                level = array.beside(path)
+                level.require_readable()
+                if level.has_numbers:
+                    levels.append(level)
     return levels
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -80,23 +80,19 @@ def pointed_at(plane: Plane, usual: float) -> dict[int, int]:
     return plane.infinite_cell or (farthest and farthest.cell) or middle
 
 
-def failures_in(array: BoundedArray, dimensions: Sequence[Dimension], planes: Sequence[Plane]) -> Iterator[PageError]:
+def failures_in(array: BoundedArray, dimensions: Sequence[Dimension], planes: Sequence[Plane]) -> list[PageError]:
     """Say why some of a picture is blank, and name each source without its secrets. The causes are logged."""
     failures = [failure for plane in planes for failure in plane.failures]
     by_source: dict[str | None, list[Failure]] = {}
-    for number, failure in enumerate(failures):
+    for failure in failures:
         source = _source_of(array, failure.slab)
         if source not in by_source and len(by_source) == _SOURCES_NAMED:
-            status = explained(failure.error, array.info.path).status
-            rest = PageError(f"Nor can {counted(len(failures) - number, 'more chunk')} be read.", status)
             break
         by_source.setdefault(source, []).append(failure)
-    else:
-        rest = None
-    for source, found in by_source.items():
-        yield _in_words(array, dimensions, planes[0].cut, source, found)
-    if rest:
-        yield rest
+    problems = [_in_words(array, dimensions, planes[0].cut, source, found) for source, found in by_source.items()]
+    if rest := len(failures) - sum(map(len, by_source.values())):
+        problems.append(PageError(f"Nor can {counted(rest, 'more chunk')} be read.", problems[0].status))
+    return problems
 
 
 def _source_of(array: BoundedArray, slab: Box) -> str | None:

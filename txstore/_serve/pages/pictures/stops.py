@@ -14,6 +14,7 @@ from typing import NamedTuple
 from txstore._dataset.changed_tiles import ChangedTile, changed_tiles
 from txstore._dataset.comparison import Budget
 from txstore._format.keys import Coords
+from txstore._model.route import Positions
 from txstore._serve.pages.pictures.pair import Pair
 from txstore._serve.pages.pictures.slices import Slice, colour_axis, narrowed, range_text, usual_axes
 
@@ -31,7 +32,7 @@ class Stop(NamedTuple):
     values: dict[str, object]
     """Those of a query that opens it."""
     until: int | None = None
-    """The last position on its axis, if it stands for several."""
+    """For one that was added or removed, the last of the positions that it stands for."""
 
     @property
     def is_in_the_old_version(self) -> bool:
@@ -60,36 +61,38 @@ class Stops:
 
 
 def find_stops(pair: Pair, budget: Budget) -> Stops:
-    dimensions = pair.new.dimensions
     shown = _seen_at_once(pair)
-    leading = pair.comparison.new.leading_axis
-    is_leading_a_step = (
-        leading is not None
-        and not dimensions[leading].may_be_colours
-        and (dimensions[leading].horizontal is None or len(shown) == 1)
-    )
-    step_axes = [
-        each.axis for each in dimensions if each.axis not in shown or (each.axis == leading and is_leading_a_step)
-    ]
+    step_axes = _step_axes(pair, shown)
     tile = _tile(pair, shown, step_axes)
     tiles, is_complete = changed_tiles(pair.comparison, tile, budget, MOST_STOPS)
-    listed_by = next((axis for axis in step_axes if dimensions[axis].length > 1), next(iter(step_axes), None))
-    stops = [_changed(pair, each, tile, shown, step_axes, listed_by) for each in tiles]
-    stops.sort(key=lambda stop: stop.verb != "changed")
+    listed_by = min(step_axes, key=lambda axis: pair.new.dimensions[axis].length == 1, default=None)
+    read_first = sorted(tiles, key=lambda each: not each.is_read)
+    stops = [_changed(pair, each, tile, shown, step_axes, listed_by) for each in read_first]
 
-    for number, verb in enumerate(("added", "removed")):
-        for axis, unpaired in enumerate(pair.unpaired):
-            positions = [*map(int, unpaired[number][:MOST_STOPS])]
-            is_complete &= len(positions) == len(unpaired[number])
-            own = pair.old_axes[axis] if verb == "removed" else axis
-            side: dict[str, object] = {"side": "before"} if verb == "removed" else {}
-            if axis in step_axes:
-                stops += (Stop(verb, {own: at}, own, side | {f"i{own}": at}) for at in positions)
-            else:  # a picture shows all of them at once, so each run has a single stop
-                stops += (
-                    Stop(verb, {own: run[0]}, own, side | {f"i{own}": run[0]}, run[-1]) for run in _runs(positions)
-                )
-    return Stops(stops, is_complete)
+    for axis, (added, _) in enumerate(pair.unpaired):
+        stops += _unpaired("added", axis, added, is_step=axis in step_axes)
+    for axis, (_, removed) in enumerate(pair.unpaired):
+        stops += _unpaired("removed", pair.old_axes[axis], removed, is_step=axis in step_axes)
+    return Stops(stops, is_complete and all(len(each) <= MOST_STOPS for both in pair.unpaired for each in both))
+
+
+def _step_axes(pair: Pair, shown: set[int]) -> list[int]:
+    """Return the axes that are not shown, and the one that a Diff goes by, unless that is a side of a map."""
+    steps = {each.axis for each in pair.new.dimensions} - shown
+    if (leading := pair.comparison.new.leading_axis) is not None:
+        dimension = pair.new.dimensions[leading]
+        is_side_of_a_map = dimension.horizontal is not None and len(shown) > 1
+        if not (is_side_of_a_map or dimension.may_be_colours):
+            steps.add(leading)
+    return sorted(steps)
+
+
+def _unpaired(verb: str, axis: int, positions: Positions, *, is_step: bool) -> list[Stop]:
+    """Return a stop for each position along an axis or, if a picture shows all of it at once, for each run of them."""
+    listed = [*map(int, positions[:MOST_STOPS])]
+    side: dict[str, object] = {"side": "before"} if verb == "removed" else {}
+    runs = ([position] for position in listed) if is_step else _runs(listed)
+    return [Stop(verb, {axis: run[0]}, axis, side | {f"i{axis}": run[0]}, run[-1]) for run in runs]
 
 
 def _seen_at_once(pair: Pair) -> set[int]:

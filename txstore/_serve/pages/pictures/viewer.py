@@ -130,7 +130,7 @@ class Viewer:
 
     def tell_of_failures(self, subject: Subject, planes: Sequence[Plane]) -> None:
         """Say which chunks could not be read. If that is all of the first figure, the reply's status says so too."""
-        problems = list(readouts.failures_in(subject.array, subject.dimensions, planes))
+        problems = readouts.failures_in(subject.array, subject.dimensions, planes)
         self.problems += [each for each in problems if each.words not in {known.words for known in self.problems}]
         if problems and not self.figures and all(plane.unread == plane.cells for plane in planes):
             self.status = problems[0].status
@@ -145,7 +145,8 @@ class Viewer:
         figure.probe["chosen"] = figure.chosen
 
     def _note(self, note: str) -> None:
-        self.notes += [note] * (note not in self.notes)
+        if note not in self.notes:
+            self.notes.append(note)
 
 
 def part_in_words(dimensions: Sequence[Dimension], cut: Slice) -> str:
