@@ -3,7 +3,7 @@ import shutil
 from urllib.parse import urlencode, urljoin
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 import txstore
 from tests.support.pages import fetch
@@ -47,6 +47,7 @@ def browser():
         pytest.fail("CI must test the page: put chromium on PATH.", pytrace=False)
     if not program:
         pytest.skip("needs chromium on PATH")
+    expect.set_options(timeout=30_000)  # other tests may have both cores
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=QUIET)
 

@@ -210,4 +210,4 @@ def test_presses_clicks_and_typing_add_up_while_the_server_is_slow(page, url):
     page.locator("#l1").fill("-30")
     page.locator("#next0").click()
     page.evaluate("release()")
-    expect(page.locator(".readout").first).to_have_text(said_of(5, 1, 2), timeout=30_000)
+    expect(page.locator(".readout").first).to_have_text(said_of(5, 1, 2))
