@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from txstore._dataset.boxes import Box
-from txstore._dataset.versions import is_unavailable
+from txstore._dataset.versions import is_unavailable, is_unreadable
 from txstore._errors import TxstoreError
 from txstore._model.grid import Grid
 from txstore._runtime import PARALLEL_REQUESTS, Runtime
@@ -18,8 +18,8 @@ from txstore._runtime import PARALLEL_REQUESTS, Runtime
 T = TypeVar("T")
 
 _CELLS_IN_FLIGHT = 1 << 24
-_PATIENCE_SECONDS = 20
-"""After reads have been failing for so long, the rest is given up. A server that is down makes each one wait."""
+_PATIENCE_SECONDS = 60
+"""Once reads have waited so long in all for sources that are out of reach, the rest is given up."""
 
 
 class GivenUpError(TxstoreError):
@@ -34,18 +34,19 @@ def read_what_can_be(
     A box that fails is read again chunk by chunk, and those are yielded instead. A failure of the repository's own
     storage is raised.
     """
-    deadline = math.inf
+    waits: list[float] = []
 
     def attempt(slab: Box) -> tuple[Box, T | TxstoreError]:
-        nonlocal deadline
-        if runtime.elapsed_seconds() > deadline:
-            return slab, GivenUpError("These chunks were not tried, as reads had been failing for too long.")
+        if sum(waits) > _PATIENCE_SECONDS:
+            return slab, GivenUpError("They were not tried, as other sources were out of reach for too long.")
+        began = runtime.elapsed_seconds()
         try:
             return slab, read(slab)
         except TxstoreError as error:
             if not is_unavailable(error):
                 raise
-            deadline = min(deadline, runtime.elapsed_seconds() + _PATIENCE_SECONDS)
+            if not is_unreadable(error):
+                waits.append(runtime.elapsed_seconds() - began)
             return slab, error
 
     largest = max([math.prod(grid.largest_chunk), *(math.prod(map(len, slab)) for slab in slabs)])

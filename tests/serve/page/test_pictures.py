@@ -8,9 +8,13 @@ import numpy as np
 import pytest
 import xarray as xr
 import zarr
+from starlette.applications import Starlette
+from starlette.responses import PlainTextResponse
+from starlette.routing import Mount
 
 import txstore
 from tests.support.pages import DAYS, INFINITE, MISSING, TOP, UNREAD, commit, fetch, ome_image, put, weather
+from tests.support.serving import served
 from txstore._api.door import set_key
 from txstore._dataset.array import Array
 
@@ -363,7 +367,24 @@ def test_text_is_shown_a_page_at_a_time(repo, get):
     assert seen == [*map(str, range(450))] and ">n198<" in get(reply.link("Earlier rows")).html
 
 
-def test_a_missing_source_is_named_and_blanks_only_its_own_steps(tmp_path, server):
+def test_sources_that_are_out_of_reach_are_given_up_and_no_other_is_blamed(tmp_path, server, serve, monkeypatch):
+    monkeypatch.setattr("txstore._dataset.partial_reads._PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("txstore._dataset.partial_reads._CELLS_IN_FLIGHT", 1)
+    monkeypatch.setattr("txstore._dataset.boxes.BOX_CELLS", 1)
+    host = serve(served(Starlette(routes=[Mount("/", PlainTextResponse("No.", 403))])))
+    writer = txstore.Repository.create(tmp_path / "repo")
+    with commit(writer) as store:
+        zarr.create_array(store, name="a", shape=(3,), chunks=(1,), dtype="f8", compressors=None)
+        for step in range(3):
+            store.session.set_virtual_ref(f"a/c/{step}", f"{host}/{step}.bin", 0, 8)
+    url, apps = server
+    apps[:] = [txstore.asgi_app(txstore.Repository.open(tmp_path / "repo", allow_virtual=[host]))]
+    text = fetch(f"{url}/browse?path=a").text
+    assert "/0.bin is out of reach. That took so long that 2 more chunks went untried." in text and "1.bin" not in text
+
+
+def test_a_missing_source_is_named_and_blanks_only_its_own_steps(tmp_path, server, monkeypatch):
+    monkeypatch.setattr("txstore._dataset.partial_reads._PATIENCE_SECONDS", 0)  # which only waiting uses up
     folder = tmp_path / "files"
     folder.mkdir()
     repo = txstore.Repository.create(tmp_path / "repo", allow_virtual=[folder])

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from txstore._dataset.boxes import Box
+from txstore._dataset.partial_reads import GivenUpError
 from txstore._dataset.versions import is_unavailable, is_unreadable
 from txstore._display import counted
 from txstore._errors import TxstoreError, VirtualAccessError
@@ -82,7 +83,8 @@ def pointed_at(plane: Plane, usual: float) -> dict[int, int]:
 
 def failures_in(array: BoundedArray, dimensions: Sequence[Dimension], planes: Sequence[Plane]) -> list[PageError]:
     """Say why some of a picture is blank, and name each source without its secrets. The causes are logged."""
-    failures = [failure for plane in planes for failure in plane.failures]
+    every = [failure for plane in planes for failure in plane.failures]
+    failures = [failure for failure in every if not isinstance(failure.error, GivenUpError)]
     by_source: dict[str | None, list[Failure]] = {}
     for failure in failures:
         source = _source_of(array, failure.slab)
@@ -92,6 +94,9 @@ def failures_in(array: BoundedArray, dimensions: Sequence[Dimension], planes: Se
     problems = [_in_words(array, dimensions, planes[0].cut, source, found) for source, found in by_source.items()]
     if rest := len(failures) - sum(map(len, by_source.values())):
         problems.append(PageError(f"Nor can {counted(rest, 'more chunk')} be read.", problems[0].status))
+    if untried := len(every) - len(failures):
+        words = f"That took so long that {counted(untried, 'more chunk')} went untried."
+        problems.append(PageError(words, problems[0].status))
     return problems
 
 
