@@ -41,7 +41,10 @@ EXTRA_TESTS = {
     "files": [f"tests/adapters/files/{name}" for name in ("series", "test_hdf5.py", "tiff")],
     "grib": ["tests/adapters/files/grib"],
     "icechunk": ["tests/adapters/icechunk/test_import_and_export.py"],
-    "serve": ["tests/serve/test_keys.py", "tests/serve/page/test_screens.py", "tests/serve/page/test_pictures.py"],
+    "serve": [
+        "tests/serve/test_keys.py",
+        *(f"tests/serve/page/test_{name}.py" for name in ("screens", "pictures", "review")),
+    ],
     "virtualizarr": ["tests/adapters/xarray/test_virtual.py"],
     "xarray": ["tests/adapters/xarray/test_engine.py"],
 }

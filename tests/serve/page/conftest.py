@@ -3,7 +3,6 @@ import shutil
 from urllib.parse import urlencode, urljoin
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
 
 import txstore
 from tests.support.pages import fetch
@@ -42,6 +41,8 @@ def get(repo, server):
 
 @pytest.fixture(scope="module")
 def browser():
+    from playwright.sync_api import expect, sync_playwright  # the run on the lowest versions does without it
+
     program = shutil.which("chromium")
     if not program and os.environ.get("CI") == "true":
         pytest.fail("CI must test the page: put chromium on PATH.", pytrace=False)
