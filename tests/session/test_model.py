@@ -3,6 +3,7 @@
 Writes go through the async store, of the session itself, of a copy or of a fork. Its quick path gives up at random.
 """
 
+import itertools
 import json
 import pickle
 import random
@@ -75,6 +76,11 @@ class Clash(Exception):
 
 def differing(old, new):
     return {fact for fact in old.keys() | new.keys() if old.get(fact) != new.get(fact)}
+
+
+def writes_between(old, new):
+    writes = {path: differing(old.get(path, {}), new.get(path, {})) for path in old | new}
+    return {path: facts for path, facts in writes.items() if facts}
 
 
 def taking(node, facts, source):
@@ -291,19 +297,32 @@ class Versioning(RuleBasedStateMachine):
             if stale_chunk is not None:
                 self.writers[slot].use_old_store(old_store, writer.tree, stale_chunk)
 
+    def steps_since(self, base, tip):
+        """Yields the tree before each commit since a session's base, and that commit.
+
+        If the base is behind the tip only by way of a merge, all that differs between them counts as one commit.
+        """
+        line = [tip]
+        while line[-1] != base and self.snapshots[line[-1]].parents:
+            line.append(self.snapshots[line[-1]].parents[0])
+        if line[-1] == base:
+            yield from ((self.snapshots[old].tree, self.snapshots[new]) for new, old in itertools.pairwise(line))
+        elif base in self.ancestors(tip):
+            before = self.snapshots[base].tree
+            after = merge_trees(before, before, self.snapshots[tip].tree)
+            yield before, Snapshot(after, (base,), writes_between(before, after))
+        else:
+            raise Clash
+
     def rebased(self, writer, writes):
-        base, at = writer.session.snapshot_id, self.tips[writer.session.branch]
-        tree = dict(self.snapshots[at].tree)
-        while at != base:
-            theirs = self.snapshots[at]
-            if not theirs.parents:
-                raise Clash
-            at = theirs.parents[0]
+        base, tip = writer.session.snapshot_id, self.tips[writer.session.branch]
+        tree = dict(self.snapshots[tip].tree)
+        for before, theirs in self.steps_since(base, tip):
             for path in writes.keys() & theirs.writes.keys():
                 if "id" in writes[path] | theirs.writes[path]:
                     raise Clash
                 check_edits(self.snapshots[base].tree.get(path), writer.tree[path], writes[path], theirs.writes[path])
-                check_edits(self.snapshots[at].tree[path], theirs.tree[path], theirs.writes[path], writes[path])
+                check_edits(before[path], theirs.tree[path], theirs.writes[path], writes[path])
         for path, facts in writes.items():
             tree[path] = writer.tree.get(path) if "id" in facts else taking(tree[path], facts, writer.tree[path])
         return {path: node for path, node in tree.items() if node}
@@ -377,10 +396,7 @@ class Versioning(RuleBasedStateMachine):
         if tree == ours and len(parents) == 1:
             assert act() == parents[0]
         else:
-            writes = {path: differing(ours.get(path, {}), tree.get(path, {})) for path in ours | tree}
-            self.record(
-                branch, act(), Snapshot(tree, parents, {path: facts for path, facts in writes.items() if facts})
-            )
+            self.record(branch, act(), Snapshot(tree, parents, writes_between(ours, tree)))
 
     def ancestors(self, snapshot_id):
         found = {snapshot_id}
@@ -404,6 +420,19 @@ class Versioning(RuleBasedStateMachine):
 
 # Shrinking a failure of this machine takes many minutes.
 UNTIL_CAUGHT = settings(max_examples=3000, stateful_step_count=40, phases=[Phase.generate], report_multiple_bugs=False)
+
+
+@pytest.mark.parametrize("name", ["x", "y"])
+def test_a_session_commits_as_the_model_says_after_its_branch_was_merged_and_fast_forwarded(name):
+    state = Versioning()
+    state.begin()
+    state.write(slot=2, number=0, value=b"one", route="session", commit=True)
+    state.set_attribute(slot=0, path="a", name="x", value=1, route="session", commit=True)
+    state.merge(branch="main", how="merge")
+    state.merge(branch="side", how="merge")
+    state.set_attribute(slot=2, path="a", name=name, value=2, route="session", commit=True)
+    assert (state.tips["side"] == state.tips["main"]) == (name == "x")  # which both have set
+    state.teardown()
 
 
 @pytest.mark.slow
