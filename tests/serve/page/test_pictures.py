@@ -100,6 +100,8 @@ def test_a_source_that_is_not_allowed_is_named_without_its_secrets(repo, get, se
 def test_captions_and_pixels_are_of_every_value(repo, get, monkeypatch, seed):
     """With pictures of 7 pixels, any chunks and shards, some of them absent, and any axes and ranges."""
     monkeypatch.setattr("txstore._serve.pages.pictures.planes.MOST_PIXELS", 7)
+    if seed % 4 == 3:  # as when the shards are too many to open their indexes
+        monkeypatch.setattr("txstore._dataset.occupancy._SHARDS_OPENED", 0)
     random = np.random.default_rng(seed)
     shape, chunks = random.integers(5, 30, 3).tolist(), random.integers(1, 9, 3).tolist()
     fill = [np.nan, 0, 2000][seed % 3]

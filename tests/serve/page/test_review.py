@@ -378,3 +378,14 @@ def test_each_colour_that_changed_has_a_difference(repo, get):
             put(store, "a", photograph, ["band", "y", "x"])
         photograph[0, :2, 0], photograph[2, 3, 3] = 9, 200
     assert get("change", path="a").captions[2:] == ["Difference in band 0 0 to 9", "Difference in band 2 0 to 200"]
+
+
+def test_a_check_that_cannot_read_a_source_fails_and_keeps_its_url_to_the_log(repo, get, server):
+    with commit(repo) as store:
+        put(store, "a", np.ones(2), compressors=None)
+    repo.protect("main", {"arrays": {"a": {"range": [0, 10]}}})
+    repo.create_branch("fix")
+    with commit(repo, "fix") as store:
+        store.session.set_virtual_ref("a/c/0", f"{server[0]}/files/a.nc?id=hush", 0, 16)
+    reply = get("verdict", base="main", rev="fix")
+    assert "a: it cannot be checked" in reply.text and "a.nc" not in reply.html and "hush" not in reply.html
