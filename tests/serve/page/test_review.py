@@ -389,3 +389,13 @@ def test_a_check_that_cannot_read_a_source_fails_and_keeps_its_url_to_the_log(re
         store.session.set_virtual_ref("a/c/0", f"{server[0]}/files/a.nc?id=hush", 0, 16)
     reply = get("verdict", base="main", rev="fix")
     assert "a: it cannot be checked" in reply.text and "a.nc" not in reply.html and "hush" not in reply.html
+
+
+@pytest.mark.parametrize("is_inserted", [False, True])
+def test_an_added_cell_is_no_zero_in_a_thinned_difference(repo, get, is_inserted):
+    labels = np.arange(2000)
+    for kept, value in ((np.delete(labels, 5 if is_inserted else -1), 1.0), (labels, 3.0)):
+        with commit(repo) as store:
+            put(store, "n", kept, ["n"])
+            put(store, "a", np.full(len(kept), value), ["n"])
+    assert get("change", path="a").captions[2] == "Difference all 2"

@@ -27,7 +27,7 @@ from txstore._serve.pages.pictures.bounded_array import (
     positions_in,
 )
 from txstore._serve.pages.pictures.dimensions import dimensions_of
-from txstore._serve.pages.pictures.planes import Pixels, Plane
+from txstore._serve.pages.pictures.planes import Floats, Pixels, Plane
 from txstore._serve.pages.pictures.slices import Slice
 from txstore._serve.pages.pictures.viewer import Subject
 
@@ -155,9 +155,9 @@ class Pair:
                 plane.add_failure(slab, found)
             else:
                 plane.add(slab, subtract, *found)
-        rows = True if cut.is_line else self._shared_pixels(cut.y, plane.rows)[:, None]
-        is_shared = rows & self._shared_pixels(cut.x, plane.columns)
-        plane.fill_the_rest(Decoded(np.zeros(1), np.zeros(1, bool), None), is_shared & has_values)
+        rows = np.ones(1) if cut.is_line else self._shared_in_each(cut.y, plane.rows)
+        areas = np.outer(rows, self._shared_in_each(cut.x, plane.columns)) * has_values
+        plane.fill_the_rest(Decoded(np.zeros(1), np.zeros(1, bool), None), areas)
         return plane, differing
 
     def readout(self, box: Box) -> str:
@@ -198,11 +198,13 @@ class Pair:
             slabs += slabs_of(shared, new.inner_shape) if all(map(len, shared)) else ()
         return slabs
 
-    def _shared_pixels(self, axis: int, pixels: Pixels) -> Mask:
+    def _shared_in_each(self, axis: int, pixels: Pixels) -> Floats:
+        """Count, for each pixel along a side, its positions that both versions have."""
         shared = self._shared(axis, pixels.part)
-        if isinstance(shared, range):
-            return np.asarray(pixels.edges[:-1] < shared.stop)
-        return np.asarray(np.diff(shared.searchsorted(pixels.edges)) > 0)
+        before = (
+            np.minimum(pixels.edges, shared.stop) if isinstance(shared, range) else shared.searchsorted(pixels.edges)
+        )
+        return np.diff(before).astype(np.float64)
 
 
 def _subtracted(old: Decoded, new: Decoded) -> tuple[Decoded, Mask]:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from txstore._dataset.boxes import BOX_CELLS, Box
 from txstore._dataset.partial_reads import read_what_can_be
 from txstore._errors import TxstoreError
-from txstore._format.rows import Ints, Mask
+from txstore._format.rows import Ints
 from txstore._model.values import Decoded, Values
 from txstore._serve.pages.pictures.bounded_array import BoundedArray
 from txstore._serve.pages.pictures.slices import MOST_PIXELS, Slice
@@ -95,10 +95,11 @@ class Plane:
         self.has_unread[self._cover(*self._sides(slab))] = True
         self.unread += math.prod(map(len, slab))
 
-    def fill_the_rest(self, fill: Decoded, where: Mask | bool = True) -> None:
-        """Give one value to the cells that nothing has been added for, in all pixels or in some."""
-        areas = np.outer(*(np.diff(side.edges).astype(np.float64) for side in (self.rows, self.columns)))
-        is_open, count, value = (self._covered < areas) & where, self.cells - self._cells_covered, fill.values[0]
+    def fill_the_rest(self, fill: Decoded, areas: Floats | None = None) -> None:
+        """Give one value to the cells that nothing has been added for. `areas` limits them to so many in each pixel."""
+        if areas is None:
+            areas = np.outer(*(np.diff(side.edges).astype(np.float64) for side in (self.rows, self.columns)))
+        is_open, count, value = self._covered < areas, self.cells - self._cells_covered, fill.values[0]
         if not is_open.any():
             return
         if fill.missing[0]:
