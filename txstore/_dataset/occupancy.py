@@ -31,13 +31,23 @@ class Occupancy:
         inner = array.metadata.inner_shape if array.info.has_regular_chunks else None
         self.grid = Grid.regular(array.info.shape, inner) if inner else self._stored_grid
         """That of the least that can be decoded."""
+        self._last: tuple[tuple[range, ...], Ints | None] | None = None
         self._in_a_shard = [
             outer // least
             for outer, least in zip(self._stored_grid.largest_chunk, self.grid.largest_chunk, strict=True)
         ]
 
     def chunks_within(self, parts: Sequence[range]) -> Ints | None:
-        """Return the chunks that exist, and have cells in some ranges of positions, none of which may be empty."""
+        """Return the chunks that exist, and have cells in some ranges of positions, none of which may be empty.
+
+        The last answer is kept, as a caller asks where the data is, then what it costs, and then reads it.
+        """
+        last = self._last
+        if last is None or last[0] != tuple(parts):
+            last = self._last = tuple(parts), self._find(parts)
+        return last[1]
+
+    def _find(self, parts: Sequence[range]) -> Ints | None:
         stored = self._stored_within(_box(self._stored_grid, parts))
         if stored is None or self.grid is self._stored_grid or not stored.size:
             return stored
