@@ -24,13 +24,13 @@ COMMITS_SEARCHED_FOR_A_PATH = 2000
 class PinnedHistory:
     """The history of one snapshot, or else of all branches and tags as they were at one position of the log.
 
-    With no `position`, it is that of the log's end.
+    A `position` beyond the log's end stands for that end.
     """
 
-    def __init__(self, repository: Repository, snapshot_id: str | None, position: int | None) -> None:
+    def __init__(self, repository: Repository, snapshot_id: str | None, position: int) -> None:
         self._connection, self._state = repository._connection, repository._log.refresh_for_history()
-        self.is_current = position is None or position >= self._state.position
-        self.position = self._state.position if position is None else min(position, self._state.position)
+        self.is_current = position >= self._state.position
+        self.position = min(position, self._state.position)
         self.is_cut_short = False
         """Whether the last search for a path ended at the limit."""
         history = self._connection.history
