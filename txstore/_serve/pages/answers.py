@@ -7,7 +7,6 @@ from typing import Any
 
 from txstore._serve.failures import PageError
 from txstore._serve.pages.pictures import readouts
-from txstore._serve.pages.pictures.difference import readout_of
 from txstore._serve.pages.pictures.planes import read_plane
 from txstore._serve.pages.pictures.slices import choose, narrowed
 from txstore._serve.pages.query import Query
@@ -37,9 +36,9 @@ def value(site: Site, query: Query) -> dict[str, Any]:
             pair = Review(site, site.session(before).snapshot_id, subject.snapshot_id).pair(query.path)
             cut = narrowed(choice.cut, choice.focus, array, pair.affords)
             cell = readouts.pointed_at(pair.gaps(cut.channels[0])[0], 0)
-            text = readout_of(pair, cut, cell)
+            text = pair.readout(readouts.box_at(cut, cell))
         else:
-            cut = narrowed(choice.cut, choice.focus, array, lambda part: array.affords(part.parts))
+            cut = narrowed(choice.cut, choice.focus, array)
             cell = readouts.pointed_at(read_plane(array, cut.channels[0]), query.number("usual") or 0)
             text = readouts.readout(array, subject.dimensions, readouts.box_at(cut, cell))
     # JSON can hold half of a surrogate pair, and UTF-8 cannot.

@@ -77,17 +77,18 @@ class BoundedArray:
     @property
     def units(self) -> str:
         """The units of its numbers, or nothing if they are dates, which are written as such."""
-        units = self.info.attributes.get("units")
-        if self.info.dtype.kind == "m":
-            return self.units_of_differences
-        return units if isinstance(units, str) and not self.info.holds_dates else ""
+        return "" if self.info.holds_dates or self.info.dtype.kind == "M" else self.units_of_differences
 
     @property
     def units_of_differences(self) -> str:
+        """The units of one of its numbers less another. For dates, that is what they count."""
         if self.info.dtype.kind in "mM":
             unit, count = np.datetime_data(self.info.dtype)
             return unit if count == 1 else f"{wording.TIMES} {count} {unit}"
-        return str(self.info.attributes["units"]).split()[0] if self.info.holds_dates else self.units
+        units = self.info.attributes.get("units")
+        if not isinstance(units, str):
+            return ""
+        return units.split()[0] if self.info.holds_dates else units
 
     @property
     def dates(self) -> TimeUnits | None:
@@ -188,12 +189,11 @@ def cells_in_a_chunk(chunk_shape: Sequence[int], parts: Sequence[range]) -> int:
 
 def positions_in(grid: Grid, chunks: Box, parts: Sequence[range]) -> Box:
     """Return the positions, along each axis, that are both in a box of chunks and in some ranges."""
-    return [
-        each_between(np.maximum(grid.starts(axis, along), part.start), np.minimum(grid.stops(axis, along), part.stop))[
-            1
-        ]
-        for axis, (along, part) in enumerate(zip(chunks, parts, strict=True))
-    ]
+    box = []
+    for axis, (along, part) in enumerate(zip(chunks, parts, strict=True)):
+        starts, stops = np.maximum(grid.starts(axis, along), part.start), np.minimum(grid.stops(axis, along), part.stop)
+        box.append(each_between(starts, stops)[1])
+    return box
 
 
 def _counts(grid: Grid, parts: Sequence[range]) -> list[int]:

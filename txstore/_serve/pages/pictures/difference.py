@@ -10,9 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from txstore._dataset.versions import is_unavailable
 from txstore._display import counted, listed
-from txstore._errors import TxstoreError
 from txstore._model.differences import differing
 from txstore._serve.pages.pictures import readouts
 from txstore._serve.pages.pictures.colours import Scale
@@ -21,7 +19,7 @@ from txstore._serve.pages.pictures.figures import Quantity
 from txstore._serve.pages.pictures.pair import Pair
 from txstore._serve.pages.pictures.planes import Plane, read_plane
 from txstore._serve.pages.pictures.single import scalar_text, show_alone
-from txstore._serve.pages.pictures.slices import SLICE_NAMES, Slice, choose, narrowed, range_text
+from txstore._serve.pages.pictures.slices import SLICE_NAMES, choose, narrowed, range_text
 from txstore._serve.pages.pictures.stops import Run, Stop, Stops
 from txstore._serve.pages.pictures.viewer import Viewer
 
@@ -84,7 +82,7 @@ def _show(view: DifferenceViewer, pair: Pair) -> None:
 
 def _removed_in(view: DifferenceViewer, pair: Pair) -> str:
     """Name those of the query's positions that only the old version has."""
-    query = view.controls.query if view.controls else view.query
+    query = view.settled_query
     given = {each: query.whole(f"i{each.axis}", range(each.length), -1) for each in pair.old.dimensions}
     return listed([each.place(at) for each, at in given.items() if pair.was_removed(each.axis, at)] or ["a part of it"])
 
@@ -143,17 +141,7 @@ def _compare(view: DifferenceViewer, pair: Pair) -> None:
     else:
         _add_difference(view, pair, controls, after)
     if choice.has_cell:
-        view.figures[-1].readout = readout_of(pair, cut, choice.positions)
-
-
-def readout_of(pair: Pair, cut: Slice, cell: dict[int, int]) -> str:
-    box = readouts.box_at(cut, cell)
-    try:
-        return pair.readout(box)
-    except TxstoreError as error:
-        if not is_unavailable(error):
-            raise
-        return f"unreadable at {readouts.place_of(pair.new.array, pair.new.dimensions, box)}"
+        view.figures[-1].readout = pair.readout(readouts.box_at(cut, choice.positions))
 
 
 def _add_difference(view: DifferenceViewer, pair: Pair, controls: Controls, after: Sequence[Plane]) -> None:
@@ -201,7 +189,7 @@ def _zoom_to_the_change(controls: Controls, drawn: Sequence[Plane]) -> str | Non
 def _add_stops(view: DifferenceViewer, pair: Pair, stops: Stops, last_opened: int) -> None:
     """Add the list, and the links to the stops on either side."""
     every = stops.every
-    query = view.controls.query if view.controls else view.query
+    query = view.settled_query
     nearest_first = itertools.chain([last_opened] if every else [], range(len(every)))
     current = next((number for number in nearest_first if _is_at(every[number], query.text)), None)
 

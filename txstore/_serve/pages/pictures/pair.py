@@ -12,7 +12,7 @@ from txstore._dataset.comparison import Comparison, TooMuchError
 from txstore._dataset.label_diff import added_and_removed
 from txstore._dataset.pairing import NONE
 from txstore._dataset.partial_reads import read_what_can_be
-from txstore._dataset.versions import Version
+from txstore._dataset.versions import Version, is_unavailable
 from txstore._errors import TxstoreError
 from txstore._format.rows import Ints, Mask
 from txstore._model import differences
@@ -163,7 +163,12 @@ class Pair:
     def readout(self, box: Box) -> str:
         """Say what a cell held and holds, and where it is."""
         place = readouts.place_of(self.new.array, self.new.dimensions, box)
-        old, new = self.comparison.read_both(box)
+        try:
+            old, new = self.comparison.read_both(box)
+        except TxstoreError as error:
+            if not is_unavailable(error):
+                raise
+            return f"unreadable at {place}"
         before, after = self.old.array.decoded(old.numbers), self.new.array.decoded(new.numbers)
         now = readouts.with_units(self.new.array, after)
         if not old.exists.all():

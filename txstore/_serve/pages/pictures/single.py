@@ -65,7 +65,7 @@ def show_alone(viewer: Viewer, subject: Subject, title: str) -> list[Plane]:
     if level := coarser_level(array, choice.cut):
         cut, (source, source_cut) = choice.cut, level
     else:
-        cut = source_cut = narrowed(choice.cut, choice.focus, array, lambda part: array.affords(part.parts))
+        cut = source_cut = narrowed(choice.cut, choice.focus, array)
         source = array
     viewer.control(subject, choice, cut)
     viewer.drawn = source, source_cut
@@ -97,9 +97,7 @@ def _add_series(viewer: ArrayViewer, subject: Subject, controls: Controls, read:
         return
     along = min(candidates, key=lambda each: (str(each.axis) != viewer.query.text("along"), not each.holds_dates))
     cell = Slice(along.axis, along.axis, tuple(range(at, at + 1) for at in choice.focus))
-    cut = narrowed(
-        cell.with_part(along.axis, range(along.length)), choice.focus, array, lambda c: array.affords(c.parts)
-    )
+    cut = narrowed(cell.with_part(along.axis, range(along.length)), choice.focus, array)
 
     plane = read(array, cut)
     viewer.series_notes += [problem.words for problem in readouts.failures_in(array, subject.dimensions, [plane])]

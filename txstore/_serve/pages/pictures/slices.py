@@ -145,8 +145,12 @@ def usual_axes(dimensions: Sequence[Dimension]) -> tuple[int, int]:
     return x.axis, y.axis
 
 
-def narrowed(cut: Slice, focus: Coords, array: BoundedArray, affords: Callable[[Slice], bool]) -> Slice:
-    """Halve a slice about a cell, each time along the axis with the most chunks, until it can be afforded."""
+def narrowed(cut: Slice, focus: Coords, array: BoundedArray, affords: Callable[[Slice], bool] | None = None) -> Slice:
+    """Halve a slice about a cell, each time along the axis with the most chunks, until it can be afforded.
+
+    By default, that is when the array can afford to read it.
+    """
+    affords = affords or (lambda each: array.affords(each.parts))
     while not affords(cut) and (long := [axis for axis in cut.shown if len(cut.parts[axis]) > 1]):
         chunks = array.chunks_along(cut.parts)
         _, length, axis = max((chunks[axis], len(cut.parts[axis]), axis) for axis in long)

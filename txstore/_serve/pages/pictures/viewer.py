@@ -57,6 +57,11 @@ class Viewer:
     status: HTTPStatus = HTTPStatus.OK
 
     @property
+    def settled_query(self) -> Query:
+        """The query with every position filled in, once a slice has been chosen."""
+        return self.controls.query if self.controls else self.query
+
+    @property
     def start_again(self) -> str:
         """A link to the same array, with nothing chosen."""
         return self.query.without(SLICE_NAMES).changed(low=None, high=None, change=None, side=None)
