@@ -1,16 +1,14 @@
-"""How sizes, counts and labels are written for people, and how the public objects show themselves in notebooks."""
+"""How sizes, counts and labels are written for people."""
 
 from __future__ import annotations
 
 import array
-import html
 import itertools
 import re
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from typing import Any
 
-_ROWS_SHOWN = 100
 _RANGES_SHOWN = 4
 _ITEMS_LISTED = 10
 _SECONDS_IN = {"days": 86_400, "hours": 3600, "minutes": 60}
@@ -52,18 +50,6 @@ def listed(items: Sequence[str], most: int = _ITEMS_LISTED) -> str:
 def from_to(ends: Iterable[str]) -> str:
     """Write the two ends of a range as "a to b", or just one if they are the same."""
     return " to ".join(dict.fromkeys(ends))
-
-
-def html_table(title: str, rows: Iterable[tuple[str, object]]) -> str:
-    """Return the HTML of a titled table of names and values. A long one is cut short."""
-    rows = list(rows)
-    if len(rows) > _ROWS_SHOWN:
-        rows[_ROWS_SHOWN:] = [("...", f"and {len(rows) - _ROWS_SHOWN:,} more")]
-    cell = '<{0} style="text-align: left">{1}</{0}>'.format
-    body = "".join(
-        f"<tr>{cell('th', html.escape(name))}{cell('td', html.escape(str(value)))}</tr>" for name, value in rows
-    )
-    return f"<div><strong>{html.escape(title)}</strong><table>{body}</table></div>"
 
 
 def label_text(label: Any) -> str:

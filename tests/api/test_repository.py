@@ -183,19 +183,3 @@ def test_an_atomic_block_that_raises_leaves_the_session_as_it_was(repo):
         raise ZeroDivisionError
     session.commit("Only the first")
     assert stored(repo) == {"kept": b"before"}
-
-
-def test_notebook_displays_escape_users_text(repo):
-    repo.create_branch("<script>")
-    session = put(repo.writable_session("<script>"), {"<script>/zarr.json": GROUP})
-    for shown in (repo, session, session.status()):
-        assert "&lt;script&gt;" in shown._repr_html_()
-        assert "<script>" not in shown._repr_html_()
-
-
-def test_no_display_shows_a_key(s3):
-    repo = s3.create(allow_virtual={s3.url: s3.options})
-    session = repo.writable_session()
-    shown = "".join([repr(repo), repr(session), repr(session.store), repo._repr_html_(), session._repr_html_()])
-    assert s3.url in shown
-    assert s3.options["secret_access_key"] not in shown

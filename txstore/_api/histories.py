@@ -77,7 +77,11 @@ def divergence(repository: Repository, base_id: str, snapshot_id: str) -> Diverg
 def commits_at(repository: Repository, revs: Iterable[str]) -> list[SnapshotInfo]:
     """Return what `lookup_snapshot` does for each of some revs, from one look at the log."""
     log, state = repository._log, repository._log.refresh()
-    refs = [revisions.resolve(log.history, state, rev) for rev in revs]
+    return commits_of(repository, state, [revisions.resolve(log.history, state, rev) for rev in revs])
+
+
+def commits_of(repository: Repository, state: State, refs: Iterable[Ref]) -> list[SnapshotInfo]:
+    log = repository._log
     return [_described(entry, state) for entry in log.storage.map(log.history.entry, [ref.position for ref in refs])]
 
 

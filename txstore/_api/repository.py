@@ -10,6 +10,7 @@ from functools import partial
 from numbers import Integral
 from typing import Any, NamedTuple
 
+from txstore._api import overviews
 from txstore._api.protections import Protections
 from txstore._api.session import Session, session_in_thread
 from txstore._api.transactions import Transaction, committing
@@ -18,13 +19,11 @@ from txstore._api.upkeep import Upkeep
 from txstore._api.versions import Versions
 from txstore._commit.commit import default_author
 from txstore._commit.reads import ReadSet
-from txstore._display import html_table
 from txstore._errors import AlreadyExistsError, ConflictError, NotFoundError, TxstoreError
 from txstore._format.entries import Ref, State
 from txstore._lazy import Location, txstore
 from txstore._log import bootstrap, revisions
 from txstore._log.bootstrap import DEFAULT_BRANCH
-from txstore._log.hidden_branches import visible_branches
 from txstore._log.log import Log
 from txstore._objects.allowlist import AllowList, AllowVirtual
 from txstore._objects.chunk_cache import ChunkCache
@@ -37,6 +36,7 @@ from txstore._storage.cache_folder import CacheFolder
 from txstore._storage.gate import Gate
 from txstore._storage.locations import allowed_by_environment, normalize_url, open_storage
 from txstore._storage.urls import Url
+from txstore._tables import as_html, as_text
 from txstore._tree.connection import Connection
 
 
@@ -325,14 +325,17 @@ class Repository(Versions, Protections, Transfers, Upkeep):
             else:
                 return session.snapshot_id
 
+    def __str__(self) -> str:
+        return f"<{self._title()}>"
+
     def __repr__(self) -> str:
-        return f"<txstore.Repository {Url(self.url).without_secrets}>"
+        return as_text(self._title(), overviews.of_repository(self))
 
     def _repr_html_(self) -> str:
-        state = self._log.refresh()
-        named = [("branch", visible_branches(state)), ("tag", state.tags)]
-        rows = [(f"{kind} {name}", found[name].id) for kind, found in named for name in sorted(found)]
-        return html_table("txstore.Repository", [("url", Url(self.url).without_secrets), *rows])
+        return as_html(self._title(), overviews.of_repository(self))
+
+    def _title(self) -> str:
+        return f"txstore.Repository {Url(self.url).without_secrets}"
 
 
 def _create_log(storage: Storage) -> Log:

@@ -11,11 +11,12 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from txstore._aliases import UNSET, one_of
+from txstore._api import overviews
 from txstore._api.info import NodeInfo, node_info
+from txstore._api.results import Results
 from txstore._commit.commit import Description
 from txstore._commit.resolution import OnConflict
 from txstore._dataset.diff import Diff
-from txstore._display import html_table
 from txstore._draft import bulk, restructure
 from txstore._draft.draft import Draft
 from txstore._draft.restructure import node_path
@@ -34,6 +35,7 @@ from txstore._session.restore import restore
 from txstore._session.stale import Handles
 from txstore._session.writer import Writer
 from txstore._storage.urls import Url
+from txstore._tables import as_html, as_text
 
 if TYPE_CHECKING:
     from txstore._format.entries import Ref
@@ -235,11 +237,12 @@ class Session:
     def nodes(self, path: str = "", *, depth: int | None = None) -> Iterator[NodeInfo]:
         """Yield the arrays and groups at and below a path, in order of path. With `depth`, only so many levels down."""
         found = self._reader.nodes(node_path(path), depth)
-        return (info for below, node in found if (info := node_info(below, node)))
+        described = (info for below, node in found if (info := node_info(below, node)))
+        return Results(described, "txstore.NodeInfo", overviews.node_row)
 
     def list_keys(self, prefix: str = "", *, chunks: bool = True) -> Iterator[str]:
         """Yield the keys that begin with a prefix, with or without those of arrays' chunks."""
-        return self._reader.list_keys(prefix, chunks=chunks)
+        return Results(self._reader.list_keys(prefix, chunks=chunks), "keys", lambda key: [key])
 
     def chunk_stats(self, array_path: str) -> ChunkStats:
         """Return how many of an array's chunks, and bytes, are inline, native and virtual.
@@ -323,14 +326,17 @@ class Session:
             return Session, (self._readable,)
         return session_of_copy, (copies.ticket_for(self._reader), Handles(), self.read_only)
 
+    def __str__(self) -> str:
+        return f"<{self._title()}>"
+
     def __repr__(self) -> str:
-        return f"<txstore.Session of {self._describe()}>"
+        return as_text(self._title(), overviews.of_session(self._reader, read_only=self.read_only))
 
     def _repr_html_(self) -> str:
-        url = Url(self._readable.connection.storage.url).without_secrets
-        return html_table(
-            "txstore.Session", [("repository", url), ("mode", self._mode()), ("snapshot", self.snapshot_id)]
-        )
+        return as_html(self._title(), overviews.of_session(self._reader, read_only=self.read_only))
+
+    def _title(self) -> str:
+        return f"txstore.Session of {self._describe()}"
 
     @property
     def _writer(self) -> Writer:

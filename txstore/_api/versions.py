@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from txstore._aliases import UNSET, Default, one_of, side_of_diff
-from txstore._api import info
+from txstore._api import info, overviews
 from txstore._api.base import Connected
 from txstore._api.info import LogEntry, SnapshotInfo
+from txstore._api.results import Results
 from txstore._commit.commit import Description
 from txstore._commit.merger import FastForward, Merger
 from txstore._commit.resolution import OnConflict
@@ -17,6 +18,7 @@ from txstore._format.entries import Commit, Ref, State
 from txstore._log import graph, refs, revisions
 from txstore._log.bootstrap import DEFAULT_BRANCH
 from txstore._log.hidden_branches import visible_branches
+from txstore._tables import subject
 from txstore._tree.connection import Connection
 from txstore._tree.path_history import touching
 
@@ -129,11 +131,13 @@ class Versions(Connected):
         """
         state = self._log.refresh_for_history()
         tip, _ = revisions.choose(self._log.history, state, branch, tag, snapshot_id, rev)
-        return ancestry_of(self._connection, [tip], state, path)
+        commits = ancestry_of(self._connection, [tip], state, path)
+        return Results(commits, "txstore.SnapshotInfo, newest first", overviews.commit_row)
 
     def ops_log(self) -> Iterator[LogEntry]:
         """Yield every operation on the repository, newest first."""
-        return map(info.log_entry, self._log.history.backwards(self._log.refresh_for_history().position))
+        entries = self._log.history.backwards(self._log.refresh_for_history().position)
+        return Results(map(info.log_entry, entries), "txstore.LogEntry, newest first", overviews.operation_row)
 
     def diff(
         self,
@@ -230,9 +234,8 @@ class Versions(Connected):
             repo.revert("main~3", branch="main")
         """
         undone = self.lookup_snapshot(rev)
-        subject = undone.message.partition("\n")[0]
         description = Description.of(
-            "revert", f'Revert "{subject}"\n\nUndoes {undone.id}.' if message is None else message
+            "revert", f'Revert "{subject(undone.message)}"\n\nUndoes {undone.id}.' if message is None else message
         )
         merger = Merger(self._connection, branch, description, on_conflict, dry_run=dry_run)
         return merger.replay(self._resolve(undone.id), backwards=True).id

@@ -13,8 +13,9 @@ import click
 from txstore._cli import options
 from txstore._cli.changes import describe, print_changes
 from txstore._cli.options import command, repository
-from txstore._cli.terminal import Text, joined, local_time, print_json, say, short_id, subject, table, text
+from txstore._cli.terminal import Text, joined, local_time, print_json, say, short_id, table, text
 from txstore._lanes import LaneRow, Lanes
+from txstore._tables import subject
 
 if TYPE_CHECKING:
     from txstore import Repository

@@ -8,7 +8,8 @@ import click
 
 from txstore._cli import options
 from txstore._cli.options import as_epilog, command, repository
-from txstore._cli.terminal import local_time, print_json, say, short_id, subject, table, text
+from txstore._cli.terminal import local_time, print_json, say, short_id, table, text
+from txstore._tables import subject
 
 if TYPE_CHECKING:
     from txstore import Repository

@@ -18,8 +18,8 @@ import click
 
 from txstore._errors import Message, Option, Wording
 from txstore._runtime import Progress, no_progress
+from txstore._tables import aligned, in_local_time, printable, shortened
 
-_SHORT_ID = 10
 _IRREGULAR_FLAGS = {"labels": "--label-pattern", "templates": "--template", "variables": "--variable"}
 
 
@@ -33,7 +33,7 @@ def text(value: object, colour: str | None = None, *, bold: bool = False, dim: b
     """Make a value safe to print, by escaping its control characters, and give it a style."""
     if isinstance(value, Text):
         return value
-    plain = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(value))
+    plain = printable(str(value))
     styled = (colour or bold or dim) and plain and not os.environ.get("NO_COLOR")
     result = Text(click.style(plain, fg=colour, bold=bold or None, dim=dim or None) if styled else plain)
     result.width = len(plain)
@@ -102,12 +102,8 @@ def showing_log(*names: str, verbose: bool = False) -> Iterator[None]:
 def table(rows: Iterable[Sequence[object]], right: Sequence[int] = ()) -> None:
     """Print rows in aligned columns. Those numbered in `right` are aligned on their right."""
     cells = [[text(cell) for cell in row] for row in rows]
-    columns = range(max(map(len, cells), default=0))
-    widths = [max(row[column].width for row in cells if column < len(row)) for column in columns]
-    for row in cells:
-        gaps = (" " * (width - cell.width) for cell, width in zip(row, widths, strict=False))
-        padded = (gap + row[at] if at in right else row[at] + gap for at, gap in enumerate(gaps) if widths[at])
-        click.echo("  ".join(padded).rstrip())
+    for line in aligned(cells, right, lambda cell: text(cell).width):
+        click.echo(line)
 
 
 def heading(*titles: str) -> list[Text]:
@@ -133,7 +129,7 @@ def _jsonable(value: Any) -> Any:
 
 
 def short_id(snapshot_id: str | None) -> Text:
-    return text((snapshot_id or "")[:_SHORT_ID], "yellow")
+    return text(shortened(snapshot_id), "yellow")
 
 
 def say_committed(branch: str, snapshot_id: str) -> None:
@@ -148,11 +144,7 @@ def say_outcome(branch: str, snapshot_id: str | None) -> None:
 
 
 def local_time(moment: datetime) -> Text:
-    return text(f"{moment.astimezone():%Y-%m-%d %H:%M}", dim=True)
-
-
-def subject(message: str) -> str:
-    return message.partition("\n")[0]
+    return text(in_local_time(moment), dim=True)
 
 
 @contextlib.contextmanager

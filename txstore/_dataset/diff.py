@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from txstore._aliases import DiffAliases
 from txstore._dataset.tree_dataset import TreeDataset
-from txstore._display import from_to, html_table, label_text
+from txstore._display import from_to, label_text
 from txstore._format import documents
 from txstore._format.entries import Ref
 from txstore._format.keys import is_bookkeeping
@@ -21,12 +21,15 @@ from txstore._format.records import Node, Run
 from txstore._model.cf import meaning_attributes
 from txstore._model.metadata import parse_metadata
 from txstore._model.untrusted import reading
+from txstore._tables import Table, as_html, printable
 from txstore._tree import index
 from txstore._tree.connection import Connection
 from txstore._tree.tree import Differences, Tree
 
 if TYPE_CHECKING:
     from txstore._dataset.summary import Summary
+
+_LINES_IN_A_NOTEBOOK = 100
 
 
 @dataclass(frozen=True)
@@ -184,10 +187,11 @@ class Diff(DiffAliases):
         return bool(self.added or self.removed or self.moved or self.changed or keys)
 
     def __repr__(self) -> str:
-        return "\n".join(f"{verb:8} {text}" for verb, text in self.lines()) or "No changes"
+        return "\n".join(f"{verb:8} {printable(text)}" for verb, text in self.lines()) or "No changes"
 
     def _repr_html_(self) -> str:
-        return html_table("txstore.Diff" if self else "txstore.Diff: no changes", self.lines())
+        title = "txstore.Diff" if self else "txstore.Diff: no changes"
+        return as_html(title, [Table.of_the_first(_LINES_IN_A_NOTEBOOK, "", list(self.lines()))])
 
     def lines(self) -> Iterator[tuple[str, str]]:
         """Yield each difference for people to read, as a verb and what it is said of. Labels come first."""

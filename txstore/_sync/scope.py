@@ -14,6 +14,7 @@ from txstore._log.history import History
 from txstore._log.state import is_live
 from txstore._storage.urls import Url
 from txstore._sync.inventory import Inventory
+from txstore._tables import subject
 from txstore._tree.connection import Connection
 
 
@@ -79,9 +80,9 @@ def scope_of(sender: End, receiver: End, inventory: Inventory, branch: str | Non
 
 
 def has_other_commits(name: str, tip: Ref, receiver: End) -> ConflictError:
-    subject = receiver.history.commit(tip).message.partition("\n")[0][:80]
+    words = subject(receiver.history.commit(tip).message)[:80]
     return ConflictError(
-        f"Cannot push {name!r}: in {receiver.name} that branch has other commits, up to {tip.id} ({subject!r}). "
+        f"Cannot push {name!r}: in {receiver.name} that branch has other commits, up to {tip.id} ({words!r}). "
         "Pull them, and then push again."
     )
 

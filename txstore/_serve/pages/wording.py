@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from txstore import _tables
 from txstore._display import label_text
 from txstore._model.times import TimeUnits, age_text
 from txstore._model.values import TEXT_KINDS
@@ -29,7 +30,7 @@ def short(snapshot_id: str) -> str:
 
 def subject(message: str, longest: int = _LONGEST_SUBJECT) -> str:
     """Return the first line of a commit's message. The commit's own screen has all of a longer one."""
-    return clipped(message.partition("\n")[0], longest) or "(no message)"
+    return clipped(_tables.subject(message), longest) or "(no message)"
 
 
 def label(given: Any) -> str:
