@@ -171,3 +171,17 @@ def test_storage_options_come_from_flags_and_the_environment(run, s3):
     run(f"init {s3.url} {flag}", env=environment)
     run(f"tag create {s3.url} v1 {flag}", env=environment)
     assert s3.open().list_tags() == {"v1"}
+
+
+def test_branch_and_tag_list_when_given_only_a_repository(run, repo):
+    repo.create_branch("side")
+    repo.create_tag("v1")
+    assert run("branch repo") == run("branch list repo") and "side" in run("branch repo")
+    assert run("tag repo") == run("tag list repo") and "v1" in run("tag repo")
+    assert run("tag repo --json") == run("tag --json repo") == run("tag list repo --json")
+
+
+@pytest.mark.parametrize("line", ["branch repo fix", "branch craete repo fix", "tag repo v1"])
+def test_a_name_after_the_repository_is_told_how_to_create_it(run, repo, line):
+    assert f"`txstore {line.split()[0]} create REPO NAME`" in run(line, 2)
+    assert (repo.list_branches(), repo.list_tags()) == ({"main"}, set())

@@ -41,30 +41,22 @@ def completion(shell: str) -> None:
         click.echo(completer(main, {}, "txstore", "_TXSTORE_COMPLETE").source())
 
 
-_SECTIONS: dict[str, list[click.Command]] = {
-    "Bring data in and out": [
-        transfer.init,
-        imports.import_,
-        imports.trim,
-        folders.checkout,
-        folders.status,
-        folders.commit,
-        transfer.export,
-        server.serve,
-    ],
-    "Publish and copy": [sync.push, sync.pull, transfer.clone],
-    "Look": [nodes.ls, history.log, history.show, changes.diff, history.reflog],
-    "Branch and merge": [refs.branch, refs.tag, merges.merge, merges.cherry_pick, merges.revert, merges.restore],
-    "Protect and check": [checks.protect, checks.unprotect, checks.check, coverage.coverage],
-    "Maintain": [sources.sources, upkeep.stats, upkeep.verify, upkeep.expire, upkeep.gc, upkeep.repack],
-    "Set up": [completion],
+COMMANDS_BY_JOB: dict[str, list[click.Command]] = {
+    "Bring data in": [transfer.init, imports.import_, imports.trim],
+    "Look at data and history": [nodes.ls, history.log, history.show, changes.diff, history.reflog],
+    "Branch, merge and undo": [refs.branch, refs.tag, merges.merge, merges.cherry_pick, merges.revert, merges.restore],
+    "Edit with any tool, in a plain folder": [folders.checkout, folders.status, folders.commit],
+    "Keep bad data out": [checks.protect, checks.unprotect, checks.check, coverage.coverage],
+    "Publish and share": [sync.push, sync.pull, server.serve, transfer.export, transfer.clone],
+    "Look after a repository": [sources.sources, upkeep.stats, upkeep.verify, upkeep.expire, upkeep.gc, upkeep.repack],
+    "Set up a shell": [completion],
 }
 
 
 class _Top(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, self.commands))
-        for title, commands in _SECTIONS.items():
+        for title, commands in COMMANDS_BY_JOB.items():
             with formatter.section(title):
                 formatter.write_dl([(f"{each.name:{width}}", each.get_short_help_str(100)) for each in commands])
 
@@ -94,7 +86,7 @@ def _message(error: Exception) -> str:
 @click.group(
     "txstore",
     cls=_Top,
-    commands=[each for commands in _SECTIONS.values() for each in commands],
+    commands=[each for commands in COMMANDS_BY_JOB.values() for each in commands],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="`txstore COMMAND --help` gives a command's options and an example.",
 )

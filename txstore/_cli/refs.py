@@ -9,6 +9,7 @@ import click
 from txstore._cli import options
 from txstore._cli.options import as_epilog, command, repository
 from txstore._cli.terminal import local_time, print_json, say, short_id, table, text
+from txstore._display import listed
 from txstore._tables import subject
 
 if TYPE_CHECKING:
@@ -71,7 +72,7 @@ def list_tags(repo: Repository, as_json: bool) -> None:
 @click.argument("name")
 @options.rev(default="main")
 def create_tag(repo: Repository, name: str, rev: str) -> None:
-    """Name REV, or the tip of main, for good."""
+    """Name REV, or the tip of main, for good. A tagged snapshot never expires."""
     repo.create_tag(name, rev)
     say("Created the tag", text(name, "green"), "at", short_id(repo.lookup_tag(name)))
 
@@ -104,15 +105,33 @@ def _list(repo: Repository, flags: dict[str, dict[str, bool]], as_json: bool) ->
     )
 
 
-branch = click.Group(
+class _ListingByDefault(click.Group):
+    """A group that lists, as git's do, unless its first word is one of its commands."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if not args or args[0] in (*self.commands, *ctx.help_option_names) or ctx.resilient_parsing:
+            return super().parse_args(ctx, args)
+        if len(args) > 1 and not args[0].startswith("-") and not args[1].startswith("-"):
+            commands = listed([name for name in self.commands if name != "list"])
+            raise click.UsageError(
+                f"To list, give only REPO. The other commands are {commands}, and come first: "
+                f"`txstore {self.name} create REPO NAME`.",
+                ctx,
+            )
+        return super().parse_args(ctx, ["list", *args])
+
+
+branch = _ListingByDefault(
     "branch",
     [list_branches, create_branch, delete_branch, reset_branch],
-    help="List, create, delete or reset branches.",
-    epilog=as_epilog("txstore branch create weather reprocess"),
+    help="List the branches, or create, delete or reset one.",
+    subcommand_metavar="REPO | COMMAND REPO ...",
+    epilog=as_epilog("txstore branch weather\ntxstore branch create weather reprocess"),
 )
-tag = click.Group(
+tag = _ListingByDefault(
     "tag",
     [list_tags, create_tag, delete_tag],
-    help="List, create or delete tags.",
-    epilog=as_epilog("txstore tag create weather v1"),
+    help="List the tags, or create or delete one.",
+    subcommand_metavar="REPO | COMMAND REPO ...",
+    epilog=as_epilog("txstore tag weather\ntxstore tag create weather v1"),
 )
