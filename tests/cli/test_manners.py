@@ -7,7 +7,10 @@ import subprocess
 import sys
 
 import click
+import numpy as np
 import pytest
+import xarray as xr
+import zarr
 
 import txstore
 from tests.support.keys import GROUP, commit, noise, stored
@@ -67,10 +70,10 @@ def test_colour_is_for_terminals_and_yields_to_no_color(run, repo):
     assert "\x1b[" not in run("log repo", color=True, env={"NO_COLOR": "1"}) + run("log repo")
 
 
-def test_progress_goes_to_a_terminals_stderr_and_leaves_the_pipe_clean(repo):
-    commit(repo, {"key": noise(0)})
+def on_a_terminal(*arguments):
+    """Runs a command whose standard error is a terminal. Returns its output, and what the terminal showed."""
     screen, terminal = pty.openpty()
-    command = [sys.executable, "-m", "txstore", "verify", repo.url]
+    command = [sys.executable, "-m", "txstore", *arguments]
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=terminal, env=os.environ | {"TERM": "xterm"}
     ) as process:
@@ -79,9 +82,44 @@ def test_progress_goes_to_a_terminals_stderr_and_leaves_the_pipe_clean(repo):
         with contextlib.suppress(OSError):  # how Linux says that the terminal has closed
             while more := os.read(screen, 4096):
                 shown += more
-        assert process.stdout.read() == b"Checked 2 snapshots and 1 native chunk: no problems\n"
+        output = process.stdout.read()
     os.close(screen)
-    assert b"Checking snapshots" in shown
+    assert process.returncode == 0, shown
+    return output.decode(), shown.decode()
+
+
+def test_progress_goes_to_a_terminals_stderr_and_leaves_the_pipe_clean(repo):
+    commit(repo, {"key": noise(0)})
+    output, shown = on_a_terminal("verify", repo.url)
+    assert output == "Checked 2 snapshots and 1 native chunk: no problems\n"
+    assert "Checking snapshots" in shown
+
+
+@pytest.mark.slow(keep_one_in=10)
+@pytest.mark.parametrize(
+    ("line", "stages"),
+    [
+        ("merge {} fix", ["Merging the chunks of /air", "Checking the values of /air"]),
+        ("merge {} fix --dry-run", ["Merging the chunks of /air"]),
+        ("cherry-pick {} fix", ["Merging the chunks of /air"]),
+        ("diff {} main fix --values", ["Comparing the chunks of /air"]),
+        ("trim {} --dim day --before 2", ["Trimming"]),
+        ("coverage {}", ["Reading the index"]),
+        ("expire {} --older-than 0", ["Expiring"]),
+    ],
+)
+def test_work_that_may_be_long_shows_progress(repo, line, stages):
+    with repo.transaction("main", message="Create") as store:
+        data = xr.Dataset({"air": (("day", "station"), np.zeros((2, 2)))}, {"day": [1, 2]})
+        txstore.to_store(data, store, encoding={"air": {"chunks": (1, 2)}})
+    repo.create_branch("fix")
+    repo.protect("main", {"arrays": {"air": {"range": [0, 9]}}})
+    for station, branch in enumerate(["main", "fix"]):
+        with repo.transaction(branch, message="Correct") as store:
+            zarr.open_array(store, path="air")[0, station] = 1
+    output, shown = on_a_terminal(*line.format(repo.url).split())
+    assert output and "\x1b" not in output
+    assert [stage for stage in stages if stage not in shown] == []
 
 
 @pytest.mark.parametrize("step", ["put", "create"])

@@ -18,6 +18,7 @@ from txstore._format.entries import Commit, Ref, State
 from txstore._log import graph, refs, revisions
 from txstore._log.bootstrap import DEFAULT_BRANCH
 from txstore._log.hidden_branches import visible_branches
+from txstore._runtime import Progress, no_progress
 from txstore._tables import subject
 from txstore._tree.connection import Connection
 from txstore._tree.path_history import touching
@@ -177,6 +178,7 @@ class Versions(Connected):
         squash: bool = False,
         fast_forward: FastForward = True,
         dry_run: bool = False,
+        progress: Progress | None = None,
     ) -> str:
         """Merge the rev `source` into the branch `into`, and return the new tip's id.
 
@@ -194,7 +196,9 @@ class Versions(Connected):
         """
         default = f"{'Squash' if squash else 'Merge'} {source} into {into}"
         description = Description.of("squash" if squash else "merge", default if message is None else message)
-        merger = Merger(self._connection, into, description, on_conflict, dry_run=dry_run)
+        merger = Merger(
+            self._connection, into, description, on_conflict, dry_run=dry_run, progress=progress or no_progress
+        )
         return merger.merge(self._resolve(source), squash=squash, fast_forward=fast_forward).id
 
     def cherry_pick(
@@ -205,6 +209,7 @@ class Versions(Connected):
         message: str | None = None,
         on_conflict: OnConflict = "raise",
         dry_run: bool = False,
+        progress: Progress | None = None,
     ) -> str:
         """Make a commit's change on the branch `onto`, and return the new tip's id.
 
@@ -214,7 +219,9 @@ class Versions(Connected):
         picked = self.lookup_snapshot(rev)
         message = picked.message if message is None else message
         description = Description.of("cherry-pick", message, picked.metadata, picked.author)
-        merger = Merger(self._connection, onto, description, on_conflict, dry_run=dry_run)
+        merger = Merger(
+            self._connection, onto, description, on_conflict, dry_run=dry_run, progress=progress or no_progress
+        )
         return merger.replay(self._resolve(picked.id), backwards=False).id
 
     def revert(
@@ -225,6 +232,7 @@ class Versions(Connected):
         message: str | None = None,
         on_conflict: OnConflict = "raise",
         dry_run: bool = False,
+        progress: Progress | None = None,
     ) -> str:
         """Undo a commit's change with a new commit on a branch, and return the new tip's id.
 
@@ -237,7 +245,9 @@ class Versions(Connected):
         description = Description.of(
             "revert", f'Revert "{subject(undone.message)}"\n\nUndoes {undone.id}.' if message is None else message
         )
-        merger = Merger(self._connection, branch, description, on_conflict, dry_run=dry_run)
+        merger = Merger(
+            self._connection, branch, description, on_conflict, dry_run=dry_run, progress=progress or no_progress
+        )
         return merger.replay(self._resolve(undone.id), backwards=True).id
 
     def _choose(self, branch: str | None, tag: str | None, snapshot_id: str | None, rev: str) -> Ref:

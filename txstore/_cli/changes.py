@@ -9,7 +9,7 @@ import click
 from txstore._cli import options
 from txstore._cli.attributes import changed_parts
 from txstore._cli.options import command, repository
-from txstore._cli.terminal import joined, print_json, say, table, text
+from txstore._cli.terminal import joined, print_json, say, showing_progress, table, text
 from txstore._display import label_text
 from txstore._errors import (
     CorruptionError,
@@ -20,6 +20,7 @@ from txstore._errors import (
     VirtualAccessError,
     VirtualSourceError,
 )
+from txstore._runtime import Progress
 
 if TYPE_CHECKING:
     from txstore import Diff, Repository, ValueDiff
@@ -41,9 +42,10 @@ def diff(
     repo: Repository, old: str, new: str, merge_base: bool, chunks: bool, values: bool, exit_code: bool, as_json: bool
 ) -> None:
     """Show what differs between two snapshots."""
-    changes = repo.diff(old, new, merge_base=merge_base)
-    coords = {path: changes.chunks(path).tolist() for path in changes.changed if chunks}
-    figures = _compare_values(changes) if values else {}
+    with showing_progress("Comparing") as progress:
+        changes = repo.diff(old, new, merge_base=merge_base)
+        coords = {path: changes.chunks(path).tolist() for path in changes.changed if chunks}
+        figures = _compare_values(changes, progress) if values else {}
     if as_json:
         more = ({"chunks": coords} if chunks else {}) | ({"values": _jsonable(figures)} if values else {})
         print_json(describe(changes) | more)
@@ -86,7 +88,7 @@ def describe(changes: Diff) -> dict[str, Any]:
     return {name: getattr(changes, name) for name in names} | extras
 
 
-def _compare_values(changes: Diff) -> dict[str, ValueDiff | str]:
+def _compare_values(changes: Diff, progress: Progress) -> dict[str, ValueDiff | str]:
     """Return how each changed array's values differ, or why they cannot be compared.
 
     Arrays that came or went whole are not read.
@@ -94,7 +96,7 @@ def _compare_values(changes: Diff) -> dict[str, ValueDiff | str]:
     figures: dict[str, ValueDiff | str] = {}
     for path in (path for path in changes.changed if path not in {*changes.added, *changes.removed}):
         try:
-            figures[path] = changes.values(path)
+            figures[path] = changes.values(path, progress=progress)
         except NotFoundError:  # it is a group
             continue
         except (CorruptionError, SessionExpiredError, StorageError, VirtualAccessError, VirtualSourceError):

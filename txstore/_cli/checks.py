@@ -34,7 +34,7 @@ def protect(repo: Repository, branch: str, checks: str | None) -> None:
     """
     from txstore._api.info import checks_in_words
 
-    with showing_progress() as progress:
+    with showing_progress("Protecting") as progress:
         repo.protect(branch, checks, progress=progress)
     say(text(branch, "green"), f"is protected, with {checks_in_words(repo.list_protected().get(branch, {}))}.")
 
@@ -71,7 +71,7 @@ def check(
     repo: Repository, rev: str, checks: str | None, branch: str | None, changes_only: bool, as_json: bool
 ) -> None:
     """Run checks on REV. Exits with 1 if any fails."""
-    with showing_progress() as progress:
+    with showing_progress("Checking") as progress:
         report = repo.check(rev, checks, branch=branch, changes_only=changes_only, progress=progress)
     failures = [{**vars(failure), "message": with_flags(failure.message)} for failure in report.failures]
     if as_json:

@@ -9,7 +9,7 @@ import click
 
 from txstore._cli import options
 from txstore._cli.options import command, repository
-from txstore._cli.terminal import print_json, say, table, text
+from txstore._cli.terminal import print_json, say, showing_progress, table, text
 
 if TYPE_CHECKING:
     from txstore import Repository
@@ -28,7 +28,8 @@ def coverage(repo: Repository, rev: str, along: list[str], group: str, as_json: 
     from txstore._dataset.coverage_words import in_words
 
     session = repo.readonly_session(rev=rev)
-    report = report_coverage(SessionDataset(session), group, along, time.time_ns())
+    with showing_progress("Reading the index"):
+        report = report_coverage(SessionDataset(session), group, along, time.time_ns())
     if as_json:
         print_json({"snapshot_id": session.snapshot_id, **vars(report)})
         return

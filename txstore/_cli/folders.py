@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from txstore import Repository, Session
     from txstore._formats.zarr.checkout import Checkout
 
+_UPDATING = "Updating the folder"
 _NODES_NAMED = 20
 
 
@@ -40,7 +41,7 @@ def checkout(repo: Repository, directory: str, rev: str, group: str) -> None:
             f"--rev {shlex.quote(directory)}. To put main in a folder of that name, add --rev main."
         )
     session, name = repo.readonly_session(rev=rev), rev.partition("~")[0]
-    with showing_progress() as progress:
+    with showing_progress("Writing the folder") as progress:
         Checkout.make(session, directory, name if name in repo.list_branches() else None, group, progress)
     say(f"Checked out {rev} at", short_id(session.snapshot_id), f"to {directory}")
 
@@ -58,7 +59,7 @@ def status(place: RepoArgument, directory: str | None, as_json: bool) -> None:
         raise NotFoundError(f"{directory} is not a checkout, so it has no base. Make one with `txstore checkout`.")
     repo, branch = place.open(), found.origin.branch
     session = _session_on_base(repo, branch or "main", found)
-    with showing_progress() as progress:
+    with showing_progress("Finding the edits") as progress:
         found.apply_edits(session, progress)
     if as_json:
         print_json(describe(session.status()))
@@ -110,7 +111,7 @@ def commit(
     branch = branch or (found and found.origin.branch) or "main"
     session = _session_on_base(repo, branch, found) if found else repo.writable_session(branch)
     message = f"Commit {name_of(zarr_dir)}" if message is None else message
-    with showing_progress() as progress:
+    with showing_progress("Finding the edits") as progress:
         if found:
             report, files = found.apply_edits(session, progress)
         else:
@@ -124,7 +125,8 @@ def commit(
         before = found.tags(session) if found else {}
         metadata = None if found else folder_mark(zarr_dir, session.snapshot_id)
         try:
-            snapshot_id = session.commit(message, metadata, on_conflict=settings["on_conflict"])
+            with showing_progress("Committing"):
+                snapshot_id = session.commit(message, metadata, on_conflict=settings["on_conflict"])
         except ConflictError:
             if found:
                 show_warning("The folder is as it was. To redo your edits on the new tip, make a new checkout.")
@@ -133,10 +135,12 @@ def commit(
             was_rebased = repo.lookup_snapshot(snapshot_id).parent_ids != (found.origin.base,)
             if was_rebased:  # if the newer commits cannot be fetched, the edits must not be committed again
                 found.begin_update(session, files)
-            brought_in = found.follow(session, branch, files, before if was_rebased else None)
+            with showing_progress(_UPDATING):
+                brought_in = found.follow(session, branch, files, before if was_rebased else None)
     elif found and branch == found.origin.branch:
         tip = repo.readonly_session(branch)
-        brought_in = found.follow(tip, branch, files, found.tags(session))
+        with showing_progress(_UPDATING):
+            brought_in = found.follow(tip, branch, files, found.tags(session))
     if as_json:
         print_json({"snapshot_id": snapshot_id, **vars(report), **({"nodes_removed": removed} if removed else {})})
         return
@@ -162,12 +166,13 @@ def update_checkout(place: RepoArgument, branch: str | None, *, dry_run: bool, a
         known = repo.readonly_session(snapshot_id=origin.updating_to or origin.base)
     is_behind = bool(origin.updating_to) or (tip.snapshot_id, branch) != (origin.base, origin.branch)
     if is_behind:
-        with showing_progress() as progress:
+        with showing_progress("Finding the edits") as progress:
             files = found.unedited_files(known, progress)
         before = {key: file.tag for key, file in files.items()}
         if known and not origin.updating_to:  # by the base's tags, references that have not changed are not fetched
             before = found.tags(known)
-        changed = 0 if dry_run else found.follow(tip, branch, files, before)
+        with showing_progress(_UPDATING):
+            changed = 0 if dry_run else found.follow(tip, branch, files, before)
     if as_json:
         print_json({"previous_id": found.origin.base, "snapshot_id": tip.snapshot_id, "files_changed": changed})
     elif not is_behind:

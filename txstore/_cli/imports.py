@@ -112,7 +112,7 @@ def import_(
         message = f"Import {name_of(source[0])}" + (f" and {len(source) - 1:,} more" if len(source) > 1 else "")
     is_new = create and not place.exists()
     repo = None if is_new else place.open()
-    with showing_progress() as progress:
+    with showing_progress("Importing") as progress:
         importer = recognise(source, progress=progress, **settings)
 
         def work(repo: Repository) -> tuple[ImportReport, str | None]:
@@ -173,7 +173,7 @@ def _import_history(
             raise click.UsageError(f"{option.opts[-1]} cannot be used with --history, which takes everything as it is.")
     if len(source) > 1:
         raise click.UsageError("--history takes one Icechunk repository.")
-    with showing_progress() as progress:
+    with showing_progress("Importing") as progress:
         repo = txstore.import_icechunk(
             source[0], place.location, source_options=source_options, progress=progress, **place.settings
         )
@@ -260,10 +260,12 @@ def trim(
     from txstore._api.door import require_passing
 
     session = repo.writable_session(branch)
-    dropped = txstore.trim(session.store, dim, **settings)
-    if dry_run:
-        require_passing(session)
-    snapshot_id = None if dry_run else commit_if_changed(session, message, f"Trim {counted(dropped, 'label')} of {dim}")
+    with showing_progress("Trimming"):
+        dropped = txstore.trim(session.store, dim, **settings)
+        if dry_run:
+            require_passing(session)
+        default = f"Trim {counted(dropped, 'label')} of {dim}"
+        snapshot_id = None if dry_run else commit_if_changed(session, message, default)
     if as_json:
         print_json({"snapshot_id": snapshot_id, "labels_dropped": dropped})
         return

@@ -4,17 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import click
 
 from txstore._cli import options
 from txstore._cli.changes import describe, print_changes
 from txstore._cli.options import command, repository
-from txstore._cli.terminal import joined, print_json, say, say_committed, text
+from txstore._cli.terminal import joined, print_json, say, say_committed, showing_progress, text
+from txstore._runtime import Progress
 
 if TYPE_CHECKING:
     from txstore import Diff, Repository
+
+
+class _Act(Protocol):
+    """Does a command's work, and returns the branch's tip afterwards."""
+
+    def __call__(self, *, progress: Progress) -> str: ...
 
 
 @command(example="txstore merge weather reprocess -b main\ntxstore merge weather reprocess --dry-run")
@@ -86,7 +93,7 @@ def revert(repo: Repository, rev: str, branch: str, as_json: bool, **settings: A
 def restore(repo: Repository, rev: str, path: str, branch: str, message: str | None, as_json: bool) -> None:
     """Make an array or group as it was at REV, with a new commit."""
 
-    def act() -> str:
+    def act(*, progress: Progress) -> str:
         session, earlier = repo.writable_session(branch), repo.lookup_snapshot(rev).id
         session.restore(path, earlier)
         if session.has_uncommitted_changes:
@@ -96,9 +103,10 @@ def restore(repo: Repository, rev: str, path: str, branch: str, message: str | N
     _advance(repo, branch, act, as_json)
 
 
-def _advance(repo: Repository, branch: str, act: Callable[[], str], as_json: bool) -> None:
+def _advance(repo: Repository, branch: str, act: _Act, as_json: bool) -> None:
     previous = repo.lookup_branch(branch)
-    tip = act()
+    with showing_progress("Merging") as progress:
+        tip = act(progress=progress)
     if as_json:
         print_json({"branch": branch, "previous_id": previous, "snapshot_id": tip})
     elif tip == previous:
@@ -108,9 +116,10 @@ def _advance(repo: Repository, branch: str, act: Callable[[], str], as_json: boo
         say_committed(branch, tip)
 
 
-def _rehearse(branch: str, act: Callable[[], str], incoming: Callable[[], Diff], as_json: bool) -> None:
+def _rehearse(branch: str, act: _Act, incoming: Callable[[], Diff], as_json: bool) -> None:
     """Make a dry run, and show the changes that it would bring in."""
-    tip, changes = act(), incoming()
+    with showing_progress("Merging") as progress:
+        tip, changes = act(progress=progress), incoming()
     if as_json:
         print_json({"branch": branch, "previous_id": tip, "snapshot_id": tip, "changes": describe(changes)})
     elif not changes:

@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 @options.as_json
 def list_sources(repo: Repository, rev: str, as_json: bool) -> None:
     """List the files that a snapshot refers to, without touching them."""
-    found = repo.list_sources(rev)
+    with showing_progress("Reading the index"):
+        found = repo.list_sources(rev)
     if as_json:
         print_json(found)
     elif not found:
@@ -43,7 +44,7 @@ def relocate(repo: Repository, old_prefix: str, new_prefix: str, as_json: bool) 
 
     Files under an allowed prefix are stamped again. The rest are checked by size alone from then on.
     """
-    with showing_progress() as progress:
+    with showing_progress("Relocating") as progress:
         count = repo.relocate_sources(old_prefix, new_prefix, progress=progress)
     if as_json:
         print_json({"sources_relocated": count})
@@ -60,7 +61,7 @@ def relocate(repo: Repository, old_prefix: str, new_prefix: str, as_json: bool) 
 def materialize(repo: Repository, path: str, message: str | None, branch: str, as_json: bool) -> None:
     """Copy the virtual chunks below PATH, or all of them, into the repository."""
     session = repo.writable_session(branch)
-    with showing_progress() as progress:
+    with showing_progress("Materializing") as progress:
         count = session.materialize(path, progress=progress)
         snapshot_id = commit_if_changed(session, message, f"Materialize /{path.strip('/')}")
     if as_json:

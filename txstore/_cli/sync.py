@@ -75,7 +75,7 @@ def _transfer(
 ) -> None:
     if everything and branch:
         raise click.UsageError("Give --all or --branch, and not both.")
-    with showing_progress() as progress:
+    with showing_progress("Transferring") as progress:
         report = call(None if everything else branch or "main", rewrite=dict(rewrite), progress=progress, **settings)
     if as_json:
         print_json(report)

@@ -148,8 +148,11 @@ def local_time(moment: datetime) -> Text:
 
 
 @contextlib.contextmanager
-def showing_progress() -> Iterator[Progress]:
-    """Give a callback that draws bars on standard error until the block ends, if that is a terminal."""
+def showing_progress(job: str) -> Iterator[Progress]:
+    """Give a callback that draws bars on standard error until the block ends, if that is a terminal.
+
+    The first bar names the job and has its time so far, so that work which cannot be counted shows life too.
+    """
     if not sys.stderr.isatty():
         yield no_progress
         return
@@ -162,7 +165,7 @@ def showing_progress() -> Iterator[Progress]:
         progress.TimeElapsedColumn(),
     )
     with progress.Progress(*columns, console=console.Console(stderr=True), transient=True) as bars:
-        tasks: dict[str, progress.TaskID] = {}
+        tasks = {job: bars.add_task(job, total=None, count="")}
 
         def report(stage: str, done: int, total: int | None) -> None:
             if stage not in tasks:

@@ -67,7 +67,7 @@ def export(
     if settings.pop(unsuited := "overwrite" if kind == "icechunk" else "keep_virtual"):
         raise click.UsageError(f"--{unsuited.replace('_', '-')} does not apply to an export as {kind}.")
     session, prefixes = repo.readonly_session(rev=rev, as_of=as_of), []
-    with showing_progress() as progress:
+    with showing_progress("Exporting") as progress:
         settings["progress"] = progress
         if kind == "zarr":
             txstore.export_zarr(session.store, dest, **settings)
@@ -91,7 +91,7 @@ def export(
 @options.as_json
 def clone(repo: Repository, dest: str, as_json: bool, **settings: Any) -> None:
     """Copy the repository elsewhere. Run again, it copies only what is new."""
-    with showing_progress() as progress:
+    with showing_progress("Cloning") as progress:
         report = repo.clone(dest, progress=progress, **settings)
     if as_json:
         print_json(report)

@@ -28,7 +28,7 @@ _NAMES_SHOWN = 5
 @options.as_json
 def stats(repo: Repository, rev: str, as_json: bool) -> None:
     """Count each array's chunks, and the space that could be reclaimed."""
-    with showing_progress() as progress:
+    with showing_progress("Counting") as progress:
         found = repo.stats(rev, progress=progress)
     if as_json:
         print_json(found)
@@ -52,7 +52,7 @@ def stats(repo: Repository, rev: str, as_json: bool) -> None:
 @options.as_json
 def verify(repo: Repository, sources: bool, as_json: bool) -> None:
     """Check the log and every checksum. Exits with 1 if anything is wrong."""
-    with showing_progress() as progress:
+    with showing_progress("Verifying") as progress:
         report = repo.verify(sources=sources, progress=progress)
     if as_json:
         print_json({"ok": report.ok, **vars(report)})
@@ -81,7 +81,8 @@ def _say_some(title: str, names: Sequence[str]) -> None:
 @options.as_json
 def expire(repo: Repository, older_than: datetime, dry_run: bool, as_json: bool) -> None:
     """Give up old snapshots for good, except tips, tags and merge bases."""
-    expired = repo.expire_snapshots(older_than, dry_run=dry_run)
+    with showing_progress("Expiring"):
+        expired = repo.expire_snapshots(older_than, dry_run=dry_run)
     if as_json:
         print_json({"snapshots_expired": expired})
         return
@@ -103,7 +104,7 @@ def expire(repo: Repository, older_than: datetime, dry_run: bool, as_json: bool)
 @options.as_json
 def gc(repo: Repository, grace: timedelta, dry_run: bool, as_json: bool) -> None:
     """Delete what no live snapshot needs. Safe beside writers."""
-    with showing_progress() as progress:
+    with showing_progress("Collecting") as progress:
         report = repo.garbage_collect(grace=grace, dry_run=dry_run, progress=progress)
     if as_json:
         print_json(report)
@@ -121,7 +122,7 @@ def gc(repo: Repository, grace: timedelta, dry_run: bool, as_json: bool) -> None
 @options.as_json
 def repack(repo: Repository, branch: str, message: str | None, dry_run: bool, as_json: bool) -> None:
     """Copy live chunks out of small or mostly dead objects, in a commit that changes no value."""
-    with showing_progress() as progress:
+    with showing_progress("Repacking") as progress:
         report = repo.repack(branch, message=message, dry_run=dry_run, progress=progress)
     if as_json:
         print_json(report)

@@ -21,6 +21,7 @@ from txstore._format.entries import Action, Ref, SetBranch, State
 from txstore._log import graph, revisions
 from txstore._log.protection import has_checks
 from txstore._log.state import is_live, require_live
+from txstore._runtime import Progress
 from txstore._tree.connection import Connection
 from txstore._tree.tree import StoredTree
 
@@ -52,10 +53,12 @@ class Merger:
         on_conflict: OnConflict,
         *,
         dry_run: bool,
+        progress: Progress,
         recover: Callable[[Ref], Recovered | None] = lambda _: None,
     ) -> None:
         check_choice(on_conflict)
         self._recover = recover
+        self._progress = progress
         self._connection = connection
         self._branch = branch
         self._description = description
@@ -134,16 +137,18 @@ class Merger:
             self._pending, self._borrowed = None, []
             return propose_afresh(state, tip)
 
-        state = self._connection.log.append(once_per_tip(self._find_tip, propose), guard=Guard(self._connection))
-        return self._find_tip(state)
+        return self._find_tip(self._connection.log.append(once_per_tip(self._find_tip, propose), guard=self._guard()))
 
     def _rehearse(self, propose: Callable[[State, Ref], Action | None]) -> Ref:
         """Raise what landing would, and return the present tip. The result is built only if there are checks to run."""
         state = self._connection.log.refresh()
         self._connection = self._connection.rehearsal()  # several merge bases are merged into one, which is stored
         self._writer, self._is_built = self._connection.new_writer(), has_checks(state, self._branch)
-        Guard(self._connection).try_out(state, propose(state, self._find_tip(state)))
+        self._guard().try_out(state, propose(state, self._find_tip(state)))
         return self._find_tip(state)
+
+    def _guard(self) -> Guard:
+        return Guard(self._connection, progress=self._progress)
 
     def _only_plain_commits(self, before: Ref, tip: Ref) -> bool:
         """Say whether no merge lies between two tips, so that their merge bases with anything else are the same."""
@@ -197,7 +202,7 @@ class Merger:
                 state, graph.merge_bases(self._connection.history, bases[:count], [bases[count]]), depth + 1
             )
             draft = Draft(tree, self._writer)
-            verdict = ThreeWay(Sides.of(self._connection, deeper, tree, other)).merge(None, draft)
+            verdict = ThreeWay(Sides.of(self._connection, deeper, tree, other), self._progress).merge(None, draft)
             if verdict.is_refused:
                 raise ConflictError(f"{failure}: its several merge bases conflict. {way_out}", verdict.conflicts)
             tree = StoredTree(self._connection.reader, draft.build())
@@ -207,7 +212,7 @@ class Merger:
         """Return a draft on our tree with their changes made, or None if none is built. Raise at a conflict."""
         draft = Draft(ours, self._writer) if self._is_built else None
         winner = None if self._on_conflict == "raise" else self._on_conflict
-        verdict = ThreeWay(Sides.of(self._connection, base, ours, theirs)).merge(winner, draft)
+        verdict = ThreeWay(Sides.of(self._connection, base, ours, theirs), self._progress).merge(winner, draft)
         if verdict.is_refused:
             failure = f"Cannot {self._description.operation}: the changes conflict with those on {self._branch!r}"
             are_gaps = {each.kind for each in verdict.conflicts} - RESOLVED_BY_CHOICE == {"gap"}

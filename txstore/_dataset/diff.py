@@ -21,6 +21,7 @@ from txstore._format.records import Node, Run
 from txstore._model.cf import meaning_attributes
 from txstore._model.metadata import parse_metadata
 from txstore._model.untrusted import reading
+from txstore._runtime import Progress, no_progress
 from txstore._tables import Table, as_html, printable
 from txstore._tree import index
 from txstore._tree.connection import Connection
@@ -149,7 +150,7 @@ class Diff(DiffAliases):
             batches = [rows.axes.T for _, rows in changed]
         return np.concatenate([np.empty((0, latest.layout.rank if latest else 0), np.int64), *batches])
 
-    def values(self, path: str) -> ValueDiff:
+    def values(self, path: str, *, progress: Progress | None = None) -> ValueDiff:
         """Compare an array's decoded values, also across a change of chunks, codecs or packing.
 
         Only chunks that differ are read. Where labels have moved, as after an insert, cells are paired by label.
@@ -160,7 +161,7 @@ class Diff(DiffAliases):
         from txstore._dataset.value_diff import compare_values  # it needs zarr, which is slow to import
 
         with self._explaining():
-            return compare_values(self, path.strip("/"))
+            return compare_values(self, path.strip("/"), progress=progress or no_progress)
 
     def labels(self, path: str, dim: str) -> LabelDiff:
         """Return the labels of a dimension that were added or removed, and those at which an array's values changed.

@@ -15,7 +15,7 @@ from txstore._dataset.sparse import vacant_tally
 from txstore._dataset.tally import Cell, Tally, compare
 from txstore._dataset.versions import versions_in
 from txstore._model.untrusted import reading
-from txstore._runtime import PARALLEL_REQUESTS, threads_for
+from txstore._runtime import PARALLEL_REQUESTS, Progress, no_progress, threads_for
 
 _COMPARED_AT_ONCE = 1 << 18
 _CELLS_IN_FLIGHT = 1 << 24
@@ -23,7 +23,7 @@ _CHUNKS_IN_A_BUDGET = 1 << 18
 _BATCHES_IN_A_BUDGET = 4
 
 
-def compare_values(diff: Diff, path: str, budget: Budget | None = None) -> ValueDiff:
+def compare_values(diff: Diff, path: str, budget: Budget | None = None, progress: Progress = no_progress) -> ValueDiff:
     old, new = versions_in(diff, path)
     with reading(f"the values of {path!r}"):
         paired = Comparison.by_label(old, new)
@@ -32,7 +32,7 @@ def compare_values(diff: Diff, path: str, budget: Budget | None = None) -> Value
         if budget is not None:
             changed = diff.changed.get(path)
             _require_within(budget, comparison, changed.chunks_changed if changed else 0)
-        return _figures(comparison)
+        return _figures(comparison, progress)
 
 
 def _unless_corrected(pairing: Pairing, *, is_labels: bool) -> Pairing:
@@ -63,16 +63,20 @@ def _require_within(budget: Budget, comparison: Comparison, chunks_changed: int)
             raise TooMuchError
 
 
-def _figures(comparison: Comparison) -> ValueDiff:
+def _figures(comparison: Comparison, progress: Progress) -> ValueDiff:
     old, new = comparison.old, comparison.new
     connection, figures = new.dataset.connection, Tally()
     useful = PARALLEL_REQUESTS if connection.storage.remote else threads_for(0)
+    done = 0
     for suspects in comparison.suspects():
         boxes = list(comparison.boxes(suspects))
         largest = max((math.prod(map(len, box)) for box in boxes), default=1) * math.prod(new.chunk_shape)
         at_once = max(min(useful, _CELLS_IN_FLIGHT // largest), 1)
-        for found in connection.runtime.map(lambda box: _compare(comparison, box), boxes, at_once):
+        tallies = connection.runtime.map(lambda box: _compare(comparison, box), boxes, at_once)
+        for box, found in zip(boxes, tallies, strict=True):
             figures.add(found)
+            done += math.prod(map(len, box))
+            progress(f"Comparing the chunks of /{new.path}", done, None)
     if comparison.occupied is not None:
         figures.add(vacant_tally(old, new, comparison.axes, comparison.occupied))
     has_numbers = all(side.info.dtype.kind in "biufcmM" for side in (old, new))

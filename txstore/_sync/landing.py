@@ -33,7 +33,7 @@ class Landing:
     ) -> None:
         self._receiver, self._log = receiver, receiver.connection.log
         self._on_conflict, self._recover, self._tally, self._is_dry_run = on_conflict, recover, tally, dry_run
-        self._guard = Guard(receiver.connection)
+        self._guard = Guard(receiver.connection, progress=tally.progress)
 
     def set_branches(self, targets: Mapping[str, Ref]) -> None:
         """Bring each branch to its target, with one entry. If there are several, all are tried before any moves."""
@@ -95,7 +95,15 @@ class Landing:
         assert self._on_conflict is not None
         description = Description.of("merge", f"Merge pulled commits into {name}")
         connection = self._receiver.connection
-        merger = Merger(connection, name, description, self._on_conflict, dry_run=dry_run, recover=self._recover)
+        merger = Merger(
+            connection,
+            name,
+            description,
+            self._on_conflict,
+            dry_run=dry_run,
+            progress=self._tally.progress,
+            recover=self._recover,
+        )
         try:
             return merger.merge(target, squash=False, fast_forward=True)
         except ConflictError as error:

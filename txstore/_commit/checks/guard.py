@@ -10,6 +10,7 @@ from txstore._dataset.tree_dataset import Nodes
 from txstore._errors import CheckError
 from txstore._format.entries import Action, Ref, State
 from txstore._log.protection import CheckedMove, checked_move, checks_position, stored_checks
+from txstore._runtime import Progress, no_progress
 from txstore._tree.connection import Connection
 
 
@@ -30,8 +31,10 @@ class _Pass(NamedTuple):
 class Guard:
     """The guard of one operation, which may make several attempts. `named` files may be read like allowed ones."""
 
-    def __init__(self, connection: Connection, named: Sequence[NamedFiles] = ()) -> None:
-        self._connection, self._named = connection, named
+    def __init__(
+        self, connection: Connection, named: Sequence[NamedFiles] = (), progress: Progress = no_progress
+    ) -> None:
+        self._connection, self._named, self._progress = connection, named, progress
         self._passes: dict[str, _Pass] = {}
 
     def __call__(self, state: State, move: CheckedMove) -> None:
@@ -58,7 +61,7 @@ class Guard:
         from txstore._commit.checks.checker import Checker  # it needs zarr, which is slow to import
         from txstore._model.checks import Checks
 
-        checker, tip = Checker(self._connection, Checks.decode(stored, branch)), state.branches[branch]
+        checker, tip = Checker(self._connection, Checks.decode(stored, branch), self._progress), state.branches[branch]
         with contextlib.ExitStack() as allowed:
             for files in self._named:
                 allowed.enter_context(self._connection.sources.allowed.allowing(*files))

@@ -25,6 +25,7 @@ from txstore._format.records import Run
 from txstore._format.rows import Ints, Mask, Rows, sort_keys
 from txstore._model.route import Positions
 from txstore._objects.writer import ObjectWriter
+from txstore._runtime import Progress
 from txstore._tree import index
 from txstore._tree.compaction import write_run
 
@@ -32,12 +33,12 @@ from txstore._tree.compaction import write_run
 class ChunkMerge:
     """Without a writer, it only looks for conflicts."""
 
-    def __init__(self, plan: ArrayPlan, verdict: Verdict, writer: ObjectWriter | None) -> None:
+    def __init__(self, plan: ArrayPlan, verdict: Verdict, writer: ObjectWriter | None, progress: Progress) -> None:
         self._plan, self._verdict, self._writer = plan, verdict, writer
         self._twins = twins = Twins(plan)
         self._comparer = twins.connection.comparer
         self._between_sides = self._comparer.whenever_referenced()
-        self._contest = Contest(twins, verdict, writer)
+        self._contest = Contest(twins, verdict, writer, progress)
         self._since_base = {role: plan.versions.since_base(role) for role in plan.versions.roles}
 
     def runs(self) -> list[Run]:

@@ -21,16 +21,17 @@ from txstore._draft import reuse
 from txstore._errors import Conflict, TxstoreError, VirtualAccessError
 from txstore._format.rows import TOMBSTONE, VIRTUAL, Ints, Mask, Rows
 from txstore._objects.writer import ObjectWriter
-from txstore._runtime import threads_for
+from txstore._runtime import Progress, threads_for
 
 _BOXES_AT_ONCE = 4
 _COPIES_HELD = 4  # of each cell: the three versions, and the result
 
 
 class Contest:
-    def __init__(self, twins: Twins, verdict: Verdict, writer: ObjectWriter | None) -> None:
+    def __init__(self, twins: Twins, verdict: Verdict, writer: ObjectWriter | None, progress: Progress) -> None:
         self._twins, self._verdict, self._writer = twins, verdict, writer
         self._anchor, self._roles = twins.anchor, twins.plan.versions.roles
+        self._progress, self._chunks_merged = progress, 0
         self._cells = CellMerge(twins, verdict.winner)
         self._collisions = Collisions(twins)
 
@@ -66,6 +67,8 @@ class Contest:
             self._collisions.add_cells(merged)
             self._verdict.note(self._collisions.kind)
         twins, chunks = self._twins, merged.chunks
+        self._chunks_merged += chunks.shape[1]
+        self._progress(f"Merging the chunks of /{self._anchor.path}", self._chunks_merged, None)
         parts, is_new = [], np.ones(chunks.shape[1], bool)
         for role, is_unlike in (
             (twins.plan.anchor, merged.is_unlike_anchor),

@@ -23,6 +23,7 @@ from txstore._draft.draft import Draft
 from txstore._draft.overlay import Overlay
 from txstore._errors import Conflict
 from txstore._format import documents, keys
+from txstore._runtime import Progress, no_progress
 from txstore._tree.compaction import write_run
 
 if TYPE_CHECKING:
@@ -30,8 +31,8 @@ if TYPE_CHECKING:
 
 
 class ThreeWay:
-    def __init__(self, sides: Sides) -> None:
-        self._sides = sides
+    def __init__(self, sides: Sides, progress: Progress = no_progress) -> None:
+        self._sides, self._progress = sides, progress
 
     def merge(self, winner: Role | None, draft: Draft | None, *, is_refused: bool = False) -> Verdict:
         """Make their changes in a draft on our tree, which is of no use if the verdict is a refusal.
@@ -101,7 +102,7 @@ class ThreeWay:
 
         for path, array in plan.arrays.items():
             target = None if verdict.is_refused else draft
-            runs = ChunkMerge(array, verdict, target.writer if target else None).runs()
+            runs = ChunkMerge(array, verdict, target.writer if target else None, self._progress).runs()
             if target is not None and not verdict.is_refused:
                 if array.anchor == "theirs":
                     target.replace_node(path, self._sides.theirs.node(path))
