@@ -13,6 +13,7 @@ import xarray as xr
 from xarray.backends import BackendEntrypoint
 
 from txstore._errors import NotFoundError, TxstoreError
+from txstore._quiet import without_zarrs_warnings
 from txstore._storage.urls import Url
 from txstore._upstream import variable_data
 
@@ -89,7 +90,8 @@ def _opening(
     group = zarr_options.get("group") or "/"
     store, described = _store_at(location, rev, as_of, access)
     try:
-        yield store, {"mode": "r", "consolidated": None} | zarr_options, options
+        with without_zarrs_warnings():  # zarr 3.1 gives one for each array that has netCDF's compression
+            yield store, {"mode": "r", "consolidated": None} | zarr_options, options
     except (GroupNotFoundError, ContainsArrayError) as error:
         raise NotFoundError(
             f"There is no group {group!r} in {described}. Check the group and the rev, and that the data was committed."

@@ -3,6 +3,7 @@
 import pickle
 import subprocess
 import sys
+import warnings
 from datetime import UTC, datetime
 
 import pytest
@@ -144,3 +145,12 @@ def test_a_missing_xarray_is_named_with_its_install_command(session, monkeypatch
     monkeypatch.setitem(sys.modules, "xarray", None)
     with pytest.raises(txstore.TxstoreError, match=r'pip install "\.\[xarray\]"'):
         txstore.to_store(None, session.store)
+
+
+@pytest.mark.filterwarnings("error:Numcodecs codecs")
+def test_opening_what_has_netcdfs_compression_warns_of_nothing(repo):
+    with warnings.catch_warnings(action="ignore"), repo.transaction(message="Add") as store:
+        zlib = {"name": "numcodecs.zlib", "configuration": {"level": 1}}
+        zarr.create_array(store, name="a", shape=(2,), dtype="u1", compressors=[zlib], dimension_names=["x"])[:] = 7
+    assert xr.open_dataset(repo, engine="txstore").a.values.tolist() == [7, 7]
+    assert xr.open_datatree(repo, engine="txstore").a.values.tolist() == [7, 7]
