@@ -1,23 +1,33 @@
-"""The main job, end to end: netCDF files, one command to import them, a branch, and both versions in xarray."""
+"""The main job, end to end: netCDF files, one command to import them, a branch, and both versions in xarray.
+
+It leaves its folder behind, to try more in.
+"""
 
 import argparse
+import itertools
+import os
+import shlex
 import subprocess
 import sys
-import tempfile
+import sysconfig
 import textwrap
-import warnings
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-import zarr
 
 import txstore
 
 WEEKS = 4
 FAULTY_DAY = 9
 SENSOR_ERROR = 40
+NEXT_STEPS = {
+    "txstore log weather --all --graph": "the history",
+    "txstore diff weather main corrected --values --allow archive": "what the branch changed",
+    "txstore serve weather --allow archive": "the same in a browser, with maps",
+    "txstore merge weather corrected --allow archive": "bring the correction into main",
+}
 
 
 def write_netcdf_files(folder):
@@ -51,8 +61,9 @@ def demonstrate(folder):
     repo = txstore.Repository.open(folder / "weather", allow_virtual=[folder / "archive"])
 
     repo.create_branch("corrected")
+    day = xr.open_dataset(repo, engine="txstore").isel(time=[FAULTY_DAY])
     with repo.transaction("corrected", message="Correct the sensor error of 10 January") as store:
-        zarr.open_array(store, path="temperature")[FAULTY_DAY] -= SENSOR_ERROR
+        txstore.to_store(day - SENSOR_ERROR, store, along="time", existing="replace")
     print("3. Corrected one day on a branch, whose history is now:")
     for snapshot in repo.ancestry(branch="corrected"):
         print(f"     {snapshot.id[:8]}  {snapshot.message}")
@@ -77,16 +88,31 @@ def report(repo, branch, expected):
     )
 
 
+def suggest_what_next(folder):
+    activate = Path(sysconfig.get_path("scripts"), "activate")
+    setup = [f"source {shlex.quote(os.path.relpath(activate))}"] if activate.exists() else []
+    print(f"\nThe repository is in {os.path.relpath(folder / 'weather')}. To try next:\n")
+    for command in [*setup, f"cd {shlex.quote(os.path.relpath(folder))}"]:
+        print(f"    {command}")
+    for command, purpose in NEXT_STEPS.items():
+        print(f"    {command:{max(map(len, NEXT_STEPS))}}  # {purpose}")
+    print("\nThen follow docs/tutorial.md.")
+
+
+def unused_folder():
+    """An earlier demo's folder may have been worked in since, so it is never reused."""
+    names = itertools.chain(["demo"], (f"demo-{number}" for number in itertools.count(2)))
+    return next(Path(name) for name in names if not os.path.lexists(name))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", nargs="?", type=Path, help="a new folder in which to keep the files")
-    folder = parser.parse_args().folder
-    if folder and folder.exists():
+    parser.add_argument("folder", nargs="?", type=Path, help="a new folder for the files (default: demo)")
+    folder = parser.parse_args().folder or unused_folder()
+    if folder.exists():
         parser.error(f"{folder} exists already. Name a new folder.")
-    # zarr 3.1 says this whenever it opens an array with netCDF's compression. Later versions do not.
-    warnings.filterwarnings("ignore", "Numcodecs codecs are not in the Zarr version 3")
-    with tempfile.TemporaryDirectory() as scratch:
-        demonstrate((folder or Path(scratch)).resolve())
+    demonstrate(folder.resolve())
+    suggest_what_next(folder)
 
 
 if __name__ == "__main__":
