@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from txstore._formats.zarr.exporter import export_zarr
     from txstore._formats.zarr.importer import import_zarr
     from txstore._ingest.report import ImportedArray, ImportReport
+    from txstore._ingest.step_ranges import StepRange
     from txstore._ingest.trim import trim
     from txstore._log.lease import Lease
     from txstore._maintenance.clone import CloneReport
@@ -83,6 +84,7 @@ __all__ = [
     "SnapshotInfo",
     "SourceInfo",
     "Stats",
+    "StepRange",
     "StorageError",
     "Store",
     "TransferReport",
@@ -124,6 +126,7 @@ _HOMES = {
     "_formats.zarr.exporter": ("export_zarr",),
     "_formats.zarr.importer": ("import_zarr",),
     "_formats.files.importer": ("import_files",),
+    "_ingest.step_ranges": ("StepRange",),
     "_ingest.trim": ("trim",),
     "_ingest.report": ("ImportedArray", "ImportReport"),
     "_maintenance.clone": ("CloneReport",),

@@ -126,8 +126,9 @@ class Conflict:
 
     `path` is the node or key concerned, `kind` names the rule that was broken, and `reason` says so in words.
     `attributes` names any attributes involved. `chunks` holds the first thousand chunk coordinates involved, and
-    `chunk_count` counts them all. `cell_count` counts the cells that both sides changed. `labels` has, by dimension, an
-    array of the first thousand labels involved, and `place` says in words where those are.
+    `chunk_count` counts them all. `cell_count` counts the cells that both sides changed. A refused merge stops
+    reading after 256 MiB or 100,000 chunks, and then says "at least". `labels` has, by dimension, an array of the first
+    thousand coordinate values involved, and `place` says in words where those are.
     """
 
     path: str
@@ -172,8 +173,9 @@ class ConflictError(TxstoreError):
 class CheckFailure:
     """One way in which a snapshot fails its checks.
 
-    `path` is the array or the dimension, and `check` is the key of the check, such as "range". `message` says what is
-    wrong and where, as in "air at 2025-03-08: 100% missing, and at most 10% is allowed".
+    `path` is the array or the dimension, and `check` is the key of the check, such as "range", or else "exists",
+    "dimensions", "units" or "readable". `message` says what is wrong and where, as in
+    "air at 2025-03-08: 100% missing, and at most 10% is allowed".
     """
 
     path: str

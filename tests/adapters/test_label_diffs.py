@@ -84,7 +84,7 @@ def test_a_diff_leads_with_labels_and_counts_no_chunk_that_only_moved(repo, sess
     txstore.to_store(days.isel(time=[7, 8, 9, 12, 20, 22, 24, 26]) + 1, session.store, along="time", existing="replace")
     txstore.trim(session.store, "time", before="2020-01-03")
     assert repr(session.status()).splitlines() == [
-        "added    1 label of /time: 2020-01-06",
-        "removed  2 labels of /time: 2020-01-01 to 2020-01-02",
+        "added    1 step along /time: 2020-01-06",
+        "removed  2 steps along /time: 2020-01-01 to 2020-01-02",
         "changed  /air at 2020-01-08 to 2020-01-10, 2020-01-13, 2020-01-21, 2020-01-23 and 2 more, up to 2020-01-27",
     ]

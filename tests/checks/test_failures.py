@@ -46,7 +46,7 @@ def test_many_places_are_summed_up_and_hide_no_other_failure(guarded):
     messages = refused(guarded, lambda: write(guarded, data))
     assert len(messages) == 42 and messages[:1] == nan_at(7)
     assert messages[20] == "air at 30 more steps in 2025-04-17 to 2025-06-14: 100% missing, and at most 10% is allowed"
-    assert messages[41] == "time at 2025-07-27 to 2025-09-23: 30 more labels out of step, and the step must be 1d"
+    assert messages[41] == "time at 2025-07-27 to 2025-09-23: 30 more values out of step, and the step must be 1d"
 
 
 def test_an_array_keeps_its_dimensions_and_units(guarded):
@@ -92,7 +92,7 @@ def test_labels_stay_dates(guarded):
     session = guarded.writable_session()
     zarr.open_array(session.store, path="time").attrs["units"] = "days"
     assert refused(guarded, lambda: session.commit("Describe")) == [
-        "time: its labels are no longer dates, as its units are 'days'"
+        "time: its values are no longer dates, as its units are 'days'"
     ]
 
 
@@ -217,11 +217,11 @@ def test_a_step_holds_for_every_kind_of_label(repo, labels, step, place):
         ([1, 2, 2, 3], 1, "t at 2: it comes after 2, and the step must be 1"),
         ([1, 2, 3, 2], 1, "t at 2: it comes after 3, and the step must be 1"),
         ([2, 4, 7], 2, "t at 7: it comes after 4, and the step must be 2"),
-        ([1, np.nan, 3], 1, "t: 1 label with no value, the first at index 1"),
-        ([1, 2], "1d", "t: its labels are not times, so its step must be a number"),
-        ([1, 2], "1mo", "t: its labels are not dates, so its step cannot be 1mo"),
-        (MID_MONTHS, 1, 't: its labels are times, so its step must be a time too, such as "6h"'),
-        (np.array(["a", "b"], object), 1, "t: its labels are neither numbers nor times, so they have no step"),
+        ([1, np.nan, 3], 1, "t: 1 step with no value, the first at index 1"),
+        ([1, 2], "1d", "t: its values are not times, so its step must be a number"),
+        ([1, 2], "1mo", "t: its values are not dates, so its step cannot be 1mo"),
+        (MID_MONTHS, 1, 't: its values are times, so its step must be a time too, such as "6h"'),
+        (np.array(["a", "b"], object), 1, "t: its values are neither numbers nor times, so they have no step"),
     ],
 )
 def test_labels_that_are_out_of_step_in_other_ways(repo, labels, step, expected):
@@ -231,7 +231,7 @@ def test_labels_that_are_out_of_step_in_other_ways(repo, labels, step, expected)
 def test_a_dimension_with_no_labels_has_a_length_and_no_step(repo):
     assert found(repo, xr.Dataset({"a": ("t", [1, 2])}), {"dimensions": {"t": {"min_length": 3, "step": 1}}}) == [
         "t: 2 steps, and there must be at least 3",
-        "t: it has no coordinate, and so no labels to check",
+        "t: it has no coordinate to check",
     ]
 
 
@@ -239,9 +239,9 @@ def test_only_check_looks_at_the_age(repo):
     now = pd.Timestamp(datetime.now(UTC).replace(tzinfo=None, microsecond=0))
     assert of_labels(repo, [now - pd.Timedelta(hours=47), now - pd.Timedelta(days=9)], max_age="2d") == []
     [message] = of_labels(repo, [now - pd.Timedelta(days=3)], max_age="2d")
-    assert message.endswith("the newest label is 3 days old, and at most 2d is allowed")
+    assert message.endswith("the newest step is 3 days old, and at most 2d is allowed")
     repo.protect("main", {"dimensions": {"t": {"max_age": "2d"}}})
-    assert "it has no labels" in of_labels(repo, pd.DatetimeIndex([now])[:0], max_age="2d")[0]
+    assert "it has no steps" in of_labels(repo, pd.DatetimeIndex([now])[:0], max_age="2d")[0]
     assert "have no age" in of_labels(repo, DAYS_OF_360, max_age="2d")[0]
     assert [failure.check for failure in repo.check().failures] == ["max_age"]
 

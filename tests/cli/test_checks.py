@@ -138,7 +138,7 @@ def test_coverage_of_months_many_gaps_and_nothing(run, repo):
 
 
 JANUARY = list(pd.date_range("2025-01-01", periods=20).delete([9, 10]))
-HOLE, UNEVEN = "missing 2025-01-10 to 2025-01-11", "note Where its labels have no usual step"
+HOLE, UNEVEN = "missing 2025-01-10 to 2025-01-11", "note Where its steps have no usual spacing"
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import shlex
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import xarray as xr
 from xarray.testing import assert_equal
@@ -21,7 +22,7 @@ def archive(tmp_path):
 def test_one_command_creates_and_the_same_one_is_the_daily_job(run, archive):
     daily = "import deep/era archive/*.nc --along time --create"
     archive.save(weather(4))
-    assert "Added 4 labels" in run(daily)
+    assert "\nAdded 4 steps along time, from 2020-01-05 to 2020-01-08.\nmain is now" in run(daily)
     assert "Nothing changed" in run(daily)
     archive.save(weather(0))
     output = run(daily)
@@ -96,8 +97,45 @@ def test_a_cube_with_gaps_and_a_window(run, archive):
     assert "2 gaps will read as missing" in run(f"{daily} --allow-gaps")
     report = run(f"{daily.replace(' --along step', ',step')} --allow-gaps --keep 1d --json")
     assert (report["files_scanned"], report["labels_dropped"], report["gaps"]) == (0, 1, 1)
+    assert report["dropped"] == [{"dimension": "time", "count": 1, "lowest": "2020-01-01", "highest": "2020-01-01"}]
     assert report["prefixes"] == [f"{archive.folder.as_uri()}/"]
 
     history = run("log cube")
-    assert "Would drop 1 label" in run("trim cube --dim step --before 6h --dry-run")
+    assert "Would drop 1 step along step, at 0:00:00." in run("trim cube --dim step --before 6h --dry-run")
     assert run("log cube") == history
+
+
+def test_import_and_trim_say_which_steps_came_and_went(run, archive):
+    archive.save(weather(0, 6), chunk=1)
+    run("import repo archive --along time --create")
+    archive.save(weather(4, 3), chunk=1)
+    assert {
+        "Would add 1 step along time, at 2020-01-07.",
+        "2 steps along time were stored already.",
+        "Would drop 2 steps along time, from 2020-01-01 to 2020-01-02, as older than --keep allows.",
+    } <= {*run("import repo archive --along time --keep 4d --dry-run").splitlines()}
+    assert run("trim repo --dim time --before 2020-01-01").startswith("Dropped no steps along time.\n")
+    assert run("trim repo --dim time --before 2020-01-03 --after 2020-01-05").splitlines()[:2] == [
+        "Dropped 2 steps along time, from 2020-01-01 to 2020-01-02.",
+        "Dropped 1 step along time, at 2020-01-06.",
+    ]
+
+
+def test_each_dimension_of_a_cube_has_a_line_of_its_own(run, archive):
+    data = weather(0, 2).expand_dims(level=np.array([0.3, 0.1], "f4"), model=["a"])
+    archive.save(data)
+    assert [
+        line for line in run("import repo archive --along time,level,model --create").splitlines() if "along" in line
+    ] == [
+        "Added 2 steps along time, from 2020-01-01 to 2020-01-02.",
+        "Added 2 steps along level, from 0.1 to 0.3.",
+        "Added 1 step along model, at 'a'.",
+    ]
+
+
+def test_a_copy_is_explained_by_the_names_of_the_codecs(run, archive):
+    archive.save(weather(0))
+    run("import repo archive --along time --create")
+    archive.save(weather(4), air={"zlib": False})
+    reason = "the stored array has codecs bytes + shuffle + zlib, but the new data has bytes."
+    assert reason in run("import repo archive --along time")

@@ -144,3 +144,11 @@ def test_the_shell_completes_commands_and_refs(run, repo):
     assert completions("txstore cher") == ["cherry-pick"]
     assert completions("txstore log repo m") == completions("txstore merge repo main -b m") == ["main", "monday"]
     assert "_TXSTORE_COMPLETE=zsh_complete" in run("completion zsh")
+
+
+def test_help_groups_the_commands_by_job_with_one_whole_line_for_each(run):
+    jobs = run("--help", terminal_width=78).partition("Bring data in:\n")[2].rpartition("\n\n")[0]
+    lines = [line for line in jobs.splitlines() if line.startswith(" ")]
+    assert [line.split()[0] for line in lines] == list(main.commands)
+    assert [line for line in lines if line.endswith("...")] == []
+    assert "Publish and share:\n  push " in jobs

@@ -18,8 +18,8 @@ def repo(repo):
 
 def test_a_diff_from_the_merge_base_shows_only_what_the_second_side_did(run, repo):
     assert run("diff repo main side --merge-base").splitlines()[0] == "changed  /a at t 2"
-    assert run("diff repo main side").splitlines()[:2] == ["removed  1 label of /t: 0", "changed  /a at t 2 to 3"]
-    assert "added    1 label of /t: 0\nchanged  /a at t 3\n" in run("show repo")
+    assert run("diff repo main side").splitlines()[:2] == ["removed  1 step along /t: 0", "changed  /a at t 2 to 3"]
+    assert "added    1 step along /t: 0\nchanged  /a at t 3\n" in run("show repo")
 
 
 def test_json_has_the_labels_too(run, repo):

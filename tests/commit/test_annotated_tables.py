@@ -47,7 +47,7 @@ def stored(repo):
     ],
 )
 def test_sorting_or_filtering_conflicts_with_what_was_made_for_the_old_order(repo, selection, added):
-    with pytest.raises(txstore.ConflictError, match="labels"):
+    with pytest.raises(txstore.ConflictError, match="unsorted coordinate"):
         merged(repo, cells()[selection].copy(), added)
 
 
@@ -87,7 +87,7 @@ def test_cells_that_both_sides_add_are_all_kept(repo):
 
     result = merged(repo, named(*"bad"), named(*"bac"), named(*"ba"))
     pd.testing.assert_frame_equal(result.to_df().join(result.obs), named(*"badc").to_df().join(named(*"badc").obs))
-    assert "1 label of /obs: 'c'" in repr(repo.diff("main~1", "main"))
+    assert "1 step along /obs: 'c'" in repr(repo.diff("main~1", "main"))
 
 
 def test_the_same_filter_on_both_sides_merges_with_a_new_column(repo):

@@ -55,7 +55,7 @@ def test_both_changes_are_kept(repo, case, order):
 @pytest.mark.parametrize(("choice", "expected"), [("ours", {4: 0}), ("theirs", {3: 1, 4: 0})])
 def test_a_label_that_one_side_corrects_and_the_other_removes_is_chosen_by_itself(repo, choice, expected):
     error = refusal(create(repo, BASE), trim(before=4), writing({3: 1}))
-    assert "a at t 3: one side changed its values, and the other removed the label" in str(error)
+    assert "a at t 3: one side changed its values, and the other removed the step" in str(error)
     repo.merge_branch("side", into="main", on_conflict=choice)
     assert by_label(repo) == expected
 
@@ -114,7 +114,7 @@ def test_a_new_variable_must_have_the_labels_that_the_other_side_added(archive, 
     edits = storing(days(7, 8, 9, names=["rain"]), mode="a"), storing(days(10, 11, value=1))
     error = refusal(archive, *edits[::order], on_conflict="ours")
     assert "/rain at 2025-03-10 to 2025-03-11" in str(error)
-    assert "Add those labels" in str(error)
+    assert "Add those steps" in str(error)
     with archive.transaction("main" if order == 1 else "side", message="As advised") as store:
         storing(days(10, 11, value=1, names=["air", "rain"]))(store)
     archive.merge_branch("side", into="main")
@@ -205,7 +205,7 @@ def test_additions_to_labels_that_are_not_sorted_go_at_the_end_with_ours_first(r
 
 
 @in_both_orders
-@pytest.mark.parametrize("names", [["m", "a", "x", "b"], None], ids=["unsorted labels", "no labels"])
+@pytest.mark.parametrize("names", [["m", "a", "x", "b"], None], ids=["unsorted coordinate", "no coordinate"])
 @pytest.mark.parametrize("kept", [[3, 1, 2, 0], [0, 2, 3]], ids=["reordered", "filtered"])
 @pytest.mark.parametrize("variable", ["height", "rain"])
 def test_reordering_or_filtering_without_sorted_labels_conflicts_with_any_use(repo, names, kept, variable, order):
@@ -281,7 +281,9 @@ def in_place(data):
 def test_no_correction_is_lost_or_misplaced_where_an_auxiliary_coordinate_has_moved(repo, ours, theirs, order):
     with repo.transaction(message="Create") as store:
         txstore.to_store(named([1, 2, 3], flag=[1, 0, 0]), store)
-    assert "/id: one side put these labels" in str(refusal(repo, *(in_place(ours), in_place(theirs))[::order]))
+    assert "/id: one side put the values of this coordinate" in str(
+        refusal(repo, *(in_place(ours), in_place(theirs))[::order])
+    )
 
 
 @in_both_orders

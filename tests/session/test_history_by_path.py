@@ -49,8 +49,12 @@ def roll(store):
     ("change", "path", "words"),
     [
         (lambda store: txstore.to_store(weather(4, 1), store, group="w", along="time"), "air", "length 4 along 'time'"),
-        (lambda store: txstore.to_store(weather().isel(lat=[1, 0]), store, group="w", mode="a"), "air", "2 of these"),
-        (roll, "air", "4 of these labels"),
+        (
+            lambda store: txstore.to_store(weather().isel(lat=[1, 0]), store, group="w", mode="a"),
+            "air",
+            "2 of the values",
+        ),
+        (roll, "air", "4 of the values"),
         (roll, "time", "/w/air has since been written"),
     ],
 )

@@ -180,7 +180,7 @@ class Session:
 
             with session.atomic():
                 air.append(values)
-                time.append(labels)
+                time.append(dates)
         """
         self._reader.explained(self._writer.gathered)
         return self._writer.atomic()
@@ -275,7 +275,8 @@ class Session:
     def restore(self, path: str, rev: str) -> None:
         """Make an array or group, and all below it, as it was at a rev. No chunk is copied.
 
-        Raises NotFoundError if it was not there, and ConflictError if it does not fit the labels or lengths around it.
+        Raises NotFoundError if it was not there, and ConflictError if it no longer fits the coordinates or lengths
+        around it.
         """
         restore(self._reader, self._writer, node_path(path), self.repository._resolve(rev))
 

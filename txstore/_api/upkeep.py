@@ -48,8 +48,9 @@ class Upkeep(Connected):
     def expire_snapshots(self, older_than: datetime, *, dry_run: bool = False) -> list[str]:
         """Give up the snapshots written before a time, and return their ids. `garbage_collect` frees their space.
 
-        `older_than` is timezone-aware. Snapshots that a branch or a tag points at are kept. With `dry_run`, nothing is
-        changed. Otherwise this cannot be undone.
+        `older_than` is timezone-aware. Snapshots that a branch or a tag points at are kept, and so are those that a
+        later merge will need. So tag any that must last, such as one that a model was trained on. With `dry_run`,
+        nothing is changed. Otherwise this cannot be undone.
 
             repo.expire_snapshots(datetime.now(UTC) - timedelta(days=30))
         """

@@ -31,12 +31,16 @@ from txstore._cli.options import command
 from txstore._cli.terminal import complain, show_warning, showing_log, with_flags
 
 _INTERRUPTED = 130
+_SUMMARY_WIDTH = 63  # with the names, that fills a terminal of 80 columns
 
 
 @command(example="txstore completion bash >> ~/.bashrc")
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 def completion(shell: str) -> None:
-    """Print the script that makes a shell complete commands, branches and tags."""
+    """Print the script for completion in a shell.
+
+    It completes commands, branches and tags.
+    """
     if completer := get_completion_class(shell):
         click.echo(completer(main, {}, "txstore", "_TXSTORE_COMPLETE").source())
 
@@ -58,7 +62,9 @@ class _Top(click.Group):
         width = max(map(len, self.commands))
         for title, commands in COMMANDS_BY_JOB.items():
             with formatter.section(title):
-                formatter.write_dl([(f"{each.name:{width}}", each.get_short_help_str(100)) for each in commands])
+                formatter.write_dl(
+                    [(f"{each.name:{width}}", each.get_short_help_str(_SUMMARY_WIDTH)) for each in commands]
+                )
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 @options.rev("branch")
 @click.option("--checks", type=PLACE, metavar="FILE", help="A TOML file of checks, which replace any that it has.")
 def protect(repo: Repository, branch: str, checks: str | None) -> None:
-    """Keep a branch from being reset, amended or deleted, and from moving to data that fails its checks.
+    """Protect a branch, with checks that its data must pass.
+
+    It then cannot be reset, amended or deleted, and moves only to snapshots that pass.
 
     \b
     A file of checks names arrays and dimensions. Every key is optional.
@@ -28,9 +30,9 @@ def protect(repo: Repository, branch: str, checks: str | None) -> None:
       range = [180, 340]  # of decoded values
       max_missing = 0.1   # the share of missing cells in any one step of its first dimension
       [dimensions.time]
-      step = "1d"         # no gaps in the labels; a number for labels that are not times
+      step = "1d"         # no step may be skipped; a number if they are not times
       min_length = 30
-      max_age = "2d"      # of the newest label; only `txstore check` looks at this
+      max_age = "2d"      # of the newest date; only `txstore check` looks at this
     """
     from txstore._api.info import checks_in_words
 

@@ -22,7 +22,11 @@ if TYPE_CHECKING:
 @click.option("--group", default="", metavar="PATH", help="Only the variables in and below this group.")
 @options.as_json
 def coverage(repo: Repository, rev: str, along: list[str], group: str, as_json: bool) -> None:
-    """List the steps that have no chunks, and how fresh the newest is. It reads labels, and no data."""
+    """List the steps that are missing.
+
+    Those are the ones that have no chunks, or that the coordinate skips. It also says how old the newest is. It reads
+    coordinates, and no data.
+    """
     from txstore._api.door import SessionDataset
     from txstore._dataset.coverage_report import report_coverage
     from txstore._dataset.coverage_words import in_words

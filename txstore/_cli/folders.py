@@ -31,7 +31,10 @@ _NODES_NAMED = 20
 @click.option("--rev", "-b", "--branch", default="main", shell_complete=options.complete_refs, help="What to take.")
 @click.option("--group", default="", help="Check out only this group or array.")
 def checkout(repo: Repository, directory: str, rev: str, group: str) -> None:
-    """Write plain Zarr that remembers its base, so that `commit` takes only the edits."""
+    """Write a snapshot as a plain Zarr folder, to edit.
+
+    The folder remembers its snapshot, so that `commit` takes only the edits.
+    """
     from txstore._formats.zarr.checkout import Checkout
 
     is_rev_given = click.get_current_context().get_parameter_source("rev") is not ParameterSource.DEFAULT
@@ -93,10 +96,10 @@ def commit(
     as_json: bool,
     **settings: Any,
 ) -> None:
-    """Commit the edits in a checkout, or make a branch equal to any other Zarr store.
+    """Commit the edits in a checkout, or any Zarr folder.
 
-    Inside a checkout, leave out REPO and ZARR_DIR. Committing another store is refused if that would undo a commit
-    that did not come from it.
+    Inside a checkout, leave out REPO and ZARR_DIR. Given any other Zarr store, it makes the branch equal to that. This
+    is refused if it would undo a commit that did not come from that store.
     """
     from txstore._formats.zarr.checkout import Checkout
     from txstore._formats.zarr.mirror import folder_mark, mirror_zarr, refuse_undoing_others

@@ -109,7 +109,10 @@ def show(repo: Repository, rev: str, as_json: bool) -> None:
 @_limit
 @options.as_json
 def reflog(repo: Repository, limit: int | None, as_json: bool) -> None:
-    """List every operation, with where each branch and tag was before it."""
+    """List all that was ever done to the repository.
+
+    It shows where each branch and tag was before each operation, so a wrong reset or deletion can be undone.
+    """
     entries = list(itertools.islice(repo.ops_log(), limit))
     if as_json:
         print_json(entries)

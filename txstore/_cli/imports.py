@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from txstore import ImportReport, Repository, Store
 
 _ARRAYS_SHOWN = 30
+_TOTALS = ("chunks_found", "chunks_expected", "labels_added", "labels_dropped")
 _DRY_RUN = "This was a dry run, so nothing was committed."
 
 _group = click.option("--group", default="", metavar="PATH", help="The group that holds the data.")
@@ -54,17 +55,17 @@ T = TypeVar("T")
 @options.branch()
 @create
 @_group
-@options.along("Put the data where its labels belong on these dimensions.")
+@options.along("Join the data along these dimensions, by its coordinates.")
 @click.option(
     "--existing",
     type=click.Choice(["error", "skip", "replace"]),
     default="error",
-    help="With --along: what to do where a stored label has other data.",
+    help="With --along: what to do where a stored step has other data.",
 )
 @click.option("--allow-gaps", is_flag=True, help="With --along: let what has not come read as missing.")
 @click.option("--keep", metavar="AGE", help="Of files, keep only this much of the first dimension, such as 30d.")
 @click.option("--variable", "variables", metavar="NAME", multiple=True, help="Of files, take only these variables.")
-@click.option("--label-pattern", metavar="PATTERN", help="Where the paths of files have their labels.")
+@click.option("--label-pattern", metavar="PATTERN", help="Where a file's path has its date, member or variable.")
 @click.option(
     "--copy",
     type=click.Choice(["needed", "never", "all"]),
@@ -72,8 +73,8 @@ T = TypeVar("T")
     help="Of files, copy only what cannot be referenced, or refuse to, or copy everything.",
 )
 @options.dry_run
-@click.option("--append-dim", metavar="NAME", help="Add to the end of this dimension, whatever the labels.")
-@click.option("--allow-duplicates", is_flag=True, help="Append labels that the coordinate already has.")
+@click.option("--append-dim", metavar="NAME", help="Add to the end of this dimension, whatever the coordinates.")
+@click.option("--allow-duplicates", is_flag=True, help="Append even values that the coordinate already has.")
 @click.option("--overwrite", is_flag=True, help="Replace whole arrays that are in the way.")
 @click.option("--rewrite", nargs=2, multiple=True, metavar="OLD NEW", help="Replace a prefix of the references' URLs.")
 @settings_option("--template", "templates", help="Set a template of a kerchunk reference set.")
@@ -95,10 +96,12 @@ def import_(
     as_json: bool,
     **settings: Any,
 ) -> None:
-    """Import netCDF, HDF5, TIFF or GRIB files, references, a Zarr store or an Icechunk repository, and commit.
+    """Import data files, references or Zarr, and commit.
 
-    SOURCE is files, folders or patterns; or one of the other kinds, which is told from its content. Files that are
-    named are allowed for this command. With --along or --history, run it again to add what is new.
+    SOURCE is netCDF, HDF5, TIFF or GRIB files, as names, folders or patterns. Or it is kerchunk references, a table of
+    references, a Zarr store or an Icechunk repository, which is told from its content.
+
+    Files that are named are allowed for this command. With --along or --history, run it again to add what is new.
     """
     from txstore._formats.recognition import recognise
     from txstore._ingest.report import opening_line
@@ -127,7 +130,7 @@ def import_(
     if report.opening_line:  # a new repository was built under another name
         report = replace(report, opening_line=opening_line(place.url, branch, settings["group"].strip("/"), report))
     if as_json:
-        totals = {"chunks_found": report.chunks_found, "chunks_expected": report.chunks_expected}
+        totals = {name: getattr(report, name) for name in _TOTALS}
         print_json({"snapshot_id": snapshot_id, **totals, **vars(report)})
         return
     _print_arrays(report)
@@ -135,11 +138,7 @@ def import_(
         _print_files(report, is_dry)
     else:
         _print_chunks(report, repo or place.open())
-    if report.labels_added or report.labels_known:
-        added = counted(report.labels_added, "label")
-        say(f"{'Would add' if is_dry else 'Added'} {added}; {report.labels_known:,} were stored already.")
-    if report.labels_dropped:
-        say(f"{'Would drop' if is_dry else 'Dropped'} {counted(report.labels_dropped, 'label')} before the window.")
+    _print_steps(report, along, is_dry)
     for note in report.notes:
         say(text(with_flags(note), "yellow"))
     if is_dry:
@@ -231,6 +230,16 @@ def _print_files(report: ImportReport, is_dry: bool) -> None:
         say(f"No data {'would be' if is_dry else 'was'} copied, apart from coordinates.")
 
 
+def _print_steps(report: ImportReport, along: list[str], is_dry: bool) -> None:
+    for steps in report.added:
+        say("Would add" if is_dry else "Added", f"{steps}.")
+    if report.labels_known and len(along) == 1:  # in a cube, nearly every file has a run, lead or member that is known
+        were = "was" if report.labels_known == 1 else "were"
+        say(f"{counted(report.labels_known, 'step')} along {along[0]} {were} stored already.")
+    for steps in report.dropped:
+        say("Would drop" if is_dry else "Dropped", f"{steps}, as older than --keep allows.")
+
+
 def _print_chunks(report: ImportReport, repo: Repository) -> None:
     arrays = counted(len(report.arrays), "array")
     say(f"Imported {arrays}, with {report.chunks_found:,} of {counted(report.chunks_expected, 'chunk')}.")
@@ -243,8 +252,8 @@ def _print_chunks(report: ImportReport, repo: Repository) -> None:
 @command(example="txstore trim era5 --dim time --before 2024-01-01\ntxstore trim gefs --dim step --after 6h --dry-run")
 @repository(sources=True)
 @click.option("--dim", required=True, metavar="DIM", help="A dimension with a sorted coordinate.")
-@click.option("--before", metavar="LABEL", help="Drop the labels before this one, or older than an age such as 30d.")
-@click.option("--after", metavar="LABEL", help="Drop the labels after this one.")
+@click.option("--before", metavar="VALUE", help="Drop the steps before this, or older than an age such as 30d.")
+@click.option("--after", metavar="VALUE", help="Drop the steps after this date, duration or number.")
 @_group
 @options.message
 @options.branch()
@@ -253,23 +262,26 @@ def _print_chunks(report: ImportReport, repo: Repository) -> None:
 def trim(
     repo: Repository, dim: str, message: str | None, branch: str, dry_run: bool, as_json: bool, **settings: Any
 ) -> None:
-    """Drop labels at either end of a series, and commit.
+    """Drop steps at either end of a series, and commit.
 
     It cuts only at the edges of chunks, so it may keep a few more. Earlier snapshots still need the old files.
     """
     from txstore._api.door import require_passing
+    from txstore._ingest.step_ranges import count_of
+    from txstore._ingest.trim import trim_ends
 
     session = repo.writable_session(branch)
     with showing_progress("Trimming"):
-        dropped = txstore.trim(session.store, dim, **settings)
+        dropped = trim_ends(session.store, dim, **settings)
         if dry_run:
             require_passing(session)
-        default = f"Trim {counted(dropped, 'label')} of {dim}"
+        default = f"Trim {counted(count_of(dropped), 'step')} along {dim}"
         snapshot_id = None if dry_run else commit_if_changed(session, message, default)
     if as_json:
-        print_json({"snapshot_id": snapshot_id, "labels_dropped": dropped})
+        print_json({"snapshot_id": snapshot_id, "labels_dropped": count_of(dropped), "dropped": dropped})
         return
-    say(f"{'Would drop' if dry_run else 'Dropped'} {counted(dropped, 'label')}.")
+    for steps in dropped or [f"no steps along {dim}"]:
+        say("Would drop" if dry_run else "Dropped", f"{steps}.")
     if dry_run:
         say(_DRY_RUN)
     else:

@@ -26,7 +26,10 @@ KINDS = ("inline", "native", "virtual")
 @click.option("--depth", type=click.IntRange(0), metavar="N", help="Go only N levels down.")
 @options.as_json
 def ls(repo: Repository, rev: str, path: str, depth: int | None, as_json: bool) -> None:
-    """Draw the tree of groups and arrays, with how many chunks are inline, native and virtual."""
+    """Draw the tree of groups and arrays.
+
+    For each array, it counts the chunks that are inline, native and virtual.
+    """
     session, top = repo.readonly_session(rev=rev), path.strip("/")
     nodes = {node.path: node for node in session.nodes(top, depth=depth)}
     if top and not nodes:

@@ -23,7 +23,10 @@ if TYPE_CHECKING:
 @click.option("--cors", metavar="ORIGIN", multiple=True, help="Let the web pages of an origin, or with * all, read.")
 @click.option("--allow-host", metavar="NAME", multiple=True, help="On loopback, answer to this name too.")
 def serve(repo: Repository, host: str, port: int, cors: tuple[str, ...], allow_host: tuple[str, ...]) -> None:
-    """Serve every snapshot as plain Zarr, read-only, with a web page to look through them."""
+    """Serve a web page, and every snapshot as plain Zarr.
+
+    The server is read-only, and has no passwords.
+    """
     from txstore._serve.app import asgi_app, require_installed
 
     require_installed("uvicorn", "starlette")

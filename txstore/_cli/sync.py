@@ -43,7 +43,10 @@ def _shared_options(callback: Callback) -> Callback:
 @_shared_options
 @options.destination_options
 def push(repo: Repository, dest: str, **settings: Any) -> None:
-    """Send the commits that another repository lacks, and move its branch. It is created if need be."""
+    """Send the commits that another repository lacks.
+
+    The branch there then moves in one step. The repository is created if need be.
+    """
     _transfer(partial(repo.push, dest), "send", **settings)
 
 

@@ -55,7 +55,11 @@ def init(repo: str, **given: dict[str, Any]) -> None:
 def export(
     repo: Repository, dest: str, rev: str, as_of: datetime | None, kind: str | None, embed: bool, **settings: Any
 ) -> None:
-    """Write a snapshot as plain Zarr (a folder, URL or .zip), as references, as a table or for Icechunk."""
+    """Write a snapshot in a form that needs no txstore.
+
+    DEST is a folder, a URL or a .zip for plain Zarr, .json or .parq for kerchunk references, or .parquet for a table of
+    references. For Icechunk, give --format.
+    """
     suffixes = {"json": "kerchunk-json", "parq": "kerchunk-parquet", "parquet": "manifest"}
     suffix = os.path.splitext(dest.rstrip("/"))[1][1:].lower()
     if kind is None and suffix in ("nc", "nc4", "h5", "gz", "zst", "tar"):

@@ -27,7 +27,7 @@ _NAMES_SHOWN = 5
 @options.rev(default="main")
 @options.as_json
 def stats(repo: Repository, rev: str, as_json: bool) -> None:
-    """Count each array's chunks, and the space that could be reclaimed."""
+    """Count chunks, and the space that could be freed."""
     with showing_progress("Counting") as progress:
         found = repo.stats(rev, progress=progress)
     if as_json:
@@ -80,7 +80,11 @@ def _say_some(title: str, names: Sequence[str]) -> None:
 @options.dry_run
 @options.as_json
 def expire(repo: Repository, older_than: datetime, dry_run: bool, as_json: bool) -> None:
-    """Give up old snapshots for good, except tips, tags and merge bases."""
+    """Give up old snapshots for good.
+
+    It keeps the tips of branches, tagged snapshots, and those that a later merge will need. So tag any that must last,
+    such as one that a model was trained on.
+    """
     with showing_progress("Expiring"):
         expired = repo.expire_snapshots(older_than, dry_run=dry_run)
     if as_json:
@@ -121,7 +125,10 @@ def gc(repo: Repository, grace: timedelta, dry_run: bool, as_json: bool) -> None
 @options.dry_run
 @options.as_json
 def repack(repo: Repository, branch: str, message: str | None, dry_run: bool, as_json: bool) -> None:
-    """Copy live chunks out of small or mostly dead objects, in a commit that changes no value."""
+    """Gather scattered chunks, so that space can be freed.
+
+    It copies the live chunks out of small or mostly dead objects, in a commit that changes no value.
+    """
     with showing_progress("Repacking") as progress:
         report = repo.repack(branch, message=message, dry_run=dry_run, progress=progress)
     if as_json:

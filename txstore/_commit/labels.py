@@ -41,12 +41,12 @@ def relabelling(
         if labelling.kind == "auxiliary":  # it is data too, and may be corrected
             return versions.reordering()
         if labelling.kind == "index" and not versions.are_as_many:  # AnnData never appends in place
-            return "changed the number of these labels"
+            return "changed the length of this index"
         return versions.change(base if base and base.labels_node(labelling) else None)
     except (StorageError, CorruptionError):
         raise
     except Exception as error:  # a source that is not allowed, or any failure of a codec
-        return f"rewrote these labels, which cannot be compared ({str(error).rstrip('.')})"
+        return f"rewrote this coordinate, which cannot be compared ({str(error).rstrip('.')})"
 
 
 def relabelled_arrays(
@@ -90,13 +90,13 @@ class _TwoVersions:
 
     def change(self, base: TreeDataset | None) -> str | None:
         if rescaled := self._rescaled():
-            return f"changed the {' and '.join(sorted(rescaled))} of these labels"
+            return f"changed the {' and '.join(sorted(rescaled))} of this coordinate"
         if not len(self._in_doubt):
             return None
         changed = unequal(self._read(self._old), self._read(self._new))
         if changed.any() and base is not None:
             changed &= ~self._unwritten(base)[self._in_doubt]
-        return f"changed {int(changed.sum()):,} of these labels" if changed.any() else None
+        return f"changed {int(changed.sum()):,} of the values of this coordinate" if changed.any() else None
 
     def reordering(self) -> str | None:
         if not len(self._in_doubt):
@@ -109,7 +109,7 @@ class _TwoVersions:
             is_reordered = count_moves(*with_rests)[1] > 0
         else:  # with repeats, a value that is found elsewhere may as well be a correction
             is_reordered = not unequal(np.sort(old), np.sort(new)).any()
-        return "put these labels in another order, or at other positions" if is_reordered else None
+        return "put the values of this coordinate in another order, or at other positions" if is_reordered else None
 
     def _rescaled(self) -> set[str]:
         """Return the attributes whose change makes other labels of the same numbers."""

@@ -28,7 +28,7 @@ from txstore._tree.tree import StoredTree
 FastForward = bool | Literal["only"]
 
 _UNDO_ONE_SIDE = "Undo one side's change, or make the same change on both, and try again."
-_FILL_THE_GAPS = "Add those labels, with all their values, to the side that lacks them, and try again."
+_FILL_THE_GAPS = "Add those steps, with all their values, to the side that lacks them, and try again."
 
 
 class Recovered(NamedTuple):

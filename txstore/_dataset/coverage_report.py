@@ -144,7 +144,7 @@ class _Reporter:
         info, numbers = coordinate.info, self._read(coordinate)
         if info.dtype.kind not in "iufmM":
             return None
-        with reading(f"the labels of {path!r}"):
+        with reading(f"the values of {path!r}"):
             numbers = np.unique(numbers[~are_missing(numbers, info)])
             if len(numbers) < 3:
                 return None
@@ -176,7 +176,7 @@ class _Reporter:
         """Return all of a coordinate's numbers. Variables share them, so they are read once."""
         path = coordinate.info.path
         if coordinate.info.shape[0] > limits.LABELS:
-            raise TxstoreError(f"/{path} has more labels than the limit of {limits.LABELS:,}. Name other dimensions.")
+            raise TxstoreError(f"/{path} has more steps than the limit of {limits.LABELS:,}. Name other dimensions.")
         if path not in self._numbers:
             self._numbers[path] = coordinate.read()
         return self._numbers[path]

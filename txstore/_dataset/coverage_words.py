@@ -44,7 +44,7 @@ def _skips_of(labels: CoordinateCoverage) -> Iterator[tuple[str, str]]:
     skips = [("missing", from_to([skip.first, skip.last])) for skip in labels.skipped]
     yield from _cut_short(skips, False)
     if labels.is_uneven:
-        yield "note", "Where its labels have no usual step, there is no telling which are left out."
+        yield "note", "Where its steps have no usual spacing, there is no telling which are left out."
 
 
 def _cut_short(lines: list[tuple[str, str]], has_more: bool) -> list[tuple[str, str]]:

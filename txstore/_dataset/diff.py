@@ -35,7 +35,7 @@ _LINES_IN_A_NOTEBOOK = 100
 
 @dataclass(frozen=True)
 class NodeDiff:
-    """The metadata fields and attributes of one node that differ, and how many of its chunks do."""
+    """The metadata fields and attributes of one node that differ, and how many of its chunks do, by position."""
 
     fields: tuple[str, ...] = ()
     attributes: tuple[str, ...] = ()
@@ -58,9 +58,12 @@ class NodeDiff:
 class ValueDiff:
     """How an array's decoded values differ. A cell that a version lacks, or masks, is *missing* there.
 
-    `cells_changed` includes those that `became_missing` or `became_present`. The differences are absolute, and over the
-    changed cells that have a value on both sides: zero if there are none, and None for text. `region` has, by
-    dimension, the first and last label that changed, or the index where there is no coordinate.
+    `cells_changed` includes those that `became_missing`, as trimmed ones do, or `became_present`, as appended ones do.
+    The differences are absolute, and over the changed cells that have a value on both sides: zero if there are none,
+    and None for text. It is false if every value is the same.
+
+    `region` has, by dimension, the first and last coordinate value at which a cell changed, or the index where there is
+    no coordinate.
     """
 
     cells_changed: int
@@ -87,9 +90,9 @@ class ValueDiff:
 
 @dataclass(frozen=True, eq=False)
 class LabelDiff:
-    """The labels of one dimension that were `added` or `removed`, and those at which an array's values `changed`.
+    """The steps of one dimension that were `added` or `removed`, and those at which an array's values `changed`.
 
-    Each is a sorted array of labels as xarray decodes them, or of positions where there is no coordinate.
+    Each is a sorted array of coordinate values as xarray decodes them, or of positions if there is no coordinate.
     """
 
     added: NDArray[Any]
@@ -153,7 +156,7 @@ class Diff(DiffAliases):
     def values(self, path: str, *, progress: Progress | None = None) -> ValueDiff:
         """Compare an array's decoded values, also across a change of chunks, codecs or packing.
 
-        Only chunks that differ are read. Where labels have moved, as after an insert, cells are paired by label.
+        Only chunks that differ are read. Where steps have moved, as after an insert, they are paired by coordinate.
         Raises NotFoundError if neither side has an array at the path.
 
             repo.diff("main", "reprocessed").values("air").max_difference
@@ -164,10 +167,13 @@ class Diff(DiffAliases):
             return compare_values(self, path.strip("/"), progress=progress or no_progress)
 
     def labels(self, path: str, dim: str) -> LabelDiff:
-        """Return the labels of a dimension that were added or removed, and those at which an array's values changed.
+        """Return the steps of a dimension that were added or removed, and those at which an array's values changed.
 
-        A label whose chunks only moved is in none of them, and those chunks are not read. A label counts as changed if
-        its chunks differ and cannot be read. Raises NotFoundError if there is no such array or dimension.
+        A step whose chunks only moved is in none of them, and those chunks are not read. A step has changed if a cell
+        that both versions have differs, or if its chunks differ and cannot be read.
+
+        Raises NotFoundError if there is no such array or dimension, and a TxstoreError if coordinate values that repeat
+        have moved.
 
             days = repo.diff("yesterday", "main").labels("air", "time")
         """
@@ -195,7 +201,7 @@ class Diff(DiffAliases):
         return as_html(title, [Table.of_the_first(_LINES_IN_A_NOTEBOOK, "", list(self.lines()))])
 
     def lines(self) -> Iterator[tuple[str, str]]:
-        """Yield each difference for people to read, as a verb and what it is said of. Labels come first."""
+        """Yield each difference for people to read, as a verb and what it is said of. Steps come first."""
         by_label = self._summary.lines if self._summary else []
         yield from by_label
         details = {path: self._detail(path) for path in self.changed}

@@ -91,7 +91,7 @@ def _require_same_labels(old: Version, new: Version, axis: int) -> None:
     before, after = comparable([(old_info, old_numbers[:shared]), (new_info, new_numbers[:shared])])
     if not before.matches(after).all():
         raise IncomparableError(
-            f"Cannot compare /{new.path} by label: the labels of {new.dimension(axis)!r} have changed, and some of "
+            f"Cannot compare /{new.path} step by step: the values of {new.dimension(axis)!r} have changed, and some of "
             "them repeat or are in other units. Compare its values or its chunks instead."
         )
 

@@ -67,10 +67,10 @@ def _add(summary: Summary, comparison: Comparison, budget: Budget) -> None:
     if coordinate.info.path == new.path and (labelling := new.dataset.labelling_along(new.path, axis)):
         for verb, labels, positions in (("added", found.added, steps.added), ("removed", found.removed, steps.removed)):
             if len(labels):
-                what = f"{counted(len(labels), 'label')} of /{labelling.path}"
+                what = f"{counted(len(labels), 'step')} along /{labelling.path}"
                 summary.lines.append((verb, f"{what}: {label_ranges(labels, positions)}"))
         if not (found or comparison.axes[axis].is_in_place):
-            summary.lines.append(("changed", f"the order of the labels of /{labelling.path}"))
+            summary.lines.append(("changed", f"the order of the steps along /{labelling.path}"))
     elif place:
         summary.lines.append((changed, f"/{new.path} at {place}"))
     differing = [axis for axis, pairing in enumerate(comparison.axes) if not pairing.is_unchanged]

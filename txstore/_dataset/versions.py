@@ -140,7 +140,7 @@ class Version:
         coordinate = self.coordinate(axis)
         if coordinate is None:
             return positions
-        with reading(f"the labels of {coordinate.info.path!r}"):
+        with reading(f"the values of {coordinate.info.path!r}"):
             return decode_labels(coordinate.info, self.dataset.read_labels(coordinate, positions))
 
     def numbers_along(self, axis: int) -> Numbers:
@@ -149,7 +149,7 @@ class Version:
         assert coordinate is not None
         if coordinate.info.shape[0] > limits.LABELS:
             raise IncomparableError(
-                f"Cannot compare /{self.path} by label: /{coordinate.info.path} has over {limits.LABELS:,} labels."
+                f"Cannot compare /{self.path} step by step: /{coordinate.info.path} has over {limits.LABELS:,} values."
             )
         return coordinate.info, self.dataset.read_labels(coordinate)
 

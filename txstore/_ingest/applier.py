@@ -139,7 +139,7 @@ def _require_sorted(session: Session, coordinate: ArrayInfo) -> None:
     [labels] = comparable([(coordinate, SessionDataset(session).open(coordinate).read())])
     if not labels.direction:
         raise TxstoreError(
-            f"Cannot write to {coordinate.path!r}: it stores {coordinate.dtype}, in which some of the labels would be "
+            f"Cannot write to {coordinate.path!r}: it stores {coordinate.dtype}, in which some of its values would be "
             "the same. Store it with an encoding that keeps them apart."
         )
 

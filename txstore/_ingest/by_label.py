@@ -18,10 +18,11 @@ from txstore._ingest.intent import Alignment, ByPart, Intent, Planning, first_of
 from txstore._ingest.plan import ChunkUse
 from txstore._ingest.request import quoted
 from txstore._ingest.series import Series
+from txstore._ingest.step_ranges import step_ranges
 from txstore._model import cf
 from txstore._model.array_info import ArrayInfo
 from txstore._model.converter import Rounding
-from txstore._model.labels import Labels, count_distinct
+from txstore._model.labels import Labels, distinct
 from txstore._model.part import Part
 from txstore._model.roles import found_near, roles_of
 
@@ -76,7 +77,7 @@ class _LabelRules:
                 raise TxstoreError(
                     Message(
                         f"Cannot write {path!r} along {dimension!r}: the new data has no coordinate of that name to "
-                        "give the labels. Assign one, name another that it has along that dimension, or use ",
+                        "place it by. Assign one, name another that it has along that dimension, or use ",
                         Option("append_dim"),
                         ".",
                     )
@@ -112,7 +113,8 @@ class _LabelRules:
                     new, old = _new_and_known(alignment, planning.variables[series.path])
                     added.setdefault(series.dimension, []).append(new)
                     known.setdefault(series.dimension, []).append(old)
-        plan.labels_added, plan.labels_known = (sum(map(count_distinct, each.values())) for each in (added, known))
+        plan.added = tuple(each for dimension, lots in added.items() for each in step_ranges(dimension, lots))
+        plan.labels_known = sum(len(each) for lots in known.values() for each in distinct(lots))
         return alignments
 
     def _stored_by_value(self, all_series: list[Series]) -> set[str]:
@@ -162,7 +164,8 @@ class _LabelRules:
     def _of_static(self, variables: ByPart) -> Intent:
         part, variable = next(iter(variables.items()))  # any others have been compared with it
         stored, along = self._planning.stored.member(variable.info.path), self._request.along
-        why = f"and as it does not have {quoted(along) if along else 'labels'}, {part.name} must not change it"
+        lacked = quoted(along) if along else "a dimension to join along"
+        why = f"and as it does not have {lacked}, {part.name} must not change it"
         chunks = "placed or copied" if stored else self._chunks
         mends = self._request.existing == "replace"
         return Intent({part: variable}, stored, "error", {}, chunks, why_equal=why, mends=mends)

@@ -85,7 +85,9 @@ class _GroupRules:
             others = (other.info for other in self._variables.values() if other is not variable)
             if any(info.name in other.dimensions for other in others):  # alone, it is meant to relabel
                 if variable.order is None:
-                    return self._must_equal(variable, stored, f"and replacing it would mislabel {kept[0]!r}")
+                    return self._must_equal(
+                        variable, stored, f"and replacing it would put other coordinates on {kept[0]!r}"
+                    )
                 self._require_same_labels(require_fit(variable, stored), stored, slice(None))
         if variable.order is not None or (variable.has_chunks and self._request.mode != "r+"):
             return self._create(variable)
@@ -162,8 +164,8 @@ class _GroupRules:
         if old.are_unique and new.are_unique and (repeated := int((old.find(new) >= 0).sum())):
             raise TxstoreError(
                 Message(
-                    f"Cannot append to {stored.path!r}: {repeated:,} of the {len(new):,} new labels are stored "
-                    "already. To put data where its labels belong, use ",
+                    f"Cannot append to {stored.path!r}: {repeated:,} of the {len(new):,} new steps are stored "
+                    "already. To put data where its coordinates belong, use ",
                     Option("along", stored.name),
                     "; to have them twice, pass ",
                     Option("allow_duplicates", True),
@@ -173,7 +175,7 @@ class _GroupRules:
         if len(old) > 1 and old.direction and not (old.is_text or old.joined(new).direction):
             self._planning.plan.warnings.append(
                 Message(
-                    f"The labels of {stored.path!r} were sorted, and after this append they are not. ",
+                    f"The values of {stored.path!r} were sorted, and after this append they are not. ",
                     Option("along", stored.name),
                     " in place of ",
                     Option("append_dim"),
@@ -221,7 +223,7 @@ class _GroupRules:
             if not (is_same := old.matches(new)).all():
                 at = int(is_same.argmin())
                 raise TxstoreError(
-                    f"{stored.path!r} differs from the stored variable: data labelled {new.show(at)} would be stored "
+                    f"{stored.path!r} differs from the stored variable: the data for {new.show(at)} would be stored "
                     f"under {old.show(at)}. Make the data match (with sel or sortby, if the order differs), or leave "
                     "the coordinate out with drop_vars to write by position alone."
                 )
@@ -234,7 +236,7 @@ class _GroupRules:
             if not SourceAccess(self._planning.stored.session.repository).is_checked:
                 return []
             raise VirtualAccessError(
-                Message(f"Cannot check the labels of {stored.path!r} without reading them. ", error)
+                Message(f"Cannot check the values of {stored.path!r} without reading them. ", error)
             ) from error
 
 
@@ -264,11 +266,11 @@ def _stretch(path: str, stored: Labels, new: Labels) -> slice:
     """Return the part of a stored coordinate that has the new labels."""
     positions = stored.find(new)
     if not stored.are_unique:
-        cause = "the stored coordinate repeats labels"
+        cause = "the stored coordinate repeats values"
     elif (positions < 0).any():
-        cause = f"{(positions < 0).sum():,} of its labels are not stored (along adds new ones)"
+        cause = f"{(positions < 0).sum():,} of its steps are not stored (along adds new ones)"
     elif (np.diff(positions) != 1).any():
-        cause = "its labels are not neighbours in the stored order"
+        cause = "its steps are not neighbours in the stored order"
     else:
         return slice(int(positions[0]), int(positions[-1]) + 1) if len(positions) else slice(0, 0)
-    raise TxstoreError(f"Cannot find the region of {path!r}: {cause}. Mend the labels, or give a slice.")
+    raise TxstoreError(f"Cannot find the region of {path!r}: {cause}. Mend the coordinate, or give a slice.")

@@ -58,6 +58,6 @@ class Destination:
         arrays = [node.path for node in self.session.nodes(self.group) if node.kind == "array"]
         for path in relabelled_between(before, self.session, [path for path in arrays if path not in replaced]):
             raise TxstoreError(
-                f"The import replaces the labels of {path!r} but not that array, and they differ or cannot be read to "
-                "compare. Import that array too, delete it first, or import into another group."
+                f"The import replaces the coordinates of {path!r} but not that array, and they differ or cannot be "
+                "read to compare. Import that array too, delete it first, or import into another group."
             )

@@ -155,7 +155,7 @@ def _for_given_labels(labels: Variable) -> ArrayInfo:
     try:
         given = decode(labels.values, info)
     except ValueError as error:
-        raise TxstoreError(f"Cannot use the labels for {info.path!r}: {error}.") from None
+        raise TxstoreError(f"Cannot use the coordinate values for {info.path!r}: {error}.") from None
     if given.units is None:
         return replace(info, dtype=np.dtype("T") if given.values.dtype.kind in "OU" else given.values.dtype)
     attributes = {"units": "seconds since 1970-01-01", "calendar": given.units.calendar}

@@ -33,7 +33,7 @@ Compute = Callable[["Session", Sequence[tuple[BlockWriter, Any]]], Misfits]
 """Writes Dask arrays, each of which has the elements of its writer's route."""
 
 _NOT_LINED_UP = "some of the new chunks do not line up with its own"
-_SHIFTED = "new labels fall inside its chunks, or shift them by a part of one"
+_SHIFTED = "new steps fall inside its chunks, or shift them by a part of one"
 _LOAD_INSTEAD = Message(
     "Load this variable in xarray and write its values with to_store, write with ",
     Option("along"),

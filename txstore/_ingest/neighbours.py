@@ -72,7 +72,7 @@ def _require_inherited_labels(planning: Planning, target: Target) -> None:
         if len(old) != len(new) or not old.matches(new).all():
             raise TxstoreError(
                 f"{target.path!r} differs from the stored variable {inherited.path!r}, from which "
-                f"{relabelled[0].path!r} takes its labels. Make the data match, or write the whole DataTree."
+                f"{relabelled[0].path!r} takes its coordinates. Make the data match, or write the whole DataTree."
             )
 
 

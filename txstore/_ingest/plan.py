@@ -20,6 +20,7 @@ from txstore._errors import (
 from txstore._format.documents import Documents
 from txstore._format.keys import Coords
 from txstore._format.rows import Mask
+from txstore._ingest.step_ranges import StepRange
 from txstore._model.array_info import ArrayInfo
 from txstore._model.converter import Rounding
 from txstore._model.labels import IncomparableError
@@ -151,7 +152,7 @@ class Plan:
 
     updates_groups: bool = True
     """False where a write only changes values, so that several such writes can be merged."""
-    labels_added: int = 0
+    added: tuple[StepRange, ...] = ()
     labels_known: int = 0
     skipped: set[Part] = field(default_factory=set)
     """The Parts of which some steps give way to other data, without being compared with it."""

@@ -28,7 +28,7 @@ class OwnLabels(NamedTuple):
         remaining = iter(position)
         firsts = [int(own[0 if isinstance(own, range) else next(remaining)]) for own in self.places]
         is_wide = any(isinstance(own, range) for own in self.places)
-        return f"{'the area that begins at' if is_wide else 'the label'} {place_in_words(self.labels, firsts)}"
+        return f"{'the area that begins at' if is_wide else 'the step at'} {place_in_words(self.labels, firsts)}"
 
 
 def give_way(note: Callable[[], None] | None, position: Coords) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from txstore._display import size
+from txstore._ingest.step_ranges import StepRange, count_of
 from txstore._storage.local import file_path
 from txstore._storage.urls import Url
 
@@ -26,29 +27,46 @@ class ImportedArray:
 
 @dataclass(frozen=True)
 class ImportReport:
-    """What an import found in its source.
+    """What an import found in its input, and what it did.
 
-    A chunk that was expected but not found reads as the fill value, which is normal in sparse data. `prefixes` are the
-    locations that readers must allow with `allow_virtual`. `notes` tell of anything else that deserves a look. An
-    import by label counts the labels that it added, and those that were stored already. `bytes_copied` is the decoded
-    size of the data that could not go in as it was. `import_files` also counts its files, and gives the line of Python
-    that opens the result once it is committed. With `allow_gaps`, `gaps` counts the steps of all variables that have no
-    data. `labels_dropped` are those that fell out of a rolling window, and `passed_over` names the files of which some
-    or all was not taken.
+    - `arrays`: the arrays of the input. A chunk that was expected but not found reads as the fill value, which is
+      normal in sparse data.
+    - `prefixes`: the locations that readers must allow with `allow_virtual`.
+    - `notes`: anything else that deserves a look, such as why data was copied.
+    - `added`: with `along`, the new steps of each dimension. `labels_known` counts those that were stored already.
+    - `bytes_copied`: with `along`, the decoded size of the data that could not go in as it was.
+    - `gaps`: with `allow_gaps`, how many steps have no data, in all the group's variables.
+
+    `import_files` also fills these:
+
+    - `files_scanned`, `files_unchanged`: how many files it read, and how many it knew from an earlier import.
+    - `dropped`: the steps that fell out of a rolling window.
+    - `passed_over`: the files of which some or all was not taken, apart from those before the window.
+    - `opening_line`: the line of Python that opens the result, once it is committed.
     """
 
     arrays: tuple[ImportedArray, ...]
     prefixes: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
-    labels_added: int = 0
+    added: tuple[StepRange, ...] = ()
     labels_known: int = 0
     bytes_copied: int = 0
     files_scanned: int = 0
     files_unchanged: int = 0
     opening_line: str = ""
     gaps: int = 0
-    labels_dropped: int = 0
+    dropped: tuple[StepRange, ...] = ()
     passed_over: tuple[str, ...] = ()
+
+    @property
+    def labels_added(self) -> int:
+        """How many steps were added, along all dimensions together."""
+        return count_of(self.added)
+
+    @property
+    def labels_dropped(self) -> int:
+        """How many steps fell out of a rolling window."""
+        return count_of(self.dropped)
 
     @property
     def chunks_found(self) -> int:
@@ -67,6 +85,7 @@ class ImportReport:
             for array in self.arrays
             if array.chunks_found < array.chunks_expected
         ]
+        lines += [*(f"Added {each}" for each in self.added), *(f"Dropped {each}" for each in self.dropped)]
         lines += [f"Readers must allow {prefix}" for prefix in self.prefixes]
         return "\n".join([*lines, *self.notes, *filter(None, [self.opening_line])])
 
@@ -81,7 +100,7 @@ def report_of(
         tuple(arrays),
         tuple(prefixes),
         (*notes, *plan.notes, *reasons),
-        plan.labels_added,
+        plan.added,
         plan.labels_known,
         sum(copy.bytes for copy in copied.values()),
     )

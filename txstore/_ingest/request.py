@@ -60,8 +60,8 @@ class Request:
         if self.existing not in ("error", "skip", "replace"):
             raise TxstoreError(f"existing must be 'error', 'skip' or 'replace', not {self.existing!r}.")
         by_label_only = {
-            "existing": ("decides about labels that are stored already", self.existing != "error"),
-            "allow_gaps": ("lets some labels go without data", self.allow_gaps),
+            "existing": ("decides about steps that are stored already", self.existing != "error"),
+            "allow_gaps": ("lets some steps go without data", self.allow_gaps),
         }
         for name, (purpose, is_given) in by_label_only.items():
             if is_given and not self.along:

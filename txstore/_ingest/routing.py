@@ -105,8 +105,8 @@ class Routing:
         for name, each, count in zip(info.dimensions, self._axes, info.shape, strict=True):
             if each and (part not in each.parts or len(each.parts[part]) != count):
                 raise TxstoreError(
-                    f"Cannot write {info.path!r} along {name!r}: {part.name} does not have one label for each of its "
-                    f"{count:,} steps."
+                    f"Cannot write {info.path!r} along {name!r}: {part.name} does not have one coordinate value "
+                    f"for each of its {count:,} steps."
                 )
         return Route.to(self._places([each.parts[part] if each else None for each in self._axes]))
 
@@ -126,7 +126,7 @@ class Routing:
         if (count := math.prod(stretches.shape)) > limits.STEPS:
             raise TxstoreError(
                 f"Cannot write {self._like.path!r} along {quoted(self._named_labels)}: it would have {count:,} "
-                f"combinations of labels, and the limit is {limits.STEPS:,}. Name only the dimensions on which the "
+                f"combinations of steps, and the limit is {limits.STEPS:,}. Name only the dimensions on which the "
                 "inputs differ."
             )
         return stretches
@@ -276,9 +276,8 @@ class Routing:
         named = listed(places + ["others"] * (count > len(places)))
         raise TxstoreError(
             Message(
-                f"Cannot write {self._like.path!r} along {quoted(labels)}: it would have no data for the "
-                f"{'label' if count == 1 else 'labels'} {named}, which makes {counted(count, 'gap')}. "
-                "Bring the data that is lacking, or pass ",
+                f"Cannot write {self._like.path!r} along {quoted(labels)}: it would have no data at {named}, "
+                f"which makes {counted(count, 'gap')}. Bring the data that is lacking, or pass ",
                 Option("allow_gaps", True),
                 " to have it read as missing until it comes.",
             )

@@ -49,7 +49,7 @@ def check_runs(planning: Planning, intents: Sequence[Intent]) -> None:
             if any((sources[tuple(steps)] == source).any() for source, steps in outvoted.items()):
                 raise TxstoreError(
                     Message(
-                        f"Cannot write along {quoted(along)}: {array.path!r} would be labelled with a {times.new.name} "
+                        f"Cannot write along {quoted(along)}: {array.path!r} would get a {times.new.name} "
                         "that is not its own, as all variables of a step share that. Import them all from one run, or "
                         "this run into a group of its own, with ",
                         Option("group"),

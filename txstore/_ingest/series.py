@@ -99,14 +99,14 @@ class Series:
             if arrays or coordinate:
                 raise TxstoreError(
                     f"{self._cannot}: {(coordinate or arrays[0]).path!r} is stored, but not the coordinate "
-                    f"{self.path!r}. Store its labels first or, if a parent group has them, write the whole DataTree."
+                    f"{self.path!r}. Store that first or, if a parent group has them, write the whole DataTree."
                 )
             return []
         for array in arrays:
             if array.length(dimension) != coordinate.shape[0]:
                 raise TxstoreError(
                     f"{self._cannot}: it has length {array.length(dimension)} in {array.path!r}, but "
-                    f"{coordinate.shape[0]} labels are stored. Resize one of them first."
+                    f"{coordinate.shape[0]} in the coordinate. Resize one of them first."
                 )
         return [*arrays, *stored.series(coordinate.group, dimension)]
 
@@ -131,7 +131,7 @@ class Series:
         if not old.direction:
             raise TxstoreError(
                 Message(
-                    f"{self._cannot}: the stored labels of {self.path!r} are not sorted, or some repeat or are "
+                    f"{self._cannot}: the stored values of {self.path!r} are not sorted, or some repeat or are "
                     "missing. Store the dataset again after sortby and drop_duplicates, or use ",
                     Option("append_dim"),
                     ".",
@@ -153,7 +153,7 @@ class Series:
             try:
                 comparable([given[part]])
             except IncomparableError:  # a step that was never written has netCDF's default fill value
-                reason = f"some labels of {self.path!r} are out of all range, as if they had never been written"
+                reason = f"some values of {self.path!r} are out of all range, as if they had never been written"
                 plan.blame(part, f"{self._cannot}: {reason}.")
                 continue
             with plan.collecting(part):
@@ -165,12 +165,12 @@ class Series:
         are_times = labels.units is not None and labels.units.epoch is not None
         if are_times and info.dtype.kind in "iuf" and not info.time_units:
             return (
-                f"the labels of {self.path!r} are times, and the new ones are numbers with no units of time. "
+                f"the values of {self.path!r} are times, and the new ones are numbers with no units of time. "
                 "Convert them to times."
             )
         if labels.missing.any() or (len(labels) > 1 and not labels.are_unique):
             fault = "are missing" if labels.missing.any() else "repeat"
-            return f"some new labels of {self.path!r} {fault}. Give each step a label of its own."
+            return f"some new values of {self.path!r} {fault}. Give each step a value of its own."
         return None
 
 

@@ -20,6 +20,7 @@ from txstore._ingest.filler import Filler
 from txstore._ingest.plan import Plan, Target
 from txstore._ingest.reader import PartReader
 from txstore._ingest.request import Request
+from txstore._ingest.step_ranges import StepRange, count_of, step_ranges
 from txstore._model.array_info import ArrayInfo
 from txstore._model.cf import names_in
 from txstore._model.given_labels import given_label
@@ -32,24 +33,32 @@ if TYPE_CHECKING:
 
 
 def trim(store: Store, dim: str, *, before: Any = None, after: Any = None, group: str = "") -> int:
-    """Drop the labels of a sorted coordinate that are before or after a label, and return how many. It does not commit.
+    """Drop the steps at either end of a sorted coordinate, and return how many. It does not commit.
 
-    The label that is named stays. It cuts only at the edges of data chunks, so it may keep a few more, and it never
-    rewrites data. A time may be given as text, such as "2025-01-31", which is read in the coordinate's calendar. So may
-    a duration, such as "6h". For a coordinate of dates, `before` takes that as an age, counted back from the newest.
+    - `dim`, `group`: the coordinate, and the group that has it.
+    - `before`, `after`: the first and the last coordinate value to keep. A time may be given as text, such as
+      "2025-01-31", which is read in the coordinate's calendar. So may a duration, such as "6h". For a coordinate of
+      dates, `before` takes that as an age, counted back from the newest.
 
-    `dim` names the coordinate, in `group`. Raises a TxstoreError, changing nothing, if it is absent or not sorted.
+    It cuts only at the edges of data chunks, so it may keep a few more steps, and it never rewrites data. Raises a
+    TxstoreError, changing nothing, if the coordinate is absent or not sorted.
 
         txstore.trim(session.store, "time", before="2025-01-01")
     """
+    return count_of(trim_ends(store, dim, before=before, after=after, group=group))
+
+
+def trim_ends(store: Store, dim: str, *, before: Any, after: Any, group: str) -> list[StepRange]:
+    """Do as `trim` does, and return the steps that were dropped at each end."""
     destination = Destination(store, group, overwrite=False)
     if before is None and after is None:
-        raise TxstoreError("Give before or after: the first or the last label to keep.")
+        raise TxstoreError("Give before or after: the first or the last coordinate value to keep.")
     with taking_turns(destination.session):
         coordinate = _coordinate(destination, dim)
         first = None if before is None else _as_label(coordinate, before, may_be_an_age=True)
         last = None if after is None else _as_label(coordinate, after, may_be_an_age=False)
-        return len(trim_series(destination.session, coordinate.info, first, last))
+        ends = trim_series(destination.session, coordinate.info, first, last)
+    return [each for end in ends for each in step_ranges(dim, [end])]
 
 
 def _coordinate(destination: Destination, dim: str) -> Array:
@@ -62,8 +71,8 @@ def _coordinate(destination: Destination, dim: str) -> Array:
     return nodes.open(coordinate)
 
 
-def trim_series(session: Session, coordinate: ArrayInfo, before: Numbers | None, after: Numbers | None) -> Labels:
-    """Do the work of `trim`, and return the labels that were dropped."""
+def trim_series(session: Session, coordinate: ArrayInfo, before: Numbers | None, after: Numbers | None) -> list[Labels]:
+    """Do the work of `trim`, and return the labels that were dropped at the start and at the end."""
     nodes, dim = SessionDataset(session), coordinate.name
     arrays = nodes.series(coordinate.group, dim)
     for array in arrays:
@@ -80,8 +89,8 @@ def trim_series(session: Session, coordinate: ArrayInfo, before: Numbers | None,
     length = coordinate.shape[0]
     if start < stop:
         start, stop = start // edge * edge, min(-(-stop // edge) * edge, length)
-    dropped = labels.select(np.r_[:start, stop:length])
-    if not len(dropped):
+    dropped = [labels.select(slice(start)), labels.select(slice(stop, length))]
+    if not any(map(len, dropped)):
         return dropped
 
     plan = Plan(updates_groups=False, regridded=[coordinate.path] if coordinate.horizontal_axis else [])
@@ -120,9 +129,9 @@ def _wanted(coordinate: Array, before: Numbers | None, after: Numbers | None) ->
     limits = [limit for limit in (before, after) if limit is not None]
     labels, *given = comparable([(info, coordinate.read()), *limits])
     if not labels.direction:
-        raise TxstoreError(f"Cannot trim by {info.path!r}: its labels are not sorted, or some repeat or are missing.")
+        raise TxstoreError(f"Cannot trim by {info.path!r}: its values are not sorted, or some repeat or are missing.")
     if any(limit.missing.any() for limit in given):
-        raise TxstoreError(f"Cannot trim {info.path!r} at a missing value. Give a label.")
+        raise TxstoreError(f"Cannot trim {info.path!r} at a missing value. Give a date, a duration or a number.")
     kept = np.ones(len(labels), bool)
     if before is not None:
         kept &= (labels.keys > given[0].keys) | labels.are_same(labels.keys, given[0].keys)

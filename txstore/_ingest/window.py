@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 
 from txstore._api.door import SessionDataset
 from txstore._format.rows import Ints
+from txstore._ingest.step_ranges import StepRange, step_ranges
 from txstore._ingest.trim import trim_series
-from txstore._model.labels import Numbers, count_distinct
+from txstore._model.labels import Numbers
 from txstore._model.moments import EARLIEST, as_label, moments
 
 if TYPE_CHECKING:
@@ -41,10 +42,11 @@ class Window:
             if (coordinate := stored.member(path)) and coordinate.is_coordinate:
                 self.see((coordinate, stored.open(coordinate).read()))
 
-    def trim(self) -> int:
-        """Drop the labels that have fallen out of it, and return how many."""
+    def trim(self) -> tuple[StepRange, ...]:
+        """Drop the steps that have fallen out of it, and return them."""
         stored = SessionDataset(self._session)
-        coordinates = filter(None, map(stored.member, sorted(self._coordinates, reverse=True)))
-        return count_distinct(
-            [trim_series(self._session, each, as_label(each, self.start), None) for each in coordinates]
-        )
+        coordinates = [*filter(None, map(stored.member, sorted(self._coordinates, reverse=True)))]
+        ends = [
+            end for each in coordinates for end in trim_series(self._session, each, as_label(each, self.start), None)
+        ]
+        return step_ranges(coordinates[0].name, ends) if coordinates else ()

@@ -17,6 +17,9 @@ from txstore._model.codecs import SHARDING, Codec
 # A decoder reads the settings of these compressors from the chunk itself, so they may differ from file to file.
 _SELF_DESCRIBING_CODECS = frozenset({"blosc", "bz2", "gzip", "lz4", "zlib", "zstd"})
 
+Chain = list[tuple[str, dict[str, Any]]]
+"""The name of each codec, with the settings that decoding depends on."""
+
 
 def why_not_placeable(stored: ArrayInfo, incoming: ArrayInfo, *, has_every_chunk: bool = False) -> str | None:
     """Say why the chunks of `incoming` would read as other values in `stored`. Return None if they would not.
@@ -27,8 +30,23 @@ def why_not_placeable(stored: ArrayInfo, incoming: ArrayInfo, *, has_every_chunk
         return "its chunk grid is not regular"
     for what, ours in encoding_of(stored).items():
         if ours != (theirs := encoding_of(incoming)[what]) and not (has_every_chunk and what == "fill value"):
-            return f"the stored array has {what} {ours!r}, but the new data has {theirs!r}"
+            stored_has, new_has = _chains_in_words(ours, theirs) if what == "codecs" else (repr(ours), repr(theirs))
+            return f"the stored array has {what} {stored_has}, but the new data has {new_has}"
     return None
+
+
+def _chains_in_words(ours: Chain, theirs: Chain) -> list[str]:
+    """Write two chains of codecs by their names. Settings are given only where the names do not tell them apart."""
+    are_named_alike = [name for name, _ in ours] == [name for name, _ in theirs]
+
+    def in_words(chain: Chain, other: Chain) -> str:
+        codecs = (
+            f"{name} {settings}" if are_named_alike and (name, settings) not in other else name
+            for name, settings in chain
+        )
+        return " + ".join(codecs)
+
+    return [in_words(ours, theirs), in_words(theirs, ours)]
 
 
 @lru_cache(maxsize=16)
@@ -51,9 +69,9 @@ def _traits(array: ArrayInfo) -> Iterator[tuple[str, Any]]:
     yield "fill value", _plain(document.get("fill_value"))
 
 
-def _decoders(codecs: list[Codec], is_one_byte: bool) -> list[tuple[str, dict[str, Any]]]:
+def _decoders(codecs: list[Codec], is_one_byte: bool) -> Chain:
     """Reduce a chain to what decoding depends on."""
-    chain: list[tuple[str, dict[str, Any]]] = []
+    chain: Chain = []
     for codec in codecs:
         settings = _plain(codec.settings)
         if codec.name in _SELF_DESCRIBING_CODECS:

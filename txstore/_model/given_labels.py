@@ -35,12 +35,12 @@ def given_label(coordinate: ArrayInfo, label: Any) -> Numbers:
         label = np.timedelta64(label)
     elif coordinate.holds_durations and not isinstance(label, np.timedelta64) and label not in (0, "0"):
         raise TxstoreError(
-            f"The labels of {coordinate.path!r} are durations, and {label!r} is not one. Write 12h or 90m."
+            f"The values of {coordinate.path!r} are durations, and {label!r} is not one. Write 12h or 90m."
         )
     elif isinstance(label, str) and coordinate.dtype.kind in "iuf":
         try:
             label = int(label) if label.lstrip("+-").isdecimal() else float(label)
         except ValueError:
-            raise TxstoreError(f"The labels of {coordinate.path!r} are numbers, and {label!r} is not one.") from None
+            raise TxstoreError(f"The values of {coordinate.path!r} are numbers, and {label!r} is not one.") from None
     numbers = np.array([label])
     return ArrayInfo(coordinate.path, coordinate.dimensions, (1,), numbers.dtype, attributes), numbers

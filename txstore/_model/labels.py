@@ -5,7 +5,7 @@ Coordinates may hold the same labels in other types and units. `comparable` turn
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -109,7 +109,7 @@ def comparable(parts: Sequence[Numbers], *, rounded: bool = False) -> list[Label
     first = parts[0][0]
     for info, _ in parts[1:]:
         if cause := why_not_convertible(info, first):
-            raise IncomparableError(f"Cannot compare the labels of {first.path!r}: {cause}. Convert them to match.")
+            raise IncomparableError(f"Cannot compare the values of {first.path!r}: {cause}. Convert them to match.")
     try:
         decoded = [decode(numbers, info) for info, numbers in parts]
         kinds = {(part.values.dtype.kind in TEXT_KINDS) for part in decoded if (~part.missing).any()}
@@ -121,7 +121,7 @@ def comparable(parts: Sequence[Numbers], *, rounded: bool = False) -> list[Label
             raise ValueError("some are times and others are not")
         keys = _text(decoded) if kinds == {True} else _numbers(decoded, first, rounded)
     except ValueError as error:
-        message = f"Cannot compare the labels of {first.path!r}: {error}. Convert them to match."
+        message = f"Cannot compare the values of {first.path!r}: {error}. Convert them to match."
         raise IncomparableError(message) from None
     return [Labels(key, part.missing) for key, part in zip(keys, decoded, strict=True)]
 
@@ -132,12 +132,13 @@ def rounding_of(lots: Sequence[Labels]) -> float:
     return float(min(steps, default=0)) * SHARE_OF_A_STEP
 
 
-def count_distinct(lots: Sequence[Labels]) -> int:
-    """Count the labels of several coordinates. One that several groups have counts once."""
-    kinds: dict[object, list[Values]] = {}
+def distinct(lots: Iterable[Labels]) -> list[Labels]:
+    """Return the labels of several coordinates in ascending order, each once. There is a lot for each kind of label."""
+    kinds: dict[tuple[object, TimeUnits | None], list[Values]] = {}
     for labels in lots:
         kinds.setdefault((labels.keys.dtype, labels.units), []).append(labels.keys)
-    return sum(len(np.unique(np.concatenate(keys))) for keys in kinds.values())
+    found = ((np.unique(np.concatenate(keys)), units) for (_, units), keys in kinds.items())
+    return [Labels(keys, np.zeros(len(keys), bool), units) for keys, units in found if len(keys)]
 
 
 def decode_labels(coordinate: ArrayInfo, numbers: Values) -> Values:

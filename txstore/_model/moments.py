@@ -32,7 +32,7 @@ def moments(coordinate: ArrayInfo, numbers: Values) -> Ints:
     """Return the moments of a coordinate's labels, leaving out missing ones. Refuse labels that are not times."""
     [labels] = comparable([(coordinate, numbers)])
     if labels.units is None and len(labels):
-        raise TxstoreError(f"The labels of {coordinate.path!r} are not times, so they have no age.")
+        raise TxstoreError(f"The values of {coordinate.path!r} are not times, so they have no age.")
     return moments_of(labels)[~labels.missing]
 
 

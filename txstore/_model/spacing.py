@@ -44,13 +44,13 @@ class Step(NamedTuple):
         """Say why a coordinate's labels cannot be measured in this step, or return None if they can."""
         are_times = coordinate.holds_dates or coordinate.holds_durations
         if self.unit == "number" and are_times:
-            return 'its labels are times, so its step must be a time too, such as "6h"'
+            return 'its values are times, so its step must be a time too, such as "6h"'
         if self.unit == "month" and not coordinate.holds_dates:
-            return f"its labels are not dates, so its step cannot be {self.text}"
+            return f"its values are not dates, so its step cannot be {self.text}"
         if coordinate.dtype.kind not in "iufmM":
-            return "its labels are neither numbers nor times, so they have no step"
+            return "its values are neither numbers nor times, so they have no step"
         if self.unit == "microsecond" and coordinate.time_units is None:
-            return "its labels are not times, so its step must be a number"
+            return "its values are not times, so its step must be a number"
         return None
 
 

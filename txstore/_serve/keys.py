@@ -113,7 +113,7 @@ def _reply(request: Request, view: View, key: str, caching: dict[str, str]) -> R
 def _unplaced(request: Request, rev: str, pinned_url: str) -> Response:
     """Refuse a chunk to a client whose metadata may be of another snapshot, and name a URL that is safe."""
     words = (
-        f"Labels may have moved on {rev!r}, and the server does not know which version's metadata this client has. "
+        f"Steps may have moved on {rev!r}, and the server does not know which version's metadata this client has. "
         f"Open {pinned_url}, which stays the same."
     )
     log.warning("%r was refused: %s", request.url.path, words)

@@ -221,6 +221,6 @@ def _refuse(conflicts: Sequence[Conflict]) -> None:
     if conflicts:
         raise ConflictError(
             "Cannot merge: a fork overlaps another fork, or what the session has written since it was made. "
-            "Give each fork whole chunks of its own, and change labels and shapes before forking.",
+            "Give each fork whole chunks of its own, and change coordinates and shapes before forking.",
             conflicts,
         )

@@ -78,7 +78,7 @@ class _Fit:
         for misfit, group in misfits:
             raise ConflictError(
                 f"Cannot restore /{self.top} alone: {misfit}. Restore the group /{group}, or read the old values and "
-                "write them by label."
+                "write them with to_store and along."
             )
 
     def _other_labels(self, path: str) -> Iterator[tuple[str, str]]:
@@ -99,7 +99,7 @@ class _Fit:
             for other in self.after.labelled_by(labelling):
                 old, new = self.then.nodes.get(other), self.after.nodes.get(other)
                 if not (old and new and self.connection.comparer.same_chunks(old, new)):
-                    yield f"/{other} has since been written by other labels", labelling.group
+                    yield f"/{other} has since been written for other coordinates", labelling.group
 
     def _other_lengths(self, path: str) -> Iterator[tuple[str, str]]:
         for axis in self.after.axes_of(path):

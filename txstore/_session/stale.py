@@ -161,7 +161,7 @@ class Handles:
 
     def _hazards_at(self, path: str) -> Iterator[tuple[Hazard, str]]:
         if hazard := self.lasting.get(path):
-            yield hazard, "its metadata or its labels have changed since it was opened"
+            yield hazard, "its metadata or its coordinates have changed since it was opened"
         if hazard := self.undone.get(path):
             yield hazard, "a change to its metadata has since been undone"
 

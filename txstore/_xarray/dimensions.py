@@ -36,7 +36,7 @@ def with_dimensions(session: Session, groups: Groups, along: Sequence[str]) -> G
     try:
         changes = reshape(arrays, roles, along, stored.dimensions_at, spreads_scalars=False, dates=dates)
     except ValueError as error:
-        raise TxstoreError(f"Cannot write by label: {error}.") from None
+        raise TxstoreError(f"Cannot write along a dimension: {error}.") from None
     return {path: (_changed(path, data, changes, along), encoding) for path, (data, encoding) in groups.items()}
 
 

@@ -33,24 +33,28 @@ def to_store(
     the active scheduler. If this raises, the session is as it was.
 
     - `group`: where to write. The default is the root.
-    - `along`: a dimension with a sorted coordinate, or a list of them. The data goes where its labels belong: it
-      creates the dataset, appends, prepends or inserts. Labels that are stored with equal data are left alone.
-    - `existing`: with `along`, what to do where a stored label has other data. "error" raises AlreadyExistsError,
-      "skip" keeps the stored data, and "replace" takes the new.
-    - `allow_gaps`: with `along`, let some combinations of labels have no data. They read as missing until it comes.
-    - `mode`: "w-" creates the group, "w" replaces it, "a" adds or overwrites variables, and "r+" only changes values.
-      "a-" is "a", except that an append neither checks nor changes stored variables that lack the dimension, index
-      coordinates apart. The default is "a" with `along` or `append_dim`, "r+" with `region`, and otherwise "w-".
-    - `append_dim`: the dimension to extend. Variables that lack it must equal the stored ones.
-    - `region`: for each dimension, a slice, or "auto" to find it by the coordinate's labels. "auto" alone finds all.
+    - `along`: a dimension with a sorted coordinate, or a list of them. The data goes where its coordinates belong: it
+      creates the dataset, appends, prepends or inserts. Steps that are stored with equal data are left alone.
+    - `existing`: with `along`, what to do where a stored step has other data. "error" raises AlreadyExistsError,
+      "skip" keeps the stored data without reading it, and "replace" writes the chunks that differ.
+    - `allow_gaps`: with `along`, let some combinations of steps have no data. They read as missing until it comes.
+    - `mode`: "w-" creates the group, "w" replaces it and all below it, "a" adds or overwrites variables, and "r+" only
+      changes values. With "a", a variable that is virtual or has an `encoding` replaces the whole array. "a-" is "a",
+      except that an append neither checks nor changes stored variables that lack the dimension, index coordinates
+      apart. The default is "a" with `along` or `append_dim`, "r+" with `region`, and otherwise "w-".
+    - `append_dim`: the dimension to extend, which needs no coordinate. Variables that lack it must equal the stored
+      ones. It warns if it spoils the order of a sorted coordinate.
+    - `region`: for each dimension, a slice, or "auto" to find it by the coordinate's values, which must be stored side
+      by side. "auto" alone finds all. Any coordinates that come with the data must be the stored ones.
     - `encoding`: xarray's encoding for new variables, by name; for a DataTree, by group path and then by name.
-    - `allow_duplicates`: append even labels that the stored coordinate has already.
-    - `zarr_format`, `write_empty_chunks` and `write_inherited_coords`: as in xarray's `to_zarr`.
+    - `allow_duplicates`: append even values that the stored coordinate has already.
+    - `zarr_format`, `write_empty_chunks` and `write_inherited_coords`: as in xarray's `to_zarr`. New groups are Zarr
+      v3, unless they lie within a v2 group.
 
     An encoding in `encoding` is followed or refused. One that a variable brings along is dropped if it would change
     a value.
 
-    Raises AlreadyExistsError if the group or a label is taken, and a TxstoreError if the data does not fit.
+    Raises AlreadyExistsError if the group or a step is taken, and a TxstoreError if the data does not fit.
 
         txstore.to_store(day, session.store, along="time")
     """

@@ -18,7 +18,7 @@ PACKED = {"dtype": "i2", "_FillValue": -1}
 
 def test_a_gap_is_refused_by_its_labels_with_the_option_that_allows_it(session, refused, forecast, save):
     paths = [save(f"{run}-{lead}.nc", forecast(run, lead)) for run, lead in [(0, 0), (0, 6), (1, 0)]]
-    with refused(r"no data for the label \(time 2025-01-01 12:00:00, step 6:00:00\).*1 gap.*allow_gaps=True"):
+    with refused(r"no data at \(time 2025-01-01 12:00:00, step 6:00:00\).*1 gap.*allow_gaps=True"):
         import_files(paths, session.store, along=ALONG)
 
 
@@ -262,7 +262,7 @@ def test_a_revert_does_not_take_with_it_what_later_filled_its_run(repo, forecast
         session = repo.writable_session()
         to_store(data, session.store, along=ALONG, allow_gaps=True)
         commits.append(session.commit("Add"))
-    with pytest.raises(txstore.ConflictError, match=f"{names[0]}.*removed the label"):
+    with pytest.raises(txstore.ConflictError, match=f"{names[0]}.*removed the step"):
         repo.revert(commits[1], branch="main")
     repo.revert(commits[2], branch="main")
     assert_array_equal(opened(source=repo).t2m[..., 0], [[0], [1000]])

@@ -62,7 +62,7 @@ def test_overwriting_never_relabels_the_arrays_that_stay(tmp_path, session):
         zarr.create_array(tmp_path / name, name="x", data=np.array(labels), dimension_names=["x"])
     for name in "ab":
         txstore.import_zarr(tmp_path / name, session.store, overwrite=True)
-    refused(session, "labels of 'a' but not that array", txstore.import_zarr, tmp_path / "c", overwrite=True)
+    refused(session, "coordinates of 'a' but not that array", txstore.import_zarr, tmp_path / "c", overwrite=True)
     assert values(session, "x").tolist() == [1, 2]
 
 

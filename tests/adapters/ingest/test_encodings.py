@@ -179,9 +179,9 @@ def test_a_matrix_with_one_dimension_twice_is_appended_to(session):
 @pytest.mark.parametrize("lat", [slice(None), slice(0, 2)])
 def test_a_region_by_slices_keeps_data_under_its_labels(session, refused, lat):
     txstore.to_store(weather(), session.store)
-    with refused("labelled 20.0 would be stored under 10.0"):
+    with refused("the data for 20.0 would be stored under 10.0"):
         txstore.to_store(weather(0, 1).isel(lat=[1, 0]), session.store, region={"time": slice(0, 1), "lat": lat})
-    with refused("labelled 2020-01-01 would be stored under 2020-01-02.*drop_vars"):
+    with refused("the data for 2020-01-01 would be stored under 2020-01-02.*drop_vars"):
         txstore.to_store(weather(0, 1), session.store, region={"time": slice(1, 2)})
 
 

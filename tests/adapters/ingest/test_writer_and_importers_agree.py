@@ -92,7 +92,7 @@ REFUSALS = {
     "other data for stored labels": (
         weather(0),
         weather(2) + 100,
-        "stored already|other data for the label 2020-01-03",
+        "stored already|other data for the step at 2020-01-03",
     ),
 }
 

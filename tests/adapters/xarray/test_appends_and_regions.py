@@ -193,7 +193,7 @@ def test_missing_chunks_in_a_region_delete_the_old_ones(session, write, archive)
 @pytest.mark.parametrize(
     ("part", "region", "message"),
     [
-        (weather(6, 4), "auto", "'time'.*2 of its labels are not stored"),
+        (weather(6, 4), "auto", "'time'.*2 of its steps are not stored"),
         (weather(0, 4).isel(time=[0, 2]), "auto", "'time'.*not neighbours"),
         (weather(0, 2).isel(lat=[1, 0]), "auto", "'lat'.*not neighbours"),
         (weather(0, 2).isel(lat=[1, 0]), {"time": slice(0, 2)}, "'lat' differs"),
@@ -227,7 +227,7 @@ def test_a_child_finds_its_region_by_the_coordinates_of_its_parent(session, writ
 
 def test_a_new_variable_cannot_relabel_the_stored_ones(session, write, refused):
     write(weather())
-    with refused("'lat' differs.*mislabel 'air'"):
+    with refused("'lat' differs.*put other coordinates on 'air'"):
         write(weather().rename(air="rain").isel(lat=[1, 0]), mode="a")
     write(xr.Dataset(coords={"lat": [11.0, 21.0]}), mode="a")
     assert read(session).lat.values.tolist() == [11, 21]
@@ -280,9 +280,9 @@ def test_coordinates_that_a_group_inherits_are_checked_too(write, refused, sessi
     root = xr.Dataset({"top": ("y", [7, 8])}, {"y": [1, 2]})
     child = xr.Dataset({"a": (("time", "y"), [[1, 2]])}, {"time": [0], "y": [1, 2]})
     write(xr.DataTree.from_dict({"/": root.drop_vars("top"), "g": child}))
-    with refused("'g/a' takes its labels"):
+    with refused("'g/a' takes its coordinates"):
         write(child.assign_coords(time=[1], y=[2, 1]), group="g", append_dim="time")
-    with refused("mislabel 'g/a'"):
+    with refused("put other coordinates on 'g/a'"):
         write(root.assign_coords(y=[2, 1]), mode="a")
     with refused("whole DataTree"):
         write(xr.Dataset(coords={"y": [3]}), append_dim="y")

@@ -128,7 +128,7 @@ def test_bounds_and_labels_that_may_not_be_read_are_refused_unless_checks_are_of
     txstore.to_store(step(0), blind.store)
     blind.commit("First")
     for options in ({"append_dim": "time"}, {"region": {"time": slice(0, 4)}}):
-        with pytest.raises(txstore.VirtualAccessError, match="labels of 'time'.*allow_virtual"):
+        with pytest.raises(txstore.VirtualAccessError, match="values of 'time'.*allow_virtual"):
             txstore.to_store(step(4), blind.store, **options)
     unchecked = txstore.Repository.open(blind.repository.url, check_sources=False).writable_session()
     txstore.to_store(joined(archive, paths), unchecked.store, group="bounded")

@@ -82,7 +82,7 @@ def test_pickles_are_never_decoded(repo, get, monkeypatch):
     asked, read = [], Array.read
     monkeypatch.setattr(Array, "read", lambda self, at: asked.append(self.info.path) or read(self, at))
     assert "pickle" in get("browse", path="x").text
-    assert "Positions stand in for the labels of x" in get("browse", path="a").text
+    assert "Positions stand in for the values of x" in get("browse", path="a").text
     assert asked == ["a"]
 
 

@@ -311,7 +311,7 @@ def test_labels_that_change_on_any_axis_are_listed(repo, get):
     with commit(repo, "upside-down") as store:
         zarr.open_array(store, path="lat")[:] = [30, 20]
     reply = get("compare", rev="upside-down")
-    assert "/lat changed the order of lat" in reply.text and "relabelled /t its chunks are as they were" in reply.text
+    assert "/lat changed the order of lat" in reply.text and "reindexed /t its chunks are as they were" in reply.text
     assert "What changed in /t" in reply.text and "4 of the 4 values in this slice differ" in reply.text
 
 
@@ -359,7 +359,7 @@ def test_other_units_of_a_coordinate_relabel_its_arrays(repo, get, labels, units
     with commit(repo) as store:
         time = zarr.open_array(store, path="time")
         time[:], time.attrs["units"] = labels, units
-    assert "relabelled /t its chunks are as they were, but /time" in get("commit").text
+    assert "reindexed /t its chunks are as they were, but /time" in get("commit").text
 
 
 def test_a_stop_among_stations_names_only_its_day(repo, get):

@@ -40,11 +40,11 @@ def check_dimension(
         return
     coordinate = Version.of(dataset, path) if dataset.is_coordinate(path) else None
     if coordinate is None:
-        failures.add("step" if step else "max_age", "it has no coordinate, and so no labels to check")
+        failures.add("step" if step else "max_age", "it has no coordinate to check")
         return
     if coordinate.shape[0] > limits.LABELS:
-        raise TxstoreError(f"It has more labels than the limit of {limits.LABELS:,}.")
-    with reading(f"the labels of {path!r}"):
+        raise TxstoreError(f"It has more steps than the limit of {limits.LABELS:,}.")
+    with reading(f"the values of {path!r}"):
         if step:
             _check_step(coordinate, step, Version.of(passed, path) if passed else None, failures)
         if max_age and now_ns is not None:
@@ -56,7 +56,7 @@ def check_dates_stay(standard: TreeDataset, dataset: TreeDataset, failures: Fail
     before, after = (Version.of(each, failures.path) for each in (standard, dataset))
     if before and after and before.info.holds_dates and not after.info.holds_dates:
         failures.add(
-            "units", f"its labels are no longer dates, as its units are {after.info.attributes.get('units')!r}"
+            "units", f"its values are no longer dates, as its units are {after.info.attributes.get('units')!r}"
         )
 
 
@@ -71,7 +71,7 @@ def _check_step(coordinate: Version, step: Step, passed: Version | None, failure
     start = max(coordinate.info.grid.span(0, int(changed[0])).start - 2, 0)
     numbers = coordinate.array.read((slice(start, None),))
     if len(absent := np.flatnonzero(are_missing(numbers, coordinate.info))):
-        failures.add("step", f"{counted(len(absent), 'label')} with no value, the first at index {start + absent[0]}")
+        failures.add("step", f"{counted(len(absent), 'step')} with no value, the first at index {start + absent[0]}")
         return
 
     spacing, rule = Spacing(coordinate.info, numbers, step), f"and the step must be {step.text}"
@@ -85,20 +85,20 @@ def _check_step(coordinate: Version, step: Step, passed: Version | None, failure
             failures.add("step", f"it comes after {before}, {rule}", label)
     if rest := breaks[LISTED:]:
         place = place_of(coordinate, 0, range(start + rest[0], start + rest[-1] + 1))
-        failures.add("step", f"{counted(len(rest), 'more label')} out of step, {rule}", place)
+        failures.add("step", f"{counted(len(rest), 'more value')} out of step, {rule}", place)
 
 
 def _check_age(coordinate: Version, max_age: str, now_ns: int, failures: Failures) -> None:
     if not has_real_dates(coordinate.info):
-        failures.add("max_age", "its labels are not dates in the standard calendar, so they have no age")
+        failures.add("max_age", "its values are not dates in the standard calendar, so they have no age")
         return
     if (newest := newest_label(*coordinate.numbers_along(0), now_ns)) is None:
-        failures.add("max_age", f"it has no labels, and the newest may be at most {max_age} old")
+        failures.add("max_age", f"it has no steps, and the newest may be at most {max_age} old")
         return
     (label, age), allowed = newest, parse_age(max_age)
     assert age is not None and allowed is not None
     if age > allowed:
-        what = f"the newest label is {duration(age)} old, and at most {max_age} is allowed"
+        what = f"the newest step is {duration(age)} old, and at most {max_age} is allowed"
         failures.add("max_age", what, label_text(label))
 
 

@@ -66,7 +66,7 @@ def plan_array(versions: ArrayVersions, winner: Role | None) -> ArrayPlan:
         raise Obstacle(Conflict(path, "meaning", "one side created these bounds in units that the other has changed"))
     are_regular = all(version.info.has_regular_chunks for version in by_role.values())
     if (any(versions.lineups) or versions.is_by_value) and not are_regular:
-        raise Obstacle(Conflict(path, "shape", "it must be merged by label, and its chunk grid is not regular"))
+        raise Obstacle(Conflict(path, "shape", "its steps have moved, and its chunk grid is not regular"))
     valid_times = valid_times_of(versions, anchor)
     if valid_times is None and not (versions.allows_gaps and can_be_missing(by_role[anchor].info)):
         _require_no_gap(versions, by_role[anchor])
@@ -149,7 +149,7 @@ def _require_no_gap(versions: ArrayVersions, anchor: Version) -> None:
     if len(lacking) == 1:
         [(role, axes_lacked)] = lacking.items()
         if axes_lacked:
-            reason = "one side created it, and it has no values for these labels, which the other side has"
+            reason = "one side created it, and it has no values for these steps, which the other side has"
             raise Obstacle(_gap(versions, reason, role, axes_lacked[0]))
         return
     for ours in lacking["ours"]:

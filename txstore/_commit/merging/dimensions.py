@@ -132,9 +132,9 @@ class Dimensions:
             changed = cubes.filled_at(versions, side.role, axis, removed)
             changed = np.union1d(changed, comparison.changed_along(axis, removed).positions) if comparison else changed
             if len(changed):
-                conflict = Conflict(path, "removed", "one side changed its values, and the other removed the label")
+                conflict = Conflict(path, "removed", "one side changed its values, and the other removed the step")
                 if other.role in lineup.correctors:  # to keep the old label as well would have the step twice
-                    conflict = Conflict(path, "labels", "one side changed its values, and the other its label")
+                    conflict = Conflict(path, "labels", "one side changed its values, and the other its coordinate")
                 conflict = located(conflict, versions.by_role[side.role], {axis: changed})
                 found.append(_Removal(labelling, side.role, changed, conflict))
         return found

@@ -139,14 +139,14 @@ class _LabelMerge:
 
     def _read(self) -> tuple[dict[Which, Numbers], dict[Which, Labels]]:
         if max(self._lengths.values()) > limits.LABELS:
-            raise self._obstacle(f"one side changed these labels, and over {limits.LABELS:,} cannot be paired")
+            raise self._obstacle(f"one side changed this coordinate, and over {limits.LABELS:,} cannot be paired")
         numbers: dict[Which, Numbers] = {}
         try:
             for which, dataset in self.datasets.items():
                 array = dataset.array(dataset.array_of(self._labelling))
                 is_as_in_base = "base" in numbers and self._nodes[which] == self._nodes["base"]
                 numbers[which] = numbers["base"] if is_as_in_base else (array.info, dataset.read_labels(array))
-            with reading(f"the labels of {self._labelling.path!r}"):
+            with reading(f"the values of {self._labelling.path!r}"):
                 labels = comparable([*numbers.values()])
                 if any(each.missing.any() or not each.are_unique for each in labels):
                     raise TxstoreError("some repeat or are missing")
@@ -155,7 +155,7 @@ class _LabelMerge:
             if not is_unreadable(error):
                 raise
             kind = "access" if isinstance(error, VirtualAccessError) else "labels"
-            reason = f"one side changed these labels, which cannot be paired ({str(error).rstrip('.')})"
+            reason = f"one side changed this coordinate, whose steps cannot be paired ({str(error).rstrip('.')})"
             raise Obstacle(Conflict(self._labelling.path, kind, reason)) from None
 
     def _require_one_spelling(self, row: Labels, ours: Labels, theirs: Labels) -> None:
@@ -163,7 +163,7 @@ class _LabelMerge:
         name, attributes = self._labelling.path.rpartition("/")[2], self._metadata["ours"].attributes
         rounding = rounding_of([ours, theirs]) if horizontal_axis(name, attributes) else 0
         if rounding and np.abs(np.diff(row.keys)).min() < rounding:
-            raise self._obstacle("both sides added labels that differ only by rounding")
+            raise self._obstacle("both sides added coordinate values that differ only by rounding")
 
     def _unsorted_row(self, labels: dict[Which, Labels]) -> Labels:
         """Put each added label after the one that it follows on its side, ours first. Raise at any other change.
@@ -198,7 +198,7 @@ class _LabelMerge:
                 return role
             except MisfitError:
                 continue
-        raise self._obstacle("each side has labels that the other's type or units cannot hold")
+        raise self._obstacle("each side has coordinate values that the other's type or units cannot hold")
 
     # Changes that only look like a removal and an addition
 
@@ -207,7 +207,7 @@ class _LabelMerge:
         for role in ROLES:
             if is_same_lineage(self._nodes.get("base"), self._nodes[role]) and self._is_reinterpreted(role):
                 other = self._sides[other_than(role)]
-                raise self._obstacle(f"one side changed the units or packing of these labels, {self._use_by(other)}")
+                raise self._obstacle(f"one side changed the units or packing of this coordinate, {self._use_by(other)}")
 
     def _is_reinterpreted(self, role: Role) -> bool:
         base, own = (ArrayInfo.of("", self._metadata[which]) for which in ("base", role))
@@ -228,12 +228,12 @@ class _LabelMerge:
             is_own = np.isin(lineup.places[role], corrected[role]) & (lineup.places[other] == NONE)
             lost = np.setdiff1d(lineup.places[role][is_own], lineup.in_base(other))
             if len(np.intersect1d(lost, corrected[other])):
-                raise self._obstacle("both sides corrected these labels, in different ways")
+                raise self._obstacle("both sides corrected these coordinate values, in different ways")
             if len(lost) and len(corrected[role]) > 1:
-                raise self._obstacle("one side corrected these labels, and the other removed some of them")
+                raise self._obstacle("one side corrected this coordinate, and the other removed some of its steps")
 
     def _reordered(self, other: MergeSide) -> Obstacle:
-        return self._obstacle(f"one side reordered or filtered these unsorted labels, {self._use_by(other)}")
+        return self._obstacle(f"one side reordered or filtered this unsorted coordinate, {self._use_by(other)}")
 
     def _use_by(self, side: MergeSide) -> str:
         written = side.written.get(self._labelling)

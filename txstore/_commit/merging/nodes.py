@@ -175,7 +175,7 @@ class _NodePlanner:
             can_be_chosen = bool(chosen if self._winner else fitting) and not is_deleted
             self._plan.conflicts.append(Conflict(root, "composite" if can_be_chosen else "node", TAKEN_WHOLE))
         elif not chosen:
-            reason = "it can only be taken whole, and the other side has changed its labels"
+            reason = "it can only be taken whole, and the other side has changed its coordinates"
             self._plan.conflicts.append(Conflict(root, "labels", reason))
         if chosen == ["theirs"]:
             self._plan.carried |= {path for path in paths if not sides.agree_on(path)}

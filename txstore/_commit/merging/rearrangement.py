@@ -41,7 +41,7 @@ def rearrangements(sides: Sides, suspects: dict[str, dict[int, str]], side: Merg
                 raise
             axes, verb = [*rivals], "may have"
         for axis in axes[:1]:
-            change = f"one side {verb} reordered or filtered it along {new.dimension(axis)!r}, which has no labels"
+            change = f"one side {verb} reordered or filtered it along {new.dimension(axis)!r}, which has no coordinate"
             yield Conflict(path, "labels", f"{change}, and the other wrote /{rivals[axis]}")
 
 

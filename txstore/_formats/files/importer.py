@@ -72,16 +72,19 @@ def import_files(
     - `paths`: files, folders, glob patterns or URLs, in any order. Naming a file allows it for this call, and for the
       checks of the session's next commit.
     - `along`, `existing` and `allow_gaps`: the dimensions to join the files along, as in `to_store`. Files that an
-      earlier call has imported, and that have not changed, are not scanned again.
-    - `keep`: an age such as "30d". Labels of the first dimension that are older than its newest by more than that are
+      earlier call has imported, and that have not changed, are not scanned again. Where two files share a step, "skip"
+      keeps the first that is named and "replace" the last. Without `along`, each file must bring variables of its own.
+    - `group`, `storage_options`: where the data goes, and how remote files are reached.
+    - `keep`: an age such as "30d". Steps of the first dimension that are older than its newest by more than that are
       trimmed, and their files are passed over.
     - `variables`: the names, or groups, to take. Their coordinates come with them. The default is all.
-    - `label_pattern`: where the end of each path has its labels, as in "{time:%Y%m%d}/{member:d}/{variable}.tif".
-    - `labels`: instead of a pattern, a label for each file, or a function from a file's name to one. For several
-      dimensions, that is a dictionary.
-    - `copy`: "needed" copies only what cannot be referenced, "never" refuses instead, and "all" copies everything.
+    - `label_pattern`: where the end of a path has its coordinate values: "{time:%Y%m%d}/{member:d}/{variable}.tif".
+    - `labels`: instead of a pattern, a coordinate value for each file, or a function from a file's name to one. For
+      several dimensions, that is a dictionary.
+    - `copy`: "needed" copies only what cannot be referenced, "never" refuses instead, and "all" copies all it adds.
     - `overwrite`: without `along`, replace the arrays that are in the way.
-    - `dry_run`: only report what would be done.
+    - `dry_run`: only report what would be done, with how much would be copied and why. Files that would be copied are
+      not compared where they overlap.
 
     Raises a TxstoreError that names every file which is damaged or does not fit. The session is then as it was.
     """
@@ -164,8 +167,8 @@ class _Import:
             intake.problems |= {url: "it changed during the import" for url in now if now[url] != intake.states[url]}
             notes = [*dict.fromkeys(note for file in files for note in file.notes), *self._left_unreadable(now)]
         refuse([Objection(TxstoreError(file.problem), file) for file in self._bad_files()])
-        dropped = intake.window.trim() if intake.window else 0
-        self._remember(files, outcome, dropped, earlier_labels)
+        dropped = intake.window.trim() if intake.window else ()
+        self._remember(files, outcome, bool(dropped), earlier_labels)
 
         passed_over, remarks = self._passed_over(files, outcome.plan)
         report = report_of(outcome, self._arrays(), (), [*destination.notes, *remarks, *notes])
@@ -174,7 +177,7 @@ class _Import:
             report = with_gaps(report, self._session, destination.group, outcome.plan, unwritten)
         unchanged = len(intake.unchanged)
         return replace(
-            report, files_scanned=len(new), files_unchanged=unchanged, labels_dropped=dropped, passed_over=passed_over
+            report, files_scanned=len(new), files_unchanged=unchanged, dropped=dropped, passed_over=passed_over
         )
 
     def _bad_files(self) -> list[Part]:
@@ -215,12 +218,12 @@ class _Import:
     # Afterwards
 
     def _remember(
-        self, files: Sequence[FilePart], outcome: Outcome, dropped: int, earlier_labels: Mapping[str, Ints] | None
+        self, files: Sequence[FilePart], outcome: Outcome, has_dropped: bool, earlier_labels: Mapping[str, Ints] | None
     ) -> None:
         """Record the files, unless that would be all that has changed. Those too old are worth a commit."""
         intake, plan = self._intake, outcome.plan
         is_changed = plan.updates_groups or outcome.has_written or (files and self._options.existing == "replace")
-        if intake.known is not None and (is_changed or dropped or self._newest_of_old):
+        if intake.known is not None and (is_changed or has_dropped or self._newest_of_old):
             unwanted, named = (
                 list(map(intake.identity, urls)) for urls in (self._scanning.without_variables, intake.states)
             )
@@ -234,7 +237,7 @@ class _Import:
         reasons = {
             "that are not data were passed over": intake.not_data,
             "with none of the wanted variables were passed over": [*intake.unwanted, *self._scanning.without_variables],
-            "were passed over, in whole or in part, for other data with the same labels": [
+            "were passed over, in whole or in part, for other data at the same steps": [
                 file.url for file in files if file in plan.skipped or file in plan.overruled
             ],
         }

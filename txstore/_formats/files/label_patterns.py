@@ -54,12 +54,10 @@ class LabelPattern:
             self._parser = parse.compile("".join(self._pieces), types, case_sensitive=True)
         except ValueError as error:
             raise TxstoreError(
-                f"Cannot use the label pattern {text!r}: {error}. Write one as in '{{time:%Y%m%d}}/{{variable}}.tif'."
+                f"Cannot use the pattern {text!r}: {error}. Write one as in '{{time:%Y%m%d}}/{{variable}}.tif'."
             ) from None
         if not {name for name, _ in self._fields} & {*along, VARIABLE}:
-            raise TxstoreError(
-                f"The label pattern {text!r} has no field for any of {list(along)}, and no {{variable}}."
-            )
+            raise TxstoreError(f"The pattern {text!r} has no field for any of {list(along)}, and no {{variable}}.")
 
     def read(self, path: str) -> dict[str, Any]:
         """Return the value of each field. Raises ValueError, with a clause, if the path does not fit."""

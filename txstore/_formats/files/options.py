@@ -95,14 +95,16 @@ class FileOptions:
             return {}
         labels = [given] if isinstance(given, str | Mapping) or not isinstance(given, Iterable) else list(given)
         if len(labels) != len(urls):
-            raise TxstoreError(f"There are {len(labels):,} labels for {len(urls):,} files. Give one for each file.")
+            raise TxstoreError(
+                f"The argument labels has {len(labels):,} values for {len(urls):,} files. Give one for each file."
+            )
         return dict(zip(urls, map(self._by_dimension, labels), strict=True))
 
     def _by_dimension(self, label: Any) -> dict[str, Any]:
         along = self.request.along
         labels = label if isinstance(label, Mapping) else {along[0]: label}
         if unknown := sorted(labels.keys() - set(along)):
-            raise TxstoreError(f"There are labels for {unknown}, and along names only {list(along)}.")
+            raise TxstoreError(f"The argument labels has values for {unknown}, and along names only {list(along)}.")
         return {name: _plain_label(labels[name]) for name in along if name in labels}
 
 

@@ -125,9 +125,9 @@ class _Scanner:
             if count == len(is_written):
                 continue
             if not count or not is_written[:count].all():
-                raise ValueError(f"some labels of {info.path!r} are netCDF's fill value, so they were never written")
+                raise ValueError(f"some values of {info.path!r} are netCDF's fill value, so they were never written")
             self._notes.append(
-                f"The last steps of a file are left out: their labels in '/{info.path}' are not written yet."
+                f"The last steps of a file are left out: their values in '/{info.path}' are not written yet."
             )
             dimension, arrays = str(info.dimensions[0]), _infos(variables)
             for path, array in arrays.items():
@@ -147,13 +147,13 @@ class _Scanner:
             label = as_coordinate(name, self._job.labels[name])
             if not all(_are_the_same(self._variables[info.path], label) for info in own):
                 raise ValueError(
-                    f"it has a coordinate {name!r} of its own, so it cannot be given another label. Leave out labels, "
-                    "or join along a dimension of another name"
+                    f"it has a coordinate {name!r} of its own, so it cannot be given another. Leave out the "
+                    "argument labels, or join along a dimension of another name"
                 )
             if (
                 steps := max((info.length(name) for info in arrays.values() if name in info.dimensions), default=1)
             ) > 1:
-                raise ValueError(f"it has {steps:,} steps of {name!r} and no labels, so one is not enough")
+                raise ValueError(f"it has {steps:,} steps of {name!r} and no coordinate, so one value is not enough")
             given |= {} if own else {name: label}
         return given
 
@@ -244,7 +244,7 @@ def _why_it_has_no_labels(name: str, arrays: Mapping[str, ArrayInfo]) -> Message
     problem = f"it has no coordinate {name!r} (its dimensions are {dimensions}). "
     if others := [info.name for info in arrays.values() if info.dimensions == (name,) and info.holds_dates]:
         return Message(problem, "To join by the times that it has, pass ", Option("along", others[0]))
-    return Message(problem, "If its name has its label, give ", Option("labels"))
+    return Message(problem, "If its name has its date or number, give ", Option("labels"))
 
 
 def as_coordinate(name: str, label: Any) -> FileVariable:

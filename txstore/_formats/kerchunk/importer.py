@@ -57,8 +57,8 @@ def import_kerchunk(
     v2 metadata becomes v3, unless `zarr_format` is 2, or is left out and the data is OME-Zarr. `mask_fill_value` then
     says whether xarray should go on masking each fill value, which by default it does for arrays with dimension names.
 
-    `append_dim` adds the set to existing arrays along that dimension, and refuses labels that its coordinate has
-    already unless `allow_duplicates` is set. `along`, `existing` and `allow_gaps` put the set where its labels
+    `append_dim` adds the set to existing arrays along that dimension, and refuses values that its coordinate has
+    already unless `allow_duplicates` is set. `along`, `existing` and `allow_gaps` put the set where its coordinates
     belong, as in `to_store`.
 
     `group` is where to put it, `overwrite` replaces the nodes that are in the way, and `storage_options` are for

@@ -142,7 +142,7 @@ class KeyedPart(Part):
                 else {}
             )
         except ValueError as error:
-            raise TxstoreError(f"Cannot import by label: {error}.") from None
+            raise TxstoreError(f"Cannot import along a dimension: {error}.") from None
         for path, (info, _, _) in changes.items():
             if math.prod(info.shape) == math.prod(arrays[path].shape) and info.has_regular_chunks:
                 self._gained[path] = len(info.shape) - len(arrays[path].shape)

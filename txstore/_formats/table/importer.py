@@ -41,7 +41,7 @@ def import_manifest(
 
     `group` is where to put it, `overwrite` replaces the nodes that are in the way, and `storage_options` are for
     reaching `source`. `rewrite` maps old URL prefixes to new. `along`, `existing` and `allow_gaps` put the table's
-    arrays where their labels belong, as in `to_store`.
+    arrays where their coordinates belong, as in `to_store`.
 
     Returns an ImportReport. Raises AlreadyExistsError if a node is in the way, and a TxstoreError if the source cannot
     be read or does not fit. The session is then as it was.

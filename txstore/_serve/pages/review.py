@@ -95,7 +95,7 @@ class Review:
 
     def _in_words(self, path: str) -> str:
         if path in self.relabelled:
-            return f"its chunks are as they were, but /{self.relabelled[path]} gives them other labels"
+            return f"its chunks are as they were, but /{self.relabelled[path]} gives them other coordinates"
         return node_in_words(self.diff, path)
 
     def _view(self, viewer: DifferenceViewer, path: str, *, was_there: bool) -> Pair | None:
@@ -145,7 +145,7 @@ class Review:
 
         listed = {*diff.added, *diff.removed, *diff.moved.values()}
         yield from (node("changed", path) for path in diff.changed if path not in listed)
-        yield from (node("relabelled", path) for path in self.relabelled if path not in listed)
+        yield from (node("reindexed", path) for path in self.relabelled if path not in listed)
         yield from (node("added", path) for path in diff.added)
         yield from (node("moved", new, f"from /{old}") for old, new in diff.moved.items())
         yield from (node("removed", path) for path in diff.removed)

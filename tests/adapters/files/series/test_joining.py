@@ -216,7 +216,7 @@ def test_a_file_that_changes_during_the_import_is_refused(repo, save):
 
 def test_overwriting_never_relabels_the_variables_that_stay(save, add, stored):
     add(save(weather(0)), along=None)
-    with pytest.raises(txstore.TxstoreError, match="labels of 'air'"):
+    with pytest.raises(txstore.TxstoreError, match="coordinates of 'air'"):
         add(save(weather(4).rename(air="rain")), along=None, overwrite=True)
     assert_equal(stored(), weather(0))
 

@@ -134,7 +134,7 @@ def _compare(view: DifferenceViewer, pair: Pair) -> None:
 
     if earlier is None or not pair.shared_cells(cut):
         view.verdict = (
-            "All of this was added." if earlier is None else "No label is as before, so nothing is subtracted."
+            "All of this was added." if earlier is None else "No step is as before, so nothing is subtracted."
         )
     elif not pair.have_same_units:
         view.verdict = "The units have changed, so nothing is subtracted."

@@ -99,27 +99,25 @@ class Dimension:
         if self.coordinate is None or self.trouble:
             if typed.isascii() and typed.isdecimal() and len(typed) < 20 and int(typed) < self.length:
                 return int(typed), True
-            raise _refusal(f"{self.name} has no labels, so it must be a position from 0 to {self.length - 1:,}.")
+            raise _refusal(f"{self.name} has no coordinate, so it must be a position from 0 to {self.length - 1:,}.")
         labels, wanted = self._beside_all_labels(self.coordinate, typed)
         if (position := int(labels.find(wanted)[0])) >= 0:
             return position, True
         if labels.is_text:
             having = (at for at, text in enumerate(labels.keys.tolist()) if typed.casefold() in text.casefold())
             if (containing := next(having, None)) is None:
-                raise _refusal(f"No label of {self.name} has “{typed}” in it.")
+                raise _refusal(f"No step of {self.name} has “{typed}” in it.")
             return containing, False
         return self._nearest(labels, wanted, typed)
 
     def _beside_all_labels(self, coordinate: BoundedArray, typed: str) -> list[Labels]:
         if self.length > _MOST_LABELS_SEARCHED:
-            raise _refusal(
-                f"{self.name} has over {_MOST_LABELS_SEARCHED:,} labels, too many to search. Use its slider."
-            )
+            raise _refusal(f"{self.name} has over {_MOST_LABELS_SEARCHED:,} steps, too many to search. Use its slider.")
         stored = coordinate.info, coordinate.stored([np.arange(self.length)])
         try:
             return comparable([stored, given_label(coordinate.info, typed)], rounded=not coordinate.info.is_packed)
         except (TxstoreError, OverflowError):
-            raise _refusal(f"“{typed}” is not a label of {self.name}. Write it like {self.text(0)}.") from None
+            raise _refusal(f"“{typed}” is not a value of {self.name}. Write it like {self.text(0)}.") from None
 
     def _nearest(self, labels: Labels, wanted: Labels, typed: str) -> tuple[int, bool]:
         with np.errstate(all="ignore"):
@@ -128,7 +126,7 @@ class Dimension:
                 offsets = (offsets + 180) % 360 - 180
         is_usable = np.isfinite(offsets) & ~labels.missing
         if wanted.missing[0] or not is_usable.any():
-            raise _refusal(f"No label of {self.name} is near “{typed}”.")
+            raise _refusal(f"No step of {self.name} is near “{typed}”.")
         # A day stands for any time on it, so one at noon is not passed over for the evening before.
         following = int(np.where(is_usable & (offsets >= 0), offsets, np.inf).argmin())
         if self.holds_dates and ":" not in typed and self.text(following).startswith((typed, wanted.show(0))):

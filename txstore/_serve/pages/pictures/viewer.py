@@ -129,7 +129,7 @@ class Viewer:
             self._note(f"A pixel stands for several values, and shows {shows}. Zoom in to see each.")
         for each in subject.dimensions:
             if each.trouble:
-                self._note(f"Positions stand in for the labels of {each.name}. {each.trouble}")
+                self._note(f"Positions stand in for the values of {each.name}. {each.trouble}")
         self._mark_the_choice(figure, frame, subject)
         return figure
 
