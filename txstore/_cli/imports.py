@@ -280,7 +280,7 @@ def trim(
     if as_json:
         print_json({"snapshot_id": snapshot_id, "labels_dropped": count_of(dropped), "dropped": dropped})
         return
-    for steps in dropped or [f"no steps along {dim}"]:
+    for steps in [*map(str, dropped)] or [f"no steps along {dim}"]:
         say("Would drop" if dry_run else "Dropped", f"{steps}.")
     if dry_run:
         say(_DRY_RUN)
