@@ -79,7 +79,8 @@ class CopyRecord:
     @classmethod
     def parse(cls, data: bytes, file_name: str) -> CopyRecord:
         """Read a record of the kind that a file's name says. Call it within `reading`, as the bytes may be anything."""
-        table = pq.read_table(pa.BufferReader(data))
+        # Arrow's threads need Python to let go of these bytes, and one that does so while it exits aborts the process.
+        table = pq.ParquetFile(pa.BufferReader(data), pre_buffer=False).read(use_threads=False)
         keys, sizes = table["key"].to_pylist(), table["size"].to_pylist()
         if file_name == EXPORT_RECORD:
             name, origin, tags = table.schema.metadata[b"name"].decode(), None, table["tag"].to_pylist()
