@@ -14,7 +14,7 @@ from scratch_environment import ROOT, scratch_environment
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 EXTRAS = PROJECT["optional-dependencies"]
-DEVELOPERS_EXTRAS = {"benchmark", "lint", "test"}
+DEVELOPERS_EXTRAS = {"benchmark", "lint", "manual", "test"}
 
 CORE_TOOLS = ("boto3", "hypothesis", "pytest")  # boto3 makes the bucket on MinIO
 # These need no extras, and between them use every core dependency.
@@ -37,7 +37,6 @@ EXTRA_TOOLS = ("aiohttp", "cfgrib", "fastparquet", "h5netcdf", "kerchunk", "riox
 # Every extra that users install needs an entry here, with tests that use each of its packages.
 EXTRA_TESTS = {
     "dask": ["tests/adapters/xarray/test_cluster.py", "tests/adapters/xarray/test_values.py"],
-    "demo": ["tests/test_docs.py::test_the_demo_reads_both_versions_back_and_warns_of_nothing"],
     "files": [f"tests/adapters/files/{name}" for name in ("series", "test_hdf5.py", "tiff")],
     "grib": ["tests/adapters/files/grib"],
     "icechunk": ["tests/adapters/icechunk/test_import_and_export.py"],
@@ -45,6 +44,7 @@ EXTRA_TESTS = {
         "tests/serve/test_keys.py",
         *(f"tests/serve/page/test_{name}.py" for name in ("screens", "pictures", "review")),
     ],
+    "standard": ["tests/docs/test_demo.py"],
     "virtualizarr": ["tests/adapters/xarray/test_virtual.py"],
     "xarray": ["tests/adapters/xarray/test_engine.py"],
 }

@@ -1,6 +1,11 @@
-"""Builds the wheel, installs it with no extras outside the checkout, and runs init, import, log and export."""
+"""Builds the wheel and tries it outside the checkout.
+
+With no extras, it runs init, import, log and export. With those of the README's install line, it follows the tutorial,
+and the README twice.
+"""
 
 import json
+import re
 import subprocess
 import tempfile
 import venv
@@ -30,7 +35,8 @@ def check(folder):
 
     venv.create(folder / "environment", with_pip=True, symlinks=True)
     run("pip", "wheel", "--disable-pip-version-check", "--no-deps", ROOT)
-    run("pip", "install", "--disable-pip-version-check", "--no-compile", *folder.glob("txstore-*.whl"))
+    [wheel] = folder.glob("txstore-*.whl")
+    run("pip", "install", "--disable-pip-version-check", "--no-compile", wheel)
     write_references(folder)
 
     run("txstore", "init", "repo")
@@ -43,6 +49,11 @@ def check(folder):
     if json.loads(exported) != VALUES:
         raise SystemExit(f"The export holds {exported.strip()} instead of {VALUES}.")
     print("With no extras, the wheel does init, import, log and export.")
+
+    readme = ROOT / "README.md"
+    extras = re.search(r'^pip install "\.(\[.*?\])"', readme.read_text(encoding="utf-8"), re.MULTILINE)[1]
+    run("pip", "install", "--disable-pip-version-check", "--no-compile", f"{wheel}{extras}")
+    print(run("python", ROOT / "tools/examples.py", ROOT / "docs/tutorial.md", readme, readme), end="")
 
 
 if __name__ == "__main__":

@@ -1,12 +1,13 @@
 """Sets up a private environment in this checkout, and runs a job in it. Needs only Python 3.11 or later.
 
-    python3 tools/run.py demo                        import netCDF references, branch, and read both versions
+    python3 tools/run.py demo                        import netCDF files, branch, and read both versions
     python3 tools/run.py test [PYTEST ARGUMENTS]     run the quick tests, or with --slow all of them
     python3 tools/run.py coverage [PYTEST ARGUMENTS] run the tests, and report the lines that they never reach
     python3 tools/run.py lint                        check formatting, style, types and layers
+    python3 tools/run.py manual [--serve]            build the manual as a site with search, and perhaps serve it
     python3 tools/run.py hooks                       have git run lint before each commit
     python3 tools/run.py benchmark [ARGUMENTS]       race Icechunk and TensorStore (see --help; needs Python 3.12)
-    python3 tools/run.py setup                       only install what test and lint need
+    python3 tools/run.py setup                       only install what test, lint and manual need
 """  # fmt: skip
 
 import hashlib
@@ -26,13 +27,14 @@ PYTEST = "-m pytest -n auto --maxprocesses 8 --dist worksteal ..."
 
 # For each job, the extras that it needs and its commands. The caller's arguments go where a command ends in "...".
 JOBS = {
-    "demo": (["demo"], ["python tools/demo.py ..."]),
+    "demo": (["standard"], ["python tools/demo.py ..."]),
     "test": (["test"], [f"python {PYTEST}"]),
     "coverage": (["test"], ["coverage erase", f"coverage run {PYTEST}", "coverage combine --quiet", "coverage report"]),
     "lint": (["test", "lint"], ["ruff check", "ruff format --check", "mypy", "lint-imports ..."]),
+    "manual": (["manual"], ["python -m tools.manual ..."]),
     "hooks": (["test", "lint"], ["pre-commit install ..."]),
     "benchmark": (["benchmark"], ["python -m tools.benchmark ..."]),
-    "setup": (["test", "lint"], []),
+    "setup": (["test", "lint", "manual"], []),
 }
 
 

@@ -52,7 +52,7 @@ if TYPE_CHECKING:
     from txstore._sync.tally import TransferReport
     from txstore._xarray.writer import to_store
 
-__version__ = "1.0.0"
+__version__ = "2.0.0"
 
 __all__ = [
     "AlreadyExistsError",

@@ -1,6 +1,7 @@
-"""Icechunk's names for what txstore has too, so that code written for it runs. docs/migrating.md lists them.
+"""Icechunk's names for what txstore has too, so that code written for it runs.
 
-The calls spell out both keywords, so that `help()` and editors show them, and leave the choosing to this module.
+docs/reference/migrating.md lists them. The calls spell out both keywords, so that `help()` and editors show them, and
+leave the choosing to this module.
 """
 
 from __future__ import annotations

@@ -119,7 +119,7 @@ def test_a_repository_works_in_another_process(tmp_path):
 
 def test_the_guide_names_what_icechunk_has_besides():
     icechunk = pytest.importorskip("icechunk")
-    guide = (Path(__file__).parents[2] / "docs/migrating.md").read_text()
+    guide = (Path(__file__).parents[2] / "docs/reference/migrating.md").read_text()
     described = ("_async", "metadata", "status", "feature_flag", "inspect_", "spec_version", "list_manifest_files")
     for name in ("Repository", "Session", "Diff", "SnapshotInfo"):
         ours = {*dir(getattr(txstore, name)), *getattr(getattr(txstore, name), "__dataclass_fields__", ())}

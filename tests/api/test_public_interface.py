@@ -94,12 +94,11 @@ def test_every_error_is_a_txstore_error_that_zarr_will_not_take_for_an_absent_ke
     )
 
 
-def test_the_references_mention_every_public_call_and_command():
-    docs = Path(__file__).parents[2] / "docs"
-    api, cli = ((docs / page).read_text() for page in ("api.md", "cli.md"))
+def test_the_manuals_map_of_the_api_has_every_call_and_error():
+    page = (Path(__file__).parents[2] / "docs/reference/api.md").read_text()
     members = [name for owner in (txstore.Repository, txstore.Session) for name in members_of(owner)]
-    assert [name for name in txstore.__all__ + members if not re.search(rf"[`.]{name}", api)] == []
-    assert [line for line in command_lines() if f"`{line} " not in cli] == []
+    others = [name for name in txstore.__all__ if name.islower() or name.endswith("Error")]
+    assert [name for name in others + members if not re.search(rf"[`.]{name.removesuffix('_async')}`", page)] == []
 
 
 def test_every_public_call_has_a_docstring_of_its_own():

@@ -1,79 +1,96 @@
-"""Runs the examples of the README and of each page in docs/, top to bottom, in an empty folder.
+"""Every example in the README and the manual runs, and prints what its page shows."""
 
-Python blocks share one namespace. Of console blocks, the `$ txstore` lines are run: each must succeed, unless the
-output shown for it starts with "Error", and then it must fail. `<!-- not run -->` on the line before a block skips it.
-"""
-
+import grp
+import json
 import os
 import re
-import subprocess
-import sys
-import sysconfig
-import textwrap
 from pathlib import Path
 
 import pytest
 import zarr
 
-ROOT = Path(__file__).parent.parent
-BLOCK = re.compile(
-    r"(?P<skip><!-- not run -->\s*)?^ *```(?P<language>\w*)[^\n]*\n(?P<code>.*?)^ *```$", re.DOTALL | re.MULTILINE
-)
-COMMAND = re.compile(r"^\$ (?P<command>txstore\b(?:.*\\\n)*.*)\n(?P<fails>[Ee]rror\b)?", re.MULTILINE)
+from tools.examples import ExampleError, blocks, run_page
 
+ROOT = Path(__file__).parents[2]
+PAGES = {
+    page.relative_to(ROOT).as_posix(): page.read_text(encoding="utf-8")
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+}
+WITH_EXAMPLES = [name for name, text in PAGES.items() if {"python", "console"} & {b.language for b in blocks(text)}]
 
-def examples(page):
-    """The language and code of each block to run. Blank lines in front keep the page's line numbers."""
-    text = page.read_text(encoding="utf-8")
-    return [
-        (block["language"], "\n" * text.count("\n", 0, block.start("code")) + textwrap.dedent(block["code"]))
-        for block in BLOCK.finditer(text)
-        if not block["skip"]
-        and (block["language"] == "python" or (block["language"] == "console" and "$ txstore" in block["code"]))
-    ]
-
-
-def run_examples(page):
-    namespace = {"__name__": "__main__"}
-    for language, code in examples(page):
-        if language == "python":
-            exec(compile(code, str(page), "exec"), namespace)
-            continue
-        for line in COMMAND.finditer(code):
-            result = subprocess.run(line["command"], shell=True, capture_output=True, text=True, timeout=120)
-            assert bool(result.returncode) == bool(line["fails"]), f"{line['command']}\n{result.stdout}{result.stderr}"
+ON_THE_TUTORIALS_FILES = {"README.md", "docs/guides/page.md"}
+ON_BUCKETS = {"docs/guides/forecasts.md", "docs/guides/storage.md"}
+# These libraries need Python 3.12.
+NEEDS = {"docs/guides/imaging.md": "anndata", "docs/guides/migrating.md": "icechunk"}
 
 
 @pytest.fixture(autouse=True)
 def empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
     with zarr.config.set({"codec_pipeline.path": zarr.config.get("codec_pipeline.path")}):  # an example changes it
         yield
 
 
-@pytest.mark.slow(keep_one_in=20)
-@pytest.mark.parametrize(
-    "page",
-    [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))] if examples(page)],
-    ids=lambda page: page.relative_to(ROOT).as_posix(),
-)
-def test_the_examples_run(page):
-    run_examples(page)
+@pytest.fixture
+def buckets(s3_server, monkeypatch):
+    """The buckets that the pages name, on a local server. The public one has a forecast, made as its page makes one."""
+    monkeypatch.setenv("AWS_ENDPOINT_URL", s3_server.url)
+    monkeypatch.setenv("AWS_ALLOW_HTTP", "true")
+    client, public = s3_server.client(), "noaa-gefs-pds"
+    if public in {bucket["Name"] for bucket in client.list_buckets()["Buckets"]}:
+        return
+    client.create_bucket(Bucket="my-bucket")
+    client.create_bucket(Bucket=public)
+    everything = [f"arn:aws:s3:::{public}", f"arn:aws:s3:::{public}/*"]
+    reading = {"Effect": "Allow", "Principal": "*", "Action": ["s3:GetObject", "s3:ListBucket"], "Resource": everything}
+    client.put_bucket_policy(Bucket=public, Policy=json.dumps({"Version": "2012-10-17", "Statement": [reading]}))
+    Path("feed").mkdir()
+    with monkeypatch.context() as patch:
+        patch.chdir("feed")
+        exec(blocks(PAGES["docs/guides/forecasts.md"])[0].code, {})
+    for file in Path("feed/runs/20250101").iterdir():
+        client.upload_file(file, public, f"gefs.20250101/00/atmos/pgrb2sp25/gep{file.stem}")
+
+
+@pytest.mark.slow(keep_one_in=len(WITH_EXAMPLES))
+@pytest.mark.parametrize("name", sorted(WITH_EXAMPLES, key=lambda name: name != "docs/tutorial.md"))
+def test_the_examples_run(name, request):
+    if name in NEEDS:
+        pytest.importorskip(NEEDS[name])
+    if name in ON_BUCKETS:
+        request.getfixturevalue("buckets")
+    if name in ON_THE_TUTORIALS_FILES:
+        run_page(PAGES["docs/tutorial.md"], "docs/tutorial.md")
+    run_page(PAGES[name].replace("chgrp climate", f"chgrp {grp.getgrgid(os.getgid()).gr_name}"), name)
+    if name == "README.md":  # people paste it twice
+        run_page(PAGES[name], name)
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_no_example_hides_in_a_block_that_is_not_run(name):
+    """Those that install or run the tests are what CI itself does."""
+    assert len(re.findall(r"^\s*```", PAGES[name], re.MULTILINE)) == sum(
+        4 if b.output else 2 for b in blocks(PAGES[name])
+    )
+    for block in blocks(PAGES[name]):
+        assert block.language in ("python", "console", "sh", "text", "nginx")
+        if block.language == "sh":
+            assert all(line.startswith(("pip install", "python3 tools/", "eval")) for line in block.code.splitlines())
 
 
 @pytest.mark.parametrize(
-    "broken", ["```python\nassert shared == 2\n```", "```console\n$ txstore log \\\n    nowhere\n```"]
+    ("broken", "error"),
+    [
+        ("```python\nassert shared == 2\n```", AssertionError),
+        ("```python\nprint(shared)\n```\n\n```text\n2\n```", ExampleError),
+        ("```python\nimport warnings\nwarnings.warn('Careful')\n```", ExampleError),
+        ("```console\n$ txstore log \\\n    nowhere\n```", ExampleError),
+        ("```console\n$ txstore serve nowhere\n```", ExampleError),
+        ("```console\n$ echo one; echo two\none\n```", ExampleError),
+        ("```console\n$ echo Error\nError\n```", ExampleError),
+        ("```console\n$ echo Warning >&2\n```", ExampleError),
+    ],
 )
-def test_a_broken_example_is_noticed(tmp_path, broken):
-    page = tmp_path / "page.md"
-    page.write_text(f"```python\nshared = 1\n```\n<!-- not run -->\n```python\n1 / 0\n```\n{broken}\n")
-    with pytest.raises(AssertionError):
-        run_examples(page)
-
-
-@pytest.mark.slow
-def test_the_demo_reads_both_versions_back_and_warns_of_nothing():
-    result = subprocess.run([sys.executable, ROOT / "tools/demo.py"], capture_output=True, text=True, check=True)
-    assert "27 chunks in the netCDF files, 1 in the repository" in result.stdout
-    assert not result.stderr
+def test_a_broken_example_is_noticed(broken, error):
+    with pytest.raises(error):
+        run_page(f"```python\nshared = 1\n```\n\n{broken}\n", "page")

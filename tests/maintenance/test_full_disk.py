@@ -1,4 +1,4 @@
-"""The advice in docs/maintenance.md for a disk that is completely full."""
+"""The advice in docs/reference/maintenance.md for a disk that is completely full."""
 
 import errno
 import math

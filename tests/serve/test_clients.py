@@ -17,7 +17,7 @@ from tests.support.static_host import StaticHost
 VALUES = np.random.default_rng(0).integers(1, 1000, (5, 6, 7)).astype("f4")
 DIMENSIONS = ("time", "y", "x")
 ALL = ["native", "sharded", "deflated", "netcdf4", "checksummed"]
-# The table in docs/sharing.md.
+# The table in docs/reference/server.md.
 READABLE = {
     "xarray": {"stored": ALL, "v2": ALL, "plain": ALL},
     "zarrita": {"stored": ALL[:4], "v2": ALL[:4], "plain": ALL},

@@ -1,1 +1,1 @@
-"""Races txstore against Icechunk, TensorStore and plain Zarr. docs/benchmarks.md gives the method."""
+"""Races txstore against Icechunk, TensorStore and plain Zarr. docs/reference/benchmarks.md gives the method."""

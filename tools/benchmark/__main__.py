@@ -19,7 +19,7 @@ from tools.benchmark.rows import ICECHUNK, ROWS, SCENARIOS, SYSTEMS
 from tools.benchmark.runner import ScenarioRun
 
 ROOT = Path(__file__).resolve().parents[2]
-PUBLISHED = ROOT / "docs" / "benchmarks.json"
+PUBLISHED = ROOT / "docs" / "reference" / "benchmarks.json"
 
 
 def parse_arguments():
@@ -60,7 +60,7 @@ def plan(arguments):
 def find_minio():
     program = os.environ.get(servers.MINIO_VARIABLE) or shutil.which("minio")
     if not program:
-        sys.exit(f"These rows need MinIO. Put it on PATH, or set {servers.MINIO_VARIABLE}: see docs/benchmarks.md.")
+        sys.exit(f"These rows need MinIO. Put it on PATH, or set {servers.MINIO_VARIABLE}.")
     return program
 
 
