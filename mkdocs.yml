@@ -24,7 +24,6 @@ plugins:
             docstring_style: null
             filters: ["!^_"]
             inherited_members: true
-            members_order: source
             separate_signature: true
             show_bases: false
             show_root_heading: true

@@ -2,6 +2,7 @@
 
 import argparse
 import inspect
+import json
 import shutil
 import subprocess
 import sys
@@ -15,8 +16,11 @@ from txstore._cli.app import COMMANDS_BY_JOB, main
 ROOT = Path(__file__).resolve().parent.parent
 PAGES = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "docs", "spec"]
 FIRST_NAMES = ["Repository", "Session", "Diff"]
-# The members of these are Zarr's, and Zarr documents them.
 ZARRS_CLASSES = {"Store", "Pipeline"}
+OPTIONS = {
+    "Results": {"merge_init_into_class": True, "show_signature_annotations": True},  # which lists their fields
+    "For Zarr": {"members": False},  # Zarr documents those
+}
 
 
 def api_reference():
@@ -35,8 +39,8 @@ def api_reference():
         if not is_one_class:
             yield f"## {title}"
         for name in names:
-            members = "\n      members: false" if name in ZARRS_CLASSES else ""
-            yield f"::: txstore.{name}\n    options:\n      heading_level: {2 if is_one_class else 3}{members}"
+            options = {"heading_level": 2 if is_one_class else 3} | OPTIONS.get(title, {})
+            yield f"::: txstore.{name}\n    options: {json.dumps(options)}"
 
 
 def section_of(name):

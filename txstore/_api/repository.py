@@ -262,8 +262,10 @@ class Repository(Versions, Protections, Transfers, Upkeep):
     ) -> Session:
         """Do as `readonly_session` does, without blocking the event loop.
 
-        session = await repo.readonly_session_async("main")
-        air = await zarr.api.asynchronous.open_array(store=session.store, path="air")
+        For example:
+
+            session = await repo.readonly_session_async("main")
+            air = await zarr.api.asynchronous.open_array(store=session.store, path="air")
         """
         return await session_in_thread(
             partial(self.readonly_session, branch, tag=tag, snapshot_id=snapshot_id, rev=rev, as_of=as_of)

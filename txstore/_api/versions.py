@@ -23,14 +23,14 @@ from txstore._tables import subject
 from txstore._tree.connection import Connection
 from txstore._tree.path_history import touching
 
-_MAIN = Default(DEFAULT_BRANCH)
+MAIN = Default(DEFAULT_BRANCH)
 
 
 class Versions(Connected):
     """The part of `Repository` that names, lists, compares and merges snapshots."""
 
     def create_branch(
-        self, name: str = UNSET, rev: str = _MAIN, *, branch: str = UNSET, snapshot_id: str = UNSET
+        self, name: str = UNSET, rev: str = MAIN, *, branch: str = UNSET, snapshot_id: str = UNSET
     ) -> None:
         """Make a branch at a rev. `branch` and `snapshot_id` are other names for `name` and `rev`.
 
@@ -77,7 +77,7 @@ class Versions(Connected):
         """Return the names of all branches."""
         return set(visible_branches(self._log.refresh()))
 
-    def create_tag(self, name: str = UNSET, rev: str = _MAIN, *, tag: str = UNSET, snapshot_id: str = UNSET) -> None:
+    def create_tag(self, name: str = UNSET, rev: str = MAIN, *, tag: str = UNSET, snapshot_id: str = UNSET) -> None:
         """Name a snapshot for good: a tag never moves, and a deleted tag's name cannot be used again.
 
         `tag` and `snapshot_id` are other names for `name` and `rev`. Raises AlreadyExistsError if the name is or was
