@@ -149,3 +149,24 @@ def test_a_checkout_that_has_lost_its_record_is_not_taken_for_a_plain_folder(rep
     (tmp_path / "work").rename(tmp_path / "moved")
     shutil.rmtree(tmp_path / "moved/air")
     assert "lost its record" in run("commit repo moved", status=1)
+
+
+def test_the_help_and_the_error_say_truly_that_ours_is_the_folder(repo, run, tmp_path):
+    run("checkout repo work")
+    edit(repo, 0, 1)
+    zarr.open_array(tmp_path / "work/w/air")[0] = 2
+    assert "keep the folder's (ours)" in " ".join(run("commit --help").split())
+    assert "ours is what you are committing" in run("commit repo work", status=1)
+    run("commit repo work --on-conflict ours")
+    assert days(repo)[0] == 2
+
+
+def test_a_checkout_of_a_deleted_branch_is_told_how_to_go_on(repo, run, tmp_path):
+    repo.create_branch("curate")
+    run("checkout repo work --rev curate")
+    repo.delete_branch("curate")
+    zarr.open_array(tmp_path / "work/w/air")[0] = 2
+    advice = run("status repo work", status=1).split("`")[-2]
+    run(advice.removeprefix("txstore ").replace("REPO", "repo"))
+    run("commit repo work")
+    assert repo.diff("main", "curate").values("w/air")

@@ -83,7 +83,7 @@ def status(place: RepoArgument, directory: str | None, as_json: bool) -> None:
 @create
 @click.option("--plain", is_flag=True, help="Treat a checkout as a plain folder.")
 @click.option("--replace", is_flag=True, help="Commit a plain folder even if that undoes what came from elsewhere.")
-@options.on_conflict
+@options.on_conflict("the folder's", "the branch's")
 @source_options
 @options.as_json
 def commit(
@@ -132,7 +132,7 @@ def commit(
                 snapshot_id = session.commit(message, metadata, on_conflict=settings["on_conflict"])
         except ConflictError:
             if found:
-                show_warning("The folder is as it was. To redo your edits on the new tip, make a new checkout.")
+                show_warning("The folder is as it was. If --on-conflict is no help, redo the edits in a new checkout.")
             raise
         if found:
             was_rebased = repo.lookup_snapshot(snapshot_id).parent_ids != (found.origin.base,)
@@ -206,6 +206,11 @@ def _working_copy(place: RepoArgument) -> tuple[RepoArgument, Checkout]:
 
 
 def _session_on_base(repo: Repository, branch: str, found: Checkout) -> Session:
+    if branch == found.origin.branch and branch not in repo.list_branches():
+        raise NotFoundError(
+            f"{found.folder} is a checkout of the branch {branch!r}, which has been deleted. Commit to another with "
+            f"-b, or make it again with `txstore branch create REPO {shlex.quote(branch)} {found.origin.base}`."
+        )
     repo.lookup_branch(branch)
     if found.origin.updating_to:
         raise ConflictError(f"{found.folder} was being brought up to date, and is half way. Run `txstore pull` in it.")

@@ -29,7 +29,7 @@ class _Act(Protocol):
 @options.rev("source")
 @options.branch("The branch to merge into.")
 @options.message
-@options.on_conflict
+@options.on_conflict()
 @click.option("--squash", is_flag=True, help="Land it as one plain commit, without the source's history.")
 @click.option("--no-ff", is_flag=True, help="Make a merge commit even where the branch could fast-forward.")
 @click.option("--ff-only", is_flag=True, help="Refuse unless the branch can fast-forward.")
@@ -54,7 +54,7 @@ def merge(
 @options.rev()
 @options.branch()
 @options.message
-@options.on_conflict
+@options.on_conflict()
 @options.dry_run
 @options.as_json
 def cherry_pick(repo: Repository, rev: str, branch: str, as_json: bool, **settings: Any) -> None:
@@ -71,7 +71,7 @@ def cherry_pick(repo: Repository, rev: str, branch: str, as_json: bool, **settin
 @options.rev()
 @options.branch()
 @options.message
-@options.on_conflict
+@options.on_conflict()
 @options.dry_run
 @options.as_json
 def revert(repo: Repository, rev: str, branch: str, as_json: bool, **settings: Any) -> None:
@@ -105,7 +105,7 @@ def restore(repo: Repository, rev: str, path: str, branch: str, message: str | N
 
 def _advance(repo: Repository, branch: str, act: _Act, as_json: bool) -> None:
     previous = repo.lookup_branch(branch)
-    with showing_progress("Merging") as progress:
+    with showing_progress(f"Working on {text(branch)}") as progress:
         tip = act(progress=progress)
     if as_json:
         print_json({"branch": branch, "previous_id": previous, "snapshot_id": tip})
@@ -118,7 +118,7 @@ def _advance(repo: Repository, branch: str, act: _Act, as_json: bool) -> None:
 
 def _rehearse(branch: str, act: _Act, incoming: Callable[[], Diff], as_json: bool) -> None:
     """Make a dry run, and show the changes that it would bring in."""
-    with showing_progress("Merging") as progress:
+    with showing_progress(f"Working on {text(branch)}") as progress:
         tip, changes = act(progress=progress), incoming()
     if as_json:
         print_json({"branch": branch, "previous_id": tip, "snapshot_id": tip, "changes": describe(changes)})

@@ -98,12 +98,6 @@ create = click.option("--create", is_flag=True, help="Create the repository if t
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 dry_run = click.option("-n", "--dry-run", is_flag=True, help="Only report what would be done.")
 message = click.option("-m", "--message", help="The commit message.")
-on_conflict = click.option(
-    "--on-conflict",
-    type=click.Choice(["raise", "ours", "theirs"]),
-    default="raise",
-    help="Where both sides changed a cell or attribute, stop, keep the branch's (ours) or take the other (theirs).",
-)
 _SOURCE_OPTIONS = (
     click.option("--allow", metavar="PREFIX", multiple=True, help="Follow virtual references below a URL or folder."),
     settings_option("--allow-option", "allow_options", help="A storage option for the allowed prefixes."),
@@ -148,6 +142,16 @@ def rev(name: str = "rev", **settings: Any) -> Decorator:
 
 def branch(help: str = "The branch to commit to.") -> Decorator:
     return click.option("-b", "--branch", default="main", show_default=True, shell_complete=complete_refs, help=help)
+
+
+def on_conflict(ours: str = "the branch's", theirs: str = "the incoming one") -> Decorator:
+    """Return the option --on-conflict. As in the library, "ours" is whichever side takes in the other's changes."""
+    return click.option(
+        "--on-conflict",
+        type=click.Choice(["raise", "ours", "theirs"]),
+        default="raise",
+        help=f"Where both sides changed a value, stop, keep {ours} (ours), or keep {theirs} (theirs).",
+    )
 
 
 def along(help: str) -> Decorator:

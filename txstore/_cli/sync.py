@@ -54,7 +54,7 @@ def push(repo: Repository, dest: str, **settings: Any) -> None:
 @repository(sources=True, opened=False, required=False)
 @click.argument("source", type=PLACE, required=False)
 @_shared_options
-@options.on_conflict
+@options.on_conflict()
 @options.source_options
 def pull(place: RepoArgument, source: str | None, **settings: Any) -> None:
     """Bring in the commits of another repository, and merge. Inside a checkout, bring that up to date."""

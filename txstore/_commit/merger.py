@@ -216,5 +216,6 @@ class Merger:
         if verdict.is_refused:
             failure = f"Cannot {self._description.operation}: the changes conflict with those on {self._branch!r}"
             are_gaps = {each.kind for each in verdict.conflicts} - RESOLVED_BY_CHOICE == {"gap"}
-            raise refusal(failure, verdict.conflicts, verdict.choices, _FILL_THE_GAPS if are_gaps else _UNDO_ONE_SIDE)
+            way_out = _FILL_THE_GAPS if are_gaps else _UNDO_ONE_SIDE
+            raise refusal(failure, verdict.conflicts, verdict.choices, way_out, ours=f"what {self._branch!r} has now")
         return draft

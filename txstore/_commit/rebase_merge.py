@@ -38,7 +38,8 @@ def merge_onto(
 
     def refuse(found: Sequence[Conflict], choices: Sequence[Role] = ()) -> ConflictError:
         failure = f"Cannot commit: these changes conflict with newer commits on {branch!r}"
-        return refusal(failure, found, choices, "Make them again in a new session, or let run_transaction do that.")
+        way_out = "Make them again in a new session, or let run_transaction do that."
+        return refusal(failure, found, choices, way_out, ours="what you are committing")
 
     if any(conflict.kind in ("node", "meaning", "read") for conflict in conflicts):
         raise refuse([each for each in conflicts if on_conflict == "raise" or each.kind not in RESOLVED_BY_CHOICE])

@@ -18,10 +18,13 @@ def check_choice(on_conflict: str) -> None:
         raise TxstoreError(f"on_conflict must be 'raise', 'ours' or 'theirs', not {on_conflict!r}.")
 
 
-def refusal(failure: str, conflicts: Sequence[Conflict], choices: Sequence[str], way_out: str) -> ConflictError:
+def refusal(
+    failure: str, conflicts: Sequence[Conflict], choices: Sequence[str], way_out: str, *, ours: str
+) -> ConflictError:
     """Return the error for some conflicts. Its message begins with `failure`.
 
     `choices` are the values of `on_conflict` that would succeed, and `way_out` is the advice where nothing else helps.
+    `ours` says in words which side that is.
     """
     lasting = {conflict.kind for conflict in conflicts} - RESOLVED_BY_CHOICE
     advice = Message(way_out)
@@ -29,7 +32,11 @@ def refusal(failure: str, conflicts: Sequence[Conflict], choices: Sequence[str],
         setting = Wording(
             f"set on_conflict to {' or '.join(map(repr, choices))}", f"pass --on-conflict {', or '.join(choices)}"
         )
-        advice = Message("To keep one side's version where they collide, and all else from both, ", setting, ".")
+        advice = Message(
+            "To keep one side's version where they collide, and all else from both, ",
+            setting,
+            f". Here ours is {ours}.",
+        )
     elif lasting == {"access"}:
         advice = Message("Some of it is in files that must be read. Allow them with ", Option("allow_virtual"), ".")
     return ConflictError(Message(f"{failure}. ", advice), list(dict.fromkeys(conflicts)))
