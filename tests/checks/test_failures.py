@@ -46,7 +46,7 @@ def test_many_places_are_summed_up_and_hide_no_other_failure(guarded):
     messages = refused(guarded, lambda: write(guarded, data))
     assert len(messages) == 42 and messages[:1] == nan_at(7)
     assert messages[20] == "air at 30 more steps in 2025-04-17 to 2025-06-14: 100% missing, and at most 10% is allowed"
-    assert messages[41] == "time at 2025-07-27 to 2025-09-23: 30 more values out of step, and the step must be 1d"
+    assert messages[41] == "time at 2025-07-27 to 2025-09-23: 30 more values unevenly spaced, and the step must be 1d"
 
 
 def test_an_array_keeps_its_dimensions_and_units(guarded):

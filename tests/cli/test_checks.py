@@ -111,7 +111,7 @@ def test_coverage_lists_gaps_by_label_and_the_age_of_the_newest(run, repo):
         f"incomplete {day(3)}, step 12:00:00: 50% of the chunks",
         "/run skips 2 steps of 1d",
         f"missing {day(6)} to {day(5)}",
-        "This goes by chunks. To find missing values within them, run `txstore check`.",
+        "This goes by chunks. A check of max_missing finds missing values within them.",
     ]
     report = run("coverage repo --along number,run --json")
     assert report["arrays"]["t2m"]["gaps"][0]["labels"] == {"number": [1, 1], "run": [day(9), day(9)]}

@@ -28,7 +28,7 @@ def exported(path):
 
 
 def test_references_are_imported_listed_and_exported(run, references, tmp_path):
-    assert "txstore init" in run(f"import weather {references}", 1)
+    assert "add --create" in run(f"import weather {references}", 1)
     run("init weather")
     shown = run(f"import weather {references} -m 'First day'")
     assert "2 of 3 chunks" in shown

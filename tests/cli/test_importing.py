@@ -1,12 +1,14 @@
 """From a folder of files to a dataset, on the command line."""
 
 import json
+import os
 import shlex
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+import tifffile
 import xarray as xr
 from xarray.testing import assert_equal
 
@@ -112,7 +114,7 @@ def test_import_and_trim_say_which_steps_came_and_went(run, archive):
     assert {
         "Would add 1 step along time, at 2020-01-07.",
         "2 steps along time were stored already.",
-        "Would drop 2 steps along time, from 2020-01-01 to 2020-01-02, as older than --keep allows.",
+        "Would drop 2 steps along time, from 2020-01-01 to 2020-01-02, which is past the age of --keep.",
     } <= {*run("import repo archive --along time --keep 4d --dry-run").splitlines()}
     assert run("trim repo --dim time --before 2020-01-01").startswith("Dropped no steps along time.\n")
     assert run("trim repo --dim time --before 2020-01-03 --after 2020-01-05").splitlines()[:2] == [
@@ -139,3 +141,31 @@ def test_a_copy_is_explained_by_the_names_of_the_codecs(run, archive):
     archive.save(weather(4), air={"zlib": False})
     reason = "the stored array has codecs bytes + shuffle + zlib, but the new data has bytes."
     assert reason in run("import repo archive --along time")
+
+
+def test_a_replacing_import_says_what_it_replaced_or_why_it_did_not(run, archive):
+    archive.save(weather(0), name="jan.nc")
+    assert "add --create" in run("import repo archive --along time", status=1)
+    run("import repo archive --along time --create")
+    early = archive.save(weather(2, 2) + 1, name="jan-fixed.nc")
+    output = run("import repo archive --along time --existing replace")
+    assert "a name that sorts last" in output and "Replaced" not in output
+    early.rename(early.with_name("jan_v2.nc"))
+    output = run("import repo archive --along time --existing replace")
+    assert "Replaced data of /air in 2 steps along time, from 2020-01-03 to 2020-01-04." in output
+
+
+def test_the_advice_for_a_source_that_was_only_touched_works(run, archive):
+    file = archive.save(weather(0))
+    run("import repo archive --along time --create")
+    os.utime(file, (1e9, 1e9))
+    advice = run("export repo copy.zarr --allow archive", status=1).split("`")[1]
+    run(advice.removeprefix("txstore ").replace("REPO", "repo").replace("FOLDER", "archive"))
+    assert "txstore is installed" not in run("export repo copy.zarr --allow archive")
+
+
+def test_an_export_says_when_its_readers_need_txstore(run, archive):
+    tifffile.imwrite(archive.folder / "a.tif", np.eye(32, dtype="u1"), compression="lzw")
+    run("import repo archive --create")
+    assert "only where txstore is installed" in run("export repo stored.zarr --allow archive")
+    assert "txstore is installed" not in run("export repo plain.zarr --allow archive --view plain")

@@ -1,7 +1,7 @@
 """How a Repository, a Session and the rows of their lists look at a prompt and in a notebook.
 
-An overview reads only as much as it shows, counts as no read of a serializable session's, and tells of a failure of
-the storage in place of raising it.
+An overview lists a bounded number of rows, and a session's changes cost what printing its `status` does. It counts as
+no read of a serializable session's, and tells of a failure of the storage in place of raising it.
 """
 
 from __future__ import annotations

@@ -29,6 +29,11 @@ class Results(Iterator[T]):
             raise self._failure
         return next(self._items)
 
+    def close(self) -> None:
+        """End it early, as a generator can be."""
+        self._items, self._failure = iter(()), None
+        self._ahead.clear()
+
     def __repr__(self) -> str:
         return as_text(f"iterator of {self._what}", [self._first_rows()])
 

@@ -69,7 +69,8 @@ class Store(ZarrStore):
         return hash(self._identity())
 
     def __repr__(self) -> str:
-        return f"<txstore.Store{' (read-only)' if self.read_only else ''} of {self.session._describe()}>"
+        narrowed = " (read-only)" if self.read_only and not self.session.read_only else ""
+        return f"<txstore.Store{narrowed} of {self.session._describe()}>"
 
     def __dask_tokenize__(self) -> tuple[object, ...]:
         if not self.read_only:

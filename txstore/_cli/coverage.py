@@ -43,4 +43,4 @@ def coverage(repo: Repository, rev: str, along: list[str], group: str, as_json: 
     for path, headline, lines in in_words(report):
         say(text(f"/{path}", bold=True), headline)
         table((f"  {name}", value) for name, value in lines)
-    say(text("This goes by chunks. To find missing values within them, run `txstore check`.", dim=True))
+    say(text("This goes by chunks. A check of max_missing finds missing values within them.", dim=True))

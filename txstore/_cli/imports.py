@@ -25,7 +25,8 @@ from txstore._cli.options import (
     source_options,
 )
 from txstore._cli.terminal import heading, print_json, say, say_outcome, showing_progress, table, text, with_flags
-from txstore._display import counted
+from txstore._display import counted, label_text
+from txstore._errors import NotFoundError
 from txstore._storage.local import absent_folders, file_path
 from txstore._storage.system import sync_folder
 from txstore._storage.urls import Url
@@ -113,8 +114,12 @@ def import_(
     settings |= {"rewrite": dict(settings["rewrite"]), "along": along or None}
     if message is None:
         message = f"Import {name_of(source[0])}" + (f" and {len(source) - 1:,} more" if len(source) > 1 else "")
-    is_new = create and not place.exists()
-    repo = None if is_new else place.open()
+    try:
+        repo = None if create and not place.exists() else place.open()
+    except NotFoundError as error:
+        raise NotFoundError(
+            f"There is no repository at {Url(place.url).without_secrets}. To make one, add --create."
+        ) from error
     with showing_progress("Importing") as progress:
         importer = recognise(source, progress=progress, **settings)
 
@@ -139,6 +144,8 @@ def import_(
     else:
         _print_chunks(report, repo or place.open())
     _print_steps(report, along, is_dry)
+    if repo is not None and snapshot_id is not None and settings["existing"] == "replace":
+        _print_replaced(repo.diff(f"{snapshot_id}~1", snapshot_id))
     for note in report.notes:
         say(text(with_flags(note), "yellow"))
     if is_dry:
@@ -237,14 +244,27 @@ def _print_steps(report: ImportReport, along: list[str], is_dry: bool) -> None:
         were = "was" if report.labels_known == 1 else "were"
         say(f"{counted(report.labels_known, 'step')} along {along[0]} {were} stored already.")
     for steps in report.dropped:
-        say("Would drop" if is_dry else "Dropped", f"{steps}, as older than --keep allows.")
+        say("Would drop" if is_dry else "Dropped", f"{steps}, which is past the age of --keep.")
+
+
+def _print_replaced(changes: txstore.Diff) -> None:
+    from txstore._dataset.diff import leading_labels
+
+    changed = {path: (name, found.changed) for path, (name, found) in leading_labels(changes).items()}
+    replaced = [(path, name, steps) for path, (name, steps) in changed.items() if len(steps)]
+    for path, dimension, steps in replaced[:_ARRAYS_SHOWN]:
+        where = txstore.StepRange(dimension, len(steps), label_text(steps[0]), label_text(steps[-1]))
+        say(f"Replaced data of /{path} in {where}.")
+    if len(replaced) > _ARRAYS_SHOWN:
+        say(f"and of {len(replaced) - _ARRAYS_SHOWN:,} more")
 
 
 def _print_chunks(report: ImportReport, repo: Repository) -> None:
     arrays = counted(len(report.arrays), "array")
     say(f"Imported {arrays}, with {report.chunks_found:,} of {counted(report.chunks_expected, 'chunk')}.")
     if report.chunks_found < report.chunks_expected:
-        say(text("Missing chunks read as the fill value. Unless the data is sparse, SOURCE is incomplete.", "yellow"))
+        say("Missing chunks read as the fill value. That is normal in a mask or other sparse data.")
+        say(text("In anything else, SOURCE is incomplete.", "yellow"))
     for prefix in report.prefixes:
         say(f"Readers must allow {prefix}", "" if repo.allows(prefix) else "(not checked, as --allow did not cover it)")
 

@@ -42,7 +42,7 @@ def list_sources(repo: Repository, rev: str, as_json: bool) -> None:
 def relocate(repo: Repository, old_prefix: str, new_prefix: str, as_json: bool) -> None:
     """Follow files that have moved or been copied, in every snapshot.
 
-    Files under an allowed prefix are stamped again. The rest are checked by size alone from then on.
+    Files under an allowed prefix are stamped again. The rest keep their size, and must not change after this.
     """
     with showing_progress("Relocating") as progress:
         count = repo.relocate_sources(old_prefix, new_prefix, progress=progress)

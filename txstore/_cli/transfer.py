@@ -55,7 +55,7 @@ def init(repo: str, **given: dict[str, Any]) -> None:
 def export(
     repo: Repository, dest: str, rev: str, as_of: datetime | None, kind: str | None, embed: bool, **settings: Any
 ) -> None:
-    """Write a snapshot in a form that needs no txstore.
+    """Write a snapshot as plain Zarr, or in another format.
 
     DEST is a folder, a URL or a .zip for plain Zarr, .json or .parq for kerchunk references, or .parquet for a table of
     references. For Icechunk, give --format.
@@ -63,7 +63,10 @@ def export(
     suffixes = {"json": "kerchunk-json", "parq": "kerchunk-parquet", "parquet": "manifest"}
     suffix = os.path.splitext(dest.rstrip("/"))[1][1:].lower()
     if kind is None and suffix in ("nc", "nc4", "h5", "gz", "zst", "tar"):
-        raise click.UsageError(f"txstore does not write .{suffix} files. Choose another name, or give --format.")
+        raise click.UsageError(
+            f"txstore does not write .{suffix} files. For netCDF, open the repository in xarray and call to_netcdf. "
+            "Otherwise choose another name, or give --format."
+        )
     kind = kind or suffixes.get(suffix, "zarr")
     for name, default in {"update": False, "group": "", "view": "stored", "consolidated": False}.items():
         if kind != "zarr" and settings.pop(name) != default:
@@ -82,8 +85,16 @@ def export(
         else:
             txstore.export_kerchunk(session.store, dest, format=kind.removeprefix("kerchunk-"), embed=embed, **settings)
     say(f"Exported {rev} to {dest} as {kind}")
+    if kind == "zarr" and settings["view"] == "stored" and any(map(_has_our_codec, session.nodes(settings["group"]))):
+        say(
+            "Its GRIB or TIFF chunks can be read only where txstore is installed. With --view plain, they need nothing."
+        )
     for prefix in prefixes:
         say(f"Readers must authorize {prefix}")
+
+
+def _has_our_codec(node: txstore.NodeInfo) -> bool:
+    return "'txstore." in str(node.metadata.get("codecs"))
 
 
 @command(example="txstore clone weather s3://backups/weather")

@@ -11,7 +11,7 @@ from txstore._cli import options
 from txstore._cli.nodes import KINDS, chunk_cells
 from txstore._cli.options import command, repository
 from txstore._cli.terminal import heading, print_json, say, say_committed, showing_progress, table, text, with_flags
-from txstore._display import counted, size
+from txstore._display import counted, duration, size
 from txstore._errors import RESTORE_ADVICE
 
 if TYPE_CHECKING:
@@ -107,7 +107,10 @@ def expire(repo: Repository, older_than: datetime, dry_run: bool, as_json: bool)
 @options.dry_run
 @options.as_json
 def gc(repo: Repository, grace: timedelta, dry_run: bool, as_json: bool) -> None:
-    """Delete what no live snapshot needs. Safe beside writers."""
+    """Delete what no live snapshot needs. Safe beside writers.
+
+    It also expires the snapshots that were abandoned, by a reset or by deleting a branch, longer ago than --grace.
+    """
     with showing_progress("Collecting") as progress:
         report = repo.garbage_collect(grace=grace, dry_run=dry_run, progress=progress)
     if as_json:
@@ -116,6 +119,8 @@ def gc(repo: Repository, grace: timedelta, dry_run: bool, as_json: bool) -> None
     deleted = f"{counted(report.objects_deleted, 'object')} ({size(report.bytes_deleted)})"
     expired = counted(len(report.snapshots_expired), "abandoned snapshot")
     say(f"Would delete {deleted} and expire {expired}." if dry_run else f"Deleted {deleted} and expired {expired}.")
+    if grace and not report.objects_deleted:
+        say(f"Whatever is under {duration(grace)} old is spared, for jobs that may still run. See `txstore stats`.")
 
 
 @command(example="txstore repack weather -b main")

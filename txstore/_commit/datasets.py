@@ -104,7 +104,7 @@ class DatasetRules:
         change = relabelling(labelling, side.dataset, result, base)
         if change is None:
             return None
-        reason = f"one side {change}, and the other wrote /{side.written[labelling]} by the old ones"
+        reason = f"one side {change}, and the other wrote /{side.written[labelling]} by its old values"
         return Conflict(labelling.path, "labels", reason)
 
     def _two_lengths(self, home: str, theirs: Side, result: TreeDataset) -> Conflict | None:

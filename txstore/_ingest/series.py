@@ -99,7 +99,7 @@ class Series:
             if arrays or coordinate:
                 raise TxstoreError(
                     f"{self._cannot}: {(coordinate or arrays[0]).path!r} is stored, but not the coordinate "
-                    f"{self.path!r}. Store that first or, if a parent group has them, write the whole DataTree."
+                    f"{self.path!r}. Store it first or, if a parent group has it, write the whole DataTree."
                 )
             return []
         for array in arrays:

@@ -20,6 +20,7 @@ from txstore._log.hidden_branches import is_hidden, is_stand_in, visible_branche
 from txstore._log.history import History
 from txstore._log.state import committed_ref, is_live
 
+_NOT_A_BRANCH = " To read a tag or an earlier snapshot, name it as `rev`. To write, make a branch from it."
 _LONGEST_NAME = 255
 _STEPS_BACK = re.compile(r"(.+?)((?:~[0-9]{0,9})*)", re.DOTALL)
 _ID_PREFIX = re.compile(r"[0-9a-f]{1,20}")
@@ -45,7 +46,7 @@ def name_problem(kind: str, name: str, state: State) -> str | None:
 def branch_tip(state: State, name: str) -> Ref:
     if name not in state.branches or is_hidden(name):
         known = visible_branches(state)
-        advice = " That is a tag: make a branch from it." if name in state.tags else _suggestion(name, known)
+        advice = _NOT_A_BRANCH if name in state.tags or "~" in str(name) else _suggestion(name, known)
         raise NotFoundError(f"There is no branch {name!r}.{advice}")
     return state.branches[name]
 

@@ -162,7 +162,7 @@ class AllowList:
                 Message(
                     f"A chunk is in {location}, which is outside the allowed prefixes. If you trust this repository, ",
                     Wording(f"open it with allow_virtual=[{folder!r}], or on the command line ", ""),
-                    f"pass --allow {folder}",
+                    f"pass --allow {folder} or a folder above it.",
                 )
             )
         rule, resolved = found

@@ -171,13 +171,15 @@ class Sources:
             self.forget(source.url)
             raise VirtualSourceError(
                 Message(
-                    f"The source {source.url} has changed since it was referenced. Restore it, or import it anew with ",
+                    f"The source {source.url} has changed since it was referenced. If files were only touched or "
+                    "copied, accept them with `txstore sources relocate REPO FOLDER FOLDER --allow FOLDER`. If it only "
+                    "grew, ",
+                    Wording("open the repository with check_sources=False", "pass --no-check-sources"),
+                    ". Otherwise restore it, or import it anew with ",
                     Option("existing", "replace"),
                     " or ",
                     Option("overwrite", True),
-                    ". If its bytes are the same, ",
-                    Wording("open the repository with check_sources=False", "pass --no-check-sources"),
-                    ".",
+                    ", which also replaces any corrections of its data.",
                 )
             )
 

@@ -78,7 +78,7 @@ class _Fit:
         for misfit, group in misfits:
             raise ConflictError(
                 f"Cannot restore /{self.top} alone: {misfit}. Restore the group /{group}, or read the old values and "
-                "write them with to_store and along."
+                "write them with to_store(..., along=...)."
             )
 
     def _other_labels(self, path: str) -> Iterator[tuple[str, str]]:

@@ -46,7 +46,8 @@ def to_store(
       ones. It warns if it spoils the order of a sorted coordinate.
     - `region`: for each dimension, a slice, or "auto" to find it by the coordinate's values, which must be stored side
       by side. "auto" alone finds all. Any coordinates that come with the data must be the stored ones.
-    - `encoding`: xarray's encoding for new variables, by name; for a DataTree, by group path and then by name.
+    - `encoding`: xarray's encoding for new variables that are not virtual, by name. For a DataTree, it is by group path
+      and then by name.
     - `allow_duplicates`: append even values that the stored coordinate has already.
     - `zarr_format`, `write_empty_chunks` and `write_inherited_coords`: as in xarray's `to_zarr`. New groups are Zarr
       v3, unless they lie within a v2 group.

@@ -85,7 +85,7 @@ def _check_step(coordinate: Version, step: Step, passed: Version | None, failure
             failures.add("step", f"it comes after {before}, {rule}", label)
     if rest := breaks[LISTED:]:
         place = place_of(coordinate, 0, range(start + rest[0], start + rest[-1] + 1))
-        failures.add("step", f"{counted(len(rest), 'more value')} out of step, {rule}", place)
+        failures.add("step", f"{counted(len(rest), 'more value')} unevenly spaced, {rule}", place)
 
 
 def _check_age(coordinate: Version, max_age: str, now_ns: int, failures: Failures) -> None:

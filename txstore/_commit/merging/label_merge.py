@@ -237,7 +237,7 @@ class _LabelMerge:
 
     def _use_by(self, side: MergeSide) -> str:
         written = side.written.get(self._labelling)
-        return f"and the other wrote /{written} by the old ones" if written else "and the other changed them too"
+        return f"and the other wrote /{written} by its old values" if written else "and the other changed it too"
 
     def _obstacle(self, reason: str) -> Obstacle:
         return Obstacle(Conflict(self._labelling.path, "labels", reason))

@@ -89,7 +89,7 @@ class ArrayVersions:
         for axis, (labelling, lineup) in enumerate(zip(self.labellings, self.lineups, strict=True)):
             follows_them = version.dataset.labelling_along(self.path, axis) == labelling
             if lineup and not (follows_them and version.shape[axis] == lineup.lengths[which]):
-                reason = f"the coordinate {version.dimension(axis)!r} has changed, and the two differ in length"
+                reason = f"the coordinate {version.dimension(axis)!r} has changed, and this array does not match it"
                 raise Obstacle(Conflict(self.path, "shape", reason))
 
     @cached_property

@@ -246,6 +246,8 @@ class _Import:
         notes = [
             f"Files {why} ({len(urls):,}): {listed([*map(shown, urls)])}." for why, urls in reasons.items() if urls
         ]
+        if plan.overruled:
+            notes.append("Where files share a step, the last wins. So give a correction a name that sorts last.")
         return named, notes
 
     def _left_unreadable(self, states: Mapping[str, ObjectInfo]) -> list[str]:
