@@ -98,6 +98,13 @@ def test_a_rewrite_to_the_same_size_within_the_same_second_is_noticed(committed,
     assert stored(reopened(committed, allow_virtual=[source.parent], check_sources=False))["whole"] == DATA[::-1]
 
 
+def test_a_rewrite_that_is_dated_1970_is_noticed(committed, source):
+    source.write_bytes(DATA[::-1])
+    os.utime(source, ns=(0, 0))  # as a reproducible archive dates its files
+    with pytest.raises(txstore.VirtualSourceError, match="day.nc has changed"):
+        stored(committed)
+
+
 def test_relocation_follows_a_copy_in_old_snapshots_and_leaves_later_references_alone(committed, source, tmp_path):
     shutil.copytree(source.parent, tmp_path / "copy", copy_function=shutil.copyfile)
     repo = reopened(committed, allow_virtual=[tmp_path])

@@ -61,7 +61,7 @@ def is_unchanged(stamp: Stamp, info: ObjectInfo) -> bool:
         return False
     if stamp.etag and info.etag:
         return stamp.etag == info.etag
-    return not (stamp.modified_ns and info.modified_ns) or stamp.modified_ns == info.modified_ns
+    return None in (stamp.modified_ns, info.modified_ns) or stamp.modified_ns == info.modified_ns
 
 
 def has_changed(source: Source, info: ObjectInfo) -> bool:
