@@ -1,6 +1,7 @@
 """Builds the manual as a site with search, in build/manual. Any broken link is an error."""
 
 import argparse
+import contextlib
 import inspect
 import json
 import shutil
@@ -16,6 +17,7 @@ from txstore._cli.app import COMMANDS_BY_JOB, main
 ROOT = Path(__file__).resolve().parent.parent
 PAGES = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "docs", "spec"]
 FIRST_NAMES = ["Repository", "Session", "Diff"]
+OTHER_SECTIONS = ["Functions", "Results", "Exceptions", "For Zarr"]
 ZARRS_CLASSES = {"Store", "Pipeline"}
 OPTIONS = {
     "Results": {"merge_init_into_class": True, "show_signature_annotations": True},  # which lists their fields
@@ -25,12 +27,7 @@ OPTIONS = {
 
 def api_reference():
     """Yields Markdown that has mkdocstrings describe every public name."""
-    sections = {name: [name] for name in FIRST_NAMES} | {
-        "Functions": [],
-        "Results": [],
-        "Exceptions": [],
-        "For Zarr": [],
-    }
+    sections = {name: [name] for name in FIRST_NAMES} | {title: [] for title in OTHER_SECTIONS}
     for name in txstore.__all__:
         if name not in FIRST_NAMES:
             sections[section_of(name)].append(name)
@@ -83,7 +80,7 @@ if __name__ == "__main__":
     parser.add_argument("--serve", action="store_true", help="serve it at http://127.0.0.1:8001/ until Ctrl-C")
     is_served = parser.parse_args().serve
     gather_pages(ROOT / "build/manual-pages")
+    print("The site goes to build/manual. To read and search it, use --serve.", flush=True)
     job = ["serve", "--dev-addr", "127.0.0.1:8001"] if is_served else ["build", "--clean", "--strict"]
-    if status := subprocess.call([sys.executable, "-m", "zensical", *job], cwd=ROOT):
-        sys.exit(status)
-    print("The site is in build/manual. To read and search it, run this again with --serve.")
+    with contextlib.suppress(KeyboardInterrupt):  # it is the way to stop serving
+        sys.exit(subprocess.call([sys.executable, "-m", "zensical", *job], cwd=ROOT))

@@ -149,10 +149,10 @@ def test_a_replacing_import_says_what_it_replaced_or_why_it_did_not(run, archive
     run("import repo archive --along time --create")
     early = archive.save(weather(2, 2) + 1, name="jan-fixed.nc")
     output = run("import repo archive --along time --existing replace")
-    assert "a name that sorts last" in output and "Replaced" not in output
+    assert "a name that sorts last" in output and "Changed /air" not in output
     early.rename(early.with_name("jan_v2.nc"))
     output = run("import repo archive --along time --existing replace")
-    assert "Replaced data of /air in 2 steps along time, from 2020-01-03 to 2020-01-04." in output
+    assert "Changed /air in 2 steps along time, from 2020-01-03 to 2020-01-04." in output
 
 
 def test_the_advice_for_a_source_that_was_only_touched_works(run, archive):

@@ -248,15 +248,16 @@ def _print_steps(report: ImportReport, along: list[str], is_dry: bool) -> None:
 
 
 def _print_replaced(changes: txstore.Diff) -> None:
+    """Say which stored steps an import has changed, by replacing their data or by filling their gaps."""
     from txstore._dataset.diff import leading_labels
 
     changed = {path: (name, found.changed) for path, (name, found) in leading_labels(changes).items()}
     replaced = [(path, name, steps) for path, (name, steps) in changed.items() if len(steps)]
     for path, dimension, steps in replaced[:_ARRAYS_SHOWN]:
         where = txstore.StepRange(dimension, len(steps), label_text(steps[0]), label_text(steps[-1]))
-        say(f"Replaced data of /{path} in {where}.")
+        say(f"Changed /{path} in {where}.")
     if len(replaced) > _ARRAYS_SHOWN:
-        say(f"and of {len(replaced) - _ARRAYS_SHOWN:,} more")
+        say(f"and {len(replaced) - _ARRAYS_SHOWN:,} more")
 
 
 def _print_chunks(report: ImportReport, repo: Repository) -> None:
