@@ -158,6 +158,8 @@ class Plan:
     """The Parts of which some steps give way to other data, without being compared with it."""
     overruled: set[Part] = field(default_factory=set)
     """The Parts of which some steps are replaced by those of a later one."""
+    heard: set[Part] = field(default_factory=set)
+    """The Parts of which some steps are replaced by no later one, where the later ones replace."""
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """For an import's report."""

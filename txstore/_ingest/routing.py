@@ -187,6 +187,8 @@ class Routing:
             self._contest(part, fill, np.where(is_contested, givers, _NOBODY), may_fill_hidden_gaps)
 
         wanted = has_data & ~is_given
+        if existing == "replace" and self._is_data_of_a_file(part) and wanted.any():
+            self._planning.plan.heard.add(part)
         if existing == "error" and is_stored.any():
             fill = replace(fill, refusal=self._refusal(part, route, None), mends=self._intent.mends)
         elif existing == "skip" and may_fill_hidden_gaps:
@@ -216,9 +218,12 @@ class Routing:
 
     def _noting(self, part: Part) -> Callable[[], None] | None:
         """Return what notes that some of a file's data gives way to other data. None if that is not worth a note."""
-        plan, is_data = self._planning.plan, not self._intent.is_labels and self._intent.variables[part].role == "data"
+        plan = self._planning.plan
         noted = plan.overruled if self._intent.existing == "replace" else plan.skipped
-        return partial(noted.add, part) if is_data and part.is_file else None
+        return partial(noted.add, part) if self._is_data_of_a_file(part) else None
+
+    def _is_data_of_a_file(self, part: Part) -> bool:
+        return part.is_file and not self._intent.is_labels and self._intent.variables[part].role == "data"
 
     def _may_hide_gaps(self, variable: Variable) -> bool:
         array = self._intent.stored or variable.info

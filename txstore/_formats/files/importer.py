@@ -227,7 +227,8 @@ class _Import:
             unwanted, named = (
                 list(map(intake.identity, urls)) for urls in (self._scanning.without_variables, intake.states)
             )
-            news = News(files, plan.skipped, unwanted, self._newest_of_old, named, earlier_labels, self._options.age)
+            without_a_turn = plan.skipped | (plan.overruled - plan.heard)
+            news = News(files, without_a_turn, unwanted, self._newest_of_old, named, earlier_labels, self._options.age)
             known = KnownFiles(self._session, self._destination.group, self._along, intake.known)
             known.remember(news, is_alone=plan.updates_groups)
 

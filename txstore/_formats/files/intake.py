@@ -61,7 +61,7 @@ class Intake:
             self.window.cover(self.known.coordinates_fed(map(self.identity, urls)))
             self.too_old += (url for url in urls if self.known.is_older(self.identity(url), self.window.start))
             urls = _without(urls, self.too_old)
-        self.unchanged = [url for url in urls if self._is_done(url)]
+        self.unchanged = self._done_among(urls)
         return _without(urls, self.unchanged)
 
     def has_misjudged_the_window(self, without_variables: Iterable[str]) -> bool:
@@ -147,13 +147,28 @@ class Intake:
             return False
         return self.known is not None and self.known.knows(self._identity(url, state, self.labels[url]))
 
-    def _is_done(self, url: str) -> bool:
-        """Say whether a file needs no scan. One that was skipped is still to have its turn at replacing."""
+    def _done_among(self, urls: list[str]) -> list[str]:
+        """Return the files that need no scan.
+
+        One that gave way to other data is still to have its turn at replacing. But it would only give way again to a
+        later file that was taken, and has the same arrays and labels.
+        """
         assert self.known is not None
-        identity = self.identity(url)
-        if not self.known.is_complete(identity, self.window):
-            return False
-        return self._options.existing != "replace" or self.known.was_taken(identity) or self.known.has_nothing(identity)
+        known, identities = self.known, {url: self.identity(url) for url in urls}
+        complete = [url for url in urls if known.is_complete(identities[url], self.window)]
+        if self._options.existing != "replace":
+            return complete
+        waiting = {
+            url for url in complete if not (known.was_taken(identities[url]) or known.has_nothing(identities[url]))
+        }
+        later: set[object] = set()
+        for url in reversed(complete if waiting else []):
+            outline = known.outline(identities[url])
+            if url not in waiting:
+                later.add(outline)
+            elif outline in later:
+                waiting.remove(url)
+        return _without(complete, waiting)
 
 
 def _without(urls: list[str], others: Iterable[str]) -> list[str]:

@@ -57,7 +57,7 @@ class News(NamedTuple):
 
     written: Sequence[FilePart]
     skipped: Collection[Part]
-    """Those of the written that gave way to other data."""
+    """Those of the written that gave way to other data, and are still to have their turn."""
     unwanted: Collection[str]
     too_old: dict[str, int]
     """Each with the moment of its newest label."""
@@ -125,6 +125,10 @@ class KnownFiles:
             elif labels and labels in runs:
                 found.setdefault(path, {})[name] = np.concatenate(runs[labels])
         return found
+
+    def outline(self, identity: str) -> frozenset[tuple[int, ...]]:
+        """Return what two known files have in common if they have the same arrays and the same labels."""
+        return frozenset(entry[1:] for entry in self._extents(identity))
 
     def has_nothing(self, identity: str) -> bool:
         """Say whether a file is known to have none of the wanted variables."""

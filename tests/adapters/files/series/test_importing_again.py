@@ -97,6 +97,40 @@ def test_a_correction_outlives_a_new_variable_and_an_earlier_file_that_overlaps(
     assert_equal(stored().air, corrected(weather(0, 6), 4).air)
 
 
+@pytest.mark.parametrize("comes_later", [False, True])
+@pytest.mark.parametrize(("days", "scanned_each_night"), [(4, 0), (2, 2)])
+def test_a_file_that_lost_every_step_to_a_later_name_replaces_when_named_alone(
+    repo, save, add, archive, stored, correct, comes_later, days, scanned_each_night
+):
+    save(weather(0), "jan.nc")
+    if comes_later:
+        add(archive.folder)
+    fixed = save(weather(0, days) + 1, "jan-fixed.nc")
+    assert len(add(archive.folder, existing="replace").passed_over) == 1
+    correct(0)
+    tip = repo.lookup_branch("main")
+    assert add(archive.folder, existing="replace").files_scanned == scanned_each_night
+    assert repo.lookup_branch("main") == tip
+
+    add(fixed, existing="replace")
+    expected = xr.concat([weather(0, days) + 1, weather(0).isel(time=slice(days, None))], "time")
+    assert_equal(stored(), expected)
+    correct(1)
+    for named in (archive.folder, fixed):
+        assert add(named, existing="replace").files_scanned == 0
+    expected["air"][1] = weather(1, 1).air[0] + 100
+    assert_equal(stored(), expected)
+
+
+def test_a_file_that_lost_only_some_steps_has_had_its_turn(save, add, archive, stored, correct):
+    early = save(weather(0), "a.nc")
+    save(weather(2), "b.nc")
+    add(archive.folder, existing="replace")
+    correct(0)
+    assert add(early, existing="replace").files_scanned == 0
+    assert_equal(stored(), corrected(weather(0, 6), 0))
+
+
 def test_a_file_that_was_skipped_may_still_replace(save, add, archive, stored):
     save(weather(0, 2) + 1, "early.nc")
     save(weather(1, 2), "final.nc")
