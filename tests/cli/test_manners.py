@@ -122,6 +122,16 @@ def test_work_that_may_be_long_shows_progress(repo, line, stages):
     assert [stage for stage in stages if stage not in shown] == []
 
 
+@pytest.mark.slow
+def test_a_name_in_a_progress_bar_is_shown_as_text(repo):
+    with repo.transaction("main", message="Create") as store:
+        zarr.create_array(store, name="a\x1b[41m", data=np.ones(2))
+    with repo.transaction("main", message="Change") as store:
+        zarr.open_array(store, path="a\x1b[41m")[:] = 2
+    _, shown = on_a_terminal("diff", repo.url, "main~1", "main", "--values")
+    assert r"/a\x1b[41m" in shown and "\x1b[41m" not in shown
+
+
 @pytest.mark.parametrize("step", ["put", "create"])
 def test_ctrl_c_leaves_the_repository_whole(run, repo, monkeypatch, step):
     commit(repo, {"key": noise(0)})

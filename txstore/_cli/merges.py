@@ -105,7 +105,7 @@ def restore(repo: Repository, rev: str, path: str, branch: str, message: str | N
 
 def _advance(repo: Repository, branch: str, act: _Act, as_json: bool) -> None:
     previous = repo.lookup_branch(branch)
-    with showing_progress(f"Working on {text(branch)}") as progress:
+    with showing_progress(f"Working on {branch}") as progress:
         tip = act(progress=progress)
     if as_json:
         print_json({"branch": branch, "previous_id": previous, "snapshot_id": tip})
@@ -118,7 +118,7 @@ def _advance(repo: Repository, branch: str, act: _Act, as_json: bool) -> None:
 
 def _rehearse(branch: str, act: _Act, incoming: Callable[[], Diff], as_json: bool) -> None:
     """Make a dry run, and show the changes that it would bring in."""
-    with showing_progress(f"Working on {text(branch)}") as progress:
+    with showing_progress(f"Working on {branch}") as progress:
         tip, changes = act(progress=progress), incoming()
     if as_json:
         print_json({"branch": branch, "previous_id": tip, "snapshot_id": tip, "changes": describe(changes)})

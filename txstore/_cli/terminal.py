@@ -165,11 +165,11 @@ def showing_progress(job: str) -> Iterator[Progress]:
         progress.TimeElapsedColumn(),
     )
     with progress.Progress(*columns, console=console.Console(stderr=True), transient=True) as bars:
-        tasks = {job: bars.add_task(job, total=None, count="")}
+        tasks = {job: bars.add_task(printable(job), total=None, count="")}
 
         def report(stage: str, done: int, total: int | None) -> None:
             if stage not in tasks:
-                tasks[stage] = bars.add_task(stage, total=total, count="")
+                tasks[stage] = bars.add_task(printable(stage), total=total, count="")
             count = f"{done:,}" if total is None else f"{done:,} of {total:,}"
             bars.update(tasks[stage], completed=done, total=total, count=count)
 
