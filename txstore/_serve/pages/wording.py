@@ -18,14 +18,13 @@ from txstore._model.values import TEXT_KINDS
 
 TIMES = "\N{MULTIPLICATION SIGN}"
 
-_SHORT_ID = 10
 _LONGEST_SUBJECT = 1000
 _LONGEST_LABEL = 200
 _LONGEST_VALUE = 2000
 
 
 def short(snapshot_id: str) -> str:
-    return snapshot_id[:_SHORT_ID]
+    return _tables.shortened(snapshot_id)
 
 
 def subject(message: str, longest: int = _LONGEST_SUBJECT) -> str:
