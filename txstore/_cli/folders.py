@@ -206,12 +206,15 @@ def _working_copy(place: RepoArgument) -> tuple[RepoArgument, Checkout]:
 
 
 def _session_on_base(repo: Repository, branch: str, found: Checkout) -> Session:
-    if branch == found.origin.branch and branch not in repo.list_branches():
+    try:
+        repo.lookup_branch(branch)
+    except NotFoundError as error:
+        if branch != found.origin.branch:
+            raise
         raise NotFoundError(
             f"{found.folder} is a checkout of the branch {branch!r}, which has been deleted. Commit to another with "
             f"-b, or make it again with `txstore branch create REPO {shlex.quote(branch)} {found.origin.base}`."
-        )
-    repo.lookup_branch(branch)
+        ) from error
     if found.origin.updating_to:
         raise ConflictError(f"{found.folder} was being brought up to date, and is half way. Run `txstore pull` in it.")
     try:
