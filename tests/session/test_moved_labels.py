@@ -1,6 +1,7 @@
 """Arrays and lazy datasets that were opened before their labels moved."""
 
 import contextlib
+import gc
 
 import numpy as np
 import pytest
@@ -123,6 +124,38 @@ def test_an_array_that_is_open_through_a_wrapper_is_stopped_too(repo, wrap):
     with pytest.raises(txstore.ConflictError):
         array[0]
     assert zarr.open_array(wrapper, path="a")[:, 0].tolist() == [20, 30, 40]
+
+
+class Prefixed(zarr.abc.store.Store):
+    """A program's own store, which shows a folder of another."""
+
+    supports_writes = supports_deletes = supports_listing = True
+    __eq__ = get_partial_values = exists = delete = list = list_prefix = list_dir = None
+
+    def __init__(self, inner, prefix):
+        super().__init__()
+        self.inner, self.prefix = inner, prefix
+
+    async def get(self, key, prototype, byte_range=None):
+        return await self.inner.get(self.prefix + key, prototype, byte_range)
+
+    async def set(self, key, value):
+        await self.inner.set(self.prefix + key, value)
+
+
+@pytest.mark.parametrize(("prefix", "path"), [("", "a"), ("a/", "")])
+def test_an_array_that_is_open_through_a_programs_own_store_is_stopped_too(repo, prefix, path):
+    session = create(repo, START).writable_session()
+    store = session.store
+    array = zarr.open_array(Prefixed(store, prefix), path=path, mode="r+")
+    roll(store)
+    with pytest.raises(txstore.ConflictError):
+        array[0]
+    with pytest.raises(txstore.ConflictError):
+        array[0] = 11
+    assert zarr.open_array(Prefixed(session.store, prefix), path=path, mode="r+")[:, 0].tolist() == [20, 30, 40]
+    del array
+    gc.collect()  # or the next tests would find it open
 
 
 def test_a_shift_stops_an_open_array_once_its_labels_have_moved(repo):

@@ -6,7 +6,8 @@ picks positions by the labels that it had. We cannot see which handle a call com
 - After a rebase, the session gives out a new store, and the older ones refuse for good whatever would be wrong coming
   from a stale handle.
 - After txstore has changed an array for the session, as a trim does, programs go on with the store that they have. So
-  each array that is open by then is given a store of its own, which refuses in the same way.
+  each array that is open by then is given a store of its own, which refuses in the same way. If an array may reach us
+  through a store that we cannot see into, the session goes on as after a rebase.
 - After a rollback, the session gives out a new store too. If changes of metadata were undone, an older one refuses
   until the node has been opened through it again.
 """
@@ -15,6 +16,7 @@ from __future__ import annotations
 
 import copy
 import gc
+import inspect
 import itertools
 import sys
 import weakref
@@ -36,6 +38,8 @@ from txstore._upstream import set_wrapped_store, wrapped_store
 
 Edge = tuple[int | None, ...]
 """For each axis, the first chunk that is affected, if any is."""
+_LIBRARIES_WITH_STORES = ("txstore", "zarr", "icechunk", "virtualizarr", "tifffile")
+"""Their stores hold their own data, except for Zarr's WrapperStores."""
 
 
 class Hazard(NamedTuple):
@@ -181,14 +185,18 @@ class Generations:
     def note_own_change(self, hazards: dict[str, Hazard]) -> None:
         """Stop the open arrays that txstore has changed. Those opened later through the same store are not stale."""
         shared = [each for each in list(self._all) if not each.is_for_one_array and each.opened & hazards.keys()]
-        for array in _open_arrays() if shared else ():
+        arrays = _open_arrays() if shared else []
+        for array in arrays:
             if array.path in hazards:
                 array.store_path.store = self._set_apart(array.store_path.store, array.path, shared)
+        may_hide_arrays = any(_may_wrap_ours(array.store_path.store) for array in arrays)
         for handles in list(self._all):
-            if handles.is_for_one_array:
+            if handles.is_for_one_array or (may_hide_arrays and not handles.are_ours):
                 handles.lasting = _combined(handles.lasting, _only(hazards, handles.opened))
             else:
                 handles.opened -= hazards.keys()
+        if may_hide_arrays:
+            self.renew()
 
     def _set_apart(self, store: Any, path: str, shared: list[Handles]) -> Any:
         """Return a store for one array, within copies of any that wrap it. Another session's is returned as it is."""
@@ -236,6 +244,16 @@ def _open_arrays() -> list[Any]:
     """
     kind = sys.modules["zarr"].AsyncArray
     return [each for each in gc.get_referrers(kind) if type(each) is kind and hasattr(each, "store_path")]
+
+
+def _may_wrap_ours(store: Any) -> bool:
+    """Say whether a store is of a kind that we do not know, and so may pass its calls on to one of ours."""
+    while isinstance(store, sys.modules["zarr"].storage.WrapperStore):
+        store = wrapped_store(store)
+    return not any(
+        kind.__module__.partition(".")[0] in _LIBRARIES_WITH_STORES and not inspect.isabstract(kind)
+        for kind in type(store).__mro__
+    )
 
 
 def _only(hazards: dict[str, Hazard], paths: set[str]) -> dict[str, Hazard]:
