@@ -7,7 +7,7 @@ import xarray as xr
 from kerchunk.combine import MultiZarrToZarr
 from kerchunk.df import refs_to_dataframe
 
-from tests.support.archive import packed, read, weather
+from tests.support.archive import packed, read, weather, with_bounds
 from tests.support.import_sources import scan
 from txstore import Repository, VirtualAccessError, export_kerchunk, import_kerchunk, to_store
 
@@ -64,3 +64,10 @@ def test_an_export_of_packed_chunks_from_several_commits_can_be_imported(tmp_pat
     import_kerchunk(tmp_path / "out", other.store)
     assert other.chunk_stats("air").virtual == 2
     xr.testing.assert_allclose(read(other).air, data.air)
+
+
+def test_time_bounds_that_count_from_each_files_own_date_are_refused(session, archive, refused):
+    sets = [scan(archive.save(with_bounds(weather(start))), inline_threshold=0) for start in (0, 4)]
+    joining = {"concat_dims": ["time"], "identical_dims": ["lat", "lon"], "coo_map": {"time": "cf:time"}}
+    with refused("'time_bnds' joins files.*units is 'days since 2020-01-01.* and 'days since 2020-01-05"):
+        import_kerchunk(MultiZarrToZarr(sets, inline_threshold=0, **joining).translate(), session.store)
