@@ -106,6 +106,8 @@ def literal_url(url: str, repository: Repository) -> str:
 
     VirtualiZarr percent-encodes a bare path but keeps a file:// URL as it was given, so `%20` can mean either.
     """
+    if url.startswith("file:/") and not url.startswith(_FILE):  # as the Zarr parser of release 2.5 spells it
+        url = _FILE + url.removeprefix("file:")
     if not url.startswith(_FILE) or "%" not in url:
         return url
     path = Url(url).without_scheme

@@ -1,7 +1,7 @@
 """Asks the files behind virtual variables for what is dropped before the writer gets them.
 
-Joining keeps only the first file's packing, mask and units. Kerchunk keeps a mask only as Zarr's fill value, which
-elsewhere masks nothing. Only files that are allowed are looked at.
+Joining keeps only the first file's packing, mask and units. Kerchunk and Zarr v2 keep a mask only as the fill value,
+which in v3 masks nothing. Only files that are allowed are looked at.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote
 
 import numpy as np
 import xarray as xr
@@ -27,11 +28,12 @@ from txstore._formats.files.originals import (
     known,
     look_up,
     require_alike,
+    what_often_differs,
 )
 from txstore._model.array_info import ArrayInfo
 from txstore._model.cf import netcdf_fill
-from txstore._model.times import is_time
 from txstore._storage.input_files import shown
+from txstore._storage.urls import Url
 from txstore._upstream import variable_data
 from txstore._xarray.arguments import Groups
 from txstore._xarray.manifests import files_of, has_several_files, is_manifest_array, literal_url
@@ -42,6 +44,7 @@ if TYPE_CHECKING:
 _WAYS_OUT = "name this variable in loadable_variables, write one file at a time with along, or use import_files"
 _FIRST_ROWS = 1024
 _KERCHUNK_SUFFIXES = (".json", ".parq", ".parquet")
+_V3_CHUNK_KEY = re.compile(r"/c([/.]\d+)*$")
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,9 +72,10 @@ class _VirtualVariable:
             return False
         return not np.isnan(self.fill) and self.fill not in info.masks
 
-    def shows_signs_of_a_lost_mask(self, *, is_foreign: bool) -> bool:
-        """Say whether it seems to come from a parser that drops masks, or somebody chose its fill value.
+    def is_in_doubt(self, url: str, *, is_foreign: bool, is_trusted: bool) -> bool:
+        """Say whether its fill value may be a mask that was dropped, when its file `url` cannot tell us.
 
+        It may, unless nobody chose that value and the variable is trusted, or came in a way that keeps masks.
         References into foreign files may be made by hand with any fill value, so there it counts only for packed data.
         """
         is_chosen = bool(self.fill not in (0, netcdf_fill(self.info.dtype)))
@@ -79,9 +83,23 @@ class _VirtualVariable:
             return is_chosen or not is_foreign
         if is_foreign:
             return is_chosen and self.info.is_packed
+        is_made_by_hand = not self.source and not self.info.attributes and self.fill == 0
+        is_of_zarr_v3 = bool(_V3_CHUNK_KEY.search(url)) and self.name != "c"
+        keeps_masks = is_trusted or is_made_by_hand or is_of_zarr_v3 or self._was_parsed_from(url)
+        return is_chosen or not keeps_masks or (self._is_like_netcdf3 and _netcdf3_loses_masks())
+
+    def _was_parsed_from(self, url: str) -> bool:
+        """Say whether VirtualiZarr opened a file of that very name, or its DMR++.
+
+        It does not say in release 2.5, and xarray forgets what it said when datasets are merged.
+        """
+        opened, referenced = (unquote(Url(each).without_query).rpartition("/")[2] for each in (self.source, url))
+        return opened.removesuffix(".dmrpp") == referenced
+
+    @property
+    def _is_like_netcdf3(self) -> bool:
         codecs = [codec.to_dict() for codec in self.variable.data.metadata.codecs]
-        is_like_netcdf3 = len(codecs) == 1 and codecs[0].get("configuration", {}).get("endian") == "big"
-        return is_chosen or (is_like_netcdf3 and _netcdf3_loses_masks())
+        return len(codecs) == 1 and codecs[0].get("configuration", {}).get("endian") == "big"
 
 
 def checked_against_files(repository: Repository, groups: Groups) -> Groups:
@@ -102,14 +120,15 @@ def checked_against_files(repository: Repository, groups: Groups) -> Groups:
     # If the first file tells nothing, there is nothing to compare the others with.
     comparable = [each for each in joined if known(firsts[each.info.path])]
     originals = firsts | look_up(repository, {each.info.path: _files(repository, each) for each in comparable})
+    is_checked = SourceAccess(repository).is_checked
     for virtual in joined:
         require_alike(virtual.info.path, originals[virtual.info.path], _WAYS_OUT)
-        if SourceAccess(repository).is_checked:
+        if is_checked:
             _require_compared(virtual, originals[virtual.info.path])
 
     checked = dict(groups)
     for virtual in unmasked:
-        if (mask := _lost_mask(virtual, firsts[virtual.info.path])) is not None:
+        if (mask := _lost_mask(virtual, firsts[virtual.info.path], is_checked=is_checked)) is not None:
             dataset, encoding = checked[virtual.group]
             checked[virtual.group] = (dataset := dataset.copy()), encoding
             dataset.variables[virtual.name].attrs["_FillValue"] = mask
@@ -140,7 +159,7 @@ def _require_compared(virtual: _VirtualVariable, originals: Originals) -> None:
     if unknown is None:
         return
     url, why = unknown
-    at_risk = "packing" if info.is_packed else "units of time" if is_time(info.meaning.get("units")) else None
+    at_risk = what_often_differs(info)
     is_foreign = why == FOREIGN and not known(originals)
     if (at_risk or not is_foreign) and joins_files(info.path, virtual.variable.data.manifest):
         raise error_for(why)(
@@ -149,12 +168,12 @@ def _require_compared(virtual: _VirtualVariable, originals: Originals) -> None:
         )
 
 
-def _lost_mask(virtual: _VirtualVariable, first: Originals) -> Any:
+def _lost_mask(virtual: _VirtualVariable, first: Originals, *, is_checked: bool) -> Any:
     """Return the fill value, if the first file says that it is a mask. None if it is not."""
     for url, original in first.items():
         if isinstance(original, ArrayInfo):
             return original.attributes.get("_FillValue") if virtual.fill in original.masks else None
-        if virtual.shows_signs_of_a_lost_mask(is_foreign=original == FOREIGN):
+        if virtual.is_in_doubt(url, is_foreign=original == FOREIGN, is_trusted=not is_checked):
             raise error_for(original)(
                 f"{virtual.info.path!r} has the fill value {virtual.fill} and no _FillValue, which its parser may have "
                 f"dropped. Cannot check {shown(url)}: {original}. Or else set attrs['_FillValue'] to that number if it "

@@ -11,7 +11,7 @@ import pytest
 import xarray as xr
 import zarr
 from virtualizarr import open_virtual_dataset
-from virtualizarr.parsers import KerchunkJSONParser
+from virtualizarr.parsers import KerchunkJSONParser, ZarrParser
 from xarray.testing import assert_equal
 
 import txstore
@@ -123,7 +123,9 @@ def test_bounds_and_labels_that_may_not_be_read_are_refused_unless_checks_are_of
         txstore.to_store(joined(archive, paths).drop_vars("air"), blind.store)
 
     def step(start):
-        return archive.virtual(weather(start).assign_coords(time=np.arange(start, start + 4)), load=["lat", "lon"])
+        virtual = archive.virtual(weather(start).assign_coords(time=np.arange(start, start + 4)), load=["lat", "lon"])
+        virtual.time.attrs["_FillValue"] = None  # VirtualiZarr 2.5 does not show that it has kept the masks
+        return virtual
 
     txstore.to_store(step(0), blind.store)
     blind.commit("First")
@@ -175,10 +177,12 @@ def test_a_mask_that_kerchunk_has_made_a_fill_value_is_restored(session, blind, 
     assert_equal(read(session).air, xr.load_dataset(path).air)
     assert "_FillValue" not in virtual.air.attrs
 
-    virtual.encoding["source"] = str(references)  # as VirtualiZarr 2.8 says, and 2.5 does not
     mask = encoding["_FillValue"]
-    with pytest.raises(txstore.VirtualAccessError, match=f"fill value {mask} and no _FillValue.*allow_virtual"):
-        txstore.to_store(virtual, blind.store)
+    unusual = virtual.copy()
+    unusual.encoding["source"] = str(references.with_suffix(".refs"))
+    for dataset in (virtual, xr.merge([virtual]), virtual.air.to_dataset(), unusual):  # not all show their parser
+        with pytest.raises(txstore.VirtualAccessError, match=f"fill value {mask} and no _FillValue.*allow_virtual"):
+            txstore.to_store(dataset, blind.store)
     virtual.air.attrs["_FillValue"] = mask
     txstore.to_store(virtual, blind.store)
 
@@ -194,3 +198,37 @@ def test_a_fill_value_that_somebody_chose_is_not_guessed_to_be_a_mask_or_none(bl
     blind.commit("Refer to it")
     allowed = txstore.Repository.open(blind.repository.url, allow_virtual=[archive.folder])
     assert read(allowed.readonly_session()).v.values.tolist() == [1, 2]
+
+
+def zarr_store(archive, name, mask, zarr_format):
+    path = archive.folder / name
+    data = xr.Dataset({"v": ("x", np.array([mask or 0, 1, 2, 3], "i4"), {"units": "K"})})
+    data.to_zarr(
+        path, encoding={"v": {"_FillValue": mask, "chunks": (2,)}}, zarr_format=zarr_format, consolidated=False
+    )
+    return xr.open_zarr(path, consolidated=False), open_virtual_dataset(
+        path.as_uri(), registry=REGISTRY, parser=ZarrParser()
+    )
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+@pytest.mark.parametrize("mask", [0, -9, None])
+def test_a_zarr_store_keeps_its_mask_and_gains_none(session, blind, archive, mask, zarr_format):
+    original, virtual = zarr_store(archive, "a.zarr", mask, zarr_format)
+    txstore.to_store(virtual, session.store)
+    assert_equal(read(session), original)
+    if zarr_format == 3:
+        txstore.to_store(virtual, blind.store)
+    else:
+        with pytest.raises(txstore.VirtualAccessError, match="no _FillValue.*allow_virtual"):
+            txstore.to_store(virtual, blind.store)
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_joined_zarr_stores_must_have_one_mask(session, archive, refused, zarr_format):
+    masks = {"a.zarr": -9, "b.zarr": -9, "c.zarr": -1}
+    originals, virtuals = zip(*(zarr_store(archive, *item, zarr_format) for item in masks.items()), strict=True)
+    with refused("'v' joins files.*_FillValue is -9 in .*a.zarr.* and -1 in .*c.zarr"):
+        txstore.to_store(xr.concat(virtuals, "x"), session.store)
+    txstore.to_store(xr.concat(virtuals[:2], "x"), session.store)
+    assert_equal(read(session), xr.concat(originals[:2], "x"))
