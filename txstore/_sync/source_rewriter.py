@@ -16,8 +16,8 @@ from txstore._cache import Cache
 from txstore._errors import VirtualSourceError
 from txstore._format.entries import Ref
 from txstore._format.records import Source, Stamp
+from txstore._objects.compared_file import ComparedFile
 from txstore._objects.sources import SourceUnreachableError, has_changed, stamp_of
-from txstore._sync.compared_file import ComparedFile
 from txstore._sync.file_versions import FileVersions
 from txstore._sync.prefixes import Prefixes
 from txstore._sync.stock import identity_of
