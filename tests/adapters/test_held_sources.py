@@ -12,8 +12,11 @@ import txstore
 from tests.support.archive import weather
 from tests.support.clocks import with_clock_off_by
 from tests.support.import_sources import scan
+from tests.support.static_host import StaticHost
 
 HOUR = 3600
+AHEAD = 10
+"""The tests' present is this many hours ahead, since nothing can set back the time at which a file was placed."""
 WRITERS = {
     "to_store": lambda archive, path, store, **options: txstore.to_store(archive.open(path), store, **options),
     "kerchunk": lambda _, path, store, **options: txstore.import_kerchunk(scan(path), store, **options),
@@ -22,8 +25,16 @@ WRITERS = {
 
 def save(archive, data, hours_ago=0):
     path = archive.save(data.isel(lon=[0, 1, 2] * 40), name="day.nc", chunk=4, air={"zlib": False})
-    os.utime(path, (time.time() - hours_ago * HOUR,) * 2)
+    return dated(path, hours_ago)
+
+
+def dated(path, hours_ago=0):
+    os.utime(path, (time.time() + (AHEAD - hours_ago) * HOUR,) * 2)
     return path
+
+
+def repository(tmp_path, hours_ago=0, **options):
+    return with_clock_off_by(tmp_path / "repo", timedelta(hours=AHEAD - hours_ago), **options)
 
 
 @pytest.fixture(params=WRITERS)
@@ -31,7 +42,7 @@ def refer(request, tmp_path, archive):
     """Writes the references to a file, some hours ago, and with nothing allowed."""
 
     def refer(path, hours_ago=0, branch="main", **options):
-        repo = with_clock_off_by(tmp_path / "repo", timedelta(hours=-hours_ago))
+        repo = repository(tmp_path, hours_ago)
         with repo.transaction(branch, message="Refer") as store:
             WRITERS[request.param](archive, path, store, **options)
         return repo
@@ -67,7 +78,7 @@ def test_a_file_that_was_written_just_before_reads(archive, refer, first_value):
 def test_replace_takes_a_file_that_was_rewritten_in_place(tmp_path, archive, first_value):
     for hours_ago, data in ((1, weather()), (0, weather() + 1)):
         virtual = archive.open(save(archive, data, hours_ago))
-        with with_clock_off_by(tmp_path / "repo", timedelta(hours=-hours_ago)).transaction(message="Refer") as store:
+        with repository(tmp_path, hours_ago).transaction(message="Refer") as store:
             txstore.to_store(virtual, store, along="time", existing="replace")
     assert first_value() == 251
 
@@ -75,12 +86,12 @@ def test_replace_takes_a_file_that_was_rewritten_in_place(tmp_path, archive, fir
 @pytest.mark.parametrize("is_allowed", [False, True])
 def test_a_relocation_accepts_a_later_copy_and_holds_it_from_then_on(tmp_path, archive, refer, first_value, is_allowed):
     refer(save(archive, weather(), hours_ago=2), hours_ago=1)
-    copy = shutil.copytree(archive.folder, tmp_path / "copy", copy_function=shutil.copyfile) / "day.nc"
-    repo = txstore.Repository.open(tmp_path / "repo", allow_virtual=[tmp_path] if is_allowed else None)
+    copy = dated(shutil.copytree(archive.folder, tmp_path / "copy") / "day.nc")
+    repo = repository(tmp_path, allow_virtual=[tmp_path] if is_allowed else None)
     repo.relocate_sources(str(archive.folder), str(copy.parent))
     shutil.rmtree(archive.folder)
     assert first_value() == 250
-    os.utime(copy, (time.time() + HOUR,) * 2)
+    dated(copy, hours_ago=-1)
     with pytest.raises(txstore.VirtualSourceError, match="has changed"):
         first_value()
 
@@ -89,16 +100,44 @@ def test_a_relocation_does_not_bless_the_copy_of_a_file_that_was_rewritten(tmp_p
     refer(save(archive, weather(), hours_ago=2), hours_ago=1)
     save(archive, weather() + 1)
     copy = shutil.copytree(archive.folder, tmp_path / "copy")
-    txstore.Repository.open(tmp_path / "repo", allow_virtual=[tmp_path]).relocate_sources(
-        str(archive.folder), str(copy)
-    )
+    repository(tmp_path, allow_virtual=[tmp_path]).relocate_sources(str(archive.folder), str(copy))
     with pytest.raises(txstore.VirtualSourceError, match="has changed"):
         first_value()
 
 
 def test_the_same_references_on_two_branches_merge(tmp_path, archive, refer, first_value):
     path = save(archive, weather(), hours_ago=3)
-    with_clock_off_by(tmp_path / "repo", timedelta(hours=-3)).create_branch("other")
+    repository(tmp_path, 3).create_branch("other")
     refer(path, hours_ago=2)
     refer(path, hours_ago=1, branch="other").merge_branch("other", into="main")
     assert first_value() == 250
+
+
+def test_a_file_that_is_replaced_by_an_older_one_fails_until_it_is_accepted(tmp_path, archive, first_value):
+    older = shutil.copy2(save(archive, weather() + 1, hours_ago=AHEAD + 2), tmp_path)
+    path = save(archive, weather(), hours_ago=AHEAD + 1)
+    with repository(tmp_path, hours_ago=AHEAD).transaction(message="Refer") as store:
+        txstore.import_kerchunk(scan(path), store)
+    assert first_value() == 250
+    true = shutil.copy2(path, tmp_path / "true.nc")
+    time.sleep(2.1)
+    shutil.copy2(older, path)
+    with pytest.raises(txstore.VirtualSourceError, match="day.nc has changed"):
+        first_value()
+    shutil.copy2(true, path)
+    repository(tmp_path, hours_ago=AHEAD).relocate_sources(archive.folder, archive.folder)
+    assert first_value() == 250
+
+
+def test_a_held_file_on_a_server_that_sends_no_date_is_refused(tmp_path, archive):
+    references = scan(save(archive, weather()))
+    with StaticHost(archive.folder, validators=False) as host:
+
+        def refer_and_read(**writers_options):
+            with repository(tmp_path, **writers_options).transaction(message="Refer") as store:
+                txstore.import_kerchunk(references, store, rewrite={str(archive.folder): host.url}, overwrite=True)
+            return xr.open_dataset(tmp_path / "repo", engine="txstore", allow_virtual=[host.url]).air[0, 0, 0].item()
+
+        with pytest.raises(txstore.VirtualSourceError, match="day.nc has changed.*sends no date. Allow it"):
+            refer_and_read()
+        assert refer_and_read(allow_virtual=[host.url]) == 250

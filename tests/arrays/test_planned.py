@@ -289,7 +289,7 @@ class Crowded(LoopbackServer):
         time.sleep(0.03)
         with self._lock:
             self.inside -= 1
-        return request.reply_with_object(VALUES[0].tobytes(), {})
+        return request.reply_with_object(VALUES[0].tobytes(), {"Last-Modified": "Wed, 01 Jan 2020 00:00:00 GMT"})
 
 
 def read_from(server, repo, rows, **options):

@@ -15,7 +15,7 @@ class _Skewed(Runtime):
         return time.time_ns() + self._skew_ns
 
 
-def with_clock_off_by(folder, skew):
+def with_clock_off_by(folder, skew, **options):
     storage = LocalStorage(str(folder), confined=True)
     storage.runtime = _Skewed(skew)
-    return txstore.Repository.open_or_create(storage)
+    return txstore.Repository.open_or_create(storage, **options)

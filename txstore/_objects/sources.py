@@ -25,6 +25,7 @@ from txstore._storage.urls import Url, parse_url
 _LONGEST_URL = 8192
 _CLOCK_SLACK_SECONDS = 1
 """A file's time comes from its server's clock, which may be a little ahead of ours."""
+_UNCHECKED = Wording("open the repository with check_sources=False", "pass --no-check-sources")
 
 
 class SourceUnreachableError(VirtualSourceError):
@@ -71,8 +72,12 @@ def has_changed(source: Source, info: ObjectInfo) -> bool:
 
 
 def earliest_hold(info: ObjectInfo) -> int:
-    """Return the earliest second that a reference can be held to, and still accept the file as it is now."""
-    return max((info.modified_ns or 0) // 10**9 - _CLOCK_SLACK_SECONDS, 0)
+    """Return the earliest second that a reference can be held to, and still accept the file as it is now.
+
+    rsync, wget and `cp -p` give a new file an old modification time. So on disk, the time of placing it counts too.
+    """
+    newest = max(info.modified_ns or 0, info.placed_ns or 0)
+    return max(newest // 10**9 - _CLOCK_SLACK_SECONDS, 0)
 
 
 class Sources:
@@ -166,15 +171,24 @@ class Sources:
 
     def require_unchanged(self, source: Source, info: ObjectInfo) -> None:
         """Raise if a file differs from its stamp, or is newer than the time it is held to, unless checks are off."""
+        if self.check and source.held_to is not None and source.stamp is None and info.modified_ns is None:
+            raise VirtualSourceError(
+                Message(
+                    f"Cannot tell whether the source {source.url} has changed: it was referenced without being "
+                    "allowed, and its server sends no date. Allow it and reference it again. To read it unchecked, ",
+                    _UNCHECKED,
+                    ".",
+                )
+            )
         if self.check and has_changed(source, info):
             self._scans.forget(source)
             self.forget(source.url)
             raise VirtualSourceError(
                 Message(
-                    f"The source {source.url} has changed since it was referenced. If files were only touched or "
-                    "copied, accept them with `txstore sources relocate REPO FOLDER FOLDER --allow FOLDER`. If it only "
-                    "grew, ",
-                    Wording("open the repository with check_sources=False", "pass --no-check-sources"),
+                    f"The source {source.url} has changed since it was referenced. If files were only touched, "
+                    "copied or given other permissions, accept them with "
+                    "`txstore sources relocate REPO FOLDER FOLDER --allow FOLDER`. If it only grew, ",
+                    _UNCHECKED,
                     ". Otherwise restore it, or import it anew with ",
                     Option("existing", "replace"),
                     " or ",

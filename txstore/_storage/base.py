@@ -53,6 +53,13 @@ class ObjectInfo(NamedTuple):
     modified_ns: int | None = None
     is_compressed: bool = False
     """Whether a web server sent it compressed, with a Content-Encoding."""
+    placed_ns: int | None = None
+    """On disk, when the file was last written, renamed or given other permissions. No copy can set this back."""
+
+    @property
+    def version(self) -> tuple[int, str | None, int | None, bool]:
+        """What differs if its contents do. Records of imported files depend on its `repr`."""
+        return self.size, self.etag, self.modified_ns, self.is_compressed
 
 
 class Storage(ABC):

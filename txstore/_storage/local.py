@@ -187,7 +187,7 @@ class LocalStorage(Storage):
             raise MissingObjectError.at(self.url_of(name))
         if not stat.S_ISREG(status.st_mode):
             raise StorageError(f"{self.url_of(name)} is not a regular file.")
-        return ObjectInfo(status.st_size, None, status.st_mtime_ns)
+        return ObjectInfo(status.st_size, None, status.st_mtime_ns, placed_ns=status.st_ctime_ns)
 
     @contextlib.contextmanager
     def _temporary(self, name: str, data: Bytes, *, durable: bool) -> Iterator[str]:

@@ -164,7 +164,8 @@ class _Import:
             destination.require_labels_kept(before, {path for file in files for path in file.variables})
             # References are stamped as they are written, so a change since the scan would never be noticed.
             now = intake.look_at([file.url for file in files])
-            intake.problems |= {url: "it changed during the import" for url in now if now[url] != intake.states[url]}
+            changed = (url for url in now if now[url].version != intake.states[url].version)
+            intake.problems |= dict.fromkeys(changed, "it changed during the import")
             notes = [*dict.fromkeys(note for file in files for note in file.notes), *self._left_unreadable(now)]
         refuse([Objection(TxstoreError(file.problem), file) for file in self._bad_files()])
         dropped = intake.window.trim() if intake.window else ()

@@ -137,7 +137,7 @@ class Intake:
         along = self._options.request.along
         is_plain = len(along) == 1 and labels.keys() <= {along[0]}
         asked = (along[0], labels.get(along[0])) if is_plain else (along, labels)
-        return repr([url, tuple(state), asked[0], self._options.variables, asked[1]])
+        return repr([url, state.version, asked[0], self._options.variables, asked[1]])
 
     def _is_known(self, url: str, state: ObjectInfo) -> bool:
         try:

@@ -269,7 +269,7 @@ def record_with_no_footprint(repo, path, arrays, chunks):
     """Its entry has the digest of the file and of the arrays, two labels, and counts of steps and chunks."""
     url = path.as_uri()
     state = SourceAccess(txstore.Repository.open(repo.url, allow_virtual=[path])).stat(url)
-    identity = f"{[url, tuple(state), 'time', None, None]} {arrays}"
+    identity = f"{[url, tuple(state)[:4], 'time', None, None]} {arrays}"
     labels = weather(0, 2).time.values.astype("M8[us]").astype("i8")
     entry = struct.pack("<QqqII", xxhash.xxh3_64_intdigest(identity.encode()), *labels, 2, chunks)
     with repo.transaction("main", message="As it was once stored") as store:
