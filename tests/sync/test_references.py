@@ -11,6 +11,7 @@ from boto3.s3.transfer import TransferConfig
 import txstore
 from tests.support.folders import collect_everything, files, folder_of
 from tests.support.keys import array, commit, get, noise, stored
+from tests.support.static_host import StaticHost
 from tests.support.transfers import assert_same
 
 
@@ -268,3 +269,14 @@ def test_new_references_come_with_the_senders_relocations_and_without_the_receiv
     repo.push(site.url)
     assert folders(public) == {"copies", "runs", "moved"}
     assert_same(repo, public)
+
+
+def test_a_copy_that_cannot_be_looked_at_is_not_taken_for_a_files_next_version(site):
+    with StaticHost(site.copies) as host:
+        site.repo.push(site.url, rewrite={site.runs: host.url})
+        site.add(0, version=1)
+        with pytest.raises(txstore.VirtualSourceError, match="0.bin, which is not allowed.*earlier version. Allow it"):
+            site.repo.push(site.url, rewrite={site.runs: host.url})
+        allowed = txstore.Repository.open(site.repo.url, allow_virtual=[site.runs, host.url])
+        allowed.push(site.url, rewrite={site.runs: host.url})
+        assert stored(txstore.Repository.open(site.url, allow_virtual=[host.url])) == stored(site.repo)

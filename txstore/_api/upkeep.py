@@ -39,7 +39,8 @@ class Upkeep(Connected):
         """Follow source files that have moved, in every snapshot so far. Returns how many files that concerns.
 
         References below `old_prefix` are read from below `new_prefix` from now on. Raises NotFoundError if there are
-        none, and VirtualSourceError if the files at the new place are missing or differ.
+        none, and VirtualSourceError if a file at the new place is seen to differ. Where a file and its copy are both
+        allowed, they are compared whole. Otherwise only sizes are.
 
             repo.relocate_sources("/data/archive/", "s3://archive/")
         """

@@ -10,15 +10,15 @@ from __future__ import annotations
 import os
 from collections import defaultdict
 
-from txstore._errors import NotFoundError, TxstoreError, VirtualSourceError
+from txstore._errors import Message, NotFoundError, TxstoreError, VirtualAccessError, VirtualSourceError, Wording
 from txstore._format import envelope
 from txstore._format.entries import Relocate, State
 from txstore._format.envelope import Kind
 from txstore._format.records import Restamp, Source, Stamp
 from txstore._objects.allowlist import below
+from txstore._objects.compared_file import ComparedFile
 from txstore._objects.sources import earliest_hold, is_unchanged, source_url, stamp_of
 from txstore._runtime import Progress
-from txstore._storage.base import ObjectInfo
 from txstore._storage.locations import normalize_url
 from txstore._tree.connection import Connection
 from txstore._tree.relocations import relocated_url, renewal_key
@@ -67,12 +67,14 @@ def relocate_sources(
         """Return the entries of the relocation's table for one source: its new stamp, and a renewal if it needs one."""
         moved = relocated_url(url, old_prefix, new_prefix) or url
         known = [stamp for stamp in stamps.by_url[url] if stamp]
-        found = _restamp(connection, url, moved, known)
+        copy, original = _look_at(connection, moved), None if moved == url else _look_at(connection, url)
+        found = _restamp(url, known, copy, original) if copy and known else _unseen(connection, url, moved, known)
+        if copy and original and not known and connection.sources.check:
+            _require_true_copy(copy, original)
         if url not in stamps.holds and (found or not known or not connection.sources.check):
             return {moved: found}
         # A copy is of what the original is now. Failing a look at that, it is taken for what the branches refer to.
-        original = None if moved == url else _stat(connection, url)
-        earliest = earliest_hold(original) if original else at_tips.holds.get(url, 0)
+        earliest = earliest_hold(original.info) if original else at_tips.holds.get(url, 0)
         return {moved: found, renewal_key(moved): Restamp(Stamp(0, None, earliest * 10**9), Stamp(0, None, now))}
 
     restamps: dict[str, Restamp | None] = {}
@@ -95,34 +97,57 @@ def relocate_sources(
     return len(stamps.by_url)
 
 
-def _restamp(connection: Connection, url: str, moved: str, stamps: list[Stamp]) -> Restamp | None:
-    """Decide which of a source's `stamps` the file at its new place is taken to be, and pair that with its new stamp.
+def _restamp(url: str, stamps: list[Stamp], copy: ComparedFile, original: ComparedFile | None) -> Restamp:
+    """Decide which of a source's `stamps` its copy is of, and pair that with the copy's stamp.
 
-    Return None if there are no stamps, or the new file cannot be looked at. Raise if its size fits none of them.
+    Raise if the copy is seen to be of none. If there is no telling, the references keep their stamps, and so fail.
     """
-    if not stamps or not connection.sources.allowed.allows(moved):
-        return None
-    found = _stat(connection, moved)
-    if found is None:
-        return None
-    fitting = [stamp for stamp in stamps if stamp.size == found.size]
+    new = stamp_of(copy.info)
+    fitting = [stamp for stamp in stamps if stamp.size == new.size]
     if not fitting:
         raise VirtualSourceError(
-            f"Cannot relocate: {moved} has {found.size} bytes, and {url} had {stamps[-1].size} when it was referenced. "
-            "Copy the file again, or check the prefixes."
+            f"Cannot relocate: {copy.url} has {new.size} bytes, and {url} had {stamps[-1].size} when it was "
+            "referenced. Copy the file again, or check the prefixes."
         )
-    if same := [stamp for stamp in fitting if stamp == stamp_of(found)]:
-        return Restamp(same[-1], stamp_of(found))
-    # A copy is of what the original is now.
-    original = None if moved == url else _stat(connection, url)
-    if copied := [stamp for stamp in fitting if original is None or is_unchanged(stamp, original)]:
-        return Restamp(copied[-1], stamp_of(found))
-    return Restamp(fitting[-1], fitting[-1])  # that is no version that we know, so the references stay stale
+    if new in fitting:
+        return Restamp(new, new)
+    latest = fitting[-1]
+    if original is None:
+        is_too_early = copy.url != url and (new_time := copy.info.modified_ns) and new_time < (latest.modified_ns or 0)
+        return Restamp(latest, latest if is_too_early and len(fitting) > 1 else new)
+    current = [stamp for stamp in fitting if is_unchanged(stamp, original.info)]
+    if current and copy.sources.check:
+        _require_true_copy(copy, original)
+    return Restamp(current[-1], new) if current else Restamp(latest, latest)
 
 
-def _stat(connection: Connection, url: str) -> ObjectInfo | None:
+def _unseen(connection: Connection, url: str, moved: str, stamps: list[Stamp]) -> Restamp | None:
+    """Return the entry for a source whose copy cannot be looked at. With none, its size alone must tell its version."""
+    if len({stamp.size for stamp in stamps}) == len(stamps) or not connection.sources.check:
+        return None
+    if connection.sources.allowed.allows(moved):
+        return Restamp(stamps[-1], stamps[-1])
+    raise VirtualAccessError(
+        Message(
+            f"Cannot relocate: there are references to several versions of {url} that have one size. To tell which "
+            f"of them {moved} is, allow the new prefix with ",
+            Wording("allow_virtual", "--allow"),
+            ".",
+        )
+    )
+
+
+def _require_true_copy(copy: ComparedFile, original: ComparedFile) -> None:
+    if copy.info.size != original.info.size or not copy.has_same_bytes(original):
+        raise VirtualSourceError(
+            f"Cannot relocate: {copy.url} holds other bytes than {original.url}. Copy the file again, or check the "
+            "prefixes."
+        )
+
+
+def _look_at(connection: Connection, url: str) -> ComparedFile | None:
     """Look at a source. Return None if it is not allowed, is missing or cannot be read."""
     try:
-        return connection.sources.stat(url) if connection.sources.allowed.allows(url) else None
+        return ComparedFile.look_at(connection.sources, url) if connection.sources.allowed.allows(url) else None
     except VirtualSourceError:
         return None

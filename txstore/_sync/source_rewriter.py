@@ -67,7 +67,7 @@ class SourceRewriter:
         if looker and not copy:
             fault: str | None = "which is missing. Copy the file there, or check the prefixes"
         else:
-            fault = self._fault_of(copy, source, commit, replaced)
+            fault = self._fault_of(url, copy, source, commit, replaced)
 
         if fault and self._versions.is_at_a_tip(source):
             raise VirtualSourceError(f"Cannot rewrite {source.url} to {url}, {fault}. No branch has moved.")
@@ -80,7 +80,9 @@ class SourceRewriter:
         now = self._sender.runtime.now_ns() // 10**9
         return replace(source, url=url, stamp=source.stamp and Stamp(source.stamp.size), held_to=now)
 
-    def _fault_of(self, copy: ComparedFile | None, source: Source, commit: Ref, replaced: Stamps) -> str | None:
+    def _fault_of(
+        self, url: str, copy: ComparedFile | None, source: Source, commit: Ref, replaced: Stamps
+    ) -> str | None:
         """Say why a copy cannot be taken for the version that was referenced, and what to do. None if it can.
 
         `copy` is None if it may not be looked at.
@@ -95,7 +97,11 @@ class SourceRewriter:
         known = original.info if original else source.stamp
         if copy and known and copy.info.size != known.size:
             return f"which has {copy.info.size} bytes and not {known.size}. Copy the file again"
-        if copy and not original and replaced.get(copy.url) == stamp_of(copy.info):
+        if not copy and url in replaced:
+            return (
+                "which is not allowed, and may still be the copy of an earlier version. Allow it, to have it compared"
+            )
+        if copy and not original and replaced.get(url) == stamp_of(copy.info):
             return "which is still the copy of an earlier version. Copy the file again"
         if copy and original and not copy.has_same_bytes(original):
             return "which holds other bytes. Copy the file again"
