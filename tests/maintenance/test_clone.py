@@ -3,7 +3,9 @@
 import re
 import shutil
 
+import numpy as np
 import pytest
+import zarr
 import zstandard
 
 import txstore
@@ -143,3 +145,18 @@ def test_the_report_counts_the_files_that_were_written(repo, tmp_path, rev):
         assert (report.objects_copied, report.bytes_copied) == (len(new), sum(map(len, new.values())))
         assert planned.objects_copied == report.objects_copied > 0
         known |= set(new)
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_a_clone_of_one_snapshot_has_no_summary_of_an_array_that_was_withdrawn(tmp_path, zarr_format):
+    group = zarr.create_group(tmp_path / "folder", zarr_format=zarr_format)
+    group.create_array("public", data=np.arange(3))
+    group.create_array("private", data=np.arange(3), attributes={"note": "EMBARGOED" * 100})
+    zarr.consolidate_metadata(group.store)
+    repo = txstore.Repository.create(tmp_path / "own")
+    commit(repo, {key: data for key, data in files(tmp_path / "folder").items() if not key.startswith("private")})
+    repo.clone(tmp_path / "clone", rev="main")
+    assert b"EMBARGOED" in b"".join(stored(repo).values())
+    assert b"EMBARGOED" not in b"".join(map(unpacked, files(tmp_path / "clone").values()))
+    clone = txstore.Repository.open(tmp_path / "clone")
+    assert list(zarr.open_group(clone.readonly_session().store, mode="r")) == ["public"] and clone.verify().ok

@@ -8,7 +8,7 @@ is named after what is left in it, so that a later run knows it.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import xxhash
@@ -17,8 +17,10 @@ from msgspec.structs import replace
 from txstore._draft.draft import Draft
 from txstore._format import blocks, names
 from txstore._format.blocks import BlockChecksums
-from txstore._format.records import Native, Node, Source, Value, Virtual
+from txstore._format.keys import join
+from txstore._format.records import Inline, Native, Node, Source, Value, Virtual
 from txstore._format.rows import NATIVE, Ints, Place, Rows
+from txstore._model.consolidated import CONSOLIDATED, without_stale_summaries
 from txstore._storage.base import Bytes
 from txstore._tree import index
 from txstore._tree.compaction import write_run
@@ -32,7 +34,8 @@ class Sifter:
 
     def __init__(self, source: Connection, tree: StoredTree) -> None:
         self._source, self._tree = source, tree
-        self._chunks = _chunks_by_object(tree)
+        self._nodes, self._values = _without_stale_summaries(source, tree)
+        self._chunks = _chunks_by_object(tree, self._values.values())
         self.new_names = {name: _name_of_copy(name, chunks) for name, chunks in self._chunks.items()}
         """For each object that holds native values of the tree, the name of its sifted copy."""
 
@@ -53,12 +56,12 @@ class Sifter:
         for path, _ in tip.nodes.items():
             if self._tree.nodes.get(path) is None:
                 draft.replace_node(path, None)
-        for path, node in self._tree.nodes.items():
+        for path, node in self._nodes.items():
             if not self._is_there(target, tip.nodes.get(path), node, relocations):
                 run = write_run(draft.writer, self._rows(node, relocations))
                 draft.replace_node(path, replace(node, index=node.index and replace(node.index, runs=())), run)
         for key in sorted({key for tree in (tip, self._tree) for key, _ in tree.values.items()}):
-            value = self._value(self._tree.values.get(key), relocations)
+            value = self._value(self._values.get(key), relocations)
             if not target.comparer.same_value(tip.values.get(key), value):
                 draft.set_value(key, value)
         return draft
@@ -98,10 +101,25 @@ class Sifter:
         return replace(self._source.relocations.current(source), relocations_seen=relocations)
 
 
-def _chunks_by_object(tree: StoredTree) -> dict[str, Ints]:
+def _without_stale_summaries(source: Connection, tree: StoredTree) -> tuple[dict[str, Node], dict[str, Value]]:
+    """Return a tree's nodes and values, without consolidated metadata that still tells of earlier snapshots."""
+    nodes, values = dict(tree.nodes.items()), dict(tree.values.items())
+    documents = {join(path, name): data for path, node in nodes.items() for name, data in node.documents.items()}
+    summaries = {
+        key: value.data if isinstance(value, Inline) else bytes(source.reader.chunk(value, 0, value.length))
+        for key, value in values.items()
+        if key.rpartition("/")[2] == CONSOLIDATED and not isinstance(value, Virtual)
+    }
+    kept = without_stale_summaries(documents | summaries)
+    for path, node in nodes.items():
+        nodes[path] = replace(node, documents={name: kept[join(path, name)] for name in node.documents})
+    return nodes, {key: value for key, value in values.items() if key in kept or key not in summaries}
+
+
+def _chunks_by_object(tree: StoredTree, values: Iterable[Value]) -> dict[str, Ints]:
     """Return for each object the offset, length and checksum of the tree's values in it, a row to a value, in order."""
     found: dict[str, list[Ints]] = defaultdict(list)
-    for rows in _all_rows(tree):
+    for rows in _all_rows(tree, values):
         native = rows[rows.kinds() == NATIVE]
         native = native[np.argsort(native.place, kind="stable")]
         table = np.stack([native.offset, native.length, native.checksum.view(np.int64)], axis=1)
@@ -111,11 +129,11 @@ def _chunks_by_object(tree: StoredTree) -> dict[str, Ints]:
     return {name: np.unique(np.concatenate(parts), axis=0) for name, parts in found.items()}
 
 
-def _all_rows(tree: StoredTree) -> Iterator[Rows]:
+def _all_rows(tree: StoredTree, values: Iterable[Value]) -> Iterator[Rows]:
     for _, node in tree.nodes.items():
         if any(span.totals.native for run in index.runs_of(node) for span in run):
             yield from index.scan(tree.reader, index.runs_of(node))
-    yield from (Rows.of_values({(): value}) for _, value in tree.values.items() if isinstance(value, Native))
+    yield from (Rows.of_values({(): value}) for value in values if isinstance(value, Native))
 
 
 def _name_of_copy(name: str, chunks: Ints) -> str:
