@@ -95,6 +95,9 @@ def _chain(codecs: list[Codec], dtype: DType, rank: int) -> tuple[DType, str, li
             defaults = {"dtype": filtered.str} if name in ("delta", "fixedscaleoffset", "quantize") else {}
             defaults |= {"decode_dtype": filtered.str} if name == "astype" else {}
             chain.append({**defaults, **settings, "id": name})
+            decoded = np.dtype(chain[-1].get("decode_dtype") or chain[-1].get("dtype") or filtered)
+            if is_big_endian(decoded) != is_big_endian(filtered):
+                raise NoV2FormError("a filter changes its byte order")
             output = settings.get("astype") or settings.get("encode_dtype") or filtered
             filtered = np.dtype("u1" if name == "packbits" else output)
         else:
@@ -127,10 +130,9 @@ def _fill(fill: Any, dtype: DType, attributes: dict[str, Any], has_every_chunk: 
     if canonical(fill) == canonical(zero):
         attributes |= {} if mask is None else {"_FillValue": mask if dtype.kind == "c" else number}
         return None
-    if fill != "NaN":
-        return mask  # the caller must make up the absent chunks: see `v2_fills_alike`
-    attributes.setdefault("missing_value", number)
-    return fill
+    if fill == "NaN" and attributes.setdefault("missing_value", number) == number:
+        return fill
+    return mask  # the caller must make up the absent chunks: see `v2_fills_alike`
 
 
 def v2_fills_alike(node: Metadata, in_v2: dict[str, Any]) -> bool:

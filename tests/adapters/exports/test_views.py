@@ -1,5 +1,6 @@
 """Each view reads as the snapshot does, whatever the arrays are like."""
 
+import base64
 import json
 
 import fsspec
@@ -111,3 +112,18 @@ def test_what_a_view_cannot_show_is_refused_before_anything_is_replaced(session,
         export_zarr(session.store, tmp_path / "out", view="plain", overwrite=True)
     export_zarr(session.store, tmp_path / "out", overwrite=True)
     assert b"fanout" in (tmp_path / "out/a/zarr.json").read_bytes()
+
+
+def test_two_masks_both_hold_in_v2_where_a_chunk_is_absent(session, tmp_path):
+    masks = {"_FillValue": base64.b64encode(np.array(-999.0, "<f8").tobytes()).decode(), "missing_value": -888.0}
+    layout = {"shape": (4,), "chunks": (2,), "dtype": "f4", "fill_value": np.nan, "dimension_names": ["x"]}
+    zarr.create_array(session.store, name="a", attributes=masks, **layout)[:2] = [1, -999]
+    txstore.export_kerchunk(session.store, tmp_path / "a.json", format="json", embed=True)
+    np.testing.assert_array_equal(xr.open_dataset(str(tmp_path / "a.json"), engine="kerchunk").a, [1, *[np.nan] * 3])
+
+
+def test_a_filter_that_changes_the_byte_order_is_not_carried_into_v2(session, tmp_path):
+    filters = [zarr.codecs.numcodecs.FixedScaleOffset(offset=0, scale=1, dtype=">i2", astype="<i2")]
+    zarr.create_array(session.store, name="a", data=np.array([1, 70], ">i2"), filters=filters)
+    txstore.export_zarr(session.store, tmp_path / "out", view="v2")
+    assert zarr.open_array(tmp_path / "out/a")[:].tolist() == [1, 70]
