@@ -81,10 +81,19 @@ def test_a_client_that_cannot_be_placed_is_refused_once_labels_have_moved(repo, 
     assert ask(url, "/stored/v1/a/c/0/0").status == 200
 
 
-def test_a_history_too_long_to_check_counts_as_moved_for_arrays_with_labels_alone(repo, url, monkeypatch):
+def test_a_history_too_long_to_check_counts_as_moved(repo, url, monkeypatch):
     monkeypatch.setattr(pins, "_MOST_TIPS", 1)
     change(repo, lambda store: zarr.create_array(store, name="image", shape=(2,), dtype="u1").__setitem__(0, 1))
-    assert [ask(url, f"/stored/main/{key}").status for key in ("a/c/0/0", "image/c/0")] == [409, 200]
+    assert [ask(url, f"/stored/main/{key}").status for key in ("a/c/0/0", "image/c/0")] == [409, 409]
+
+
+def test_an_array_without_coordinates_is_served_unplaced_until_it_is_encoded_anew(repo, url):
+    def save(chunks, value):
+        layout = {"shape": (4, 4), "dtype": "u1", "chunks": chunks, "overwrite": True}
+        change(repo, lambda store: zarr.create_array(store, name="image", **layout).__setitem__(..., value))
+        return ask(url, "/stored/main/image/c/0/0").status
+
+    assert [save((4, 2), 1), save((4, 2), 2), save((2, 4), 2)] == [200, 200, 409]
 
 
 @pytest.mark.parametrize("branch", ["ops@night", "a^b"])

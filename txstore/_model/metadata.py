@@ -5,13 +5,15 @@ Parsing never fails, since a store must keep whatever it is given. What a docume
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-from txstore._format.documents import Documents, parse_object
+from txstore._format.documents import Documents, canonical, parse_object
 from txstore._format.keys import MAX_RANK, Coords, Layout, Spelling
+from txstore._model.cf import MEANING_ATTRIBUTES
 from txstore._model.codecs import Codec, name_and_settings, only_sharding, v2_chain, v3_chain
 from txstore._model.grid import Grid, whole_numbers
 from txstore._model.untrusted import dump_json
@@ -113,6 +115,17 @@ class Metadata:
     def codecs(self) -> list[Codec]:
         """An array's codecs, in the order in which they encode. Raises ValueError if they are malformed."""
         return v2_chain(self.document) if self.zarr_format == 2 else v3_chain(self.document.get("codecs", []))
+
+    def extends(self, earlier: Metadata) -> bool:
+        """Say whether this array reads the chunks of an earlier one as that did, and is nowhere shorter."""
+
+        def reading(array: Metadata) -> str:
+            fields = {name: value for name, value in array.document.items() if name not in ("shape", "attributes")}
+            return canonical([fields, [array.attributes.get(name) for name in MEANING_ATTRIBUTES]])
+
+        if self.shape is None or earlier.shape is None or len(self.shape) != len(earlier.shape):
+            return False
+        return all(map(operator.ge, self.shape, earlier.shape)) and reading(self) == reading(earlier)
 
     def with_attributes(self, attributes: Mapping[str, Any]) -> Metadata:
         """Return the same node with these attributes in place of its own."""

@@ -8,14 +8,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from txstore._api.door import array_above, has_labels, relabelled_between
+from txstore._api.door import array_above, get_documents, relabelled_between
 from txstore._cache import Cache
 from txstore._errors import NotFoundError, SessionExpiredError
-from txstore._format.documents import canonical
 from txstore._format.keys import ancestors, chunk_splits
-from txstore._model.cf import MEANING_ATTRIBUTES
+from txstore._model.metadata import Metadata, parse_metadata
 from txstore._runtime import Runtime
 
 if TYPE_CHECKING:
@@ -46,7 +45,7 @@ class Pins:
 
 
 class Moves:
-    """Tells whether the chunks of an array with labels have always meant the same on a branch. Its calls may wait."""
+    """Tells whether the chunks of an array have always meant the same on a branch. Its calls may wait."""
 
     def __init__(self, repository: Repository) -> None:
         self._repository = repository
@@ -60,15 +59,14 @@ class Moves:
         The answer is also yes if the history is too long to go through, or has expired.
         """
         if (path := array_above(tip, key)) is not None:
-            return self._may_have_moved(rev, tip, path, is_there=True)
+            return self._may_have_moved(rev, tip, path)
         # The client would read a chunk of an array that has gone as fill.
-        return any(self._may_have_moved(rev, tip, path, is_there=False) for path, _ in chunk_splits(key))
+        return any(self._may_have_moved(rev, tip, path) for path, _ in chunk_splits(key))
 
-    def _may_have_moved(self, rev: str, tip: Session, path: str, *, is_there: bool) -> bool:
+    def _may_have_moved(self, rev: str, tip: Session, path: str) -> bool:
         def judge() -> tuple[bool, int]:
             branch = rev.partition("~")[0]
-            is_at_risk = (not is_there or has_labels(tip, path)) and branch in self._repository.list_branches()
-            return is_at_risk and self._has_moved(branch, path), len(path)
+            return branch in self._repository.list_branches() and self._has_moved(branch, path), len(path)
 
         return self._at_tips.get((rev, tip.snapshot_id, path), judge)
 
@@ -90,21 +88,14 @@ class Moves:
 
     def _moves(self, path: str, old_id: str, new_id: str | None) -> bool:
         old = self._repository.readonly_session(snapshot_id=old_id)
-        if (before := _description(old, path)) is None:
+        if (before := _array_at(old, path)) is None:
             return False
         new = self._repository.readonly_session(snapshot_id=new_id) if new_id else None
-        if new is None or (after := _description(new, path)) is None or before[1] != after[1]:
+        if new is None or (after := _array_at(new, path)) is None or not after.extends(before):
             return True
-        has_shrunk = len(before[0]) != len(after[0]) or any(
-            now < was for was, now in zip(before[0], after[0], strict=True)
-        )
-        return has_shrunk or bool(relabelled_between(old, new, [path]))
+        return bool(relabelled_between(old, new, [path]))
 
 
-def _description(session: Session, path: str) -> tuple[tuple[int, ...], Any] | None:
-    """Return an array's shape, and all else that a client needs to read its chunks. None if there is no array."""
-    node = next(session.nodes(path), None)
-    if node is None or node.path != path or node.shape is None:
-        return None
-    fields = {name: value for name, value in node.metadata.items() if name not in ("shape", "attributes")}
-    return node.shape, canonical([fields, [node.attributes.get(name) for name in MEANING_ATTRIBUTES]])
+def _array_at(session: Session, path: str) -> Metadata | None:
+    node = parse_metadata(get_documents(session, path))
+    return node if node.kind == "array" else None
