@@ -7,6 +7,7 @@ from datetime import timedelta
 
 import pytest
 import xarray as xr
+import zarr
 
 import txstore
 from tests.support.archive import weather
@@ -141,3 +142,19 @@ def test_a_held_file_on_a_server_that_sends_no_date_is_refused(tmp_path, archive
         with pytest.raises(txstore.VirtualSourceError, match="day.nc has changed.*sends no date. Allow it"):
             refer_and_read()
         assert refer_and_read(allow_virtual=[host.url]) == 250
+
+
+def test_an_update_of_an_export_follows_a_file_that_is_known_by_its_size_and_hold(tmp_path, archive):
+    for hours_ago, value in ((3, b"first"), (1, b"fixed")):
+        (archive.folder / "a.bin").write_bytes(value)
+        repo = repository(tmp_path, hours_ago, allow_virtual=[archive.folder])
+        with repo.transaction(message="Refer") as store:
+            zarr.create_array(store, name="a", shape=(5,), dtype="u1", compressors=None, overwrite=True)
+            store.session.set_virtual_ref("a/c/0", archive.folder / "a.bin", 0, 5)
+        shutil.copytree(archive.folder, tmp_path / "copy", dirs_exist_ok=True)
+        repository(tmp_path, hours_ago, allow_virtual=[]).relocate_sources(archive.folder, tmp_path / "copy")
+        repo = repository(tmp_path, hours_ago, allow_virtual=[tmp_path / "copy"])
+        repo.clone(tmp_path / "public", rev="main")
+        public = txstore.Repository.open(tmp_path / "public", allow_virtual=[tmp_path / "copy"])
+        txstore.export_zarr(public.readonly_session().store, tmp_path / "out", update=True)
+        assert (tmp_path / "out/a/c/0").read_bytes() == value

@@ -33,7 +33,7 @@ from txstore._commit.labels import relabelled_arrays
 from txstore._commit.replay import Replay as Replay
 from txstore._commit.replay import Replayer as Replayer
 from txstore._dataset.dataset import Dataset
-from txstore._dataset.tree_dataset import Nodes, TreeDataset
+from txstore._dataset.tree_dataset import Nodes
 from txstore._errors import CorruptionError, TxstoreError, VirtualSourceError
 from txstore._format.envelope import checksum
 from txstore._format.keys import DOCUMENT_NAMES, Coords, Layout, ancestors, join, split_document
@@ -47,6 +47,7 @@ from txstore._session.stale import Handles
 from txstore._session.writer import Writer
 from txstore._storage.urls import Url
 from txstore._tree.values import EVERYTHING
+from txstore._tree.walk import SourceWalk, live_snapshots
 
 if TYPE_CHECKING:
     from txstore._api.info import SnapshotInfo
@@ -199,7 +200,8 @@ class Item:
             return tag_of_bytes(value.data)
         if isinstance(value, Native):
             return tag_of_checksum(value.length, value.checksum)
-        version = value.source.stamp or value.source.held_to
+        stamp, held_to = value.source.stamp, value.source.held_to
+        version = (stamp, held_to) if stamp and held_to else stamp or held_to
         return "v" + tag_of_bytes(repr((value.source.url, version, value.offset, value.length)).encode())
 
     def holder(self) -> Source:
@@ -211,7 +213,7 @@ class Item:
         connection = self._reader.readable.connection
         if isinstance(self.value, Virtual):
             return connection.relocations.current(self.value.source)
-        return Source(Url(connection.storage.url_of(self.value.object)).split_signature()[0], None, 0, None)
+        return Source(Url(connection.storage.url_of(self.value.object)).without_secrets, None, 0, None)
 
     def read(self, part: slice = EVERYTHING) -> Bytes:
         """Fetch the bytes, or a slice of them."""
@@ -301,11 +303,6 @@ def array_above(session: Session, key: str) -> str | None:
     return next((path for path in ancestors(key) if (node := nodes.get(path)) and node.index), None)
 
 
-def has_labels(session: Session, path: str) -> bool:
-    """Say whether any dimension of an array has labels."""
-    return bool(TreeDataset(session._readable.connection, _nodes(session)).labellings_of(path))
-
-
 def relabelled_between(earlier: Session, later: Session, paths: Iterable[str]) -> list[str]:
     """Return those of some arrays whose labels differ between two sessions, or cannot be read to tell."""
     return list(relabelled_arrays(later._readable.connection, paths, _nodes(earlier), _nodes(later)))
@@ -324,6 +321,31 @@ def _nodes(session: Session) -> Nodes:
 def source_urls(session: Session, top: str) -> set[str]:
     """Return the URLs of the sources that are referred to at and below a path."""
     return session._reader.scan(top, lambda tree: urls_of_sources(session._readable.connection, tree, top))
+
+
+def source_urls_in_history(repository: Repository) -> set[str]:
+    """Return the URLs of the sources that any snapshot refers to, unless it has expired."""
+    connection, urls = repository._connection, set[str]()
+
+    class Gatherer(SourceWalk):
+        def on_source(self, source: Source) -> None:
+            urls.add(source.url)
+
+    list(Gatherer(connection).snapshots(live_snapshots(connection.history, connection.log.refresh())))
+    return urls
+
+
+def require_sources_unchanged(session: Session) -> None:
+    """Raise if a source that is allowed, and is there, has changed since it was referenced."""
+    connection, access = session._readable.connection, SourceAccess(session.repository)
+    if not access.is_checked:
+        return
+    used = session._reader.scan("", lambda tree: {use[0] for use in uses_of_sources(connection, tree, "")})
+    urls = sorted(filter(session.repository.allows, {source.url for source in used}))
+    states = dict(zip(urls, access.map(access.stat, urls, urls), strict=True))
+    for source in used:
+        if state := states.get(source.url):
+            connection.sources.require_unchanged(source, state)
 
 
 def outdated_sources(session: Session, top: str, states: Mapping[str, ObjectInfo]) -> set[str]:

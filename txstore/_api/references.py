@@ -45,7 +45,7 @@ def _batch(connection: Connection, path: str, layout: Layout, rows: Rows) -> pa.
     def url(place: Place) -> str | None:
         if isinstance(place, Source):
             return connection.relocations.current(place).url
-        return Url(connection.storage.url_of(place)).split_signature()[0] if isinstance(place, str) else None
+        return Url(connection.storage.url_of(place)).without_secrets if isinstance(place, str) else None
 
     kinds = rows.kinds()
     inline = kinds == INLINE

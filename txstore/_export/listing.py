@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from txstore._api.door import chunk_items, chunk_layouts, get_keys
+from txstore._api.door import chunk_items, chunk_layouts, get_keys, require_sources_unchanged
 from txstore._errors import TxstoreError
 from txstore._format.keys import Layout, folder_prefix, is_bookkeeping, join, split_document
 from txstore._model.consolidated import CONSOLIDATED, without_stale_summaries
@@ -43,6 +43,11 @@ class Listing:
             raise TxstoreError("There is nothing to export: the snapshot is empty. Check the branch or revision.")
         for key in self.keys:
             require_plain_path(key)
+        return self
+
+    def check_for_references(self) -> Listing:
+        """Do as `check` does, and refuse sources that have changed, since other readers of references would not."""
+        require_sources_unchanged(self.check().session)
         return self
 
     # Nodes and keys

@@ -4,7 +4,7 @@ An export on disk appears whole or not at all, because it is built in a temporar
 cannot rename, so there the root's metadata goes last, and an unfinished export cannot be opened.
 
 What is there already is replaced only if the user asks for that. Even then it is refused if it overlaps the repository,
-holds a source of the snapshot, or is a folder that does not look like an export.
+holds a source of any snapshot, or is a folder that does not look like an export.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
-from txstore._api.door import source_urls, storage_of
+from txstore._api.door import source_urls, source_urls_in_history, storage_of
 from txstore._errors import AlreadyExistsError, Message, Option, StorageError, TxstoreError
 from txstore._format.keys import ancestors
 from txstore._format.names import MARKER
@@ -46,9 +46,9 @@ def output_file(session: Session, url: Any, options: Options, overwrite: bool) -
     _check_place(session, storage, target, options)
     if (path := _local_path(target)) and path.is_dir():
         raise AlreadyExistsError(f"{path} is a folder, and this export is one file. Give the file's own name.")
-    with contextlib.suppress(MissingObjectError):
-        storage.stat(name)
+    if storage.stat_if_present(name):
         _check_replaceable(session, target, overwrite)
+        require_no_older_sources(session, target)
     with _staging(path, target) as folder:
         with open(folder / "new", "w+b") as file:  # Windows can neither rename nor delete a file that is open
             yield file
@@ -116,6 +116,8 @@ def write_folder(
     storage = open_folder(session, url, options, overwrite)
     path, names = _local_path(storage.url), set(storage.children())
     require_an_export(storage, names)
+    if names:
+        require_no_older_sources(session, storage.url)
     if path is None:
         storage.delete([name for name in _MARKERS if name in names])
         storage.delete([name for name, _ in storage.list()])
@@ -211,6 +213,16 @@ def _check_replaceable(session: Session, url: str, overwrite: bool) -> None:
     for source in sorted(source_urls(session, "")):
         if _holds(url, source):
             raise TxstoreError(f"Cannot overwrite {shown(url)}: the snapshot refers to data in it, {shown(source)}.")
+
+
+def require_no_older_sources(session: Session, url: str) -> None:
+    """Refuse to replace what any other snapshot refers to. That may be the only copy of its data."""
+    for source in sorted(source_urls_in_history(session.repository)):
+        if _holds(url, source):
+            raise TxstoreError(
+                f"Cannot overwrite {shown(url)}: another snapshot refers to data in it, {shown(source)}. "
+                "Choose another place."
+            )
 
 
 def _holds(outer: str, inner: str) -> bool:

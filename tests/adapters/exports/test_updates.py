@@ -1,13 +1,16 @@
 """An updated export equals a fresh one, with the least written and nothing else removed."""
 
 import os
+from datetime import UTC, datetime
 
 import numpy as np
 import pytest
+import xarray as xr
 import zarr
 
 import txstore
 from tests.support.import_sources import folder_contents
+from tests.support.series import as_dict, create, series, write
 from txstore import TxstoreError, export_zarr
 from txstore._storage.local import LocalStorage
 
@@ -125,3 +128,73 @@ def test_what_is_not_an_export_is_not_updated(session, tmp_path):
         export_zarr(session.store, tmp_path / "out", update=True)
     with pytest.raises(TxstoreError, match="zip file cannot"):
         export_zarr(session.store, tmp_path / "out.zip", update=True)
+
+
+START = {2: 20, 4: 40, 6: 60}
+PACKED = {"a": {"dtype": "i2", "scale_factor": 0.5, "_FillValue": -1, "chunks": (1, 2)}}
+EDITS = {
+    "append": (lambda store: write(store, {8: 80, 9: 90}), True),
+    "correct": (lambda store: write(store, {2: 21, 6: 61}), True),
+    "insert": (lambda store: write(store, {3: 30}), False),
+    "roll": (lambda store: [write(store, {8: 80}), txstore.trim(store, "t", before=4)], False),
+    "encode anew": (lambda store: txstore.to_store(series(START), store, mode="w", encoding=PACKED), False),
+}
+
+
+@pytest.mark.parametrize("options", [{"consolidated": True}, {"view": "v2"}])
+@pytest.mark.parametrize(("edit", "stays_open"), EDITS.values(), ids=EDITS)
+def test_an_update_under_way_gives_each_step_its_own_values_or_does_not_open(
+    tmp_path, monkeypatch, options, edit, stays_open
+):
+    repo, put, seen = create(txstore.Repository.create(tmp_path / "series"), START), LocalStorage.put, []
+    export_zarr(repo.readonly_session().store, tmp_path / "out", update=True, **options)
+    with repo.transaction(message="Edit") as store:
+        edit(store)
+    after = as_dict(xr.open_dataset(repo, engine="txstore"))
+
+    def looking(storage, name, data, **more):
+        put(storage, name, data, **more)
+        if name[-1].isdigit():  # a chunk
+            try:
+                seen.append(as_dict(xr.open_zarr(tmp_path / "out", chunks=None, consolidated="view" not in options)))
+            except (FileNotFoundError, ValueError):
+                seen.append(None)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(LocalStorage, "put", looking)
+        export_zarr(repo.readonly_session().store, tmp_path / "out", update=True, **options)
+    assert seen and all((found is not None) == stays_open for found in seen)
+    assert all(value in (START[step], after[step]) for found in seen for step, value in (found or {}).items())
+    assert_fresh(repo.readonly_session(), tmp_path, **options)
+
+
+def test_chunks_and_summaries_that_were_added_to_our_nodes_are_removed(session, tmp_path):
+    change(session)
+    export_zarr(session.store, tmp_path / "out", update=True, view="v2")
+    zarr.open_array(tmp_path / "out/b")[2] = 9
+    zarr.consolidate_metadata(tmp_path / "out")
+    export_zarr(session.store, tmp_path / "out", update=True, view="v2")
+    assert_fresh(session, tmp_path, view="v2")
+
+
+def test_a_first_update_does_not_leave_an_array_that_expiry_has_made_unknown(repo, session, tmp_path):
+    export_zarr(session.store, tmp_path / "out")
+    change(session)
+    repo.expire_snapshots(datetime.now(UTC))
+    with pytest.raises(
+        txstore.AlreadyExistsError, match="holds 'a', which may be left from a snapshot that has expired"
+    ):
+        export_zarr(session.store, tmp_path / "out", update=True)
+
+
+@pytest.mark.parametrize("option", ["update", "overwrite"])
+def test_a_folder_that_only_an_earlier_snapshot_refers_to_is_not_replaced(tmp_path, option):
+    zarr.create_array(tmp_path / "out", name="a", data=ROWS)
+    repo = txstore.Repository.create(tmp_path / "own", allow_virtual=[tmp_path])
+    with repo.transaction(message="Refer") as store:
+        txstore.import_zarr(tmp_path / "out", store, virtual=True)
+    with repo.transaction(message="Rewrite") as store:
+        zarr.open_array(store, path="a")[:] = 1
+    with pytest.raises(TxstoreError, match="another snapshot refers to data in it"):
+        export_zarr(repo.readonly_session().store, tmp_path / "out", **{option: True})
+    np.testing.assert_array_equal(zarr.open_array(repo.readonly_session(rev="main~1").store, path="a", mode="r"), ROWS)

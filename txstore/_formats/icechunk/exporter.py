@@ -82,7 +82,7 @@ def export_icechunk(
 
 class _IcechunkExport:
     def __init__(self, session: Session, embed: bool, keep_virtual: bool, progress: Progress) -> None:
-        self.listing, self._session, self._progress = Listing(session).check(), session, progress
+        self.listing, self._session, self._progress = Listing(session).check_for_references(), session, progress
         home = Url(session.repository.url)
         self._nodes = {path: _in_v3(path, node) for path, node in self.listing.nodes.items()}
         stats = [session.chunk_stats(path) for path in self.listing.arrays]
@@ -92,7 +92,7 @@ class _IcechunkExport:
         urls = sorted(source_urls(session, "")) if self._refers_to_virtual else []
         self.prefixes = _prefixes(urls)
         if self._refers_to_native and any(each.native for each in stats):
-            [own] = _prefixes([f"{home.without_query.rstrip('/')}/chunks"])
+            [own] = _prefixes([f"{home.without_secrets.rstrip('/')}/chunks"])
             self.prefixes += [] if own.startswith(tuple(self.prefixes)) else [own]
 
     def write(self, target: Any) -> None:

@@ -88,7 +88,9 @@ def container_for(prefix: str, options: Options) -> Any:
         store = library.http_store()
     elif url.scheme == "s3":
         service = _s3_service(_settings(prefix, options))
-        store = library.s3_store(**service, s3_compatible=service["endpoint_url"] is not None)
+        if endpoint := service["endpoint_url"]:
+            service["endpoint_url"] = Url(endpoint).without_secrets
+        store = library.s3_store(**service, s3_compatible=bool(endpoint))
     elif url.scheme == "gs":
         store = library.gcs_store({})
     else:

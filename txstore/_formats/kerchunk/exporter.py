@@ -59,7 +59,7 @@ def export_kerchunk(
     if format not in ("parquet", "json"):
         raise TxstoreError(f"format must be 'parquet' or 'json', not {format!r}.")
     session = session_of(store)
-    export = _KerchunkExport(Listing(session).check(), embed, progress or no_progress)
+    export = _KerchunkExport(Listing(session).check_for_references(), embed, progress or no_progress)
     if format == "parquet":
         export.check_fits_parquet()
         write_folder(session, url, storage_options, overwrite, export.parquet_files())

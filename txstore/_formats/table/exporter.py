@@ -37,7 +37,7 @@ def export_manifest(
     `url` is a path or URL, reached with `storage_options`. Raises AlreadyExistsError if something is there, unless it
     is an earlier export and `overwrite` is set.
     """
-    listing, progress = Listing(session_of(store)).check(), progress or no_progress
+    listing, progress = Listing(session_of(store)).check_for_references(), progress or no_progress
     done, total = 0, sum(map(listing.count_chunks, listing.arrays))
     keys = [*listing.documents, *listing.other_keys]
     values = chain(listing.documents.values(), (data for _, data in listing.read(listing.other_keys)))
