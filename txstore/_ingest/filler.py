@@ -29,8 +29,10 @@ from txstore._runtime import Progress, no_progress
 if TYPE_CHECKING:
     from txstore._api.session import Session
 
-Compute = Callable[["Session", Sequence[tuple[BlockWriter, Any]]], Misfits]
-"""Writes Dask arrays, each of which has the elements of its writer's route."""
+LazyWrite = tuple[BlockWriter, Any]
+"""A Dask array, which has the elements of its writer's route."""
+Compute = Callable[["Session", Sequence[LazyWrite]], Misfits]
+"""Writes Dask arrays at once. No two may share a stored chunk."""
 
 _NOT_LINED_UP = "some of the new chunks do not line up with its own"
 _SHIFTED = "new steps fall inside its chunks, or shift them by a part of one"
@@ -127,9 +129,9 @@ class Filler:
         self._reader.place(
             {each: routes for each, routes in to_place.items() if routes and each.info.path not in misfits}
         )
-        if lazy:
+        for writes in _in_rounds(lazy):
             assert self._compute is not None
-            misfits |= self._compute(self._session, lazy)
+            misfits |= self._compute(self._session, writes)
         return misfits
 
     # Stored values
@@ -312,6 +314,25 @@ class Filler:
     def _delete(self, target: Target, chunks: Route) -> None:
         for _, put, _ in chunks.points():
             self._gatherer(target).stored.chunks_to_change.delete(put)
+
+
+def _in_rounds(writes: Sequence[LazyWrite]) -> list[list[LazyWrite]]:
+    """Put a write in a later round than any before it that shares a chunk, or they would lose each other's part."""
+    rounds: list[list[LazyWrite]] = []
+    earlier: dict[str, list[tuple[int, list[Ints]]]] = {}
+    for writer, data in writes:
+        array = writer.converter.stored
+        chunks = [np.unique(array.grid.chunks_at(axis, np.asarray(put))) for axis, put in enumerate(writer.route.put)]
+        others = earlier.setdefault(array.path, [])
+        sharing = (
+            at for at, theirs in others if all(np.isin(*pair).any() for pair in zip(chunks, theirs, strict=True))
+        )
+        number = max(sharing, default=-1) + 1
+        if number == len(rounds):
+            rounds.append([])
+        rounds[number].append((writer, data))
+        others.append((number, chunks))
+    return rounds
 
 
 def _is_sparse(chunks: ChunkSource, route: Route) -> bool:
