@@ -111,14 +111,16 @@ def _may_be_rewritten(target: Target) -> bool:
 def _lay_out(session: Session, target: Target, before: SessionDataset) -> None:
     """Give an array its new metadata. One that is stored anew still remembers which files it was imported from."""
     assert target.new.metadata is not None
+    remembered: list[tuple[str, bytes | None]] = []
+    if target.starts_empty and target.old is not None and (target.kept is not None or target.old.is_coordinate):
+        keys = filter(is_bookkeeping, before.session.list_keys(folder_prefix(target.path), chunks=False))
+        remembered += get_keys(before.session, list(keys))
     if target.starts_empty:
         delete_folder(session, target.path)
     if target.starts_empty or (target.old is not None and target.old.metadata != target.new.metadata):
         set_documents(session, target.path, target.new.metadata.to_documents())
-    if target.starts_empty and target.kept is not None:
-        keys = filter(is_bookkeeping, before.session.list_keys(folder_prefix(target.path), chunks=False))
-        for key, data in get_keys(before.session, list(keys)):
-            set_key(session, key, data or b"")
+    for key, data in remembered:
+        set_key(session, key, data or b"")
 
 
 def _leave_units_with_bounds(session: Session, owner: Target, targets: dict[str, Target]) -> None:

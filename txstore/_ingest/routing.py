@@ -91,7 +91,7 @@ class Routing:
             if variable.digest is not None and variable.role != "data":
                 places = (each.parts.get(part) for each in self._axes if each)
                 spelled = tuple(each.tobytes() if isinstance(each, np.ndarray) else each for each in places)
-                key = variable.digest, part.was_taken, spelled
+                key = variable.digest, self._was_taken(part), spelled
                 if key in seen:
                     continue
                 seen.add(key)
@@ -146,21 +146,24 @@ class Routing:
             is_stored[is_asked] = have_chunks(self._planning.stored.open(self._like), stretches.axes, old)
         # A file that has had its turn must not undo a correction that blanked its step.
         for part, route in zip(self._parts, routes, strict=True):
-            if part.was_taken:
+            if self._was_taken(part):
                 places = stretches.index(route)
                 is_stored[places] |= is_kept[places] & self._has_had_its_turn(part, route, stretches)
         return is_stored
+
+    def _was_taken(self, part: Part) -> bool:
+        return part.was_taken or self._like.path in part.taken_arrays
 
     def _has_had_its_turn(self, part: Part, route: Route, stretches: Stretches) -> Mask:
         """Say for each step of a Part whether it was written before, and has not been trimmed since."""
         if returned := self._returned(part):
             return ~stretches.begin_among(route, returned)
-        return np.full(stretches.shape_of(route), part.was_taken)
+        return np.full(stretches.shape_of(route), self._was_taken(part))
 
     def _returned(self, part: Part) -> dict[int, Ints]:
         """Return, by axis, where the labels will be at which a Part may fill gaps though it was taken."""
         own, dimensions = part.returned.get(self._like.path), self._like.dimensions
-        if not own or self._kept is None or not part.was_taken:
+        if not own or self._kept is None or not self._was_taken(part):
             return {}
         axes = {axis: name for axis in self._labels if (name := str(dimensions[axis])) in own}
         return {axis: np.asarray(self._kept.put[axis])[own[name]] for axis, name in axes.items()}
@@ -178,11 +181,11 @@ class Routing:
         self, part: Part, route: Route, has_data: Mask, is_stored: Mask, givers: Ints, had_turn: Mask
     ) -> None:
         """Decide what becomes of each step of a Part, given which are stored and which an earlier Part has given."""
-        existing = "skip" if part.was_taken and self._labels else self._intent.existing
+        existing = "skip" if self._was_taken(part) and self._labels else self._intent.existing
         is_given, is_stored, fill = (givers != _NOBODY) & has_data, is_stored & has_data, self._fill(part, route)
         may_fill_hidden_gaps = bool(fill.gaps and fill.gaps.are_hidden) and not had_turn.all()
         # What is stored settles it for a Part that was taken. Elsewhere it must take its turn like any other.
-        is_contested = is_given & ~is_stored if part.was_taken else is_given
+        is_contested = is_given & ~is_stored if self._was_taken(part) else is_given
         if is_contested.any():
             self._contest(part, fill, np.where(is_contested, givers, _NOBODY), may_fill_hidden_gaps)
 
@@ -193,10 +196,12 @@ class Routing:
             fill = replace(fill, refusal=self._refusal(part, route, None), mends=self._intent.mends)
         elif existing == "skip" and may_fill_hidden_gaps:
             wanted &= ~(is_stored & had_turn)
-            fill = replace(fill, refusal=partial(refusals.give_way, None if part.was_taken else self._noting(part)))
+            fill = replace(
+                fill, refusal=partial(refusals.give_way, None if self._was_taken(part) else self._noting(part))
+            )
         elif existing == "skip":
             wanted &= ~is_stored
-            if is_stored.any() and not part.was_taken and (note := self._noting(part)):
+            if is_stored.any() and not self._was_taken(part) and (note := self._noting(part)):
                 note()
         for box, steps in route.boxes(wanted):
             is_compared = existing != "overwrite" and is_stored[steps].any()

@@ -131,6 +131,8 @@ class Part:
     """Whether it is one of a list of files, which its user can mend or leave out."""
     was_taken: bool = False
     """Whether this very data was written before, so that whatever differs from it now is a later correction."""
+    taken_arrays: Collection[str] = ()
+    """The paths of the arrays for which that is so, if it is not for all."""
     returned: Mapping[str, Mapping[str, Ints]] = field(default_factory=dict)
     """Where it may fill gaps though it was taken: by array and dimension, the positions of some stored labels."""
 

@@ -20,6 +20,9 @@ from txstore._model.labels import IncomparableError
 from txstore._model.moments import EARLIEST, moments
 from txstore._storage.base import ObjectInfo
 
+_DUMMY_TIMES_END_NS = 11 * 365 * 86400 * 10**9
+"""Archives and container images date all their files 1970 or 1980."""
+
 
 class Intake:
     """The files that the caller has named, by their URLs. Making it takes only their listing."""
@@ -89,6 +92,12 @@ class Intake:
     def identity(self, url: str) -> str:
         """Return a text that differs if the file, or what is asked of it, does."""
         return self._identity(url, self.states[url], self.labels[url])
+
+    def version(self, url: str) -> str:
+        """Return a text that stays the same when a file's folder moves. One with no real time needs its whole URL."""
+        state = self.states[url]
+        is_told_apart = state.etag or (state.modified_ns or 0) > _DUMMY_TIMES_END_NS
+        return repr([url.rpartition("/")[2] if is_told_apart else url, state.version])
 
     def was_taken(self, url: str) -> bool:
         return self.known is not None and self.known.was_taken(self.identity(url))

@@ -6,6 +6,8 @@ A file is known by its *identity*, a string that the importer makes for it. Its 
   run of labels that the file has on one dimension. Its footprint lists the coordinates in which that must still be
   found, and the arrays that must still exist.
 - It was *taken*: its data has had its turn, so it must not undo what was written afterwards. That entry has no steps.
+  Another such entry, with the footprint of its arrays, is under its *likeness*: its name, version and labels. That
+  still holds when it is reached by another path, or with other options.
 
 If a file's labels were trimmed and another file brings them back, its own steps are gaps. It is then *returning*: not
 complete, and free to fill gaps at those labels though it was taken. Its other gaps are corrections. The entry that says
@@ -106,6 +108,17 @@ class KnownFiles:
         """Say whether a file's data was ever written, and not skipped for data that was there before."""
         is_taken = any(not entry.steps for entry in self._record.of(identity))
         return is_taken or any(entry.footprint == NO_FOOTPRINT for entry in self._extents(identity))
+
+    def taken_arrays(self, file: FilePart) -> set[str]:
+        """Return the arrays into which a file of the same likeness has been taken."""
+        footprints = (
+            self._record.footprints.get(entry.footprint, ()) for entry in self._record.of(self._likeness(file))
+        )
+        return {path for paths in footprints for path in paths if path}
+
+    def _likeness(self, file: FilePart) -> str:
+        labels = (each for each in file.variables.values() if each.info.is_coordinate and each.info.name in self._along)
+        return repr([file.version, sorted({each.digest or 0 for each in labels})])
 
     def returned(self, file: FilePart) -> dict[str, dict[str, Ints]]:
         """Return where a file is returning, as `Part.returned` has it. In an array that is new to it, that is all."""
@@ -236,6 +249,7 @@ class KnownFiles:
             own = self._extents_of(file, extents)
             entries = [Entry(digest(file.identity), *extent, footprint_of(paths)) for extent, paths in own]
             if entries and (file.was_taken or file not in news.skipped):
+                yield self._likeness(file), [entries[0]._replace(file=digest(self._likeness(file)), steps=0)]
                 entries.append(entries[0]._replace(steps=0, footprint=NO_FOOTPRINT))
             yield file.identity, entries
 
@@ -275,7 +289,8 @@ class KnownFiles:
     def _feeding(self, paths: set[str]) -> set[int]:
         """Return the files that have data for any of some arrays."""
         numbers = [number for number, own in self._record.footprints.items() if paths.intersection(own)]
-        return set(self._record.entries["file"][np.isin(self._record.entries["footprint"], numbers)].tolist())
+        extents = self._record.entries[self._record.entries["steps"] > 0]
+        return set(extents["file"][np.isin(extents["footprint"], numbers)].tolist())
 
     def _are_of_use(self, entries: Entries, named: Iterable[str]) -> Mask:
         """Say which entries are of files that were named to this import, or whose labels are stored."""

@@ -37,6 +37,8 @@ class FilePart(Part):
     url: str
     identity: str
     """Differs if the file, or what is asked of it, does."""
+    version: str
+    """Its name, size and time or ETag."""
     place: Place
     workers: Workers
     is_file: bool = True

@@ -65,11 +65,13 @@ class Scanning:
                     was_taken=intake.was_taken(url),
                     url=url,
                     identity=intake.identity(url),
+                    version=intake.version(url),
                     place=places[url],
                     workers=self._workers,
                 )
                 offers.fill(file, scan)
-                file.returned = intake.known.returned(file) if intake.known else {}
+                if intake.known:
+                    file.returned, file.taken_arrays = intake.known.returned(file), intake.known.taken_arrays(file)
                 files.append(file)
         return files
 

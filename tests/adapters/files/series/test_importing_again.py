@@ -12,7 +12,7 @@ from xarray.testing import assert_equal, assert_identical
 from zarr.core.buffer import default_buffer_prototype
 
 import txstore
-from tests.support.archive import packed, weather
+from tests.support.archive import packed, read, weather
 from txstore._api.door import SourceAccess
 
 
@@ -307,3 +307,24 @@ def test_a_record_with_no_footprints_still_counts(repo, save, add, archive, stor
         txstore.trim(store, "time", before="2020-01-02")
     add(path, existing="replace", allow_gaps=True)
     assert_equal(stored().air, xr.concat([weather(0, 1), weather(1, 1) + 5], "time").air)
+
+
+@pytest.mark.parametrize("change", ["one more variable", "a pattern", "a moved folder", "other units of time"])
+def test_an_unchanged_file_undoes_no_correction_when_the_import_is_asked_otherwise(tmp_path, session, archive, change):
+    days = [weather(number, 1).assign(wind=weather(number, 1).air) for number in range(3)]
+    for number, data in enumerate(days):
+        archive.save(data, name=f"2020010{number + 1}.nc", chunk=1)
+    folder, options = archive.folder, {"along": "time", "existing": "replace", "variables": ["air"]}
+    txstore.import_files(folder, session.store, **options)
+    txstore.to_store(days[1][["air"]] + 5, session.store, along="time", existing="replace")
+    if change == "one more variable":
+        options["variables"] = ["air", "wind"]
+    elif change == "a pattern":
+        options["label_pattern"] = "%Y%m%d.nc"
+    elif change == "a moved folder":
+        (folder := tmp_path / "link").symlink_to(archive.folder)
+    else:
+        txstore.to_store(read(session), session.store, mode="a", encoding={"time": {"units": "hours since 2000-01-01"}})
+    txstore.import_files(folder, session.store, **options)
+    assert read(session).air[:, 0, 0].values.tolist() == [250, 256, 252]
+    assert change != "one more variable" or read(session).wind[:, 0, 0].values.tolist() == [250, 251, 252]
