@@ -6,19 +6,22 @@ Labels do not decide where anything goes, except to find a region. But no data m
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from txstore._api.door import SourceAccess
 from txstore._errors import Message, NotFoundError, Option, TxstoreError, VirtualAccessError
 from txstore._format.keys import ancestors, join
-from txstore._ingest.fit import require_fit, require_whole_series
+from txstore._ingest import refusals
+from txstore._ingest.fit import has_same_values, require_fit, require_whole_series, why_not_times
 from txstore._ingest.intent import Alignment, Intent, Planning
 from txstore._ingest.plan import ChunkUse
 from txstore._model.array_info import ArrayInfo
 from txstore._model.converter import Rounding
 from txstore._model.labels import Labels, comparable
 from txstore._model.part import Part, Variable
+from txstore._model.roles import described_by, roles_of
 from txstore._model.times import is_time
 
 
@@ -54,6 +57,13 @@ class _GroupRules:
         self._stored_lengths = dict(axis for array in self._stored.values() for axis in array.lengths)
         self._bounds = {array.bounds for array in self._stored.values()}
         self._region: dict[str, slice] = {}
+        infos = {path: variable.info for path, variable in variables.items()}
+        self._roles = roles_of(self._stored | infos, ()) | {
+            path: variable.role for path, variable in variables.items() if variable.role != "data"
+        }
+        self._roles |= {path: role for path, role in roles_of(self._stored, ()).items() if role != "data"}
+        self._has_data = any(self._roles[path] == "data" for path in variables)
+        """Without data, coordinates are meant to relabel what is stored."""
 
     def prepare(self, outer_region: Mapping[str, slice]) -> Mapping[str, slice]:
         """Check an append, and return the group's region. It inherits coordinates, and so a region, from its parent."""
@@ -81,14 +91,14 @@ class _GroupRules:
 
     def _write_whole(self, variable: Variable, stored: ArrayInfo) -> Intent:
         info = variable.info
-        if info.is_coordinate and (kept := self._left_out(info.name)):
-            others = (other.info for other in self._variables.values() if other is not variable)
-            if any(info.name in other.dimensions for other in others):  # alone, it is meant to relabel
-                if variable.order is None:
-                    return self._must_equal(
-                        variable, stored, f"and replacing it would put other coordinates on {kept[0]!r}"
-                    )
+        if kept := self._left_under(stored):
+            why = f"and replacing it would put other coordinates on {kept[0]!r}"
+            if variable.order is None:
+                return self._must_equal(variable, stored, why)
+            if info.is_coordinate:
                 self._require_same_labels(require_fit(variable, stored), stored, slice(None))
+            elif not has_same_values(require_fit(variable, stored), stored, self._planning.stored.open(stored).read):
+                raise refusals.differs(stored.path, why, ())
         if variable.order is not None or (variable.has_chunks and self._request.mode != "r+"):
             return self._create(variable)
         return self._put(variable, stored, unless_equal=info.is_coordinate)
@@ -104,6 +114,9 @@ class _GroupRules:
             return intent
         if info.is_coordinate and info.name in self._region:  # as in xarray, a region keeps its labels
             self._require_same_labels(variable, stored, self._region[info.name])
+        elif dimensions & self._region.keys() and (kept := self._left_under(stored)):
+            why = f"and replacing it would put other coordinates on data of {kept[0]!r} that is not being written"
+            return replace(self._put(variable, stored), existing="error", chunks="placed or copied", why_equal=why)
         elif dimensions & self._region.keys():
             # Region "auto" covers latitude too. Jobs on different days must not all write its bounds.
             is_partial = any(self._lengths.get(name) != self._stored_lengths.get(name) for name in self._region)
@@ -135,10 +148,32 @@ class _GroupRules:
         variables = {self._part: require_fit(variable, stored)}
         return Intent(variables, stored, "error", chunks="placed or copied", why_equal=why)
 
-    def _left_out(self, dimension: str) -> list[str]:
-        """Return the paths of the stored arrays that have this group's dimension, and are not being written."""
-        arrays = self._planning.stored.series(self._group, dimension)
-        return [array.path for array in arrays if array.path not in self._part.variables]
+    def _left_under(self, stored: ArrayInfo) -> list[str]:
+        """Return the paths of the stored arrays that a coordinate describes, in some part that is not being written.
+
+        None counts if the write has no data, or if the coordinate is still empty, as in a template.
+        """
+        dataset, written = self._planning.stored, self._part.variables
+        if self._roles[stored.path] == "data":
+            return []
+        if stored.is_coordinate:
+            is_alone = not any(
+                stored.name in each.info.dimensions
+                for each in self._variables.values()
+                if each.info.path != stored.path
+            )
+            arrays = [] if is_alone and not self._has_data else dataset.series(self._group, stored.name)
+            return [array.path for array in arrays if array.path not in written]
+        is_empty = stored.has_regular_chunks and bool(stored.shape) and not dataset.open(stored).chunks.count_at_most()
+        if not self._has_data or is_empty:
+            return []
+        partial = {name for name in self._region if self._lengths.get(name) != self._stored_lengths.get(name)}
+        data = (array for array in described_by(stored, self._stored) if self._roles[array.path] == "data")
+        return [
+            each.path
+            for each in data
+            if each.path not in written or partial & {*each.dimensions} - {*stored.dimensions}
+        ]
 
     # Appends
 
@@ -158,6 +193,8 @@ class _GroupRules:
 
     def _check_appended_labels(self, variable: Variable, stored: ArrayInfo) -> None:
         """Refuse a file that comes twice, and warn of one that is late. A coordinate may repeat labels by nature."""
+        if reason := why_not_times(variable.info, are_times=stored.holds_dates or stored.holds_durations):
+            raise TxstoreError(f"Cannot append along {stored.name!r}: {reason}")
         if not (labels := self._labels_to_check(variable, stored, rounded=False)):
             return
         old, new = labels

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING, Any
 
 from txstore._api.door import (
@@ -14,7 +14,10 @@ from txstore._api.door import (
 )
 from txstore._errors import TxstoreError
 from txstore._format.keys import join
+from txstore._ingest.fit import has_same_values, why_not_fit
 from txstore._model.metadata import Metadata
+from txstore._model.part import Variable
+from txstore._model.roles import described_by, roles_of
 from txstore._model.untrusted import require_plain_path
 
 if TYPE_CHECKING:
@@ -56,8 +59,27 @@ class Destination:
         if before is None:
             return
         arrays = [node.path for node in self.session.nodes(self.group) if node.kind == "array"]
-        for path in relabelled_between(before, self.session, [path for path in arrays if path not in replaced]):
+        staying = [path for path in arrays if path not in replaced]
+        for path in [*relabelled_between(before, self.session, staying), *_redescribed(before, self.session, staying)]:
             raise TxstoreError(
                 f"The import replaces the coordinates of {path!r} but not that array, and they differ or cannot be "
                 "read to compare. Import that array too, delete it first, or import into another group."
             )
+
+
+def _redescribed(before: Session, after: Session, paths: Collection[str]) -> Iterator[str]:
+    """Yield those of some arrays for which a grid mapping, or a coordinate that is no index, has other values now."""
+    old, new = SessionDataset(before), SessionDataset(after)
+    for group in sorted({path.rpartition("/")[0] for path in paths}):
+        arrays = old.arrays_in(group)
+        roles = roles_of(arrays, ())
+        for was in (each for each in arrays.values() if roles[each.path] != "data" and not each.is_coordinate):
+            described = [
+                each.path for each in described_by(was, arrays) if each.path in paths and roles[each.path] == "data"
+            ]
+            if not described or was.path in paths or (now := new.member(was.path)) is None:
+                continue
+            if why_not_fit(now, was, ()) or not has_same_values(
+                Variable(now, new.open(now).read()), was, old.open(was).read
+            ):
+                yield described[0]

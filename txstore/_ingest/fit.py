@@ -6,14 +6,10 @@ files the odd ones are blamed, whichever comes first.
 
 from __future__ import annotations
 
-import json
 import posixpath
 from collections import Counter
 from collections.abc import Callable, Collection
-from textwrap import shorten
-from typing import Any
-
-import numpy as np
+from dataclasses import replace
 
 from txstore._errors import Message, Option, TxstoreError, VirtualSourceError, Wording
 from txstore._format.keys import is_within
@@ -23,30 +19,35 @@ from txstore._model import cf
 from txstore._model.array_info import ArrayInfo
 from txstore._model.converter import Converter, MisfitError, Rounding, why_not_convertible
 from txstore._model.differences import differ_only_by_rounding, differing_numbers
+from txstore._model.likeness import OF_WHAT_IT_IS, differing_in_mapping, holds_booleans, why_another_thing
 from txstore._model.part import Part, Variable
 from txstore._model.route import Route, Selection
-from txstore._model.transforms import ORIGIN, transform_in
+from txstore._model.times import is_time
 from txstore._model.values import Values
 
 Read = Callable[[Selection], Values]
 
-_NOT_PART_OF_A_GRID = {"_FillValue", "history", "comment", "long_name"}
-_OF_GRIB = ("GRIB_paramId", "GRIB_pv", "grib_parameter", "grib_product")
-_OF_WHAT_IT_IS = (*cf.FLAGS, *_OF_GRIB, "grid_mapping", cf.PLACED_BY, "band_units", "band_long_name")
-"""The attributes in which files that have them must agree. An array has only one of each, for all of its steps."""
-_ROUNDED_ATTRIBUTES = 1e-12
-_SPELLINGS_OF_A_CRS = {"crs_wkt", "spatial_ref"}
 _NAME_A_DIMENSION = Message(". To join files along a dimension, name it with ", Option("along"))
 
 
 def why_not_fit(new: ArrayInfo, like: ArrayInfo, free: Collection[str | None]) -> str | None:
-    """Say how a variable's axes or units differ from an array's. It may have any length along the `free` dimensions."""
+    """Say how a variable differs from an array in axes, units or kind. The `free` dimensions may have any length."""
     if new.dimensions != like.dimensions:
         return f"it has the dimensions {list(new.dimensions)}, not {list(like.dimensions)}"
     for name, length, usual in zip(new.dimensions, new.shape, like.shape, strict=True):
         if length != usual and (name is None or name not in free):
             return f"it has length {length:,} along {name!r}, not {usual:,}"
-    return why_not_convertible(new, like)
+    return why_not_convertible(new, like) or why_another_thing(new, like)
+
+
+def why_not_times(coordinate: ArrayInfo, *, are_times: bool) -> str | None:
+    """Say so if new values for a coordinate of times or durations are bare numbers, which would take on its units."""
+    if are_times and coordinate.dtype.kind in "iuf" and not coordinate.time_units:
+        return (
+            f"the values of {coordinate.path!r} are times, and the new ones are numbers with no units of time. "
+            "Convert them to times."
+        )
+    return None
 
 
 def require_fit(variable: Variable, stored: ArrayInfo, free: Collection[str | None] = ()) -> Variable:
@@ -70,8 +71,6 @@ def fitting(planning: Planning, path: str) -> ByPart | None:
         for part, variable in list(variables.items()):
             with plan.collecting(part):
                 variables = {**variables, part: require_fit(variable, stored, planning.along)}
-                if cf.GEO_TRANSFORM in stored.attributes and (axes := _axes_joined(planning)):
-                    _require_same_grid(variable.info, stored, axes)
     return variables if len(plan.problems) == problems_before else None
 
 
@@ -114,6 +113,10 @@ def _check_files(planning: Planning, variables: ByPart, stored: ArrayInfo | None
         like, read, whose = variables[usual].info, variables[usual].read, f"that of {usual.name}"
     elif stored is not None:
         like, read, whose = stored, planning.stored.open(stored).read, "the stored variable"
+    if not like.meaning.get("units"):  # then the files must at least agree with each other
+        stated = (variables[alike[0]].info.meaning.get("units") for alike in sorted(kinds.values(), key=len)[::-1])
+        if (units := next(filter(None, stated), None)) and not is_time(units):
+            like = replace(like, attributes={**like.attributes, "units": units})
 
     for alike in (alike for alike in kinds.values() if alike[0] is not usual):
         variable = variables[alike[0]]
@@ -123,7 +126,7 @@ def _check_files(planning: Planning, variables: ByPart, stored: ArrayInfo | None
             reason = Message(reason, _NAME_A_DIMENSION)
         elif reason and has_other_length and like.is_coordinate and like.name not in along:
             reason = Message(reason, _if_it_is_to_be_joined(like))
-        reason = reason or _why_another_thing(variable.info, like)
+        reason = reason or _why_described_otherwise(variable.info, like)
         if reason is None and not variable.info.axes_of(along):
             reason = _why_not_equal(planning, variable, like, read)
         if reason is not None:
@@ -135,34 +138,35 @@ def _signature(variable: Variable, along: Collection[str]) -> object:
     """Return what files have in common if they need only one check between them."""
     info = variable.info
     if not info.axes_of(along):
-        return variable if variable.digest is None else variable.digest
+        return variable if variable.digest is None else (variable.digest, info.attributes.get("positive"))
     shape = tuple(length for name, length in zip(info.dimensions, info.shape, strict=True) if name not in along)
     return (
         info.dimensions,
         shape,
         info.dtype.kind in "biuf",
         info.calendar if info.holds_dates else repr(info.meaning.get("units")),
-        repr([info.attributes.get(name) for name in _OF_WHAT_IT_IS]),
+        repr([info.attributes.get(name) for name in (*OF_WHAT_IT_IS, "coordinates")]),
+        holds_booleans(info),
     )
 
 
-def _why_another_thing(new: ArrayInfo, like: ArrayInfo) -> str | None:
-    for name in (name for name in _OF_WHAT_IT_IS if name in new.attributes and name in like.attributes):
-        ours, theirs = new.attributes[name], like.attributes[name]
-        # Bands whose names all differ are mostly named for their dates.
-        is_dated = name == "band_long_name" and isinstance(ours, list) and not any(each in theirs for each in ours)
-        if str(ours).split() != str(theirs).split() and not is_dated:
-            return f"its {name} is {shorten(repr(ours), 200)}, not {shorten(repr(theirs), 200)}"
+def _why_described_otherwise(new: ArrayInfo, like: ArrayInfo) -> str | None:
+    """Say what one file's attributes would claim wrongly of another's data: that it is boolean, or where it lies."""
+    if holds_booleans(new) and not holds_booleans(like):
+        return "it holds true and false, not numbers"
+    ours, theirs = (set(cf.names_in(each.attributes, "coordinates")) for each in (new, like))
+    if ours - theirs and theirs - ours:
+        return f"it has the coordinate {min(ours - theirs)!r}, and not {min(theirs - ours)!r}"
     return None
 
 
 def _why_not_equal(planning: Planning, variable: Variable, like: ArrayInfo, read: Read) -> str | None:
     """Say how a file's variable differs from an array that all files must agree on."""
     along = planning.request.along
-    if variable.role == "mapping" and (names := _differing_attributes(variable.info, like, _axes_joined(planning))):
+    if variable.role == "mapping" and (names := differing_in_mapping(variable.info, like, _axes_joined(planning))):
         return f"it has another {names[0]}, so it is another grid"
     try:
-        if _has_same_values(variable, like, read):
+        if has_same_values(variable, like, read):
             return None
     except VirtualSourceError:
         if planning.request.existing == "replace":  # the stored array's own file has changed, and this is to mend it
@@ -183,7 +187,7 @@ def _if_it_is_to_be_joined(coordinate: ArrayInfo) -> Message:
     return Message(f". If the files are to be joined along {coordinate.name!r} too, add that to ", Option("along"))
 
 
-def _has_same_values(variable: Variable, like: ArrayInfo, read: Read) -> bool:
+def has_same_values(variable: Variable, like: ArrayInfo, read: Read) -> bool:
     """Compare values in the array's own precision. Coordinates, other than times, may also differ by rounding."""
     convert = Converter(variable.info, like, Rounding.PRECISION)
     may_be_rounded = variable.role == "coordinate" and like.dtype.kind == "f" and like.time_units is None
@@ -201,40 +205,6 @@ def _axes_joined(planning: Planning) -> set[str]:
     """Return the axes of a map along which the Parts are joined, as "X" and "Y"."""
     arrays = (first_of(variables).info for variables in planning.variables.values())
     return {axis for each in arrays if each.name in planning.along and (axis := each.horizontal_axis)}
-
-
-def _require_same_grid(mapping: ArrayInfo, stored: ArrayInfo, axes: Collection[str]) -> None:
-    """Refuse a tile in another reference system. Its transform may be out of date, and its labels say the same."""
-    if names := [name for name in _differing_attributes(mapping, stored, axes) if name != cf.GEO_TRANSFORM]:
-        raise TxstoreError(f"{stored.path!r} has another {names[0]} than the stored one. Reproject the new data.")
-
-
-def _differing_attributes(one: ArrayInfo, other: ArrayInfo, joined: Collection[str]) -> list[str]:
-    """Name the attributes in which two grid mappings differ. On the `joined` axes, tiles may begin anywhere.
-
-    Releases of GDAL differ in the WKT of one code, so that counts only where there is none.
-    """
-    ours, theirs = dict(one.attributes), dict(other.attributes)
-    for attributes in (ours, theirs):
-        if joined and (transform := transform_in(attributes)):
-            free = [ORIGIN[axis] for axis in joined]
-            attributes[cf.GEO_TRANSFORM] = [number for at, number in enumerate(transform) if at not in free]
-    shared = ours.keys() & theirs.keys() - _NOT_PART_OF_A_GRID
-    shared -= _SPELLINGS_OF_A_CRS if "crs" in shared else set()
-    return sorted(name for name in shared if not _are_alike(ours[name], theirs[name]))
-
-
-def _are_alike(one: Any, other: Any) -> bool:
-    """Compare two attributes. Those that are numbers, or numbers with spaces between, may differ by rounding."""
-    if json.dumps(one) == json.dumps(other):
-        return True
-    try:
-        ours, theirs = (
-            np.array(each.split() if isinstance(each, str) else each, float).ravel() for each in (one, other)
-        )
-    except (TypeError, ValueError):
-        return False
-    return ours.shape == theirs.shape and bool(np.allclose(ours, theirs, rtol=_ROUNDED_ATTRIBUTES, atol=0))
 
 
 def require_whole_series(planning: Planning, series: Collection[ArrayInfo], dimension: str) -> None:

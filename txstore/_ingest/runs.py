@@ -1,8 +1,7 @@
-"""Keeps each variable with its own run and period, where files bring the variables of one step separately.
+"""Keeps each variable with its own run, period and place, where the variables of one step are written separately.
 
-Times such as the start of a forecast's run are kept once for each step of a group, in a *step time*: an array of times
-or durations that its variables name as a coordinate, or that bounds the labels. If a file replaced that and only some
-of the variables, the others would be labelled with a run that they are not from.
+The start of a forecast's run, the bounds of its time and a ship's position are kept once for each step of a group. If a
+write replaced such a *step coordinate* and only some of the variables, the others would be described by it wrongly.
 """
 
 from __future__ import annotations
@@ -21,6 +20,7 @@ from txstore._model import cf
 from txstore._model.array_info import ArrayInfo
 from txstore._model.labels import Numbers, comparable
 from txstore._model.part import Part
+from txstore._model.roles import roles_of
 from txstore._model.route import Positions, Route, box_around, selection, take, within_box
 from txstore._model.times import NOT_A_TIME
 
@@ -29,28 +29,36 @@ _STORED, _NOBODY = -1, -2
 
 def check_runs(planning: Planning, intents: Sequence[Intent]) -> None:
     along, targets = planning.request.along, planning.plan.targets
-    if not along or planning.request.existing == "error" or not any(part.is_file for part in planning.parts):
+    if not along or planning.request.existing == "error":
         return  # with "error", whatever overlaps must be equal
+    infos = {path: each.new for path, each in targets.items()}
+    for group in {info.group for info in infos.values()}:
+        infos = planning.stored.arrays_in(group) | infos
+    roles = roles_of(infos, ())
+    if all(roles[path] != "data" for path in planning.variables):
+        return  # coordinates that come alone are meant to describe what is stored
     for intent in (intent for intent in intents if intent.variables and intent.existing != "error"):
         variable = first_of(intent.variables)
         times = targets[variable.info.path]
         axes = times.new.axes_of(planning.along)
         are_steps = axes and axes == times.new.axes_of(planning.steps) and not times.new.is_coordinate
-        if not (are_steps and variable.role != "data" and variable.info.time_units):
+        if not are_steps or (variable.role, roles[times.path]) == ("data", "data"):
             continue
-        group = times.new.group
-        arrays = planning.stored.arrays_in(group) | {
-            path: each.new for path, each in targets.items() if each.new.group == group
-        }
-        labelled = [array for array in arrays.values() if _is_labelled_by(array, times, axes)]
+        data = (array for array in infos.values() if array.group == times.new.group and roles[array.path] == "data")
+        labelled = [array for array in data if _is_labelled_by(array, times, axes)]
+        may_have_gaps = variable.info.time_units and any(part.is_file for part in planning.parts)
+        if not may_have_gaps:  # then an array that comes with it in every Part stays with it
+            labelled = [
+                array for array in labelled if planning.variables.get(array.path, {}).keys() != intent.variables.keys()
+            ]
         outvoted = _outvoted(planning, intent, times) if labelled else {}
         for array in labelled if outvoted else ():
             sources = _sources(planning, array, [str(times.new.dimensions[axis]) for axis in axes])
             if any((sources[tuple(steps)] == source).any() for source, steps in outvoted.items()):
                 raise TxstoreError(
                     Message(
-                        f"Cannot write along {quoted(along)}: {array.path!r} would get a {times.new.name} "
-                        "that is not its own, as all variables of a step share that. Import them all from one run, or "
+                        f"Cannot write along {quoted(along)}: {array.path!r} would get a value of {times.new.name!r} "
+                        "that is not its own, as all variables of a step share that. Write them all from one run, or "
                         "this run into a group of its own, with ",
                         Option("group"),
                         ".",
@@ -60,9 +68,8 @@ def check_runs(planning: Planning, intents: Sequence[Intent]) -> None:
 
 def _is_labelled_by(array: ArrayInfo, times: Target, axes: Sequence[int]) -> bool:
     names = cf.names_in(array.attributes, "coordinates")
-    has_period = times.is_labels and "cell_methods" in array.attributes
     has_its_steps = all(times.new.dimensions[axis] in array.dimensions for axis in axes)
-    return has_its_steps and array.path != times.path and (times.new.name in names or has_period)
+    return has_its_steps and array.path != times.path and (times.new.name in names or times.is_labels)
 
 
 def _outvoted(planning: Planning, intent: Intent, times: Target) -> dict[int, Ints]:
@@ -80,13 +87,13 @@ def _outvoted(planning: Planning, intent: Intent, times: Target) -> dict[int, In
     if times.old is not None and times.kept is not None:
         routes[_STORED] = _inside(times.kept, box)
         stored = [(times.old, planning.stored.open(times.old).read(selection(routes[_STORED].taken)))]
-    tolerance, keys = _as_keys([*lots.values(), *stored])
-    keys_of = dict(zip(lots, keys, strict=False))
+    tolerance, keys = _as_keys([*stored, *lots.values()])
+    keys_of = dict(zip(lots, keys[len(stored) :], strict=True))
     offered = {source: take(keys_of[each], selection(routes[source].taken)) for source, each in variables.items()}
 
     final = np.full([*map(len, box)], NOT_A_TIME)
     if stored:
-        final[within_box(box, routes[_STORED])] = offered[_STORED] = keys[-1]
+        final[within_box(box, routes[_STORED])] = offered[_STORED] = keys[0]
     for fill in times.fills:
         places, new = within_box(box, fill.route), take(keys_of[fill.variable], selection(fill.route.taken))
         final[places] = np.where((fill.refusal is None) | (final[places] == NOT_A_TIME), new, final[places])
@@ -113,9 +120,13 @@ def _inside(route: Route, box: Sequence[Ints]) -> Route:
 
 
 def _as_keys(lots: Sequence[Numbers]) -> tuple[int, list[Ints]]:
-    """Return blocks of times as numbers that can be compared, after how far apart two may be and still be the same."""
-    labels = comparable([(info, numbers.ravel()) for info, numbers in lots])
-    keys = (np.where(each.missing, NOT_A_TIME, each.keys) for each in labels)
+    """Return blocks of values as integers to compare, after how far apart two may be and still be the same."""
+    labels = comparable([(info, numbers.ravel()) for info, numbers in lots], rounded=True)
+    numbers = [each.keys for each in labels]
+    if labels[0].units is None:
+        codes = np.unique(np.concatenate(numbers), return_inverse=True)[1]
+        numbers = np.split(codes, np.cumsum([*map(len, numbers)])[:-1])
+    keys = (np.where(each.missing, NOT_A_TIME, own) for each, own in zip(labels, numbers, strict=True))
     return int(labels[0].tolerance), [own.reshape(numbers.shape) for own, (_, numbers) in zip(keys, lots, strict=True)]
 
 

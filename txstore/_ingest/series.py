@@ -9,7 +9,7 @@ from itertools import islice
 import numpy as np
 
 from txstore._errors import Message, Option, TxstoreError
-from txstore._ingest.fit import require_whole_series
+from txstore._ingest.fit import require_whole_series, why_not_times
 from txstore._ingest.intent import Alignment, Planning, first_of
 from txstore._ingest.pixels import on_one_pixel_grid, pixel_size
 from txstore._ingest.plan import Objection
@@ -163,11 +163,8 @@ class Series:
 
     def _why_not_labels(self, info: ArrayInfo, labels: Labels) -> str | None:
         are_times = labels.units is not None and labels.units.epoch is not None
-        if are_times and info.dtype.kind in "iuf" and not info.time_units:
-            return (
-                f"the values of {self.path!r} are times, and the new ones are numbers with no units of time. "
-                "Convert them to times."
-            )
+        if reason := why_not_times(info, are_times=are_times or (self._coordinate or self._first).holds_durations):
+            return reason
         if labels.missing.any() or (len(labels) > 1 and not labels.are_unique):
             fault = "are missing" if labels.missing.any() else "repeat"
             return f"some new values of {self.path!r} {fault}. Give each step a value of its own."

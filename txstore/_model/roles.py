@@ -39,6 +39,14 @@ def helpers_of(info: ArrayInfo, arrays: Arrays) -> list[str]:
     return [*found_near(map(str, info.dimensions), info, arrays), *named]
 
 
+def described_by(coordinate: ArrayInfo, arrays: Arrays) -> list[ArrayInfo]:
+    """Return the arrays that a coordinate, or its bounds, apply to: as in xarray, all that have its dimensions."""
+    owner = next((info for info in arrays.values() if info.bounds == coordinate.path), coordinate)
+    return [
+        info for info in arrays.values() if info.path != coordinate.path and {*owner.dimensions} <= {*info.dimensions}
+    ]
+
+
 def found_near(names: Iterable[str], near: ArrayInfo, arrays: Arrays) -> list[str]:
     """Return the paths that some names stand for to an array, leaving out those that stand for none."""
     return [path for name in names if (path := cf.nearest(name, near.path, arrays.__contains__))]

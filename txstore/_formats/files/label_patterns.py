@@ -21,9 +21,9 @@ _EXPRESSIONS = {
     "anything": r"[^/]*?",
     "text": r"[^/]+?",
     "word": r"\w+?",
-    # A wildcard takes no part of a time or a number, other than a dash in front, which in "member-3" is no sign.
+    # A wildcard takes no part of a time or a number, other than the dash in "member-3". That in "z_-3" is a sign.
     "before_time": r"(?<!\d)",
-    "before_number": r"(?<!\d)(?<!\d\.)(?:(?<![^/])|(?![-+ ]))",
+    "before_number": r"(?<!\d)(?<!\d\.)(?:(?<![^/_=])|(?![-+ ]))",
     **{f"digits{count}": rf"\d{{{count}}}" for count in _DIGITS.values()},
 }
 _OPEN_ENDED = (":anything}", ":text}")

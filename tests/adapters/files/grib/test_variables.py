@@ -276,7 +276,7 @@ def runs(message, write):
 
 def test_replacing_one_variable_never_relabels_another(session, refused, runs, opened):
     import_files(runs(0, "t", "u"), session.store, along="time")
-    with refused("/u' would get a reference_time that is not its own"):
+    with refused("/u' would get a value of 'reference_time' that is not its own"):
         import_files(runs(6, "t"), session.store, along="time", existing="replace")
     import_files(runs(0, "t"), session.store, along="time", existing="replace")
     import_files([runs(6, "t"), runs(6, "u")], session.store, along="time", existing="replace")

@@ -333,16 +333,16 @@ def test_another_grid_is_refused(folder, session, refused, other, reason):
 @pytest.mark.parametrize(
     ("kind", "other", "joins"),
     [
-        ("descriptions", "ba", False),
-        ("descriptions", "ac", False),
-        ("descriptions", "cd", True),
-        ("units", "cd", False),
+        ("descriptions", ["nir 20250101", "red 20250101"], False),
+        ("descriptions", ["nir 20250102", "swir 20250102"], False),
+        ("descriptions", ["red 20250102", "nir 20250102"], True),
+        ("units", ["red 20250102", "nir 20250102"], False),
     ],
 )
-def test_other_bands_do_not_join_unless_all_have_new_names(folder, session, refused, kind, other, joins):
+def test_other_bands_do_not_join_unless_only_their_dates_differ(folder, session, refused, kind, other, joins):
     paths = [
-        write(folder / f"{names}.tif", BANDS[:2], then=lambda dataset, names=names: setattr(dataset, kind, list(names)))
-        for names in ("ab", other)
+        write(folder / f"{number}.tif", BANDS[:2], then=lambda dataset, names=names: setattr(dataset, kind, names))
+        for number, names in enumerate([["red 20250101", "nir 20250101"], other])
     ]
     with contextlib.nullcontext() if joins else refused("its band_"):
         assert import_files(paths, session.store, along="time", labels=DAYS[:2]).labels_added == 2
