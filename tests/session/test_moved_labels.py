@@ -2,6 +2,8 @@
 
 import contextlib
 import gc
+import itertools
+import threading
 
 import numpy as np
 import pytest
@@ -165,5 +167,58 @@ def test_a_shift_stops_an_open_array_once_its_labels_have_moved(repo):
     session.shift_array("a", (-1, 0))
     assert array[0, 0] == 20
     session.shift_array("t", (-1,))
+    with pytest.raises(txstore.ConflictError):
+        array[0]
+
+
+@pytest.mark.parametrize("move", ["insert", "roll"])
+@pytest.mark.parametrize("attempt", range(5))
+def test_other_threads_are_stopped_while_steps_move(repo, move, attempt):
+    session = create(repo, START).writable_session()
+    array, lazy = (
+        zarr.open_array(session.store, path="a"),
+        xr.open_dataset(session.store, engine="txstore", cache=False),
+    )
+    seen, written, under_way = set(), [30], threading.Barrier(3)
+
+    def until_refused(step):
+        with contextlib.suppress(txstore.ConflictError):
+            for number in itertools.count(1000):
+                step(number)
+                if number == 1000 + attempt:
+                    under_way.wait()
+
+    def write_at_30(number):
+        array[2] = number
+        written.append(number)
+
+    steps = [write_at_30, lambda _: seen.add(lazy.a.sel(t=20)[0].item())]
+    threads = [threading.Thread(target=until_refused, args=[step]) for step in steps]
+    [thread.start() for thread in threads]
+    under_way.wait()
+    MOVES[move](session)
+    [thread.join() for thread in threads]
+    assert (seen, by_label(session)[20], by_label(session)[30]) == ({20}, 20, written[-1])
+
+
+def test_an_array_is_stopped_when_another_dataset_is_moved_into_its_place(repo):
+    session = repo.writable_session()
+    for group, values in (("current", START), ("next", {20: 20, 30: 30, 40: 40})):
+        txstore.to_store(series(values), session.store, group=group)
+    lazy = xr.open_dataset(session.store, engine="txstore", group="current")
+    session.move("current", "old")
+    session.move("next", "current")
+    with pytest.raises(txstore.ConflictError):
+        lazy.a.load()
+
+
+def test_an_array_that_the_collector_has_frozen_is_stopped_too(repo):
+    session = create(repo, START).writable_session()
+    array = zarr.open_array(session.store, path="a")
+    gc.freeze()
+    try:
+        roll(session.store)
+    finally:
+        gc.unfreeze()
     with pytest.raises(txstore.ConflictError):
         array[0]

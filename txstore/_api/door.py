@@ -20,7 +20,7 @@ Importing it does not import zarr, which is slow, and which the commands that sh
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -29,6 +29,7 @@ import xxhash
 from txstore._api.session import Session
 from txstore._api.versions import ancestry_of
 from txstore._commit.checks.guard import Guard, NamedFiles
+from txstore._commit.commit import default_author
 from txstore._commit.labels import relabelled_arrays
 from txstore._commit.replay import Replay as Replay
 from txstore._commit.replay import Replayer as Replayer
@@ -147,6 +148,11 @@ def all_or_nothing(session: Session) -> AbstractContextManager[None]:
     """
     session._reader.explained(session._writer.gathered)
     return session._writer.atomic("txstore's")
+
+
+def about_to_move(session: Session, paths: Collection[str]) -> None:
+    """Keep the program's other threads away from some arrays, until the block of `all_or_nothing` ends."""
+    session._writer.generations.begin_moving(paths, session._writer.lock)
 
 
 def taking_turns(session: Session) -> AbstractContextManager[object]:
@@ -321,6 +327,12 @@ def _nodes(session: Session) -> Nodes:
 def source_urls(session: Session, top: str) -> set[str]:
     """Return the URLs of the sources that are referred to at and below a path."""
     return session._reader.scan(top, lambda tree: urls_of_sources(session._readable.connection, tree, top))
+
+
+def is_own_plain_commit(repository: Repository, snapshot_id: str) -> bool:
+    """Say whether a snapshot was made by `commit`, and its author is the one that a commit would get now."""
+    commit = repository._connection.history.commit(repository._resolve(snapshot_id))
+    return (commit.operation, commit.author) == ("commit", default_author())
 
 
 def source_urls_in_history(repository: Repository) -> set[str]:

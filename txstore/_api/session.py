@@ -259,9 +259,9 @@ class Session:
         AlreadyExistsError if something is at `new`.
         """
         old, new = one_of(old=old, from_path=from_path), one_of(new=new, to_path=to_path)
-        self._edit_at_once(
-            partial(restructure.move_or_copy, old=node_path(old), new=node_path(new), keep_original=False)
-        )
+        change = partial(restructure.move_or_copy, old=node_path(old), new=node_path(new), keep_original=False)
+        with self._reader.explaining():
+            self._writer.edit_behind_handles(change)
 
     def copy(self, old: str, new: str) -> None:
         """Copy an array or group. The two share their chunks until either is written.

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from txstore._api.door import (
     SessionDataset,
+    about_to_move,
     all_or_nothing,
     delete_folder,
     get_keys,
@@ -65,6 +66,7 @@ def write(
 
 def apply(session: Session, plan: Plan, filler: Filler) -> None:
     targets = dict(plan.targets)
+    about_to_move(session, {path for path, target in targets.items() if _is_disturbed(target)})
     before = SessionDataset(scratch_copy(session) if any(map(_may_be_rewritten, targets.values())) else session)
     for folder in plan.cleared:
         delete_folder(session, folder)
@@ -99,6 +101,11 @@ def apply(session: Session, plan: Plan, filler: Filler) -> None:
         _materialize(session, plan.materialized)
     for message in plan.warnings:
         warn(message)
+
+
+def _is_disturbed(target: Target) -> bool:
+    """Say whether any chunk that an array has is about to stand for something else."""
+    return target.starts_empty or (target.old is not None and target.kept is not None and bool(target.displaced()))
 
 
 def _may_be_rewritten(target: Target) -> bool:

@@ -33,6 +33,7 @@ class ArrayChunks(ChunkTarget):
         self._reader = reader
         self._writer = writer
         self._handles = handles
+        self._moves = handles.moves[path]
         self._layout = layout
         self._prefix = keys.folder_prefix(path)
 
@@ -47,11 +48,13 @@ class ArrayChunks(ChunkTarget):
             return self._reader.locate_chunks(self.path, self._layout, axes)
         finally:  # afterwards, as for a single key, and in place of a less helpful error
             self._handles.check_chunks(self.path, self._layout, axes, writing=False)
+            self._handles.require_unmoved(self.path, self._moves, writing=False)
 
     def find(self, coords: Coords) -> Value | None:
         key = self._key(coords)
         value = self._reader.locate(key)
         self._handles.check_read(key)
+        self._handles.require_unmoved(self.path, self._moves, writing=False)
         if value is None and self._reader.home_of(key) is None:
             return super().find(coords)  # which raises if the array has gone
         return value
@@ -74,6 +77,7 @@ class ArrayChunks(ChunkTarget):
 
     def store(self, axes: Ints, data: Sequence[Bytes | None]) -> None:
         writer = self._writer()
+        self._handles.require_unmoved(self.path, self._moves, writing=True)
         if len(data) == 1 and self._reader.home_of(key := self._key(tuple(axes[:, 0].tolist()))):
             self._explained(writer.set, key, data[0], self._handles)
         else:

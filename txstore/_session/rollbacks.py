@@ -72,6 +72,8 @@ class UndoingWriter(BaseWriter):
                 raise
             finally:
                 self._block, self.stamper = outer
+                if outer[0] != "txstore's":
+                    self.generations.end_moving()
 
     def discard(self) -> None:
         """Drop every uncommitted change."""

@@ -8,6 +8,8 @@ picks positions by the labels that it had. We cannot see which handle a call com
 - After txstore has changed an array for the session, as a trim does, programs go on with the store that they have. So
   each array that is open by then is given a store of its own, which refuses in the same way. If an array may reach us
   through a store that we cannot see into, the session goes on as after a rebase.
+- While txstore is making such a change, other threads' handles refuse the arrays concerned, and so do their reads and
+  writes that were under way when it began.
 - After a rollback, the session gives out a new store too. If changes of metadata were undone, an older one refuses
   until the node has been opened through it again.
 """
@@ -20,7 +22,9 @@ import inspect
 import itertools
 import sys
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, NoReturn
 
 from txstore._draft.changes import describe_documents, first_chunks_lost
@@ -38,6 +42,7 @@ from txstore._upstream import set_wrapped_store, wrapped_store
 
 Edge = tuple[int | None, ...]
 """For each axis, the first chunk that is affected, if any is."""
+_BEING_MOVED = "another thread has moved its steps, or is doing so"
 _LIBRARIES_WITH_STORES = ("txstore", "zarr", "icechunk", "virtualizarr", "tifffile")
 """Their stores hold their own data, except for Zarr's WrapperStores."""
 
@@ -112,28 +117,39 @@ class Handles:
         self.opened: set[str] = set()
         self.lifted: dict[str, Hazard] = {}
         """Those of `lasting` whose node was cleared away. They hold again if that is undone."""
+        self.moving: Collection[str] = ()
+        """The arrays whose chunks txstore is moving just now."""
+        self.moves = Counter[str]()
+        """How often it has begun that, for each array."""
 
     def for_a_copy(self) -> Handles:
         other = Handles(fence_pass=self.fence_pass)
         other.lasting, other.undone = dict(self.lasting), dict(self.undone)
         return other
 
+    def require_unmoved(self, path: str, moves: int, *, writing: bool) -> None:
+        """Raise if an array's chunks have been moved since a read or a write began, when their count was `moves`."""
+        if self.moves[path] != moves:
+            _refuse("write" if writing else "read", path, path, _BEING_MOVED)
+
     def check_read(self, key: str) -> None:
         if document := keys.split_document(key):
             self.opened.add(document[0])
             self.undone.pop(document[0], None)
-        elif self.lasting or self.undone:
+        elif self.lasting or self.undone or self.moving:
             self._check_chunk(key, writing=False)
 
     def check_write(self, key: str, data: Bytes | None, get: Callable[[str], Value | None]) -> None:
         """Raise if a stale handle could do harm with this write. `get` reads a key of the session."""
-        if not (self.lasting or self.undone):
+        if not (self.lasting or self.undone or self.moving):
             return
         document = keys.split_document(key)
         if document is None:
             self._check_chunk(key, writing=True)
         elif data is not None:
             path, name = document
+            if path in self.moving:
+                _refuse("write", key, path, _BEING_MOVED)
             for hazard, cause in self._hazards_at(path):
                 stored = get(key)
                 before = {name: stored.data} if isinstance(stored, Inline) else {}
@@ -141,7 +157,7 @@ class Handles:
                     _refuse("write", key, path, cause)
 
     def check_chunks(self, path: str, layout: Layout, axes: Ints, *, writing: bool) -> None:
-        if path in self.lasting or path in self.undone:
+        if path in self.lasting or path in self.undone or path in self.moving:
             for coords in axes.T.tolist():
                 self._check_chunk(keys.join(path, layout.spell(coords)), writing=writing)
 
@@ -168,6 +184,8 @@ class Handles:
             yield hazard, "its metadata or its coordinates have changed since it was opened"
         if hazard := self.undone.get(path):
             yield hazard, "a change to its metadata has since been undone"
+        if path in self.moving:
+            yield Hazard(frozenset(), reinterpreted=True), _BEING_MOVED
 
 
 class Generations:
@@ -176,27 +194,56 @@ class Generations:
     def __init__(self, current: Handles) -> None:
         self.current = current
         self._all = weakref.WeakSet([current])
+        self._has_stragglers = False
 
     @property
     def opened(self) -> set[str]:
         """The paths of the nodes that may be open."""
         return {path for handles in list(self._all) for path in list(handles.opened)}
 
+    def begin_moving(self, paths: Collection[str], lock: AbstractContextManager[object]) -> None:
+        """Stop all use of some arrays until `end_moving`, which must come after `note_own_change`.
+
+        Work that Zarr has in hand still has the store that its array had. So this waits, without the session's lock,
+        until that has ended or been refused.
+        """
+        with lock:
+            self._set_arrays_apart(paths)
+            for handles in list(self._all):
+                handles.moving = {*handles.moving, *paths}
+                handles.moves.update(paths)
+        if not self.opened.isdisjoint(paths):
+            from txstore._session.drain import Drain  # asyncio is slow to import
+
+            (drain := Drain()).wait()
+            self._has_stragglers |= not drain.has_ended()
+
+    def end_moving(self) -> None:
+        self._has_stragglers = False
+        for handles in list(self._all):
+            handles.moving = ()
+
     def note_own_change(self, hazards: dict[str, Hazard]) -> None:
         """Stop the open arrays that txstore has changed. Those opened later through the same store are not stale."""
-        shared = [each for each in list(self._all) if not each.is_for_one_array and each.opened & hazards.keys()]
-        arrays = _open_arrays() if shared else []
-        for array in arrays:
-            if array.path in hazards:
-                array.store_path.store = self._set_apart(array.store_path.store, array.path, shared)
-        may_hide_arrays = any(_may_wrap_ours(array.store_path.store) for array in arrays)
+        may_hide_arrays = not self._set_arrays_apart(hazards) or (self._has_stragglers and bool(hazards))
         for handles in list(self._all):
-            if handles.is_for_one_array or (may_hide_arrays and not handles.are_ours):
+            if handles.is_for_one_array or may_hide_arrays:
                 handles.lasting = _combined(handles.lasting, _only(hazards, handles.opened))
             else:
                 handles.opened -= hazards.keys()
         if may_hide_arrays:
             self.renew()
+
+    def _set_arrays_apart(self, paths: Collection[str]) -> bool:
+        """Give each array that is open at some paths a store of its own. Return False if some may have been missed."""
+        shared = [each for each in list(self._all) if not each.is_for_one_array and not each.opened.isdisjoint(paths)]
+        if not shared:
+            return True
+        arrays, are_all = _open_arrays()
+        for array in arrays:
+            if array.path in paths:
+                array.store_path.store = self._set_apart(array.store_path.store, array.path, shared)
+        return are_all and not any(_may_wrap_ours(array.store_path.store) for array in arrays)
 
     def _set_apart(self, store: Any, path: str, shared: list[Handles]) -> Any:
         """Return a store for one array, within copies of any that wrap it. Another session's is returned as it is."""
@@ -237,13 +284,16 @@ class Generations:
             handles.undone = _combined(handles.undone, _only(hazards, handles.opened))
 
 
-def _open_arrays() -> list[Any]:
-    """Return every Zarr array in the process.
+def _open_arrays() -> tuple[list[Any], bool]:
+    """Return the Zarr arrays in the process, and whether those are all.
 
-    Zarr does not tell a store which arrays use it, so we ask Python. That takes a pass over all its objects.
+    Zarr does not tell a store which arrays use it, so we ask Python. That takes a pass over all its objects, but not
+    those that `gc.freeze` has put aside. If any array is among those, so is its class, with the tuple of its bases.
     """
     kind = sys.modules["zarr"].AsyncArray
-    return [each for each in gc.get_referrers(kind) if type(each) is kind and hasattr(each, "store_path")]
+    referrers = gc.get_referrers(kind)
+    arrays = [each for each in referrers if type(each) is kind and hasattr(each, "store_path")]
+    return arrays, any(each is kind.__mro__ for each in referrers)
 
 
 def _may_wrap_ours(store: Any) -> bool:

@@ -310,7 +310,8 @@ def test_a_record_with_no_footprints_still_counts(repo, save, add, archive, stor
 
 
 @pytest.mark.parametrize("change", ["one more variable", "a pattern", "a moved folder", "other units of time"])
-def test_an_unchanged_file_undoes_no_correction_when_the_import_is_asked_otherwise(tmp_path, session, archive, change):
+def test_an_unchanged_file_undoes_no_correction_when_the_import_is_asked_otherwise(tmp_path, repo, archive, change):
+    session = txstore.Repository.open(repo.url, allow_virtual=[archive.folder]).writable_session()
     days = [weather(number, 1).assign(wind=weather(number, 1).air) for number in range(3)]
     for number, data in enumerate(days):
         archive.save(data, name=f"2020010{number + 1}.nc", chunk=1)
