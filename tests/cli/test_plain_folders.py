@@ -72,3 +72,18 @@ def test_another_folder_is_from_elsewhere_even_if_it_is_an_export(repo, run, fol
     run("commit repo out.zarr")
     assert "--replace" in run("commit repo copy.zarr", status=1)
     assert stored(repo)["a"][0] == 9
+
+
+def test_a_correction_by_an_amend_is_from_elsewhere(repo, run, folder):
+    session = repo.writable_session()
+    zarr.open_array(session.store, path="a")[0] = 9
+    session.amend()
+    assert "--replace" in run("commit repo out.zarr", status=1)
+    assert stored(repo)["a"] == [9, 2, 3]
+
+
+def test_another_users_folder_at_the_same_path_is_from_elsewhere(repo, run, folder, monkeypatch):
+    del folder["a"]
+    monkeypatch.setenv("TXSTORE_AUTHOR", "another job")
+    assert "--replace" in run("commit repo out.zarr", status=1)
+    assert "a" in stored(repo)

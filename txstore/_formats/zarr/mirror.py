@@ -14,7 +14,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xxhash
 
-from txstore._api.door import all_or_nothing, checksum_in_tag, delete_keys, get_key, session_of, set_key, tag_of_bytes
+from txstore._api.door import (
+    all_or_nothing,
+    checksum_in_tag,
+    delete_keys,
+    get_key,
+    is_own_plain_commit,
+    session_of,
+    set_key,
+    tag_of_bytes,
+)
 from txstore._errors import ConflictError, Message, Option, SessionExpiredError, VirtualAccessError, VirtualSourceError
 from txstore._export.listing import Listing
 from txstore._format.keys import join
@@ -29,6 +38,8 @@ from txstore._storage.locations import normalize_url
 from txstore._storage.urls import Url
 
 if TYPE_CHECKING:
+    from txstore._api.info import SnapshotInfo
+    from txstore._api.repository import Repository
     from txstore._api.session import Session
     from txstore._dataset.diff import Diff
 
@@ -140,7 +151,7 @@ def _loss(session: Session, folder: str) -> str | None:
     commit = repository.lookup_snapshot(session.snapshot_id)
     for _ in range(_MOST_COMMITS):
         parent = next(iter(commit.parent_ids), None)
-        if not ours or parent is None or folder_mark(folder, parent).items() <= commit.metadata.items():
+        if not ours or parent is None or _is_from(folder, repository, commit):
             return None
         try:
             path = _shared_change(ours, repository.diff(parent, commit.id))
@@ -150,6 +161,12 @@ def _loss(session: Session, folder: str) -> str | None:
             return f"would undo a change to /{path} that came from elsewhere, in {commit.id} ({commit.message[:80]!r})"
         commit = repository.lookup_snapshot(parent)
     return "may undo what came from elsewhere, as no recent commit of the branch is from this folder"
+
+
+def _is_from(folder: str, repository: Repository, commit: SnapshotInfo) -> bool:
+    """Say whether this user made a commit from a folder. An amend keeps the mark, and others may have the same path."""
+    has_mark = folder_mark(folder, commit.parent_ids[0]).items() <= commit.metadata.items()
+    return has_mark and is_own_plain_commit(repository, commit.id)
 
 
 def _shared_change(ours: Diff, theirs: Diff) -> str | None:
