@@ -17,7 +17,7 @@ from txstore._commit.pending import PendingCommit
 from txstore._commit.resolution import RESOLVED_BY_CHOICE, OnConflict, check_choice, refusal
 from txstore._draft.draft import Draft
 from txstore._errors import ConflictError, Message, SessionExpiredError, TxstoreError, Wording
-from txstore._format.entries import Action, Ref, SetBranch, State
+from txstore._format.entries import Action, Commit, Ref, SetBranch, State
 from txstore._log import graph, revisions
 from txstore._log.protection import has_checks
 from txstore._log.state import is_live, require_live
@@ -42,7 +42,8 @@ class Recovered(NamedTuple):
 class Merger:
     """Brings the changes of one merge, cherry-pick or revert onto a branch.
 
-    `recover` is asked for a merge base that has expired, which a pull may still find on the other side.
+    `recover` is asked for a merge base that has expired, which a pull may still find on the other side. `ask_origin`
+    is given the ids of amends and squashes, and returns those of the snapshots that they supersede on the other side.
     """
 
     def __init__(
@@ -55,9 +56,10 @@ class Merger:
         dry_run: bool,
         progress: Progress,
         recover: Callable[[Ref], Recovered | None] = lambda _: None,
+        ask_origin: Callable[[set[str]], set[str]] = lambda _: set(),
     ) -> None:
         check_choice(on_conflict)
-        self._recover = recover
+        self._recover, self._ask_origin = recover, ask_origin
         self._progress = progress
         self._connection = connection
         self._branch = branch
@@ -94,7 +96,7 @@ class Merger:
                         ".",
                     )
                 )
-            base = self._base_tree(state, bases, 0)
+            base = self._base_tree(state, self._past_rewrites(bases, tip, source), 0)
             draft = self._combine(base, self._tree(state, tip), self._tree(state, source))
             if draft is None or (squash and not draft.changes):
                 return None
@@ -117,6 +119,29 @@ class Merger:
             return self._commit(state, draft, tip, []) if draft and draft.changes else None
 
         return self._land(propose)
+
+    def _past_rewrites(self, bases: list[Ref], tip: Ref, source: Ref) -> list[Ref]:
+        """Return the merge bases, counting what one side has squashed or amended of the other's as merged already.
+
+        From an older base that work would come in again, and undo any correction that was made to it since.
+        """
+        history, oldest = self._connection.history, min((base.position for base in bases), default=0)
+        ours, theirs = (
+            {
+                ref: history.commit(ref)
+                for ref, _ in graph.ancestry_until(history, [end], lambda at: at.position <= oldest)
+            }
+            for end in (tip, source)
+        )
+
+        def superseded(own: dict[Ref, Commit], others: dict[Ref, Commit]) -> list[Ref]:
+            rewrites = [commit for commit in own.values() if commit.operation in ("amend", "squash")]
+            ids = {ref.id for commit in rewrites for ref in graph.superseded_by(history, commit)}
+            ids |= self._ask_origin({commit.id for commit in rewrites})
+            return [ref for ref in others if ref.id in ids]
+
+        left, right = superseded(ours, theirs), superseded(theirs, ours)
+        return graph.merge_bases(history, [tip, *left], [source, *right]) if left or right else bases
 
     def _find_tip(self, state: State) -> Ref:
         return revisions.branch_tip(state, self._branch)

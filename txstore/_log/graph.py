@@ -10,6 +10,7 @@ import heapq
 from collections.abc import Callable, Collection, Iterable, Iterator
 
 from txstore._format.entries import Commit, Entry, Ref
+from txstore._log.hidden_branches import is_hidden
 from txstore._log.history import History
 
 DEEPEST_CRISS_CROSS = 100
@@ -126,6 +127,19 @@ def merge_bases(history: History, left: Iterable[Ref], right: Iterable[Ref]) -> 
             flags |= _BEHIND
         mark(walk.parents(ref), flags)
     return bases
+
+
+def superseded_by(history: History, commit: Commit) -> Iterator[Ref]:
+    """Yield the snapshots whose changes a commit holds though they are not its ancestors, among some that are.
+
+    Those are the source of a squash, and the tips that amends have replaced. Only the log that a commit was first made
+    in says which they are.
+    """
+    while commit.operation == "amend" and commit.previous and not is_hidden(commit.branch):
+        yield commit.previous
+        commit = history.commit(commit.previous)
+    if commit.operation == "squash" and not is_hidden(commit.branch):
+        yield from commit.borrowed
 
 
 class _ParentFinder:

@@ -9,7 +9,7 @@ from txstore._commit.commit import Description
 from txstore._commit.merger import Merger, Recovered
 from txstore._commit.resolution import OnConflict
 from txstore._errors import ConflictError
-from txstore._format.entries import Action, CreateTag, Ref, SetBranch, State
+from txstore._format.entries import Action, Commit, CreateTag, Ref, SetBranch, State
 from txstore._log import graph, revisions
 from txstore._sync.scope import End, has_other_commits, tag_differs
 from txstore._sync.tally import Tally
@@ -24,6 +24,7 @@ class Landing:
 
     def __init__(
         self,
+        sender: End,
         receiver: End,
         on_conflict: OnConflict | None,
         recover: Callable[[Ref], Recovered | None],
@@ -31,7 +32,7 @@ class Landing:
         *,
         dry_run: bool,
     ) -> None:
-        self._receiver, self._log = receiver, receiver.connection.log
+        self._sender, self._receiver, self._log = sender, receiver, receiver.connection.log
         self._on_conflict, self._recover, self._tally, self._is_dry_run = on_conflict, recover, tally, dry_run
         self._guard = Guard(receiver.connection, progress=tally.progress)
 
@@ -103,6 +104,7 @@ class Landing:
             dry_run=dry_run,
             progress=self._tally.progress,
             recover=self._recover,
+            ask_origin=self._superseded_on_the_sender,
         )
         try:
             return merger.merge(target, squash=False, fast_forward=True)
@@ -111,3 +113,13 @@ class Landing:
                 raise
             fetched = f"The pulled commits are here, up to {target.id}, to compare with or to reset the branch to."
             raise error.followed_by(fetched) from None
+
+    def _superseded_on_the_sender(self, ids: set[str]) -> set[str]:
+        history, waiting, found = self._sender.history, set(ids), set[str]()
+        for entry in history.backwards(self._sender.state.position) if ids else ():
+            if isinstance(entry.action, Commit) and entry.action.id in waiting:
+                waiting.remove(entry.action.id)
+                found.update(ref.id for ref in graph.superseded_by(history, entry.action))
+            if not waiting:
+                break
+        return found
