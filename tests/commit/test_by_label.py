@@ -244,7 +244,9 @@ def test_an_auxiliary_coordinate_may_be_corrected_beside_a_new_variable_but_not_
 
     with repo.transaction(message="Create") as store:
         stations([10, 20, 30], height=[10, 20, 30])(store)
-    on_two_branches(repo, stations(names, height=names), stations([10, 20, 30], rain=[1, 2, 3]))
+    on_two_branches(
+        repo, stations(names, height=names if conflicts else [10, 20, 30]), stations([10, 20, 30], rain=[1, 2, 3])
+    )
     if conflicts:
         with pytest.raises(txstore.ConflictError, match="another order"):
             repo.merge_branch("side", into="main")

@@ -2,8 +2,9 @@
 
 1. What a side wrote must not end up under other labels than that side saw.
 2. The result must not give a dimension two lengths, unless one side does so alone.
+3. Nor must what a side wrote be described otherwise in any other way, for which `descriptions.py` has the rules.
 
-Commits and forks are held to both. A merge pairs labels instead, and needs only the second.
+Commits and forks are held to all. A merge pairs labels instead of applying the first.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from txstore._commit.descriptions import misdescribed
 from txstore._commit.labels import relabelling
 from txstore._dataset.dataset import Labelling
 from txstore._dataset.tree_dataset import Nodes, TreeDataset
@@ -88,7 +90,12 @@ class DatasetRules:
         if ours.labellings:
             suspects += [(each, theirs) for each in theirs.written if each in ours.labellings]
         found = [self._mislabelled(labelling, side, before, after) for labelling, side in suspects]
-        return [conflict for conflict in found if conflict] + self.uneven(theirs, result)
+        return [*filter(None, found), *self.misdescribed(before, theirs, after), *self.uneven(theirs, result)]
+
+    def misdescribed(self, base: TreeDataset, theirs: Side, result: TreeDataset) -> list[Conflict]:
+        """Judge by the third rule alone."""
+        both_ways = [*misdescribed(base, self._ours, theirs, result), *misdescribed(base, theirs, self._ours, result)]
+        return list(dict.fromkeys(both_ways))
 
     def uneven(self, theirs: Side, result: Nodes) -> list[Conflict]:
         """Judge by the second rule alone."""

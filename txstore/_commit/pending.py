@@ -14,7 +14,7 @@ from txstore._commit.commit import Description, store_snapshot
 from txstore._commit.datasets import DatasetRules, Side
 from txstore._commit.labels import relabelled_arrays
 from txstore._commit.merging.sides import Sides
-from txstore._commit.merging.three_way import ThreeWay
+from txstore._commit.merging.three_way import ThreeWay, rearranged
 from txstore._commit.reads import ReadSet, Validator
 from txstore._commit.rebase_merge import merge_onto
 from txstore._commit.resolution import OnConflict
@@ -189,6 +189,8 @@ class PendingCommit:
         if not conflicts:
             draft, first_tip = self._made_on(before, now, tip)
             conflicts = self._footing.dataset_conflicts(Side.of_writes(self._connection, now.nodes, writes), draft)
+        if not conflicts and any(write.effect == "reinterpret" for write in (*writes, *self._footing.write_set.nodes)):
+            conflicts += rearranged(Sides.of(self._connection, self._footing.draft.base, now, self._footing.draft))
         if conflicts and self._can_be_remade:
             raise ConflictError(f"{self._branch!r} has gained commits that conflict with these changes.", conflicts)
         if conflicts:

@@ -35,11 +35,16 @@ def why_another_thing(new: ArrayInfo, like: ArrayInfo) -> str | None:
             return f"its {name} is {shorten(repr(ours), 200)}, not {shorten(repr(theirs), 200)}"
     if holds_booleans(like) and not holds_booleans(new):
         return "it holds numbers, not true and false"
-    if any(name in like.attributes for name in (*_SPELLINGS_OF_A_CRS, "grid_mapping_name")):
+    if is_mapping(like):
         # A transform may be out of date, and the coordinates say the same.
         names = [name for name in differing_in_mapping(new, like) if name != cf.GEO_TRANSFORM]
         return f"it has another {names[0]}, so it is another grid" if names else None
     return None
+
+
+def is_mapping(array: ArrayInfo) -> bool:
+    """Say whether an array is a grid mapping, whose attributes are a reference system."""
+    return any(name in array.attributes for name in (*_SPELLINGS_OF_A_CRS, "grid_mapping_name"))
 
 
 def holds_booleans(array: ArrayInfo) -> bool:

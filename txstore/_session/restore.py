@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from txstore._commit.descriptions import other_coordinate, other_descriptor
 from txstore._commit.labels import relabelling
 from txstore._dataset.tree_dataset import TreeDataset
 from txstore._draft.draft import Draft
@@ -74,8 +75,8 @@ class _Fit:
     after: TreeDataset
 
     def require(self, path: str) -> None:
-        misfits = itertools.chain(self._other_labels(path), self._mislabelled_by(path), self._other_lengths(path))
-        for misfit, group in misfits:
+        rules = self._other_labels, self._other_descriptions, self._mislabelled_by, self._other_lengths
+        for misfit, group in itertools.chain.from_iterable(rule(path) for rule in rules):
             raise ConflictError(
                 f"Cannot restore /{self.top} alone: {misfit}. Restore the group /{group}, or read the old values and "
                 "write them with to_store(..., along=...)."
@@ -85,6 +86,14 @@ class _Fit:
         for labelling in self.after.labellings_of(path):
             if change := relabelling(labelling, self.then, self.after):
                 yield f"since /{path} was written, changes to /{labelling.path} have {change}", labelling.group
+
+    def _other_descriptions(self, path: str) -> Iterator[tuple[str, str]]:
+        if self.after.node(path).kind != "array":
+            return
+        if change := other_coordinate(path, self.then, self.after, self.after, may_lose=False):
+            yield f"since /{path} was written, a change {change}", ""
+        if descriptor := other_descriptor(path, self.then, self.after):
+            yield f"/{descriptor} has changed since /{path} was written", descriptor.rpartition("/")[0]
 
     def _mislabelled_by(self, path: str) -> Iterator[tuple[str, str]]:
         """Yield a misfit for each array outside the restore that this restored coordinate would mislabel.

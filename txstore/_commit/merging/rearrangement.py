@@ -1,8 +1,8 @@
 """Finds where a side has reordered or filtered a dimension that has no labels, while the other side used it.
 
 Only the values can show that, so they are read only where there is cause: the side has shortened the dimension, or has
-saved the array anew. Each step along the dimension gets a *fingerprint*, a sum of hashes of its values. The side has
-rearranged the steps if most of those that changed are found again at other positions.
+shifted the array or saved it anew. Each step along the dimension gets a *fingerprint*, a sum of hashes of its values.
+The side has rearranged the steps if most of those that changed are found again at other positions.
 """
 
 from __future__ import annotations

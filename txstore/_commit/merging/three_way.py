@@ -58,11 +58,14 @@ class ThreeWay:
             result = Overlay(self._sides.ours.tree.nodes)
             for path, node in sorted(plan.outline(self._sides).items()):
                 result.set(path, node)
-            plan.conflicts += DatasetRules(self._sides.connection, self._sides.theirs).uneven(self._sides.ours, result)
+            rules, after = (
+                DatasetRules(self._sides.connection, self._sides.theirs),
+                TreeDataset(self._sides.connection, result),
+            )
+            plan.conflicts += rules.uneven(self._sides.ours, result)
+            plan.conflicts += rules.misdescribed(self._sides.base, self._sides.ours, after)
             if self._dimensions is not None:
-                plan.conflicts += self._dimensions.untrue_transforms(
-                    winner, TreeDataset(self._sides.connection, result)
-                )
+                plan.conflicts += self._dimensions.untrue_transforms(winner, after)
         return plan
 
     # Dimensions
@@ -85,13 +88,7 @@ class ThreeWay:
     @cached_property
     def _lasting_conflicts(self) -> list[Conflict]:
         """The conflicts that are the same whichever side wins, and that no single node shows."""
-        found = _diverging_moves(self._sides)
-        for side, other in self._sides.both_ways:
-            if suspects := dict(_may_have_rearranged(self._sides, side, other)):
-                from txstore._commit.merging.rearrangement import rearrangements
-
-                found += rearrangements(self._sides, suspects, side)
-        return found
+        return [*_diverging_moves(self._sides), *rearranged(self._sides)]
 
     # Carrying out
 
@@ -134,6 +131,15 @@ class ThreeWay:
         draft.edit_node(path, theirs.documents if is_redescribed else None, run)
 
 
+def rearranged(sides: Sides) -> Iterator[Conflict]:
+    """Yield a conflict where one side has moved the steps of a dimension with no labels, and the other has used it."""
+    for side, other in sides.both_ways:
+        if suspects := dict(_may_have_rearranged(sides, side, other)):
+            from txstore._commit.merging.rearrangement import rearrangements
+
+            yield from rearrangements(sides, suspects, side)
+
+
 def _can_be_resolved(conflicts: list[Conflict]) -> bool:
     return all(conflict.kind in RESOLVED_BY_CHOICE for conflict in conflicts)
 
@@ -155,14 +161,15 @@ def _diverging_moves(sides: Sides) -> list[Conflict]:
 
 
 def _may_have_rearranged(sides: Sides, side: MergeSide, other: MergeSide) -> Iterator[tuple[str, dict[int, str]]]:
-    """Yield each array that a side has shortened or saved anew, with its axes that have no labels and the other used.
+    """Yield each array that a side has shortened, shifted or saved anew, with its unlabelled axes that the other used.
 
     For each axis, it names an array that the other side wrote along it. An array that was replaced by itself, and not
     with its whole group, matters only to the other side's changes to that same array.
     """
     for path in sorted(side.paths):
         is_replaced = path in side.departures
-        if not (is_replaced or side.has_shaped(path)):
+        is_shifted = not is_replaced and not is_same_lineage(sides.base.nodes.get(path), side.node(path))
+        if not (is_replaced or is_shifted or side.has_shaped(path)):
             continue
         old, new = sides.base.node(path), side.dataset.node(path)
         if not (old.shape and new.shape) or old.dimension_names != new.dimension_names or not side.has_written(path):
@@ -173,7 +180,7 @@ def _may_have_rearranged(sides: Sides, side: MergeSide, other: MergeSide) -> Ite
             if name is None or (sides.base.labelling_along(path, axis) and side.dataset.labelling_along(path, axis)):
                 continue
             users = other.users.get(keys.join(path.rpartition("/")[0], name), [])
-            if new.shape[axis] >= old.shape[axis] and not (is_replaced and is_group_replaced):
+            if new.shape[axis] >= old.shape[axis] and not (is_shifted or (is_replaced and is_group_replaced)):
                 users = [path] if is_replaced and path in users else []
             if users and sides.agree_on(path):  # the other side has the new order too, but the base has not
                 users = [user for user in users if side.has_written(user) and not sides.agree_on(user)]
