@@ -1,5 +1,7 @@
 """Work that a squash or an amend has taken in does not come in again, over a later correction."""
 
+from datetime import UTC, datetime
+
 import pytest
 
 import txstore
@@ -24,6 +26,7 @@ def test_a_branch_that_was_squashed_brings_only_its_later_work(repo, squash_agai
     repo.merge_branch("feed", into="main", squash=True)
     commit(repo, {2: 20})
     commit(repo, {3: 30}, "feed")
+    repo.expire_snapshots(datetime.now(UTC))
     repo.merge_branch("feed", into="main", squash=squash_again)
     assert by_label(repo) == {1: 10, 2: 20, 3: 30}
 

@@ -129,17 +129,26 @@ def merge_bases(history: History, left: Iterable[Ref], right: Iterable[Ref]) -> 
     return bases
 
 
-def superseded_by(history: History, commit: Commit) -> Iterator[Ref]:
-    """Yield the snapshots whose changes a commit holds though they are not its ancestors, among some that are.
+def taken_in_by(commit: Commit) -> tuple[Ref, ...]:
+    """Return the snapshots whose changes a commit holds though they are not its parents. Some may be its ancestors.
 
-    Those are the source of a squash, and the tips that amends have replaced. Only the log that a commit was first made
+    Those are the source of a squash, and the tip that an amend has replaced. Only the log that a commit was first made
     in says which they are.
     """
-    while commit.operation == "amend" and commit.previous and not is_hidden(commit.branch):
-        yield commit.previous
-        commit = history.commit(commit.previous)
-    if commit.operation == "squash" and not is_hidden(commit.branch):
-        yield from commit.borrowed
+    if is_hidden(commit.branch):
+        return ()
+    if commit.operation == "amend" and commit.previous:
+        return (commit.previous,)
+    return commit.borrowed if commit.operation == "squash" else ()
+
+
+def superseded_by(history: History, commit: Commit) -> Iterator[Ref]:
+    """Yield what a commit has taken in, and so on for each amend that it has replaced."""
+    while taken_in := taken_in_by(commit):
+        yield from taken_in
+        if commit.operation != "amend":
+            return
+        commit = history.commit(taken_in[0])
 
 
 class _ParentFinder:

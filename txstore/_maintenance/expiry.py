@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from txstore._format.entries import Collect, Commit, DeleteTag, PositionRange, Ref, SetBranch, State
 from txstore._log import times
+from txstore._log.graph import taken_in_by
 from txstore._log.hidden_branches import idle_since, is_arrival, is_hidden, unfinished_transfers
 from txstore._log.history import History
 from txstore._log.log import Log
@@ -40,6 +41,8 @@ class _Past:
         self.state = state
         self.parents: dict[Ref, tuple[Ref, ...]] = {}
         """The parents of every snapshot. The newest snapshot comes first."""
+        self.taken_in: dict[Ref, tuple[Ref, ...]] = {}
+        """What each squash or amend holds besides its parents. A merge counts that as merged."""
         self.departures: list[tuple[int, Ref]] = []
         """Each position at which a branch or tag left a snapshot, with that snapshot."""
         self.arrivals: dict[Ref, int] = {}
@@ -50,6 +53,8 @@ class _Past:
             claimed.append(None if is_arrival(entry) else entry.time_ns)
             if isinstance(action, Commit) and ref:
                 self.parents[ref] = action.parents
+                if taken_in := taken_in_by(action):
+                    self.taken_in[ref] = taken_in
             if ref and is_arrival(entry):  # its grace runs from its coming, whatever becomes of the hidden branch
                 self.arrivals[ref] = entry.time_ns
                 self.departures.append((entry.position, ref))
@@ -70,6 +75,15 @@ class _Past:
         tips = (tip for name, tip in self.state.branches.items() if name not in abandoned)
         left = (ref for at, ref in self.departures if at > position)
         return {*tips, *self.state.tags.values(), *left}
+
+    def bases_among(self, refs: set[Ref]) -> set[Ref]:
+        """Return those of some snapshots that two branches would need as a base, to be compared or merged."""
+        tips = set(self.state.branches.values())
+        bases = needed_as_bases(self.parents, tips, among=refs)
+        if self.taken_in:
+            widened = {ref: tuple({*own, *self.taken_in.get(ref, ())}) for ref, own in self.parents.items()}
+            bases |= needed_as_bases(widened, tips, among=refs - bases)
+        return bases
 
     def written_at(self) -> dict[Ref, int]:
         """Return when each snapshot was written. An arrival has its own time, but none before those of its parents."""
@@ -123,7 +137,7 @@ def expire_snapshots(log: Log, older_than: datetime, *, dry_run: bool) -> list[s
         in_history = past.with_ancestors(past.in_use_since(state.position))
         old = (ref for ref, time in past.written_at().items() if time < cutoff and ref.position <= past.hold)
         unused = [ref for ref in old if ref in in_history and ref not in spared and is_live(state, ref.position)]
-        bases = needed_as_bases(past.parents, set(state.branches.values()), among=set(unused))
+        bases = past.bases_among(set(unused))
         plan = past.plan(state.floor, (ref for ref in unused if ref not in bases))
         expiring[:] = plan.expiring
         return plan.action if expiring else None
