@@ -47,6 +47,7 @@ from txstore._session.readable import all_chunks
 from txstore._session.stale import Handles
 from txstore._session.writer import Writer
 from txstore._storage.urls import Url
+from txstore._tree.relocations import relocated_url
 from txstore._tree.values import EVERYTHING
 from txstore._tree.walk import SourceWalk, live_snapshots
 
@@ -399,6 +400,13 @@ class SourceAccess:
     def storable_url(self, url: str) -> str:
         """Return a URL without its signature, which is kept for this process's own reads."""
         return self._allowed.take_signature(url)
+
+    def urls_so_far(self, url: str) -> list[str]:
+        """Return a file's URL, and then those that the relocations say it may have had, going back in time."""
+        urls = [url]
+        for relocation in reversed(self._connection.log.known_state.relocations):
+            urls += filter(None, [relocated_url(urls[-1], relocation.new_prefix, relocation.old_prefix)])
+        return list(dict.fromkeys(urls))
 
     def options_for(self, url: str) -> Mapping[str, Any] | None:
         """Return the storage options with which a location would be reached."""

@@ -84,7 +84,7 @@ def _recoded(path: str, base: TreeDataset, writer: Side, other: Side) -> str | N
     old, new = base.node(path).attributes, other.dataset.node(path).attributes
     if other.dataset.node(path).kind != "array" or all(old.get(name) == new.get(name) for name in OF_WHAT_IT_IS):
         return None
-    return why_another_thing(*(ArrayInfo.of(path, side.dataset.node(path)) for side in (other, writer)))
+    return why_another_thing(*(ArrayInfo.of(path, side.dataset.node(path)) for side in (writer, other)))
 
 
 def _redescribed(path: str, base: TreeDataset, written: list[str], writer: Side, other: Side) -> Conflict | None:

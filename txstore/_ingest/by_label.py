@@ -23,6 +23,7 @@ from txstore._model import cf
 from txstore._model.array_info import ArrayInfo
 from txstore._model.converter import Rounding
 from txstore._model.labels import Labels, distinct
+from txstore._model.likeness import is_mapping
 from txstore._model.part import Part
 from txstore._model.roles import found_near, roles_of
 
@@ -42,9 +43,9 @@ class _LabelRules:
         planning, firsts = self._planning, self._firsts
         all_series = [each for name in planning.along for each in self._series_along(name)]
         static = [path for path, first in firsts.items() if not first.axes_of(planning.along)]
-        # With "a-", only the coordinates among those are looked at once they are stored.
+        # With "a-", only the coordinates and grid mappings among those are looked at once they are stored.
         ignored = {path for path in static if self._request.mode == "a-" and not firsts[path].is_coordinate}
-        ignored = {path for path in ignored if planning.stored.member(path)}
+        ignored = {path for path in ignored if planning.stored.member(path) and not is_mapping(firsts[path])}
         fitted = {path: fitting(planning, path) for path in sorted(firsts.keys() - ignored)}
         check_files_are_complete(planning)
 

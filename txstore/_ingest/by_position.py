@@ -6,22 +6,21 @@ Labels do not decide where anything goes, except to find a region. But no data m
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 
 import numpy as np
 
 from txstore._api.door import SourceAccess
 from txstore._errors import Message, NotFoundError, Option, TxstoreError, VirtualAccessError
 from txstore._format.keys import ancestors, join
-from txstore._ingest import refusals
-from txstore._ingest.fit import has_same_values, require_fit, require_whole_series, why_not_times
+from txstore._ingest.described_data import DescribedData
+from txstore._ingest.fit import require_fit, require_whole_series, why_not_times
 from txstore._ingest.intent import Alignment, Intent, Planning
 from txstore._ingest.plan import ChunkUse
 from txstore._model.array_info import ArrayInfo
 from txstore._model.converter import Rounding
 from txstore._model.labels import Labels, comparable
+from txstore._model.likeness import is_mapping
 from txstore._model.part import Part, Variable
-from txstore._model.roles import described_by, roles_of
 from txstore._model.times import is_time
 
 
@@ -57,13 +56,7 @@ class _GroupRules:
         self._stored_lengths = dict(axis for array in self._stored.values() for axis in array.lengths)
         self._bounds = {array.bounds for array in self._stored.values()}
         self._region: dict[str, slice] = {}
-        infos = {path: variable.info for path, variable in variables.items()}
-        self._roles = roles_of(self._stored | infos, ()) | {
-            path: variable.role for path, variable in variables.items() if variable.role != "data"
-        }
-        self._roles |= {path: role for path, role in roles_of(self._stored, ()).items() if role != "data"}
-        self._has_data = any(self._roles[path] == "data" for path in variables)
-        """Without data, coordinates are meant to relabel what is stored."""
+        self._described = DescribedData(planning, part, group)
 
     def prepare(self, outer_region: Mapping[str, slice]) -> Mapping[str, slice]:
         """Check an append, and return the group's region. It inherits coordinates, and so a region, from its parent."""
@@ -89,16 +82,17 @@ class _GroupRules:
             raise NotFoundError(f"{variable.info.path!r} is not stored. Pass mode='a' to add it, or leave it out.")
         return Intent({self._part: variable})
 
-    def _write_whole(self, variable: Variable, stored: ArrayInfo) -> Intent:
+    def _write_whole(self, variable: Variable, stored: ArrayInfo) -> Intent | None:
         info = variable.info
-        if kept := self._left_under(stored):
-            why = f"and replacing it would put other coordinates on {kept[0]!r}"
+        if not info.is_coordinate:
+            if self._described.is_settled(variable, stored, {}) and variable.order is None:
+                return None
+        elif kept := self._described.left_on(stored):
             if variable.order is None:
-                return self._must_equal(variable, stored, why)
-            if info.is_coordinate:
-                self._require_same_labels(require_fit(variable, stored), stored, slice(None))
-            elif not has_same_values(require_fit(variable, stored), stored, self._planning.stored.open(stored).read):
-                raise refusals.differs(stored.path, why, ())
+                return self._must_equal(
+                    variable, stored, f"and replacing it would put other coordinates on {kept[0]!r}"
+                )
+            self._require_same_labels(require_fit(variable, stored), stored, slice(None))
         if variable.order is not None or (variable.has_chunks and self._request.mode != "r+"):
             return self._create(variable)
         return self._put(variable, stored, unless_equal=info.is_coordinate)
@@ -114,16 +108,14 @@ class _GroupRules:
             return intent
         if info.is_coordinate and info.name in self._region:  # as in xarray, a region keeps its labels
             self._require_same_labels(variable, stored, self._region[info.name])
-        elif dimensions & self._region.keys() and (kept := self._left_under(stored)):
-            why = f"and replacing it would put other coordinates on data of {kept[0]!r} that is not being written"
-            return replace(self._put(variable, stored), existing="error", chunks="placed or copied", why_equal=why)
         elif dimensions & self._region.keys():
             # Region "auto" covers latitude too. Jobs on different days must not all write its bounds.
             is_partial = any(self._lengths.get(name) != self._stored_lengths.get(name) for name in self._region)
-            return self._put(variable, stored, unless_equal=is_partial and info.shape == stored.shape)
+            intent = self._put(variable, stored, unless_equal=is_partial and info.shape == stored.shape)
+            return None if self._described.is_settled(variable, stored, self._region) else intent
         elif not (self._region or request.append_dim or info.is_coordinate):
             return self._put(variable, stored)
-        elif request.mode != "a-" or info.is_coordinate:
+        elif request.mode != "a-" or info.is_coordinate or is_mapping(stored):
             return self._must_equal(variable, stored, "which this write does not cover and must not change")
         return None
 
@@ -147,33 +139,6 @@ class _GroupRules:
     def _must_equal(self, variable: Variable, stored: ArrayInfo, why: str) -> Intent:
         variables = {self._part: require_fit(variable, stored)}
         return Intent(variables, stored, "error", chunks="placed or copied", why_equal=why)
-
-    def _left_under(self, stored: ArrayInfo) -> list[str]:
-        """Return the paths of the stored arrays that a coordinate describes, in some part that is not being written.
-
-        None counts if the write has no data, or if the coordinate is still empty, as in a template.
-        """
-        dataset, written = self._planning.stored, self._part.variables
-        if self._roles[stored.path] == "data":
-            return []
-        if stored.is_coordinate:
-            is_alone = not any(
-                stored.name in each.info.dimensions
-                for each in self._variables.values()
-                if each.info.path != stored.path
-            )
-            arrays = [] if is_alone and not self._has_data else dataset.series(self._group, stored.name)
-            return [array.path for array in arrays if array.path not in written]
-        is_empty = stored.has_regular_chunks and bool(stored.shape) and not dataset.open(stored).chunks.count_at_most()
-        if not self._has_data or is_empty:
-            return []
-        partial = {name for name in self._region if self._lengths.get(name) != self._stored_lengths.get(name)}
-        data = (array for array in described_by(stored, self._stored) if self._roles[array.path] == "data")
-        return [
-            each.path
-            for each in data
-            if each.path not in written or partial & {*each.dimensions} - {*stored.dimensions}
-        ]
 
     # Appends
 

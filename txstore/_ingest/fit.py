@@ -53,6 +53,9 @@ def why_not_times(coordinate: ArrayInfo, *, are_times: bool) -> str | None:
 def require_fit(variable: Variable, stored: ArrayInfo, free: Collection[str | None] = ()) -> Variable:
     """Return a variable arranged like a stored array, and refuse it if it does not fit that."""
     variable = variable.arranged_like(stored)
+    are_times = stored.holds_dates and len(stored.shape) == 1 and not stored.is_coordinate  # labels have their own rule
+    if reason := why_not_times(variable.info, are_times=are_times):
+        raise TxstoreError(f"Cannot write {stored.path!r}: {reason}")
     if reason := why_not_fit(variable.info, stored, free):
         raise TxstoreError(
             f"{stored.path!r} differs from the stored variable: {reason}. Make the data match, or write it to a group "

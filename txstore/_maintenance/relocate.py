@@ -74,7 +74,8 @@ def relocate_sources(
         if url not in stamps.holds and (found or not known or not connection.sources.check):
             return {moved: found}
         # A copy is of what the original is now. Failing a look at that, it is taken for what the branches refer to.
-        earliest = earliest_hold(original.info) if original else at_tips.holds.get(url, 0)
+        # Copying by hard links changes the time at which the original was placed, so that must not count.
+        earliest = earliest_hold(original.info._replace(placed_ns=None)) if original else at_tips.holds.get(url, 0)
         return {moved: found, renewal_key(moved): Restamp(Stamp(0, None, earliest * 10**9), Stamp(0, None, now))}
 
     restamps: dict[str, Restamp | None] = {}

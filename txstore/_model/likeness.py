@@ -6,7 +6,6 @@ An array has each attribute once, for all of its steps. So data that differs in 
 from __future__ import annotations
 
 import json
-import operator
 import re
 from collections.abc import Collection
 from textwrap import shorten
@@ -24,6 +23,8 @@ OF_WHAT_IT_IS = (*cf.FLAGS, *_OF_GRIB, *_OF_BANDS, "grid_mapping", cf.PLACED_BY,
 """The attributes in which arrays that both have them must agree."""
 _NOT_PART_OF_A_GRID = {"_FillValue", "history", "comment", "long_name", "coordinates"}
 _SPELLINGS_OF_A_CRS = {"crs_wkt", "spatial_ref"}
+_CODE_AT_THE_END = re.compile(r'(?:AUTHORITY|ID)\["(\w+)",\s*"?(\d+)"?\]\s*\]\s*$')
+_DATE = re.compile(r"(19|20)\d\d([-_./:T ]?(\d+|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))*", re.IGNORECASE)
 _ROUNDED_ATTRIBUTES = 1e-12
 
 
@@ -31,7 +32,7 @@ def why_another_thing(new: ArrayInfo, like: ArrayInfo) -> str | None:
     """Say in what an array's values stand for something else than another's, or return None."""
     for name in (name for name in OF_WHAT_IT_IS if name in new.attributes and name in like.attributes):
         ours, theirs = new.attributes[name], like.attributes[name]
-        if not _agree(name, ours, theirs):
+        if not _agrees(name, ours, theirs):
             return f"its {name} is {shorten(repr(ours), 200)}, not {shorten(repr(theirs), 200)}"
     if holds_booleans(like) and not holds_booleans(new):
         return "it holds numbers, not true and false"
@@ -52,29 +53,50 @@ def holds_booleans(array: ArrayInfo) -> bool:
     return array.dtype.kind == "b" or array.attributes.get("dtype") == "bool"
 
 
-def _agree(name: str, one: Any, other: Any) -> bool:
-    """Compare two values of an attribute. One list of flags may go on beyond the other."""
-    ours, theirs = _gist(name, one), _gist(name, other)
-    return all(map(operator.eq, ours, theirs)) if name in cf.FLAGS else ours == theirs
-
-
-def _gist(name: str, value: Any) -> Collection[str]:
-    """Return an attribute without what may differ among arrays of one kind."""
-    value = value.tolist() if hasattr(value, "tolist") else value
-    text = str(list(value) if isinstance(value, tuple) else value)
+def _agrees(name: str, new: Any, like: Any) -> bool:
+    """Say whether an attribute of some new data says nothing else than an array's. It may list fewer flags."""
     if name in cf.FLAGS:
-        return [word.removesuffix(".0") for word in re.findall(r"[^][,'\s]+", text)]
-    if name == "cell_methods":  # only the methods count, and not their dimensions or the remarks in brackets
-        return set(re.sub(r"\(.*?\)|\S+:", " ", text).split())
-    if name == "band_long_name" and re.search(r"\d{4}", text):  # bands that are named for their dates
-        return re.sub(r"\d+", "", text)
-    return text.lower() if name == "positive" else text.split()
+        ours, theirs = _flags_in(new), _flags_in(like)
+        return ours == theirs[: len(ours)]
+    if name == "cell_methods":
+        own, others = _methods_in(str(new)), _methods_in(str(like))
+        return all(own[dimension] == others[dimension] for dimension in own.keys() & others.keys())
+    if name == "positive":
+        return str(new).lower() == str(like).lower()
+    return str(new).split() == str(like).split() or (name == "band_long_name" and _differ_only_in_dates(new, like))
+
+
+def _flags_in(value: Any) -> list[str]:
+    return [word.removesuffix(".0") for item in np.ravel(value).tolist() for word in str(item).split()]
+
+
+def _methods_in(text: str) -> dict[str, list[str]]:
+    """Return for each dimension the methods that `cell_methods` applies to it, without qualifiers and remarks."""
+    methods: dict[str, list[str]] = {}
+    for dimensions, method in re.findall(r"((?:\w+:\s*)+)(\w+)", re.sub(r"\(.*?\)", "", text)):
+        for dimension in re.findall(r"\w+", dimensions):
+            methods.setdefault(dimension, []).append(method)
+    return methods
+
+
+def _differ_only_in_dates(new: Any, like: Any) -> bool:
+    """Say whether two lists of bands' names are the same but for the date in each."""
+    ours, theirs = ([str(name) for name in np.ravel(each).tolist()] for each in (new, like))
+    if set(ours) & set(theirs) or not all(_DATE.search(name) for name in (*ours, *theirs)):
+        return False
+    return [_DATE.sub("", name) for name in ours] == [_DATE.sub("", name) for name in theirs]
+
+
+def _code_of(mapping: ArrayInfo) -> str | None:
+    """Return the code with which a reference system's WKT ends, in either edition of that."""
+    found = _CODE_AT_THE_END.search(str(mapping.attributes.get("crs_wkt") or mapping.attributes.get("spatial_ref")))
+    return found and f"{found[1]}:{found[2]}"
 
 
 def differing_in_mapping(one: ArrayInfo, other: ArrayInfo, joined: Collection[str] = ()) -> list[str]:
     """Name the attributes in which two grid mappings differ. On the `joined` axes, tiles may begin anywhere.
 
-    Releases of GDAL differ in the WKT of one code, so that counts only where there is none.
+    Releases of GDAL differ in the WKT and the names of one code, so those count only where there is none.
     """
     ours, theirs = dict(one.attributes), dict(other.attributes)
     for attributes in (ours, theirs):
@@ -83,6 +105,10 @@ def differing_in_mapping(one: ArrayInfo, other: ArrayInfo, joined: Collection[st
             attributes[cf.GEO_TRANSFORM] = [number for at, number in enumerate(transform) if at not in free]
     shared = ours.keys() & theirs.keys() - _NOT_PART_OF_A_GRID
     shared -= _SPELLINGS_OF_A_CRS if "crs" in shared else set()
+    if (code := _code_of(one)) and code == _code_of(other):
+        shared = {
+            name for name in shared - _SPELLINGS_OF_A_CRS if name == "grid_mapping_name" or not name.endswith("_name")
+        }
     return sorted(name for name in shared if not _are_alike(ours[name], theirs[name]))
 
 

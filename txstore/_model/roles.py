@@ -40,7 +40,12 @@ def helpers_of(info: ArrayInfo, arrays: Arrays) -> list[str]:
 
 
 def described_by(coordinate: ArrayInfo, arrays: Arrays) -> list[ArrayInfo]:
-    """Return the arrays that a coordinate, or its bounds, apply to: as in xarray, all that have its dimensions."""
+    """Return the arrays that a coordinate, or its bounds, apply to: as in xarray, all that have its dimensions.
+
+    A scalar has none, so it applies only to the arrays that name it.
+    """
+    if not coordinate.shape:
+        return [info for info in arrays.values() if coordinate.path in helpers_of(info, arrays)]
     owner = next((info for info in arrays.values() if info.bounds == coordinate.path), coordinate)
     return [
         info for info in arrays.values() if info.path != coordinate.path and {*owner.dimensions} <= {*info.dimensions}

@@ -186,7 +186,7 @@ class Sources:
             raise VirtualSourceError(
                 Message(
                     f"The source {source.url} has changed since it was referenced. If files were only touched, "
-                    "copied or given other permissions, accept them with "
+                    "copied, linked or given other permissions, accept them with "
                     "`txstore sources relocate REPO FOLDER FOLDER --allow FOLDER`. If it only grew, ",
                     _UNCHECKED,
                     ". Otherwise restore it, or import it anew with ",

@@ -12,6 +12,12 @@ from tests.support.archive import read
 STATIONS = xr.Dataset({"a": (("time", "s"), [[1.0, 2, 3]] * 3)}, {"time": [0, 1, 2], "name": ("s", [7, 8, 9])})
 REVERSED = STATIONS.sortby("name", ascending=False)
 CURVED = xr.Dataset({"a": (("y", "x"), np.eye(2))}, {"lat": (("y", "x"), [[10.0, 11], [20, 21]])})
+
+
+def tree(group, steps):
+    return xr.DataTree.from_dict({"/": xr.Dataset(coords={"s": steps}), group: xr.Dataset({"v": ("s", steps)})})
+
+
 BY_POSITION = {
     "a region that is found": (STATIONS, REVERSED.isel(time=[1]), {"region": "auto"}),
     "a region of slices": (STATIONS, STATIONS.isel(time=[1], s=[2]), {"region": {"time": slice(1, 2), "s": slice(1)}}),
@@ -19,6 +25,7 @@ BY_POSITION = {
     "with an encoding": (STATIONS, REVERSED.rename(a="b"), {"mode": "a", "encoding": {"name": {"dtype": "i2"}}}),
     "a scalar": (STATIONS.assign_coords(height=2), STATIONS.rename(a="b").assign_coords(height=10), {"mode": "a"}),
     "two dimensions": (CURVED, CURVED.isel(y=[1, 0]).rename(a="b"), {"mode": "a"}),
+    "a sibling group": (tree("a", [7, 8]), tree("b", [8, 7]), {"mode": "a"}),
     "a stray index": (STATIONS, xr.Dataset({"b": ("s", [1, 2, 3])}, {"time": [2, 1, 0]}), {"mode": "a"}),
 }
 
@@ -57,6 +64,8 @@ OTHER_THINGS = {
     "crs_wkt": [day(number, mapping=f"EPSG:3263{number}", grid_mapping="crs") for number in (1, 2)],
     "flag_meanings": [day(1, flag_meanings="land sea"), day(2, flag_meanings="sea land")],
     "cell_methods": [day(1, cell_methods="time: mean"), day(2, cell_methods="time: maximum")],
+    "cell_methods is 'x: max": [day(1, cell_methods="x: mean time: max"), day(2, cell_methods="x: max time: mean")],
+    "land sea ice": [day(1, flag_meanings="land sea"), day(2, flag_meanings="land sea ice")],
     "positive": [day(1, positive="up"), day(2, positive="down")],
     "true and false": [day(1, (True, False)), day(2, np.array([5, 0], "i1"))],
 }
@@ -67,7 +76,7 @@ OTHER_THINGS = {
 def test_a_step_that_means_something_else_is_refused(session, archive, refused, what, how):
     first, second = OTHER_THINGS[what]
     if how == "files":
-        for number, data in enumerate([first, second, second.assign_coords(time=day(3).time)]):
+        for number, data in enumerate([first, second, first.assign_coords(time=day(3).time)]):
             data.to_netcdf(archive.folder / f"{number}.nc")
         with refused(what):
             txstore.import_files(archive.folder, session.store, along="time")
@@ -137,3 +146,34 @@ def test_dask_keeps_every_piece_of_a_chunk_that_a_tile_meets_in_several(session,
     txstore.to_store(tile(0, 200), session.store, along=["y", "x"], encoding={"a": {"chunks": (256, 256)}}, **options)
     txstore.to_store(tile(start, 300).chunk(), session.store, along=["y", "x"], **options)
     assert_equal(read(session).isel(y=slice(start, None), x=slice(start, None)), tile(start, 300))
+
+
+@pytest.mark.parametrize("names", [[7, 8, 9], [0.5, 1.5, 2.5]])
+def test_a_template_is_filled_piece_by_piece_with_its_other_coordinates(session, names):
+    whole = STATIONS.assign_coords(name=("s", names))
+    whole.chunk(s=2).to_zarr(session.store, compute=False, consolidated=False)
+    for time, station in np.ndindex(3, 3):
+        region = {"time": slice(time, time + 1), "s": slice(station, station + 1)}
+        txstore.to_store(whole.isel(region), session.store, region=region)
+    assert_equal(read(session), whole)
+
+
+def test_a_coordinate_that_is_only_rounded_otherwise_stays_and_a_scalar_describes_only_its_own(session):
+    txstore.to_store(xr.Dataset({"mask": (("y", "x"), np.eye(2))}), session.store)
+    txstore.to_store(CURVED.assign_coords(lat=CURVED.lat + 0.1, run=1), session.store, mode="a")
+    txstore.to_store(CURVED.assign_coords(lat=(CURVED.lat + 0.1).astype("f4"), run=2), session.store, mode="a")
+    assert (read(session).lat.values[0, 0], read(session).run.item()) == (10.1, 2)
+
+
+@pytest.mark.parametrize("options", [{"along": "time"}, {"append_dim": "time"}])
+def test_a_reference_system_is_known_by_its_code_in_either_wkt_also_with_mode_a_minus(session, refused, options):
+    spellings = [
+        'PROJCS["a",AUTHORITY["EPSG","32633"]]',
+        'PROJCRS["b",ID["EPSG",32633]]',
+        'PROJCRS["b",ID["EPSG",32634]]',
+    ]
+    first, same, other = (day(number, mapping=wkt, grid_mapping="crs") for number, wkt in enumerate(spellings, 1))
+    txstore.to_store(first, session.store)
+    txstore.to_store(same, session.store, **options)
+    with refused("another crs_wkt"):
+        txstore.to_store(other, session.store, mode="a-", **options)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -19,9 +20,8 @@ from txstore._ingest.window import Window
 from txstore._model.labels import IncomparableError
 from txstore._model.moments import EARLIEST, moments
 from txstore._storage.base import ObjectInfo
-
-_DUMMY_TIMES_END_NS = 11 * 365 * 86400 * 10**9
-"""Archives and container images date all their files 1970 or 1980."""
+from txstore._storage.local import file_path
+from txstore._storage.urls import Url
 
 
 class Intake:
@@ -93,11 +93,12 @@ class Intake:
         """Return a text that differs if the file, or what is asked of it, does."""
         return self._identity(url, self.states[url], self.labels[url])
 
-    def version(self, url: str) -> str:
-        """Return a text that stays the same when a file's folder moves. One with no real time needs its whole URL."""
-        state = self.states[url]
-        is_told_apart = state.etag or (state.modified_ns or 0) > _DUMMY_TIMES_END_NS
-        return repr([url.rpartition("/")[2] if is_told_apart else url, state.version])
+    def versions(self, url: str) -> list[str]:
+        """Return a text for a file's real place and version, and then those that it had before any relocations."""
+        places = (
+            os.path.realpath(file_path(each)) if Url(each).is_local else each for each in self._access.urls_so_far(url)
+        )
+        return [repr([place, self.states[url].version]) for place in places]
 
     def was_taken(self, url: str) -> bool:
         return self.known is not None and self.known.was_taken(self.identity(url))

@@ -6,8 +6,8 @@ A file is known by its *identity*, a string that the importer makes for it. Its 
   run of labels that the file has on one dimension. Its footprint lists the coordinates in which that must still be
   found, and the arrays that must still exist.
 - It was *taken*: its data has had its turn, so it must not undo what was written afterwards. That entry has no steps.
-  Another such entry, with the footprint of its arrays, is under its *likeness*: its name, version and labels. That
-  still holds when it is reached by another path, or with other options.
+  Another such entry, with the footprint of its arrays, is under its *likeness*: its real place, version and labels.
+  That still holds when it is reached by a link or with other options, but lapses with those labels or arrays.
 
 If a file's labels were trimmed and another file brings them back, its own steps are gaps. It is then *returning*: not
 complete, and free to fill gaps at those labels though it was taken. Its other gaps are corrections. The entry that says
@@ -111,14 +111,24 @@ class KnownFiles:
 
     def taken_arrays(self, file: FilePart) -> set[str]:
         """Return the arrays into which a file of the same likeness has been taken."""
-        footprints = (
-            self._record.footprints.get(entry.footprint, ()) for entry in self._record.of(self._likeness(file))
-        )
-        return {path for paths in footprints for path in paths if path}
+        entries = (entry for likeness in self._likenesses(file) for entry in self._record.of(likeness))
+        return {path for entry in entries for path in self._record.footprints.get(entry.footprint, ()) if path}
 
-    def _likeness(self, file: FilePart) -> str:
+    def _likenesses(self, file: FilePart) -> list[str]:
         labels = (each for each in file.variables.values() if each.info.is_coordinate and each.info.name in self._along)
-        return repr([file.version, sorted({each.digest or 0 for each in labels})])
+        digests = sorted({each.digest or 0 for each in labels})
+        return [repr([version, digests]) for version in file.versions]
+
+    def lapsed_likenesses(self) -> set[int]:
+        """Return the digests of the likenesses some of whose labels or arrays are no longer stored."""
+        entries = self._record.entries
+        entries = entries[(entries["steps"] == 0) & (entries["footprint"] != NO_FOOTPRINT)]
+        whole = [number for number, paths in self._record.footprints.items() if None not in paths]
+        holds = np.zeros(len(entries), bool)
+        for path in self._homes:
+            has_ends = [np.isin(entries[end], self._coordinates[path].digests) for end in ("first", "last")]
+            holds |= self._are_along(entries, path) & has_ends[0] & has_ends[1]
+        return set(entries["file"][~(holds & np.isin(entries["footprint"], whole))].tolist())
 
     def returned(self, file: FilePart) -> dict[str, dict[str, Ints]]:
         """Return where a file is returning, as `Part.returned` has it. In an array that is new to it, that is all."""
@@ -214,7 +224,10 @@ class KnownFiles:
         returning = [Entry(file, 0, 0, 1, RETURNING) for file in sorted(outgrown)]
         returning += self._brought_back(news.earlier_labels or {})
         updated = set(map(digest, updates))
-        outdated, by_file = set(), [[entry] for entry in returning if entry.file not in updated]
+        by_file = [[entry] for entry in returning if entry.file not in updated]
+        before = self._before or self
+        # Only a write that is alone can bring labels or arrays back, with gaps that are no corrections.
+        outdated = before.lapsed_likenesses() if is_alone else set()
         for identity, entries in updates.items():
             old = self._record.of(identity)
             if any(entry.steps and entry not in entries for entry in old):
@@ -223,7 +236,6 @@ class KnownFiles:
                 by_file.append(fresh)
         # With no footprint, a file is known only for as long as the arrays are the same.
         lost = (each for each in news.named if each not in updates and not self.was_taken(each))
-        before = self._before or self
         for identity in filter(before.was_taken, lost) if before.series != self.series else ():
             latest = int(self._coordinates[self._homes[0]].digests[-1])
             by_file.append([Entry(digest(identity), latest, latest, 0)])
@@ -249,7 +261,8 @@ class KnownFiles:
             own = self._extents_of(file, extents)
             entries = [Entry(digest(file.identity), *extent, footprint_of(paths)) for extent, paths in own]
             if entries and (file.was_taken or file not in news.skipped):
-                yield self._likeness(file), [entries[0]._replace(file=digest(self._likeness(file)), steps=0)]
+                likeness = self._likenesses(file)[0]
+                yield likeness, [entries[0]._replace(file=digest(likeness), steps=0)]
                 entries.append(entries[0]._replace(steps=0, footprint=NO_FOOTPRINT))
             yield file.identity, entries
 

@@ -37,8 +37,8 @@ class FilePart(Part):
     url: str
     identity: str
     """Differs if the file, or what is asked of it, does."""
-    version: str
-    """Its name, size and time or ETag."""
+    versions: list[str]
+    """Each stands for its place, size, and time or ETag. The first has its present place."""
     place: Place
     workers: Workers
     is_file: bool = True

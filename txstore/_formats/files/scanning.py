@@ -65,7 +65,7 @@ class Scanning:
                     was_taken=intake.was_taken(url),
                     url=url,
                     identity=intake.identity(url),
-                    version=intake.version(url),
+                    versions=intake.versions(url),
                     place=places[url],
                     workers=self._workers,
                 )

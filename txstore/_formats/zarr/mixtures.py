@@ -9,14 +9,14 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import Any
 
-import numpy as np
 import zarr
 from zarr.buffer import default_buffer_prototype
 
 from txstore._export.listing import is_metadata
 from txstore._export.view import View
 from txstore._format.keys import DOCUMENT_NAMES, ancestors, folder_prefix, join
-from txstore._model.cf import is_coordinate
+from txstore._model.cf import is_coordinate, names_in
+from txstore._model.differences import unequal
 from txstore._model.metadata import Metadata, parse_metadata
 from txstore._quiet import without_zarrs_warnings
 from txstore._storage.base import Storage
@@ -27,6 +27,7 @@ def would_mislead(view: View, storage: Storage, due: list[str], gone: list[str],
     arrays = set(view.array_paths())
     changing = (key for key in (*due, *gone) if not is_metadata(key))
     touched = {folder for key in changing for folder in ancestors(key) if folder in arrays}
+    named = {name for array in view.listing.arrays.values() for name in names_in(array.attributes, "coordinates")}
     for path in sorted(touched):
         keys = [join(path, name) for name in DOCUMENT_NAMES]
         old = _metadata({key: bytes(storage.read(key)) for key in keys if key in present})
@@ -35,9 +36,9 @@ def would_mislead(view: View, storage: Storage, due: list[str], gone: list[str],
             continue
         if not new.extends(old):
             return True
-        if is_coordinate(join(view.group, path), old.dimension_names) and _has_moved(
-            view, storage, path, due, gone, present
-        ):
+        is_auxiliary = len(old.dimension_names) == 1 and path.rpartition("/")[2] in named
+        holds_labels = is_auxiliary or is_coordinate(join(view.group, path), old.dimension_names)
+        if holds_labels and _has_moved(view, storage, path, due, gone, present):
             return True
     return False
 
@@ -57,7 +58,7 @@ def _has_moved(
     for key in gone:
         mixed.pop(key, None)
     try:
-        return not np.array_equal(_values(old, path), _values(mixed, path))
+        return bool(unequal(_values(old, path), _values(mixed, path)).any())
     except Exception:  # somebody has damaged the export, or a codec is not installed
         return True
 

@@ -1,5 +1,7 @@
 """Importing a folder again: what is new, corrected or already known."""
 
+import itertools
+import os
 import struct
 
 import netCDF4
@@ -12,7 +14,7 @@ from xarray.testing import assert_equal, assert_identical
 from zarr.core.buffer import default_buffer_prototype
 
 import txstore
-from tests.support.archive import packed, read, weather
+from tests.support.archive import Archive, packed, read, weather
 from txstore._api.door import SourceAccess
 
 
@@ -309,9 +311,11 @@ def test_a_record_with_no_footprints_still_counts(repo, save, add, archive, stor
     assert_equal(stored().air, xr.concat([weather(0, 1), weather(1, 1) + 5], "time").air)
 
 
-@pytest.mark.parametrize("change", ["one more variable", "a pattern", "a moved folder", "other units of time"])
+@pytest.mark.parametrize(
+    "change", ["one more variable", "a pattern", "a link", "a moved folder", "other units of time"]
+)
 def test_an_unchanged_file_undoes_no_correction_when_the_import_is_asked_otherwise(tmp_path, repo, archive, change):
-    session = txstore.Repository.open(repo.url, allow_virtual=[archive.folder]).writable_session()
+    session = txstore.Repository.open(repo.url, allow_virtual=[tmp_path]).writable_session()
     days = [weather(number, 1).assign(wind=weather(number, 1).air) for number in range(3)]
     for number, data in enumerate(days):
         archive.save(data, name=f"2020010{number + 1}.nc", chunk=1)
@@ -322,10 +326,37 @@ def test_an_unchanged_file_undoes_no_correction_when_the_import_is_asked_otherwi
         options["variables"] = ["air", "wind"]
     elif change == "a pattern":
         options["label_pattern"] = "%Y%m%d.nc"
-    elif change == "a moved folder":
+    elif change == "a link":
         (folder := tmp_path / "link").symlink_to(archive.folder)
+    elif change == "a moved folder":
+        session.commit("Correct")
+        session.repository.relocate_sources(archive.folder, folder := archive.folder.rename(tmp_path / "moved"))
     else:
         txstore.to_store(read(session), session.store, mode="a", encoding={"time": {"units": "hours since 2000-01-01"}})
     txstore.import_files(folder, session.store, **options)
     assert read(session).air[:, 0, 0].values.tolist() == [250, 256, 252]
     assert change != "one more variable" or read(session).wind[:, 0, 0].values.tolist() == [250, 251, 252]
+
+
+def test_another_folders_file_of_the_same_name_size_and_time_is_another_file(tmp_path, repo):
+    session = txstore.Repository.open(repo.url, allow_virtual=[tmp_path]).writable_session()
+    for value, folder in enumerate(["early", "final"]):
+        path = Archive(tmp_path / folder).save(weather(0, 1) + value, format="NETCDF3_CLASSIC")
+        os.utime(path, (1_700_000_000,) * 2)
+        txstore.import_files(path, session.store, along="time", existing="replace")
+    assert read(session).air[0, 0, 0] == 251
+
+
+@pytest.mark.parametrize("loss", ["a trim", "a deletion"])
+def test_what_was_removed_comes_back_piece_by_piece_with_other_options(tmp_path, repo, archive, loss):
+    session = txstore.Repository.open(repo.url, allow_virtual=[tmp_path]).writable_session()
+    paths = [archive.save(weather(number, 1).assign(wind=weather(number, 1).air), chunk=1) for number in range(2)]
+    options = {"along": "time", "allow_gaps": True}
+    txstore.import_files(paths, session.store, **options)
+    if loss == "a trim":
+        txstore.trim(session.store, "time", before="2020-01-02")
+    else:
+        session.store.delete_dir_sync("wind")
+    for variable, path in itertools.product(["air", "wind"], paths):
+        txstore.import_files(path, session.store, variables=[variable], **options)
+    assert read(session).wind[:, 0, 0].values.tolist() == [250, 251]

@@ -336,6 +336,7 @@ def test_another_grid_is_refused(folder, session, refused, other, reason):
         ("descriptions", ["nir 20250101", "red 20250101"], False),
         ("descriptions", ["nir 20250102", "swir 20250102"], False),
         ("descriptions", ["red 20250102", "nir 20250102"], True),
+        ("descriptions", ["red 2025-Feb-01", "nir 2025-Feb-01"], True),
         ("units", ["red 20250102", "nir 20250102"], False),
     ],
 )
