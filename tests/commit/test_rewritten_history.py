@@ -1,5 +1,6 @@
 """Work that a squash or an amend has taken in does not come in again, over a later correction."""
 
+import random
 from datetime import UTC, datetime
 
 import pytest
@@ -51,3 +52,27 @@ def test_an_amend_holds_on_both_sides_after_a_pull_and_a_push(repo, tmp_path, pu
     one.pull(other.url)
     one.push(other.url)
     assert by_label(one) == by_label(other) == {1: 10, 2: 20}
+
+
+def test_a_value_that_is_amended_back_and_forth_follows_each_pull(repo, tmp_path):
+    commit(create(repo, {1: 10, 2: 20}), {2: 99})
+    repo.push(tmp_path / "copy")
+    copy = txstore.Repository.open(tmp_path / "copy")
+    for value in (20, 99, 21):
+        amend(repo, {2: value})
+        copy.pull(repo.url)
+        assert by_label(copy)[2] == value
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_squashes_and_merges_in_both_directions_carry_the_latest_value(repo, seed):
+    """Each change is brought across before the next is made, so the latest one is right."""
+    rng, expected = random.Random(seed), {1: 1, 2: 1}
+    create(repo, expected).create_branch("feed")
+    for _ in range(6):
+        source, target = rng.sample(["main", "feed"], 2)
+        step = rng.choice([1, 2])
+        expected[step] = 3 - expected[step]
+        commit(repo, {step: expected[step]}, source)
+        repo.merge_branch(source, into=target, squash=rng.random() < 0.7)
+        assert by_label(repo, rev=target) == expected

@@ -43,7 +43,7 @@ class Merger:
     """Brings the changes of one merge, cherry-pick or revert onto a branch.
 
     `recover` is asked for a merge base that has expired, which a pull may still find on the other side. `ask_origin`
-    is given the ids of amends and squashes, and returns those of the snapshots that they supersede on the other side.
+    says what a commit that came from there has taken in, as `graph.taken_in_by` does for our own.
     """
 
     def __init__(
@@ -56,7 +56,7 @@ class Merger:
         dry_run: bool,
         progress: Progress,
         recover: Callable[[Ref], Recovered | None] = lambda _: None,
-        ask_origin: Callable[[set[str]], set[str]] = lambda _: set(),
+        ask_origin: Callable[[Commit], Sequence[Ref]] = lambda _: (),
     ) -> None:
         check_choice(on_conflict)
         self._recover, self._ask_origin = recover, ask_origin
@@ -83,10 +83,10 @@ class Merger:
             raise TxstoreError("A squash makes a new commit, so it cannot be only a fast-forward. Ask for one of them.")
 
         def propose(state: State, tip: Ref) -> Action | None:
-            bases = graph.merge_bases(self._connection.history, [tip], [source])
-            if bases == [source]:
+            ancestors, bases = self._bases_of([tip], [source])
+            if ancestors == [source]:
                 return None
-            if bases == [tip] and fast_forward and not squash:
+            if ancestors == [tip] and fast_forward and not squash:
                 return SetBranch(self._branch, tip, source, fast_forward=True)
             if fast_forward == "only":
                 raise ConflictError(
@@ -96,7 +96,7 @@ class Merger:
                         ".",
                     )
                 )
-            base = self._base_tree(state, self._past_rewrites(bases, tip, source), 0)
+            base = self._base_tree(state, bases, 0)
             draft = self._combine(base, self._tree(state, tip), self._tree(state, source))
             if draft is None or (squash and not draft.changes):
                 return None
@@ -120,28 +120,22 @@ class Merger:
 
         return self._land(propose)
 
-    def _past_rewrites(self, bases: list[Ref], tip: Ref, source: Ref) -> list[Ref]:
-        """Return the merge bases, counting what one side has squashed or amended of the other's as merged already.
+    def _bases_of(self, left: Sequence[Ref], right: Sequence[Ref]) -> tuple[list[Ref], list[Ref]]:
+        """Return the merge bases by ancestry, and those to merge against.
 
-        From an older base that work would come in again, and undo any correction that was made to it since.
+        For the second, what a squash or an amend has taken in counts as merged already. From an older base that work
+        would come in again, and undo any correction that was made to it since.
         """
-        history, oldest = self._connection.history, min((base.position for base in bases), default=0)
-        ours, theirs = (
-            {
-                ref: history.commit(ref)
-                for ref, _ in graph.ancestry_until(history, [end], lambda at: at.position <= oldest)
-            }
-            for end in (tip, source)
-        )
+        history, has_met_any = self._connection.history, False
 
-        def superseded(own: dict[Ref, Commit], others: dict[Ref, Commit]) -> list[Ref]:
-            rewrites = [commit for commit in own.values() if commit.operation in ("amend", "squash")]
-            ids = {ref.id for commit in rewrites for ref in graph.superseded_by(history, commit)}
-            ids |= self._ask_origin({commit.id for commit in rewrites})
-            return [ref for ref in others if ref.id in ids]
+        def taken_in(commit: Commit) -> Sequence[Ref]:
+            nonlocal has_met_any
+            found = graph.taken_in_by(commit) or self._ask_origin(commit)
+            has_met_any |= bool(found)
+            return found
 
-        left, right = superseded(ours, theirs), superseded(theirs, ours)
-        return graph.merge_bases(history, [tip, *left], [source, *right]) if left or right else bases
+        bases = graph.merge_bases(history, left, right, taken_in)
+        return graph.merge_bases(history, left, right) if has_met_any else bases, bases
 
     def _find_tip(self, state: State) -> Ref:
         return revisions.branch_tip(state, self._branch)
@@ -179,7 +173,8 @@ class Merger:
         """Say whether no merge lies between two tips, so that their merge bases with anything else are the same."""
         history = self._connection.history
         line = graph.commits_since(history, before, tip)
-        return line is not None and all(len(history.commit(ref).parents) == 1 for ref in line)
+        commits = map(history.commit, line or ())
+        return line is not None and all(len(each.parents) == 1 and not graph.taken_in_by(each) for each in commits)
 
     def _tree(self, state: State, ref: Ref) -> StoredTree:
         """Return a snapshot's tree, which must be live, and note that the commit borrows from it."""
@@ -223,9 +218,7 @@ class Merger:
             raise ConflictError(f"{failure}: the branches have merged each other crosswise too often. {way_out}")
         tree, *others = map(tree_of, bases)
         for count, other in enumerate(others, start=1):
-            deeper = self._base_tree(
-                state, graph.merge_bases(self._connection.history, bases[:count], [bases[count]]), depth + 1
-            )
+            deeper = self._base_tree(state, self._bases_of(bases[:count], [bases[count]])[1], depth + 1)
             draft = Draft(tree, self._writer)
             verdict = ThreeWay(Sides.of(self._connection, deeper, tree, other), self._progress).merge(None, draft)
             if verdict.is_refused:

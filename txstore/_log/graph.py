@@ -100,11 +100,17 @@ def commits_since(history: History, base: Ref, tip: Ref) -> list[Ref] | None:
     return line[::-1] if tip == base else None
 
 
-def merge_bases(history: History, left: Iterable[Ref], right: Iterable[Ref]) -> list[Ref]:
+def merge_bases(
+    history: History,
+    left: Iterable[Ref],
+    right: Iterable[Ref],
+    more_parents: Callable[[Commit], Iterable[Ref]] = lambda _: (),
+) -> list[Ref]:
     """Return the common ancestors of two sides that are not behind another common ancestor, newest first.
 
     Each snapshot hands on to its parents the marks of the sides that reach it. One with both marks is a base, and all
     its ancestors are marked as behind. The walk ends when either side has nothing left that is not behind a base.
+    `more_parents` names earlier snapshots that are to count as a commit's parents too.
     """
     marks: dict[Ref, int] = {}
     queue: list[tuple[int, str, Ref]] = []
@@ -125,7 +131,8 @@ def merge_bases(history: History, left: Iterable[Ref], right: Iterable[Ref]) -> 
         if flags == _LEFT | _RIGHT:
             bases.append(ref)
             flags |= _BEHIND
-        mark(walk.parents(ref), flags)
+        _, commit = walk.read(ref)
+        mark([*commit.parents, *(each for each in more_parents(commit) if each.position < ref.position)], flags)
     return bases
 
 
