@@ -21,6 +21,7 @@ import gc
 import inspect
 import itertools
 import sys
+import types
 import weakref
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -43,6 +44,7 @@ from txstore._upstream import set_wrapped_store, wrapped_store
 Edge = tuple[int | None, ...]
 """For each axis, the first chunk that is affected, if any is."""
 _BEING_MOVED = "another thread has moved its steps, or is doing so"
+_FARTHEST_STORE, _MOST_HELD = 8, 100_000
 _LIBRARIES_WITH_STORES = ("txstore", "zarr", "icechunk", "virtualizarr", "tifffile")
 """Their stores hold their own data, except for Zarr's WrapperStores."""
 
@@ -243,7 +245,7 @@ class Generations:
         for array in arrays:
             if array.path in paths:
                 array.store_path.store = self._set_apart(array.store_path.store, array.path, shared)
-        return are_all and not any(_may_wrap_ours(array.store_path.store) for array in arrays)
+        return are_all and not any(_may_wrap(array.store_path.store, shared) for array in arrays)
 
     def _set_apart(self, store: Any, path: str, shared: list[Handles]) -> Any:
         """Return a store for one array, within copies of any that wrap it. Another session's is returned as it is."""
@@ -296,14 +298,22 @@ def _open_arrays() -> tuple[list[Any], bool]:
     return arrays, any(each is kind.__mro__ for each in referrers)
 
 
-def _may_wrap_ours(store: Any) -> bool:
-    """Say whether a store is of a kind that we do not know, and so may pass its calls on to one of ours."""
+def _may_wrap(store: Any, shared: list[Handles]) -> bool:
+    """Say whether a store is of a kind that we do not know, and may pass its calls on to one with some Handles.
+
+    It may if it holds such a store, at a few removes, or if it is too large to tell.
+    """
     while isinstance(store, sys.modules["zarr"].storage.WrapperStore):
         store = wrapped_store(store)
-    return not any(
-        kind.__module__.partition(".")[0] in _LIBRARIES_WITH_STORES and not inspect.isabstract(kind)
-        for kind in type(store).__mro__
-    )
+    libraries = {kind.__module__.partition(".")[0] for kind in type(store).__mro__ if not inspect.isabstract(kind)}
+    if not libraries.isdisjoint(_LIBRARIES_WITH_STORES):
+        return False
+    held = [store]
+    for _ in range(_FARTHEST_STORE):
+        held = [each for each in gc.get_referents(*held) if not isinstance(each, type | types.ModuleType)]
+        if len(held) > _MOST_HELD or any(each is handles for each in held for handles in shared):
+            return True
+    return False
 
 
 def _only(hazards: dict[str, Hazard], paths: set[str]) -> dict[str, Hazard]:
