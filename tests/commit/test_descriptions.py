@@ -30,6 +30,10 @@ def run(number, name="v"):
     return xr.Dataset({name: ("x", [number * 10.0] * 2)}, {"x": [0, 1], "run": number})
 
 
+def forecast(start, name="v"):
+    return xr.Dataset({name: ("step", [start, start + 1.0])}, {"step": [0, 1], "valid": ("step", [start, start + 1])})
+
+
 def scene(time, code):
     values = (("time", "x"), [[float(code)]], {"grid_mapping": "crs"})
     return xr.Dataset({"v": values, "crs": ((), 0, {"crs_wkt": f"EPSG:{code}"})}, {"time": [time], "x": [5e5]})
@@ -87,6 +91,7 @@ CASES = {
         saving(observations([4, 5]), "w"),
         saving(observations([1, 2], "w")),
     ),
+    "other valid times": (saving(forecast(100)), saving(forecast(200)), saving(forecast(100, "w"))),
     "the next run": (saving(run(1)), saving(run(2)), saving(run(1, "w"))),
     "another projection": (
         saving(scene(1, 32631)),
@@ -139,3 +144,21 @@ def test_one_array_is_not_restored_under_other_descriptions(repo, case):
         begin(repo, edit)
     with pytest.raises(txstore.ConflictError, match="Cannot restore .*v alone"):
         repo.writable_session().restore("c/v" if "hoisted" in case else "v", "main~1")
+
+
+@pytest.mark.parametrize("meet", [merged, rebased])
+@pytest.mark.parametrize("first", [np.nan, 5.0])
+def test_a_coordinate_that_changes_with_its_data_leaves_other_steps_to_the_other_side(repo, meet, first):
+    cells = (("y", "x"), np.full((2, 2), first))
+    grid = xr.Dataset({"v": cells, "w": cells}, {"lat": cells})
+    begin(repo, saving(grid, encoding={name: {"chunks": (1, 2)} for name in grid.variables}))
+
+    def row(number, name):
+        def write(store):
+            for path in ("lat", name):
+                zarr.open_array(store, path=path)[number] = 10 + number
+
+        return write
+
+    meet(repo, row(0, "v"), row(1, "w"))
+    np.testing.assert_array_equal(xr.open_dataset(repo, engine="txstore").w, [[first] * 2, [11, 11]])

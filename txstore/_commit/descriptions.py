@@ -6,7 +6,7 @@ up described otherwise than the writer saw it:
 1. Its dimension must not get a coordinate with other values from another array, nor lose the one that it had to
    an array that is new.
 2. A *descriptor*, which is a grid mapping or a coordinate that is not named after a dimension, must not have changed
-   together with the data. If it changed alone, that is a correction, which holds for all data.
+   together with the data, where the writer wrote. If it changed alone, that is a correction, which holds for all.
 3. Its flags, and the units that it inherits as bounds, must keep their meaning.
 
 Nothing is read unless the metadata gives cause.
@@ -14,19 +14,17 @@ Nothing is read unless the metadata gives cause.
 
 from __future__ import annotations
 
-import math
+import operator
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from txstore._commit.labels import changed_values
 from txstore._dataset.tree_dataset import TreeDataset
 from txstore._errors import Conflict, CorruptionError, StorageError, TxstoreError
 from txstore._format.keys import is_within, join
 from txstore._model import cf, limits
 from txstore._model.array_info import ArrayInfo
 from txstore._model.labels import comparable
-from txstore._model.likeness import OF_WHAT_IT_IS, is_mapping, why_another_thing
-from txstore._tree import index
+from txstore._model.likeness import OF_WHAT_IT_IS, why_another_thing
 
 if TYPE_CHECKING:
     from txstore._commit.datasets import Side
@@ -46,9 +44,9 @@ def misdescribed(base: TreeDataset, writer: Side, other: Side, result: TreeDatas
     for path in written:
         if path in other.paths and other.has_written(path) and (change := _recoded(path, base, writer, other)):
             yield Conflict(path, "meaning", f"one side wrote it, and the other changed what its numbers mean: {change}")
-    for path in sorted(other.paths) if written else ():
-        if conflict := _redescribed(path, base, written, writer, other):
-            yield conflict
+    if written:
+        yield from _with_other_units(set(written), writer, other)
+        yield from _redescribed(base, written, writer, other)
 
 
 def other_coordinate(
@@ -72,12 +70,15 @@ def other_coordinate(
     return None
 
 
-def other_descriptor(path: str, seen: TreeDataset, now: TreeDataset) -> str | None:
-    """Return the path of a descriptor that an array names, and that differs between two versions."""
-    group = path.rpartition("/")[0]
-    mappings = [join(group, name) for name in cf.mappings_in(seen.node(path).attributes)]
-    descriptors = [each for each in (*seen.auxiliaries_of(path), *mappings) if _stands_by_position(each, seen, now)]
-    return next((each for each in descriptors if _differs(each, seen, now)), None)
+def other_descriptor(path: str, earlier: TreeDataset, later: TreeDataset, result: TreeDataset) -> str | None:
+    """Return the path of a descriptor that has changed along with an array, unless the result has it as it was."""
+    for descriptor in _named_by(path, earlier):
+        if not _is_same(descriptor, earlier, result) and later.node(descriptor).kind == "array":
+            from txstore._commit.descriptor_change import DescriptorChange  # it needs zarr
+
+            if DescriptorChange(descriptor, earlier, later).came_with(path):
+                return descriptor
+    return None
 
 
 def _recoded(path: str, base: TreeDataset, writer: Side, other: Side) -> str | None:
@@ -87,85 +88,82 @@ def _recoded(path: str, base: TreeDataset, writer: Side, other: Side) -> str | N
     return why_another_thing(*(ArrayInfo.of(path, side.dataset.node(path)) for side in (writer, other)))
 
 
-def _redescribed(path: str, base: TreeDataset, written: list[str], writer: Side, other: Side) -> Conflict | None:
-    """Judge one node that the other side has touched, in case it is a descriptor."""
+def _with_other_units(written: set[str], writer: Side, other: Side) -> Iterator[Conflict]:
+    """Yield a conflict where the writer's bounds inherit units that have changed. A lineup sees to a coordinate's."""
     seen, now = writer.dataset, other.dataset
-    if base.node(path).kind != "array" or seen.is_coordinate(path):
-        return None
-    bounds = cf.bounds_of(path, seen.node(path).attributes)
-    inherits = bounds in written and bounds not in other.paths and "units" not in seen.node(bounds).attributes
-    if (
-        inherits
-        and now.node(path).kind
-        and now.node(path).attributes.get("units") != seen.node(path).attributes.get("units")
-    ):
-        return Conflict(path, "meaning", f"one side changed its units, and the other wrote /{bounds} in the old ones")
-    if not _stands_by_position(path, seen, now):
-        return None
-    has_changed_too = path in writer.paths  # then the two collide in it, and in the arrays that both have written
-    at_risk = [each for each in _described(path, written, seen) if not (has_changed_too and other.has_written(each))]
-    rewritten = [each for each in _described(path, sorted(other.paths), now) if base.node(each).kind] if at_risk else []
-    rewritten = [each for each in rewritten if other.has_written(each) and _names(now, each, path)]
-    if rewritten and _differs(path, seen, now):
-        reason = f"one side changed it along with /{rewritten[0]}, and the other wrote /{at_risk[0]} by its old values"
-        return Conflict(path, "labels", reason)
-    return None
+    for path in sorted(other.paths):
+        bounds = cf.bounds_of(path, seen.node(path).attributes)
+        if bounds not in written or bounds in other.paths or seen.is_coordinate(path) or not now.node(path).kind:
+            continue
+        units = (each.node(path).attributes.get("units") for each in (seen, now))
+        if "units" not in seen.node(bounds).attributes and operator.ne(*units):
+            yield Conflict(
+                path, "meaning", f"one side changed its units, and the other wrote /{bounds} in the old ones"
+            )
 
 
-def _stands_by_position(path: str, one: TreeDataset, other: TreeDataset) -> bool:
-    """Say whether both versions have an array none of whose dimensions has a coordinate, by which steps are paired."""
-    node = one.node(path)
-    if not (node.kind == other.node(path).kind == "array" and all(node.dimension_names)):
-        return False
-    return not any(one.coordinate_of(path, axis.name) for axis in one.axes_of(path))
+def _redescribed(base: TreeDataset, written: list[str], writer: Side, other: Side) -> Iterator[Conflict]:
+    seen, now = writer.dataset, other.dataset
+    namers: dict[str, list[str]] = {}
+    for path in filter(other.has_written, sorted(other.paths)):
+        for descriptor in other.paths.intersection(_named_by(path, now)):
+            namers.setdefault(descriptor, []).append(path)
+    for descriptor, rewritten in sorted(namers.items()):
+        if not (base.node(descriptor).kind == seen.node(descriptor).kind == "array") or _is_same(descriptor, seen, now):
+            continue
+        at_risk = [path for path in written if _applies_to(descriptor, path, seen)]
+        if descriptor in writer.paths:  # then the two collide in it, and in the arrays that both have written
+            at_risk = [path for path in at_risk if not other.has_written(path)]
+        if not at_risk:
+            continue
+        from txstore._commit.descriptor_change import DescriptorChange  # it needs zarr
+
+        change = DescriptorChange(descriptor, base, now)
+        if _are_two_appends(descriptor, writer, other):
+            cause, victim = rewritten[0], at_risk[0]
+        else:
+            cause = next(filter(change.came_with, rewritten), "")
+            victim = cause and next((path for path in at_risk if change.meets(path, seen)), "")
+        if victim:
+            reason = f"one side changed it along with /{cause}, and the other wrote /{victim} by its old values"
+            yield Conflict(descriptor, "labels", reason)
 
 
-def _described(descriptor: str, paths: list[str], dataset: TreeDataset) -> list[str]:
-    """Return those of some arrays to which a descriptor applies: as in xarray, all that have its dimensions."""
-    group, dimensions = descriptor.rpartition("/")[0], set(dataset.node(descriptor).dimension_names)
-    near = (path for path in paths if path != descriptor and is_within(path, group))
-    arrays = (path for path in near if not dataset.is_coordinate(path))
-    return [path for path in arrays if dimensions <= set(dataset.node(path).dimension_names)]
-
-
-def _names(dataset: TreeDataset, path: str, descriptor: str) -> bool:
+def _named_by(path: str, dataset: TreeDataset) -> list[str]:
+    """Return the paths of the descriptors that an array names."""
     attributes = dataset.node(path).attributes
-    of_group = cf.names_in(dataset.node(path.rpartition("/")[0]).attributes, "coordinates")
-    return descriptor.rpartition("/")[2] in (
-        *cf.names_in(attributes, "coordinates"),
-        *cf.mappings_in(attributes),
-        *of_group,
-    )
+    if not attributes.keys() & {"coordinates", "grid_mapping"}:
+        return []
+    mappings = (join(path.rpartition("/")[0], name) for name in cf.mappings_in(attributes))
+    return [*dataset.auxiliaries_of(path), *(each for each in mappings if dataset.node(each).kind == "array")]
 
 
-def _differs(path: str, seen: TreeDataset, now: TreeDataset) -> bool:
-    """Say whether a descriptor differs as far as both versions reach. One that was still empty may become anything."""
-    old, new = seen.nodes.get(path), now.nodes.get(path)
-    if old == new or seen.connection.comparer.whenever_referenced().same_state(old, new):
-        return False
-    before, after = ArrayInfo.of(path, seen.node(path)), ArrayInfo.of(path, now.node(path))
-    if is_mapping(before):
-        return why_another_thing(after, before) is not None
-    if before.shape and not index.runs_of(old):
-        return False
-    if len(before.shape) == len(after.shape) == 1 and before.meaning == after.meaning:
-        return changed_values(path, seen, now)
-    return not _are_equal(seen, path, now, path, as_far_as_both_reach=True)
+def _applies_to(descriptor: str, path: str, dataset: TreeDataset) -> bool:
+    """As in xarray, a descriptor applies to all data that has its dimensions. A scalar must be named."""
+    dimensions = set(dataset.node(descriptor).dimension_names)
+    if not dimensions:
+        return descriptor in _named_by(path, dataset)
+    is_near = path != descriptor and is_within(path, descriptor.rpartition("/")[0])
+    return is_near and not dataset.is_coordinate(path) and dimensions <= set(dataset.node(path).dimension_names)
 
 
-def _are_equal(
-    one: TreeDataset, ours: str, other: TreeDataset, theirs: str, *, as_far_as_both_reach: bool = False
-) -> bool:
-    """Say whether two arrays hold the same values. If they cannot be read, or are too large to, they do not."""
-    shapes = one.node(ours).shape or (), other.node(theirs).shape or ()
-    shared = tuple(map(min, *shapes))
-    if len(shapes[0]) != len(shapes[1]) or (shapes[0] != shapes[1] and not as_far_as_both_reach):
-        return False
-    if math.prod(shared) > limits.LABELS:
+def _are_two_appends(descriptor: str, writer: Side, other: Side) -> bool:
+    """Say whether both have resized a descriptor that has no labels, so that their steps cannot be told apart."""
+    is_labelled = any(each.kind == "coordinate" for each in writer.dataset.labellings_of(descriptor))
+    return writer.has_shaped(descriptor) and other.has_shaped(descriptor) and not is_labelled
+
+
+def _is_same(path: str, one: TreeDataset, other: TreeDataset) -> bool:
+    return one.connection.comparer.whenever_referenced().same_state(one.nodes.get(path), other.nodes.get(path))
+
+
+def _are_equal(one: TreeDataset, ours: str, other: TreeDataset, theirs: str) -> bool:
+    """Say whether two arrays of one dimension hold the same labels. If they cannot be read, they do not."""
+    shape = one.node(ours).shape or (0,)
+    if shape != other.node(theirs).shape or shape[0] > limits.LABELS:
         return False
     try:
-        arrays = one.array(ours), other.array(theirs)
-        old, new = comparable([(each.info, each.read(tuple(map(slice, shared))).ravel()) for each in arrays])
+        old, new = comparable([(each.info, each.read()) for each in (one.array(ours), other.array(theirs))])
     except (StorageError, CorruptionError):
         raise
     except TxstoreError:

@@ -49,18 +49,6 @@ def relabelling(
         return f"rewrote this coordinate, which cannot be compared ({str(error).rstrip('.')})"
 
 
-def changed_values(path: str, old: TreeDataset, new: TreeDataset) -> bool:
-    """Say whether an array of one dimension differs between two versions that have it, or cannot be read to tell."""
-    before, after = old.nodes.get(path), new.nodes.get(path)
-    assert before is not None and after is not None
-    try:
-        return _TwoVersions(Labelling("auxiliary", path), old, new, before, after).change(old) is not None
-    except (StorageError, CorruptionError):
-        raise
-    except Exception:  # as in `relabelling`
-        return True
-
-
 def relabelled_arrays(
     connection: Connection, paths: Iterable[str], old: Nodes, new: Nodes, base: Nodes | None = None
 ) -> Iterator[str]:

@@ -92,7 +92,7 @@ class _Fit:
             return
         if change := other_coordinate(path, self.then, self.after, self.after, may_lose=False):
             yield f"since /{path} was written, a change {change}", ""
-        if descriptor := other_descriptor(path, self.then, self.after):
+        if descriptor := other_descriptor(path, self.then, self.before, self.after):
             yield f"/{descriptor} has changed since /{path} was written", descriptor.rpartition("/")[0]
 
     def _mislabelled_by(self, path: str) -> Iterator[tuple[str, str]]:
