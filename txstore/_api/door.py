@@ -3,14 +3,14 @@
 The adapters are the command line, the server, the xarray engine, the formats, `_ingest` and `_export`. They use the
 public calls of Repository, Session and Store wherever those will do, and come here for the rest. They reach no private
 attribute of the three, and import nothing else of the engine, so it can be rearranged behind this module.
+What concerns sources is in `source_access.py`.
 
 | Section | Gives |
 |---|---|
 | Keys | a session as keys and bytes |
 | Blocks | all or nothing, taking turns, and a scratch copy |
 | Items | values that are found first, and fetched later if at all |
-| Labels | a session as a Dataset, which arrays have labels, and whose have changed |
-| Sources | the files that references point into, and the rules for reaching them |
+| Labels | a session as a Dataset, and which arrays' labels have changed |
 | Checks | which branches are protected, what their checks may read, and whether a session would pass |
 | History | all branches and tags at once, and writing a history that was made elsewhere |
 
@@ -20,7 +20,7 @@ Importing it does not import zarr, which is slow, and which the commands that sh
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -35,21 +35,18 @@ from txstore._commit.replay import Replay as Replay
 from txstore._commit.replay import Replayer as Replayer
 from txstore._dataset.dataset import Dataset
 from txstore._dataset.tree_dataset import Nodes
-from txstore._errors import CorruptionError, TxstoreError, VirtualSourceError
+from txstore._errors import CorruptionError, TxstoreError
 from txstore._format.envelope import checksum
 from txstore._format.keys import DOCUMENT_NAMES, Coords, Layout, ancestors, join, split_document
 from txstore._format.records import Inline, Native, Source, Value, Virtual
 from txstore._log.hidden_branches import visible_branches
 from txstore._log.protection import protected_branches
-from txstore._maintenance.stats import urls_of_sources, uses_of_sources
 from txstore._session.fence import ensure_marked
 from txstore._session.readable import all_chunks
 from txstore._session.stale import Handles
 from txstore._session.writer import Writer
 from txstore._storage.urls import Url
-from txstore._tree.relocations import relocated_url
 from txstore._tree.values import EVERYTHING
-from txstore._tree.walk import SourceWalk, live_snapshots
 
 if TYPE_CHECKING:
     from txstore._api.info import SnapshotInfo
@@ -58,7 +55,7 @@ if TYPE_CHECKING:
     from txstore._arrays.source import ChunkTarget
     from txstore._format.documents import Documents
     from txstore._session.reader import Reader
-    from txstore._storage.base import Bytes, ObjectInfo, Storage
+    from txstore._storage.base import Bytes, Storage
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -136,6 +133,11 @@ def delete_keys(session: Session, keys: Iterable[str]) -> None:
 def delete_folder(session: Session, folder: str) -> None:
     """Delete every key below a folder, and so any nodes there."""
     own_store(session).delete_dir_sync(folder)
+
+
+def storage_of(repository: Repository) -> Storage:
+    """Return the repository's own storage, to tell whether another place overlaps it. Adapters never write to it."""
+    return repository._connection.storage
 
 
 # Blocks
@@ -322,117 +324,6 @@ def _nodes(session: Session) -> Nodes:
     return session._reader.explained(readable.tree, all_chunks).nodes
 
 
-# Sources
-
-
-def source_urls(session: Session, top: str) -> set[str]:
-    """Return the URLs of the sources that are referred to at and below a path."""
-    return session._reader.scan(top, lambda tree: urls_of_sources(session._readable.connection, tree, top))
-
-
-def is_own_plain_commit(repository: Repository, snapshot_id: str) -> bool:
-    """Say whether a snapshot was made by `commit`, and its author is the one that a commit would get now."""
-    commit = repository._connection.history.commit(repository._resolve(snapshot_id))
-    return (commit.operation, commit.author) == ("commit", default_author())
-
-
-def source_urls_in_history(repository: Repository) -> set[str]:
-    """Return the URLs of the sources that any snapshot refers to, unless it has expired."""
-    connection, urls = repository._connection, set[str]()
-
-    class Gatherer(SourceWalk):
-        def on_source(self, source: Source) -> None:
-            urls.add(source.url)
-
-    list(Gatherer(connection).snapshots(live_snapshots(connection.history, connection.log.refresh())))
-    return urls
-
-
-def require_sources_unchanged(session: Session) -> None:
-    """Raise if a source that is allowed, and is there, has changed since it was referenced."""
-    connection, access = session._readable.connection, SourceAccess(session.repository)
-    if not access.is_checked:
-        return
-    used = session._reader.scan("", lambda tree: {use[0] for use in uses_of_sources(connection, tree, "")})
-    urls = sorted(filter(session.repository.allows, {source.url for source in used}))
-    states = dict(zip(urls, access.map(access.stat, urls, urls), strict=True))
-    for source in used:
-        if state := states.get(source.url):
-            connection.sources.require_unchanged(source, state)
-
-
-def outdated_sources(session: Session, top: str, states: Mapping[str, ObjectInfo]) -> set[str]:
-    """Return those of some files, given as they are now, of which an earlier version is referred to below a path."""
-    connection, outdated = session._readable.connection, set()
-    for source in session._reader.scan(top, lambda tree: {use[0] for use in uses_of_sources(connection, tree, top)}):
-        try:
-            if source.url in states:
-                connection.sources.require_unchanged(source, states[source.url])
-        except VirtualSourceError:
-            outdated.add(source.url)
-    return outdated
-
-
-class SourceAccess:
-    """How one open repository reaches other people's files: which are allowed, and with what options.
-
-    It holds no state of its own, so make one wherever it is needed. `Repository.allows` says whether a URL is allowed.
-    """
-
-    def __init__(self, repository: Repository) -> None:
-        self._connection = repository._connection
-        self._allowed = self._connection.sources.allowed
-        self.is_checked = self._connection.sources.check
-        """Whether a source must still be as it was when it was referenced. This is the option `check_sources`."""
-
-    def allow(self, prefixes: Iterable[str]) -> None:
-        """Allow more prefixes, for as long as the repository is open."""
-        self._allowed.add(prefixes)
-
-    def allowing(self, urls: Iterable[str], options: Mapping[str, Any] | None) -> AbstractContextManager[None]:
-        """Return a block in which some files that the user has named are allowed too, in this process."""
-        return self._allowed.allowing(urls, options)
-
-    def stand_in_for(self, url: str, options: Mapping[str, Any] | None) -> None:
-        """Reach sources as a repository at another place would, whose options also serve for files in its bucket."""
-        self._allowed.home = url, options
-
-    def storable_url(self, url: str) -> str:
-        """Return a URL without its signature, which is kept for this process's own reads."""
-        return self._allowed.take_signature(url)
-
-    def urls_so_far(self, url: str) -> list[str]:
-        """Return a file's URL, and then those that the relocations say it may have had, going back in time."""
-        urls = [url]
-        for relocation in reversed(self._connection.log.known_state.relocations):
-            urls += filter(None, [relocated_url(urls[-1], relocation.new_prefix, relocation.old_prefix)])
-        return list(dict.fromkeys(urls))
-
-    def options_for(self, url: str) -> Mapping[str, Any] | None:
-        """Return the storage options with which a location would be reached."""
-        return self._allowed.options_for(url)
-
-    def locate(self, url: str) -> tuple[Storage, str]:
-        """Return the storage that holds a file, and its name there. Raises VirtualAccessError if it is not allowed."""
-        return self._allowed.locate(url)
-
-    def stat(self, url: str) -> ObjectInfo | None:
-        """Return a file's size and version, or None if it is missing.
-
-        Raises VirtualAccessError if it is not allowed, and VirtualSourceError if its storage fails.
-        """
-        return self._connection.sources.stat_if_present(url)
-
-    def map(self, look: Callable[[T], R], items: Iterable[T], urls: Sequence[str]) -> Iterator[R]:
-        """Call `look` for each item, in order. The calls overlap if any of the URLs that they look at is remote."""
-        return self._connection.runtime.map(look, items) if self._allowed.allows_any_remote(urls) else map(look, items)
-
-
-def storage_of(repository: Repository) -> Storage:
-    """Return the repository's own storage, to tell whether another place overlaps it. Adapters never write to it."""
-    return repository._connection.storage
-
-
 # Checks
 
 
@@ -471,6 +362,12 @@ def all_history(repository: Repository, path: str | None = None) -> Iterator[Sna
     """Return what `Repository.ancestry` does, for every branch and tag together."""
     state = repository._log.refresh_for_history()
     return ancestry_of(repository._connection, [*visible_branches(state).values(), *state.tags.values()], state, path)
+
+
+def is_own_plain_commit(repository: Repository, snapshot_id: str) -> bool:
+    """Say whether a snapshot was made by `commit`, and its author is the one that a commit would get now."""
+    commit = repository._connection.history.commit(repository._resolve(snapshot_id))
+    return (commit.operation, commit.author) == ("commit", default_author())
 
 
 def replayer_for(repository: Repository) -> Replayer:

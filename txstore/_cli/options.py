@@ -82,7 +82,7 @@ class RepoArgument:
 
     def in_memory(self) -> txstore.Repository:
         """Return a new repository in memory that stands in for this one, and reaches sources as it would."""
-        from txstore._api.door import SourceAccess
+        from txstore._api.source_access import SourceAccess
 
         repo = txstore.Repository.create("memory://", **self.settings)
         SourceAccess(repo).stand_in_for(self.url, self.settings["storage_options"])

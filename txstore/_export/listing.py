@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from txstore._api.door import chunk_items, chunk_layouts, get_keys, require_sources_unchanged
+from txstore._api.door import chunk_items, chunk_layouts, get_keys
+from txstore._api.source_access import require_sources_unchanged
 from txstore._errors import TxstoreError
 from txstore._format.keys import Layout, folder_prefix, is_bookkeeping, join, split_document
 from txstore._model.consolidated import CONSOLIDATED, without_stale_summaries

@@ -18,7 +18,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
-from txstore._api.door import source_urls, source_urls_in_history, storage_of
+from txstore._api.door import storage_of
+from txstore._api.source_access import source_urls, source_urls_in_history
 from txstore._errors import AlreadyExistsError, Message, Option, StorageError, TxstoreError
 from txstore._format.keys import ancestors
 from txstore._format.names import MARKER

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from txstore._api.door import SessionDataset, all_or_nothing, source_urls, taking_turns
+from txstore._api.door import SessionDataset, all_or_nothing, taking_turns
+from txstore._api.source_access import source_urls
 from txstore._api.store import Store
 from txstore._dataset.array import Array
 from txstore._errors import NotFoundError, TxstoreError

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from txstore._api.door import SourceAccess
+from txstore._api.source_access import SourceAccess
 from txstore._errors import TxstoreError, VirtualAccessError
 from txstore._ingest.reader import PartReader
 from txstore._model.labels import comparable

@@ -17,7 +17,7 @@ from urllib.parse import unquote
 import numpy as np
 import xarray as xr
 
-from txstore._api.door import SourceAccess
+from txstore._api.source_access import SourceAccess
 from txstore._format.keys import join
 from txstore._formats.files.originals import (
     FOREIGN,

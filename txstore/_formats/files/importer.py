@@ -10,15 +10,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from txstore._api.door import (
-    SourceAccess,
-    all_or_nothing,
-    let_checks_read,
-    outdated_sources,
-    scratch_copy,
-    source_urls,
-    taking_turns,
-)
+from txstore._api.door import all_or_nothing, let_checks_read, scratch_copy, taking_turns
+from txstore._api.source_access import SourceAccess, outdated_sources, source_urls
 from txstore._api.store import Store
 from txstore._display import listed
 from txstore._errors import Message, Option, TxstoreError, Wording

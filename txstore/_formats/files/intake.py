@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from txstore._api.door import SourceAccess
+from txstore._api.source_access import SourceAccess
 from txstore._errors import Message, VirtualSourceError
 from txstore._formats.files.discovery import find_files
 from txstore._formats.files.known_files import KnownFiles

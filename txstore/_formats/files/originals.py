@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
-from txstore._api.door import SourceAccess
+from txstore._api.source_access import SourceAccess
 from txstore._errors import Message, StorageError, TxstoreError, VirtualAccessError
 from txstore._formats.files.lookups import Lookup
 from txstore._formats.files.worker import Place

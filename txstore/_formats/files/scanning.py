@@ -6,7 +6,8 @@ import contextlib
 import os
 from collections.abc import Mapping, Sequence
 
-from txstore._api.door import SessionDataset, SourceAccess, delete_folder
+from txstore._api.door import SessionDataset, delete_folder
+from txstore._api.source_access import SourceAccess
 from txstore._formats.files.followers import with_followers
 from txstore._formats.files.grib.inventory import Inventory
 from txstore._formats.files.grib.layout import lay_out, refuse_earlier_layout

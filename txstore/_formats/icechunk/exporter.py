@@ -15,7 +15,8 @@ from urllib.parse import quote
 
 from zarr.buffer import default_buffer_prototype
 
-from txstore._api.door import Item, SourceAccess, chunk_items, session_of, source_urls
+from txstore._api.door import Item, chunk_items, session_of
+from txstore._api.source_access import SourceAccess, source_urls
 from txstore._errors import TxstoreError
 from txstore._export.listing import Listing
 from txstore._export.outputs import new_folder

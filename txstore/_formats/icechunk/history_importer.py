@@ -12,8 +12,9 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
-from txstore._api.door import Replayer, SourceAccess, replayer_for
+from txstore._api.door import Replayer, replayer_for
 from txstore._api.repository import Repository
+from txstore._api.source_access import SourceAccess
 from txstore._errors import AlreadyExistsError, ConflictError, TxstoreError
 from txstore._format.entries import Ref
 from txstore._formats.icechunk.copier import Imported, NodeCopier

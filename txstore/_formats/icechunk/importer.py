@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from txstore._api.door import SourceAccess
+from txstore._api.source_access import SourceAccess
 from txstore._errors import VirtualSourceError
 from txstore._format.keys import join
 from txstore._formats.icechunk.copier import in_batches

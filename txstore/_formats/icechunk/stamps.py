@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from txstore._api.door import SourceAccess
+from txstore._api.source_access import SourceAccess
 from txstore._cache import Cache
 from txstore._errors import VirtualAccessError, VirtualSourceError
 from txstore._format.records import Stamp

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import TYPE_CHECKING, NoReturn
 
-from txstore._api.door import SourceAccess
+from txstore._api.source_access import SourceAccess
 from txstore._errors import Message, Wording
 from txstore._formats.files.originals import (
     FOREIGN,

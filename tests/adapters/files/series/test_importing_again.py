@@ -15,7 +15,7 @@ from zarr.core.buffer import default_buffer_prototype
 
 import txstore
 from tests.support.archive import Archive, packed, read, weather
-from txstore._api.door import SourceAccess
+from txstore._api.source_access import SourceAccess
 
 
 def test_the_daily_run_scans_only_what_is_new(repo, save, add, archive, stored):
