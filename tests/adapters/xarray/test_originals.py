@@ -232,3 +232,10 @@ def test_joined_zarr_stores_must_have_one_mask(session, archive, refused, zarr_f
         txstore.to_store(xr.concat(virtuals, "x"), session.store)
     txstore.to_store(xr.concat(virtuals[:2], "x"), session.store)
     assert_equal(read(session), xr.concat(originals[:2], "x"))
+
+
+def test_a_zarr_store_whose_metadata_is_damaged_is_not_taken_to_have_no_mask(session, archive, refused):
+    _, virtual = zarr_store(archive, "a.zarr", -9, 2)
+    (archive.folder / "a.zarr/v/.zarray").write_bytes(b"")
+    with refused("fill value -9 and no _FillValue.*metadata beside it is damaged"):
+        txstore.to_store(virtual, session.store)

@@ -97,6 +97,8 @@ def _zarr_array_above(repository: Repository, url: str, path: str) -> ArrayInfo 
         node = parse_metadata({document: bytes(data) for document, data in read.items() if data is not None})
         if node.kind == "array":
             return ArrayInfo.of(path, node)
+        if node.kind is None and any(data is not None for data in read.values()):
+            return "the Zarr metadata beside it is damaged"
         folder, _, name = folder.rpartition("/")
     return None
 
