@@ -212,6 +212,15 @@ def test_an_array_is_stopped_when_another_dataset_is_moved_into_its_place(repo):
         lazy.a.load()
 
 
+def test_open_arrays_stay_good_however_often_an_insert_fails(repo):
+    session = create(repo, START).writable_session()
+    lazy = xr.open_dataset(session.store, engine="txstore", cache=False)
+    for _ in range(2):
+        with pytest.raises(txstore.TxstoreError, match="other data"):
+            txstore.to_store(series({5: 5, 10: 11}), session.store, along="t")
+        assert as_dict(lazy) == START
+
+
 def test_an_array_that_the_collector_has_frozen_is_stopped_too(repo):
     session = create(repo, START).writable_session()
     array = zarr.open_array(session.store, path="a")

@@ -213,7 +213,7 @@ class Generations:
             self._set_arrays_apart(paths)
             for handles in list(self._all):
                 handles.moving = {*handles.moving, *paths}
-                handles.moves.update(paths)
+                handles.moves.update(() if handles.is_for_one_array else paths)  # those get hazards instead
         if not self.opened.isdisjoint(paths):
             from txstore._session.drain import Drain  # asyncio is slow to import
 
