@@ -37,7 +37,7 @@ def intents_by_position(planning: Planning) -> Iterator[Intent]:
         members.setdefault(path if path == part.root else variable.info.group, {})[path] = variable
     regions: dict[str, Mapping[str, slice]] = {}
     for group in sorted(members):
-        rules = _GroupRules(planning, part, group, members[group])
+        rules = _GroupRules(planning, part, group, members[group], DescribedData(planning, group, members))
         with planning.plan.collecting():
             regions[group] = rules.prepare(next((regions[above] for above in ancestors(group) if above in regions), {}))
             for variable in members[group].values():
@@ -47,7 +47,9 @@ def intents_by_position(planning: Planning) -> Iterator[Intent]:
 
 
 class _GroupRules:
-    def __init__(self, planning: Planning, part: Part, group: str, variables: Mapping[str, Variable]) -> None:
+    def __init__(
+        self, planning: Planning, part: Part, group: str, variables: Mapping[str, Variable], described: DescribedData
+    ) -> None:
         self._planning, self._request = planning, planning.request
         self._part, self._group, self._variables = part, group, variables
         self._where = f"the group {group or '/'!r}"
@@ -56,7 +58,7 @@ class _GroupRules:
         self._stored_lengths = dict(axis for array in self._stored.values() for axis in array.lengths)
         self._bounds = {array.bounds for array in self._stored.values()}
         self._region: dict[str, slice] = {}
-        self._described = DescribedData(planning, part, group)
+        self._described = described
 
     def prepare(self, outer_region: Mapping[str, slice]) -> Mapping[str, slice]:
         """Check an append, and return the group's region. It inherits coordinates, and so a region, from its parent."""

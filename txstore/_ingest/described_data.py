@@ -17,7 +17,7 @@ from txstore._ingest.intent import Planning
 from txstore._model.array_info import ArrayInfo
 from txstore._model.converter import Converter, MisfitError, Rounding
 from txstore._model.differences import differ_only_by_rounding, differing_numbers
-from txstore._model.part import Part, Variable
+from txstore._model.part import Variable
 from txstore._model.roles import Role, described_by, roles_of
 from txstore._model.values import decode
 
@@ -25,9 +25,9 @@ from txstore._model.values import decode
 class DescribedData:
     """The stored arrays that the coordinates of one group describe, in that group and below it."""
 
-    def __init__(self, planning: Planning, part: Part, group: str) -> None:
-        self._planning, self._stored, self._group = planning, planning.stored, group
-        self._written = {path: variable for path, variable in part.variables.items() if is_within(path, group)}
+    def __init__(self, planning: Planning, group: str, members: Mapping[str, Mapping[str, Variable]]) -> None:
+        """`members` has the variables that are being written, by group."""
+        self._planning, self._stored, self._group, self._members = planning, planning.stored, group, members
 
     def left_on(self, coordinate: ArrayInfo) -> list[str]:
         """Return the paths of the arrays on a dimension that are not written with its coordinate."""
@@ -75,8 +75,14 @@ class DescribedData:
                 name not in new.dimensions for name, _ in {*array.lengths} - {*variable.info.lengths}
             )
 
-        data = (array for array in described_by(stored, self._arrays) if self._roles[array.path] == "data")
+        roles = roles_of(self._arrays, ()) | self._roles
+        data = (array for array in described_by(stored, self._arrays) if roles[array.path] == "data")
         return [array.path for array in data if is_left(array)]
+
+    @cached_property
+    def _written(self) -> dict[str, Variable]:
+        groups = (group for group in self._members if is_within(group, self._group))
+        return {path: variable for group in groups for path, variable in self._members[group].items()}
 
     @cached_property
     def _arrays(self) -> dict[str, ArrayInfo]:
@@ -88,9 +94,10 @@ class DescribedData:
 
     @cached_property
     def _roles(self) -> dict[str, Role]:
-        """An array describes others if it does so in the stored dataset or in the new one."""
-        roles = roles_of(self._arrays | {path: variable.info for path, variable in self._written.items()}, ())
-        claims = [*((path, each.role) for path, each in self._written.items()), *roles_of(self._arrays, ()).items()]
+        """Those of the group's arrays and of the written. One describes others if it does so as stored or as new."""
+        own = self._stored.arrays_in(self._group)
+        roles = roles_of(own | {path: variable.info for path, variable in self._written.items()}, ())
+        claims = [*((path, each.role) for path, each in self._written.items()), *roles_of(own, ()).items()]
         return roles | {path: role for path, role in claims if role != "data"}
 
     @cached_property
