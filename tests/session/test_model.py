@@ -137,6 +137,7 @@ class Snapshot:
     parents: tuple = ()
     writes: dict = field(default_factory=dict)
     """For each path that changed, the facts written. "id" is among them if the node came, went or was replaced."""
+    squashed: tuple = ()
 
 
 def document(node):
@@ -362,15 +363,17 @@ class Versioning(RuleBasedStateMachine):
     def merge(self, branch, how):
         source = "side" if branch == "main" else "main"
         ours, theirs = self.tips[branch], self.tips[source]
-        common = self.ancestors(ours) & self.ancestors(theirs)
-        [base] = common - {older for each in common for older in self.ancestors(each) - {each}}
+        base = self.base_of(ours, theirs, past_squashes=False)
         options = {"into": branch, "squash": how == "squash", "fast_forward": how != "no fast-forward"}
         if base == theirs or (base == ours and how == "merge"):
             self.tips[branch] = ours if base == theirs else theirs
             assert self.repo.merge_branch(source, **options) == self.tips[branch]
         else:
             parents = (ours,) if how == "squash" else (ours, theirs)
+            base = self.base_of(ours, theirs, past_squashes=True)
             self.combine(branch, base, theirs, parents, lambda: self.repo.merge_branch(source, **options))
+            if how == "squash" and self.tips[branch] != ours:
+                self.snapshots[self.tips[branch]].squashed = (theirs,)
 
     @rule(branch=branches, age=st.integers(0, 5), undo=st.booleans())
     def revert_or_cherry_pick(self, branch, age, undo):
@@ -398,10 +401,15 @@ class Versioning(RuleBasedStateMachine):
         else:
             self.record(branch, act(), Snapshot(tree, parents, writes_between(ours, tree)))
 
-    def ancestors(self, snapshot_id):
+    def base_of(self, ours, theirs, past_squashes):
+        common = self.ancestors(ours, past_squashes) & self.ancestors(theirs, past_squashes)
+        [base] = common - {older for each in common for older in self.ancestors(each, past_squashes) - {each}}
+        return base
+
+    def ancestors(self, snapshot_id, past_squashes=False):
         found = {snapshot_id}
         for each, snapshot in reversed(self.snapshots.items()):
-            found.update(snapshot.parents if each in found else ())
+            found.update(snapshot.parents + snapshot.squashed * past_squashes if each in found else ())
         return found
 
     def record(self, branch, snapshot_id, expected):
