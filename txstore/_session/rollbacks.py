@@ -65,15 +65,16 @@ class UndoingWriter(BaseWriter):
                 yield
                 if kind == "txstore's" and outer[0] != "txstore's":
                     self._outdate_handles(saved.draft)
+                    self.generations.end_moving()  # not in `finally`, where Ctrl-C could cut it short for good
             except BaseException as error:
                 if not _is_being_collected(error):
                     with contextlib.suppress(StorageError):  # the block's own error matters more
                         self._roll_back(saved, first, keeps_handles=kind == "program's", programs_writes=writes)
+                if outer[0] != "txstore's":
+                    finish(self.generations.end_moving)
                 raise
             finally:
                 self._block, self.stamper = outer
-                if outer[0] != "txstore's":
-                    self.generations.end_moving()
 
     def discard(self) -> None:
         """Drop every uncommitted change."""
