@@ -6,7 +6,7 @@ A file is known by its *identity*, a string that the importer makes for it. Its 
   run of labels that the file has on one dimension. Its footprint lists the coordinates in which that must still be
   found, and the arrays that must still exist.
 - It was *taken*: its data has had its turn, so it must not undo what was written afterwards. That entry has no steps.
-  Another such entry, with the footprint of its arrays, is under its *likeness*: its real place, version and labels.
+  Another such entry, with the footprint of its arrays, is under its *imprint*: its real place, version and labels.
   That still holds when it is reached by a link or with other options, but lapses with those labels or arrays.
 
 If a file's labels were trimmed and another file brings them back, its own steps are gaps. It is then *returning*: not
@@ -110,17 +110,17 @@ class KnownFiles:
         return is_taken or any(entry.footprint == NO_FOOTPRINT for entry in self._extents(identity))
 
     def taken_arrays(self, file: FilePart) -> set[str]:
-        """Return the arrays into which a file of the same likeness has been taken."""
-        entries = (entry for likeness in self._likenesses(file) for entry in self._record.of(likeness))
+        """Return the arrays into which a file of the same imprint has been taken."""
+        entries = (entry for imprint in self._imprints(file) for entry in self._record.of(imprint))
         return {path for entry in entries for path in self._record.footprints.get(entry.footprint, ()) if path}
 
-    def _likenesses(self, file: FilePart) -> list[str]:
+    def _imprints(self, file: FilePart) -> list[str]:
         labels = (each for each in file.variables.values() if each.info.is_coordinate and each.info.name in self._along)
         digests = sorted({each.digest or 0 for each in labels})
         return [repr([version, digests]) for version in file.versions]
 
-    def lapsed_likenesses(self) -> set[int]:
-        """Return the digests of the likenesses some of whose labels or arrays are no longer stored."""
+    def lapsed_imprints(self) -> set[int]:
+        """Return the digests of the imprints some of whose labels or arrays are no longer stored."""
         entries = self._record.entries
         entries = entries[(entries["steps"] == 0) & (entries["footprint"] != NO_FOOTPRINT)]
         whole = [number for number, paths in self._record.footprints.items() if None not in paths]
@@ -227,7 +227,7 @@ class KnownFiles:
         by_file = [[entry] for entry in returning if entry.file not in updated]
         before = self._before or self
         # Only a write that is alone can bring labels or arrays back, with gaps that are no corrections.
-        outdated = before.lapsed_likenesses() if is_alone else set()
+        outdated = before.lapsed_imprints() if is_alone else set()
         for identity, entries in updates.items():
             old = self._record.of(identity)
             if any(entry.steps and entry not in entries for entry in old):
@@ -261,8 +261,8 @@ class KnownFiles:
             own = self._extents_of(file, extents)
             entries = [Entry(digest(file.identity), *extent, footprint_of(paths)) for extent, paths in own]
             if entries and (file.was_taken or file not in news.skipped):
-                likeness = self._likenesses(file)[0]
-                yield likeness, [entries[0]._replace(file=digest(likeness), steps=0)]
+                imprint = self._imprints(file)[0]
+                yield imprint, [entries[0]._replace(file=digest(imprint), steps=0)]
                 entries.append(entries[0]._replace(steps=0, footprint=NO_FOOTPRINT))
             yield file.identity, entries
 
