@@ -11,7 +11,7 @@ from txstore._errors import VirtualSourceError
 from txstore._format.records import Source
 from txstore._maintenance.stats import urls_of_sources, uses_of_sources
 from txstore._tree.relocations import relocated_url
-from txstore._tree.walk import SourceWalk, live_snapshots
+from txstore._tree.walk import live_snapshots, visit_sources
 
 if TYPE_CHECKING:
     from txstore._api.repository import Repository
@@ -29,12 +29,8 @@ def source_urls(session: Session, top: str) -> set[str]:
 def source_urls_in_history(repository: Repository) -> set[str]:
     """Return the URLs of the sources that any snapshot refers to, unless it has expired."""
     connection, urls = repository._connection, set[str]()
-
-    class Gatherer(SourceWalk):
-        def on_source(self, source: Source) -> None:
-            urls.add(source.url)
-
-    list(Gatherer(connection).snapshots(live_snapshots(connection.history, connection.log.refresh())))
+    snapshots = live_snapshots(connection.history, connection.log.refresh())
+    visit_sources(connection, snapshots, lambda source: urls.add(source.url))
     return urls
 
 
@@ -43,7 +39,7 @@ def require_sources_unchanged(session: Session) -> None:
     connection, access = session._readable.connection, SourceAccess(session.repository)
     if not access.is_checked:
         return
-    used = session._reader.scan("", lambda tree: {use[0] for use in uses_of_sources(connection, tree, "")})
+    used = _sources_below(session, "")
     urls = sorted(filter(session.repository.allows, {source.url for source in used}))
     states = dict(zip(urls, access.map(access.stat, urls, urls), strict=True))
     for source in used:
@@ -54,13 +50,18 @@ def require_sources_unchanged(session: Session) -> None:
 def outdated_sources(session: Session, top: str, states: Mapping[str, ObjectInfo]) -> set[str]:
     """Return those of some files, given as they are now, of which an earlier version is referred to below a path."""
     connection, outdated = session._readable.connection, set()
-    for source in session._reader.scan(top, lambda tree: {use[0] for use in uses_of_sources(connection, tree, top)}):
+    for source in _sources_below(session, top):
         try:
             if source.url in states:
                 connection.sources.require_unchanged(source, states[source.url])
         except VirtualSourceError:
             outdated.add(source.url)
     return outdated
+
+
+def _sources_below(session: Session, top: str) -> set[Source]:
+    connection = session._readable.connection
+    return session._reader.scan(top, lambda tree: {use[0] for use in uses_of_sources(connection, tree, top)})
 
 
 class SourceAccess:

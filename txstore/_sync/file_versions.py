@@ -13,7 +13,7 @@ from txstore._format.entries import Ref
 from txstore._format.records import Source, Stamp
 from txstore._log.hidden_branches import visible_branches
 from txstore._sync.scope import End
-from txstore._tree.walk import SourceWalk
+from txstore._tree.walk import visit_sources
 
 _Versions = dict[str, set[tuple[Stamp | None, int | None]]]
 """For each URL, the stamps that references to it have, with the times that they are held to."""
@@ -53,10 +53,5 @@ class FileVersions:
 
     def _gather(self, refs: Sequence[Ref]) -> _Versions:
         found: _Versions = defaultdict(set)
-
-        class Gatherer(SourceWalk):
-            def on_source(self, source: Source) -> None:
-                found[source.url].add((source.stamp, source.held_to))
-
-        list(Gatherer(self._sender.connection).snapshots(refs))
+        visit_sources(self._sender.connection, refs, lambda each: found[each.url].add((each.stamp, each.held_to)))
         return found

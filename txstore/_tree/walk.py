@@ -6,7 +6,7 @@ nothing can bring it back.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -201,3 +201,13 @@ class SourceWalk(Walk):
     def on_value(self, value: Value) -> None:
         if isinstance(value, Virtual):
             self.on_source(self.connection.relocations.current(value.source))
+
+
+def visit_sources(connection: Connection, refs: Iterable[Ref], visit: Callable[[Source], object]) -> None:
+    """Call `visit` with each source that some snapshots can read from, perhaps more than once."""
+
+    class Visitor(SourceWalk):
+        def on_source(self, source: Source) -> None:
+            visit(source)
+
+    list(Visitor(connection).snapshots(refs))
