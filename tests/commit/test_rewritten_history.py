@@ -1,12 +1,14 @@
-"""Work that a squash or an amend has taken in does not come in again, over a later correction."""
+"""Work that a squash, an amend or a cherry-pick has taken in does not come in again, over a later correction."""
 
 import random
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 import txstore
 from tests.support.series import by_label, create, write
+from txstore._format import envelope, names
+from txstore._format.envelope import Kind
 
 
 def commit(repo, values, branch="main"):
@@ -76,3 +78,141 @@ def test_squashes_and_merges_in_both_directions_carry_the_latest_value(repo, see
         commit(repo, {step: expected[step]}, source)
         repo.merge_branch(source, into=target, squash=rng.random() < 0.7)
         assert by_label(repo, rev=target) == expected
+
+
+def copy_of(repo, place, *branches):
+    for branch in branches:
+        repo.push(place, branch)
+    return txstore.Repository.open(place)
+
+
+def bring(repo, how, source, target):
+    if how == "cherry-pick":
+        repo.cherry_pick(source, onto=target)
+    else:
+        repo.merge_branch(source, into=target, squash=how == "squash")
+
+
+@pytest.mark.parametrize("how", ["squash", "cherry-pick"])
+@pytest.mark.parametrize("order", [(), ("main", "feed"), ("feed", "main")])
+@pytest.mark.parametrize("corrector", ["main", "feed"])
+def test_a_correction_holds_wherever_the_branch_is_merged_later(repo, tmp_path, how, order, corrector):
+    create(repo, {1: 10, 2: 20}).create_branch("feed")
+    commit(repo, {3: 30}, "feed")
+    commit(repo, {2: 99}, "feed")
+    bring(repo, how, "feed", "main")
+    commit(repo, {2: 20}, corrector)
+    commit(repo, {4: 40}, "feed")
+    commit(repo, {1: 11})
+    if order:
+        repo = copy_of(copy_of(repo, tmp_path / "hub", *order), tmp_path / "beyond", *order)
+    repo.expire_snapshots(datetime.now(UTC))
+    repo.merge_branch("feed", into="main")
+    assert by_label(repo) == {1: 11, 2: 20, 3: 30, 4: 40}
+    assert repo.verify().ok
+
+
+def test_an_amend_that_was_pushed_holds_in_a_merge_there(repo, tmp_path):
+    commit(create(repo, {1: 10, 2: 20}), {2: 99})
+    hub = copy_of(repo, tmp_path / "hub", "main")
+    for value in (21, 22, 20):
+        amend(repo, {2: value})
+    repo.create_branch("fixed")
+    repo.push(hub.url, "fixed")
+    hub.merge_branch("fixed", into="main")
+    assert by_label(hub) == {1: 10, 2: 20}
+
+
+def test_a_pushed_squash_is_known_by_the_part_of_its_branch_that_comes_later(repo, tmp_path):
+    create(repo, {1: 10, 2: 20}).create_branch("feed")
+    commit(repo, {2: 99}, "feed")
+    repo.create_branch("offshoot", "feed")
+    commit(repo, {3: 30}, "feed")
+    commit(repo, {4: 40}, "offshoot")
+    repo.merge_branch("feed", into="main", squash=True)
+    commit(repo, {2: 20})
+    hub = copy_of(repo, tmp_path / "hub", "main", "offshoot")
+    hub.merge_branch("offshoot", into="main")
+    assert by_label(hub) == {1: 10, 2: 20, 3: 30, 4: 40}
+
+
+@pytest.mark.parametrize("is_pushed", [False, True])
+def test_a_fix_that_was_picked_onto_two_branches_does_not_come_back(repo, tmp_path, is_pushed):
+    create(repo, {1: 10, 2: 20})
+    for branch in ("stable", "fix"):
+        repo.create_branch(branch)
+    commit(repo, {3: 30}, "fix")
+    commit(repo, {2: 99}, "fix")
+    for branch in ("main", "stable"):
+        repo.cherry_pick("fix", onto=branch)
+    commit(repo, {2: 20})
+    commit(repo, {4: 40}, "stable")
+    repo.delete_branch("fix")
+    if is_pushed:
+        repo = copy_of(repo, tmp_path / "hub", "main", "stable")
+    repo.expire_snapshots(datetime.now(UTC))
+    repo.garbage_collect(grace=timedelta(0))
+    repo.merge_branch("stable", into="main")
+    assert by_label(repo) == {1: 10, 2: 20, 4: 40}
+
+    repo.delete_branch("stable")
+    repo.expire_snapshots(datetime.now(UTC))
+    assert [each.expired for each in repo.ancestry()].count(False) == 1
+
+
+def test_a_merge_is_refused_where_the_work_that_both_sides_took_in_is_absent(repo, tmp_path):
+    create(repo, {1: 10, 2: 20})
+    for branch in ("feed", "staging"):
+        repo.create_branch(branch)
+    commit(repo, {2: 99}, "feed")
+    for branch in ("main", "staging"):
+        repo.merge_branch("feed", into=branch, squash=True)
+    commit(repo, {2: 20})
+    hub = copy_of(repo, tmp_path / "hub", "main", "staging")
+    with pytest.raises(txstore.ConflictError, match="not in this repository"):
+        hub.merge_branch("staging", into="main")
+    repo.push(hub.url, "feed")
+    hub.merge_branch("staging", into="main")
+    assert by_label(hub) == {1: 10, 2: 20}
+
+
+def test_a_pushed_squash_is_known_though_an_older_writer_has_dropped_that_from_a_segment(repo, tmp_path):
+    create(repo, {1: 10, 2: 20}).create_branch("feed")
+    commit(repo, {2: 99}, "feed")
+    repo.merge_branch("feed", into="main", squash=True)
+    commit(repo, {2: 20})
+    commit(repo, {3: 30}, "feed")
+    hub = copy_of(repo, tmp_path / "hub", "main", "feed")
+    for number in range(32):
+        hub.create_tag(f"t{number}", "main")
+    stored = tmp_path / "hub" / names.segment(0, 32)
+    name, entries = envelope.decode(Kind.SEGMENT, tuple, stored.read_bytes(), "the segment")
+    shortened = [[*entry[:4], entry[4][:12]] for entry in entries]
+    assert shortened != entries
+    stored.unlink()
+    stored.write_bytes(envelope.encode(Kind.SEGMENT, (name, shortened)))
+
+    hub = txstore.Repository.open(hub.url)
+    hub.merge_branch("feed", into="main")
+    assert by_label(hub) == {1: 10, 2: 20, 3: 30}
+    assert hub.verify().ok
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_any_way_of_bringing_changes_across_carries_the_latest_value_to_a_copy(repo, tmp_path, seed):
+    """Each change but the last is brought across before the next is made, so the latest one is right."""
+    rng, expected = random.Random(seed), {1: 1, 2: 1, 3: 1}
+    create(repo, expected | {4: 1}).create_branch("feed")
+    commit(repo, {4: 2}, "feed")
+    for last in [False] * 5 + [True]:
+        source, target = rng.sample(["main", "feed"], 2)
+        step = rng.choice([*expected])
+        expected[step] = 3 - expected[step]
+        commit(repo, {step: expected[step]}, source)
+        if not last:
+            bring(repo, rng.choice(["cherry-pick", "cherry-pick", "squash", "merge"]), source, target)
+    hub = copy_of(repo, tmp_path / "hub", *rng.sample(["main", "feed"], 2))
+    for each in (repo, hub):
+        each.expire_snapshots(datetime.now(UTC))
+        each.merge_branch("feed", into="main")
+        assert by_label(each) == expected | {4: 2}

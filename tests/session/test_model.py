@@ -138,6 +138,7 @@ class Snapshot:
     writes: dict = field(default_factory=dict)
     """For each path that changed, the facts written. "id" is among them if the node came, went or was replaced."""
     squashed: tuple = ()
+    picked: tuple = ()
 
 
 def document(node):
@@ -370,6 +371,8 @@ class Versioning(RuleBasedStateMachine):
             assert self.repo.merge_branch(source, **options) == self.tips[branch]
         else:
             parents = (ours,) if how == "squash" else (ours, theirs)
+            if any(self.snapshots[each].picked for each in self.ancestors(ours, True) ^ self.ancestors(theirs, True)):
+                return  # the base would be no snapshot, and test_rewritten_history.py covers that
             base = self.base_of(ours, theirs, past_squashes=True)
             self.combine(branch, base, theirs, parents, lambda: self.repo.merge_branch(source, **options))
             if how == "squash" and self.tips[branch] != ours:
@@ -384,9 +387,10 @@ class Versioning(RuleBasedStateMachine):
                     branch, chosen, parent, (self.tips[branch],), lambda: self.repo.revert(chosen, branch=branch)
                 )
             else:
-                self.combine(
-                    branch, parent, chosen, (self.tips[branch],), lambda: self.repo.cherry_pick(chosen, onto=branch)
-                )
+                before = self.tips[branch]
+                self.combine(branch, parent, chosen, (before,), lambda: self.repo.cherry_pick(chosen, onto=branch))
+                if self.tips[branch] != before and chosen not in self.ancestors(before, past_squashes=True):
+                    self.snapshots[self.tips[branch]].picked = (chosen,)
 
     def combine(self, branch, base, theirs, parents, act):
         ours = self.snapshots[parents[0]].tree

@@ -7,17 +7,19 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Literal, NamedTuple
 
 from txstore._commit.checks.guard import Guard
 from txstore._commit.commit import Description, once_per_tip
+from txstore._commit.merging.base import MergeBase
 from txstore._commit.merging.sides import Sides
 from txstore._commit.merging.three_way import ThreeWay
 from txstore._commit.pending import PendingCommit
 from txstore._commit.resolution import RESOLVED_BY_CHOICE, OnConflict, check_choice, refusal
 from txstore._draft.draft import Draft
 from txstore._errors import ConflictError, Message, SessionExpiredError, TxstoreError, Wording
-from txstore._format.entries import Action, Commit, Ref, SetBranch, State
+from txstore._format.entries import Action, Ref, SetBranch, State
 from txstore._log import graph, revisions
 from txstore._log.protection import has_checks
 from txstore._log.state import is_live, require_live
@@ -42,8 +44,7 @@ class Recovered(NamedTuple):
 class Merger:
     """Brings the changes of one merge, cherry-pick or revert onto a branch.
 
-    `recover` is asked for a merge base that has expired, which a pull may still find on the other side. `ask_origin`
-    says what a commit that came from there has taken in, as `graph.taken_in_by` does for our own.
+    `recover` is asked for a merge base that has expired, which a pull may still find on the other side.
     """
 
     def __init__(
@@ -56,10 +57,9 @@ class Merger:
         dry_run: bool,
         progress: Progress,
         recover: Callable[[Ref], Recovered | None] = lambda _: None,
-        ask_origin: Callable[[Commit], Sequence[Ref]] = lambda _: (),
     ) -> None:
         check_choice(on_conflict)
-        self._recover, self._ask_origin = recover, ask_origin
+        self._recover = recover
         self._progress = progress
         self._connection = connection
         self._branch = branch
@@ -83,7 +83,7 @@ class Merger:
             raise TxstoreError("A squash makes a new commit, so it cannot be only a fast-forward. Ask for one of them.")
 
         def propose(state: State, tip: Ref) -> Action | None:
-            ancestors, bases = self._bases_of([tip], [source])
+            ancestors = graph.merge_bases(self._connection.history, [tip], [source])
             if ancestors == [source]:
                 return None
             if ancestors == [tip] and fast_forward and not squash:
@@ -96,7 +96,9 @@ class Merger:
                         ".",
                     )
                 )
-            base = self._base_tree(state, bases, 0)
+            borrow = partial(self._tree_if_any, state)
+            bases = MergeBase(self._connection, state, self._writer, self._branch, borrow, self._progress)
+            base = bases.tree_of([tip], [source])
             draft = self._combine(base, self._tree(state, tip), self._tree(state, source))
             if draft is None or (squash and not draft.changes):
                 return None
@@ -115,27 +117,11 @@ class Merger:
         before, after = (ref, parents[0]) if backwards else (parents[0], ref)
 
         def propose(state: State, tip: Ref) -> Action | None:
+            # `after` is borrowed last, which is how the log says what a cherry-pick has picked.
             draft = self._combine(self._tree(state, before), self._tree(state, tip), self._tree(state, after))
             return self._commit(state, draft, tip, []) if draft and draft.changes else None
 
         return self._land(propose)
-
-    def _bases_of(self, left: Sequence[Ref], right: Sequence[Ref]) -> tuple[list[Ref], list[Ref]]:
-        """Return the merge bases by ancestry, and those to merge against.
-
-        For the second, what a squash or an amend has taken in counts as merged already. From an older base that work
-        would come in again, and undo any correction that was made to it since.
-        """
-        history, has_met_any = self._connection.history, False
-
-        def taken_in(commit: Commit) -> Sequence[Ref]:
-            nonlocal has_met_any
-            found = graph.taken_in_by(commit) or self._ask_origin(commit)
-            has_met_any |= bool(found)
-            return found
-
-        bases = graph.merge_bases(history, left, right, taken_in)
-        return graph.merge_bases(history, left, right) if has_met_any else bases, bases
 
     def _find_tip(self, state: State) -> Ref:
         return revisions.branch_tip(state, self._branch)
@@ -174,13 +160,23 @@ class Merger:
         history = self._connection.history
         line = graph.commits_since(history, before, tip)
         commits = map(history.commit, line or ())
-        return line is not None and all(len(each.parents) == 1 and not graph.taken_in_by(each) for each in commits)
+        return line is not None and all(len(each.parents) == 1 and not each.takes_in_others for each in commits)
 
     def _tree(self, state: State, ref: Ref) -> StoredTree:
         """Return a snapshot's tree, which must be live, and note that the commit borrows from it."""
         require_live(state, ref)
         self._borrowed.append(ref)
         return self._connection.tree(ref)
+
+    def _tree_if_any(self, state: State, ref: Ref) -> StoredTree | None:
+        """Do as `_tree` does, but return None for a snapshot that has expired and cannot be recovered."""
+        if is_live(state, ref.position):
+            return self._tree(state, ref)
+        if (recovered := self._recover(ref)) is None:
+            return None
+        self._borrowed += recovered.borrowed
+        self._writer.adopt(recovered.oldest_birth)
+        return recovered.tree
 
     def _commit(self, state: State, draft: Draft, tip: Ref, merged: Sequence[Ref]) -> Action:
         """Store a draft on the tip as a snapshot, and keep it as pending in case the branch moves."""
@@ -197,34 +193,6 @@ class Merger:
         action = pending.propose_on(state, tip)
         self._pending = pending
         return action
-
-    def _base_tree(self, state: State, bases: Sequence[Ref], depth: int) -> StoredTree:
-        """Return the tree to merge against: that of the one merge base, or else the merge of them all."""
-        failure = f"Cannot merge into {self._branch!r}"
-        way_out = "Cherry-pick the commits that you need instead."
-
-        def tree_of(ref: Ref) -> StoredTree:
-            if is_live(state, ref.position):
-                return self._tree(state, ref)
-            if (recovered := self._recover(ref)) is None:
-                raise ConflictError(f"{failure}: the merge base {ref.id} has expired. {way_out}")
-            self._borrowed += recovered.borrowed
-            self._writer.adopt(recovered.oldest_birth)
-            return recovered.tree
-
-        if not bases:
-            raise ConflictError(f"{failure}: the two have no commit in common. {way_out}")
-        if depth > graph.DEEPEST_CRISS_CROSS:
-            raise ConflictError(f"{failure}: the branches have merged each other crosswise too often. {way_out}")
-        tree, *others = map(tree_of, bases)
-        for count, other in enumerate(others, start=1):
-            deeper = self._base_tree(state, self._bases_of(bases[:count], [bases[count]])[1], depth + 1)
-            draft = Draft(tree, self._writer)
-            verdict = ThreeWay(Sides.of(self._connection, deeper, tree, other), self._progress).merge(None, draft)
-            if verdict.is_refused:
-                raise ConflictError(f"{failure}: its several merge bases conflict. {way_out}", verdict.conflicts)
-            tree = StoredTree(self._connection.reader, draft.build())
-        return tree
 
     def _combine(self, base: StoredTree, ours: StoredTree, theirs: StoredTree) -> Draft | None:
         """Return a draft on our tree with their changes made, or None if none is built. Raise at a conflict."""

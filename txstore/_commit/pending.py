@@ -134,7 +134,7 @@ class PendingCommit:
             branch=self._branch,
             tip=tip,
             parents=parents,
-            borrowed=[*self._borrowed, first_tip],
+            borrowed=[first_tip, *self._borrowed],
         )
 
     def redescribed(self) -> Iterator[tuple[str, Node | None, Node | None]]:

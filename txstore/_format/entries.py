@@ -38,7 +38,16 @@ class Ref(Record, frozen=True):
 Operation = Literal["init", "commit", "amend", "merge", "squash", "cherry-pick", "revert", "repack", "clone", "import"]
 
 
-class Commit(Record, frozen=True, tag="commit"):
+class TakenIn(Record, frozen=True):
+    """The commits whose changes a commit holds though they are not its ancestors. A log need not have them."""
+
+    whole: tuple[SnapshotId, ...]
+    """Those that it holds with all their history, as a squash or an amend does."""
+    picked: tuple[SnapshotId, ...]
+    """Those of which it holds the change alone. A cherry-pick lists its source first."""
+
+
+class Commit(Record, frozen=True, tag="commit", omit_defaults=True):
     """Adds a snapshot, and moves a branch to it from `previous`, which is None if the branch is new."""
 
     id: SnapshotId
@@ -56,6 +65,13 @@ class Commit(Record, frozen=True, tag="commit"):
     author: str
     metadata: bytes
     """The user's metadata, encoded as a JSON object."""
+    taken_in: TakenIn | None = None
+    """Only a commit that was pushed or pulled has this. Where it was made, `previous` and `borrowed` say the same."""
+
+    @property
+    def takes_in_others(self) -> bool:
+        """Whether it holds the changes of commits that are not its ancestors."""
+        return self.operation in ("amend", "squash", "cherry-pick")
 
 
 class SetBranch(Record, frozen=True, tag="set-branch"):

@@ -10,7 +10,6 @@ import heapq
 from collections.abc import Callable, Collection, Iterable, Iterator
 
 from txstore._format.entries import Commit, Entry, Ref
-from txstore._log.hidden_branches import is_hidden
 from txstore._log.history import History
 
 DEEPEST_CRISS_CROSS = 100
@@ -100,17 +99,23 @@ def commits_since(history: History, base: Ref, tip: Ref) -> list[Ref] | None:
     return line[::-1] if tip == base else None
 
 
-def merge_bases(
-    history: History,
-    left: Iterable[Ref],
-    right: Iterable[Ref],
-    more_parents: Callable[[Commit], Iterable[Ref]] = lambda _: (),
-) -> list[Ref]:
-    """Return the common ancestors of two sides that are not behind another common ancestor, newest first.
+def merge_bases(history: History, left: Iterable[Ref], right: Iterable[Ref]) -> list[Ref]:
+    """Return the common ancestors of two sides that are not behind another common ancestor, newest first."""
+    return [ref for ref, _, marks in _marked(history, left, right, all) if marks == _LEFT | _RIGHT]
+
+
+def on_one_side(history: History, left: Iterable[Ref], right: Iterable[Ref]) -> Iterator[Commit]:
+    """Yield the commits that are in the history of one side and not in that of the other, newest first."""
+    return (commit for _, commit, marks in _marked(history, left, right, any) if marks in (_LEFT, _RIGHT))
+
+
+def _marked(
+    history: History, left: Iterable[Ref], right: Iterable[Ref], goes_on_while: Callable[[Iterable[bool]], bool]
+) -> Iterator[tuple[Ref, Commit, int]]:
+    """Walk back from two sides, for as long as `all` or `any` of them have something left that is not behind a base.
 
     Each snapshot hands on to its parents the marks of the sides that reach it. One with both marks is a base, and all
-    its ancestors are marked as behind. The walk ends when either side has nothing left that is not behind a base.
-    `more_parents` names earlier snapshots that are to count as a commit's parents too.
+    its ancestors are marked as behind.
     """
     marks: dict[Ref, int] = {}
     queue: list[tuple[int, str, Ref]] = []
@@ -123,39 +128,12 @@ def merge_bases(
 
     mark(left, _LEFT)
     mark(right, _RIGHT)
-    bases = []
     walk = _ParentFinder(history)
-    while all(any(flags & (side | _BEHIND) == side for flags in marks.values()) for side in (_LEFT, _RIGHT)):
+    while goes_on_while(any(flags & (side | _BEHIND) == side for flags in marks.values()) for side in (_LEFT, _RIGHT)):
         ref = heapq.heappop(queue)[2]
-        flags = marks.pop(ref)
-        if flags == _LEFT | _RIGHT:
-            bases.append(ref)
-            flags |= _BEHIND
-        _, commit = walk.read(ref)
-        mark([*commit.parents, *(each for each in more_parents(commit) if each.position < ref.position)], flags)
-    return bases
-
-
-def taken_in_by(commit: Commit) -> tuple[Ref, ...]:
-    """Return the snapshots whose changes a commit holds though they are not its parents. Some may be its ancestors.
-
-    Those are the source of a squash, and the tip that an amend has replaced. Only the log that a commit was first made
-    in says which they are.
-    """
-    if is_hidden(commit.branch):
-        return ()
-    if commit.operation == "amend" and commit.previous:
-        return (commit.previous,)
-    return commit.borrowed if commit.operation == "squash" else ()
-
-
-def superseded_by(history: History, commit: Commit) -> Iterator[Ref]:
-    """Yield what a commit has taken in, and so on for each amend that it has replaced."""
-    while taken_in := taken_in_by(commit):
-        yield from taken_in
-        if commit.operation != "amend":
-            return
-        commit = history.commit(taken_in[0])
+        flags, (_, commit) = marks.pop(ref), walk.read(ref)
+        yield ref, commit, flags
+        mark(commit.parents, flags | _BEHIND if flags == _LEFT | _RIGHT else flags)
 
 
 class _ParentFinder:

@@ -17,6 +17,7 @@ from txstore._errors import CorruptionError
 from txstore._format import envelope, names
 from txstore._format.entries import Commit, Entry, Ref, Segment, decode_entry
 from txstore._format.envelope import Kind
+from txstore._log.hidden_branches import is_arrival
 from txstore._storage.base import AccessDeniedError, Bytes, Storage
 
 SEGMENT_LENGTHS = (16_384, 2048, 256, 32)
@@ -80,13 +81,17 @@ class History:
                 self._storage.put(names.segment(*stretch), envelope.encode(Kind.SEGMENT, segment))
 
     def read_segment(self, start: int, length: int) -> tuple[list[Entry], int]:
-        """Read and check a stored segment, with no cache or fallback. Return its entries and their decoded size."""
+        """Read and check a stored segment, whatever is cached. Return its entries and their decoded size."""
         name = names.segment(start, length)
         data = self._storage.read(name)
         segment: Segment = envelope.decode(Kind.SEGMENT, Segment, data, self._storage.url_of(name))
         positions = [entry.position for entry in segment.entries]
         if segment.repository != self.repository_id or positions != list(range(start, start + length)):
             raise envelope.damaged(self._storage.url_of(name), "it holds other entries")
+        # A writer that does not know the field `taken_in` drops it from the copies that it makes.
+        doubtful = [entry.position for entry in segment.entries if _may_lack_taken_in(entry)]
+        for entry in self._storage.map(self.entry, doubtful):
+            segment.entries[entry.position - start] = entry
         return segment.entries, envelope.decoded_size(data)
 
     def _read(self, stretch: _Stretch) -> list[Entry]:
@@ -109,6 +114,11 @@ class History:
     def _read_parts(self, stretch: _Stretch) -> list[Entry]:
         parts = _stretches(stretch.start, stretch.start + stretch.length, stretch.length - 1)
         return [entry for entries in self._storage.map(self._read, parts) for entry in entries]
+
+
+def _may_lack_taken_in(entry: Entry) -> bool:
+    action = entry.action
+    return isinstance(action, Commit) and action.takes_in_others and is_arrival(entry) and action.taken_in is None
 
 
 def _stretches(start: int, stop: int, longest: int) -> list[_Stretch]:

@@ -17,9 +17,9 @@ from typing import NamedTuple
 
 from txstore._format.entries import Collect, Commit, DeleteTag, PositionRange, Ref, SetBranch, State
 from txstore._log import times
-from txstore._log.graph import taken_in_by
 from txstore._log.hidden_branches import idle_since, is_arrival, is_hidden, unfinished_transfers
 from txstore._log.history import History
+from txstore._log.holdings import Holdings
 from txstore._log.log import Log
 from txstore._log.state import committed_ref, is_live
 from txstore._maintenance.bases import needed_as_bases
@@ -38,11 +38,11 @@ class _Past:
     """What these decisions need to know of the whole log, gathered in one pass."""
 
     def __init__(self, history: History, state: State, now: int) -> None:
-        self.state = state
+        self.history, self.state = history, state
         self.parents: dict[Ref, tuple[Ref, ...]] = {}
         """The parents of every snapshot. The newest snapshot comes first."""
-        self.taken_in: dict[Ref, tuple[Ref, ...]] = {}
-        """What each squash or amend holds besides its parents. A merge counts that as merged."""
+        self.has_taken_in = False
+        """Whether any commit is a squash, an amend or a cherry-pick."""
         self.departures: list[tuple[int, Ref]] = []
         """Each position at which a branch or tag left a snapshot, with that snapshot."""
         self.arrivals: dict[Ref, int] = {}
@@ -53,8 +53,7 @@ class _Past:
             claimed.append(None if is_arrival(entry) else entry.time_ns)
             if isinstance(action, Commit) and ref:
                 self.parents[ref] = action.parents
-                if taken_in := taken_in_by(action):
-                    self.taken_in[ref] = taken_in
+                self.has_taken_in |= action.takes_in_others
             if ref and is_arrival(entry):  # its grace runs from its coming, whatever becomes of the hidden branch
                 self.arrivals[ref] = entry.time_ns
                 self.departures.append((entry.position, ref))
@@ -80,9 +79,10 @@ class _Past:
         """Return those of some snapshots that two branches would need as a base, to be compared or merged."""
         tips = set(self.state.branches.values())
         bases = needed_as_bases(self.parents, tips, among=refs)
-        if self.taken_in:
-            widened = {ref: tuple({*own, *self.taken_in.get(ref, ())}) for ref, own in self.parents.items()}
-            bases |= needed_as_bases(widened, tips, among=refs - bases)
+        if self.has_taken_in:
+            holdings = Holdings(self.history, self.state)
+            bases |= needed_as_bases(holdings.as_parents(), tips, among=refs - bases)
+            bases |= holdings.needed_for_picks(tips) & refs
         return bases
 
     def written_at(self) -> dict[Ref, int]:

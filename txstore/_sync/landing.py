@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from functools import cached_property
 
 from txstore._commit.checks.guard import Guard
 from txstore._commit.commit import Description
 from txstore._commit.merger import Merger, Recovered
 from txstore._commit.resolution import OnConflict
 from txstore._errors import ConflictError
-from txstore._format.entries import Action, Commit, CreateTag, Ref, SetBranch, State
+from txstore._format.entries import Action, CreateTag, Ref, SetBranch, State
 from txstore._log import graph, revisions
-from txstore._sync.inventory import Inventory
 from txstore._sync.scope import End, has_other_commits, tag_differs
 from txstore._sync.tally import Tally
 
@@ -26,18 +24,15 @@ class Landing:
 
     def __init__(
         self,
-        sender: End,
         receiver: End,
-        inventory: Inventory,
         on_conflict: OnConflict | None,
         recover: Callable[[Ref], Recovered | None],
         tally: Tally,
         *,
         dry_run: bool,
     ) -> None:
-        self._sender, self._receiver, self._log = sender, receiver, receiver.connection.log
+        self._receiver, self._log = receiver, receiver.connection.log
         self._on_conflict, self._recover, self._tally, self._is_dry_run = on_conflict, recover, tally, dry_run
-        self._inventory = inventory
         self._guard = Guard(receiver.connection, progress=tally.progress)
 
     def set_branches(self, targets: Mapping[str, Ref]) -> None:
@@ -108,7 +103,6 @@ class Landing:
             dry_run=dry_run,
             progress=self._tally.progress,
             recover=self._recover,
-            ask_origin=self._taken_in_on_the_sender,
         )
         try:
             return merger.merge(target, squash=False, fast_forward=True)
@@ -117,14 +111,3 @@ class Landing:
                 raise
             fetched = f"The pulled commits are here, up to {target.id}, to compare with or to reset the branch to."
             raise error.followed_by(fetched) from None
-
-    def _taken_in_on_the_sender(self, arrival: Commit) -> list[Ref]:
-        """Return our refs for what an amend or a squash that was sent to us has taken in."""
-        if arrival.operation not in ("amend", "squash") or (original := self._senders_rewrites.get(arrival.id)) is None:
-            return []
-        return [*filter(None, map(self._inventory.find, graph.superseded_by(self._sender.history, original)))]
-
-    @cached_property
-    def _senders_rewrites(self) -> dict[str, Commit]:
-        actions = (entry.action for entry in self._sender.history.backwards(self._sender.state.position))
-        return {each.id: each for each in actions if isinstance(each, Commit) and graph.taken_in_by(each)}

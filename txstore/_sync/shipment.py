@@ -9,7 +9,9 @@ from __future__ import annotations
 import contextlib
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
+
+from msgspec.structs import replace
 
 from txstore._commit.merger import Recovered
 from txstore._format import envelope
@@ -18,6 +20,7 @@ from txstore._format.envelope import Kind
 from txstore._format.records import Roots, Snapshot
 from txstore._log import graph
 from txstore._log.bootstrap import DEFAULT_BRANCH, empty_snapshot
+from txstore._log.holdings import Holdings
 from txstore._objects.writer import ObjectWriter
 from txstore._sync.arrivals import Arrivals, Stored
 from txstore._sync.file_versions import FileVersions
@@ -99,6 +102,7 @@ class Shipment:
         return [stored._replace(birth=birth) for (_, stored), birth in zip(built, births, strict=True)]
 
     def _build(self, original: Original, writer: ObjectWriter) -> tuple[Snapshot, Stored]:
+        original = self._with_what_it_took_in(original)
         snapshot_id, parents = original.ref.id, original.commit.parents
         nearest = [self._before_stand_ins.get(parent.id, parent) for parent in parents]
         if not self._sender.is_live(original.ref):
@@ -113,6 +117,17 @@ class Shipment:
         write_set = writer.link(envelope.encode(Kind.WRITE_SET, rebuilder.write_set()))
         borrowed = partial(self._refs_of, list(shared), others)
         return Snapshot(snapshot_id, roots, write_set), Stored(original, 0, borrowed, writer.oldest_birth)
+
+    def _with_what_it_took_in(self, original: Original) -> Original:
+        """Add to a commit what only the sender's log says of it, so that a merge on the receiver knows that too."""
+        if not original.commit.takes_in_others:
+            return original
+        taken_in = self._holdings.taken_in_by(original.commit, known=self._inventory.present)
+        return original._replace(commit=replace(original.commit, taken_in=taken_in))
+
+    @cached_property
+    def _holdings(self) -> Holdings:
+        return Holdings(self._sender.history, self._sender.state)
 
     def _donors_of(self, original: Original) -> Iterator[Ref]:
         """Yield the snapshots that a commit borrowed from. For one that is not sent, yield those that it borrowed from.

@@ -124,9 +124,7 @@ class _Transfer:
         shipment = Shipment(sender, receiver, inventory, scope, arrivals, self._prefixes, tally)
         shipment.send()
 
-        landing = Landing(
-            sender, receiver, inventory, self._on_conflict, shipment.recover, tally, dry_run=self._terms.dry_run
-        )
+        landing = Landing(receiver, self._on_conflict, shipment.recover, tally, dry_run=self._terms.dry_run)
         landing.set_branches({name: inventory.present[tip.id] for name, tip in scope.branches.items()})
         named = branch or DEFAULT_BRANCH
         tip_id = tally.branches.get(named) or receiver.connection.log.state.branches[named].id
