@@ -93,6 +93,12 @@ CASES = {
     ),
     "other valid times": (saving(forecast(100)), saving(forecast(200)), saving(forecast(100, "w"))),
     "the next run": (saving(run(1)), saving(run(2)), saving(run(1, "w"))),
+    "the next run, unnamed": (saving(run(1)), saving(run(2, "u"), "w"), saving(run(1, "w").drop_vars("run"))),
+    "other stations by another name": (
+        saving(observations([1, 2])),
+        saving(observations([4, 5]).rename(t="number"), "w"),
+        saving(observations([1, 2], "w").drop_vars("t")),
+    ),
     "another projection": (
         saving(scene(1, 32631)),
         saving(scene(1, 32632), "w"),
@@ -162,3 +168,19 @@ def test_a_coordinate_that_changes_with_its_data_leaves_other_steps_to_the_other
 
     meet(repo, row(0, "v"), row(1, "w"))
     np.testing.assert_array_equal(xr.open_dataset(repo, engine="txstore").w, [[first] * 2, [11, 11]])
+
+
+def test_a_coordinate_that_is_only_renamed_holds_for_a_new_variable(repo):
+    begin(repo, saving(observations([1, 2])))
+    renamed = (observations([1, 2]) + 1).rename(t="number")
+    merged(repo, saving(renamed, "w"), saving(observations([1, 2], "w").drop_vars("t")))
+    found = xr.open_dataset(repo, engine="txstore").w
+    assert (found.values.tolist(), found.number.values.tolist()) == ([10, 20], [1, 2])
+
+
+@pytest.mark.parametrize("meet", [merged, rebased])
+def test_variables_that_each_have_a_scalar_of_their_own_are_written_side_by_side(repo, meet):
+    begin(repo, saving(run(1)))
+    meet(repo, saving(run(2)), saving(run(7, "w").rename(run="cycle")))
+    found = xr.open_dataset(repo, engine="txstore")
+    assert (found.v[0], found.run, found.w[0], found.cycle) == (20, 2, 70, 7)

@@ -6,7 +6,8 @@ up described otherwise than the writer saw it:
 1. Its dimension must not get a coordinate with other values from another array, nor lose the one that it had to
    an array that is new.
 2. A *descriptor*, which is a grid mapping or a coordinate that is not named after a dimension, must not have changed
-   together with the data, where the writer wrote. If it changed alone, that is a correction, which holds for all.
+   together with the data, where the writer wrote, nor have given way to one with other values. If it changed alone,
+   that is a correction, which holds for all.
 3. Its flags, and the units that it inherits as bounds, must keep their meaning.
 
 Nothing is read unless the metadata gives cause.
@@ -14,6 +15,7 @@ Nothing is read unless the metadata gives cause.
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -24,7 +26,7 @@ from txstore._format.keys import is_within, join
 from txstore._model import cf, limits
 from txstore._model.array_info import ArrayInfo
 from txstore._model.labels import comparable
-from txstore._model.likeness import OF_WHAT_IT_IS, why_another_thing
+from txstore._model.likeness import OF_WHAT_IT_IS, is_mapping, why_another_thing
 
 if TYPE_CHECKING:
     from txstore._commit.datasets import Side
@@ -109,9 +111,11 @@ def _redescribed(base: TreeDataset, written: list[str], writer: Side, other: Sid
         for descriptor in other.paths.intersection(_named_by(path, now)):
             namers.setdefault(descriptor, []).append(path)
     for descriptor, rewritten in sorted(namers.items()):
+        if not seen.node(descriptor).kind:
+            yield from _replaced_by(descriptor, base, written, writer, other)
         if not (base.node(descriptor).kind == seen.node(descriptor).kind == "array") or _is_same(descriptor, seen, now):
             continue
-        at_risk = [path for path in written if _applies_to(descriptor, path, seen)]
+        at_risk = [path for path in written if _applies_to(descriptor, path, seen, base)]
         if descriptor in writer.paths:  # then the two collide in it, and in the arrays that both have written
             at_risk = [path for path in at_risk if not other.has_written(path)]
         if not at_risk:
@@ -129,6 +133,24 @@ def _redescribed(base: TreeDataset, written: list[str], writer: Side, other: Sid
             yield Conflict(descriptor, "labels", reason)
 
 
+def _replaced_by(new: str, base: TreeDataset, written: list[str], writer: Side, other: Side) -> Iterator[Conflict]:
+    """Yield a conflict if a descriptor that came with the other side's data stands in for one that the writer had."""
+    seen, now = writer.dataset, other.dataset
+    gone = {old for path in other.paths for old in _named_by(path, base) if not now.node(old).kind}
+    alike = sorted(old for old in gone if seen.node(old).kind and _have_one_place(old, seen, new, now))
+    if any(_are_equal(seen, old, now, new) for old in alike):  # it was only renamed
+        return
+    for old in alike[:1]:
+        for victim in [path for path in written if _applies_to(old, path, seen, base)][:1]:
+            reason = f"one side replaced it by /{new} along with the data, and the other wrote /{victim} by its values"
+            yield Conflict(old, "labels", reason)
+
+
+def _have_one_place(old: str, seen: TreeDataset, new: str, now: TreeDataset) -> bool:
+    is_one_group = old.rpartition("/")[0] == new.rpartition("/")[0]
+    return is_one_group and set(seen.node(old).dimension_names) == set(now.node(new).dimension_names)
+
+
 def _named_by(path: str, dataset: TreeDataset) -> list[str]:
     """Return the paths of the descriptors that an array names."""
     attributes = dataset.node(path).attributes
@@ -138,13 +160,20 @@ def _named_by(path: str, dataset: TreeDataset) -> list[str]:
     return [*dataset.auxiliaries_of(path), *(each for each in mappings if dataset.node(each).kind == "array")]
 
 
-def _applies_to(descriptor: str, path: str, dataset: TreeDataset) -> bool:
-    """As in xarray, a descriptor applies to all data that has its dimensions. A scalar must be named."""
-    dimensions = set(dataset.node(descriptor).dimension_names)
-    if not dimensions:
-        return descriptor in _named_by(path, dataset)
-    is_near = path != descriptor and is_within(path, descriptor.rpartition("/")[0])
-    return is_near and not dataset.is_coordinate(path) and dimensions <= set(dataset.node(path).dimension_names)
+def _applies_to(descriptor: str, path: str, dataset: TreeDataset, base: TreeDataset) -> bool:
+    """As in xarray, a descriptor applies to all data that has its dimensions.
+
+    A scalar must be named, except by new data in its group that names no scalar of its own.
+    """
+    group, dimensions = descriptor.rpartition("/")[0], set(dataset.node(descriptor).dimension_names)
+    own = set(dataset.node(path).dimension_names)
+    if path == descriptor or dataset.is_coordinate(path) or not (is_within(path, group) and dimensions <= own):
+        return not dimensions and descriptor in _named_by(path, dataset)
+    if dimensions:
+        return True
+    scalars = [each for each in _named_by(path, dataset) if not dataset.node(each).shape]
+    is_new_beside_it = bool(own) and not base.node(path).kind and path.rpartition("/")[0] == group
+    return descriptor in scalars or (is_new_beside_it and not scalars)
 
 
 def _are_two_appends(descriptor: str, writer: Side, other: Side) -> bool:
@@ -158,12 +187,15 @@ def _is_same(path: str, one: TreeDataset, other: TreeDataset) -> bool:
 
 
 def _are_equal(one: TreeDataset, ours: str, other: TreeDataset, theirs: str) -> bool:
-    """Say whether two arrays of one dimension hold the same labels. If they cannot be read, they do not."""
-    shape = one.node(ours).shape or (0,)
-    if shape != other.node(theirs).shape or shape[0] > limits.LABELS:
+    """Say whether two arrays hold the same labels. If they cannot be read, they do not."""
+    shape = one.node(ours).shape or ()
+    if shape != other.node(theirs).shape or math.prod(shape) > limits.LABELS:
         return False
     try:
-        old, new = comparable([(each.info, each.read()) for each in (one.array(ours), other.array(theirs))])
+        arrays = one.array(ours), other.array(theirs)
+        if is_mapping(arrays[0].info):
+            return why_another_thing(arrays[1].info, arrays[0].info) is None
+        old, new = comparable([(each.info, each.read().ravel()) for each in arrays])
     except (StorageError, CorruptionError):
         raise
     except TxstoreError:
