@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from xarray.backends import ZarrStore as ZarrStore
     from xarray.backends.api import DATAARRAY_NAME as DATAARRAY_NAME
     from xarray.backends.api import DATAARRAY_VARIABLE as DATAARRAY_VARIABLE
+    from xarray.backends.zarr import ZarrArrayWrapper as ZarrArrayWrapper
     from xarray.backends.zarr import encode_zarr_attr_value as encode_zarr_attr_value
     from xarray.conventions import encode_dataset_coordinates as encode_dataset_coordinates
     from xarray.core.indexing import ExplicitIndexer as ExplicitIndexer
@@ -44,6 +45,7 @@ HOMES = {
     "ZarrStore": "xarray.backends",
     "DATAARRAY_NAME": "xarray.backends.api",
     "DATAARRAY_VARIABLE": "xarray.backends.api",
+    "ZarrArrayWrapper": "xarray.backends.zarr",
     "encode_zarr_attr_value": "xarray.backends.zarr",
     "encode_dataset_coordinates": "xarray.conventions",
     "ExplicitIndexer": "xarray.core.indexing",
@@ -114,6 +116,12 @@ def variable_data(variable: Any) -> Any:
 def backend_array(variable: Any) -> Any:
     """Return the array that one of xarray's backends has put in a lazy Variable."""
     return _member(variable_data(variable), "array", "xarray")
+
+
+def wrapped_array(wrapper: Any) -> Any:
+    """Return the Zarr array within a ZarrArrayWrapper, or None while another thread is still making that."""
+    _member(type(wrapper), "_array", "xarray")
+    return getattr(wrapper, "_array", None)
 
 
 def dask_is_tokenizing() -> bool:

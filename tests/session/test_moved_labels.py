@@ -231,3 +231,21 @@ def test_an_array_that_the_collector_has_frozen_is_stopped_too(repo):
         gc.unfreeze()
     with pytest.raises(txstore.ConflictError):
         array[0]
+
+
+@pytest.mark.parametrize("engine", ["txstore", "zarr"])
+def test_a_shift_of_the_data_stops_a_lazy_dataset_and_not_a_plain_array(repo, engine):
+    session = repo.writable_session()
+    days = xr.Dataset({"v": ("time", [10, 20, 30])}, {"time": [1, 2, 3]})
+    txstore.to_store(days, session.store, encoding={"v": {"chunks": (1,)}})
+    lazy = xr.open_dataset(session.store, engine=engine, consolidated=False)
+    group = zarr.open_group(session.store)
+    plain = group["v"]
+    session.shift_array("v", (-1,))
+    group["time"][:], plain[2] = [2, 3, 4], 40
+    with pytest.raises(txstore.ConflictError, match="Open it again"):
+        lazy.v.load()
+    assert xr.open_dataset(session.store, engine=engine, consolidated=False).v.sel(time=[2, 4]).values.tolist() == [
+        20,
+        40,
+    ]

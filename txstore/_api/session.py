@@ -290,8 +290,9 @@ class Session:
             session.shift_array("air", (-1, 0, 0))
         """
         path, chunk_offset = one_of(path=path, array_path=array_path), one_of(chunk_offset=chunk_offset)
-        with self._reader.explaining():
+        with self._reader.explaining(), self._writer.lock:
             self._writer.edit_behind_handles(lambda draft: restructure.shift(draft, node_path(path), chunk_offset))
+            self._writer.generations.note_shift(node_path(path))
 
     def materialize(self, path: str = "", *, progress: Progress | None = None) -> int:
         """Copy the virtual chunks at and below a path into the repository, and return how many there were.

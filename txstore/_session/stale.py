@@ -39,7 +39,7 @@ from txstore._model.cf import meaning_attributes
 from txstore._model.metadata import parse_metadata
 from txstore._session.fence import Pass
 from txstore._storage.base import Bytes
-from txstore._upstream import set_wrapped_store, wrapped_store
+from txstore._upstream import set_wrapped_store, wrapped_array, wrapped_store
 
 Edge = tuple[int | None, ...]
 """For each axis, the first chunk that is affected, if any is."""
@@ -236,12 +236,31 @@ class Generations:
         if may_hide_arrays:
             self.renew()
 
+    def note_shift(self, path: str) -> None:
+        """Stop the lazy datasets that have a shifted array open. A plain array has no labels, and stays in use."""
+        openers = [each for each in list(self._all) if path in each.opened]
+        if not openers or "xarray" not in sys.modules:
+            return
+        from txstore._upstream import ZarrArrayWrapper
+
+        hazards, (wrappers, are_all) = with_relabelled({}, [path]), _instances_of(ZarrArrayWrapper)
+        arrays = [array for array in map(wrapped_array, wrappers) if array is not None and array.path == path]
+        if not are_all or any(_may_wrap(array.store_path.store, openers) for array in arrays):
+            self.note_own_change(hazards)
+            return
+        earlier = set(self._all)
+        for array in arrays:
+            array.store_path.store = self._set_apart(array.store_path.store, path, openers)
+        for handles in set(self._all) - earlier:
+            handles.lasting = _combined(handles.lasting, hazards)
+
     def _set_arrays_apart(self, paths: Collection[str]) -> bool:
         """Give each array that is open at some paths a store of its own. Return False if some may have been missed."""
         shared = [each for each in list(self._all) if not each.is_for_one_array and not each.opened.isdisjoint(paths)]
         if not shared:
             return True
-        arrays, are_all = _open_arrays()
+        instances, are_all = _instances_of(sys.modules["zarr"].AsyncArray)
+        arrays = [each for each in instances if hasattr(each, "store_path")]  # one may still be in the making
         for array in arrays:
             if array.path in paths:
                 array.store_path.store = self._set_apart(array.store_path.store, array.path, shared)
@@ -286,16 +305,14 @@ class Generations:
             handles.undone = _combined(handles.undone, _only(hazards, handles.opened))
 
 
-def _open_arrays() -> tuple[list[Any], bool]:
-    """Return the Zarr arrays in the process, and whether those are all.
+def _instances_of(kind: type) -> tuple[list[Any], bool]:
+    """Return the objects of a class in the process, and whether those are all.
 
     Zarr does not tell a store which arrays use it, so we ask Python. That takes a pass over all its objects, but not
-    those that `gc.freeze` has put aside. If any array is among those, so is its class, with the tuple of its bases.
+    those that `gc.freeze` has put aside. If any instance is among those, so is its class, with the tuple of its bases.
     """
-    kind = sys.modules["zarr"].AsyncArray
     referrers = gc.get_referrers(kind)
-    arrays = [each for each in referrers if type(each) is kind and hasattr(each, "store_path")]
-    return arrays, any(each is kind.__mro__ for each in referrers)
+    return [each for each in referrers if type(each) is kind], any(each is kind.__mro__ for each in referrers)
 
 
 def _may_wrap(store: Any, shared: list[Handles]) -> bool:

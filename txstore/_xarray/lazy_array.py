@@ -27,6 +27,7 @@ from txstore._upstream import (
     ZarrStore,
     backend_array,
     explicit_indexing_adapter,
+    wrapped_array,
 )
 from txstore._xarray.encodings import without_a_files_codecs
 
@@ -39,7 +40,7 @@ class PlannedStore(ZarrStore):
 
     def open_store_variable(self, name: str) -> xr.Variable:
         variable: xr.Variable = super().open_store_variable(name)  # type: ignore[no-untyped-call]
-        lazy = _LazyArray(self.members[name], backend_array(variable), self._nodata(name, variable))  # type: ignore[arg-type]
+        lazy = _LazyArray(backend_array(variable), self._nodata(name, variable))
         encoding = without_a_files_codecs(variable).encoding
         return xr.Variable(variable.dims, LazilyIndexedArray(lazy), _as_in_its_file(variable), encoding)
 
@@ -72,16 +73,16 @@ class _LazyArray(BackendArray):
     Numbers that GDAL would take for the `nodata` are given as exactly that, so that xarray masks them too.
     """
 
-    def __init__(self, array: zarr.Array[Any], unplanned: Any, nodata: float | None) -> None:
+    def __init__(self, unplanned: Any, nodata: float | None) -> None:
         self._nodata = nodata
-        self._array = array
+        self._array: zarr.Array[Any] = wrapped_array(unplanned)
         self._unplanned = unplanned
         self._plan: tuple[object, PlannedArray | None] | None = None
         self.shape = unplanned.shape
         self.dtype = unplanned.dtype
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _LazyArray, (self._array, self._unplanned, self._nodata)
+        return _LazyArray, (self._unplanned, self._nodata)
 
     @property
     def _planned(self) -> PlannedArray | None:
