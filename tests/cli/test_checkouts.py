@@ -170,3 +170,16 @@ def test_a_checkout_of_a_deleted_branch_is_told_how_to_go_on(repo, run, tmp_path
     run(advice.removeprefix("txstore ").replace("REPO", "repo"))
     run("commit repo work")
     assert repo.diff("main", "curate").values("w/air")
+
+
+@pytest.mark.parametrize("mode", ["w", "r+"])
+def test_a_checkout_that_was_sorted_conflicts_with_a_new_variable(repo, run, tmp_path, mode):
+    table = xr.Dataset({"v": ("row", [3.0, 1, 2])})
+    with repo.transaction(message="Begin") as store:
+        txstore.to_store(table, store, mode="w")
+    run("checkout repo work")
+    table.sortby("v").to_zarr(tmp_path / "work", mode=mode, consolidated=False)
+    with repo.transaction(message="Add") as store:
+        txstore.to_store(table.rename(v="w"), store, mode="a")
+    assert "has reordered or filtered it" in run("commit repo work -m Sort", status=1)
+    assert xr.open_dataset(repo, engine="txstore").v.values.tolist() == [3, 1, 2]

@@ -95,9 +95,11 @@ def test_a_correction_beside_an_append_reads_one_chunk_of_labels_on_each_side(ar
     assert len(usage.reads_in("chunks")) <= 2
 
 
-def test_only_the_chunks_around_a_correction_are_read_after_an_insert_that_rewrote_them_all(repo):
+@pytest.mark.parametrize(("coords", "chunks_read"), [({"x": np.arange(WIDTH)}, 12), ({}, 25)], ids=["x", "no x"])
+def test_only_the_chunks_around_a_correction_are_read_after_an_insert_that_rewrote_them_all(repo, coords, chunks_read):
+    """If x has no coordinate, a few more show that it was not reordered."""
     with repo.transaction(message="Create") as store:
-        data = xr.concat([day(number, number) for number in range(1, 400)], "time")
+        data = xr.concat([day(number, number) for number in range(1, 400)], "time").assign_coords(coords)
         txstore.to_store(data, store, along="time", encoding={"air": {"chunks": (4, WIDTH)}})
     on_two_branches(
         repo,
@@ -108,4 +110,4 @@ def test_only_the_chunks_around_a_correction_are_read_after_an_insert_that_rewro
     with metered(repo) as (fresh, usage):
         fresh.merge_branch("side", into="main", dry_run=True)
     assert files(folder_of(repo)) == before
-    assert sum(usage.reads_in("chunks")) < 12 * 4 * WIDTH
+    assert sum(usage.reads_in("chunks")) < chunks_read * 4 * WIDTH

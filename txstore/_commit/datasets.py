@@ -60,6 +60,15 @@ class Side:
         return written
 
     @cached_property
+    def users(self) -> dict[str, list[str]]:
+        """By each dimension's home, the arrays along it that this side created, resized or wrote chunks of."""
+        users = defaultdict(list)
+        for path in sorted(path for path in self.paths if self.has_shaped(path) or self.has_written(path)):
+            for axis in self.dataset.axes_of(path):
+                users[self.dataset.home_of(axis)].append(path)
+        return users
+
+    @cached_property
     def composites(self) -> set[str]:
         """The groups that it touched, or touched a part of, whose arrays encode one thing together."""
         roots = (anndata.composite_of(path, self.dataset.node) for path in self.paths)

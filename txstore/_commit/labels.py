@@ -68,10 +68,16 @@ def relabelled_arrays(
 
 def count_moves(old: Values, new: Values) -> tuple[int, int]:
     """Count the positions of both versions whose values differ, and the values that have left one place for another."""
+    changed, left, arrived = left_and_arrived(old, new)
+    return changed, int(min(np.isin(arrived, left).sum(), np.isin(left, arrived).sum()))
+
+
+def left_and_arrived(old: Values, new: Values) -> tuple[int, Values, Values]:
+    """Count the positions of both versions whose values differ. Return each version's values there and past them."""
     shared = min(len(old), len(new))
     is_changed = unequal(old[:shared], new[:shared])
     left, arrived = (np.concatenate([each[:shared][is_changed], each[shared:]]) for each in (old, new))
-    return int(is_changed.sum()), int(min(np.isin(arrived, left).sum(), np.isin(left, arrived).sum()))
+    return int(is_changed.sum()), left, arrived
 
 
 class _TwoVersions:

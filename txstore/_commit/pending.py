@@ -13,8 +13,9 @@ from functools import cached_property
 from txstore._commit.commit import Description, store_snapshot
 from txstore._commit.datasets import DatasetRules, Side
 from txstore._commit.labels import relabelled_arrays
+from txstore._commit.merging.rearrangement import rearranged
 from txstore._commit.merging.sides import Sides
-from txstore._commit.merging.three_way import ThreeWay, rearranged
+from txstore._commit.merging.three_way import ThreeWay
 from txstore._commit.reads import ReadSet, Validator
 from txstore._commit.rebase_merge import merge_onto
 from txstore._commit.resolution import OnConflict
@@ -46,10 +47,20 @@ class _Footing:
     def judge(self) -> Judge:
         return Judge(self._connection.reader, self.write_set)
 
-    def dataset_conflicts(self, theirs: Side, result: Draft) -> list[Conflict]:
+    def dataset_conflicts(self, writes: Sequence[NodeWrite], tip: StoredTree, result: Draft) -> list[Conflict]:
+        theirs = Side.of_writes(self._connection, tip.nodes, writes)
         found = DatasetRules(self._connection, self._side).conflicts(self.draft.base.nodes, theirs, result.nodes)
         shared = self._side.composites & theirs.composites if self._side.composites else ()
-        return found + [Conflict(root, "composite", TAKEN_WHOLE) for root in sorted(shared)]
+        found += (Conflict(root, "composite", TAKEN_WHOLE) for root in sorted(shared))
+        is_any_shifted = any(write.effect == "reinterpret" for write in (*writes, *self.write_set.nodes))
+        if not found and (is_any_shifted or self._shares_a_bare_dimension(theirs)):
+            found += rearranged(Sides.of(self._connection, self.draft.base, tip, self.draft))
+        return found
+
+    def _shares_a_bare_dimension(self, theirs: Side) -> bool:
+        """Say whether both have used a dimension that has no coordinate, other than in one array alone."""
+        bare = (home for home in self._side.users if not self._side.dataset.is_coordinate(home))
+        return any(home in theirs.users and len({*self._side.users[home], *theirs.users[home]}) > 1 for home in bare)
 
 
 class PendingCommit:
@@ -188,9 +199,7 @@ class PendingCommit:
             conflicts += self._reads.conflicts(before, now)
         if not conflicts:
             draft, first_tip = self._made_on(before, now, tip)
-            conflicts = self._footing.dataset_conflicts(Side.of_writes(self._connection, now.nodes, writes), draft)
-        if not conflicts and any(write.effect == "reinterpret" for write in (*writes, *self._footing.write_set.nodes)):
-            conflicts += rearranged(Sides.of(self._connection, self._footing.draft.base, now, self._footing.draft))
+            conflicts = self._footing.dataset_conflicts(writes, now, draft)
         if conflicts and self._can_be_remade:
             raise ConflictError(f"{self._branch!r} has gained commits that conflict with these changes.", conflicts)
         if conflicts:

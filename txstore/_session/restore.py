@@ -75,7 +75,13 @@ class _Fit:
     after: TreeDataset
 
     def require(self, path: str) -> None:
-        rules = self._other_labels, self._other_descriptions, self._mislabelled_by, self._other_lengths
+        rules = [
+            self._other_labels,
+            self._other_descriptions,
+            self._mislabelled_by,
+            self._other_lengths,
+            self._other_order,
+        ]
         for misfit, group in itertools.chain.from_iterable(rule(path) for rule in rules):
             raise ConflictError(
                 f"Cannot restore /{self.top} alone: {misfit}. Restore the group /{group}, or read the old values and "
@@ -119,6 +125,22 @@ class _Fit:
             for length, other in self.after.lengths(home).items():
                 if length != axis.length:
                     yield f"/{path} had length {axis.length:,} along {axis.name!r}, and /{other} has {length:,}", group
+
+    def _other_order(self, path: str) -> Iterator[tuple[str, str]]:
+        """Yield a misfit where a dimension without a coordinate was reordered, and other arrays have followed."""
+        group = path.rpartition("/")[0]
+        bare = [axis.name for axis in self.after.axes_of(path) if not self.after.coordinate_of(path, axis.name)]
+        if not bare or self._is_restored(group):
+            return
+        from txstore._commit.reordering import was_reordered  # it needs zarr
+
+        same_chunks = self.connection.comparer.same_chunks
+        for name in bare:
+            along = [each.path for each in self.after.arrays_in(group).values() if name in each.dimensions]
+            nodes = ((each, self.then.nodes.get(each), self.after.nodes.get(each)) for each in along)
+            changed = [each for each, old, new in nodes if not (old and new and same_chunks(old, new))]
+            if changed and any(was_reordered(each, name, self.then, self.before) for each in (path, *changed)):
+                yield f"{name!r} has no coordinate, and /{changed[0]} has since been written in another order", group
 
     def _is_restored(self, path: str) -> bool:
         return keys.is_within(path, self.top)

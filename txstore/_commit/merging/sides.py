@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -76,6 +75,14 @@ class MergeSide(Side):
         changed = self._base.connection.comparer.changed_rows(index.runs_of(old), index.runs_of(self.node(path)))
         return (rows for _, rows in changed)
 
+    def has_overwritten(self, path: str) -> bool:
+        """Say whether it has changed or deleted any chunk that the base has, and not just added some."""
+        before, after = self._pairs[path]
+        if before is None or after is None or not same_layout(before, after):
+            return before is not None
+        changed = self._base.connection.comparer.changed_rows(index.runs_of(before), index.runs_of(after))
+        return any(old.present.any() for old, _ in changed)
+
     def node(self, path: str) -> Node | None:
         return self._pairs[path][1] if path in self._pairs else self.tree.nodes.get(path)
 
@@ -91,15 +98,6 @@ class MergeSide(Side):
     def moved(self) -> set[str]:
         """The paths that a node has moved from, or to."""
         return {path for move in self.departures.items() if move[1] is not None for path in move if path is not None}
-
-    @cached_property
-    def users(self) -> dict[str, list[str]]:
-        """By each dimension's home, the arrays along it that this side created, resized or wrote chunks of."""
-        users = defaultdict(list)
-        for path in sorted(path for path in self.paths if self.has_shaped(path) or self.has_written(path)):
-            for axis in self.dataset.axes_of(path):
-                users[self.dataset.home_of(axis)].append(path)
-        return users
 
     @cached_property
     def composites(self) -> set[str]:

@@ -6,13 +6,13 @@ modules that pair labels and cells are loaded only for a merge that needs them.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from txstore._commit.datasets import DatasetRules
 from txstore._commit.merging.known_files import merged_known_files
 from txstore._commit.merging.nodes import NodePlan, plan_nodes
+from txstore._commit.merging.rearrangement import rearranged
 from txstore._commit.merging.sides import ROLES, MergeSide, Role, Sides
 from txstore._commit.merging.verdict import Verdict
 from txstore._commit.resolution import RESOLVED_BY_CHOICE
@@ -22,7 +22,7 @@ from txstore._draft.changes import is_same_lineage
 from txstore._draft.draft import Draft
 from txstore._draft.overlay import Overlay
 from txstore._errors import Conflict
-from txstore._format import documents, keys
+from txstore._format import documents
 from txstore._runtime import Progress, no_progress
 from txstore._tree.compaction import write_run
 
@@ -131,15 +131,6 @@ class ThreeWay:
         draft.edit_node(path, theirs.documents if is_redescribed else None, run)
 
 
-def rearranged(sides: Sides) -> Iterator[Conflict]:
-    """Yield a conflict where one side has moved the steps of a dimension with no labels, and the other has used it."""
-    for side, other in sides.both_ways:
-        if suspects := dict(_may_have_rearranged(sides, side, other)):
-            from txstore._commit.merging.rearrangement import rearrangements
-
-            yield from rearrangements(sides, suspects, side)
-
-
 def _can_be_resolved(conflicts: list[Conflict]) -> bool:
     return all(conflict.kind in RESOLVED_BY_CHOICE for conflict in conflicts)
 
@@ -158,33 +149,3 @@ def _diverging_moves(sides: Sides) -> list[Conflict]:
     one, other = sides.ours.departures, sides.theirs.departures
     reason = "one side moved this node, and the other deleted it or moved it elsewhere"
     return [Conflict(path, "node", reason) for path in one if path in other and one[path] != other[path]]
-
-
-def _may_have_rearranged(sides: Sides, side: MergeSide, other: MergeSide) -> Iterator[tuple[str, dict[int, str]]]:
-    """Yield each array that a side has shortened, shifted or saved anew, with its unlabelled axes that the other used.
-
-    For each axis, it names an array that the other side wrote along it. An array that was replaced by itself, and not
-    with its whole group, matters only to the other side's changes to that same array.
-    """
-    for path in sorted(side.paths):
-        is_replaced = path in side.departures
-        is_shifted = not is_replaced and not is_same_lineage(sides.base.nodes.get(path), side.node(path))
-        if not (is_replaced or is_shifted or side.has_shaped(path)):
-            continue
-        old, new = sides.base.node(path), side.dataset.node(path)
-        if not (old.shape and new.shape) or old.dimension_names != new.dimension_names or not side.has_written(path):
-            continue
-        is_group_replaced = path.rpartition("/")[0] in side.departures
-        rivals: dict[int, str] = {}
-        for axis, name in enumerate(new.dimension_names):
-            if name is None or (sides.base.labelling_along(path, axis) and side.dataset.labelling_along(path, axis)):
-                continue
-            users = other.users.get(keys.join(path.rpartition("/")[0], name), [])
-            if new.shape[axis] >= old.shape[axis] and not (is_shifted or (is_replaced and is_group_replaced)):
-                users = [path] if is_replaced and path in users else []
-            if users and sides.agree_on(path):  # the other side has the new order too, but the base has not
-                users = [user for user in users if side.has_written(user) and not sides.agree_on(user)]
-            if users:
-                rivals[axis] = users[0]
-        if rivals:
-            yield path, rivals

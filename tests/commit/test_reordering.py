@@ -1,0 +1,92 @@
+"""Along a dimension with no coordinate, what one side wrote is never put beside steps that the other has moved."""
+
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+
+import txstore
+from tests.support.branches import merged, rebased
+
+NUMBERS = np.array([30.0, 10, 50, 20, 60, 40])
+ORDERS = {"sorted": np.argsort(NUMBERS), "swapped": [1, 0, 2, 3, 4, 5], "rotated": [1, 2, 3, 4, 5, 0]}
+
+
+def table(numbers, columns=()):
+    values = np.multiply.outer(numbers, np.arange(1, 1 + np.prod(columns, dtype=int)).reshape(columns))
+    return xr.Dataset({"v": (("row", "a", "b")[: values.ndim], values), "flag": ("row", np.ones(len(numbers)))})
+
+
+def begin(repo, data, chunk=1):
+    encoding = {name: {"chunks": (chunk,) * data[name].ndim} for name in data}
+    with repo.transaction(message="Begin") as store:
+        txstore.to_store(data, store, encoding=encoding)
+
+
+def setting(path, values, at=slice(None)):
+    return lambda store: zarr.open_array(store, path=path).__setitem__(at, values)
+
+
+def add_variable(store):
+    txstore.to_store(xr.Dataset({"w": ("row", NUMBERS)}), store, mode="a")
+
+
+@pytest.mark.parametrize("meet", [merged, rebased])
+@pytest.mark.parametrize("way", [1, -1])
+@pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.parametrize(("columns", "chunk"), [((), 1), ((), 6), ((3, 2), 2)])
+@pytest.mark.parametrize("use", [add_variable, setting("flag", 7, 0)], ids=["creates", "writes"])
+def test_a_reordering_in_place_conflicts(repo, meet, way, order, columns, chunk, use):
+    begin(repo, table(NUMBERS, columns), chunk)
+    with pytest.raises(txstore.ConflictError, match="has reordered or filtered it along 'row'"):
+        meet(repo, *[setting("v", table(NUMBERS[ORDERS[order]], columns).v.values), use][::way])
+
+
+@pytest.mark.parametrize("meet", [merged, rebased])
+def test_a_window_that_is_rolled_in_place_conflicts(repo, meet):
+    begin(repo, table(NUMBERS))
+    with pytest.raises(txstore.ConflictError, match="has reordered"):
+        meet(repo, setting("v", [*NUMBERS[1:], 99]), add_variable)
+
+
+@pytest.mark.parametrize("meet", [merged, rebased])
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [(NUMBERS, NUMBERS * 1.01), ([1, 2, 1, 1, 2, 1], [2, 1, 2, 1, 2, 1]), (NUMBERS, [10, 10, 50, 20, 60, 40])],
+    ids=["recalibrated", "reclassified", "copied from a neighbour"],
+)
+def test_a_change_of_values_is_no_reordering(repo, meet, before, after):
+    begin(repo, table(before))
+    meet(repo, setting("v", after), add_variable)
+    found = xr.open_dataset(repo, engine="txstore")
+    assert (found.v.values.tolist(), found.w.values.tolist()) == (list(after), NUMBERS.tolist())
+
+
+@pytest.mark.parametrize("meet", [merged, rebased])
+@pytest.mark.parametrize("chunk", [1, 6])
+def test_steps_that_kept_their_places_are_left_to_the_other_side(repo, meet, chunk):
+    begin(repo, table(NUMBERS), chunk)
+    meet(repo, setting("v", NUMBERS[ORDERS["swapped"]]), setting("flag", 7, 5))
+    found = xr.open_dataset(repo, engine="txstore")
+    assert found.v[found.flag == 7].values.tolist() == [40]
+
+
+@pytest.mark.parametrize("mode", ["w", "r+"])
+def test_one_array_is_not_restored_beside_others_that_were_sorted(repo, mode):
+    data = table(NUMBERS).assign(u=("row", NUMBERS))
+    begin(repo, data)
+    with repo.transaction(message="Sort") as store:
+        txstore.to_store(data.sortby("v"), store, mode=mode)
+    with pytest.raises(txstore.ConflictError, match="Cannot restore /v alone: 'row' has no coordinate"):
+        repo.writable_session().restore("v", "main~1")
+
+
+@pytest.mark.parametrize("changes", [[setting("v", NUMBERS[::-1])], [setting("v", NUMBERS * 1.01), setting("flag", 2)]])
+def test_one_array_is_restored_if_the_others_keep_the_old_order(repo, changes):
+    begin(repo, table(NUMBERS))
+    with repo.transaction(message="Change") as store:
+        for change in changes:
+            change(store)
+    session = repo.writable_session()
+    session.restore("v", "main~1")
+    assert zarr.open_array(session.store, path="v")[:].tolist() == NUMBERS.tolist()
