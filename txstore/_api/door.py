@@ -35,6 +35,7 @@ from txstore._commit.replay import Replay as Replay
 from txstore._commit.replay import Replayer as Replayer
 from txstore._dataset.dataset import Dataset
 from txstore._dataset.tree_dataset import Nodes
+from txstore._draft.resaves import keep_known_files
 from txstore._errors import CorruptionError, TxstoreError
 from txstore._format.envelope import checksum
 from txstore._format.keys import DOCUMENT_NAMES, Coords, Layout, ancestors, join, split_document
@@ -115,6 +116,11 @@ def set_key(session: Session, key: str, data: bytes) -> None:
     store = own_store(session)
     store._check_writable()
     store._set(key, data)
+
+
+def recall_known_files(session: Session) -> None:
+    """Give a dataset that the session has saved anew its record of imported files back, as the commit would."""
+    session._reader.explained(session._writer.edit, keep_known_files)
 
 
 def set_documents(session: Session, path: str, documents: Documents) -> None:

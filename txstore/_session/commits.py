@@ -13,6 +13,7 @@ from txstore._commit.checks.guard import Guard
 from txstore._commit.commit import Description, once_per_tip
 from txstore._commit.pending import PendingCommit
 from txstore._commit.resolution import OnConflict, check_choice
+from txstore._draft.resaves import keep_known_files
 from txstore._errors import TxstoreError
 from txstore._format.entries import Ref
 from txstore._log.log import Attempt
@@ -67,6 +68,7 @@ class CommittingWriter(UndoingWriter):
         if self.branch is None:
             raise TxstoreError("A fork cannot commit. Merge it into the session that it came from.")
         self._unreported = None
+        keep_known_files(state.draft)
         state.draft.writer.start_uploads("chunks")
         pending = PendingCommit(
             self.connection,

@@ -51,8 +51,8 @@ class File:
     def __init__(self, storage: Readable, name: str, small_bytes: int = BATCH_BYTES) -> None:
         self._storage, self._name = storage, name
         self.url = storage.url_of(name)
-        self._info = storage.stat(name)
-        self.size, self.modified_ns = self._info.size, self._info.modified_ns
+        self.info = storage.stat(name)
+        self.size, self.modified_ns = self.info.size, self.info.modified_ns
         self._whole = storage.fetch(name)[0] if storage.remote and self.size <= small_bytes else None
         self.is_far = storage.remote and self._whole is None
         """Whether each read takes a request."""
@@ -76,7 +76,7 @@ class File:
         if start >= self.size:
             return b""
         data, info = self._storage.fetch(self._name, start, min(length, self.size - start))
-        if (info.size, info.etag) != (self.size, self._info.etag):
+        if (info.size, info.etag) != (self.size, self.info.etag):
             raise StorageError(f"{self} changed while it was being read. Try again when it is complete.")
         return bytes(data)
 

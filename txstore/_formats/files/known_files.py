@@ -27,7 +27,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from txstore._api.door import SessionDataset
+from txstore._api.door import SessionDataset, recall_known_files
 from txstore._format.rows import Ints, Mask
 from txstore._formats.files.part import FilePart
 from txstore._formats.files.record import (
@@ -78,6 +78,8 @@ class KnownFiles:
     """
 
     def __init__(self, session: Session, group: str, along: Sequence[str], before: KnownFiles | None = None) -> None:
+        if before is None:
+            recall_known_files(session)
         self._along, self._before, stored = along, before, SessionDataset(session)
         nodes = [node for node in session.nodes(group) if node.kind == "array"]
         named = (stored.member(node.path) for node in nodes if node.path.rpartition("/")[2] in along)
@@ -237,13 +239,21 @@ class KnownFiles:
         # With no footprint, a file is known only for as long as the arrays are the same.
         lost = (each for each in news.named if each not in updates and not self.was_taken(each))
         for identity in filter(before.was_taken, lost) if before.series != self.series else ():
-            latest = int(self._coordinates[self._homes[0]].digests[-1])
-            by_file.append([Entry(digest(identity), latest, latest, 0)])
+            by_file.append([self._as_taken(identity)])
         self._record.forget(outdated)
         if by_file and is_alone:
             self._record.tidy(lambda entries: self._are_of_use(entries, [*news.named, _WINDOW]))
         if by_file:
             self._record.add(by_file, is_alone=is_alone)
+
+    def remember_taken(self, identities: Iterable[str], *, is_alone: bool) -> None:
+        """Record just that an input has had its turn. That lasts for as long as the last of the labels now stored."""
+        if self._homes and len(self._coordinates[self._homes[0]].digests):
+            self._record.add([[*map(self._as_taken, identities)]], is_alone=is_alone)
+
+    def _as_taken(self, identity: str) -> Entry:
+        latest = int(self._coordinates[self._homes[0]].digests[-1])
+        return Entry(digest(identity), latest, latest, 0)
 
     def _entries_for(self, news: News) -> Iterator[tuple[str, list[Entry]]]:
         for identity in news.unwanted:

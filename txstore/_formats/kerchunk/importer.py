@@ -19,6 +19,7 @@ from txstore._formats.keyed.part import KeyedPart, Repeats, import_request
 from txstore._formats.keyed.router import Router
 from txstore._formats.keyed.rows import Chunks, Keyed
 from txstore._formats.keyed.templates import Templates
+from txstore._formats.keyed.turn import identity_of
 from txstore._formats.url_resolver import UrlResolver, folder_of
 from txstore._formats.zips import Zip
 from txstore._ingest.destination import Destination
@@ -72,6 +73,7 @@ def import_kerchunk(
     destination, progress = Destination(store, group, overwrite=overwrite), progress or no_progress
     request = import_request(destination, append_dim, allow_duplicates, along, existing, allow_gaps)
     place = None if isinstance(source, Mapping | list) else _locate_set(source, storage_options)
+    identity = identity_of(source, storage_options, request.along, rewrite, templates) if along else None
     base = None if place is None else folder_of(place.url)
     if isinstance(source, list):
         raise TxstoreError("The input is a list of reference sets. Combine them first, or import them one by one.")
@@ -95,7 +97,7 @@ def import_kerchunk(
         destination, nodes, converted, batches=batches, total=total, urls=urls, repeats=repeats, progress=progress
     )
     require_one_packing(destination.session.repository, part, progress)
-    return part.load(request)
+    return part.load(request, identity)
 
 
 def _locate_set(source: Any, options: Mapping[str, Any] | None) -> File | Storage | Zip:

@@ -18,8 +18,9 @@ from txstore._format.records import TO_THE_END
 from txstore._format.rows import Ints
 from txstore._formats.keyed.nodes import Converted, InputNodes, arrays_of, no_v3_form
 from txstore._formats.keyed.rows import Chunks, Keyed
+from txstore._formats.keyed.turn import Turn
 from txstore._formats.url_resolver import UrlResolver
-from txstore._ingest.applier import write
+from txstore._ingest.applier import Outcome, write
 from txstore._ingest.destination import Destination
 from txstore._ingest.gap_counts import with_gaps
 from txstore._ingest.nodes import in_the_way
@@ -108,13 +109,13 @@ class KeyedPart(Part):
         self._counts = dict.fromkeys(self.arrays, 0)
         self._chunk_numbers: dict[str, list[Ints]] = {}
 
-    def load(self, request: Request) -> ImportReport:
-        """Write it into its destination, all or nothing."""
+    def load(self, request: Request, identity: str | None = None) -> ImportReport:
+        """Write it into its destination, all or nothing. By label, an input with an `identity` replaces only once."""
         destination = self._destination
         with all_or_nothing(destination.session):
             before = destination.before_overwriting()
             self._reshape(request.along)
-            outcome = write(destination.session, [self], request)
+            outcome = self._write(request, identity)
             if not self._is_counted:
                 list(self.chunks(()))
             if self._has_other_keys:
@@ -128,6 +129,23 @@ class KeyedPart(Part):
                 if request.allow_gaps
                 else report
             )
+
+    def _write(self, request: Request, identity: str | None) -> Outcome:
+        session = self._destination.session
+        if identity is None or request.existing == "skip":
+            return write(session, [self], request)
+        turn = Turn(self._destination, request.along, identity, self._source_urls())
+        self.was_taken = turn.was_had and request.existing == "replace"
+        outcome = write(session, [self], request)
+        if not turn.was_had and (outcome.plan.updates_groups or outcome.has_written or request.existing == "replace"):
+            turn.remember(is_alone=outcome.plan.updates_groups)
+        return outcome
+
+    def _source_urls(self) -> set[str]:
+        """Return the files that it refers to. A Zarr store has none besides its own."""
+        batches = self.batches() if self._resolve is None else ()
+        named = {url for batch in batches if isinstance(batch, Chunks) for url in batch.refs.offsets_by_url()}
+        return set(map(self.urls.resolve, named))
 
     def _reshape(self, along: Sequence[str]) -> None:
         """Give its arrays the dimensions that it is joined along. Their chunks stay, so those must have length one."""

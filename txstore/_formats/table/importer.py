@@ -11,6 +11,7 @@ from txstore._formats.keyed.documents import collect_documents, route_chunks
 from txstore._formats.keyed.nodes import Converted, read_nodes
 from txstore._formats.keyed.part import KeyedPart, import_request
 from txstore._formats.keyed.router import Router
+from txstore._formats.keyed.turn import identity_of
 from txstore._formats.table.reference_table import ReferenceTable
 from txstore._formats.table.stored_arrays import StoredChunks, existing_arrays
 from txstore._formats.url_resolver import UrlResolver
@@ -48,6 +49,7 @@ def import_manifest(
     """
     destination = Destination(store, group, overwrite=overwrite)
     request = import_request(destination, along=along, existing=existing, allow_gaps=allow_gaps)
+    identity = identity_of(source, storage_options, request.along, rewrite) if along else None
     manifest = ReferenceTable(source, storage_options)
     destination.notes += manifest.notes
     urls = UrlResolver(manifest.base, rewrite)
@@ -67,4 +69,4 @@ def import_manifest(
         repeats="refused",
         progress=progress or no_progress,
     )
-    return part.load(request)
+    return part.load(request, identity)

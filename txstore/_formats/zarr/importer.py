@@ -11,6 +11,7 @@ from txstore._api.store import Store
 from txstore._formats.keyed.nodes import read_for_import
 from txstore._formats.keyed.part import KeyedPart, import_request
 from txstore._formats.keyed.router import Router
+from txstore._formats.keyed.turn import identity_of
 from txstore._formats.url_resolver import UrlResolver
 from txstore._formats.zarr.files import open_zarr_files
 from txstore._formats.zarr.listing import ZarrListing
@@ -48,6 +49,7 @@ def import_zarr(
     """
     destination = Destination(store, group, overwrite=overwrite)
     request = import_request(destination, append_dim, allow_duplicates, along, existing, allow_gaps)
+    identity = identity_of(source, storage_options, request.along) if along else None
     listing = ZarrListing(open_zarr_files(source, storage_options, by_reference=virtual))
     nodes, converted = read_for_import(destination, listing.documents, listing.files.name, zarr_format, mask_fill_value)
     router = Router(nodes, strict=False)
@@ -62,7 +64,7 @@ def import_zarr(
         progress=progress or no_progress,
         resolve=lambda refs, are_chunks: [listing.located(refs)] if virtual and are_chunks else listing.read(refs),
     )
-    report = part.load(request)
+    report = part.load(request, identity)
     return replace(report, prefixes=_shared_folder(report.prefixes), notes=(*report.notes, *router.notes))
 
 

@@ -3,6 +3,7 @@
 import itertools
 import os
 import struct
+from functools import partial
 
 import netCDF4
 import numpy as np
@@ -360,3 +361,30 @@ def test_what_was_removed_comes_back_piece_by_piece_with_other_options(tmp_path,
     for variable, path in itertools.product(["air", "wind"], paths):
         txstore.import_files(path, session.store, variables=[variable], **options)
     assert read(session).wind[:, 0, 0].values.tolist() == [250, 251]
+
+
+@pytest.mark.parametrize(
+    "writer", [txstore.to_store, partial(xr.Dataset.to_zarr, consolidated=False)], ids=["to_store", "to_zarr"]
+)
+@pytest.mark.parametrize("commits_between", [False, True])
+def test_a_correction_outlives_saving_the_dataset_anew(repo, save, add, archive, stored, writer, commits_between):
+    for start in (0, 4):
+        save(weather(start))
+    add(archive.folder)
+    session = repo.writable_session()
+    writer(corrected(stored(), 2).drop_encoding(), session.store, mode="w")
+    if commits_between:
+        session.commit("Correct")
+    save(weather(8))
+    txstore.import_files(archive.folder, session.store, along="time", existing="replace")
+    session.commit("Import")
+    assert_equal(stored(), corrected(weather(0, 12), 2))
+
+
+def test_a_dataset_that_is_saved_anew_with_no_data_is_filled_again(repo, save, add, archive, stored):
+    save(weather(0))
+    add(archive.folder)
+    with repo.transaction(message="Start afresh") as store:
+        txstore.to_store(weather(0) * np.nan, store, mode="w")
+    add(archive.folder, existing="replace")
+    assert_equal(stored(), weather(0))
