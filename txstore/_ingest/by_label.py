@@ -43,8 +43,8 @@ class _LabelRules:
         planning, firsts = self._planning, self._firsts
         all_series = [each for name in planning.along for each in self._series_along(name)]
         static = [path for path, first in firsts.items() if not first.axes_of(planning.along)]
-        # With "a-", only the coordinates and grid mappings among those are looked at once they are stored.
-        ignored = {path for path in static if self._request.mode == "a-" and not firsts[path].is_coordinate}
+        # With "a-", the data variables among those are not looked at once they are stored.
+        ignored = {path for path in static if self._request.mode == "a-" and self._roles[path] == "data"}
         ignored = {path for path in ignored if planning.stored.member(path) and not is_mapping(firsts[path])}
         fitted = {path: fitting(planning, path) for path in sorted(firsts.keys() - ignored)}
         check_files_are_complete(planning)

@@ -117,7 +117,7 @@ class _GroupRules:
             return None if self._described.is_settled(variable, stored, self._region) else intent
         elif not (self._region or request.append_dim or info.is_coordinate):
             return self._put(variable, stored)
-        elif request.mode != "a-" or info.is_coordinate or is_mapping(stored):
+        elif request.mode != "a-" or info.is_coordinate or is_mapping(stored) or self._described.describes(stored):
             return self._must_equal(variable, stored, "which this write does not cover and must not change")
         return None
 

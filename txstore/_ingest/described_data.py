@@ -38,6 +38,10 @@ class DescribedData:
             array.path for array in self._stored.series(self._group, coordinate.name) if array.path not in self._written
         ]
 
+    def describes(self, stored: ArrayInfo) -> bool:
+        """Say whether an array of the group is a coordinate of any kind, bounds or a grid mapping, and not data."""
+        return self._roles[stored.path] != "data"
+
     def is_settled(self, variable: Variable, stored: ArrayInfo, region: Mapping[str, slice]) -> bool:
         """Say whether a variable is another coordinate that must stay as it is, and equals it. Raise if it differs.
 
@@ -65,7 +69,7 @@ class DescribedData:
 
     def _left_under(self, stored: ArrayInfo, new: ArrayInfo, region: Mapping[str, slice]) -> list[str]:
         """Return the paths of the arrays that a coordinate describes, in some part that is not being written."""
-        if self._roles[stored.path] == "data" or not self._has_data:
+        if not self.describes(stored) or not self._has_data:
             return []
 
         def is_left(array: ArrayInfo) -> bool:

@@ -40,8 +40,8 @@ def to_store(
     - `allow_gaps`: with `along`, let some combinations of steps have no data. They read as missing until it comes.
     - `mode`: "w-" creates the group, "w" replaces it and all below it, "a" adds or overwrites variables, and "r+" only
       changes values. With "a", a variable that is virtual or has an `encoding` replaces the whole array. "a-" is "a",
-      except that an append neither checks nor changes stored variables that lack the dimension, index coordinates
-      apart. The default is "a" with `along` or `append_dim`, "r+" with `region`, and otherwise "w-".
+      except that an append neither checks nor changes the stored data variables that lack the dimension.
+      The default is "a" with `along` or `append_dim`, "r+" with `region`, and otherwise "w-".
     - `append_dim`: the dimension to extend, which needs no coordinate. Variables that lack it must equal the stored
       ones. It warns if it spoils the order of a sorted coordinate.
     - `region`: for each dimension, a slice, or "auto" to find it by the coordinate's values, which must be stored side

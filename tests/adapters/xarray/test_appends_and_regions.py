@@ -296,3 +296,13 @@ def test_all_variables_that_do_not_fit_are_named_at_once(write, refused, how):
     air = weather(4).air
     with refused("for 2 reasons.*'air'.*'degC', not 'K'.*'wind'.*dimensions"):
         write(weather(4).assign(air=air.assign_attrs(units="degC"), rain=air, wind=air.isel(lon=0, drop=True)), **how)
+
+
+@pytest.mark.parametrize("how", ["append_dim", "along"])
+@pytest.mark.parametrize(("dimensions", "first", "other"), [("lat", [1, 2], [2, 1]), ((), 2, 10)])
+def test_mode_a_minus_puts_no_data_under_other_coordinates(session, write, refused, how, dimensions, first, other):
+    write(weather(0).assign_coords(height=(dimensions, first)))
+    with refused("'height' differs"):
+        write(weather(4).assign_coords(height=(dimensions, other)), mode="a-", **{how: "time"})
+    write(weather(4).assign_coords(height=(dimensions, first)), mode="a-", **{how: "time"})
+    assert_identical(read(session), weather(0, 8).assign_coords(height=(dimensions, first)))
