@@ -5,6 +5,7 @@
 - A new array of chunks gets the one that most of its data has, so that most chunks can be placed.
 - Where files pack a variable differently, no one packing is right. It is stored as decoded values, even if that means
   storing anew what is there.
+- An array loses its valid range if some of its data has another, since that would call valid values invalid.
 - An array that may have gaps gets a fill value that reads as missing.
 
 Whether an encoding holds all values shows only as they are written, so a target may have a wider one to fall back on.
@@ -15,7 +16,7 @@ from __future__ import annotations
 import json
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -34,6 +35,7 @@ from txstore._model.cf import ENCODING_ATTRIBUTES, PACKING, PACKING_TYPES
 from txstore._model.converter import Rounding
 from txstore._model.encoding import encoding_of
 from txstore._model.gaps import can_be_missing, fill_is_missing, missing_fill, no_way_to_mark_gaps, with_fill
+from txstore._model.likeness import are_alike
 from txstore._model.metadata import Metadata
 from txstore._model.new_arrays import describe_copy
 from txstore._model.part import EncodingWish, Variable
@@ -42,14 +44,17 @@ from txstore._model.values import decode
 _SECOND = 10**9
 _PACKED_DIFFERENTLY = "the files pack it differently, so it is stored as decoded values"
 _OTHER_FILL = "its absent chunks read as numbers, and those of gaps must read as missing"
-_OF_PACKED_NUMBERS = {*ENCODING_ATTRIBUTES, PACKING_TYPES, "valid_range", "valid_min", "valid_max"}
+_VALID_RANGE = ("valid_range", "valid_min", "valid_max")
+_OF_PACKED_NUMBERS = {*ENCODING_ATTRIBUTES, PACKING_TYPES, *_VALID_RANGE}
 
 
 def choose_encodings(planning: Planning) -> None:
     plan, request = planning.plan, planning.request
     for path, target in plan.targets.items():
         with plan.collecting():
-            plan.targets[path] = _encoded(planning, target)
+            target = _encoded(planning, target)
+            is_for_values_only = request.region or request.mode == "r+"  # as by many jobs at once, into a template
+            plan.targets[path] = target if is_for_values_only else _with_a_true_range(target)
     if plan.problems:
         return
     bounds = {target.new.bounds for target in plan.targets.values() if target.is_labels}
@@ -97,6 +102,21 @@ def _encoded(planning: Planning, target: Target) -> Target:
     if old is not None and old.is_packed:
         packings.add(_packing(old))
     return _decoded(target) if planning.request.mode == "add" and len(packings) > 1 else target
+
+
+def _with_a_true_range(target: Target) -> Target:
+    array = target.new
+    own = {name: array.attributes[name] for name in _VALID_RANGE if name in array.attributes}
+    brought = {fill.variable.info for fill in target.fills} if own else ()
+    if all(are_alike(each.attributes.get(name, value), value) for each in brought for name, value in own.items()):
+        return target
+
+    def without_it(attributes: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in attributes.items() if name not in own}
+
+    assert array.metadata is not None
+    metadata = array.metadata.with_attributes(without_it(array.metadata.attributes))
+    return replace(target, new=replace(array, attributes=without_it(array.attributes), metadata=metadata))
 
 
 def _as_wished(dataset: SessionDataset, target: Target, wish: EncodingWish) -> Target:

@@ -388,3 +388,14 @@ def test_a_dataset_that_is_saved_anew_with_no_data_is_filled_again(repo, save, a
         txstore.to_store(weather(0) * np.nan, store, mode="w")
     add(archive.folder, existing="replace")
     assert_equal(stored(), weather(0))
+
+
+@pytest.mark.parametrize("at_once", [False, True])
+@pytest.mark.parametrize(("highest", "kept"), [(400, [0, 400]), (1000, None)])
+def test_a_valid_range_is_kept_only_if_it_holds_for_all_files(save, add, archive, stored, at_once, highest, kept):
+    for start, limit in ((0, 400), (4, highest)):
+        save(weather(start).assign(air=weather(start).air.assign_attrs(valid_range=[0, limit])))
+        if start or not at_once:
+            add(archive.folder)
+    assert_equal(stored(), weather(0, 8))
+    assert stored().air.attrs.get("valid_range") == kept
