@@ -123,6 +123,8 @@ class Part:
     """The dimensions on which it is placed by label though the caller has not named them, as are GRIB's levels."""
     outdates: tuple[str, ...] = ()
     """The paths of stored arrays whose files would now give more than they did, and so are to be scanned again."""
+    reading: str = ""
+    """For a file that others beside it may describe: a text that differs if they give it other values."""
     notes: list[str] = field(default_factory=list)
     """For the report."""
     problem: str | None = None

@@ -86,12 +86,17 @@ class File:
 
 
 def file_if_present(storage: Readable, name: str, small_bytes: int = BATCH_BYTES) -> File | None:
-    """Return a file that may describe another, or None if there is none.
+    """Return a file that may describe another, or None if there is none. Some servers send a web page for that."""
+    if info_if_present(storage, name) is None:
+        return None
+    found = File(storage, name, small_bytes)
+    return None if found.start.lstrip().lower().startswith((b"<!doctype html", b"<html")) else found
 
-    A bucket that we may not list refuses what it does not have, and some servers send a web page. Those count too.
-    """
+
+def info_if_present(storage: Readable, name: str) -> ObjectInfo | None:
+    """Look at a file that need not exist. A bucket that we may not list refuses what it does not have."""
     try:
-        storage.stat(name)
+        return storage.stat(name)
     except (MissingObjectError, AccessDeniedError):
         return None
     except StorageError as error:
@@ -100,8 +105,6 @@ def file_if_present(storage: Readable, name: str, small_bytes: int = BATCH_BYTES
         if status_of(error) in (400, 410):
             return None
         raise
-    found = File(storage, name, small_bytes)
-    return None if found.start.lstrip().lower().startswith((b"<!doctype html", b"<html")) else found
 
 
 class _RawStream(io.RawIOBase):

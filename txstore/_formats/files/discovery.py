@@ -54,6 +54,8 @@ class Found:
     """Their URLs, each with what a listing has said of it, if that was enough to tell its version."""
     not_data: list[str] = field(default_factory=list)
     """The URLs of the other files in the folders."""
+    seen: Listing = field(default_factory=dict)
+    """All files of the folders that were listed, data or not."""
     roots: list[str] = field(default_factory=list)
     """The URLs of the folders that were searched, each with a slash at its end."""
 
@@ -72,10 +74,10 @@ def find_files(paths: Any, options_for: OptionsFor, is_known: IsKnown) -> Found:
             raise TxstoreError(f"Expected the path or URL of a file or folder, not {type(path).__name__}.")
         url = normalize_url(path)
         if is_pattern(url):
-            found = _matching(url, options_for)
+            found = _matching(url, options_for, everything.seen)
             everything.roots.append(_root_of(url))
         elif _is_folder(url, options_for, is_one_of_many=len(paths) > 1):
-            found = _data_files_in(open_storage(url, options_for(url)), is_known, everything.not_data)
+            found = _data_files_in(open_storage(url, options_for(url)), is_known, everything)
             everything.roots.append(url.removesuffix("/") + "/")
         else:
             found = {url: None}
@@ -98,7 +100,7 @@ def is_pattern(url: str) -> bool:
     )
 
 
-def _data_files_in(folder: Storage, is_known: IsKnown, not_data: list[str]) -> Listing:
+def _data_files_in(folder: Storage, is_known: IsKnown, found: Found) -> Listing:
     """List the data files at any depth in a folder, leaving out hidden files and repositories.
 
     A file is data if it begins as a format that we know. One that is named like the data files counts whatever it
@@ -119,7 +121,10 @@ def _data_files_in(folder: Storage, is_known: IsKnown, not_data: list[str]) -> L
     recognised |= {name for name, start in zip(unusual, starts, strict=True) if kind_of(start)}
     of_data = USUAL_SUFFIXES | {suffixes[name] for name in recognised} - {""}
     data = dict.fromkeys(name for name, suffix in suffixes.items() if name in recognised or suffix in of_data)
-    not_data += (folder.url_of(name) for name in suffixes if name not in data and name.removesuffix(".idx") not in data)
+    found.seen |= {folder.url_of(name): states[name] for name in suffixes}
+    found.not_data += (
+        folder.url_of(name) for name in suffixes if name not in data and name.removesuffix(".idx") not in data
+    )
     return {folder.url_of(name): states[name] for name in data}
 
 
@@ -144,7 +149,7 @@ def _is_folder(url: str, options_for: OptionsFor, *, is_one_of_many: bool) -> bo
     return info is None or not info.size  # some tools mark a folder with an empty object
 
 
-def _matching(pattern: str, options_for: OptionsFor) -> Listing:
+def _matching(pattern: str, options_for: OptionsFor, seen: Listing) -> Listing:
     """List the files that match a pattern, in order of name. The index of one of them is not one."""
     parts = Url(pattern)
     if parts.is_local:
@@ -158,6 +163,7 @@ def _matching(pattern: str, options_for: OptionsFor) -> Listing:
     root = _root_of(pattern).removesuffix("/")
     folder, wanted = open_storage(root, options_for(root)), pattern[len(root) + 1 :].split("/")
     states = dict(folder.list_versions())
+    seen |= {folder.url_of(name): state for name, state in states.items()}
     return _without_indexes(
         {folder.url_of(name): states[name] for name in sorted(states) if _matches(name.split("/"), wanted)}
     )

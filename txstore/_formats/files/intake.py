@@ -15,6 +15,7 @@ from txstore._formats.files.label_patterns import VARIABLE
 from txstore._formats.files.options import FileOptions
 from txstore._formats.files.part import FilePart
 from txstore._formats.files.scan import as_coordinate
+from txstore._formats.files.sidecars import may_have_sidecars, sidecar_versions
 from txstore._ingest.destination import Destination
 from txstore._ingest.window import Window
 from txstore._model.labels import IncomparableError
@@ -40,12 +41,14 @@ class Intake:
         self.too_old: list[str] = []
         self._moments: dict[str, int] = {}
         """What the paths say of the first dimension, for a rolling window."""
+        self._sidecars: dict[str, list[object]] = {}
         self._idle: set[str] = set()
         """The files that have turned out to have nothing which is wanted."""
 
         found = find_files(paths, lambda url: options.storage_options or self._access.options_for(url), self._is_known)
         self._listed = {self._access.storable_url(url): state for url, state in found.listed.items()}
         self.urls, self.not_data, self.roots = list(self._listed), found.not_data, found.roots
+        self._seen = found.seen
 
     def to_scan(self) -> list[str]:
         """Return the files that may bring something. They must be allowed by now."""
@@ -55,11 +58,14 @@ class Intake:
         self.unwanted = [url for url in urls if names and self.labels[url].get(VARIABLE) not in (None, *names)]
         urls = self._within_the_window(_without(urls, self.unwanted))
 
+        self._find_sidecars([url for url in urls if url in self._seen or Url(url).is_local])
         self.states |= {url: state for url in urls if (state := self._listed[url]) and self._is_known(url, state)}
         self.states |= self.look_at(_without(urls, self.states))
         urls = [url for url in urls if url not in self.problems]
         if self.known is None:
             return urls
+        # That takes a request for each name that one may have, and a file that is not known is scanned anyway.
+        self._find_sidecars([url for url in urls if may_have_sidecars(url) and self.known.knows(self.identity(url))])
         if self.window is not None:
             self.window.cover(self.known.coordinates_fed(map(self.identity, urls)))
             self.too_old += (url for url in urls if self.known.is_older(self.identity(url), self.window.start))
@@ -90,7 +96,7 @@ class Intake:
         return new
 
     def identity(self, url: str) -> str:
-        """Return a text that differs if the file, or what is asked of it, does."""
+        """Return a text that differs if the file, its sidecars or what is asked of it does."""
         return self._identity(url, self.states[url], self.labels[url])
 
     def versions(self, url: str) -> list[str]:
@@ -118,6 +124,13 @@ class Intake:
 
         states = self._access.map(look, urls, urls)
         return {url: state for url, state in zip(urls, states, strict=True) if state is not None}
+
+    def _find_sidecars(self, urls: list[str]) -> None:
+        def look(url: str) -> list[object]:
+            return sidecar_versions(*self._access.locate(url), self._seen if url in self._seen else None)
+
+        urls = _without(list(filter(may_have_sidecars, urls)), self._sidecars) if self.known else []
+        self._sidecars |= zip(urls, self._access.map(look, urls, urls), strict=True)
 
     def _find_labels(self) -> None:
         self.labels |= self._options.listed_labels(self.urls)
@@ -147,7 +160,10 @@ class Intake:
         along = self._options.request.along
         is_plain = len(along) == 1 and labels.keys() <= {along[0]}
         asked = (along[0], labels.get(along[0])) if is_plain else (along, labels)
-        return repr([url, state.version, asked[0], self._options.variables, asked[1]])
+        alone = repr([url, state.version, asked[0], self._options.variables, asked[1]])
+        if not (sidecars := self._sidecars.get(url)) or (self.known and self.known.has_no_imprint(alone)):
+            return alone
+        return f"{alone} {sidecars}"
 
     def _is_known(self, url: str, state: ObjectInfo) -> bool:
         try:

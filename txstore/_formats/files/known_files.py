@@ -111,6 +111,10 @@ class KnownFiles:
         is_taken = any(not entry.steps for entry in self._record.of(identity))
         return is_taken or any(entry.footprint == NO_FOOTPRINT for entry in self._extents(identity))
 
+    def has_no_imprint(self, identity: str) -> bool:
+        """Say whether a file was taken by a record with no footprints, which knows it under no other identity."""
+        return self.was_taken(identity) and not any(entry.steps for entry in self._record.of(identity))
+
     def taken_arrays(self, file: FilePart) -> set[str]:
         """Return the arrays into which a file of the same imprint has been taken."""
         entries = (entry for imprint in self._imprints(file) for entry in self._record.of(imprint))

@@ -66,7 +66,7 @@ class Scanning:
                     was_taken=intake.was_taken(url),
                     url=url,
                     identity=intake.identity(url),
-                    versions=intake.versions(url),
+                    versions=[version + scan.reading for version in intake.versions(url)],
                     place=places[url],
                     workers=self._workers,
                 )

@@ -347,3 +347,48 @@ def test_other_bands_do_not_join_unless_only_their_dates_differ(folder, session,
     ]
     with contextlib.nullcontext() if joins else refused("its band_"):
         assert import_files(paths, session.store, along="time", labels=DAYS[:2]).labels_added == 2
+
+
+@pytest.mark.parametrize("named", ["folder", "file", "url"])
+def test_a_sidecar_that_changes_is_noticed_and_only_other_values_undo_a_correction(folder, session, http_server, named):
+    path = write(folder / "20240101.tif")
+    paths = {"folder": folder, "file": path, "url": f"{http_server(folder)}/{path.name}"}[named]
+
+    def import_with(band, **options):
+        (folder / f"{path.name}.aux.xml").write_text(
+            f'<PAMDataset><PAMRasterBand band="1">{band}</PAMRasterBand></PAMDataset>'
+        )
+        return again(**options)
+
+    def again(**options):
+        return import_files(paths, session.store, along="time", label_pattern="%Y%m%d.tif", copy="all", **options)
+
+    def stored():
+        return xr.open_dataset(session.store, engine="txstore").band_data.values.squeeze()
+
+    import_with("<Scale>0.5</Scale>")
+    zarr.open_array(session.store, path="band_data")[..., 0, 0] = 1000
+    import_with('<Scale>0.5</Scale><Metadata><MDI key="STATISTICS_MEAN">3</MDI></Metadata>', existing="replace")
+    assert stored()[0, 0] == 500
+    assert again(existing="replace").files_scanned == 0
+
+    with pytest.raises(txstore.AlreadyExistsError):
+        import_with("<Scale>0.25</Scale>")
+    again(existing="replace")
+    assert_array_equal(stored(), as_gdal_reads(path).squeeze())
+
+
+def test_a_mask_that_comes_after_its_image_is_taken(folder, session):
+    def save(path, **options):
+        with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=False):
+            return write(path, dtype="float32", **options)
+
+    options = {"along": "time", "label_pattern": "%Y%m%d.tif", "existing": "replace", "copy": "all"}
+    path = save(folder / "20240101.tif")
+    import_files(folder, session.store, **options)
+    save(folder / ".masked.tif", then=with_mask)
+    (folder / ".masked.tif.msk").rename(f"{path}.msk")
+    import_files(folder, session.store, **options)
+    found = xr.open_dataset(session.store, engine="txstore").band_data.values.squeeze()
+    assert np.isnan(found).any()
+    assert_array_equal(found, as_gdal_reads(path).squeeze())

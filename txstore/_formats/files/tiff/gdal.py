@@ -17,18 +17,14 @@ from rasterio.io import MemoryFile
 
 from txstore._errors import TxstoreError
 from txstore._formats.files.kinds import SIGNATURE_BYTES, kind_of
+from txstore._formats.files.sidecars import AFTER_THE_NAME, AUXILIARY, ESRI_XML, MASK, PLACING
 from txstore._storage.input_files import File
 
 _REMOTE_READ_BYTES = 64 << 10
 _SHOWN_STEM = "image"
 _SHOWN_NAME = f"{_SHOWN_STEM}.tif"
-_MASK = ".msk"
-_ESRI_XML = ".xml"
-_AUXILIARY = ".aux.xml"
-_SIDECARS = (_AUXILIARY, _MASK, _MASK.upper())
 _NOT_SHOWN = {b"<CategoryNames": "category names", b"<GDALRasterAttributeTable": "attribute tables"}
 _LONGEST_SEARCHED_BYTES = 16 << 20
-_PLACING_SIDECARS = (".tfw", ".tifw", ".wld", ".tab", ".rpb", "_rpc.txt")
 _LARGEST_PLACING_BYTES = 1 << 20
 # People set the first two to save requests, and an import must not depend on who runs it.
 _SETTINGS = {"GDAL_DISABLE_READDIR_ON_OPEN": "TRUE", "GDAL_PAM_ENABLED": "YES", "GDAL_CACHEMAX": 128 << 20}
@@ -61,21 +57,25 @@ class Folder(FileContainer):  # type: ignore[misc]
         return self._files[path]
 
     def _sidecar(self, path: str) -> File | None:
-        if path == _SHOWN_STEM + _ESRI_XML:
-            return self._file.beside(posixpath.splitext(self._file.base_name)[0] + _ESRI_XML)
-        if (ending := path.removeprefix(_SHOWN_NAME)) not in _SIDECARS:
+        if path == _SHOWN_STEM + ESRI_XML:
+            return self._file.beside(posixpath.splitext(self._file.base_name)[0] + ESRI_XML)
+        if (ending := path.removeprefix(_SHOWN_NAME)) not in AFTER_THE_NAME:
             return None
         found = self._file.beside(self._file.base_name + ending)
         # GDAL opens a mask in any of its formats, and some of those name other files and servers.
-        if found is not None and ending.lower() == _MASK and kind_of(found.read(0, SIGNATURE_BYTES)) != "tiff":
+        if found is not None and ending.lower() == MASK and kind_of(found.read(0, SIGNATURE_BYTES)) != "tiff":
             raise TxstoreError(f"its mask {found} is not a TIFF file")
         return found
 
     def left_out(self) -> list[str]:
         """Return notes on what GDAL has read from a sidecar, and rasterio does not show."""
-        sidecar = self._find(_SHOWN_NAME + _AUXILIARY)
+        sidecar = self._find(_SHOWN_NAME + AUXILIARY)
         text = b"" if sidecar is None else sidecar.read(0, _LONGEST_SEARCHED_BYTES)
         return [f"The {what} of a TIFF file's bands are left out." for tag, what in _NOT_SHOWN.items() if tag in text]
+
+    def mask_versions(self) -> list[object]:
+        """Return the version of any mask that GDAL has found beside the file."""
+        return [file.info.version for path, file in self._files.items() if file and path.lower().endswith(MASK)]
 
     def _existing(self, path: str) -> File:
         if (file := self._find(path)) is None:
@@ -123,7 +123,7 @@ def placed_by_sidecars(file: File) -> Iterator[Any]:
     GDAL cannot read lines of text through rasterio's openers. So those are put beside this stand-in, in memory.
     """
     stem, suffix = posixpath.splitext(file.base_name)
-    endings = {ending: ending for ending in _PLACING_SIDECARS} | {f"{suffix.lower()}w": ".tifw"}
+    endings = {ending: ending for ending in PLACING} | {f"{suffix.lower()}w": ".tifw"}
     with contextlib.ExitStack() as stack:
         folder, is_any = uuid.uuid4().hex, False
         for ending, shown in endings.items():

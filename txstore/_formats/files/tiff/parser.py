@@ -54,6 +54,7 @@ def parse(file: File) -> Iterator[Part]:
             else:
                 data, coordinates = _through_gdal(file, pages, dataset, part.notes)
                 part.notes += folder.left_out()
+                part.reading = repr([data.info.meaning, folder.mask_versions()])
         if opened.is_imagej:
             data = with_imagej(data, opened.imagej_metadata)
         if opened.is_ome and not coordinates:
