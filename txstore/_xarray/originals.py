@@ -19,6 +19,8 @@ import xarray as xr
 
 from txstore._api.source_access import SourceAccess
 from txstore._format.keys import join
+from txstore._formats.files.discovery import suffix_of
+from txstore._formats.files.kinds import USUAL_SUFFIXES
 from txstore._formats.files.originals import (
     FOREIGN,
     FileOffsets,
@@ -44,6 +46,7 @@ if TYPE_CHECKING:
 _WAYS_OUT = "name this variable in loadable_variables, write one file at a time with along, or use import_files"
 _FIRST_ROWS = 1024
 _KERCHUNK_SUFFIXES = (".json", ".parq", ".parquet")
+_V2_CHUNK_KEY = re.compile(r"/\d+([/.]\d+)*$")
 _V3_CHUNK_KEY = re.compile(r"/c([/.]\d+)*$")
 
 
@@ -83,7 +86,8 @@ class _VirtualVariable:
             return is_chosen or not is_foreign
         if is_foreign:
             return is_chosen and self.info.is_packed
-        is_made_by_hand = not self.source and not self.info.attributes and self.fill == 0
+        could_be_parsed = suffix_of(url) in USUAL_SUFFIXES or _V2_CHUNK_KEY.search(url)
+        is_made_by_hand = not (self.source or self.info.attributes or could_be_parsed) and self.fill == 0
         is_of_zarr_v3 = bool(_V3_CHUNK_KEY.search(url)) and self.name != "c"
         keeps_masks = is_trusted or is_made_by_hand or is_of_zarr_v3 or self._was_parsed_from(url)
         return is_chosen or not keeps_masks or (self._is_like_netcdf3 and _netcdf3_loses_masks())

@@ -15,7 +15,7 @@ from virtualizarr.parsers import KerchunkJSONParser, ZarrParser
 from xarray.testing import assert_equal
 
 import txstore
-from tests.support.archive import REGISTRY, manifest_array, packed, read, weather, with_bounds
+from tests.support.archive import REGISTRY, manifest_array, packed, raw_array, read, weather, with_bounds
 from tests.support.import_sources import scan
 
 JOIN = {"data_vars": "minimal", "coords": "minimal", "compat": "override", "combine_attrs": "override"}
@@ -239,3 +239,14 @@ def test_a_zarr_store_whose_metadata_is_damaged_is_not_taken_to_have_no_mask(ses
     (archive.folder / "a.zarr/v/.zarray").write_bytes(b"")
     with refused("fill value -9 and no _FillValue.*metadata beside it is damaged"):
         txstore.to_store(virtual, session.store)
+
+
+@pytest.mark.parametrize("name", ["a.nc", "a.zarr/v/0", "a.bin"])
+def test_only_references_that_no_parser_can_have_made_are_taken_to_have_no_mask(blind, archive, name):
+    virtual = xr.Dataset({"v": ("x", manifest_array(raw_array((2,), (2,)), [f"{archive.folder}/{name}"], [0], [2]))})
+    if name != "a.bin":
+        with pytest.raises(txstore.VirtualAccessError, match="fill value 0 and no _FillValue"):
+            txstore.to_store(virtual, blind.store)
+        virtual.v.attrs["_FillValue"] = None
+    txstore.to_store(virtual, blind.store)
+    assert "_FillValue" not in zarr.open_array(blind.store, path="v").attrs
