@@ -3,7 +3,9 @@
 import random
 from datetime import UTC, datetime, timedelta
 
+import numpy as np
 import pytest
+import zarr
 
 import txstore
 from tests.support.series import by_label, create, write
@@ -216,3 +218,15 @@ def test_any_way_of_bringing_changes_across_carries_the_latest_value_to_a_copy(r
         each.expire_snapshots(datetime.now(UTC))
         each.merge_branch("feed", into="main")
         assert by_label(each) == expected | {4: 2}
+
+
+def test_not_even_the_name_of_an_array_that_an_amend_withdrew_is_pushed(repo, tmp_path):
+    with create(repo, {1: 10}).transaction(message="Add") as store:
+        for name in ("embargoed", "public"):
+            zarr.create_array(store, name=name, data=np.arange(3))
+    session = repo.writable_session()
+    del zarr.open_group(session.store)["embargoed"]
+    session.amend()
+    hub = copy_of(repo, tmp_path / "hub", "main")
+    written = hub._connection.write_set(hub._resolve("main"))
+    assert {write.path for write in written.nodes} == {"public"}

@@ -23,6 +23,7 @@ from txstore._commit.rules import TAKEN_WHOLE, Judge
 from txstore._draft.draft import Draft
 from txstore._errors import Conflict, ConflictError, TxstoreError
 from txstore._format.entries import Commit, Ref, State
+from txstore._format.keys import ancestors
 from txstore._format.records import Node, NodeWrite, WriteSet
 from txstore._log import graph
 from txstore._log.state import require_born_since_floor, require_live
@@ -241,7 +242,16 @@ class PendingCommit:
         if not parents:
             raise TxstoreError("The empty first snapshot cannot be amended. Commit instead.")
         earlier, own = self._connection.write_set(tip), self._footing.write_set
-        return WriteSet(earlier.nodes + own.nodes, tuple(sorted({*earlier.keys, *own.keys}))), list(parents)
+        both = WriteSet(earlier.nodes + own.nodes, tuple(sorted({*earlier.keys, *own.keys})))
+        return _without_what_was_withdrawn(both, self.tree), list(parents)
+
+
+def _without_what_was_withdrawn(write_set: WriteSet, result: StoredTree) -> WriteSet:
+    """Leave out the nodes that were created and are gone again, so that not even their names are published."""
+    first_effects = {write.path: write.effect for write in reversed(write_set.nodes)}
+    gone = {path for path, effect in first_effects.items() if effect == "create" and result.nodes.get(path) is None}
+    keys = (key for key in write_set.keys if gone.isdisjoint(ancestors(key)) or result.values.get(key))
+    return WriteSet(tuple(write for write in write_set.nodes if write.path not in gone), tuple(keys))
 
 
 def _may_redescribe(write: NodeWrite) -> bool:
