@@ -15,7 +15,7 @@ from txstore._draft.overlay import Overlay
 from txstore._errors import ConflictError
 from txstore._format import documents
 from txstore._format.entries import Ref
-from txstore._format.keys import Coords
+from txstore._format.keys import Coords, lists_known_files
 from txstore._format.records import Node, Roots, Run, Value
 from txstore._model.metadata import parse_metadata
 from txstore._objects.writer import ObjectWriter
@@ -54,6 +54,8 @@ class Draft(Tree):
         """For each point of another session whose forks were merged, the changes that were here before that."""
         self.borrowed: frozenset[Ref] = frozenset()
         """The snapshots besides the base whose objects the draft uses."""
+        self.dropped_records: dict[str, Value] = {}
+        """What each key of a record of imported files last held, if it has been deleted. `resaves.py` needs that."""
         self._buffer: dict[str, dict[Coords, Value | None]] = {}
         self._buffered = 0
 
@@ -88,7 +90,7 @@ class Draft(Tree):
         copy.nodes, copy.values, copy.changes = self.nodes.copy(), self.values.copy(), self.changes.copy()
         copy.journal = self.journal | {point: self.journal[point].copy() for point in list(self.journal)[-1:]}
         copy.merged_parcels, copy.parcels = self.merged_parcels, self.parcels
-        copy.unseen, copy.borrowed = self.unseen, self.borrowed
+        copy.unseen, copy.borrowed, copy.dropped_records = self.unseen, self.borrowed, dict(self.dropped_records)
         return copy
 
     def at_once(self, change: Callable[[Draft], T]) -> T:
@@ -120,6 +122,8 @@ class Draft(Tree):
     def set_value(self, key: str, value: Value | None) -> None:
         """Set a key in the table of values, or with None delete it. That table must be the key's home."""
         latest = self.latest_changes
+        if value is None and lists_known_files(key) and (dropped := self.values.get(key)):
+            self.dropped_records[key] = dropped
 
         def record() -> None:
             self.values.set(key, value)

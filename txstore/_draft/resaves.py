@@ -1,11 +1,14 @@
 """Keeps the record of imported files when a dataset is saved anew, which deletes it along with its coordinate.
 
-What is saved anew is written after those files were, so they must not undo it, any more than another correction.
+What is saved anew may be those files' data with corrections, or a fresh start that waits for them. Only the user knows
+which. So the record is kept under other names, and says no more than that those files must not replace data unasked.
 """
 
 from __future__ import annotations
 
 from functools import partial
+
+import xxhash
 
 from txstore._draft.draft import Draft
 from txstore._format import keys
@@ -14,23 +17,30 @@ from txstore._tree import index
 
 
 def keep_known_files(draft: Draft) -> None:
-    """Put back each record whose coordinate the draft has deleted and made again. The buffer must be spilled.
+    """Set aside each record whose coordinate the draft has deleted and made again. The buffer must be spilled.
 
-    Not so if it has a new record, or comes from a restore, or an array was left empty: that is a fresh start.
+    Not so if it has a record again, or comes from a restore, or if an array was left empty, as in a template.
     """
-    records: dict[str, list[str]] = {}
-    for key in filter(keys.lists_known_files, draft.changes.values):
-        records.setdefault(key.rsplit("/", 2)[0], []).append(key)
-    for home, own in () if draft.borrowed else records.items():
+    if draft.borrowed or not draft.dropped_records:
+        return
+    with_records = {
+        _home_of(key) for key, value in draft.changes.values.items() if value and keys.lists_known_files(key)
+    }
+    for home in sorted(set(map(_home_of, draft.dropped_records)) - with_records):
         edit = draft.changes.edits.get(home)
-        is_made_again = bool(edit and edit.whole and edit.before and edit.after and edit.after.index)
-        if is_made_again and not any(map(draft.changes.values.get, own)) and not _is_any_emptied(draft, home):
-            draft.at_once(partial(_put_back, own))
+        if edit and edit.whole and edit.after and edit.after.index and not _is_any_emptied(draft, home):
+            draft.at_once(partial(_set_aside, home))
 
 
-def _put_back(deleted: list[str], draft: Draft) -> None:
-    for key in deleted:
-        draft.set_value(key, draft.base.values.get(key))
+def _home_of(key: str) -> str:
+    return key.rsplit("/", 2)[0]
+
+
+def _set_aside(home: str, draft: Draft) -> None:
+    for key, value in draft.dropped_records.items():
+        if _home_of(key) == home:
+            name = keys.BEFORE_A_RESAVE + xxhash.xxh3_64_hexdigest(repr(value).encode())
+            draft.set_value(f"{home}/{keys.KNOWN_FILES}/{name}", value)
 
 
 def _is_any_emptied(draft: Draft, home: str) -> bool:

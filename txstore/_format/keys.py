@@ -135,6 +135,8 @@ KNOWN_FILES = ".imported"
 """The folder, below a coordinate, in which `import_files` notes what it has imported."""
 KNOWN_FILE_BYTES = 32
 """Each key in that folder is a row of entries of this size, which stand each by itself."""
+BEFORE_A_RESAVE = "resaved-"
+"""How the names of the keys in that folder begin that are from before the dataset was saved anew."""
 ALLOWS_GAPS = ".gaps"
 """The key, below an array, whose presence says that a step with no chunk is a gap, which is waiting for its data.
 It holds the names of the dimensions that steps differ on, as a JSON list."""

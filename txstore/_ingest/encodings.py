@@ -5,7 +5,7 @@
 - A new array of chunks gets the one that most of its data has, so that most chunks can be placed.
 - Where files pack a variable differently, no one packing is right. It is stored as decoded values, even if that means
   storing anew what is there.
-- An array loses its valid range if some of its data has another, since that would call valid values invalid.
+- An array loses its valid range if some of its data has a wider one, since that would call valid values invalid.
 - An array that may have gaps gets a fill value that reads as missing.
 
 Whether an encoding holds all values shows only as they are written, so a target may have a wider one to fall back on.
@@ -31,11 +31,10 @@ from txstore._ingest.label_encodings import for_labels
 from txstore._ingest.plan import Target
 from txstore._ingest.stored_gaps import has_every_chunk
 from txstore._model.array_info import ArrayInfo
-from txstore._model.cf import ENCODING_ATTRIBUTES, PACKING, PACKING_TYPES
+from txstore._model.cf import ENCODING_ATTRIBUTES, PACKING, PACKING_TYPES, VALID_RANGE, has_valid_range_within
 from txstore._model.converter import Rounding
 from txstore._model.encoding import encoding_of
 from txstore._model.gaps import can_be_missing, fill_is_missing, missing_fill, no_way_to_mark_gaps, with_fill
-from txstore._model.likeness import are_alike
 from txstore._model.metadata import Metadata
 from txstore._model.new_arrays import describe_copy
 from txstore._model.part import EncodingWish, Variable
@@ -44,8 +43,7 @@ from txstore._model.values import decode
 _SECOND = 10**9
 _PACKED_DIFFERENTLY = "the files pack it differently, so it is stored as decoded values"
 _OTHER_FILL = "its absent chunks read as numbers, and those of gaps must read as missing"
-_VALID_RANGE = ("valid_range", "valid_min", "valid_max")
-_OF_PACKED_NUMBERS = {*ENCODING_ATTRIBUTES, PACKING_TYPES, *_VALID_RANGE}
+_OF_PACKED_NUMBERS = {*ENCODING_ATTRIBUTES, PACKING_TYPES, *VALID_RANGE}
 
 
 def choose_encodings(planning: Planning) -> None:
@@ -106,9 +104,9 @@ def _encoded(planning: Planning, target: Target) -> Target:
 
 def _with_a_true_range(target: Target) -> Target:
     array = target.new
-    own = {name: array.attributes[name] for name in _VALID_RANGE if name in array.attributes}
+    own = array.attributes.keys() & VALID_RANGE
     brought = {fill.variable.info for fill in target.fills} if own else ()
-    if all(are_alike(each.attributes.get(name, value), value) for each in brought for name, value in own.items()):
+    if all(has_valid_range_within(each.attributes, array.attributes) for each in brought):
         return target
 
     def without_it(attributes: Mapping[str, Any]) -> dict[str, Any]:

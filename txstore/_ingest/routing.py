@@ -192,8 +192,9 @@ class Routing:
         wanted = has_data & ~is_given
         if existing == "replace" and self._is_data_of_a_file(part) and wanted.any():
             self._planning.plan.heard.add(part)
-        if existing == "error" and is_stored.any():
-            fill = replace(fill, refusal=self._refusal(part, route, None), mends=self._intent.mends)
+        is_in_doubt = existing == "replace" and bool(part.why_in_doubt and self._labels)
+        if (existing == "error" or is_in_doubt) and is_stored.any():
+            fill = replace(fill, refusal=self._refusal(part, route, None), mends=self._intent.mends or is_in_doubt)
         elif existing == "skip" and may_fill_hidden_gaps:
             wanted &= ~(is_stored & had_turn)
             fill = replace(
@@ -265,6 +266,8 @@ class Routing:
         own = refusals.OwnLabels(self._named_labels, places)
         if self._intent.why_equal:
             return partial(refusals.is_not_shared, path, own, self._intent.why_equal)
+        if other is None and part.why_in_doubt:
+            return partial(refusals.may_be_a_correction, path, part.name, part.why_in_doubt, own)
         if other is None:
             return partial(refusals.is_stored_already, path, part.name, own)
         return partial(refusals.is_given_twice, path, other, part, own)

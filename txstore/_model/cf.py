@@ -18,6 +18,7 @@ from txstore._model.times import calendar_name, is_time
 
 Attributes = Mapping[str, Any]
 
+VALID_RANGE = ("valid_range", "valid_min", "valid_max")
 PACKING = ("scale_factor", "add_offset")
 MASKS = ("_FillValue", "missing_value")
 FLAGS = ("flag_values", "flag_masks", "flag_meanings")
@@ -121,6 +122,23 @@ def nearest(name: str, near: str, accepts: Callable[[str], bool]) -> str | None:
 def names_in(attributes: Attributes, attribute: str) -> list[str]:
     """Return the names of the arrays that an attribute such as `coordinates` or `grid_mapping` lists."""
     return str(attributes.get(attribute) or "").replace(": ", " ").split()
+
+
+def has_valid_range_within(attributes: Attributes, outer: Attributes) -> bool:
+    """Say whether no limit that both state is wider than the outer one, but for rounding. Text is no limit."""
+    (low, high), (lowest, highest) = _valid_limits(attributes), _valid_limits(outer)
+    pairs = [(lowest, low), (high, highest)]
+    return not any(one > other and not np.isclose(one, other, rtol=1e-6, atol=0) for one, other in pairs)
+
+
+def _valid_limits(attributes: Attributes) -> tuple[float, float]:
+    """Return the least and the greatest valid number. One that is not stated is NaN."""
+    stated = attributes.get("valid_range", [attributes.get("valid_min"), attributes.get("valid_max")])
+    try:
+        low, high = np.array(stated, float).ravel()
+    except (TypeError, ValueError):
+        return np.nan, np.nan
+    return low, high
 
 
 def mappings_in(attributes: Attributes) -> list[str]:

@@ -109,10 +109,10 @@ def differing_in_mapping(one: ArrayInfo, other: ArrayInfo, joined: Collection[st
         shared = {
             name for name in shared - _SPELLINGS_OF_A_CRS if name == "grid_mapping_name" or not name.endswith("_name")
         }
-    return sorted(name for name in shared if not are_alike(ours[name], theirs[name]))
+    return sorted(name for name in shared if not _are_alike(ours[name], theirs[name]))
 
 
-def are_alike(one: Any, other: Any) -> bool:
+def _are_alike(one: Any, other: Any) -> bool:
     """Compare two attributes. Those that are numbers, or numbers with spaces between, may differ by rounding."""
     if json.dumps(one, default=str) == json.dumps(other, default=str):
         return True

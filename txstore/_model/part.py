@@ -135,6 +135,8 @@ class Part:
     """Whether this very data was written before, so that whatever differs from it now is a later correction."""
     taken_arrays: Collection[str] = ()
     """The paths of the arrays for which that is so, if it is not for all."""
+    why_in_doubt: str = ""
+    """If it was taken before something that leaves open whether other data is a correction: that, as a clause."""
     returned: Mapping[str, Mapping[str, Ints]] = field(default_factory=dict)
     """Where it may fill gaps though it was taken: by array and dimension, the positions of some stored labels."""
 

@@ -6,9 +6,11 @@ import os
 import numpy as np
 import pytest
 import xarray as xr
+from click.testing import CliRunner
 from kerchunk.hdf import SingleHdf5ToZarr
 
 import txstore
+from txstore._cli import main
 
 KINDS = ["zarr", "virtual zarr", "kerchunk", "table"]
 
@@ -82,3 +84,52 @@ def test_a_changed_input_replaces_once(tmp_path, kind, is_copied):
     feed.correct()
     feed.load(existing="replace")
     assert feed.values() == [0, 99, 7]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_command_replaces_only_once_too(tmp_path, kind):
+    feed = Feed(kind, tmp_path)
+    feed.publish([0, 1, 2])
+    options = [
+        "--along",
+        "time",
+        "--existing",
+        "replace",
+        "--allow",
+        tmp_path,
+        *["--virtual"] * (kind == "virtual zarr"),
+    ]
+    for is_corrected in (False, True):
+        if is_corrected:
+            feed.correct()
+        result = CliRunner().invoke(main, [*map(str, ["import", tmp_path / "repo", tmp_path / "input", *options])])
+        assert result.exit_code == 0, result.output
+    assert "has not changed since it was imported" in result.output
+    assert feed.values() == [0, 99, 2]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_input_from_before_the_dataset_was_saved_anew_must_be_skipped_once(tmp_path, kind):
+    feed = Feed(kind, tmp_path)
+    feed.publish([0, 1, 2])
+    feed.load()
+    with feed.repo.transaction(message="Save anew") as store:
+        txstore.to_store(days([0, 99, 2]), store, mode="w")
+    with pytest.raises(txstore.AlreadyExistsError, match="saved anew"):
+        feed.load(existing="replace")
+    for existing in ("skip", "replace"):
+        feed.load(existing=existing)
+    assert feed.values() == [0, 99, 2]
+
+
+def test_two_sessions_import_a_variable_each(tmp_path):
+    feed = Feed("zarr", tmp_path)
+    feed.publish([0, 1, 2])
+    feed.load()
+    sessions = {name: feed.repo.writable_session() for name in "ab"}
+    for name, session in sessions.items():
+        days([3, 4, 5]).rename(v=name).to_zarr(tmp_path / name, consolidated=False)
+        txstore.import_zarr(tmp_path / name, session.store, along="time")
+    for name, session in sessions.items():
+        session.commit(name)
+    assert set(xr.open_dataset(feed.repo, engine="txstore")) == {"a", "b", "v"}

@@ -15,7 +15,7 @@ from txstore._formats.files.label_patterns import VARIABLE
 from txstore._formats.files.options import FileOptions
 from txstore._formats.files.part import FilePart
 from txstore._formats.files.scan import as_coordinate
-from txstore._formats.files.sidecars import may_have_sidecars, sidecar_versions
+from txstore._formats.files.sidecars import describe_sidecars, may_have_sidecars
 from txstore._ingest.destination import Destination
 from txstore._ingest.window import Window
 from txstore._model.labels import IncomparableError
@@ -35,13 +35,13 @@ class Intake:
         self.window = None if options.age is None else Window(session, options.age)
         self.labels: dict[str, dict[str, Any]] = {}
         self.states: dict[str, ObjectInfo] = {}
+        self.sidecars: dict[str, str] = {}
         self.problems: dict[str, str] = {}
         self.unchanged: list[str] = []
         self.unwanted: list[str] = []
         self.too_old: list[str] = []
         self._moments: dict[str, int] = {}
         """What the paths say of the first dimension, for a rolling window."""
-        self._sidecars: dict[str, list[object]] = {}
         self._idle: set[str] = set()
         """The files that have turned out to have nothing which is wanted."""
 
@@ -58,14 +58,12 @@ class Intake:
         self.unwanted = [url for url in urls if names and self.labels[url].get(VARIABLE) not in (None, *names)]
         urls = self._within_the_window(_without(urls, self.unwanted))
 
-        self._find_sidecars([url for url in urls if url in self._seen or Url(url).is_local])
         self.states |= {url: state for url in urls if (state := self._listed[url]) and self._is_known(url, state)}
         self.states |= self.look_at(_without(urls, self.states))
         urls = [url for url in urls if url not in self.problems]
         if self.known is None:
             return urls
-        # That takes a request for each name that one may have, and a file that is not known is scanned anyway.
-        self._find_sidecars([url for url in urls if may_have_sidecars(url) and self.known.knows(self.identity(url))])
+        self._find_sidecars([url for url in urls if may_have_sidecars(url) and url not in self.sidecars])
         if self.window is not None:
             self.window.cover(self.known.coordinates_fed(map(self.identity, urls)))
             self.too_old += (url for url in urls if self.known.is_older(self.identity(url), self.window.start))
@@ -96,7 +94,7 @@ class Intake:
         return new
 
     def identity(self, url: str) -> str:
-        """Return a text that differs if the file, its sidecars or what is asked of it does."""
+        """Return a text that differs if the file, or what is asked of it, does."""
         return self._identity(url, self.states[url], self.labels[url])
 
     def versions(self, url: str) -> list[str]:
@@ -105,9 +103,6 @@ class Intake:
             os.path.realpath(file_path(each)) if Url(each).is_local else each for each in self._access.urls_so_far(url)
         )
         return [repr([place, self.states[url].version]) for place in places]
-
-    def was_taken(self, url: str) -> bool:
-        return self.known is not None and self.known.was_taken(self.identity(url))
 
     def look_at(self, urls: Sequence[str]) -> dict[str, ObjectInfo]:
         """Return the size and version of some files. One that cannot be reached becomes a problem."""
@@ -126,11 +121,14 @@ class Intake:
         return {url: state for url, state in zip(urls, states, strict=True) if state is not None}
 
     def _find_sidecars(self, urls: list[str]) -> None:
-        def look(url: str) -> list[object]:
-            return sidecar_versions(*self._access.locate(url), self._seen if url in self._seen else None)
+        def look(url: str) -> str:
+            assert self.known is not None
+            listed = self._seen if url in self._seen else None
+            if listed is None and not Url(url).is_local and not self.known.knows(self.identity(url)):
+                return ""  # it would take requests, and the file is scanned anyway
+            return describe_sidecars(*self._access.locate(url), listed)
 
-        urls = _without(list(filter(may_have_sidecars, urls)), self._sidecars) if self.known else []
-        self._sidecars |= zip(urls, self._access.map(look, urls, urls), strict=True)
+        self.sidecars |= zip(urls, self._access.map(look, urls, urls), strict=True)
 
     def _find_labels(self) -> None:
         self.labels |= self._options.listed_labels(self.urls)
@@ -160,10 +158,7 @@ class Intake:
         along = self._options.request.along
         is_plain = len(along) == 1 and labels.keys() <= {along[0]}
         asked = (along[0], labels.get(along[0])) if is_plain else (along, labels)
-        alone = repr([url, state.version, asked[0], self._options.variables, asked[1]])
-        if not (sidecars := self._sidecars.get(url)) or (self.known and self.known.has_no_imprint(alone)):
-            return alone
-        return f"{alone} {sidecars}"
+        return repr([url, state.version, asked[0], self._options.variables, asked[1]])
 
     def _is_known(self, url: str, state: ObjectInfo) -> bool:
         try:
@@ -182,6 +177,9 @@ class Intake:
         assert self.known is not None
         known, identities = self.known, {url: self.identity(url) for url in urls}
         complete = [url for url in urls if known.is_complete(identities[url], self.window)]
+        described = (url for url in complete if url in self.sidecars and not known.has_nothing(identities[url]))
+        changed = [url for url in described if not known.has_sidecars(identities[url], self.sidecars[url])]
+        complete = _without(complete, changed)
         if self._options.existing != "replace":
             return complete
         waiting = {

@@ -9,6 +9,9 @@ A file is known by its *identity*, a string that the importer makes for it. Its 
   Another such entry, with the footprint of its arrays, is under its *imprint*: its real place, version and labels.
   That still holds when it is reached by a link or with other options, but lapses with those labels or arrays.
 
+A file that was taken before its dataset was saved anew is *in doubt*, until an import finds its data equal or skips it.
+A *fact* is an entry that has just the digest of a text: that of an image's sidecars, or of how those had it read.
+
 If a file's labels were trimmed and another file brings them back, its own steps are gaps. It is then *returning*: not
 complete, and free to fill gaps at those labels though it was taken. Its other gaps are corrections. The entry that says
 so has a run of those labels, and in place of its steps the footprint of their coordinate.
@@ -50,6 +53,7 @@ if TYPE_CHECKING:
     from txstore._api.session import Session
 
 _Extent = tuple[int, int, int]
+SAVED_ANEW = "the dataset was saved anew"
 _WINDOW = "window"
 """In place of an identity, for the entry that has the age of the last rolling window."""
 
@@ -111,14 +115,33 @@ class KnownFiles:
         is_taken = any(not entry.steps for entry in self._record.of(identity))
         return is_taken or any(entry.footprint == NO_FOOTPRINT for entry in self._extents(identity))
 
-    def has_no_imprint(self, identity: str) -> bool:
-        """Say whether a file was taken by a record with no footprints, which knows it under no other identity."""
-        return self.was_taken(identity) and not any(entry.steps for entry in self._record.of(identity))
+    def was_formerly_taken(self, identity: str) -> bool:
+        """Say whether an input was taken before the dataset was saved anew."""
+        former = self._record.formerly_taken
+        return bool(former) and not former.isdisjoint(map(digest, [identity, f"{identity} {self.series}"]))
 
-    def taken_arrays(self, file: FilePart) -> set[str]:
-        """Return the arrays into which a file of the same imprint has been taken."""
-        entries = (entry for imprint in self._imprints(file) for entry in self._record.of(imprint))
-        return {path for entry in entries for path in self._record.footprints.get(entry.footprint, ()) if path}
+    def has_sidecars(self, identity: str, sidecars: str) -> bool:
+        """Say whether a file had the same sidecars, or lack of them, when it was last taken."""
+        said = self._record.of(fact := f"{identity} sidecars")
+        return _fact(fact, sidecars) in said if said else not sidecars
+
+    def recall(self, file: FilePart) -> None:
+        """Tell a scanned file where it has had its turn already, and whether that is in doubt."""
+        imprints = self._imprints(file)
+        facts = (f"{imprint} reading" for imprint in imprints if file.reading)
+        readings = [_fact(fact, file.reading) in said for fact in facts if (said := self._record.of(fact))]
+        if readings and not readings[0]:
+            return
+        if self.was_taken(file.identity) and file.sidecars and not readings:
+            file.why_in_doubt = "its sidecars were taken into account"
+            return
+        entries = (entry for imprint in imprints for entry in self._record.of(imprint))
+        file.taken_arrays = {
+            path for each in entries for path in self._record.footprints.get(each.footprint, ()) if path
+        }
+        file.was_taken, file.returned = self.was_taken(file.identity), self._returned(file)
+        if any(map(self.was_formerly_taken, [file.identity, *imprints])):
+            file.why_in_doubt = SAVED_ANEW
 
     def _imprints(self, file: FilePart) -> list[str]:
         labels = (each for each in file.variables.values() if each.info.is_coordinate and each.info.name in self._along)
@@ -136,7 +159,7 @@ class KnownFiles:
             holds |= self._are_along(entries, path) & has_ends[0] & has_ends[1]
         return set(entries["file"][~(holds & np.isin(entries["footprint"], whole))].tolist())
 
-    def returned(self, file: FilePart) -> dict[str, dict[str, Ints]]:
+    def _returned(self, file: FilePart) -> dict[str, dict[str, Ints]]:
         """Return where a file is returning, as `Part.returned` has it. In an array that is new to it, that is all."""
         entries = self._extents(file.identity)
         if all(entry.footprint != RETURNING for entry in entries):
@@ -245,15 +268,18 @@ class KnownFiles:
         for identity in filter(before.was_taken, lost) if before.series != self.series else ():
             by_file.append([self._as_taken(identity)])
         self._record.forget(outdated)
+        if is_alone and self._record.formerly_taken:
+            settled = np.array([*updated, *self._record.entries["file"].tolist()], np.uint64)
+            self._record.drop_former(lambda former: self._have_stored_ends(former) & ~np.isin(former["file"], settled))
         if by_file and is_alone:
             self._record.tidy(lambda entries: self._are_of_use(entries, [*news.named, _WINDOW]))
         if by_file:
             self._record.add(by_file, is_alone=is_alone)
 
-    def remember_taken(self, identities: Iterable[str], *, is_alone: bool) -> None:
-        """Record just that an input has had its turn. That lasts for as long as the last of the labels now stored."""
+    def remember_taken(self, place: str, identities: Iterable[str]) -> None:
+        """Record just that the input at a place has had its turn, in one version."""
         if self._homes and len(self._coordinates[self._homes[0]].digests):
-            self._record.add([[*map(self._as_taken, identities)]], is_alone=is_alone)
+            self._record.put_for(place, [*map(self._as_taken, identities)])
 
     def _as_taken(self, identity: str) -> Entry:
         latest = int(self._coordinates[self._homes[0]].digests[-1])
@@ -274,8 +300,11 @@ class KnownFiles:
         for file in news.written:
             own = self._extents_of(file, extents)
             entries = [Entry(digest(file.identity), *extent, footprint_of(paths)) for extent, paths in own]
-            if entries and (file.was_taken or file not in news.skipped):
+            if entries and (file.was_taken or file.why_in_doubt or file not in news.skipped):
                 imprint = self._imprints(file)[0]
+                facts = {f"{imprint} reading": file.reading, f"{file.identity} sidecars": file.sidecars}
+                said = (fact for fact, text in facts.items() if file.reading and (text or self._record.of(fact)))
+                yield from ((fact, [_fact(fact, facts[fact])]) for fact in said)
                 yield imprint, [entries[0]._replace(file=digest(imprint), steps=0)]
                 entries.append(entries[0]._replace(steps=0, footprint=NO_FOOTPRINT))
             yield file.identity, entries
@@ -319,6 +348,11 @@ class KnownFiles:
         extents = self._record.entries[self._record.entries["steps"] > 0]
         return set(extents["file"][np.isin(extents["footprint"], numbers)].tolist())
 
+    def _have_stored_ends(self, entries: Entries) -> Mask:
+        """Say which entries begin or end at a stored label. Unlike `_are_of_use`, it needs no footprints."""
+        labels = np.concatenate([self._coordinates[path].digests for path in self._homes])
+        return np.asarray(np.isin(entries["first"], labels) | np.isin(entries["last"], labels))
+
     def _are_of_use(self, entries: Entries, named: Iterable[str]) -> Mask:
         """Say which entries are of files that were named to this import, or whose labels are stored."""
         are_stored = np.zeros(len(entries), bool)
@@ -327,3 +361,7 @@ class KnownFiles:
             are_stored[rows] |= np.isin(entries["first"][rows], labels) | np.isin(entries["last"][rows], labels)
         files = np.concatenate([np.array([*map(digest, named)], np.uint64), entries["file"][are_stored]])
         return np.asarray(np.isin(entries["file"], files))
+
+
+def _fact(name: str, text: str) -> Entry:
+    return Entry(digest(name), digest(text) // 2, 0, 1, NOTHING_WANTED)

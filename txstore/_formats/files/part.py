@@ -38,7 +38,9 @@ class FilePart(Part):
     identity: str
     """Differs if the file, or what is asked of it, does."""
     versions: list[str]
-    """Each stands for its place, size, time or ETag, and `reading`. The first has its present place."""
+    """Each stands for its place, size, and time or ETag. The first has its present place."""
+    sidecars: str
+    """Differs if any file that describes it does. It is empty if none is known."""
     place: Place
     workers: Workers
     is_file: bool = True

@@ -1,11 +1,13 @@
 """The keys in which imports note their files. `known_files.py` says what the entries mean.
 
 The keys lie below a coordinate of the first dimension, their *home*, so they are versioned with the data, and go when
-the coordinate does. There are three kinds:
+the coordinate does. There are five kinds:
 
 - Numbered ones, to which a write adds if it is *alone*: it adds labels or arrays, so others must merge with it.
 - Loose ones, named after their contents. Any other write makes one of those, so that it shares no key with another.
 - One for each *footprint*, which is a list of arrays that many files have in common.
+- One for each reference set, table or Zarr store, named after its place, which has its latest version.
+- *Former* ones, which were set aside when the dataset was saved anew.
 
 If the home is not in the import's own group, their names begin with how many groups further down it is.
 """
@@ -14,13 +16,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import xxhash
 
 from txstore._api.door import delete_keys, get_keys, set_key
-from txstore._format.keys import KNOWN_FILE_BYTES, KNOWN_FILES, join
+from txstore._format.keys import BEFORE_A_RESAVE, KNOWN_FILE_BYTES, KNOWN_FILES, join
 from txstore._format.rows import Mask
 
 if TYPE_CHECKING:
@@ -42,7 +45,7 @@ _ENTRY = np.dtype(
         "itemsize": KNOWN_FILE_BYTES,  # merges cut a key into entries by this size
     }
 )
-_NAME = re.compile(r"(?P<depth>\d+-)?(?:f(?P<footprint>\d+)|\d+|x[0-9a-f]+)")
+_NAME = re.compile(r"(?P<depth>\d+-)?(?:f(?P<footprint>\d+)|\d+|[xi][0-9a-f]+)")
 
 
 class Entry(NamedTuple):
@@ -71,6 +74,7 @@ class Record:
         self._session, self._group, self._loaded = session, group, loaded
         self._paths = {self._path_digest(path): path for path in arrays}
         self._keys: dict[str, Entries] = {}
+        self._former: dict[str, Entries] = {}
         self.footprints: dict[int, list[str | None]] = {NOTHING_WANTED: []}
         """The paths in each. One that is no longer stored is None."""
         found = [entries for home in homes for entries in self._load(home, is_first=home == homes[0])]
@@ -84,6 +88,20 @@ class Record:
         file = np.uint64(digest(identity))
         rows = self.entries[self._files.searchsorted(file) : self._files.searchsorted(file, "right")]
         return list(map(Entry._make, rows.tolist()))
+
+    @cached_property
+    def formerly_taken(self) -> set[int]:
+        """The digests under which data had been taken before the dataset was saved anew."""
+        entries = np.concatenate([np.empty(0, _ENTRY), *self._former.values()])
+        return set(entries["file"][(entries["steps"] == 0) | (entries["footprint"] == NO_FOOTPRINT)].tolist())
+
+    def drop_former(self, are_of_use: Callable[[Entries], Mask]) -> None:
+        """Delete the former keys in which no entry is of use any more."""
+        delete_keys(self._session, [key for key, entries in self._former.items() if not are_of_use(entries).any()])
+
+    def put_for(self, place: str, entries: Sequence[Entry]) -> None:
+        """Store the entries about the input at some place, instead of any earlier ones."""
+        self._store(f"{self._prefix}i{digest(place):x}", np.array(entries, _ENTRY))
 
     def footprint_of(self, paths: Collection[str]) -> int:
         """Return the number of the footprint with some arrays, and store it if it is new."""
@@ -134,6 +152,8 @@ class Record:
             self._loaded[key] = entries = np.frombuffer(data or b"", _ENTRY, len(data or b"") // _ENTRY.itemsize).copy()
             entries["footprint"][entries["footprint"] < _FIRST_FOOTPRINT] = NO_FOOTPRINT
         for key, entries in ((key, self._loaded[key]) for key in keys):
+            if key.startswith(folder + BEFORE_A_RESAVE):
+                self._former[key] = entries
             if (name := _NAME.fullmatch(key.removeprefix(folder))) is None:
                 continue
             is_ours = folder + (name["depth"] or "") == self._prefix_at(home)

@@ -63,16 +63,17 @@ class Scanning:
                 file = FilePart(
                     name=shown(url),
                     root=destination.group,
-                    was_taken=intake.was_taken(url),
+                    reading=scan.reading,
+                    sidecars=intake.sidecars.get(url, ""),
                     url=url,
                     identity=intake.identity(url),
-                    versions=[version + scan.reading for version in intake.versions(url)],
+                    versions=intake.versions(url),
                     place=places[url],
                     workers=self._workers,
                 )
                 offers.fill(file, scan)
                 if intake.known:
-                    file.returned, file.taken_arrays = intake.known.returned(file), intake.known.taken_arrays(file)
+                    intake.known.recall(file)
                 files.append(file)
         return files
 

@@ -20,11 +20,16 @@ def may_have_sidecars(url: str) -> bool:
     return url.lower().endswith((".tif", ".tiff"))
 
 
-def sidecar_versions(storage: Storage, name: str, listed: Mapping[str, ObjectInfo | None] | None) -> list[object]:
-    """Return the ending and version of each sidecar that an image has. `listed` has its folder's files, by URL."""
+def describe_sidecars(storage: Storage, name: str, listed: Mapping[str, ObjectInfo | None] | None) -> str:
+    """Return a text with the version of each sidecar that an image has. `listed` has its folder's files, by URL.
+
+    Where each name would take a request, only those that bear on its values are tried.
+    """
     stem, suffix = posixpath.splitext(name)
     placing = dict.fromkeys([*PLACING, f"{suffix.lower()}w"])
-    endings = [*(suffix + each for each in AFTER_THE_NAME), ESRI_XML, *placing, *map(str.upper, placing)]
+    endings = [suffix + each for each in AFTER_THE_NAME]
+    if listed is not None or not storage.remote:
+        endings += [ESRI_XML, *placing, *map(str.upper, placing)]
 
     def look(ending: str) -> ObjectInfo | None:
         url = storage.url_of(stem + ending)
@@ -32,4 +37,4 @@ def sidecar_versions(storage: Storage, name: str, listed: Mapping[str, ObjectInf
             return None
         return (listed or {}).get(url) or info_if_present(storage, stem + ending)
 
-    return [(ending, info.version) for ending in endings if (info := look(ending))]
+    return " ".join(f"{ending} {info.version}" for ending in endings if (info := look(ending)))

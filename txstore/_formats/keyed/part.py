@@ -18,7 +18,7 @@ from txstore._format.records import TO_THE_END
 from txstore._format.rows import Ints
 from txstore._formats.keyed.nodes import Converted, InputNodes, arrays_of, no_v3_form
 from txstore._formats.keyed.rows import Chunks, Keyed
-from txstore._formats.keyed.turn import Turn
+from txstore._formats.keyed.turn import Identity, Turn
 from txstore._formats.url_resolver import UrlResolver
 from txstore._ingest.applier import Outcome, write
 from txstore._ingest.destination import Destination
@@ -109,7 +109,7 @@ class KeyedPart(Part):
         self._counts = dict.fromkeys(self.arrays, 0)
         self._chunk_numbers: dict[str, list[Ints]] = {}
 
-    def load(self, request: Request, identity: str | None = None) -> ImportReport:
+    def load(self, request: Request, identity: Identity | None = None) -> ImportReport:
         """Write it into its destination, all or nothing. By label, an input with an `identity` replaces only once."""
         destination = self._destination
         with all_or_nothing(destination.session):
@@ -130,15 +130,21 @@ class KeyedPart(Part):
                 else report
             )
 
-    def _write(self, request: Request, identity: str | None) -> Outcome:
+    def _write(self, request: Request, identity: Identity | None) -> Outcome:
         session = self._destination.session
-        if identity is None or request.existing == "skip":
+        if identity is None:
             return write(session, [self], request)
-        turn = Turn(self._destination, request.along, identity, self._source_urls())
-        self.was_taken = turn.was_had and request.existing == "replace"
+        turn, replaces = (
+            Turn(self._destination, request.along, identity, self._source_urls()),
+            request.existing == "replace",
+        )
+        self.was_taken, self.why_in_doubt = turn.was_had and replaces, turn.why_in_doubt
         outcome = write(session, [self], request)
-        if not turn.was_had and (outcome.plan.updates_groups or outcome.has_written or request.existing == "replace"):
-            turn.remember(is_alone=outcome.plan.updates_groups)
+        is_whole = request.existing != "skip" and (replaces or outcome.plan.updates_groups or outcome.has_written)
+        if turn.why_in_doubt or (is_whole and not turn.was_had):
+            turn.remember()
+        if self.was_taken:
+            self._destination.notes.append("The input has not changed since it was imported, so it replaced no step.")
         return outcome
 
     def _source_urls(self) -> set[str]:

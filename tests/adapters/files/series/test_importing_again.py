@@ -376,9 +376,45 @@ def test_a_correction_outlives_saving_the_dataset_anew(repo, save, add, archive,
     if commits_between:
         session.commit("Correct")
     save(weather(8))
-    txstore.import_files(archive.folder, session.store, along="time", existing="replace")
+    with pytest.raises(txstore.AlreadyExistsError, match="2020-01-03.*saved anew.*import once with existing='skip'"):
+        txstore.import_files(archive.folder, session.store, along="time", existing="replace")
+    txstore.import_files(archive.folder, session.store, along="time", existing="skip")
     session.commit("Import")
+    assert add(archive.folder, existing="replace").files_scanned == 0
     assert_equal(stored(), corrected(weather(0, 12), 2))
+
+
+def test_files_that_a_session_imports_and_then_saves_anew_undo_no_correction(repo, save, add, archive):
+    save(weather(0))
+    with repo.transaction(message="Import and correct") as store:
+        txstore.import_files(archive.folder, store, along="time")
+        txstore.to_store(corrected(weather(0), 2), store, mode="w")
+    with pytest.raises(txstore.AlreadyExistsError, match="saved anew"):
+        add(archive.folder, existing="replace")
+
+
+def test_saving_the_same_data_anew_stops_no_import_and_leaves_no_keys_behind(repo, save, add, archive, stored):
+    counts = []
+    for start in (0, 4, 8, 12):
+        save(weather(start))
+        add(archive.folder, existing="replace")
+        counts.append(len([key for key in repo.readonly_session().list_keys() if "/.imported/" in key]))
+        with repo.transaction(message="Save anew") as store:
+            txstore.to_store(stored().drop_encoding(), store, mode="w")
+    assert_equal(stored(), weather(0, 16))
+    assert counts[-1] == counts[0]
+
+
+def test_a_fresh_start_with_other_data_is_not_taken_for_a_correction_in_silence(repo, save, add, archive, stored):
+    path = save(weather(0))
+    add(archive.folder)
+    with repo.transaction(message="Start afresh") as store:
+        txstore.to_store(weather(0) * 0 + 1, store, mode="w")
+    with pytest.raises(txstore.AlreadyExistsError, match="touch the input's files"):
+        add(archive.folder, existing="replace")
+    os.utime(path, (1e9, 1e9))
+    add(archive.folder, existing="replace")
+    assert_equal(stored(), weather(0))
 
 
 def test_a_dataset_that_is_saved_anew_with_no_data_is_filled_again(repo, save, add, archive, stored):
@@ -391,7 +427,7 @@ def test_a_dataset_that_is_saved_anew_with_no_data_is_filled_again(repo, save, a
 
 
 @pytest.mark.parametrize("at_once", [False, True])
-@pytest.mark.parametrize(("highest", "kept"), [(400, [0, 400]), (1000, None)])
+@pytest.mark.parametrize(("highest", "kept"), [(400, [0, 400]), (300, [0, 400]), (1000, None)])
 def test_a_valid_range_is_kept_only_if_it_holds_for_all_files(save, add, archive, stored, at_once, highest, kept):
     for start, limit in ((0, 400), (4, highest)):
         save(weather(start).assign(air=weather(start).air.assign_attrs(valid_range=[0, limit])))

@@ -374,8 +374,13 @@ def test_a_sidecar_that_changes_is_noticed_and_only_other_values_undo_a_correcti
 
     with pytest.raises(txstore.AlreadyExistsError):
         import_with("<Scale>0.25</Scale>")
+    for band in ("<Scale>0.25</Scale>", "<Scale>0.5</Scale><Offset>0</Offset>", ""):
+        import_with(band, existing="replace")
+        assert_array_equal(stored(), as_gdal_reads(path).squeeze())
+    import_with("<Scale>2</Scale>", existing="replace")
+    (folder / f"{path.name}.aux.xml").unlink()
     again(existing="replace")
-    assert_array_equal(stored(), as_gdal_reads(path).squeeze())
+    assert_array_equal(stored(), BANDS[0])
 
 
 def test_a_mask_that_comes_after_its_image_is_taken(folder, session):
