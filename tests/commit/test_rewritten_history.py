@@ -1,5 +1,6 @@
 """Work that a squash, an amend or a cherry-pick has taken in does not come in again, over a later correction."""
 
+import contextlib
 import random
 from datetime import UTC, datetime, timedelta
 
@@ -230,3 +231,39 @@ def test_not_even_the_name_of_an_array_that_an_amend_withdrew_is_pushed(repo, tm
     hub = copy_of(repo, tmp_path / "hub", "main")
     written = hub._connection.write_set(hub._resolve("main"))
     assert {write.path for write in written.nodes} == {"public"}
+
+
+@pytest.mark.parametrize("choice", ["ours", "theirs"])
+def test_what_a_cherry_pick_left_out_still_comes_with_its_branch(repo, choice):
+    create(repo, {1: 10, 2: 20}).create_branch("feed")
+    commit(repo, {3: 30}, "feed")
+    commit(repo, {2: 21, 3: 31}, "feed")
+    repo.cherry_pick("feed", onto="main", on_conflict=choice)
+    repo.merge_branch("feed", into="main")
+    assert by_label(repo) == {1: 10, 2: 21, 3: 31}
+
+
+def test_expiry_lets_old_cherry_picks_go_and_a_merge_then_asks(repo):
+    create(repo, {1: 10}).create_branch("feed")
+    commit(repo, {1: 11}, "feed")
+    for day in range(2, 42):
+        commit(repo, {day: day}, "feed")
+        repo.cherry_pick("feed", onto="main")
+    repo.expire_snapshots(datetime.now(UTC))
+    assert [each.expired for each in repo.ancestry(branch="feed")].count(False) == 2
+    with pytest.raises(txstore.ConflictError, match="has expired.*on_conflict='theirs'"):
+        repo.merge_branch("feed", into="main")
+    repo.merge_branch("feed", into="main", on_conflict="theirs")
+    assert by_label(repo) == {1: 11} | {day: day for day in range(2, 42)}
+
+
+@pytest.mark.parametrize("fourth", [40, 41])
+def test_a_picked_correction_of_a_step_that_both_added_leaves_them_to_be_compared(repo, fourth):
+    create(repo, {1: 10}).create_branch("feed")
+    commit(repo, {3: 30, 4: 40}, "feed")
+    commit(repo, {3: 30, 4: fourth})
+    commit(repo, {3: 31}, "feed")
+    repo.cherry_pick("feed", onto="main")
+    with pytest.raises(txstore.ConflictError) if fourth != 40 else contextlib.nullcontext():
+        repo.merge_branch("feed", into="main")
+    assert by_label(repo) == {1: 10, 3: 31, 4: fourth}

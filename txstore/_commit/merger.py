@@ -96,9 +96,7 @@ class Merger:
                         ".",
                     )
                 )
-            borrow = partial(self._tree_if_any, state)
-            bases = MergeBase(self._connection, state, self._writer, self._branch, borrow, self._progress)
-            base = bases.tree_of([tip], [source])
+            base = self._merge_base(state).tree_of([tip], [source])
             draft = self._combine(base, self._tree(state, tip), self._tree(state, source))
             if draft is None or (squash and not draft.changes):
                 return None
@@ -122,6 +120,12 @@ class Merger:
             return self._commit(state, draft, tip, []) if draft and draft.changes else None
 
         return self._land(propose)
+
+    def _merge_base(self, state: State) -> MergeBase:
+        borrow, theirs_may_win = partial(self._tree_if_any, state), self._on_conflict == "theirs"
+        return MergeBase(
+            self._connection, state, self._writer, self._branch, borrow, self._progress, theirs_may_win=theirs_may_win
+        )
 
     def _find_tip(self, state: State) -> Ref:
         return revisions.branch_tip(state, self._branch)

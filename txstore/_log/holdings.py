@@ -22,6 +22,8 @@ from txstore._log.hidden_branches import is_hidden
 from txstore._log.history import History
 from txstore._log.state import committed_ref
 
+_MOST_PICKS_SPARED = 32
+
 
 class Change(NamedTuple):
     """A commit and its first parent, between which lies a change."""
@@ -35,8 +37,11 @@ class Shared(NamedTuple):
 
     bases: list[Ref]
     """The newest commits that both hold with all their history."""
-    picks: list[list[Change]]
-    """The single changes that both hold besides, oldest first. Each is given as its original, then its copies."""
+    picks: list[list[list[Change]]]
+    """The single changes that both hold besides, oldest first, each as the copies that one side or both have.
+
+    A copy may lack some of the original, if a conflict was resolved. So the original stands in only if there is none.
+    """
     absent: list[str]
     """The ids of those that the log knows by name alone."""
 
@@ -67,15 +72,17 @@ class Holdings:
 
         single = (ours | self._picked_in(ours)) & (theirs | self._picked_in(theirs))
         single -= common | self._picked_in(common)
-        makers = self._makers_of(single, ours | theirs)
+        makers = self._makers_of(single, ours, theirs)
         # What a picked merge or squash holds is made along with it.
         inner: set[str] = set()
-        for change, own in makers.items():
-            copies = [maker for maker in own if maker != change]
+        for change, ways in makers.items():
+            copies = [maker for way in ways for maker in way if maker != change]
             inner |= {*self._with_all_they_bring([change]), *self._picked_in(copies)} - {change}
-        changes = [[*map(self._change_by, own)] for change, own in makers.items() if change not in inner]
+        # A push brings one branch after another, so positions need not have the order in which changes were made.
+        in_order = sorted(makers.keys() - inner, key=lambda change: self._ranks[makers[change][0][-1]])
+        picks = [[[*map(self._change_by, way)] for way in makers[change]] for change in in_order]
         absent = (newest - self._refs.keys()) | (single - inner - makers.keys())
-        return Shared(bases, sorted(changes, key=lambda own: own[0].after.position), sorted(absent))
+        return Shared(bases, picks, sorted(absent))
 
     def taken_in_by(self, commit: Commit, known: Collection[str]) -> TakenIn:
         """Return what to tell another log of a commit. What the `known` commits hold, that log can find for itself."""
@@ -92,7 +99,10 @@ class Holdings:
         }
 
     def needed_for_picks(self, tips: Iterable[Ref]) -> set[Ref]:
-        """Return the snapshots around each picked change that some two tips hold by way of different commits."""
+        """Return the snapshots around the newest cherry-picks whose change some other tip holds in another way.
+
+        Older ones are let go, or a branch that is only ever picked from would keep all of history from expiring.
+        """
         if not self._picked:
             return set()
         changes = self._picked_in(self._picked)
@@ -107,7 +117,8 @@ class Holdings:
                 ways[change].add(frozenset(own))
         pairs = (pair for each in ways.values() for pair in itertools.combinations(each, 2))
         needed = {each for one, other in pairs if one.isdisjoint(other) for each in one | other}
-        return {ref for each in needed if self._parents.get(each) for ref in self._change_by(each)}
+        picks = [each for each in self._picked if each in needed][:_MOST_PICKS_SPARED]
+        return {ref for each in picks for ref in self._change_by(each)}
 
     def _history_of(self, tips: Iterable[str]) -> set[str]:
         """Return some commits, and all that they hold whole."""
@@ -159,12 +170,18 @@ class Holdings:
             seen.update(new)
         return found
 
-    def _makers_of(self, changes: set[str], among: set[str]) -> dict[str, list[str]]:
-        """Return, for each change that has any among some commits, the commit itself and then its cherry-picks."""
-        makers = {each: [each] for each in changes & among if self._parents.get(each)}
-        for pick, (source, *_) in self._picked.items():
-            if source in changes and pick in among and len(self._whole[pick]) == 1:
-                makers.setdefault(source, []).append(pick)
+    def _makers_of(self, changes: set[str], *sides: set[str]) -> dict[str, list[list[str]]]:
+        """Return, for each change that commits of the sides have made, those commits as `Shared.picks` has them."""
+        copies: dict[str, list[str]] = defaultdict(list)
+        for pick, (source, *_) in reversed(self._picked.items()):
+            if source in changes and len(self._whole[pick]) == 1:
+                copies[source].append(pick)
+        makers = {}
+        for change in changes:
+            ways = [[pick for pick in copies[change] if pick in side] for side in sides if change not in side]
+            has_original = any(change in side for side in sides) and self._parents.get(change)
+            if found := list(filter(None, ways)) or ([[change]] if has_original else []):
+                makers[change] = found
         return makers
 
     def _change_by(self, commit: str) -> Change:
