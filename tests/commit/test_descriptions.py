@@ -184,3 +184,10 @@ def test_variables_that_each_have_a_scalar_of_their_own_are_written_side_by_side
     meet(repo, saving(run(2)), saving(run(7, "w").rename(run="cycle")))
     found = xr.open_dataset(repo, engine="txstore")
     assert (found.v[0], found.run, found.w[0], found.cycle) == (20, 2, 70, 7)
+
+
+@pytest.mark.parametrize("meet", [merged, rebased])
+def test_a_scalar_does_not_hold_for_a_new_variable_on_other_dimensions(repo, meet):
+    begin(repo, saving(run(1)))
+    meet(repo, saving(run(2)), saving(xr.Dataset({"height": ("station", [5, 6])})))
+    assert xr.open_dataset(repo, engine="txstore").height.values.tolist() == [5, 6]

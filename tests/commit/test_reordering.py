@@ -90,3 +90,32 @@ def test_one_array_is_restored_if_the_others_keep_the_old_order(repo, changes):
     session = repo.writable_session()
     session.restore("v", "main~1")
     assert zarr.open_array(session.store, path="v")[:].tolist() == NUMBERS.tolist()
+
+
+@pytest.mark.parametrize("meet", [merged, rebased])
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [([0, 1, 0, 0, 1, 0], [1, 0, 0, 0, 1, 0]), (range(6), [2, 0, 4, 1, 5, 3]), (range(6), range(1, 7))],
+    ids=["a flag moved", "ranked again", "renumbered"],
+)
+def test_an_array_that_was_left_alone_shows_that_no_step_has_moved(repo, meet, before, after):
+    begin(repo, table(np.array(before)).assign(size=("row", NUMBERS)))
+    meet(repo, setting("v", list(after)), setting("size", NUMBERS * 1.01))
+    found = xr.open_dataset(repo, engine="txstore")
+    assert (found.v.values.tolist(), found["size"].values.tolist()) == (list(after), (NUMBERS * 1.01).tolist())
+
+
+def test_an_array_that_a_sort_leaves_as_it_is_shows_nothing(repo):
+    begin(repo, table(NUMBERS).assign(group=("row", [1, 1, 1, 2, 2, 2])))
+    with pytest.raises(txstore.ConflictError, match="has reordered"):
+        merged(repo, setting("v", [10, 30, 50, 20, 40, 60]), add_variable)
+
+
+@pytest.mark.parametrize("meet", [merged, rebased])
+def test_small_changes_along_a_very_long_dimension_are_merged(repo, meet):
+    with repo.transaction(message="Begin") as store:
+        for name in "ab":
+            zarr.create_array(store, name=name, shape=(10**9,), chunks=(9,), dtype="i4", dimension_names=["row"])[0] = 1
+    meet(repo, setting("a", 2, 0), setting("b", 3, 0))
+    group = zarr.open_group(repo.readonly_session().store, mode="r")
+    assert (group["a"][0], group["b"][0]) == (2, 3)

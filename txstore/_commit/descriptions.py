@@ -18,6 +18,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING
 
 from txstore._dataset.tree_dataset import TreeDataset
@@ -111,11 +112,15 @@ def _redescribed(base: TreeDataset, written: list[str], writer: Side, other: Sid
         for descriptor in other.paths.intersection(_named_by(path, now)):
             namers.setdefault(descriptor, []).append(path)
     for descriptor, rewritten in sorted(namers.items()):
-        if not seen.node(descriptor).kind:
-            yield from _replaced_by(descriptor, base, written, writer, other)
+        of_data = {name for path in rewritten for name in now.node(path).dimension_names}
+        applies = partial(_applies_to, dataset=seen, base=base, of_data=of_data)
+        if not seen.node(descriptor).kind and (old := _replaced_by(descriptor, base, writer, other)):
+            for path in [path for path in written if applies(old, path)][:1]:
+                reason = f"one side replaced it by /{descriptor} along with the data, and the other wrote /{path}"
+                yield Conflict(old, "labels", reason)
         if not (base.node(descriptor).kind == seen.node(descriptor).kind == "array") or _is_same(descriptor, seen, now):
             continue
-        at_risk = [path for path in written if _applies_to(descriptor, path, seen, base)]
+        at_risk = [path for path in written if applies(descriptor, path)]
         if descriptor in writer.paths:  # then the two collide in it, and in the arrays that both have written
             at_risk = [path for path in at_risk if not other.has_written(path)]
         if not at_risk:
@@ -133,17 +138,15 @@ def _redescribed(base: TreeDataset, written: list[str], writer: Side, other: Sid
             yield Conflict(descriptor, "labels", reason)
 
 
-def _replaced_by(new: str, base: TreeDataset, written: list[str], writer: Side, other: Side) -> Iterator[Conflict]:
-    """Yield a conflict if a descriptor that came with the other side's data stands in for one that the writer had."""
+def _replaced_by(new: str, base: TreeDataset, writer: Side, other: Side) -> str | None:
+    """Return a descriptor of the writer's that the other side has removed, if a new one with other values stands in."""
     seen, now = writer.dataset, other.dataset
     gone = {old for path in other.paths for old in _named_by(path, base) if not now.node(old).kind}
     alike = sorted(old for old in gone if seen.node(old).kind and _have_one_place(old, seen, new, now))
-    if any(_are_equal(seen, old, now, new) for old in alike):  # it was only renamed
-        return
-    for old in alike[:1]:
-        for victim in [path for path in written if _applies_to(old, path, seen, base)][:1]:
-            reason = f"one side replaced it by /{new} along with the data, and the other wrote /{victim} by its values"
-            yield Conflict(old, "labels", reason)
+    kept = (each for path in other.paths for each in _named_by(path, now) if _is_same(each, base, now))
+    if not alike or any(now.node(each).shape and _have_one_place(each, now, new, now) for each in kept):
+        return None  # another descriptor shows that the steps are the same
+    return None if any(_are_equal(seen, old, now, new) for old in alike) else alike[0]
 
 
 def _have_one_place(old: str, seen: TreeDataset, new: str, now: TreeDataset) -> bool:
@@ -160,10 +163,11 @@ def _named_by(path: str, dataset: TreeDataset) -> list[str]:
     return [*dataset.auxiliaries_of(path), *(each for each in mappings if dataset.node(each).kind == "array")]
 
 
-def _applies_to(descriptor: str, path: str, dataset: TreeDataset, base: TreeDataset) -> bool:
+def _applies_to(descriptor: str, path: str, dataset: TreeDataset, base: TreeDataset, of_data: set[str | None]) -> bool:
     """As in xarray, a descriptor applies to all data that has its dimensions.
 
-    A scalar must be named, except by new data in its group that names no scalar of its own.
+    A scalar must be named, except by new data in its group that names no scalar of its own, and that has a dimension
+    `of_data`: of the data that the scalar was changed with.
     """
     group, dimensions = descriptor.rpartition("/")[0], set(dataset.node(descriptor).dimension_names)
     own = set(dataset.node(path).dimension_names)
@@ -172,7 +176,7 @@ def _applies_to(descriptor: str, path: str, dataset: TreeDataset, base: TreeData
     if dimensions:
         return True
     scalars = [each for each in _named_by(path, dataset) if not dataset.node(each).shape]
-    is_new_beside_it = bool(own) and not base.node(path).kind and path.rpartition("/")[0] == group
+    is_new_beside_it = bool(own & of_data) and not base.node(path).kind and path.rpartition("/")[0] == group
     return descriptor in scalars or (is_new_beside_it and not scalars)
 
 

@@ -6,6 +6,8 @@ at other positions.
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -19,14 +21,14 @@ from txstore._dataset.pairing import NONE, spread
 from txstore._dataset.tree_dataset import TreeDataset
 from txstore._dataset.versions import Version, is_unreadable
 from txstore._errors import TxstoreError
-from txstore._format.rows import Ints
+from txstore._format.rows import Ints, Mask
 from txstore._model import limits
 from txstore._model.values import Values
 from txstore._tree import index
 
 Fingerprints = NDArray[np.uint64]
 
-_CHUNKS_TRIED = 4
+_CHUNKS_TRIED = _WITNESSES_TRIED = 4
 _NOWHERE: Ints = np.empty(0, np.int64)
 
 
@@ -45,7 +47,8 @@ class Reordering:
         if not any(suspects.shape[1] for suspects in comparison.shared_suspects()):
             return []
         self._require_few_enough(max(*comparison.old.shape, *comparison.new.shape))
-        old_cells, new_cells = self._paired_cells()
+        new_cells = self._shared_across(axes)
+        old_cells = self._paired_with(new_cells)
         for axis in axes:  # steps may have moved to or from beyond the other version's end
             old_cells[axis], new_cells[axis] = (
                 np.arange(each.shape[axis]) for each in (comparison.old, comparison.new)
@@ -76,12 +79,40 @@ class Reordering:
         """
         if self._changed_cell is None:
             return _NOWHERE
-        pairs = zip(self._changed_cell, self._comparison.new.inner_shape, self._paired_cells()[1], strict=True)
+        across = self._shared_across([axis])
+        pairs = zip(self._changed_cell, self._comparison.new.inner_shape, across, strict=True)
         near = [cells[cells // size == at // size] for at, size, cells in pairs]
-        if not _are_reordered(*self._fingerprints_in(near, axis, rewritten)):
+        old, new = self._fingerprints_in(near, axis, rewritten)
+        if not (_are_permuted(old, new) or _have_lone_ones_moved(old, new)):
             return _NOWHERE
-        old, new = self._fingerprints_in(self._paired_cells()[1], axis, rewritten)
-        return rewritten[old[: len(rewritten)] != new[: len(rewritten)]] if _are_reordered(old, new) else _NOWHERE
+        if [*map(len, near)] != [*map(len, across)]:
+            old, new = self._fingerprints_in(across, axis, rewritten)
+        have_moved = _are_permuted if _are_permuted(old, new) else _have_lone_ones_moved
+        if not have_moved(old, new):
+            return _NOWHERE
+        # Steps cannot have moved if another array, which tells them apart, was left as it was.
+        for witness in self._left_alone(axis, rewritten):
+            old, new = (_mixed(each) + np.pad(witness, (0, len(each) - len(witness))) for each in (old, new))
+            if not have_moved(old, new):
+                return _NOWHERE
+        return rewritten[old != new[: len(old)]]
+
+    def _left_alone(self, axis: int, positions: Ints) -> Iterator[Fingerprints]:
+        """Yield fingerprints of a few arrays in the same group and along the same dimension that have not changed."""
+        old, new = self._comparison.old, self._comparison.new
+        dimension = new.info.dimensions[axis], new.shape[axis]
+        others = (each for each in new.dataset.arrays_in(new.info.group).values() if dimension in each.lengths)
+        same_state = new.dataset.connection.comparer.same_state
+        kept = (each for each in others if same_state(*(side.dataset.nodes.get(each.path) for side in (old, new))))
+        for info in sorted(kept, key=lambda each: math.prod(each.shape))[:_WITNESSES_TRIED]:
+            witness, own = Version.of(new.dataset, info.path), info.dimensions.index(dimension[0])
+            assert witness is not None
+            cells = [np.arange(min(sizes)) for sizes in zip(witness.shape, witness.inner_shape, strict=True)]
+            try:
+                yield _fingerprints(witness, [*cells[:own], positions, *cells[own + 1 :]], [own])[own]
+            except TxstoreError as error:
+                if not is_unreadable(error):
+                    raise
 
     @cached_property
     def _changed_cell(self) -> list[int] | None:
@@ -115,17 +146,21 @@ class Reordering:
             found = [*map(np.union1d, found, suspects)]
         return found
 
-    def _paired_cells(self) -> tuple[Box, Box]:
-        """Return the old and the new positions of the cells that both versions have."""
-        self._require_few_enough(max(self._comparison.new.shape))
-        paired = [pairing.old_of(np.arange(pairing.new_length)) for pairing in self._comparison.axes]
-        return [np.sort(old[old != NONE]) for old in paired], [np.flatnonzero(old != NONE) for old in paired]
+    def _shared_across(self, axes: list[int]) -> Box:
+        """Return the new positions of the cells that both versions have. Along some axes, it gives none."""
+        lengths = [0 if axis in axes else length for axis, length in enumerate(self._comparison.new.shape)]
+        self._require_few_enough(max(lengths))
+        pairs = zip(self._comparison.axes, lengths, strict=True)
+        return [np.flatnonzero(pairing.old_of(np.arange(length)) != NONE) for pairing, length in pairs]
+
+    def _paired_with(self, box: Box) -> Box:
+        return [np.sort(pairing.old_of(along)) for pairing, along in zip(self._comparison.axes, box, strict=True)]
 
     def _fingerprints_in(self, box: Box, axis: int, positions: Ints) -> tuple[Fingerprints, Fingerprints]:
         """Return both versions' fingerprints within a box of new cells, at some positions and then at any new steps."""
         old, new = self._comparison.old, self._comparison.new
-        old_cells = [np.sort(pairing.old_of(along)) for pairing, along in zip(self._comparison.axes, box, strict=True)]
-        new_cells = list(box)
+        self._require_few_enough(new.shape[axis] - old.shape[axis])
+        old_cells, new_cells = self._paired_with(box), list(box)
         old_cells[axis] = positions
         new_cells[axis] = np.concatenate([positions, np.arange(old.shape[axis], new.shape[axis])])
         return _fingerprints(old, old_cells, [axis])[axis], _fingerprints(new, new_cells, [axis])[axis]
@@ -177,8 +212,12 @@ def _fingerprints(version: Version, cells: Box, axes: list[int]) -> dict[int, Fi
 def _hashes(numbers: Values) -> Fingerprints:
     if numbers.dtype.kind not in "biufmM" or numbers.dtype.itemsize > 8:
         return np.fromiter((xxhash.xxh3_64_intdigest(ascii(item).encode()) for item in numbers.tolist()), np.uint64)
-    bits = numbers.view(f"u{numbers.dtype.itemsize}").astype(np.uint64)
-    for _ in range(2):  # mixed, so that other values with the same sum get another fingerprint
+    return _mixed(numbers.view(f"u{numbers.dtype.itemsize}").astype(np.uint64))
+
+
+def _mixed(bits: Fingerprints) -> Fingerprints:
+    """Mix some numbers, so that other ones with the same sum get another fingerprint."""
+    for _ in range(2):
         bits = (bits ^ (bits >> np.uint64(31))) * np.uint64(0x9E3779B97F4A7C15)
     return bits
 
@@ -188,16 +227,23 @@ def _have_mostly_moved(old: Fingerprints, new: Fingerprints) -> bool:
     return 2 * moved > changed and (moved > 1 or len(new) != len(old))
 
 
-def _are_reordered(old: Fingerprints, new: Fingerprints) -> bool:
-    """Say whether all changed steps are found elsewhere, or most. Steps that repeat say nothing of the second."""
+def _are_permuted(old: Fingerprints, new: Fingerprints) -> bool:
+    """Say whether the steps that both have are the same ones in another order."""
     changed, left, arrived = left_and_arrived(old, new)
-    if changed and np.array_equal(np.sort(left), np.sort(arrived)):
-        return True
-    moved = len(np.intersect1d(np.intersect1d(left, _lone(old)), np.intersect1d(arrived, _lone(new))))
+    return changed > 0 and np.array_equal(np.sort(left[:changed]), np.sort(arrived[:changed]))
+
+
+def _have_lone_ones_moved(old: Fingerprints, new: Fingerprints) -> bool:
+    """Say whether most changed steps are found elsewhere. Those that repeat do not count, as they may be by chance."""
+    changed, left, arrived = left_and_arrived(old, new)
+    # Sorting is many times quicker than NumPy's set routines.
+    candidates = np.sort(np.concatenate([left[_are_lone(left, old)], arrived[_are_lone(arrived, new)]]))
+    moved = int((candidates[1:] == candidates[:-1]).sum())
     return 2 * moved > changed and (moved > 1 or len(new) != len(old))
 
 
-def _lone(fingerprints: Fingerprints) -> Fingerprints:
-    distinct, counts = np.unique(fingerprints, return_counts=True)
-    lone: Fingerprints = distinct[counts == 1]
-    return lone
+def _are_lone(some: Fingerprints, among: Fingerprints) -> Mask:
+    """Say which of some fingerprints are found only once among others, which include them."""
+    ordered = np.sort(among)
+    repeated = ordered[1:][ordered[1:] == ordered[:-1]]
+    return repeated.searchsorted(some) == repeated.searchsorted(some, "right")

@@ -140,7 +140,10 @@ class _Fit:
             nodes = ((each, self.then.nodes.get(each), self.after.nodes.get(each)) for each in along)
             changed = [each for each, old, new in nodes if not (old and new and same_chunks(old, new))]
             if changed and any(was_reordered(each, name, self.then, self.before) for each in (path, *changed)):
-                yield f"{name!r} has no coordinate, and /{changed[0]} has since been written in another order", group
+                yield (
+                    f"{name!r} has no coordinate, and /{changed[0]} may since have been written in another order",
+                    group,
+                )
 
     def _is_restored(self, path: str) -> bool:
         return keys.is_within(path, self.top)

@@ -133,3 +133,13 @@ def test_two_sessions_import_a_variable_each(tmp_path):
     for name, session in sessions.items():
         session.commit(name)
     assert set(xr.open_dataset(feed.repo, engine="txstore")) == {"a", "b", "v"}
+
+
+def test_an_array_that_was_made_again_with_no_data_is_filled(tmp_path):
+    feed = Feed("zarr", tmp_path)
+    feed.publish([0, 1, 2])
+    feed.load()
+    with feed.repo.transaction(message="Empty") as store:
+        txstore.to_store(days([np.nan] * 3), store, mode="a", encoding={"v": {"chunks": (3,)}})
+    feed.load(existing="replace")
+    assert feed.values() == [0, 1, 2]

@@ -138,13 +138,17 @@ class KeyedPart(Part):
             Turn(self._destination, request.along, identity, self._source_urls()),
             request.existing == "replace",
         )
-        self.was_taken, self.why_in_doubt = turn.was_had and replaces, turn.why_in_doubt
+        self.why_in_doubt = turn.why_in_doubt
+        if turn.was_had and replaces:  # but an array that has been emptied since is waiting for its data
+            stored = SessionDataset(session)
+            arrays = (stored.open(info) for info in map(stored.member, self.variables) if info)
+            self.taken_arrays = {array.info.path for array in arrays if array.chunks.count_at_most()}
         outcome = write(session, [self], request)
         is_whole = request.existing != "skip" and (replaces or outcome.plan.updates_groups or outcome.has_written)
         if turn.why_in_doubt or (is_whole and not turn.was_had):
             turn.remember()
-        if self.was_taken:
-            self._destination.notes.append("The input has not changed since it was imported, so it replaced no step.")
+        if self.taken_arrays:
+            self._destination.notes.append("The input has not changed since it was imported, so it replaced no data.")
         return outcome
 
     def _source_urls(self) -> set[str]:
