@@ -1,7 +1,6 @@
 """Tells from an array's values whether its steps have changed places along a dimension that has no labels.
 
-Each step gets a *fingerprint*, a sum of hashes of its values. Steps have moved if those that changed are found again
-at other positions.
+They have if the fingerprints of those that changed are found again at other positions. As little is read as can be.
 """
 
 from __future__ import annotations
@@ -11,22 +10,24 @@ from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
-import xxhash
-from numpy.typing import NDArray
 
-from txstore._commit.labels import count_moves, left_and_arrived
+from txstore._commit.fingerprints import (
+    Fingerprints,
+    are_permuted,
+    fingerprints_of,
+    have_lone_ones_moved,
+    have_mostly_moved,
+    mixed,
+)
 from txstore._dataset.boxes import Box, slabs_of
 from txstore._dataset.comparison import Comparison, TooMuchError
 from txstore._dataset.pairing import NONE, spread
 from txstore._dataset.tree_dataset import TreeDataset
 from txstore._dataset.versions import Version, is_unreadable
 from txstore._errors import TxstoreError
-from txstore._format.rows import Ints, Mask
+from txstore._format.rows import Ints
 from txstore._model import limits
-from txstore._model.values import Values
 from txstore._tree import index
-
-Fingerprints = NDArray[np.uint64]
 
 _CHUNKS_TRIED = _WITNESSES_TRIED = 4
 _NOWHERE: Ints = np.empty(0, np.int64)
@@ -41,7 +42,7 @@ class Reordering:
     def rearranged_axes(self, axes: list[int]) -> list[int]:
         """Return those of some axes along which most changed steps are found elsewhere. It reads both versions whole.
 
-        That is for an array that was shortened, shifted or saved anew. One step alone counts if the length has changed.
+        That is for an array that was shortened, shifted or saved anew.
         """
         comparison = self._comparison
         if not any(suspects.shape[1] for suspects in comparison.shared_suspects()):
@@ -53,8 +54,8 @@ class Reordering:
             old_cells[axis], new_cells[axis] = (
                 np.arange(each.shape[axis]) for each in (comparison.old, comparison.new)
             )
-        old, new = _fingerprints(comparison.old, old_cells, axes), _fingerprints(comparison.new, new_cells, axes)
-        return [axis for axis in axes if _have_mostly_moved(old[axis], new[axis])]
+        old, new = fingerprints_of(comparison.old, old_cells, axes), fingerprints_of(comparison.new, new_cells, axes)
+        return [axis for axis in axes if have_mostly_moved(old[axis], new[axis])]
 
     def rewritten_along(self, axis: int) -> Ints:
         """Return the positions in the chunks that differ, or none if those show that no step has moved. None is read.
@@ -83,16 +84,16 @@ class Reordering:
         pairs = zip(self._changed_cell, self._comparison.new.inner_shape, across, strict=True)
         near = [cells[cells // size == at // size] for at, size, cells in pairs]
         old, new = self._fingerprints_in(near, axis, rewritten)
-        if not (_are_permuted(old, new) or _have_lone_ones_moved(old, new)):
+        if not (are_permuted(old, new) or have_lone_ones_moved(old, new)):
             return _NOWHERE
         if [*map(len, near)] != [*map(len, across)]:
             old, new = self._fingerprints_in(across, axis, rewritten)
-        have_moved = _are_permuted if _are_permuted(old, new) else _have_lone_ones_moved
+        have_moved = are_permuted if are_permuted(old, new) else have_lone_ones_moved
         if not have_moved(old, new):
             return _NOWHERE
         # Steps cannot have moved if another array, which tells them apart, was left as it was.
         for witness in self._left_alone(axis, rewritten):
-            old, new = (_mixed(each) + np.pad(witness, (0, len(each) - len(witness))) for each in (old, new))
+            old, new = (mixed(each) + np.pad(witness, (0, len(each) - len(witness))) for each in (old, new))
             if not have_moved(old, new):
                 return _NOWHERE
         return rewritten[old != new[: len(old)]]
@@ -109,7 +110,7 @@ class Reordering:
             assert witness is not None
             cells = [np.arange(min(sizes)) for sizes in zip(witness.shape, witness.inner_shape, strict=True)]
             try:
-                yield _fingerprints(witness, [*cells[:own], positions, *cells[own + 1 :]], [own])[own]
+                yield fingerprints_of(witness, [*cells[:own], positions, *cells[own + 1 :]], [own])[own]
             except TxstoreError as error:
                 if not is_unreadable(error):
                     raise
@@ -163,7 +164,7 @@ class Reordering:
         old_cells, new_cells = self._paired_with(box), list(box)
         old_cells[axis] = positions
         new_cells[axis] = np.concatenate([positions, np.arange(old.shape[axis], new.shape[axis])])
-        return _fingerprints(old, old_cells, [axis])[axis], _fingerprints(new, new_cells, [axis])[axis]
+        return fingerprints_of(old, old_cells, [axis])[axis], fingerprints_of(new, new_cells, [axis])[axis]
 
     def _require_few_enough(self, steps: int) -> None:
         if steps > limits.LABELS:
@@ -197,53 +198,3 @@ def _a_few_of(chunks: Ints) -> Ints:
 
 def _has_references(version: Version) -> bool:
     return any(span.totals.virtual for run in index.runs_of(version.node) for span in run)
-
-
-def _fingerprints(version: Version, cells: Box, axes: list[int]) -> dict[int, Fingerprints]:
-    sums = {axis: np.zeros(len(cells[axis]), np.uint64) for axis in axes}
-    for slab in slabs_of(cells, version.inner_shape):
-        hashes = _hashes(version.read(slab).numbers).reshape([len(along) for along in slab])
-        for axis in axes:
-            others = tuple(other for other in range(len(slab)) if other != axis)
-            sums[axis][cells[axis].searchsorted(slab[axis])] += hashes.sum(axis=others)
-    return sums
-
-
-def _hashes(numbers: Values) -> Fingerprints:
-    if numbers.dtype.kind not in "biufmM" or numbers.dtype.itemsize > 8:
-        return np.fromiter((xxhash.xxh3_64_intdigest(ascii(item).encode()) for item in numbers.tolist()), np.uint64)
-    return _mixed(numbers.view(f"u{numbers.dtype.itemsize}").astype(np.uint64))
-
-
-def _mixed(bits: Fingerprints) -> Fingerprints:
-    """Mix some numbers, so that other ones with the same sum get another fingerprint."""
-    for _ in range(2):
-        bits = (bits ^ (bits >> np.uint64(31))) * np.uint64(0x9E3779B97F4A7C15)
-    return bits
-
-
-def _have_mostly_moved(old: Fingerprints, new: Fingerprints) -> bool:
-    changed, moved = count_moves(old, new)
-    return 2 * moved > changed and (moved > 1 or len(new) != len(old))
-
-
-def _are_permuted(old: Fingerprints, new: Fingerprints) -> bool:
-    """Say whether the steps that both have are the same ones in another order."""
-    changed, left, arrived = left_and_arrived(old, new)
-    return changed > 0 and np.array_equal(np.sort(left[:changed]), np.sort(arrived[:changed]))
-
-
-def _have_lone_ones_moved(old: Fingerprints, new: Fingerprints) -> bool:
-    """Say whether most changed steps are found elsewhere. Those that repeat do not count, as they may be by chance."""
-    changed, left, arrived = left_and_arrived(old, new)
-    # Sorting is many times quicker than NumPy's set routines.
-    candidates = np.sort(np.concatenate([left[_are_lone(left, old)], arrived[_are_lone(arrived, new)]]))
-    moved = int((candidates[1:] == candidates[:-1]).sum())
-    return 2 * moved > changed and (moved > 1 or len(new) != len(old))
-
-
-def _are_lone(some: Fingerprints, among: Fingerprints) -> Mask:
-    """Say which of some fingerprints are found only once among others, which include them."""
-    ordered = np.sort(among)
-    repeated = ordered[1:][ordered[1:] == ordered[:-1]]
-    return repeated.searchsorted(some) == repeated.searchsorted(some, "right")
