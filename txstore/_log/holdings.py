@@ -32,12 +32,16 @@ class Change(NamedTuple):
     after: Ref
 
 
+Copies = list[Change]
+"""The cherry-picks of one commit that one side has, oldest first. There are several if one was reverted or partial."""
+
+
 class Shared(NamedTuple):
     """What two sides both hold."""
 
     bases: list[Ref]
     """The newest commits that both hold with all their history."""
-    picks: list[list[list[Change]]]
+    picks: list[list[Copies]]
     """The single changes that both hold besides, oldest first, each as the copies that one side or both have.
 
     A copy may lack some of the original, if a conflict was resolved. So the original stands in only if there is none.

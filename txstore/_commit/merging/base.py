@@ -12,7 +12,7 @@ from txstore._draft.draft import Draft
 from txstore._errors import Conflict, ConflictError, Message, Option
 from txstore._format.entries import Ref, State
 from txstore._log import graph
-from txstore._log.holdings import Change, Holdings, Shared
+from txstore._log.holdings import Copies, Holdings, Shared
 from txstore._model.metadata import parse_metadata
 from txstore._objects.writer import ObjectWriter
 from txstore._runtime import Progress
@@ -78,7 +78,7 @@ class MergeBase:
             raise self._refusal(f"the merge base {ref.id} has expired")
         return tree
 
-    def _with_changes(self, tree: StoredTree, changes: Sequence[Change]) -> StoredTree | None:
+    def _with_changes(self, tree: StoredTree, changes: Copies) -> StoredTree | None:
         """Return a tree with some changes made, or None if they are left out."""
         for change in changes:
             failure = f"both sides have the change of {change.after.id} by a cherry-pick"
