@@ -54,8 +54,8 @@ def is_stored_already(path: str, part: str, own: OwnLabels, position: Coords) ->
 def may_be_a_correction(path: str, part: str, why: str, own: OwnLabels, position: Coords) -> TxstoreError:
     return AlreadyExistsError(
         Message(
-            f"{path!r} has other data for {own.show(position)} than {part} has, which was imported before {why}. "
-            "That may be a correction. To keep it, import once with ",
+            f"{path!r} has other data for {own.show(position)} than {part} has, which {why}. "
+            "That may be a correction. To keep it, import with ",
             Option("existing", "skip"),
             ". To drop it, touch the input's files and import with ",
             Option("existing", "replace"),

@@ -136,7 +136,7 @@ class Part:
     taken_arrays: Collection[str] = ()
     """The paths of the arrays for which that is so, if it is not for all."""
     why_in_doubt: str = ""
-    """If it was taken before something that leaves open whether other data is a correction: that, as a clause."""
+    """If it was taken, but other stored data may or may not be a correction: a clause that follows "which"."""
     returned: Mapping[str, Mapping[str, Ints]] = field(default_factory=dict)
     """Where it may fill gaps though it was taken: by array and dimension, the positions of some stored labels."""
 

@@ -217,7 +217,7 @@ class _Import:
         """Record the files, unless that would be all that has changed. Those too old are worth a commit."""
         intake, plan = self._intake, outcome.plan
         is_changed = plan.updates_groups or outcome.has_written or (files and self._options.existing == "replace")
-        is_changed = is_changed or any(file.why_in_doubt for file in files)
+        is_changed = is_changed or bool(intake.redescribed) or any(file.why_in_doubt for file in files)
         if intake.known is not None and (is_changed or has_dropped or self._newest_of_old):
             unwanted, named = (
                 list(map(intake.identity, urls)) for urls in (self._scanning.without_variables, intake.states)

@@ -40,6 +40,8 @@ class Intake:
         self.unchanged: list[str] = []
         self.unwanted: list[str] = []
         self.too_old: list[str] = []
+        self.redescribed: list[str] = []
+        """The files that are as they were, but whose sidecars are not."""
         self._moments: dict[str, int] = {}
         """What the paths say of the first dimension, for a rolling window."""
         self._idle: set[str] = set()
@@ -178,8 +180,8 @@ class Intake:
         known, identities = self.known, {url: self.identity(url) for url in urls}
         complete = [url for url in urls if known.is_complete(identities[url], self.window)]
         described = (url for url in complete if url in self.sidecars and not known.has_nothing(identities[url]))
-        changed = [url for url in described if not known.has_sidecars(identities[url], self.sidecars[url])]
-        complete = _without(complete, changed)
+        self.redescribed = [url for url in described if not known.has_sidecars(identities[url], self.sidecars[url])]
+        complete = _without(complete, self.redescribed)
         if self._options.existing != "replace":
             return complete
         waiting = {

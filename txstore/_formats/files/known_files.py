@@ -53,7 +53,6 @@ if TYPE_CHECKING:
     from txstore._api.session import Session
 
 _Extent = tuple[int, int, int]
-SAVED_ANEW = "the dataset was saved anew"
 _WINDOW = "window"
 """In place of an identity, for the entry that has the age of the last rolling window."""
 
@@ -88,6 +87,7 @@ class KnownFiles:
         nodes = [node for node in session.nodes(group) if node.kind == "array"]
         named = (stored.member(node.path) for node in nodes if node.path.rpartition("/")[2] in along)
         self._coordinates = {info.path: StoredLabels(stored, info) for info in named if info and info.is_coordinate}
+        self.lengths = {path: each.info.shape for path, each in self._coordinates.items()}
         self._homes = sorted((path for path, each in self._coordinates.items() if each.info.name == along[0]), key=len)
         self.series = repr([node.path for node in nodes if along[0] in (node.metadata.get("dimension_names") or ())])
         self.loaded: dict[str, Entries] = before.loaded if before else {}
@@ -121,7 +121,7 @@ class KnownFiles:
         return bool(former) and not former.isdisjoint(map(digest, [identity, f"{identity} {self.series}"]))
 
     def has_sidecars(self, identity: str, sidecars: str) -> bool:
-        """Say whether a file had the same sidecars, or lack of them, when it was last taken."""
+        """Say whether a file had the same sidecars, or lack of them, when it was last imported."""
         said = self._record.of(fact := f"{identity} sidecars")
         return _fact(fact, sidecars) in said if said else not sidecars
 
@@ -133,7 +133,7 @@ class KnownFiles:
         if readings and not readings[0]:
             return
         if self.was_taken(file.identity) and file.sidecars and not readings:
-            file.why_in_doubt = "its sidecars were taken into account"
+            file.why_in_doubt = "was imported with no record of its sidecars"
             return
         entries = (entry for imprint in imprints for entry in self._record.of(imprint))
         file.taken_arrays = {
@@ -141,7 +141,7 @@ class KnownFiles:
         }
         file.was_taken, file.returned = self.was_taken(file.identity), self._returned(file)
         if any(map(self.was_formerly_taken, [file.identity, *imprints])):
-            file.why_in_doubt = SAVED_ANEW
+            file.why_in_doubt = "was imported before the dataset was saved anew"
 
     def _imprints(self, file: FilePart) -> list[str]:
         labels = (each for each in file.variables.values() if each.info.is_coordinate and each.info.name in self._along)
@@ -259,7 +259,7 @@ class KnownFiles:
         outdated = before.lapsed_imprints() if is_alone else set()
         for identity, entries in updates.items():
             old = self._record.of(identity)
-            if any(entry.steps and entry not in entries for entry in old):
+            if any((entry.steps or entry.footprint == NO_FOOTPRINT) and entry not in entries for entry in old):
                 outdated.add(digest(identity))
             if fresh := [entry for entry in entries if entry.file in outdated or entry not in old]:
                 by_file.append(fresh)
@@ -268,18 +268,23 @@ class KnownFiles:
         for identity in filter(before.was_taken, lost) if before.series != self.series else ():
             by_file.append([self._as_taken(identity)])
         self._record.forget(outdated)
-        if is_alone and self._record.formerly_taken:
-            settled = np.array([*updated, *self._record.entries["file"].tolist()], np.uint64)
-            self._record.drop_former(lambda former: self._have_stored_ends(former) & ~np.isin(former["file"], settled))
-        if by_file and is_alone:
-            self._record.tidy(lambda entries: self._are_of_use(entries, [*news.named, _WINDOW]))
         if by_file:
-            self._record.add(by_file, is_alone=is_alone)
+            self._add(by_file, news.named, is_alone=is_alone)
 
-    def remember_taken(self, place: str, identities: Iterable[str]) -> None:
-        """Record just that the input at a place has had its turn, in one version."""
+    def remember_taken(self, identity: str) -> None:
+        """Record just that an input has had its turn. That lasts for as long as the last of the labels now stored."""
+        has_added_labels = self._before is not None and self._before.lengths != self.lengths
         if self._homes and len(self._coordinates[self._homes[0]].digests):
-            self._record.put_for(place, [*map(self._as_taken, identities)])
+            self._add([[self._as_taken(identity)]], [identity], is_alone=has_added_labels)
+
+    def _add(self, by_file: Sequence[Sequence[Entry]], named: Collection[str], *, is_alone: bool) -> None:
+        """Store new entries. A write that is alone first deletes the keys that are of no more use."""
+        if is_alone:
+            self._record.tidy(lambda entries: self._are_of_use(entries, [*named, _WINDOW]))
+        if is_alone and self._record.formerly_taken:
+            settled = np.array([*(entries[0].file for entries in by_file), *self._record.entries["file"]], np.uint64)
+            self._record.drop_former(lambda former: self._have_stored_ends(former) & ~np.isin(former["file"], settled))
+        self._record.add(by_file, is_alone=is_alone)
 
     def _as_taken(self, identity: str) -> Entry:
         latest = int(self._coordinates[self._homes[0]].digests[-1])
@@ -302,11 +307,12 @@ class KnownFiles:
             entries = [Entry(digest(file.identity), *extent, footprint_of(paths)) for extent, paths in own]
             if entries and (file.was_taken or file.why_in_doubt or file not in news.skipped):
                 imprint = self._imprints(file)[0]
-                facts = {f"{imprint} reading": file.reading, f"{file.identity} sidecars": file.sidecars}
-                said = (fact for fact, text in facts.items() if file.reading and (text or self._record.of(fact)))
-                yield from ((fact, [_fact(fact, facts[fact])]) for fact in said)
+                if file.reading:
+                    yield (fact := f"{imprint} reading"), [_fact(fact, file.reading)]
                 yield imprint, [entries[0]._replace(file=digest(imprint), steps=0)]
                 entries.append(entries[0]._replace(steps=0, footprint=NO_FOOTPRINT))
+            if file.sidecars or (file.reading and self._record.of(f"{file.identity} sidecars")):
+                yield (fact := f"{file.identity} sidecars"), [_fact(fact, file.sidecars)]
             yield file.identity, entries
 
     def _extents_of(self, file: FilePart, extents: dict[Variable, _Extent]) -> list[tuple[_Extent, tuple[str, ...]]]:

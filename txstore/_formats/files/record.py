@@ -1,12 +1,11 @@
 """The keys in which imports note their files. `known_files.py` says what the entries mean.
 
 The keys lie below a coordinate of the first dimension, their *home*, so they are versioned with the data, and go when
-the coordinate does. There are five kinds:
+the coordinate does. There are four kinds:
 
 - Numbered ones, to which a write adds if it is *alone*: it adds labels or arrays, so others must merge with it.
 - Loose ones, named after their contents. Any other write makes one of those, so that it shares no key with another.
 - One for each *footprint*, which is a list of arrays that many files have in common.
-- One for each reference set, table or Zarr store, named after its place, which has its latest version.
 - *Former* ones, which were set aside when the dataset was saved anew.
 
 If the home is not in the import's own group, their names begin with how many groups further down it is.
@@ -45,7 +44,7 @@ _ENTRY = np.dtype(
         "itemsize": KNOWN_FILE_BYTES,  # merges cut a key into entries by this size
     }
 )
-_NAME = re.compile(r"(?P<depth>\d+-)?(?:f(?P<footprint>\d+)|\d+|[xi][0-9a-f]+)")
+_NAME = re.compile(r"(?P<depth>\d+-)?(?:f(?P<footprint>\d+)|\d+|x[0-9a-f]+)")
 
 
 class Entry(NamedTuple):
@@ -98,10 +97,6 @@ class Record:
     def drop_former(self, are_of_use: Callable[[Entries], Mask]) -> None:
         """Delete the former keys in which no entry is of use any more."""
         delete_keys(self._session, [key for key, entries in self._former.items() if not are_of_use(entries).any()])
-
-    def put_for(self, place: str, entries: Sequence[Entry]) -> None:
-        """Store the entries about the input at some place, instead of any earlier ones."""
-        self._store(f"{self._prefix}i{digest(place):x}", np.array(entries, _ENTRY))
 
     def footprint_of(self, paths: Collection[str]) -> int:
         """Return the number of the footprint with some arrays, and store it if it is new."""

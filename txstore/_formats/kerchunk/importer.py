@@ -14,12 +14,12 @@ from txstore._formats.kerchunk.json_stream import pieces
 from txstore._formats.kerchunk.packing import require_one_packing
 from txstore._formats.kerchunk.parquet_sets import ParquetSet, zipped_set
 from txstore._formats.keyed.documents import collect_documents, route_chunks
+from txstore._formats.keyed.identity import identity_of
 from txstore._formats.keyed.nodes import arrays_of, read_for_import
 from txstore._formats.keyed.part import KeyedPart, Repeats, import_request
 from txstore._formats.keyed.router import Router
 from txstore._formats.keyed.rows import Chunks, Keyed
 from txstore._formats.keyed.templates import Templates
-from txstore._formats.keyed.turn import identity_of
 from txstore._formats.url_resolver import UrlResolver, folder_of
 from txstore._formats.zips import Zip
 from txstore._ingest.destination import Destination

@@ -16,9 +16,9 @@ from txstore._api.door import SessionDataset, all_or_nothing, set_key
 from txstore._errors import Message, Option, TxstoreError
 from txstore._format.records import TO_THE_END
 from txstore._format.rows import Ints
+from txstore._formats.files.known_files import KnownFiles
 from txstore._formats.keyed.nodes import Converted, InputNodes, arrays_of, no_v3_form
 from txstore._formats.keyed.rows import Chunks, Keyed
-from txstore._formats.keyed.turn import Identity, Turn
 from txstore._formats.url_resolver import UrlResolver
 from txstore._ingest.applier import Outcome, write
 from txstore._ingest.destination import Destination
@@ -109,8 +109,8 @@ class KeyedPart(Part):
         self._counts = dict.fromkeys(self.arrays, 0)
         self._chunk_numbers: dict[str, list[Ints]] = {}
 
-    def load(self, request: Request, identity: Identity | None = None) -> ImportReport:
-        """Write it into its destination, all or nothing. By label, an input with an `identity` replaces only once."""
+    def load(self, request: Request, identity: str | None = None) -> ImportReport:
+        """Write it into its destination, all or nothing. An `identity` is what to know it by in a later import."""
         destination = self._destination
         with all_or_nothing(destination.session):
             before = destination.before_overwriting()
@@ -130,32 +130,19 @@ class KeyedPart(Part):
                 else report
             )
 
-    def _write(self, request: Request, identity: Identity | None) -> Outcome:
-        session = self._destination.session
-        if identity is None:
+    def _write(self, request: Request, identity: str | None) -> Outcome:
+        """Write it, but let it replace data only once. Its record is too slight to tell a correction from a loss."""
+        session, group = self._destination.session, self._destination.group
+        if identity is None or request.existing == "skip":
             return write(session, [self], request)
-        turn, replaces = (
-            Turn(self._destination, request.along, identity, self._source_urls()),
-            request.existing == "replace",
-        )
-        self.why_in_doubt = turn.why_in_doubt
-        if turn.was_had and replaces:  # but an array that has been emptied since is waiting for its data
-            stored = SessionDataset(session)
-            arrays = (stored.open(info) for info in map(stored.member, self.variables) if info)
-            self.taken_arrays = {array.info.path for array in arrays if array.chunks.count_at_most()}
+        known = KnownFiles(session, group, request.along)
+        if known.was_taken(identity) or known.was_formerly_taken(identity):
+            self.why_in_doubt = "has not changed since it was imported"
         outcome = write(session, [self], request)
-        is_whole = request.existing != "skip" and (replaces or outcome.plan.updates_groups or outcome.has_written)
-        if turn.why_in_doubt or (is_whole and not turn.was_had):
-            turn.remember()
-        if self.taken_arrays:
-            self._destination.notes.append("The input has not changed since it was imported, so it replaced no data.")
+        is_worth_a_commit = request.existing == "replace" or outcome.plan.updates_groups or outcome.has_written
+        if is_worth_a_commit and not known.was_taken(identity):
+            KnownFiles(session, group, request.along, known).remember_taken(identity)
         return outcome
-
-    def _source_urls(self) -> set[str]:
-        """Return the files that it refers to. A Zarr store has none besides its own."""
-        batches = self.batches() if self._resolve is None else ()
-        named = {url for batch in batches if isinstance(batch, Chunks) for url in batch.refs.offsets_by_url()}
-        return set(map(self.urls.resolve, named))
 
     def _reshape(self, along: Sequence[str]) -> None:
         """Give its arrays the dimensions that it is joined along. Their chunks stay, so those must have length one."""

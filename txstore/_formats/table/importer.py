@@ -8,10 +8,10 @@ from typing import Any
 from txstore._api.store import Store
 from txstore._errors import TxstoreError
 from txstore._formats.keyed.documents import collect_documents, route_chunks
+from txstore._formats.keyed.identity import identity_of
 from txstore._formats.keyed.nodes import Converted, read_nodes
 from txstore._formats.keyed.part import KeyedPart, import_request
 from txstore._formats.keyed.router import Router
-from txstore._formats.keyed.turn import identity_of
 from txstore._formats.table.reference_table import ReferenceTable
 from txstore._formats.table.stored_arrays import StoredChunks, existing_arrays
 from txstore._formats.url_resolver import UrlResolver

@@ -8,10 +8,10 @@ from dataclasses import replace
 from typing import Any
 
 from txstore._api.store import Store
+from txstore._formats.keyed.identity import identity_of
 from txstore._formats.keyed.nodes import read_for_import
 from txstore._formats.keyed.part import KeyedPart, import_request
 from txstore._formats.keyed.router import Router
-from txstore._formats.keyed.turn import identity_of
 from txstore._formats.url_resolver import UrlResolver
 from txstore._formats.zarr.files import open_zarr_files
 from txstore._formats.zarr.listing import ZarrListing

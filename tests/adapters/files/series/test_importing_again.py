@@ -376,7 +376,7 @@ def test_a_correction_outlives_saving_the_dataset_anew(repo, save, add, archive,
     if commits_between:
         session.commit("Correct")
     save(weather(8))
-    with pytest.raises(txstore.AlreadyExistsError, match="2020-01-03.*saved anew.*import once with existing='skip'"):
+    with pytest.raises(txstore.AlreadyExistsError, match="2020-01-03.*saved anew.*import with existing='skip'"):
         txstore.import_files(archive.folder, session.store, along="time", existing="replace")
     txstore.import_files(archive.folder, session.store, along="time", existing="skip")
     session.commit("Import")

@@ -374,7 +374,11 @@ def test_a_sidecar_that_changes_is_noticed_and_only_other_values_undo_a_correcti
 
     with pytest.raises(txstore.AlreadyExistsError):
         import_with("<Scale>0.25</Scale>")
-    for band in ("<Scale>0.25</Scale>", "<Scale>0.5</Scale><Offset>0</Offset>", ""):
+    again(existing="skip")
+    assert (again().files_scanned, stored()[0, 0]) == (0, 500)
+    again(existing="replace")
+    assert_array_equal(stored(), as_gdal_reads(path).squeeze())
+    for band in ("<Scale>0.5</Scale><Offset>0</Offset>", ""):
         import_with(band, existing="replace")
         assert_array_equal(stored(), as_gdal_reads(path).squeeze())
     import_with("<Scale>2</Scale>", existing="replace")

@@ -1,4 +1,4 @@
-"""A reference set, a table or a Zarr store that is unchanged never undoes a correction. One that changed is taken."""
+"""A reference set, a table or a Zarr store that is unchanged is refused where it would undo a correction."""
 
 import json
 import os
@@ -49,77 +49,64 @@ class Feed:
         with self.repo.transaction(message="Import") as store:
             load(self.folder / "input", store, along="time", **options)
 
-    def correct(self):
-        with self.repo.transaction(message="Correct") as store:
-            txstore.to_store(days([0, 99]), store, along="time", existing="replace")
-
     def values(self):
         return xr.open_dataset(self.repo, engine="txstore").v.values.tolist()
 
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("first", ["error", "replace"])
-def test_an_unchanged_input_leaves_a_correction_alone(tmp_path, kind, first):
+@pytest.mark.parametrize("is_saved_anew", [False, True])
+def test_an_unchanged_input_is_refused_over_a_correction_and_both_ways_out_work(tmp_path, kind, first, is_saved_anew):
     feed = Feed(kind, tmp_path)
     feed.publish([0, 1, 2])
     feed.load(existing=first)
-    feed.correct()
     tip = feed.repo.lookup_branch("main")
     feed.load(existing="replace")
-    assert (feed.values(), feed.repo.lookup_branch("main")) == ([0, 99, 2], tip)
+    assert feed.repo.lookup_branch("main") == tip
 
-
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("is_copied", [False, True])
-def test_a_changed_input_replaces_once(tmp_path, kind, is_copied):
-    feed = Feed(kind, tmp_path)
-    feed.publish([0, 1, 2])
-    feed.load()
-    if is_copied:
-        with feed.repo.transaction(message="Copy") as store:
-            store.session.materialize()
-    feed.publish([0, 1, 7])
-    feed.load(existing="replace")
-    assert feed.values() == [0, 1, 7]
-    feed.correct()
-    feed.load(existing="replace")
-    assert feed.values() == [0, 99, 7]
-
-
-@pytest.mark.parametrize("kind", KINDS)
-def test_the_command_replaces_only_once_too(tmp_path, kind):
-    feed = Feed(kind, tmp_path)
-    feed.publish([0, 1, 2])
-    options = [
-        "--along",
-        "time",
-        "--existing",
-        "replace",
-        "--allow",
-        tmp_path,
-        *["--virtual"] * (kind == "virtual zarr"),
-    ]
-    for is_corrected in (False, True):
-        if is_corrected:
-            feed.correct()
-        result = CliRunner().invoke(main, [*map(str, ["import", tmp_path / "repo", tmp_path / "input", *options])])
-        assert result.exit_code == 0, result.output
-    assert "has not changed since it was imported" in result.output
+    options = {"mode": "w"} if is_saved_anew else {"along": "time", "existing": "replace"}
+    with feed.repo.transaction(message="Correct") as store:
+        txstore.to_store(days([0, 99, 2]), store, **options)
+    for existing in ("error", "replace"):
+        with pytest.raises(txstore.AlreadyExistsError, match="has not changed since.*existing='skip'.*touch"):
+            feed.load(existing=existing)
+    feed.load(existing="skip")
     assert feed.values() == [0, 99, 2]
+    os.utime(tmp_path / "input" / "zarr.json" if "zarr" in kind else tmp_path / "input", (1e9, 1e9))
+    feed.load(existing="replace")
+    assert feed.values() == [0, 1, 2]
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_an_input_from_before_the_dataset_was_saved_anew_must_be_skipped_once(tmp_path, kind):
+def test_an_input_replaces_when_it_or_its_source_has_changed(tmp_path, kind):
     feed = Feed(kind, tmp_path)
-    feed.publish([0, 1, 2])
-    feed.load()
-    with feed.repo.transaction(message="Save anew") as store:
-        txstore.to_store(days([0, 99, 2]), store, mode="w")
-    with pytest.raises(txstore.AlreadyExistsError, match="saved anew"):
+    for values in ([0, 1, 2], [0, 1, 7]):
+        feed.publish(values)
         feed.load(existing="replace")
-    for existing in ("skip", "replace"):
-        feed.load(existing=existing)
+        assert feed.values() == values
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_command_knows_an_input_again_too(tmp_path, kind):
+    feed = Feed(kind, tmp_path)
+    feed.publish([0, 1, 2])
+    options = ["--along", "time", "--existing", "replace", "--allow", tmp_path]
+    command = [*map(str, ["import", tmp_path / "repo", tmp_path / "input", *options])]
+    assert CliRunner().invoke(main, command).exit_code == 0
+    with feed.repo.transaction(message="Correct") as store:
+        txstore.to_store(days([0, 99]), store, along="time", existing="replace")
+    assert "--existing skip" in CliRunner().invoke(main, command).output
     assert feed.values() == [0, 99, 2]
+
+
+def test_the_record_of_a_rolling_archive_stays_small(tmp_path):
+    repo = txstore.Repository.create(tmp_path / "repo")
+    for day in range(1, 9):
+        days([day]).assign_coords(time=[day]).to_zarr(tmp_path / str(day), consolidated=False)
+        with repo.transaction(message="Import") as store:
+            txstore.import_zarr(tmp_path / str(day), store, along="time")
+            txstore.trim(store, "time", before=day - 2)
+    assert [key for key in repo.readonly_session().list_keys() if ".imported" in key] == ["time/.imported/0"]
 
 
 def test_two_sessions_import_a_variable_each(tmp_path):
@@ -133,13 +120,3 @@ def test_two_sessions_import_a_variable_each(tmp_path):
     for name, session in sessions.items():
         session.commit(name)
     assert set(xr.open_dataset(feed.repo, engine="txstore")) == {"a", "b", "v"}
-
-
-def test_an_array_that_was_made_again_with_no_data_is_filled(tmp_path):
-    feed = Feed("zarr", tmp_path)
-    feed.publish([0, 1, 2])
-    feed.load()
-    with feed.repo.transaction(message="Empty") as store:
-        txstore.to_store(days([np.nan] * 3), store, mode="a", encoding={"v": {"chunks": (3,)}})
-    feed.load(existing="replace")
-    assert feed.values() == [0, 1, 2]
