@@ -68,10 +68,13 @@ class ChunkMerge:
             bases = twins.own_rows("base", chunks) if has_base else Rows.tombstones(chunks)
             # Zarr stores no chunk of fill values, so where both sides have appended, no chunk is a value too.
             is_in_base = ~from_the_edge(chunks, edge) & (has_base or self._plan.versions.allows_gaps)
-            is_taken = is_in_base & self._comparer.same_rows(bases, anchors)
-            is_kept = is_in_base & self._comparer.same_rows(bases, others)
+            # A chunk may hold values past the array's end, so a side can add cells to it and leave it as it was.
+            is_cut_off = from_the_edge(chunks, twins.counts)
+            is_whole = {role: ~bases.present | is_cut_off | twins.exist(role, chunks) for role in ROLES}
+            is_taken = is_in_base & self._comparer.same_rows(bases, anchors) & is_whole[self._plan.other]
+            is_kept = is_in_base & self._comparer.same_rows(bases, others) & is_whole[self._plan.anchor]
             is_open = ~(is_taken | is_kept | self._between_sides.same_rows(anchors, others))
-            is_cut_off = is_open & from_the_edge(chunks, twins.counts)
+            is_cut_off &= is_open
             contested = self._contest.settle(chunks[:, is_open & ~is_cut_off])
             yield Rows.join([others[is_taken], Rows.tombstones(chunks[:, is_cut_off]), *contested]).in_order()
 
