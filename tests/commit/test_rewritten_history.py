@@ -9,7 +9,8 @@ import pytest
 import zarr
 
 import txstore
-from tests.support.series import by_label, create, write
+from tests.support.branches import merged
+from tests.support.series import by_label, create, series, write
 from txstore._format import envelope, names
 from txstore._format.envelope import Kind
 
@@ -110,6 +111,10 @@ def test_a_correction_holds_wherever_the_branch_is_merged_later(repo, tmp_path, 
     if order:
         repo = copy_of(copy_of(repo, tmp_path / "hub", *order), tmp_path / "beyond", *order)
     repo.expire_snapshots(datetime.now(UTC))
+    if how == "cherry-pick":
+        with pytest.raises(txstore.ConflictError, match="/a was changed after a cherry-pick.*same correction on both"):
+            repo.merge_branch("feed", into="main")
+        commit(repo, {2: 20}, "feed" if corrector == "main" else "main")
     repo.merge_branch("feed", into="main")
     assert by_label(repo) == {1: 11, 2: 20, 3: 30, 4: 40}
     assert repo.verify().ok
@@ -155,6 +160,9 @@ def test_a_fix_that_was_picked_onto_two_branches_does_not_come_back(repo, tmp_pa
         repo = copy_of(repo, tmp_path / "hub", "main", "stable")
     repo.expire_snapshots(datetime.now(UTC))
     repo.garbage_collect(grace=timedelta(0))
+    with pytest.raises(txstore.ConflictError, match="changed after a cherry-pick"):
+        repo.merge_branch("stable", into="main", dry_run=True)
+    commit(repo, {2: 20}, "stable")
     repo.merge_branch("stable", into="main")
     assert by_label(repo) == {1: 10, 2: 20, 4: 40}
 
@@ -202,23 +210,31 @@ def test_a_pushed_squash_is_known_though_an_older_writer_has_dropped_that_from_a
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_any_way_of_bringing_changes_across_carries_the_latest_value_to_a_copy(repo, tmp_path, seed):
-    """Each change but the last is brought across before the next is made, so the latest one is right."""
+def test_no_way_of_bringing_changes_across_undoes_the_latest_here_or_in_a_copy(repo, tmp_path, seed):
+    """Each change but the last is brought across before the next is made. So the latest is right, or else a refusal."""
     rng, expected = random.Random(seed), {1: 1, 2: 1, 3: 1}
     create(repo, expected | {4: 1}).create_branch("feed")
     commit(repo, {4: 2}, "feed")
-    for last in [False] * 5 + [True]:
+    for _ in range(6):
         source, target = rng.sample(["main", "feed"], 2)
         step = rng.choice([*expected])
         expected[step] = 3 - expected[step]
         commit(repo, {step: expected[step]}, source)
-        if not last:
-            bring(repo, rng.choice(["cherry-pick", "cherry-pick", "squash", "merge"]), source, target)
+        with contextlib.suppress(txstore.ConflictError):
+            if rng.random() < 0.8:
+                bring(repo, rng.choice(["cherry-pick", "cherry-pick", "squash", "merge"]), source, target)
+                continue
+        break
     hub = copy_of(repo, tmp_path / "hub", *rng.sample(["main", "feed"], 2))
     for each in (repo, hub):
         each.expire_snapshots(datetime.now(UTC))
-        each.merge_branch("feed", into="main")
-        assert by_label(each) == expected | {4: 2}
+        try:
+            each.merge_branch("feed", into="main")
+        except txstore.ConflictError as error:
+            assert "changed after a cherry-pick" in str(error)
+            assert by_label(each, rev="main")[step] != by_label(each, rev="feed")[step]
+        else:
+            assert by_label(each) == expected | {4: 2}
 
 
 def test_not_even_the_name_of_an_array_that_an_amend_withdrew_is_pushed(repo, tmp_path):
@@ -267,3 +283,32 @@ def test_a_picked_correction_of_a_step_that_both_added_leaves_them_to_be_compare
     with pytest.raises(txstore.ConflictError) if fourth != 40 else contextlib.nullcontext():
         repo.merge_branch("feed", into="main")
     assert by_label(repo) == {1: 10, 3: 31, 4: fourth}
+
+
+@pytest.mark.parametrize(
+    ("picked", "result"), [({1: 7}, {1: 7, 2: 20, 5: 50}), ({4: 40}, {1: 10, 2: 20, 4: 40, 5: 50})]
+)
+def test_a_step_that_was_appended_before_a_pick_in_its_chunk_outlives_the_merge(repo, picked, result):
+    with repo.transaction(message="Create") as store:
+        txstore.to_store(series({1: 10, 2: 20}), store, along="t", encoding={"a": {"chunks": (8, 2)}})
+    repo.create_branch("feed")
+    commit(repo, {5: 50})
+    commit(repo, picked, "feed")
+    repo.cherry_pick("feed", onto="main")
+    repo.merge_branch("feed", into="main")
+    assert by_label(repo) == result
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_append_is_kept_though_it_leaves_its_chunk_as_a_shrink_had_left_it(repo, order):
+    with repo.transaction(message="Create") as store:
+        zarr.create_array(store, name="v", data=np.array([1, 2, 3, 4]), chunks=(8,)).resize((3,))
+
+    def append(store):
+        zarr.open_array(store, path="v").append(np.array([4]))
+
+    def correct(store):
+        zarr.open_array(store, path="v")[:] = [7, 2, 3]
+
+    merged(repo, *[append, correct][::order])
+    assert zarr.open_array(repo.readonly_session().store, path="v", mode="r")[:].tolist() == [7, 2, 3, 4]

@@ -372,7 +372,7 @@ class Versioning(RuleBasedStateMachine):
         else:
             parents = (ours,) if how == "squash" else (ours, theirs)
             if any(self.snapshots[each].picked for each in self.ancestors(ours, True) ^ self.ancestors(theirs, True)):
-                return  # the base would be no snapshot, and test_rewritten_history.py covers that
+                return  # a pick may have the merge refused, which test_rewritten_history.py covers
             base = self.base_of(ours, theirs, past_squashes=True)
             self.combine(branch, base, theirs, parents, lambda: self.repo.merge_branch(source, **options))
             if how == "squash" and self.tips[branch] != ours:

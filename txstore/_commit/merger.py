@@ -13,12 +13,13 @@ from typing import Literal, NamedTuple
 from txstore._commit.checks.guard import Guard
 from txstore._commit.commit import Description, once_per_tip
 from txstore._commit.merging.base import MergeBase
+from txstore._commit.merging.repeats import why_in_doubt
 from txstore._commit.merging.sides import Sides
 from txstore._commit.merging.three_way import ThreeWay
 from txstore._commit.pending import PendingCommit
 from txstore._commit.resolution import RESOLVED_BY_CHOICE, OnConflict, check_choice, refusal
 from txstore._draft.draft import Draft
-from txstore._errors import ConflictError, Message, SessionExpiredError, TxstoreError, Wording
+from txstore._errors import ConflictError, Message, Option, SessionExpiredError, TxstoreError, Wording
 from txstore._format.entries import Action, Ref, SetBranch, State
 from txstore._log import graph, revisions
 from txstore._log.protection import has_checks
@@ -64,7 +65,7 @@ class Merger:
         self._connection = connection
         self._branch = branch
         self._description = description
-        self._on_conflict = on_conflict
+        self._winner = None if on_conflict == "raise" else on_conflict
         self._writer = connection.new_writer()
         self._is_dry_run, self._is_built = dry_run, not dry_run
         self._borrowed: list[Ref] = []
@@ -96,8 +97,7 @@ class Merger:
                         ".",
                     )
                 )
-            base = self._merge_base(state).tree_of([tip], [source])
-            draft = self._combine(base, self._tree(state, tip), self._tree(state, source))
+            draft = self._merged(state, tip, source)
             if draft is None or (squash and not draft.changes):
                 return None
             return self._commit(state, draft, tip, [] if squash else [source])
@@ -121,11 +121,23 @@ class Merger:
 
         return self._land(propose)
 
-    def _merge_base(self, state: State) -> MergeBase:
-        borrow, theirs_may_win = partial(self._tree_if_any, state), self._on_conflict == "theirs"
-        return MergeBase(
-            self._connection, state, self._writer, self._branch, borrow, self._progress, theirs_may_win=theirs_may_win
-        )
+    def _merged(self, state: State, tip: Ref, source: Ref) -> Draft | None:
+        """Do as `_combine` does for a whole branch. Unless their side is to win, refuse to undo a correction."""
+        borrow = partial(self._tree_if_any, state)
+        finder = MergeBase(self._connection, state, self._writer, self._branch, borrow, self._progress)
+        shared = finder.shared_by([tip], [source])
+        trees = finder.tree_of(shared.bases), self._tree(state, tip), self._tree(state, source)
+        draft, winner = self._combine(*trees), self._winner
+        if winner != "theirs" and (doubt := why_in_doubt(self._connection, state, shared, trees, winner)):
+            raise ConflictError(
+                Message(
+                    f"Cannot merge into {self._branch!r}: {doubt}. Make the same correction on both sides, or "
+                    "cherry-pick the commits that you need. To merge all the same, pass ",
+                    Option("on_conflict", "theirs"),
+                    ".",
+                )
+            )
+        return draft
 
     def _find_tip(self, state: State) -> Ref:
         return revisions.branch_tip(state, self._branch)
@@ -201,8 +213,7 @@ class Merger:
     def _combine(self, base: StoredTree, ours: StoredTree, theirs: StoredTree) -> Draft | None:
         """Return a draft on our tree with their changes made, or None if none is built. Raise at a conflict."""
         draft = Draft(ours, self._writer) if self._is_built else None
-        winner = None if self._on_conflict == "raise" else self._on_conflict
-        verdict = ThreeWay(Sides.of(self._connection, base, ours, theirs), self._progress).merge(winner, draft)
+        verdict = ThreeWay(Sides.of(self._connection, base, ours, theirs), self._progress).merge(self._winner, draft)
         if verdict.is_refused:
             failure = f"Cannot {self._description.operation}: the changes conflict with those on {self._branch!r}"
             are_gaps = {each.kind for each in verdict.conflicts} - RESOLVED_BY_CHOICE == {"gap"}

@@ -23,7 +23,6 @@ from txstore._commit.rules import TAKEN_WHOLE, Judge
 from txstore._draft.draft import Draft
 from txstore._errors import Conflict, ConflictError, TxstoreError
 from txstore._format.entries import Commit, Ref, State
-from txstore._format.keys import ancestors
 from txstore._format.records import Node, NodeWrite, WriteSet
 from txstore._log import graph
 from txstore._log.state import require_born_since_floor, require_live
@@ -250,8 +249,7 @@ def _without_what_was_withdrawn(write_set: WriteSet, result: StoredTree) -> Writ
     """Leave out the nodes that were created and are gone again, so that not even their names are published."""
     first_effects = {write.path: write.effect for write in reversed(write_set.nodes)}
     gone = {path for path, effect in first_effects.items() if effect == "create" and result.nodes.get(path) is None}
-    keys = (key for key in write_set.keys if gone.isdisjoint(ancestors(key)) or result.values.get(key))
-    return WriteSet(tuple(write for write in write_set.nodes if write.path not in gone), tuple(keys))
+    return WriteSet(tuple(write for write in write_set.nodes if write.path not in gone), write_set.keys)
 
 
 def _may_redescribe(write: NodeWrite) -> bool:

@@ -1,6 +1,6 @@
 """Which commits' changes a snapshot holds, when squashes, amends and cherry-picks count as well as ancestors.
 
-A merge must have in its base all that both sides hold. From an older base that work would come in again, and undo any
+A merge must know all that both sides hold. If its base lacks some of that work, it comes in again, and undoes any
 correction that was made to it since.
 
 Commits go by their ids here. What a pushed commit has taken in may come later in the log than it does, or not at all.
@@ -32,19 +32,15 @@ class Change(NamedTuple):
     after: Ref
 
 
-Copies = list[Change]
-"""The cherry-picks of one commit that one side has, oldest first. There are several if one was reverted or partial."""
-
-
 class Shared(NamedTuple):
     """What two sides both hold."""
 
     bases: list[Ref]
     """The newest commits that both hold with all their history."""
-    picks: list[list[Copies]]
-    """The single changes that both hold besides, oldest first, each as the copies that one side or both have.
+    picks: list[Change]
+    """The single changes that both hold besides, oldest first.
 
-    A copy may lack some of the original, if a conflict was resolved. So the original stands in only if there is none.
+    A cherry-pick may lack some of its original. So those of one side are given, and the original only if there is none.
     """
     absent: list[str]
     """The ids of those that the log knows by name alone."""
@@ -79,12 +75,12 @@ class Holdings:
         makers = self._makers_of(single, ours, theirs)
         # What a picked merge or squash holds is made along with it.
         inner: set[str] = set()
-        for change, ways in makers.items():
-            copies = [maker for way in ways for maker in way if maker != change]
+        for change, own in makers.items():
+            copies = [maker for maker in own if maker != change]
             inner |= {*self._with_all_they_bring([change]), *self._picked_in(copies)} - {change}
         # A push brings one branch after another, so positions need not have the order in which changes were made.
-        in_order = sorted(makers.keys() - inner, key=lambda change: self._ranks[makers[change][0][-1]])
-        picks = [[[*map(self._change_by, way)] for way in makers[change]] for change in in_order]
+        in_order = sorted(makers.keys() - inner, key=lambda change: self._ranks[makers[change][-1]])
+        picks = [self._change_by(maker) for change in in_order for maker in makers[change]]
         absent = (newest - self._refs.keys()) | (single - inner - makers.keys())
         return Shared(bases, picks, sorted(absent))
 
@@ -174,7 +170,7 @@ class Holdings:
             seen.update(new)
         return found
 
-    def _makers_of(self, changes: set[str], *sides: set[str]) -> dict[str, list[list[str]]]:
+    def _makers_of(self, changes: set[str], *sides: set[str]) -> dict[str, list[str]]:
         """Return, for each change that commits of the sides have made, those commits as `Shared.picks` has them."""
         copies: dict[str, list[str]] = defaultdict(list)
         for pick, (source, *_) in reversed(self._picked.items()):
@@ -184,7 +180,7 @@ class Holdings:
         for change in changes:
             ways = [[pick for pick in copies[change] if pick in side] for side in sides if change not in side]
             has_original = any(change in side for side in sides) and self._parents.get(change)
-            if found := list(filter(None, ways)) or ([[change]] if has_original else []):
+            if found := next(filter(None, ways), [change] if has_original else []):
                 makers[change] = found
         return makers
 
