@@ -3,6 +3,7 @@
 import pytest
 
 from tests.simulation.protected_branch import ProtectedBranch
+from txstore import TxstoreError
 from txstore._commit.checks.checker import Checker
 from txstore._commit.checks.guard import Guard
 from txstore._log import state
@@ -47,4 +48,7 @@ def test_it_goes_wrong_without_any_one_of_the_rules_of_protection(monkeypatch, w
     weaken(monkeypatch)
     with pytest.raises(AssertionError, match="LogEntry"):
         for seed in range(300):
-            ProtectedBranch(seed).run()
+            try:
+                ProtectedBranch(seed).run()
+            except TxstoreError as error:  # where the branch has checks, a second guard stops a reset
+                assert "has checks, which this operation cannot run" in str(error)
