@@ -139,8 +139,7 @@ class KeyedPart(Part):
         if known.was_taken(identity) or known.was_formerly_taken(identity):
             self.why_in_doubt = "has not changed since it was imported"
         outcome = write(session, [self], request)
-        is_worth_a_commit = request.existing == "replace" or outcome.plan.updates_groups or outcome.has_written
-        if is_worth_a_commit and not known.was_taken(identity):
+        if (outcome.plan.updates_groups or outcome.has_written) and not known.was_taken(identity):
             KnownFiles(session, group, request.along, known).remember_taken(identity)
         return outcome
 
