@@ -18,9 +18,6 @@ from txstore._format.rows import Ints, Mask
 from txstore._model.differences import differing
 from txstore._model.likeness import is_mapping, why_another_thing
 
-_MOST_CHUNKS, _MOST_BYTES = 256, 256 << 20
-"""What is read of an array's data. Any more that has been rewritten counts as changed."""
-
 
 class DescriptorChange:
     """What a side has done to the descriptor at a path, which the base has too."""
@@ -69,7 +66,7 @@ class DescriptorChange:
         places = self._places or {}
         among = {axis: places[name] for axis, name in enumerate(old.info.dimensions) if name in places}
         try:
-            comparison, budget = Comparison.by_label(new, old), Budget(_MOST_CHUNKS, _MOST_BYTES)
+            comparison, budget = Comparison.by_label(new, old), Budget.for_a_conflict()
             if not among:
                 return len(comparison.changed_along(0, None, budget).positions) > 0
             within = {axis: positions[positions < old.shape[axis]] for axis, positions in among.items()}

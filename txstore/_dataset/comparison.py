@@ -44,6 +44,11 @@ class Budget:
     chunks: int
     bytes: int
 
+    @classmethod
+    def for_a_conflict(cls) -> Budget:
+        """Return what is read to tell whether a side has changed some steps. Any more counts as changed."""
+        return cls(256, 256 << 20)
+
     def spend(self, chunks: int, chunk_bytes: int) -> bool:
         """Take some chunks out of the budget. Return False, and take nothing, if they are too many."""
         if chunks > self.chunks or chunks * chunk_bytes > self.bytes:

@@ -17,9 +17,6 @@ from txstore._format.rows import Ints
 if TYPE_CHECKING:
     from txstore._commit.reordering import Reordering
 
-_MOST_CHUNKS, _MOST_BYTES = 256, 256 << 20
-"""What is read of the other side's array. Any more that it has rewritten counts as changed."""
-
 
 class _Suspect(NamedTuple):
     """An axis without labels of an array that one side has written."""
@@ -119,5 +116,5 @@ def _has_written_at(path: str, dimension: str, positions: Ints, sides: Sides, si
     )
     if has_added_across or new.shape[axis] <= positions[-1]:  # or has cut those steps off
         return True
-    budget = Budget(_MOST_CHUNKS, _MOST_BYTES) if reads else Budget(0, 0)
+    budget = Budget.for_a_conflict() if reads else Budget(0, 0)
     return len(comparison.changed_along(axis, positions, budget).positions) > 0
