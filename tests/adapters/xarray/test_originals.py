@@ -241,10 +241,10 @@ def test_a_zarr_store_whose_metadata_is_damaged_is_not_taken_to_have_no_mask(ses
         txstore.to_store(virtual, session.store)
 
 
-@pytest.mark.parametrize("name", ["a.nc", "a.zarr/v/0", "a.bin"])
-def test_only_references_that_no_parser_can_have_made_are_taken_to_have_no_mask(blind, archive, name):
-    virtual = xr.Dataset({"v": ("x", manifest_array(raw_array((2,), (2,)), [f"{archive.folder}/{name}"], [0], [2]))})
-    if name != "a.bin":
+@pytest.mark.parametrize(("name", "at"), [("a.nc", 0), ("a.zarr/v/0", 0), ("a.bin", 0), ("a.bin", 2048), ("a", 96)])
+def test_only_references_that_no_parser_can_have_made_are_taken_to_have_no_mask(blind, archive, name, at):
+    virtual = xr.Dataset({"v": ("x", manifest_array(raw_array((2,), (2,)), [f"{archive.folder}/{name}"], [at], [2]))})
+    if (name, at) != ("a.bin", 0):
         with pytest.raises(txstore.VirtualAccessError, match="fill value 0 and no _FillValue"):
             txstore.to_store(virtual, blind.store)
         virtual.v.attrs["_FillValue"] = None
