@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pytest
+import xarray as xr
 import zarr
 
 import txstore
@@ -312,3 +313,24 @@ def test_an_append_is_kept_though_it_leaves_its_chunk_as_a_shrink_had_left_it(re
 
     merged(repo, *[append, correct][::order])
     assert zarr.open_array(repo.readonly_session().store, path="v", mode="r")[:].tolist() == [7, 2, 3, 4]
+
+
+@pytest.mark.parametrize("has_coordinate", [False, True])
+def test_a_pick_from_a_longer_branch_leaves_nothing_past_the_end(repo, has_coordinate):
+    def save(branch, values, **options):
+        coords = {"t": np.arange(len(values))} if has_coordinate else {}
+        with repo.transaction(branch, message="Save") as store:
+            txstore.to_store(xr.Dataset({"v": ("t", values)}, coords), store, **options)
+
+    save("main", [1, 2, 3], encoding={"v": {"chunks": (8,)}})
+    repo.create_branch("longer")
+    if has_coordinate:
+        save("longer", [1, 2, 3, 4], along="t")
+    else:
+        save("longer", [4], append_dim="t")
+    with repo.transaction("longer", message="Correct") as store:
+        zarr.open_array(store, path="v")[0] = 7
+    repo.cherry_pick("longer", onto="main")
+    array = zarr.open_array(repo.writable_session().store, path="v")
+    array.resize((4,))
+    assert array[:].tolist() == [7, 2, 3, 0]

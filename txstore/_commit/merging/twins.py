@@ -41,7 +41,19 @@ class Twins:
         """Say which chunks have a twin on a side. One of only fill values counts, though it is not stored."""
         if role not in self.placeable:
             return np.zeros(chunks.shape[1], bool)
-        return np.asarray((self.coordinates(role, chunks) != NONE).all(axis=0))
+        own = self.coordinates(role, chunks)
+        has_twin = np.asarray((own != NONE).all(axis=0))
+        if role == "theirs":
+            has_twin[has_twin] = ~self._overhang(own[:, has_twin], chunks[:, has_twin])
+        return has_twin
+
+    def _overhang(self, own: Ints, chunks: Ints) -> Mask:
+        """Say which of their chunks have cells past the result's end. Those would show once our array is resized."""
+        theirs, found = self.versions["theirs"].info.grid, np.zeros(chunks.shape[1], bool)
+        for axis, length in enumerate(self.plan.versions.shape):
+            cells = theirs.stops(axis, own[axis]) - theirs.starts(axis, own[axis])
+            found |= self.anchor.info.grid.starts(axis, chunks[axis]) + cells > length
+        return found
 
     def coordinates(self, role: Role, chunks: Ints) -> Ints:
         if self.anchor.info.has_regular_chunks:
