@@ -119,3 +119,47 @@ def test_small_changes_along_a_very_long_dimension_are_merged(repo, meet):
     meet(repo, setting("a", 2, 0), setting("b", 3, 0))
     group = zarr.open_group(repo.readonly_session().store, mode="r")
     assert (group["a"][0], group["b"][0]) == (2, 3)
+
+
+def rain(repo, wet_day, **options):
+    """Six stations, which only one day of forty tells apart."""
+    values = np.zeros((40, 6))
+    values[wet_day] = NUMBERS
+    data = xr.Dataset({"v": (("time", "row"), values)}, {"time": np.arange(1, 41)})
+    with repo.transaction(message="Begin") as store:
+        txstore.to_store(data, store, encoding={"v": {"chunks": (2, 2)}}, **options)
+
+
+@pytest.mark.parametrize("wet_day", [0, 7, 22, 39])
+@pytest.mark.parametrize("order", ORDERS)
+def test_a_reordering_is_found_among_chunks_that_an_insert_has_rewritten(repo, wet_day, order):
+    def insert_and_reorder(store):
+        txstore.to_store(xr.Dataset({"v": (("time", "row"), np.zeros((1, 6)))}, {"time": [0]}), store, along="time")
+        array = zarr.open_array(store, path="v")
+        array[:] = array[:][:, ORDERS[order]]
+
+    rain(repo, wet_day)
+    with pytest.raises(txstore.ConflictError, match="has reordered"):
+        merged(repo, insert_and_reorder, add_variable)
+
+
+def test_a_reordering_is_found_behind_a_correction_on_a_day_that_tells_nothing(repo):
+    def correct_and_swap(store):
+        array = zarr.open_array(store, path="v")
+        array[:] = array[:][:, ORDERS["swapped"]]
+        array[0, 5] = 1
+
+    rain(repo, 22)
+    with pytest.raises(txstore.ConflictError, match="has reordered"):
+        merged(repo, correct_and_swap, add_variable)
+
+
+def test_a_reordering_is_found_in_references_that_cover_few_steps(tmp_path):
+    NUMBERS.tofile(tmp_path / "day.bin")
+    repo = txstore.Repository.create(tmp_path / "repo", allow_virtual=[tmp_path])
+    with repo.transaction(message="Begin") as store:
+        options = {"chunks": (1, 6), "compressors": None, "dimension_names": ["time", "row"]}
+        zarr.create_array(store, name="v", shape=(40, 6), dtype="f8", **options)
+        store.session.set_virtual_ref("v/c/3/0", str(tmp_path / "day.bin"), 0, NUMBERS.nbytes)
+    with pytest.raises(txstore.ConflictError, match="has reordered"):
+        merged(repo, setting("v", np.sort(NUMBERS), 3), add_variable)

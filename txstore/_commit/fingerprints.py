@@ -60,6 +60,14 @@ def have_lone_ones_moved(old: Fingerprints, new: Fingerprints) -> bool:
     return 2 * moved > changed and (moved > 1 or len(new) != len(old))
 
 
+def seem_moved(old: Fingerprints, new: Fingerprints) -> bool:
+    return are_permuted(old, new) or have_lone_ones_moved(old, new)
+
+
+def are_distinct(fingerprints: Fingerprints) -> bool:
+    return bool(np.diff(np.sort(fingerprints)).all())
+
+
 def _are_lone(some: Fingerprints, among: Fingerprints) -> Mask:
     """Say which of some fingerprints are found only once among others, which include them."""
     ordered = np.sort(among)

@@ -6,30 +6,32 @@ They have if the fingerprints of those that changed are found again at other pos
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 import numpy as np
 
 from txstore._commit.fingerprints import (
     Fingerprints,
+    are_distinct,
     are_permuted,
     fingerprints_of,
     have_lone_ones_moved,
     have_mostly_moved,
     mixed,
+    seem_moved,
 )
-from txstore._dataset.boxes import Box, slabs_of
+from txstore._dataset.boxes import Box
 from txstore._dataset.comparison import Comparison, TooMuchError
 from txstore._dataset.pairing import NONE, spread
 from txstore._dataset.tree_dataset import TreeDataset
 from txstore._dataset.versions import Version, is_unreadable
 from txstore._errors import TxstoreError
-from txstore._format.rows import Ints
+from txstore._format.rows import VIRTUAL, Ints
 from txstore._model import limits
-from txstore._tree import index
 
-_CHUNKS_TRIED = _WITNESSES_TRIED = 4
+_WITNESSES_TRIED = 4
+_PLACES_TRIED = 256
 _NOWHERE: Ints = np.empty(0, np.int64)
 
 
@@ -60,34 +62,34 @@ class Reordering:
     def rewritten_along(self, axis: int) -> Ints:
         """Return the positions in the chunks that differ, or none if those show that no step has moved. None is read.
 
-        That is so if chunks were only added, or if few references were replaced. A reordering leaves none in place.
+        That is so if chunks were only added, or if references were left in place, as a reordering rewrites them.
         """
-        axes = self._comparison.axes
-        if not self._overwritten.shape[1]:
+        if self._first_overwritten is None or self._has_kept_references(axis, self._first_overwritten):
             return _NOWHERE
-        others = (each for each in range(len(axes)) if each != axis)
-        is_a_part = any(2 * len(self._differing[each]) <= len(axes[each].shared_stretches) for each in others)
-        if is_a_part and _has_references(self._comparison.old):
-            return _NOWHERE
-        chunks, shared = self._differing[axis], min(axes[axis].old_length, axes[axis].new_length)
-        self._require_few_enough(min(len(chunks) * axes[axis].new_chunk, shared))
-        return spread(chunks, axes[axis].new_chunk, shared)
+        pairing, chunks = self._comparison.axes[axis], self._differing[axis]
+        shared = min(pairing.old_length, pairing.new_length)
+        self._require_few_enough(min(len(chunks) * pairing.new_chunk, shared))
+        return spread(chunks, pairing.new_chunk, shared)
 
     def moved_along(self, axis: int, rewritten: Ints) -> Ints:
         """Return those of the rewritten positions that have changed, if that was by a reordering, and otherwise none.
 
-        A reordering shows in every line of cells along the axis. So the lines around one changed cell are tried first.
+        A reordering shows in any lines of cells along the axis that tell the steps apart. So the lines in one chunk are
+        tried first, then all that were rewritten, and the others only if steps still seem to have moved.
         """
-        if self._changed_cell is None:
+        if self._first_overwritten is None or not len(rewritten):
             return _NOWHERE
         across = self._shared_across([axis])
-        pairs = zip(self._changed_cell, self._comparison.new.inner_shape, across, strict=True)
-        near = [cells[cells // size == at // size] for at, size, cells in pairs]
-        old, new = self._fingerprints_in(near, axis, rewritten)
-        if not (are_permuted(old, new) or have_lone_ones_moved(old, new)):
+        in_a_chunk = self._comparison.shared_cells(list(self._first_overwritten[:, None]))
+        near = [cells[:size] for cells, size in zip(in_a_chunk, self._comparison.new.inner_shape, strict=True)]
+        old, new = self._fingerprints_in([near], axis, rewritten)
+        is_all = all(len(near[each]) == len(across[each]) for each in range(len(across)) if each != axis)
+        if not (is_all or seem_moved(old, new) or (are_distinct(old) and are_distinct(new))):
+            old, new = self._fingerprints_in(self._rewritten_lines(axis), axis, rewritten)
+        if not seem_moved(old, new):
             return _NOWHERE
-        if [*map(len, near)] != [*map(len, across)]:
-            old, new = self._fingerprints_in(across, axis, rewritten)
+        if not is_all:
+            old, new = self._fingerprints_in([across], axis, rewritten)
         have_moved = are_permuted if are_permuted(old, new) else have_lone_ones_moved
         if not have_moved(old, new):
             return _NOWHERE
@@ -97,6 +99,30 @@ class Reordering:
             if not have_moved(old, new):
                 return _NOWHERE
         return rewritten[old != new[: len(old)]]
+
+    def _has_kept_references(self, axis: int, overwritten: Ints) -> bool:
+        """Say whether most chunks along another axis are as they were, with references among those beside one."""
+        comparison = self._comparison
+        for other, pairing in enumerate(comparison.axes):
+            shared, differing = pairing.shared_stretches, self._differing[other]
+            if other != axis and 2 * len(differing) <= len(shared):
+                tried = np.linspace(0, len(shared) - 1, min(len(shared), _PLACES_TRIED), dtype=np.int64)
+                kept = np.setdiff1d([shared[at] for at in tried.tolist()], differing)
+                beside = np.repeat(overwritten[:, None], len(kept), axis=1)
+                beside[other] = kept
+                if (comparison.new.array.chunks.locate(beside).kinds() == VIRTUAL).any():
+                    return True
+        return False
+
+    def _rewritten_lines(self, axis: int) -> Iterator[Box]:
+        """Cover with boxes of new cells the lines along an axis that go through a chunk which differs."""
+        comparison = self._comparison
+        lines = np.empty((len(comparison.axes), 0), np.int64)
+        for suspects in comparison.shared_suspects():
+            lines = np.concatenate([lines, suspects], axis=1)
+            lines[axis] = 0
+            lines = np.unique(lines, axis=1)
+        return map(comparison.shared_cells, comparison.boxes(lines))
 
     def _left_alone(self, axis: int, positions: Ints) -> Iterator[Fingerprints]:
         """Yield fingerprints of a few arrays in the same group and along the same dimension that have not changed."""
@@ -116,28 +142,15 @@ class Reordering:
                     raise
 
     @cached_property
-    def _changed_cell(self) -> list[int] | None:
+    def _first_overwritten(self) -> Ints | None:
+        """A chunk that differs, but none where the old version is known to have had none."""
         comparison = self._comparison
-        for chunk in self._overwritten.T:
-            for slab in slabs_of(comparison.shared_cells(list(chunk[:, None])), comparison.new.inner_shape):
-                if (differs := comparison.differing_in(slab)).any():
-                    place = np.unravel_index(differs.argmax(), differs.shape)
-                    return [int(along[at]) for along, at in zip(slab, place, strict=True)]
-        return None
-
-    @cached_property
-    def _overwritten(self) -> Ints:
-        """A few of the chunks that differ, spread over them, but none where the old version is known to have had none.
-
-        An append or an insert rewrites chunks without changing a cell, so the first one may not show anything.
-        """
-        comparison = self._comparison
-        found = [np.empty((len(comparison.axes), 0), np.int64)]
         for suspects in comparison.shared_suspects():
             if comparison.is_in_place and suspects.size:
                 suspects = suspects[:, comparison.old.array.chunks.locate(suspects).present]
-            found.append(_a_few_of(suspects))
-        return _a_few_of(np.concatenate(found, axis=1))
+            if suspects.size:
+                return suspects[:, 0]
+        return None
 
     @cached_property
     def _differing(self) -> list[Ints]:
@@ -157,14 +170,18 @@ class Reordering:
     def _paired_with(self, box: Box) -> Box:
         return [np.sort(pairing.old_of(along)) for pairing, along in zip(self._comparison.axes, box, strict=True)]
 
-    def _fingerprints_in(self, box: Box, axis: int, positions: Ints) -> tuple[Fingerprints, Fingerprints]:
-        """Return both versions' fingerprints within a box of new cells, at some positions and then at any new steps."""
+    def _fingerprints_in(self, boxes: Iterable[Box], axis: int, positions: Ints) -> tuple[Fingerprints, Fingerprints]:
+        """Return both versions' fingerprints within boxes of new cells, at some positions and then at any new steps."""
         old, new = self._comparison.old, self._comparison.new
         self._require_few_enough(new.shape[axis] - old.shape[axis])
-        old_cells, new_cells = self._paired_with(box), list(box)
-        old_cells[axis] = positions
-        new_cells[axis] = np.concatenate([positions, np.arange(old.shape[axis], new.shape[axis])])
-        return fingerprints_of(old, old_cells, [axis])[axis], fingerprints_of(new, new_cells, [axis])[axis]
+        with_new_steps = np.concatenate([positions, np.arange(old.shape[axis], new.shape[axis])])
+        old_sums, new_sums = np.zeros(len(positions), np.uint64), np.zeros(len(with_new_steps), np.uint64)
+        for box in boxes:
+            old_cells, new_cells = self._paired_with(box), list(box)
+            old_cells[axis], new_cells[axis] = positions, with_new_steps
+            old_sums += fingerprints_of(old, old_cells, [axis])[axis]
+            new_sums += fingerprints_of(new, new_cells, [axis])[axis]
+        return old_sums, new_sums
 
     def _require_few_enough(self, steps: int) -> None:
         if steps > limits.LABELS:
@@ -189,12 +206,3 @@ def was_reordered(path: str, dimension: str, before: TreeDataset, after: TreeDat
 def is_described_along(path: str, dimension: str, dataset: TreeDataset) -> bool:
     """Say whether an array has an auxiliary coordinate on a dimension, which a reordering would have moved too."""
     return any(dimension in dataset.node(each).dimension_names for each in dataset.auxiliaries_of(path))
-
-
-def _a_few_of(chunks: Ints) -> Ints:
-    count = chunks.shape[1]
-    return chunks[:, np.linspace(0, count - 1, min(count, _CHUNKS_TRIED), dtype=np.int64)]
-
-
-def _has_references(version: Version) -> bool:
-    return any(span.totals.virtual for run in index.runs_of(version.node) for span in run)
