@@ -87,17 +87,20 @@ class BlockWriter:
                 is_gap = self._gaps(old)
                 is_wanted = differs & is_gap
                 collides = differs & ~is_gap & ~gaps_in(new, self.converter.incoming, self.gaps.axes)
-                found.is_mixed[steps] = box.any_in_step(differs & ~is_gap)
-            if self.refusal and collides.any() and (error := self.refusal(box.first_of(box.any_in_step(collides)))):
-                raise error
+                if self.gaps.guard:
+                    _refuse_any(self.gaps.guard, box, is_wanted)
+                    is_wanted = np.zeros_like(is_wanted)
+                found.is_mixed[steps] = box.any_in_step(differs & ~is_wanted)
+            if self.refusal:
+                _refuse_any(self.refusal, box, collides)
             found.is_settled[steps] = ~box.any_in_step(is_wanted)
         return found
 
     def _gaps(self, old: Values) -> Mask:
         """Say which stored steps are gaps. Unless those may be hidden, a step with a chunk is always data."""
         assert self.gaps is not None
-        array, (axes, are_hidden) = self.converter.stored, self.gaps
-        return gaps_in(old, array, axes) & (are_hidden or steps_share_chunks(array, axes))
+        array, axes = self.converter.stored, self.gaps.axes
+        return gaps_in(old, array, axes) & (self.gaps.are_hidden or steps_share_chunks(array, axes))
 
     def _stored_numbers(self, target: Gatherer, route: Route) -> Values | None:
         """Read what is stored. Return None if it is unreadable and may be written again, which mends it."""
@@ -136,3 +139,9 @@ class BlockWriter:
         return type(error)(
             Message(f"{path!r} must equal the stored data, but they cannot be compared. ", way_out, ". ", error)
         )
+
+
+def _refuse_any(refusal: Refusal, box: Route, cells: Mask) -> None:
+    """Tell a refusal of the first step that has one of some cells, and raise any error that it has for that."""
+    if cells.any() and (error := refusal(box.first_of(box.any_in_step(cells)))):
+        raise error

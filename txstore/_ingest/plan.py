@@ -50,6 +50,8 @@ class GapRule(NamedTuple):
     """Those on which steps differ."""
     are_hidden: bool
     """Whether a gap may lie in a chunk that exists, so that only its missing values show it."""
+    guard: Refusal | None = None
+    """For a gap that may be a correction, and so must not be filled."""
 
 
 @dataclass(frozen=True)

@@ -64,6 +64,18 @@ def may_be_a_correction(path: str, part: str, why: str, own: OwnLabels, position
     )
 
 
+def may_be_blanked(path: str, part: str, why: str, is_file: bool, own: OwnLabels, position: Coords) -> TxstoreError:
+    how_to_keep = Message("import with ", Option("existing", "skip")) if is_file else "leave this input out"
+    return AlreadyExistsError(
+        Message(
+            f"{path!r} has a gap for {own.show(position)}, though {part} has data for it, and {why}. "
+            "That may be a correction. To keep the gap, ",
+            how_to_keep,
+            ". To fill it, touch the input's files and import again.",
+        )
+    )
+
+
 def is_given_twice(path: str, first: Part, second: Part, own: OwnLabels, position: Coords) -> TxstoreError:
     apart = [
         variable.info.name

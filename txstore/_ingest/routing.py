@@ -63,15 +63,19 @@ class Routing:
         if kept is not None:
             is_covered[stretches.index(kept)] = True
         is_stored = self._without_gaps(is_covered, stretches, list(routes.values()))
+        is_gap = is_covered & ~is_stored
 
         givers = np.full(stretches.shape, _NOBODY, np.int32)
         for number, (part, route) in enumerate(routes.items()):
             places, has_data = stretches.index(route), self._has_data(part, route)
             earlier = givers[places]
-            flags = is_stored[places], earlier, self._has_had_its_turn(part, route, stretches)
-            for piece, own in stretches.pieces(route, *flags):
-                self._add_fills(part, piece, has_data, *own)
-            givers[places], is_covered[places] = np.where((earlier == _NOBODY) & has_data, number, earlier), True
+            is_guarded = is_gap[places] & (earlier == _NOBODY) & self._is_in_doubt(part)
+            had_turn = self._has_had_its_turn(part, route, stretches)
+            for piece, (guarded, *own) in stretches.pieces(route, is_guarded, is_stored[places], earlier, had_turn):
+                self._add_guards(part, piece, has_data & guarded)
+                self._add_fills(part, piece, has_data & ~guarded, *own)
+            givers[places] = np.where((earlier == _NOBODY) & has_data & ~is_guarded, number, earlier)
+            is_covered[places] = True
         new_gaps = self._count_gaps(stretches, ~is_covered)
 
         if intent.variables and first_of(intent.variables).is_stored:
@@ -154,6 +158,9 @@ class Routing:
     def _was_taken(self, part: Part) -> bool:
         return part.was_taken or self._like.path in part.taken_arrays
 
+    def _is_in_doubt(self, part: Part) -> bool:
+        return bool(part.why_in_doubt and self._labels) and not self._was_taken(part)
+
     def _has_had_its_turn(self, part: Part, route: Route, stretches: Stretches) -> Mask:
         """Say for each step of a Part whether it was written before, and has not been trimmed since."""
         if returned := self._returned(part):
@@ -185,14 +192,16 @@ class Routing:
         is_given, is_stored, fill = (givers != _NOBODY) & has_data, is_stored & has_data, self._fill(part, route)
         may_fill_hidden_gaps = bool(fill.gaps and fill.gaps.are_hidden) and not had_turn.all()
         # What is stored settles it for a Part that was taken. Elsewhere it must take its turn like any other.
-        is_contested = is_given & ~is_stored if self._was_taken(part) else is_given
-        if is_contested.any():
+        if (is_contested := is_given & is_stored).any() and not self._was_taken(part):
             self._contest(part, fill, np.where(is_contested, givers, _NOBODY), may_fill_hidden_gaps)
+        if (is_contested := is_given & ~is_stored).any():  # a gap that this write leaves is no correction
+            unguarded = replace(fill, gaps=fill.gaps and fill.gaps._replace(guard=None))
+            self._contest(part, unguarded, np.where(is_contested, givers, _NOBODY), may_fill_hidden_gaps)
 
         wanted = has_data & ~is_given
-        if existing == "replace" and self._is_data_of_a_file(part) and wanted.any():
+        if existing == "replace" and self._is_remembered_data(part) and wanted.any():
             self._planning.plan.heard.add(part)
-        is_in_doubt = existing == "replace" and bool(part.why_in_doubt and self._labels)
+        is_in_doubt = existing == "replace" and self._is_in_doubt(part)
         if (existing == "error" or is_in_doubt) and is_stored.any():
             fill = replace(fill, refusal=self._refusal(part, route, None), mends=self._intent.mends or is_in_doubt)
         elif existing == "skip" and may_fill_hidden_gaps:
@@ -210,6 +219,13 @@ class Routing:
             known = is_stored[steps] if is_compared else None
             self._fills.append(fill if is_as_planned else replace(fill, route=box, known=known))
 
+    def _add_guards(self, part: Part, route: Route, is_guarded: Mask) -> None:
+        """Hold a Part that is in doubt against the gaps that have no chunk. It may have nothing for them either."""
+        if is_guarded.any():
+            guard = self._guard(part, route)
+            fill = replace(self._fill(part, route), refusal=guard, gaps=GapRule(self._gap_axes, True, guard))
+            self._fills += (replace(fill, route=box, known=box.each_step(True)) for box, _ in route.boxes(is_guarded))
+
     def _contest(self, part: Part, fill: Fill, givers: Ints, may_fill_hidden_gaps: bool) -> None:
         """Deal with the steps of a Part that others have given before it."""
         existing, note = self._intent.existing, self._noting(part)
@@ -223,13 +239,13 @@ class Routing:
             note()
 
     def _noting(self, part: Part) -> Callable[[], None] | None:
-        """Return what notes that some of a file's data gives way to other data. None if that is not worth a note."""
+        """Return what notes that some of a Part's data gives way to other data. None if nobody will ask."""
         plan = self._planning.plan
         noted = plan.overruled if self._intent.existing == "replace" else plan.skipped
-        return partial(noted.add, part) if self._is_data_of_a_file(part) else None
+        return partial(noted.add, part) if self._is_remembered_data(part) else None
 
-    def _is_data_of_a_file(self, part: Part) -> bool:
-        return part.is_file and not self._intent.is_labels and self._intent.variables[part].role == "data"
+    def _is_remembered_data(self, part: Part) -> bool:
+        return part.is_remembered and not self._intent.is_labels and self._intent.variables[part].role == "data"
 
     def _may_hide_gaps(self, variable: Variable) -> bool:
         array = self._intent.stored or variable.info
@@ -244,7 +260,10 @@ class Routing:
 
     def _fill(self, part: Part, route: Route) -> Fill:
         intent, variable = self._intent, self._intent.variables[part]
-        gaps = GapRule(self._gap_axes, self._may_hide_gaps(variable)) if self._gap_axes else None
+        gaps = None
+        if self._gap_axes:
+            guard = self._guard(part, route) if intent.stored and self._is_in_doubt(part) else None
+            gaps = GapRule(self._gap_axes, self._may_hide_gaps(variable), guard)
         if variable.has_chunks:
             is_made_for_it = intent.stored is None and not self._labels and intent.chunks != "copied"
             return Fill(variable, route, chunks="added" if is_made_for_it else intent.chunks, gaps=gaps)
@@ -261,9 +280,7 @@ class Routing:
         path = self._like.path
         if not self._labels:
             return partial(refusals.differs, path, self._intent.why_equal)
-        aligned = [(axis, each) for axis, each in enumerate(self._axes) if each and axis in self._labels]
-        places = [each.parts[part] if axis in route.listed else route.put[axis] for axis, each in aligned]
-        own = refusals.OwnLabels(self._named_labels, places)
+        own = self._own_labels(part, route)
         if self._intent.why_equal:
             return partial(refusals.is_not_shared, path, own, self._intent.why_equal)
         if other is None and part.why_in_doubt:
@@ -271,6 +288,18 @@ class Routing:
         if other is None:
             return partial(refusals.is_stored_already, path, part.name, own)
         return partial(refusals.is_given_twice, path, other, part, own)
+
+    def _guard(self, part: Part, route: Route) -> Refusal:
+        """Return what keeps a Part that is in doubt out of a gap. Only a file, which is reported, gives way."""
+        if part.is_file and self._intent.existing == "skip":
+            return partial(refusals.give_way, self._noting(part))
+        own = self._own_labels(part, route)
+        return partial(refusals.may_be_blanked, self._like.path, part.name, part.why_in_doubt, part.is_file, own)
+
+    def _own_labels(self, part: Part, route: Route) -> refusals.OwnLabels:
+        aligned = [(axis, each) for axis, each in enumerate(self._axes) if each and axis in self._labels]
+        places = [each.parts[part] if axis in route.listed else route.put[axis] for axis, each in aligned]
+        return refusals.OwnLabels(self._named_labels, places)
 
     def _require_dimensions_once(self) -> None:
         like = self._like

@@ -125,12 +125,18 @@ class Part:
     """The paths of stored arrays whose files would now give more than they did, and so are to be scanned again."""
     reading: str = ""
     """For a file that others beside it may describe: a text that differs if they give it other values."""
+    has_sidecars: bool = False
+    """Whether any such file was found."""
+    is_unplaced: bool = False
+    """Whether it is an image that does not say where it lies, so that such a file may."""
     notes: list[str] = field(default_factory=list)
     """For the report."""
     problem: str | None = None
     """Why it cannot be read, as a clause. It then has no variables."""
     is_file: bool = False
     """Whether it is one of a list of files, which its user can mend or leave out."""
+    is_remembered: bool = False
+    """Whether its importer keeps a record of it, and so must learn if it has given way to other data."""
     was_taken: bool = False
     """Whether this very data was written before, so that whatever differs from it now is a later correction."""
     taken_arrays: Collection[str] = ()

@@ -2,6 +2,7 @@
 
 import json
 import os
+from functools import partial
 
 import numpy as np
 import pytest
@@ -120,3 +121,98 @@ def test_two_sessions_import_a_variable_each(tmp_path):
     for name, session in sessions.items():
         session.commit(name)
     assert set(xr.open_dataset(feed.repo, engine="txstore")) == {"a", "b", "v"}
+
+
+def field(name, times, value):
+    return xr.Dataset({name: (("time", "x"), np.full((len(times), 2), float(value)))}, {"time": times})
+
+
+def first_column(session, name="v"):
+    return np.nan_to_num(xr.open_dataset(session, engine="txstore")[name].values[:, 0], nan=-1).tolist()
+
+
+@pytest.mark.parametrize("chunk", [1, 3], ids=["a chunk to a step", "steps share a chunk"])
+@pytest.mark.parametrize("first", ["error", "skip", "replace"])
+@pytest.mark.parametrize("existing", ["error", "skip", "replace"])
+def test_an_unchanged_input_does_not_fill_a_step_that_was_blanked(session, tmp_path, chunk, first, existing):
+    field("v", [0, 1, 2], 5).to_zarr(tmp_path / "input", consolidated=False, encoding={"v": {"chunks": (chunk, 2)}})
+    load = partial(txstore.import_zarr, tmp_path / "input", session.store, along="time", allow_gaps=True)
+    load(existing=first)
+    txstore.to_store(field("v", [1], np.nan), session.store, along="time", existing="replace")
+    with pytest.raises(txstore.AlreadyExistsError, match="gap for the step at 1.*leave this input out.*touch"):
+        load(existing=existing)
+    assert first_column(session) == [5, -1, 5]
+    os.utime(tmp_path / "input" / "zarr.json", (1e9, 1e9))
+    load(existing=existing)
+    assert first_column(session) == [5, 5, 5]
+
+
+@pytest.mark.parametrize("chunk", [1, 3])
+@pytest.mark.parametrize("existing", ["error", "skip", "replace"])
+def test_an_unchanged_input_may_have_gaps_of_its_own(session, tmp_path, chunk, existing):
+    data = field("v", [0, 1, 2], 5).where(lambda data: data.time != 1)
+    data.to_zarr(tmp_path / "input", consolidated=False, encoding={"v": {"chunks": (chunk, 2)}})
+    load = partial(txstore.import_zarr, tmp_path / "input", session.store, along="time", allow_gaps=True)
+    load(existing=existing)
+    session.commit("Import")
+    load(existing=existing)
+    assert not session.has_uncommitted_changes
+
+
+def test_an_input_that_was_only_found_equal_has_had_its_turn(tmp_path):
+    feed = Feed("zarr", tmp_path)
+    feed.publish([0, 1, 2])
+    with feed.repo.transaction(message="Write") as store:
+        txstore.to_store(days([0, 1, 2]), store, along="time")
+    feed.load(existing="replace")
+    with feed.repo.transaction(message="Correct") as store:
+        txstore.to_store(days([0, 99]), store, along="time", existing="replace")
+    with pytest.raises(txstore.AlreadyExistsError, match="has not changed since"):
+        feed.load(existing="replace")
+
+
+def test_an_input_that_gave_way_may_still_replace_once(tmp_path):
+    feed = Feed("zarr", tmp_path)
+    feed.publish([0, 1, 2])
+    with feed.repo.transaction(message="Write") as store:
+        txstore.to_store(days([9]), store, along="time")
+    feed.load(existing="skip")
+    assert feed.values() == [9, 1, 2]
+    feed.load(existing="replace")
+    assert feed.values() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("chunk", [1, 3])
+def test_a_file_does_not_fill_a_step_that_was_blanked_as_its_dataset_was_saved_anew(session, tmp_path, chunk):
+    field("v", [0, 1, 2], 5).to_netcdf(tmp_path / "a.nc")
+    load = partial(txstore.import_files, tmp_path / "a.nc", session.store, along="time", allow_gaps=True)
+    load()
+    session.commit("Import")
+    blanked = field("v", [0, 1, 2], 5).where(lambda data: data.time != 1)
+    txstore.to_store(blanked, session.store, mode="w", encoding={"v": {"chunks": (chunk, 2)}})
+    for existing in ("error", "replace"):
+        with pytest.raises(txstore.AlreadyExistsError, match="gap for the step at 1.*existing='skip'"):
+            load(existing=existing)
+    for existing in ("skip", "error", "replace"):
+        load(existing=existing)
+        assert first_column(session) == [5, -1, 5]
+
+
+@pytest.mark.parametrize("writer", ["to_store", "import_zarr"])
+@pytest.mark.parametrize("group", ["", "inner"], ids=["the same group", "a group within the files"])
+def test_a_file_fills_its_trimmed_step_when_another_writer_has_brought_that_back(session, tmp_path, writer, group):
+    for day in range(3):
+        field("v", [day], 5).to_netcdf(tmp_path / f"{day}.nc", group=group or None)
+    options = {"along": "time", "allow_gaps": True}
+    load = partial(txstore.import_files, str(tmp_path / "*.nc"), session.store, copy="all", **options)
+    load()
+    txstore.to_store(field("v", [2], np.nan), session.store, group=group, existing="replace", **options)
+    txstore.trim(session.store, "time", before=1, group=group)
+    if writer == "to_store":
+        txstore.to_store(field("w", [0], 7), session.store, group=group, **options)
+    else:
+        field("w", [0], 7).to_zarr(tmp_path / "input", consolidated=False)
+        txstore.import_zarr(tmp_path / "input", session.store, group=group, **options)
+    load()
+    found = xr.open_dataset(session, engine="txstore", group=group).fillna(-1).isel(x=0)
+    assert (found.v.values.tolist(), found.w.values.tolist()) == ([5, 5, -1], [7, -1, -1])

@@ -15,7 +15,7 @@ from txstore._formats.files.label_patterns import VARIABLE
 from txstore._formats.files.options import FileOptions
 from txstore._formats.files.part import FilePart
 from txstore._formats.files.scan import as_coordinate
-from txstore._formats.files.sidecars import describe_sidecars, may_have_sidecars
+from txstore._formats.files.sidecars import describe_sidecars, is_named_as_tiff
 from txstore._ingest.destination import Destination
 from txstore._ingest.window import Window
 from txstore._model.labels import IncomparableError
@@ -65,7 +65,7 @@ class Intake:
         urls = [url for url in urls if url not in self.problems]
         if self.known is None:
             return urls
-        self._find_sidecars([url for url in urls if may_have_sidecars(url) and url not in self.sidecars])
+        self._find_sidecars(_without(urls, self.sidecars))
         if self.window is not None:
             self.window.cover(self.known.coordinates_fed(map(self.identity, urls)))
             self.too_old += (url for url in urls if self.known.is_older(self.identity(url), self.window.start))
@@ -123,14 +123,18 @@ class Intake:
         return {url: state for url, state in zip(urls, states, strict=True) if state is not None}
 
     def _find_sidecars(self, urls: list[str]) -> None:
-        def look(url: str) -> str:
-            assert self.known is not None
-            listed = self._seen if url in self._seen else None
-            if listed is None and not Url(url).is_local and not self.known.knows(self.identity(url)):
-                return ""  # it would take requests, and the file is scanned anyway
-            return describe_sidecars(*self._access.locate(url), listed)
+        known = self.known
+        assert known is not None
+        watched = {url for url in urls if known.is_watched(self.identity(url))} if known.has_facts else set()
+        images = [url for url in urls if url in watched or is_named_as_tiff(url)]
 
-        self.sidecars |= zip(urls, self._access.map(look, urls, urls), strict=True)
+        def look(url: str) -> str:
+            listed = self._seen if url in self._seen else None
+            if listed is None and not Url(url).is_local and not known.knows(self.identity(url)):
+                return ""  # it would take requests, and the file is scanned anyway
+            return describe_sidecars(*self._access.locate(url), listed, is_watched=url in watched)
+
+        self.sidecars |= zip(images, self._access.map(look, images, images), strict=True)
 
     def _find_labels(self) -> None:
         self.labels |= self._options.listed_labels(self.urls)

@@ -12,7 +12,7 @@ A file is known by its *identity*, a string that the importer makes for it. Its 
 A file that was taken before its dataset was saved anew is *in doubt*, until an import finds its data equal or skips it.
 A *fact* is an entry that has just the digest of a text: that of an image's sidecars, or of how those had it read.
 
-If a file's labels were trimmed and another file brings them back, its own steps are gaps. It is then *returning*: not
+If a file's labels were trimmed and another input brings them back, its own steps are gaps. It is then *returning*: not
 complete, and free to fill gaps at those labels though it was taken. Its other gaps are corrections. The entry that says
 so has a run of those labels, and in place of its steps the footprint of their coordinate.
 
@@ -119,6 +119,15 @@ class KnownFiles:
         """Say whether an input was taken before the dataset was saved anew."""
         former = self._record.formerly_taken
         return bool(former) and not former.isdisjoint(map(digest, [identity, f"{identity} {self.series}"]))
+
+    @property
+    def has_facts(self) -> bool:
+        """Whether it may have any. If not, there is no need to ask of each file."""
+        return bool((self._record.entries["footprint"] == NOTHING_WANTED).any())
+
+    def is_watched(self, identity: str) -> bool:
+        """Say whether a file is an image whose sidecars, or lack of them, were recorded."""
+        return bool(self._record.of(f"{identity} sidecars"))
 
     def has_sidecars(self, identity: str, sidecars: str) -> bool:
         """Say whether a file had the same sidecars, or lack of them, when it was last imported."""
@@ -277,6 +286,11 @@ class KnownFiles:
         if self._homes and len(self._coordinates[self._homes[0]].digests):
             self._add([[self._as_taken(identity)]], [identity], is_alone=has_added_labels)
 
+    def remember_returns(self, earlier_labels: Mapping[str, Ints]) -> None:
+        """Record the files to which another writer has brought labels back, since `labels_now` gave some."""
+        if returning := [[entry] for entry in self._brought_back(earlier_labels)]:
+            self._record.add(returning, is_alone=False)
+
     def _add(self, by_file: Sequence[Sequence[Entry]], named: Collection[str], *, is_alone: bool) -> None:
         """Store new entries. A write that is alone first deletes the keys that are of no more use."""
         if is_alone:
@@ -311,7 +325,7 @@ class KnownFiles:
                     yield (fact := f"{imprint} reading"), [_fact(fact, file.reading)]
                 yield imprint, [entries[0]._replace(file=digest(imprint), steps=0)]
                 entries.append(entries[0]._replace(steps=0, footprint=NO_FOOTPRINT))
-            if file.sidecars or (file.reading and self._record.of(f"{file.identity} sidecars")):
+            if file.needs_watching or (file.reading and self.is_watched(file.identity)):
                 yield (fact := f"{file.identity} sidecars"), [_fact(fact, file.sidecars)]
             yield file.identity, entries
 

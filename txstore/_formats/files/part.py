@@ -12,6 +12,7 @@ import numpy as np
 
 from txstore._api.door import SessionDataset
 from txstore._formats.files.readings import padded_chunks
+from txstore._formats.files.sidecars import is_named_as_tiff
 from txstore._formats.files.variables import Chunking, FileVariable, Sliceable, Spans, read_variable, variables_of
 from txstore._formats.files.worker import Place
 from txstore._formats.files.workers import Workers
@@ -44,6 +45,13 @@ class FilePart(Part):
     place: Place
     workers: Workers
     is_file: bool = True
+    is_remembered: bool = True
+
+    @property
+    def needs_watching(self) -> bool:
+        """Whether it is an image for which later imports must try every name that a sidecar can have."""
+        is_unusual = self.is_unplaced or not is_named_as_tiff(self.url)
+        return bool(self.sidecars or (self.reading and is_unusual))
 
     def fetch(self, path: str, refs: ChunkRefs) -> Iterator[ChunkRefs]:
         """Pad the chunks that end early, such as the last strip of a TIFF image. All others stay references."""

@@ -61,6 +61,14 @@ def digest(text: str) -> int:
     return int(xxhash.xxh3_64_intdigest(text.encode(errors="backslashreplace")))
 
 
+def groups_recorded_in(session: Session, home: str) -> set[str]:
+    """Return the groups whose imports keep their record below a coordinate."""
+    folder, steps = join(home, KNOWN_FILES) + "/", home.split("/")
+    names = (_NAME.fullmatch(key.removeprefix(folder)) for key in session.list_keys(folder, chunks=False))
+    depths = {int((name["depth"] or "0").rstrip("-")) for name in names if name}
+    return {"/".join(steps[: -depth - 1]) for depth in depths}
+
+
 class Record:
     """The record of the imports into a group, which has the `arrays`. Its entries stay as they were loaded.
 

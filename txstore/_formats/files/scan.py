@@ -106,7 +106,8 @@ class _Scanner:
         dates = [name for name, label in job.labels.items() if hasattr(label, "year")]
         changes = reshape(arrays, roles, dimensions, job.stored.get, spreads_scalars=True, dates=dates)
         scan = Part(groups=groups, notes=self._notes, joins=self._opened.joins, outdates=self._opened.outdates)
-        scan.reading = self._opened.reading
+        scan.reading, scan.is_unplaced = self._opened.reading, self._opened.is_unplaced
+        scan.has_sidecars = self._opened.has_sidecars
         scan.add(
             *(self._scanned(replace(each, role=roles[path]), changes.get(path)) for path, each in variables.items())
         )

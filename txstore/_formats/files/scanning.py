@@ -17,6 +17,7 @@ from txstore._formats.files.options import FileOptions
 from txstore._formats.files.part import FilePart, Offers
 from txstore._formats.files.scan import Job
 from txstore._formats.files.scans import Scans
+from txstore._formats.files.sidecars import UNSEEN
 from txstore._formats.files.worker import Place
 from txstore._formats.files.workers import Workers
 from txstore._ingest.destination import Destination
@@ -64,7 +65,8 @@ class Scanning:
                     name=shown(url),
                     root=destination.group,
                     reading=scan.reading,
-                    sidecars=intake.sidecars.get(url, ""),
+                    is_unplaced=scan.is_unplaced,
+                    sidecars=intake.sidecars.get(url) or (UNSEEN if scan.has_sidecars else ""),
                     url=url,
                     identity=intake.identity(url),
                     versions=intake.versions(url),

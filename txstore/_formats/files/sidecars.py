@@ -14,21 +14,25 @@ AUXILIARY = ".aux.xml"
 AFTER_THE_NAME = (AUXILIARY, MASK, MASK.upper())
 PLACING = (".tfw", ".tifw", ".wld", ".tab", ".rpb", "_rpc.txt")
 """These, like `ESRI_XML`, take the place of the image's suffix."""
+UNSEEN = "unseen"
+"""Describes sidecars that a scan has found, and whose versions were not looked up. It has the image scanned again."""
 
 
-def may_have_sidecars(url: str) -> bool:
+def is_named_as_tiff(url: str) -> bool:
     return url.lower().endswith((".tif", ".tiff"))
 
 
-def describe_sidecars(storage: Storage, name: str, listed: Mapping[str, ObjectInfo | None] | None) -> str:
+def describe_sidecars(
+    storage: Storage, name: str, listed: Mapping[str, ObjectInfo | None] | None, *, is_watched: bool
+) -> str:
     """Return a text with the version of each sidecar that an image has. `listed` has its folder's files, by URL.
 
-    Where each name would take a request, only those that bear on its values are tried.
+    An image that is not watched places itself. So the names that could place it are not tried, if each takes a request.
     """
     stem, suffix = posixpath.splitext(name)
     placing = dict.fromkeys([*PLACING, f"{suffix.lower()}w"])
     endings = [suffix + each for each in AFTER_THE_NAME]
-    if listed is not None or not storage.remote:
+    if is_watched or listed is not None or not storage.remote:
         endings += [ESRI_XML, *placing, *map(str.upper, placing)]
 
     def look(ending: str) -> ObjectInfo | None:

@@ -17,6 +17,7 @@ from txstore._errors import Message, Option, TxstoreError
 from txstore._format.records import TO_THE_END
 from txstore._format.rows import Ints
 from txstore._formats.files.known_files import KnownFiles
+from txstore._formats.files.returns import noting_returns
 from txstore._formats.keyed.nodes import Converted, InputNodes, arrays_of, no_v3_form
 from txstore._formats.keyed.rows import Chunks, Keyed
 from txstore._formats.url_resolver import UrlResolver
@@ -115,7 +116,8 @@ class KeyedPart(Part):
         with all_or_nothing(destination.session):
             before = destination.before_overwriting()
             self._reshape(request.along)
-            outcome = self._write(request, identity)
+            with noting_returns(destination.session, self.variables, request):
+                outcome = self._write(request, identity)
             if not self._is_counted:
                 list(self.chunks(()))
             if self._has_other_keys:
@@ -131,16 +133,23 @@ class KeyedPart(Part):
             )
 
     def _write(self, request: Request, identity: str | None) -> Outcome:
-        """Write it, but let it replace data only once. Its record is too slight to tell a correction from a loss."""
+        """Write it, but let it write data only once. Its record is too slight to tell a correction from a loss.
+
+        If it has given way to stored data, it is still to have its turn at replacing, but not at filling gaps.
+        """
         session, group = self._destination.session, self._destination.group
-        if identity is None or request.existing == "skip":
+        if identity is None:
             return write(session, [self], request)
-        known = KnownFiles(session, group, request.along)
-        if known.was_taken(identity) or known.was_formerly_taken(identity):
+        known, as_skipped = KnownFiles(session, group, request.along), f"{identity} skipped"
+        identities = [identity] if request.existing == "replace" else [identity, as_skipped]
+        self.is_remembered = True
+        if any(known.was_taken(each) or known.was_formerly_taken(each) for each in identities):
             self.why_in_doubt = "has not changed since it was imported"
         outcome = write(session, [self], request)
-        if (outcome.plan.updates_groups or outcome.has_written) and not known.was_taken(identity):
-            KnownFiles(session, group, request.along, known).remember_taken(identity)
+        is_worth_a_commit = outcome.plan.updates_groups or outcome.has_written or request.existing == "replace"
+        taken = as_skipped if outcome.plan.skipped else identity
+        if is_worth_a_commit and not (known.was_taken(identity) or known.was_taken(taken)):
+            KnownFiles(session, group, request.along, known).remember_taken(taken)
         return outcome
 
     def _reshape(self, along: Sequence[str]) -> None:

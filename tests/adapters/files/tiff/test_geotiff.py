@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import rasterio
 import rioxarray
+import tifffile
 import xarray as xr
 import zarr
 from numpy.testing import assert_allclose, assert_array_equal
@@ -401,3 +402,39 @@ def test_a_mask_that_comes_after_its_image_is_taken(folder, session):
     found = xr.open_dataset(session.store, engine="txstore").band_data.values.squeeze()
     assert np.isnan(found).any()
     assert_array_equal(found, as_gdal_reads(path).squeeze())
+
+
+@pytest.mark.parametrize("name", ["20240101.tif", "20240101.img"])
+@pytest.mark.parametrize("is_remote", [False, True])
+@pytest.mark.parametrize("change", ["moved", "gone", "come"])
+def test_a_world_file_that_changes_is_noticed(folder, session, http_server, name, is_remote, change):
+    tifffile.imwrite(folder / name, BANDS[0])
+    world = folder / "20240101.wld"
+    path = f"{http_server(folder)}/{name}" if is_remote else folder / name
+
+    def again():
+        return import_files(path, session.store, along="time", labels=DAYS[:1]).files_scanned
+
+    if change != "come":
+        world.write_text("10\n0\n0\n-10\n500\n900\n")
+    again()
+    if change != "gone":
+        again()
+        assert again() == 0
+        world.write_text("10\n0\n0\n-10\n12500\n900\n")
+    else:
+        world.unlink()
+    with pytest.raises(txstore.TxstoreError, match="'x'|GeoTransform|spatial_ref"):
+        again()
+
+
+def test_a_sidecar_is_noticed_beside_an_image_with_another_suffix(folder, session):
+    path = write(folder / "a.tif").rename(folder / "a.img")
+    options = {"along": "time", "labels": DAYS[:1], "existing": "replace", "copy": "all"}
+    import_files(path, session.store, **options)
+    assert import_files(path, session.store, **options).files_scanned == 0
+    (folder / "a.img.aux.xml").write_text(
+        '<PAMDataset><PAMRasterBand band="1"><Scale>2</Scale></PAMRasterBand></PAMDataset>'
+    )
+    import_files(path, session.store, **options)
+    assert_array_equal(xr.open_dataset(session.store, engine="txstore").band_data.values.squeeze(), 2 * BANDS[0])

@@ -77,6 +77,11 @@ class Folder(FileContainer):  # type: ignore[misc]
         """Return the version of any mask that GDAL has found beside the file."""
         return [file.info.version for path, file in self._files.items() if file and path.lower().endswith(MASK)]
 
+    @property
+    def has_sidecars(self) -> bool:
+        """Whether GDAL has found any."""
+        return any(file is not None for path, file in self._files.items() if path != _SHOWN_NAME)
+
     def _existing(self, path: str) -> File:
         if (file := self._find(path)) is None:
             raise FileNotFoundError(path)

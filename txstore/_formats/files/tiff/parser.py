@@ -52,7 +52,9 @@ def parse(file: File) -> Iterator[Part]:
                 data = pages.as_tifffile_reads(None)  # some microscopes use codecs that GDAL lacks
                 coordinates: list[FileVariable] = []
             else:
-                data, coordinates = _through_gdal(file, pages, dataset, part.notes)
+                data, coordinates = _through_gdal(file, pages, dataset, part)
+                part.has_sidecars |= folder.has_sidecars
+                part.is_unplaced = dataset.transform.is_identity or not dataset.crs
                 part.notes += folder.left_out()
                 part.reading = repr([data.info.meaning, folder.mask_versions()])
         if opened.is_imagej:
@@ -65,16 +67,17 @@ def parse(file: File) -> Iterator[Part]:
         yield part
 
 
-def _through_gdal(file: File, pages: _Pages, dataset: Any, notes: list[str]) -> tuple[FileVariable, list[FileVariable]]:
+def _through_gdal(file: File, pages: _Pages, dataset: Any, part: Part) -> tuple[FileVariable, list[FileVariable]]:
     """Return an image and its coordinates. GDAL sees only the first page of a stack, and speaks for them all."""
     data = bands.as_gdal_reads(dataset)
     nodata = bands.nodata_of(dataset, data.info.dtype, pages.first.tags.valueof(_GDAL_NODATA, ""))
     if pages.is_stack and bands.has_mask(dataset):
         raise ValueError("it has a mask, and several pages. Save each as a file with gdal_translate")
     data = pages.as_tifffile_reads(nodata[0]) if pages.is_stack else pages.with_chunks(data, nodata[0])
-    data = bands.with_tags(bands.with_meaning(data, dataset, nodata), dataset, notes)
+    data = bands.with_tags(bands.with_meaning(data, dataset, nodata), dataset, part.notes)
     with gdal.placed_by_sidecars(file) if dataset.transform.is_identity else contextlib.nullcontext() as stand_in:
-        coordinates = list(georeference(dataset, stand_in, notes))
+        coordinates = list(georeference(dataset, stand_in, part.notes))
+        part.has_sidecars = stand_in is not None
     placed = {"grid_mapping": "spatial_ref", "coordinates": "spatial_ref"} if coordinates else {}
     known = coordinates[-1].info.attributes if coordinates else {}
     placed[PLACED_BY] = next((name for name in ("GeoTransform", "gcps", "rpcs") if name in known), "nothing")
