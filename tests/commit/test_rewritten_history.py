@@ -334,3 +334,16 @@ def test_a_pick_from_a_longer_branch_leaves_nothing_past_the_end(repo, has_coord
     array = zarr.open_array(repo.writable_session().store, path="v")
     array.resize((4,))
     assert array[:].tolist() == [7, 2, 3, 0]
+
+
+@pytest.mark.parametrize("reverter", ["main", "side"])
+def test_a_merge_does_not_move_a_window_on_again_after_that_was_picked_and_reverted(repo, reverter):
+    create(repo, {1: 10, 2: 20}).create_branch("side")
+    commit(repo, {2: 21})
+    with repo.transaction("side", message="Move on") as store:
+        write(store, {3: 30})
+        txstore.trim(store, "t", before=2)
+    repo.cherry_pick("side", onto="main")
+    repo.revert(reverter, branch=reverter)
+    with pytest.raises(txstore.ConflictError, match="changed after a cherry-pick"):
+        repo.merge_branch("side", into="main")

@@ -88,4 +88,6 @@ def _has_other_values(path: str, datasets: Sequence[TreeDataset]) -> bool:
     if old is None or new is None:
         return False
     comparison = Comparison.by_label(old, new)
+    if not all(axis.is_unchanged for axis in comparison.axes):
+        return True
     return len(comparison.changed_along(0).positions) > 0 if new.shape else bool(comparison.differing_in([]).any())
