@@ -116,7 +116,7 @@ class Merger:
 
         def propose(state: State, tip: Ref) -> Action | None:
             # `after` is borrowed last, which is how the log says what a cherry-pick has picked.
-            draft = self._combine(self._tree(state, before), self._tree(state, tip), self._tree(state, after))
+            draft = self._combine(*(self._tree(state, each) for each in (before, tip, after)), is_replay=True)
             return self._commit(state, draft, tip, []) if draft and draft.changes else None
 
         return self._land(propose)
@@ -210,10 +210,13 @@ class Merger:
         self._pending = pending
         return action
 
-    def _combine(self, base: StoredTree, ours: StoredTree, theirs: StoredTree) -> Draft | None:
+    def _combine(
+        self, base: StoredTree, ours: StoredTree, theirs: StoredTree, *, is_replay: bool = False
+    ) -> Draft | None:
         """Return a draft on our tree with their changes made, or None if none is built. Raise at a conflict."""
         draft = Draft(ours, self._writer) if self._is_built else None
-        verdict = ThreeWay(Sides.of(self._connection, base, ours, theirs), self._progress).merge(self._winner, draft)
+        sides = Sides.of(self._connection, base, ours, theirs, is_replay=is_replay)
+        verdict = ThreeWay(sides, self._progress).merge(self._winner, draft)
         if verdict.is_refused:
             failure = f"Cannot {self._description.operation}: the changes conflict with those on {self._branch!r}"
             are_gaps = {each.kind for each in verdict.conflicts} - RESOLVED_BY_CHOICE == {"gap"}

@@ -113,13 +113,23 @@ class Sides:
     base: TreeDataset
     ours: MergeSide
     theirs: MergeSide
+    is_replay: bool = False
+    """Whether it is a cherry-pick or a revert, whose base may have cells that our side never had."""
 
     @classmethod
-    def of(cls, connection: Connection, base: StoredTree, ours: StoredTree, theirs: StoredTree | Draft) -> Sides:
+    def of(
+        cls,
+        connection: Connection,
+        base: StoredTree,
+        ours: StoredTree,
+        theirs: StoredTree | Draft,
+        *,
+        is_replay: bool = False,
+    ) -> Sides:
         """Compare both sides with the base. A draft must have been made on that."""
         dataset = TreeDataset(connection, base.nodes)
         both = MergeSide("ours", dataset, base, ours), MergeSide("theirs", dataset, base, theirs)
-        return cls(connection, base, dataset, *both)
+        return cls(connection, base, dataset, *both, is_replay)
 
     def __getitem__(self, role: Role) -> MergeSide:
         return self.ours if role == "ours" else self.theirs

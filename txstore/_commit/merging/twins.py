@@ -43,7 +43,7 @@ class Twins:
             return np.zeros(chunks.shape[1], bool)
         own = self.coordinates(role, chunks)
         has_twin = np.asarray((own != NONE).all(axis=0))
-        if role == "theirs":
+        if role == "theirs" and self.plan.versions.sides.is_replay:
             has_twin[has_twin] = ~self._overhang(own[:, has_twin], chunks[:, has_twin])
         return has_twin
 
