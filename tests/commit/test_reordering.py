@@ -1,5 +1,7 @@
 """Along a dimension with no coordinate, what one side wrote is never put beside steps that the other has moved."""
 
+import contextlib
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -163,3 +165,25 @@ def test_a_reordering_is_found_in_references_that_cover_few_steps(tmp_path):
         store.session.set_virtual_ref("v/c/3/0", str(tmp_path / "day.bin"), 0, NUMBERS.nbytes)
     with pytest.raises(txstore.ConflictError, match="has reordered"):
         merged(repo, setting("v", np.sort(NUMBERS), 3), add_variable)
+
+
+@pytest.mark.parametrize("is_swapped", [False, True])
+def test_scattered_cells_of_a_sparse_array_are_compared_without_the_rest(repo, is_swapped):
+    """Its empty rows look alike, so all that was rewritten is read."""
+    rows, columns = np.random.default_rng(0).choice(10**6, (2, 200), replace=False)
+
+    def scatter(values):
+        return lambda store: zarr.open_array(store, path="v").vindex.__setitem__((rows, columns), values)
+
+    def swap(store):
+        array = zarr.open_array(store, path="v")
+        array.vindex[rows[[0, 0, 1, 1]], columns[[0, 1, 0, 1]]] = [0, 2, 1, 0]
+
+    with repo.transaction(message="Begin") as store:
+        zarr.create_array(store, name="v", shape=(10**6,) * 2, chunks=(64, 64), dtype="i2", dimension_names=["y", "x"])
+        scatter(np.arange(200) + 1)(store)
+    with pytest.raises(txstore.ConflictError, match="has reordered") if is_swapped else contextlib.nullcontext():
+        merged(repo, swap if is_swapped else scatter(np.arange(200) + 500), setting("v", 7, (rows[0], 5)))
+        assert zarr.open_array(repo.readonly_session().store, path="v", mode="r")[
+            rows[0], [5, columns[0]]
+        ].tolist() == [7, 500]

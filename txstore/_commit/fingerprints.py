@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
 from txstore._commit.labels import count_moves, left_and_arrived
 from txstore._dataset.boxes import Box, slabs_of
+from txstore._dataset.sparse import occupied_parts, vacant_number
 from txstore._dataset.versions import Version
 from txstore._format.rows import Mask
 from txstore._model.values import Values
@@ -17,9 +20,13 @@ Fingerprints = NDArray[np.uint64]
 
 def fingerprints_of(version: Version, cells: Box, axes: list[int]) -> dict[int, Fingerprints]:
     """Read a box of an array, and return the fingerprints of its steps along each of some axes."""
-    sums = {axis: np.zeros(len(cells[axis]), np.uint64) for axis in axes}
-    for slab in slabs_of(cells, version.inner_shape):
-        hashes = _hashes(version.read(slab).numbers).reshape([len(along) for along in slab])
+    # All cells are first counted as vacant, so that only those in chunks need be read.
+    vacant, size = _hashes(vacant_number(version)), math.prod(map(len, cells))
+    sums = {
+        axis: vacant.repeat(len(cells[axis])) * np.uint64(size // max(len(cells[axis]), 1) % 2**64) for axis in axes
+    }
+    for slab in (slab for part in occupied_parts(version, cells) for slab in slabs_of(part, version.inner_shape)):
+        hashes = (_hashes(version.read(slab).numbers) - vacant).reshape([len(along) for along in slab])
         for axis in axes:
             others = tuple(other for other in range(len(slab)) if other != axis)
             sums[axis][cells[axis].searchsorted(slab[axis])] += hashes.sum(axis=others)

@@ -30,7 +30,7 @@ from txstore._errors import TxstoreError
 from txstore._format.rows import VIRTUAL, Ints
 from txstore._model import limits
 
-_WITNESSES_TRIED = 4
+_CHUNKS_TRIED = _WITNESSES_TRIED = 4
 _PLACES_TRIED = 256
 _NOWHERE: Ints = np.empty(0, np.int64)
 
@@ -64,7 +64,7 @@ class Reordering:
 
         That is so if chunks were only added, or if references were left in place, as a reordering rewrites them.
         """
-        if self._first_overwritten is None or self._has_kept_references(axis, self._first_overwritten):
+        if not self._overwritten or any(self._has_kept_references(axis, each) for each in self._overwritten):
             return _NOWHERE
         pairing, chunks = self._comparison.axes[axis], self._differing[axis]
         shared = min(pairing.old_length, pairing.new_length)
@@ -77,10 +77,10 @@ class Reordering:
         A reordering shows in any lines of cells along the axis that tell the steps apart. So the lines in one chunk are
         tried first, then all that were rewritten, and the others only if steps still seem to have moved.
         """
-        if self._first_overwritten is None or not len(rewritten):
+        if not len(rewritten):
             return _NOWHERE
         across = self._shared_across([axis])
-        in_a_chunk = self._comparison.shared_cells(list(self._first_overwritten[:, None]))
+        in_a_chunk = self._comparison.shared_cells(list(self._overwritten[0][:, None]))
         near = [cells[:size] for cells, size in zip(in_a_chunk, self._comparison.new.inner_shape, strict=True)]
         old, new = self._fingerprints_in([near], axis, rewritten)
         is_all = all(len(near[each]) == len(across[each]) for each in range(len(across)) if each != axis)
@@ -106,8 +106,7 @@ class Reordering:
         for other, pairing in enumerate(comparison.axes):
             shared, differing = pairing.shared_stretches, self._differing[other]
             if other != axis and 2 * len(differing) <= len(shared):
-                tried = np.linspace(0, len(shared) - 1, min(len(shared), _PLACES_TRIED), dtype=np.int64)
-                kept = np.setdiff1d([shared[at] for at in tried.tolist()], differing)
+                kept = np.setdiff1d([shared[at] for at in _spread_over(len(shared), _PLACES_TRIED)], differing)
                 beside = np.repeat(overwritten[:, None], len(kept), axis=1)
                 beside[other] = kept
                 if (comparison.new.array.chunks.locate(beside).kinds() == VIRTUAL).any():
@@ -142,15 +141,15 @@ class Reordering:
                     raise
 
     @cached_property
-    def _first_overwritten(self) -> Ints | None:
-        """A chunk that differs, but none where the old version is known to have had none."""
+    def _overwritten(self) -> list[Ints]:
+        """A few of the chunks that differ, but none where the old version is known to have had none."""
         comparison = self._comparison
         for suspects in comparison.shared_suspects():
             if comparison.is_in_place and suspects.size:
                 suspects = suspects[:, comparison.old.array.chunks.locate(suspects).present]
             if suspects.size:
-                return suspects[:, 0]
-        return None
+                return [suspects[:, at] for at in _spread_over(suspects.shape[1], _CHUNKS_TRIED)]
+        return []
 
     @cached_property
     def _differing(self) -> list[Ints]:
@@ -206,3 +205,7 @@ def was_reordered(path: str, dimension: str, before: TreeDataset, after: TreeDat
 def is_described_along(path: str, dimension: str, dataset: TreeDataset) -> bool:
     """Say whether an array has an auxiliary coordinate on a dimension, which a reordering would have moved too."""
     return any(dimension in dataset.node(each).dimension_names for each in dataset.auxiliaries_of(path))
+
+
+def _spread_over(count: int, most: int) -> list[int]:
+    return list(np.linspace(0, count - 1, min(count, most), dtype=np.int64).tolist())

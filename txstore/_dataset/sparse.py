@@ -7,15 +7,17 @@ what has changed in them can be counted, and need not be read.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from txstore._dataset.boxes import Box, boxes_of
 from txstore._dataset.pairing import NONE, Pairing
 from txstore._dataset.tally import Tally, compare, ends_of
 from txstore._dataset.versions import Block, Version
 from txstore._format.rows import Ints, Mask, sort_keys
+from txstore._model.values import Values
 
 _SPARSE_SHARE = 4
 """Going through the chunks that exist pays if the box has this many times more."""
@@ -38,6 +40,27 @@ def occupied_stretches(old: Version, new: Version, axes: Sequence[Pairing], box_
         found[number] = stretches
         found = _distinct(found)
     return _distinct(np.hstack([found, _existing(new)]))
+
+
+def occupied_parts(version: Version, cells: Box) -> Iterator[Box]:
+    """Cover with boxes the cells of a box that lie in chunks which exist. Unless those are few, it is left whole."""
+    chunk_of = [along // size for along, size in zip(cells, version.chunk_shape, strict=True)]
+    chunks = [own[np.diff(own, prepend=-1) > 0] for own in chunk_of]
+    are_few = version.array.chunks.count_at_most() * _SPARSE_SHARE < math.prod(map(len, chunks))
+    if not (are_few and version.has_chunks_to_compare):
+        yield cells
+        return
+    existing = _existing(version)
+    is_wanted = np.logical_and.reduce(list(map(np.isin, existing, chunks)))
+    for box in boxes_of(existing[:, is_wanted], math.prod(version.chunk_shape)):
+        yield [along[np.isin(own, wanted)] for along, own, wanted in zip(cells, chunk_of, box, strict=True)]
+
+
+def vacant_number(version: Version) -> Values:
+    """Return what a vacant cell holds, as a row of one."""
+    numbers = np.empty(1, version.info.dtype)
+    numbers[0] = version.array.fill_value
+    return numbers
 
 
 def _existing(side: Version) -> Ints:
@@ -112,8 +135,6 @@ def _ends_along(number: int, axis: Pairing, stretches: Ints, has_vacant: list[Ma
 
 def _one_vacant_cell(old: Version, new: Version, *, in_old: bool, in_new: bool) -> Tally:
     def cell(side: Version, exists: bool) -> Block:
-        numbers = np.empty(1, side.info.dtype)
-        numbers[0] = side.array.fill_value
-        return Block(numbers, np.array([exists]), side.info)
+        return Block(vacant_number(side), np.array([exists]), side.info)
 
     return compare(cell(old, in_old).decoded(), cell(new, in_new).decoded(), 0, [])
