@@ -108,6 +108,7 @@ class _LabelRules:
             with plan.collecting():
                 if (alignment := series.align()) is None:
                     continue
+                plan.stored_labels[series.path], plan.given_labels[series.path] = alignment.stored, alignment.parts
                 for path in series.members:
                     alignments.setdefault(path, {})[series.dimension] = alignment
                 if series.dimension in self._request.along:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -25,7 +25,7 @@ from txstore._model.array_info import ArrayInfo
 from txstore._model.converter import Rounding
 from txstore._model.labels import IncomparableError
 from txstore._model.part import Part, Variable
-from txstore._model.route import Route
+from txstore._model.route import Positions, Route
 
 Refusal = Callable[[Coords], TxstoreError | None]
 """Makes the error for a step that differs from the stored one, given its position in the variable. If it makes none,
@@ -156,6 +156,10 @@ class Plan:
     """False where a write only changes values, so that several such writes can be merged."""
     added: tuple[StepRange, ...] = ()
     labels_known: int = 0
+    stored_labels: dict[str, Positions] = field(default_factory=dict)
+    """For each coordinate that it writes by label, where the labels will be that are stored already."""
+    given_labels: dict[str, Mapping[Part, Positions]] = field(default_factory=dict)
+    """The same for the labels of each Part."""
     skipped: set[Part] = field(default_factory=set)
     """The Parts of which some steps give way to other data, without being compared with it."""
     overruled: set[Part] = field(default_factory=set)

@@ -31,6 +31,23 @@ class OwnLabels(NamedTuple):
         return f"{'the area that begins at' if is_wide else 'the step at'} {place_in_words(self.labels, firsts)}"
 
 
+class Doubt(NamedTuple):
+    """What messages need of a Part that is in doubt."""
+
+    name: str
+    why: str
+    is_file: bool
+
+    @classmethod
+    def about(cls, part: Part) -> Doubt:
+        return cls(part.name, part.why_in_doubt, part.is_file)
+
+    @property
+    def what_to_touch(self) -> str:
+        """To touch a file that is referred to would leave its references unreadable."""
+        return "the file" if self.is_file else "the input (of a Zarr store, only the metadata file at its top)"
+
+
 def give_way(note: Callable[[], None] | None, position: Coords) -> None:
     if note is not None:
         note()
@@ -51,27 +68,30 @@ def is_stored_already(path: str, part: str, own: OwnLabels, position: Coords) ->
     )
 
 
-def may_be_a_correction(path: str, part: str, why: str, own: OwnLabels, position: Coords) -> TxstoreError:
+def may_be_a_correction(path: str, doubt: Doubt, own: OwnLabels, position: Coords) -> TxstoreError:
     return AlreadyExistsError(
         Message(
-            f"{path!r} has other data for {own.show(position)} than {part} has, which {why}. "
+            f"{path!r} has other data for {own.show(position)} than {doubt.name} has, which {doubt.why}. "
             "That may be a correction. To keep it, import with ",
             Option("existing", "skip"),
-            ". To drop it, touch the input's files and import with ",
+            f". To drop it, touch {doubt.what_to_touch} and import with ",
             Option("existing", "replace"),
             ", or delete the dataset, commit that, and begin again.",
         )
     )
 
 
-def may_be_blanked(path: str, part: str, why: str, is_file: bool, own: OwnLabels, position: Coords) -> TxstoreError:
-    how_to_keep = Message("import with ", Option("existing", "skip")) if is_file else "leave this input out"
+def may_be_blanked(path: str, doubt: Doubt, own: OwnLabels, position: Coords) -> TxstoreError:
     return AlreadyExistsError(
         Message(
-            f"{path!r} has a gap for {own.show(position)}, though {part} has data for it, and {why}. "
+            f"{path!r} has a gap for {own.show(position)}, though {doubt.name} has data for it, and {doubt.why}. "
             "That may be a correction. To keep the gap, ",
-            how_to_keep,
-            ". To fill it, touch the input's files and import again.",
+            Message("import with ", Option("existing", "skip")) if doubt.is_file else "leave this input out",
+            f". To fill it, touch {doubt.what_to_touch} and import ",
+            Message("with ", Option("existing", "replace"), ", which replaces all its steps")
+            if doubt.is_file
+            else "again",
+            ".",
         )
     )
 

@@ -63,19 +63,20 @@ class Routing:
         if kept is not None:
             is_covered[stretches.index(kept)] = True
         is_stored = self._without_gaps(is_covered, stretches, list(routes.values()))
-        is_gap = is_covered & ~is_stored
+        is_kept = is_covered.copy()
 
         givers = np.full(stretches.shape, _NOBODY, np.int32)
         for number, (part, route) in enumerate(routes.items()):
             places, has_data = stretches.index(route), self._has_data(part, route)
             earlier = givers[places]
-            is_guarded = is_gap[places] & (earlier == _NOBODY) & self._is_in_doubt(part)
-            had_turn = self._has_had_its_turn(part, route, stretches)
-            for piece, (guarded, *own) in stretches.pieces(route, is_guarded, is_stored[places], earlier, had_turn):
-                self._add_guards(part, piece, has_data & guarded)
-                self._add_fills(part, piece, has_data & ~guarded, *own)
-            givers[places] = np.where((earlier == _NOBODY) & has_data & ~is_guarded, number, earlier)
-            is_covered[places] = True
+            is_guarded = is_kept[places] & self._may_be_blanked(part, route, stretches)
+            flags = is_stored[places], earlier, self._has_had_its_turn(part, route, stretches)
+            for piece, (guarded, *own) in stretches.pieces(route, is_guarded, *flags):
+                if guarded.any():
+                    self._add_guarded_fills(part, piece, has_data & guarded, *own)
+                self._add_fills(part, self._fill(part, piece), has_data & ~guarded, *own)
+            gives = has_data & (is_stored[places] | ~is_guarded)
+            givers[places], is_covered[places] = np.where((earlier == _NOBODY) & gives, number, earlier), True
         new_gaps = self._count_gaps(stretches, ~is_covered)
 
         if intent.variables and first_of(intent.variables).is_stored:
@@ -163,14 +164,21 @@ class Routing:
 
     def _has_had_its_turn(self, part: Part, route: Route, stretches: Stretches) -> Mask:
         """Say for each step of a Part whether it was written before, and has not been trimmed since."""
+        return self._has_stayed(part, route, stretches) & self._was_taken(part)
+
+    def _may_be_blanked(self, part: Part, route: Route, stretches: Stretches) -> Mask:
+        """Say for each step of a Part that is in doubt whether a gap there may be a correction."""
+        return self._has_stayed(part, route, stretches) & (bool(self._gap_axes) and self._is_in_doubt(part))
+
+    def _has_stayed(self, part: Part, route: Route, stretches: Stretches) -> Mask:
         if returned := self._returned(part):
             return ~stretches.begin_among(route, returned)
-        return np.full(stretches.shape_of(route), self._was_taken(part))
+        return np.ones(stretches.shape_of(route), bool)
 
     def _returned(self, part: Part) -> dict[int, Ints]:
         """Return, by axis, where the labels will be at which a Part may fill gaps though it was taken."""
         own, dimensions = part.returned.get(self._like.path), self._like.dimensions
-        if not own or self._kept is None or not self._was_taken(part):
+        if not own or self._kept is None or not (self._was_taken(part) or part.why_in_doubt):
             return {}
         axes = {axis: name for axis in self._labels if (name := str(dimensions[axis])) in own}
         return {axis: np.asarray(self._kept.put[axis])[own[name]] for axis, name in axes.items()}
@@ -184,19 +192,15 @@ class Routing:
 
     # Fills
 
-    def _add_fills(
-        self, part: Part, route: Route, has_data: Mask, is_stored: Mask, givers: Ints, had_turn: Mask
-    ) -> None:
+    def _add_fills(self, part: Part, fill: Fill, has_data: Mask, is_stored: Mask, givers: Ints, had_turn: Mask) -> None:
         """Decide what becomes of each step of a Part, given which are stored and which an earlier Part has given."""
         existing = "skip" if self._was_taken(part) and self._labels else self._intent.existing
-        is_given, is_stored, fill = (givers != _NOBODY) & has_data, is_stored & has_data, self._fill(part, route)
+        is_given, is_stored, route = (givers != _NOBODY) & has_data, is_stored & has_data, fill.route
         may_fill_hidden_gaps = bool(fill.gaps and fill.gaps.are_hidden) and not had_turn.all()
         # What is stored settles it for a Part that was taken. Elsewhere it must take its turn like any other.
-        if (is_contested := is_given & is_stored).any() and not self._was_taken(part):
+        is_contested = is_given & ~is_stored if self._was_taken(part) else is_given
+        if is_contested.any():
             self._contest(part, fill, np.where(is_contested, givers, _NOBODY), may_fill_hidden_gaps)
-        if (is_contested := is_given & ~is_stored).any():  # a gap that this write leaves is no correction
-            unguarded = replace(fill, gaps=fill.gaps and fill.gaps._replace(guard=None))
-            self._contest(part, unguarded, np.where(is_contested, givers, _NOBODY), may_fill_hidden_gaps)
 
         wanted = has_data & ~is_given
         if existing == "replace" and self._is_remembered_data(part) and wanted.any():
@@ -219,12 +223,17 @@ class Routing:
             known = is_stored[steps] if is_compared else None
             self._fills.append(fill if is_as_planned else replace(fill, route=box, known=known))
 
-    def _add_guards(self, part: Part, route: Route, is_guarded: Mask) -> None:
-        """Hold a Part that is in doubt against the gaps that have no chunk. It may have nothing for them either."""
-        if is_guarded.any():
-            guard = self._guard(part, route)
-            fill = replace(self._fill(part, route), refusal=guard, gaps=GapRule(self._gap_axes, True, guard))
-            self._fills += (replace(fill, route=box, known=box.each_step(True)) for box, _ in route.boxes(is_guarded))
+    def _add_guarded_fills(
+        self, part: Part, route: Route, has_data: Mask, is_stored: Mask, givers: Ints, had_turn: Mask
+    ) -> None:
+        """Do the same for steps at which it must fill no gap. It may have nothing for a gap, so that is compared."""
+        fill, guard = self._fill(part, route), self._guard(part, route)
+        assert fill.gaps is not None
+        fill = replace(fill, gaps=fill.gaps._replace(guard=guard))
+        is_gap = has_data & ~is_stored & (givers == _NOBODY)
+        self._add_fills(part, fill, has_data & ~is_gap, is_stored, givers, had_turn)
+        at_gaps = replace(fill, refusal=guard, gaps=GapRule(self._gap_axes, True, guard))
+        self._fills += (replace(at_gaps, route=box, known=box.each_step(True)) for box, _ in route.boxes(is_gap))
 
     def _contest(self, part: Part, fill: Fill, givers: Ints, may_fill_hidden_gaps: bool) -> None:
         """Deal with the steps of a Part that others have given before it."""
@@ -260,10 +269,7 @@ class Routing:
 
     def _fill(self, part: Part, route: Route) -> Fill:
         intent, variable = self._intent, self._intent.variables[part]
-        gaps = None
-        if self._gap_axes:
-            guard = self._guard(part, route) if intent.stored and self._is_in_doubt(part) else None
-            gaps = GapRule(self._gap_axes, self._may_hide_gaps(variable), guard)
+        gaps = GapRule(self._gap_axes, self._may_hide_gaps(variable)) if self._gap_axes else None
         if variable.has_chunks:
             is_made_for_it = intent.stored is None and not self._labels and intent.chunks != "copied"
             return Fill(variable, route, chunks="added" if is_made_for_it else intent.chunks, gaps=gaps)
@@ -284,7 +290,7 @@ class Routing:
         if self._intent.why_equal:
             return partial(refusals.is_not_shared, path, own, self._intent.why_equal)
         if other is None and part.why_in_doubt:
-            return partial(refusals.may_be_a_correction, path, part.name, part.why_in_doubt, own)
+            return partial(refusals.may_be_a_correction, path, refusals.Doubt.about(part), own)
         if other is None:
             return partial(refusals.is_stored_already, path, part.name, own)
         return partial(refusals.is_given_twice, path, other, part, own)
@@ -294,7 +300,7 @@ class Routing:
         if part.is_file and self._intent.existing == "skip":
             return partial(refusals.give_way, self._noting(part))
         own = self._own_labels(part, route)
-        return partial(refusals.may_be_blanked, self._like.path, part.name, part.why_in_doubt, part.is_file, own)
+        return partial(refusals.may_be_blanked, self._like.path, refusals.Doubt.about(part), own)
 
     def _own_labels(self, part: Part, route: Route) -> refusals.OwnLabels:
         aligned = [(axis, each) for axis, each in enumerate(self._axes) if each and axis in self._labels]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from txstore._api.door import SessionDataset, all_or_nothing, delete_folder
 from txstore._errors import AlreadyExistsError, NotFoundError, TxstoreError
 from txstore._format.keys import ancestors, folder_prefix
-from txstore._formats.files.returns import noting_returns
+from txstore._formats.files.returns import note_returns
 from txstore._ingest.applier import write
 from txstore._ingest.blocks import BlockWriter, Misfits
 from txstore._ingest.request import Request
@@ -41,8 +41,8 @@ def write_groups(
     with all_or_nothing(target):
         if request.mode == "w":
             delete_folder(target, root)
-        with noting_returns(target, part.variables, request):
-            write(target, [part], request, compute=_write_dask_arrays)
+        outcome = write(target, [part], request, compute=_write_dask_arrays)
+        note_returns(target, request, outcome.plan)
     if is_lazy:
         session.merge(target)
 

@@ -1,5 +1,6 @@
 """A reference set, a table or a Zarr store that is unchanged is refused where it would undo a correction."""
 
+import contextlib
 import json
 import os
 from functools import partial
@@ -7,6 +8,7 @@ from functools import partial
 import numpy as np
 import pytest
 import xarray as xr
+import zarr
 from click.testing import CliRunner
 from kerchunk.hdf import SingleHdf5ToZarr
 
@@ -107,7 +109,7 @@ def test_the_record_of_a_rolling_archive_stays_small(tmp_path):
         with repo.transaction(message="Import") as store:
             txstore.import_zarr(tmp_path / str(day), store, along="time")
             txstore.trim(store, "time", before=day - 2)
-    assert [key for key in repo.readonly_session().list_keys() if ".imported" in key] == ["time/.imported/0"]
+    assert len([key for key in repo.readonly_session().list_keys() if ".imported" in key]) == 2  # one lists the arrays
 
 
 def test_two_sessions_import_a_variable_each(tmp_path):
@@ -216,3 +218,60 @@ def test_a_file_fills_its_trimmed_step_when_another_writer_has_brought_that_back
     load()
     found = xr.open_dataset(session, engine="txstore", group=group).fillna(-1).isel(x=0)
     assert (found.v.values.tolist(), found.w.values.tolist()) == ([5, 5, -1], [7, -1, -1])
+
+
+def as_input(kind, folder, data):
+    """Save a dataset, and return what imports it."""
+    path = folder / f"{'-'.join(data)}{data.time.values[0]}"
+    data.to_netcdf(path) if kind == "file" else data.to_zarr(path, consolidated=False)
+    load = partial(txstore.import_files, copy="all") if kind == "file" else txstore.import_zarr
+    return lambda session, **options: load(path, session.store, along="time", allow_gaps=True, **options)
+
+
+@pytest.mark.parametrize("kind", ["file", "zarr"])
+@pytest.mark.parametrize("existing", ["error", "skip", "replace"])
+@pytest.mark.parametrize("loss", ["trimmed", "deleted", "saved shorter", "saved without one"])
+def test_inputs_come_back_one_at_a_time_and_only_once(session, tmp_path, kind, existing, loss):
+    inputs = [as_input(kind, tmp_path, field(name, [day], 5 + day)) for day in range(3) for name in "vw"]
+    for load in inputs:
+        load(session, existing=existing)
+    session.commit("Import")
+    stored = xr.load_dataset(session, engine="txstore")
+    if loss == "trimmed":
+        txstore.trim(session.store, "time", before=2)
+    elif loss == "deleted":
+        del zarr.open_group(session.store)["w"]
+    else:
+        txstore.to_store(stored.isel(time=[2]) if loss == "saved shorter" else stored[["v"]], session.store, mode="w")
+    for number, load in enumerate(inputs):
+        load(session, existing=existing)
+        session.commit(f"Input {number}", allow_empty=True)
+    assert first_column(session, "v") == first_column(session, "w") == [5, 6, 7]
+
+    txstore.to_store(field("w", [1], np.nan).merge(field("v", [1], 6)), session.store, along="time", existing="replace")
+    for load in inputs:
+        with contextlib.suppress(txstore.AlreadyExistsError):
+            load(session, existing=existing)
+    assert first_column(session, "w") == [5, -1, 7]
+
+
+def test_a_step_that_came_back_with_data_is_no_gap_for_its_old_file(session, tmp_path):
+    inputs = [as_input("file", tmp_path, field("v", [day], 5)) for day in range(2)]
+    for load in inputs:
+        load(session)
+    txstore.trim(session.store, "time", before=1)
+    for value in (9, np.nan):
+        txstore.to_store(field("v", [0], value), session.store, along="time", allow_gaps=True, existing="replace")
+    inputs[0](session)
+    assert first_column(session) == [-1, 5]
+
+
+def test_an_input_is_remembered_for_as_long_as_its_own_steps_are_stored(session, tmp_path):
+    early, later = (as_input("zarr", tmp_path, field("v", times, 5)) for times in ([0, 1], [2]))
+    txstore.to_store(field("v", [9], 1), session.store, along="time")
+    early(session)
+    txstore.to_store(field("v", [1], np.nan), session.store, along="time", existing="replace")
+    txstore.trim(session.store, "time", after=1)
+    later(session)
+    with pytest.raises(txstore.AlreadyExistsError, match="gap for the step at 1"):
+        early(session)

@@ -21,6 +21,7 @@ from txstore._formats.files.intake import Intake
 from txstore._formats.files.known_files import KnownFiles, News
 from txstore._formats.files.options import FileOptions
 from txstore._formats.files.part import FilePart
+from txstore._formats.files.returns import note_returns
 from txstore._formats.files.scanning import Scanning
 from txstore._formats.files.scans import Scans
 from txstore._formats.files.workers import Workers
@@ -149,11 +150,11 @@ class _Import:
             self._require_named_variables(files)
         files = self._within_the_window(files)
 
-        earlier_labels = intake.known.labels_now() if intake.known and options.allow_gaps else None
         outcome, notes = Outcome(Plan(updates_groups=False), {}, has_written=False), []
         if files:
             request = replace(options.request, since=intake.window.start if intake.window else None)
             outcome = write(self._session, [*files, *self._bad_files()], request, self._progress)
+            note_returns(self._session, request, outcome.plan, intake.known)
             destination.require_labels_kept(before, {path for file in files for path in file.variables})
             # References are stamped as they are written, so a change since the scan would never be noticed.
             now = intake.look_at([file.url for file in files])
@@ -162,7 +163,7 @@ class _Import:
             notes = [*dict.fromkeys(note for file in files for note in file.notes), *self._left_unreadable(now)]
         refuse([Objection(TxstoreError(file.problem), file) for file in self._bad_files()])
         dropped = intake.window.trim() if intake.window else ()
-        self._remember(files, outcome, bool(dropped), earlier_labels)
+        self._remember(files, outcome, bool(dropped))
 
         passed_over, remarks = self._passed_over(files, outcome.plan)
         report = report_of(outcome, self._arrays(), (), [*destination.notes, *remarks, *notes])
@@ -211,19 +212,17 @@ class _Import:
 
     # Afterwards
 
-    def _remember(
-        self, files: Sequence[FilePart], outcome: Outcome, has_dropped: bool, earlier_labels: Mapping[str, Ints] | None
-    ) -> None:
+    def _remember(self, files: Sequence[FilePart], outcome: Outcome, has_dropped: bool) -> None:
         """Record the files, unless that would be all that has changed. Those too old are worth a commit."""
         intake, plan = self._intake, outcome.plan
         is_changed = plan.updates_groups or outcome.has_written or (files and self._options.existing == "replace")
-        is_changed = is_changed or bool(intake.redescribed) or any(file.why_in_doubt for file in files)
+        is_changed = is_changed or bool(intake.redescribed) or any(file.why_in_doubt or file.returned for file in files)
         if intake.known is not None and (is_changed or has_dropped or self._newest_of_old):
             unwanted, named = (
                 list(map(intake.identity, urls)) for urls in (self._scanning.without_variables, intake.states)
             )
             without_a_turn = plan.skipped | (plan.overruled - plan.heard)
-            news = News(files, without_a_turn, unwanted, self._newest_of_old, named, earlier_labels, self._options.age)
+            news = News(files, without_a_turn, unwanted, self._newest_of_old, named, self._options.age)
             known = KnownFiles(self._session, self._destination.group, self._along, intake.known)
             known.remember(news, is_alone=plan.updates_groups)
 

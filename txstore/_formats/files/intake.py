@@ -132,7 +132,9 @@ class Intake:
             listed = self._seen if url in self._seen else None
             if listed is None and not Url(url).is_local and not known.knows(self.identity(url)):
                 return ""  # it would take requests, and the file is scanned anyway
-            return describe_sidecars(*self._access.locate(url), listed, is_watched=url in watched)
+            return describe_sidecars(
+                *self._access.locate(url), listed, is_unplaced=known.is_unplaced(self.identity(url))
+            )
 
         self.sidecars |= zip(images, self._access.map(look, images, images), strict=True)
 

@@ -12,9 +12,11 @@ A file is known by its *identity*, a string that the importer makes for it. Its 
 A file that was taken before its dataset was saved anew is *in doubt*, until an import finds its data equal or skips it.
 A *fact* is an entry that has just the digest of a text: that of an image's sidecars, or of how those had it read.
 
-If a file's labels were trimmed and another input brings them back, its own steps are gaps. It is then *returning*: not
-complete, and free to fill gaps at those labels though it was taken. Its other gaps are corrections. The entry that says
-so has a run of those labels, and in place of its steps the footprint of their coordinate.
+If a file's labels or arrays have gone and another input brings them back, its own steps are gaps. It is then
+*returning*: not complete, and free to fill those gaps though it was taken. Its other gaps are corrections. The entry
+that says so has a run of labels, and in place of its steps the footprint of their coordinate and the arrays with gaps.
+
+A reference set, a table or a Zarr store has the same entries as a file, but no imprint.
 
 A repository may also hold extents with no footprint. The digest of such a file covers the paths of all arrays along the
 first dimension, and its extent is that in the first home.
@@ -24,7 +26,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -45,6 +47,7 @@ from txstore._formats.files.record import (
     digest,
 )
 from txstore._formats.files.stored_labels import StoredLabels
+from txstore._ingest.plan import Plan
 from txstore._ingest.window import Window
 from txstore._model import cf
 from txstore._model.part import Part, Variable
@@ -68,8 +71,6 @@ class News(NamedTuple):
     """Each with the moment of its newest label."""
     named: Collection[str]
     """All that the caller has named, also those that were not scanned."""
-    earlier_labels: Mapping[str, Ints] | None
-    """What `labels_now` gave before the write, if that may have left gaps."""
     age: int | None
     """That of the rolling window, if there is one."""
 
@@ -87,7 +88,6 @@ class KnownFiles:
         nodes = [node for node in session.nodes(group) if node.kind == "array"]
         named = (stored.member(node.path) for node in nodes if node.path.rpartition("/")[2] in along)
         self._coordinates = {info.path: StoredLabels(stored, info) for info in named if info and info.is_coordinate}
-        self.lengths = {path: each.info.shape for path, each in self._coordinates.items()}
         self._homes = sorted((path for path, each in self._coordinates.items() if each.info.name == along[0]), key=len)
         self.series = repr([node.path for node in nodes if along[0] in (node.metadata.get("dimension_names") or ())])
         self.loaded: dict[str, Entries] = before.loaded if before else {}
@@ -129,6 +129,10 @@ class KnownFiles:
         """Say whether a file is an image whose sidecars, or lack of them, were recorded."""
         return bool(self._record.of(f"{identity} sidecars"))
 
+    def is_unplaced(self, identity: str) -> bool:
+        """Say whether a file is an image that leaves it to its sidecars to say where it lies."""
+        return bool(self._record.of(f"{identity} unplaced"))
+
     def has_sidecars(self, identity: str, sidecars: str) -> bool:
         """Say whether a file had the same sidecars, or lack of them, when it was last imported."""
         said = self._record.of(fact := f"{identity} sidecars")
@@ -148,7 +152,7 @@ class KnownFiles:
         file.taken_arrays = {
             path for each in entries for path in self._record.footprints.get(each.footprint, ()) if path
         }
-        file.was_taken, file.returned = self.was_taken(file.identity), self._returned(file)
+        file.was_taken, file.returned = self.was_taken(file.identity), self.returned(file, file.identity)
         if any(map(self.was_formerly_taken, [file.identity, *imprints])):
             file.why_in_doubt = "was imported before the dataset was saved anew"
 
@@ -168,23 +172,24 @@ class KnownFiles:
             holds |= self._are_along(entries, path) & has_ends[0] & has_ends[1]
         return set(entries["file"][~(holds & np.isin(entries["footprint"], whole))].tolist())
 
-    def _returned(self, file: FilePart) -> dict[str, dict[str, Ints]]:
-        """Return where a file is returning, as `Part.returned` has it. In an array that is new to it, that is all."""
-        entries = self._extents(file.identity)
+    def returned(self, part: Part, identity: str) -> dict[str, dict[str, Ints]]:
+        """Return where an input is returning, as `Part.returned` has it. In an array that is new to it, that is all."""
+        entries = self._extents(identity)
         if all(entry.footprint != RETURNING for entry in entries):
             return {}
-        runs = defaultdict[str, list[Ints]](list)
+        runs = defaultdict[tuple[str, str | None], list[Ints]](list)
         for entry in (entry for entry in entries if entry.footprint == RETURNING):
-            for coordinate in self._coordinates_in(entry.steps):
-                runs[coordinate.info.path].append(coordinate.between(entry))
+            arrays = {*self._record.footprints.get(entry.steps, ())} - self._coordinates.keys()
+            for coordinate, array in itertools.product(self._coordinates_in(entry.steps), arrays or part.variables):
+                runs[coordinate.info.path, array].append(coordinate.between(entry))
         fed = {path for entry in entries for path in self._record.footprints.get(entry.footprint, ())}
         found: dict[str, dict[str, Ints]] = {}
-        for path, name in itertools.product(file.variables, self._along):
+        for path, name in itertools.product(part.variables, self._along):
             labels = cf.nearest(name, path, self._coordinates.__contains__)
             if labels and fed and path not in fed:
                 found.setdefault(path, {})[name] = np.arange(len(self._coordinates[labels].digests))
-            elif labels and labels in runs:
-                found.setdefault(path, {})[name] = np.concatenate(runs[labels])
+            elif labels and (labels, path) in runs:
+                found.setdefault(path, {})[name] = np.concatenate(runs[labels, path])
         return found
 
     def outline(self, identity: str) -> frozenset[tuple[int, ...]]:
@@ -214,12 +219,6 @@ class KnownFiles:
                     is_met = places.searchsorted(extent.start) < places.searchsorted(extent.stop)
                     meets[coordinate.info.name] = meets.get(coordinate.info.name, False) or bool(is_met)
             yield bool(meets) and all(meets.values())
-
-    def labels_now(self) -> dict[str, Ints]:
-        """Return the digests of the labels in each coordinate that a known file has given any."""
-        numbers = [NO_FOOTPRINT, *self._record.footprints]
-        paths = {each.info.path for number in numbers for each in self._coordinates_in(number)}
-        return {path: self._coordinates[path].digests for path in paths}
 
     def _extents(self, identity: str) -> list[Entry]:
         if with_footprints := [entry for entry in self._record.of(identity) if entry.steps]:
@@ -260,7 +259,6 @@ class KnownFiles:
             updates[_WINDOW] = [Entry(digest(_WINDOW), news.age, news.age, 1, NOTHING_WANTED)]
         outgrown = self._feeding({path for file in news.written for path in file.outdates})
         returning = [Entry(file, 0, 0, 1, RETURNING) for file in sorted(outgrown)]
-        returning += self._brought_back(news.earlier_labels or {})
         updated = set(map(digest, updates))
         by_file = [[entry] for entry in returning if entry.file not in updated]
         before = self._before or self
@@ -280,25 +278,48 @@ class KnownFiles:
         if by_file:
             self._add(by_file, news.named, is_alone=is_alone)
 
-    def remember_taken(self, identity: str) -> None:
-        """Record just that an input has had its turn. That lasts for as long as the last of the labels now stored."""
-        has_added_labels = self._before is not None and self._before.lengths != self.lengths
-        if self._homes and len(self._coordinates[self._homes[0]].digests):
-            self._add([[self._as_taken(identity)]], [identity], is_alone=has_added_labels)
+    def remember_input(self, part: Part, identity: str, plan: Plan, *, is_taken: bool) -> None:
+        """Record an input that is no file, once a plan has written it."""
+        extents: dict[Variable, _Extent] = {}
+        for path in self._coordinates.keys() & plan.given_labels.keys():
+            if len(places := np.asarray(plan.given_labels[path].get(part, ()))):
+                first, last = self._coordinates[path].digests[[places.min(), places.max()]].tolist()
+                extents[part.variables[path]] = first, last, len(places)
+        own = self._extents_of(part, extents)
+        entries = [Entry(digest(identity), *extent, self._record.footprint_of(paths)) for extent, paths in own]
+        entries += [entry._replace(steps=0, footprint=NO_FOOTPRINT) for entry in entries[:1] if is_taken]
+        if entries and set(entries) != set(self._record.of(identity)):
+            self._record.forget([digest(identity)])
+            self._add([entries], [identity], is_alone=bool(plan.added))
 
-    def remember_returns(self, earlier_labels: Mapping[str, Ints]) -> None:
-        """Record the files to which another writer has brought labels back, since `labels_now` gave some."""
-        if returning := [[entry] for entry in self._brought_back(earlier_labels)]:
-            self._record.add(returning, is_alone=False)
+    def remember_returns(self, plan: Plan, with_gaps: Collection[str]) -> None:
+        """Record the inputs to which a plan has brought labels or arrays back, and left gaps in some arrays."""
+        created = {path for path in with_gaps if plan.targets[path].is_created}
+        returning: list[Entry] = []
+        for path in sorted(self._coordinates.keys() & plan.stored_labels.keys()):
+            coordinate = self._coordinates[path]
+            earlier = coordinate.digests[np.asarray(plan.stored_labels[path], int)]
+            for first, last, files in self._trimmed_from(path, earlier):
+                returning += self._as_returning(files, first, last, [path, *with_gaps])
+            if created and len(earlier) and (files := self._feeding(created) | self._record.formerly_taken):
+                first, last = coordinate.digests[[0, -1]].tolist()
+                returning += self._as_returning(files, first, last, [path, *created])
+        if returning:
+            self._record.add([[entry] for entry in returning], is_alone=False)
 
     def _add(self, by_file: Sequence[Sequence[Entry]], named: Collection[str], *, is_alone: bool) -> None:
         """Store new entries. A write that is alone first deletes the keys that are of no more use."""
         if is_alone:
             self._record.tidy(lambda entries: self._are_of_use(entries, [*named, _WINDOW]))
         if is_alone and self._record.formerly_taken:
-            settled = np.array([*(entries[0].file for entries in by_file), *self._record.entries["file"]], np.uint64)
+            recorded = self._record.entries["file"][self._record.entries["footprint"] != RETURNING]
+            settled = np.array([*(entries[0].file for entries in by_file), *recorded], np.uint64)
             self._record.drop_former(lambda former: self._have_stored_ends(former) & ~np.isin(former["file"], settled))
         self._record.add(by_file, is_alone=is_alone)
+
+    def _as_returning(self, files: Iterable[int], first: int, last: int, paths: Collection[str]) -> list[Entry]:
+        footprint = self._record.footprint_of(paths)
+        return [Entry(file, first, last, footprint, RETURNING) for file in sorted(files)]
 
     def _as_taken(self, identity: str) -> Entry:
         latest = int(self._coordinates[self._homes[0]].digests[-1])
@@ -327,9 +348,11 @@ class KnownFiles:
                 entries.append(entries[0]._replace(steps=0, footprint=NO_FOOTPRINT))
             if file.needs_watching or (file.reading and self.is_watched(file.identity)):
                 yield (fact := f"{file.identity} sidecars"), [_fact(fact, file.sidecars)]
+            if file.is_unplaced:
+                yield (fact := f"{file.identity} unplaced"), [_fact(fact, "")]
             yield file.identity, entries
 
-    def _extents_of(self, file: FilePart, extents: dict[Variable, _Extent]) -> list[tuple[_Extent, tuple[str, ...]]]:
+    def _extents_of(self, file: Part, extents: dict[Variable, _Extent]) -> list[tuple[_Extent, tuple[str, ...]]]:
         """Return a file's extents, each with the coordinates that have it. The first also has its other arrays."""
         shared: dict[tuple[int, _Extent], list[str]] = {}
         for path, variable in file.variables.items():
@@ -345,22 +368,18 @@ class KnownFiles:
         own = [number for number in numbers if self._coordinates[path] in self._coordinates_in(number)]
         return np.asarray(np.isin(entries["footprint"], own))
 
-    def _brought_back(self, earlier: Mapping[str, Ints]) -> Iterator[Entry]:
-        """Yield entries for the files that had been trimmed, and within whose extents labels have just been added."""
-        extents = self._record.entries[self._record.entries["steps"] > 0]
+    def _trimmed_from(self, path: str, earlier: Ints) -> Iterator[tuple[int, int, set[int]]]:
+        """Yield each run of labels that a coordinate has gained, with the inputs that had it before it went."""
+        coordinate, entries = self._coordinates[path], self._record.entries
+        extents = entries[entries["steps"] > 0]
         returning = extents["file"][extents["footprint"] == RETURNING]
-        for path in sorted(earlier.keys() & self._coordinates.keys()):
-            coordinate = self._coordinates[path]
-            if not (added := coordinate.runs_not_among(earlier[path])):
-                continue
-            own = extents[self._are_along(extents, path)]
-            had_both_ends = np.isin(own["first"], earlier[path]) & np.isin(own["last"], earlier[path])
-            trimmed = own[~had_both_ends | np.isin(own["file"], returning)]
-            for first, last in added:
-                are_met = coordinate.may_meet(trimmed["first"], trimmed["last"], first, last)
-                if files := trimmed["file"][are_met].tolist():
-                    footprint = self._record.footprint_of([path])
-                    yield from (Entry(file, first, last, footprint, RETURNING) for file in files)
+        own = np.concatenate([extents[self._are_along(extents, path)], self._record.former_extents])
+        had_both_ends = np.isin(own["first"], earlier) & np.isin(own["last"], earlier)
+        trimmed = own[~had_both_ends | np.isin(own["file"], returning)]
+        for first, last in coordinate.runs_not_among(earlier):
+            are_met = coordinate.may_meet(trimmed["first"], trimmed["last"], first, last)
+            if are_met.any():
+                yield first, last, set(trimmed["file"][are_met].tolist())
 
     def _feeding(self, paths: set[str]) -> set[int]:
         """Return the files that have data for any of some arrays."""
@@ -374,12 +393,13 @@ class KnownFiles:
         return np.asarray(np.isin(entries["first"], labels) | np.isin(entries["last"], labels))
 
     def _are_of_use(self, entries: Entries, named: Iterable[str]) -> Mask:
-        """Say which entries are of files that were named to this import, or whose labels are stored."""
+        """Say which entries are of files that were named to this import, are in doubt, or have stored labels."""
         are_stored = np.zeros(len(entries), bool)
         for path in self._homes:
             labels, rows = self._coordinates[path].digests, np.flatnonzero(self._are_along(entries, path))
             are_stored[rows] |= np.isin(entries["first"][rows], labels) | np.isin(entries["last"][rows], labels)
-        files = np.concatenate([np.array([*map(digest, named)], np.uint64), entries["file"][are_stored]])
+        wanted = np.array([*map(digest, named), *self._record.formerly_taken], np.uint64)
+        files = np.concatenate([wanted, entries["file"][are_stored]])
         return np.asarray(np.isin(entries["file"], files))
 
 

@@ -49,9 +49,8 @@ class FilePart(Part):
 
     @property
     def needs_watching(self) -> bool:
-        """Whether it is an image for which later imports must try every name that a sidecar can have."""
-        is_unusual = self.is_unplaced or not is_named_as_tiff(self.url)
-        return bool(self.sidecars or (self.reading and is_unusual))
+        """Whether it is an image that has sidecars, or whose name would not have later imports look for any."""
+        return bool(self.sidecars or (self.reading and not is_named_as_tiff(self.url)))
 
     def fetch(self, path: str, refs: ChunkRefs) -> Iterator[ChunkRefs]:
         """Pad the chunks that end early, such as the last strip of a TIFF image. All others stay references."""

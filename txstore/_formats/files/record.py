@@ -22,7 +22,7 @@ import numpy as np
 import xxhash
 
 from txstore._api.door import delete_keys, get_keys, set_key
-from txstore._format.keys import BEFORE_A_RESAVE, KNOWN_FILE_BYTES, KNOWN_FILES, join
+from txstore._format.keys import BEFORE_A_RESAVE, KNOWN_FILE_BYTES, KNOWN_FILES, ancestors, join
 from txstore._format.rows import Mask
 
 if TYPE_CHECKING:
@@ -62,11 +62,13 @@ def digest(text: str) -> int:
 
 
 def groups_recorded_in(session: Session, home: str) -> set[str]:
-    """Return the groups whose imports keep their record below a coordinate."""
-    folder, steps = join(home, KNOWN_FILES) + "/", home.split("/")
-    names = (_NAME.fullmatch(key.removeprefix(folder)) for key in session.list_keys(folder, chunks=False))
-    depths = {int((name["depth"] or "0").rstrip("-")) for name in names if name}
-    return {"/".join(steps[: -depth - 1]) for depth in depths}
+    """Return the groups whose imports keep their record below a coordinate. A former key may be of any above it."""
+    folder, groups = join(home, KNOWN_FILES) + "/", list(ancestors(home))
+    names = [key.removeprefix(folder) for key in session.list_keys(folder, chunks=False)]
+    if any(name.startswith(BEFORE_A_RESAVE) for name in names):
+        return set(groups)
+    depths = {int((name["depth"] or "0").rstrip("-")) for name in map(_NAME.fullmatch, names) if name}
+    return {group for depth, group in enumerate(groups) if depth in depths}
 
 
 class Record:
@@ -95,6 +97,12 @@ class Record:
         file = np.uint64(digest(identity))
         rows = self.entries[self._files.searchsorted(file) : self._files.searchsorted(file, "right")]
         return list(map(Entry._make, rows.tolist()))
+
+    @cached_property
+    def former_extents(self) -> Entries:
+        """The extents, on any dimension, that were recorded before the dataset was saved anew."""
+        entries = np.concatenate([np.empty(0, _ENTRY), *self._former.values()])
+        return entries[(entries["steps"] > 0) & (entries["footprint"] < RETURNING)]
 
     @cached_property
     def formerly_taken(self) -> set[int]:

@@ -1,36 +1,39 @@
-"""Lets imported files fill the gaps that another writer leaves, when it brings their trimmed labels back.
+"""Lets imported inputs fill the gaps that a write leaves, when it brings their labels or arrays back.
 
-`known_files.py` says what it is for a file to be returning. An import of files notes that itself.
+`known_files.py` says what it is for one to be returning.
 """
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from txstore._api.door import SessionDataset
+from txstore._api.door import SessionDataset, recall_known_files
 from txstore._format.keys import ancestors
 from txstore._formats.files.known_files import KnownFiles
 from txstore._formats.files.record import groups_recorded_in
+from txstore._ingest.plan import Plan
 from txstore._ingest.request import Request
 
 if TYPE_CHECKING:
     from txstore._api.session import Session
 
 
-@contextlib.contextmanager
-def noting_returns(session: Session, paths: Iterable[str], request: Request) -> Iterator[None]:
-    """Note the files that are returning, after a block has carried out a request to write some arrays."""
-    imports = set(_imports_near(session, paths, request.along)) if request.allow_gaps else set()
-    earlier = {each: KnownFiles(session, *each).labels_now() for each in imports}
-    yield
-    for each, labels in earlier.items():
-        if labels:
-            KnownFiles(session, *each).remember_returns(labels)
+def note_returns(session: Session, request: Request, plan: Plan, known: KnownFiles | None = None) -> None:
+    """Note the inputs that are returning, once a plan has been carried out. `known` spares reading a record again.
+
+    Missing values that an import brings may be gaps too. Those of any other write are meant.
+    """
+    if not (request.allow_gaps and plan.updates_groups) or request.creates_all:
+        return
+    targets = (each for each in plan.targets.values() if each.allows_gaps and (each.new_gaps or request.is_import))
+    if with_gaps := [target.path for target in targets]:
+        recall_known_files(session)
+    for group, dimensions in sorted(set(_records_near(session, with_gaps, request.along))):
+        KnownFiles(session, group, dimensions, known).remember_returns(plan, with_gaps)
 
 
-def _imports_near(session: Session, paths: Iterable[str], along: Sequence[str]) -> Iterator[tuple[str, Sequence[str]]]:
+def _records_near(session: Session, paths: Iterable[str], along: Sequence[str]) -> Iterator[tuple[str, Sequence[str]]]:
     """Yield the group and the dimensions of each record that lies beside or above some arrays."""
     stored = SessionDataset(session)
     for group in {group for path in paths for group in ancestors(path)}:

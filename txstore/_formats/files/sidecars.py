@@ -23,16 +23,16 @@ def is_named_as_tiff(url: str) -> bool:
 
 
 def describe_sidecars(
-    storage: Storage, name: str, listed: Mapping[str, ObjectInfo | None] | None, *, is_watched: bool
+    storage: Storage, name: str, listed: Mapping[str, ObjectInfo | None] | None, *, is_unplaced: bool
 ) -> str:
     """Return a text with the version of each sidecar that an image has. `listed` has its folder's files, by URL.
 
-    An image that is not watched places itself. So the names that could place it are not tried, if each takes a request.
+    Where each name takes a request, those that could place it are tried only if it does not place itself.
     """
     stem, suffix = posixpath.splitext(name)
     placing = dict.fromkeys([*PLACING, f"{suffix.lower()}w"])
     endings = [suffix + each for each in AFTER_THE_NAME]
-    if is_watched or listed is not None or not storage.remote:
+    if is_unplaced or listed is not None or not storage.remote:
         endings += [ESRI_XML, *placing, *map(str.upper, placing)]
 
     def look(ending: str) -> ObjectInfo | None:

@@ -17,7 +17,7 @@ from txstore._errors import Message, Option, TxstoreError
 from txstore._format.records import TO_THE_END
 from txstore._format.rows import Ints
 from txstore._formats.files.known_files import KnownFiles
-from txstore._formats.files.returns import noting_returns
+from txstore._formats.files.returns import note_returns
 from txstore._formats.keyed.nodes import Converted, InputNodes, arrays_of, no_v3_form
 from txstore._formats.keyed.rows import Chunks, Keyed
 from txstore._formats.url_resolver import UrlResolver
@@ -116,8 +116,7 @@ class KeyedPart(Part):
         with all_or_nothing(destination.session):
             before = destination.before_overwriting()
             self._reshape(request.along)
-            with noting_returns(destination.session, self.variables, request):
-                outcome = self._write(request, identity)
+            outcome = self._write(request, identity)
             if not self._is_counted:
                 list(self.chunks(()))
             if self._has_other_keys:
@@ -133,24 +132,28 @@ class KeyedPart(Part):
             )
 
     def _write(self, request: Request, identity: str | None) -> Outcome:
-        """Write it, but let it write data only once. Its record is too slight to tell a correction from a loss.
+        """Write it, but let it write data only once. Its sources may have changed, so a second time is refused.
 
-        If it has given way to stored data, it is still to have its turn at replacing, but not at filling gaps.
+        If it has given way to stored data, it is still to have its turn at replacing.
         """
         session, group = self._destination.session, self._destination.group
-        if identity is None:
-            return write(session, [self], request)
-        known, as_skipped = KnownFiles(session, group, request.along), f"{identity} skipped"
-        identities = [identity] if request.existing == "replace" else [identity, as_skipped]
-        self.is_remembered = True
-        if any(known.was_taken(each) or known.was_formerly_taken(each) for each in identities):
-            self.why_in_doubt = "has not changed since it was imported"
+        known = None if identity is None else KnownFiles(session, group, request.along)
+        if known and identity:
+            self._recall(known, identity, request)
         outcome = write(session, [self], request)
-        is_worth_a_commit = outcome.plan.updates_groups or outcome.has_written or request.existing == "replace"
-        taken = as_skipped if outcome.plan.skipped else identity
-        if is_worth_a_commit and not (known.was_taken(identity) or known.was_taken(taken)):
-            KnownFiles(session, group, request.along, known).remember_taken(taken)
+        plan = outcome.plan
+        note_returns(session, request, plan, known)
+        is_news = plan.updates_groups or outcome.has_written or self.returned or request.existing == "replace"
+        if known and identity and is_news:
+            is_taken = known.was_taken(identity) or known.was_formerly_taken(identity) or not plan.skipped
+            KnownFiles(session, group, request.along, known).remember_input(self, identity, plan, is_taken=is_taken)
         return outcome
+
+    def _recall(self, known: KnownFiles, identity: str, request: Request) -> None:
+        self.is_remembered, self.returned = True, known.returned(self, identity)
+        was_taken = known.was_taken(identity) or known.was_formerly_taken(identity)
+        if was_taken or (known.knows(identity) and request.existing != "replace"):
+            self.why_in_doubt = "has not changed since it was imported"
 
     def _reshape(self, along: Sequence[str]) -> None:
         """Give its arrays the dimensions that it is joined along. Their chunks stay, so those must have length one."""

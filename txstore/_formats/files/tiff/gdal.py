@@ -82,6 +82,11 @@ class Folder(FileContainer):  # type: ignore[misc]
         """Whether GDAL has found any."""
         return any(file is not None for path, file in self._files.items() if path != _SHOWN_NAME)
 
+    @property
+    def has_esri_xml(self) -> bool:
+        """Whether GDAL has found the sidecar that it takes a reference system from, if the image has none."""
+        return self._files.get(_SHOWN_STEM + ESRI_XML) is not None
+
     def _existing(self, path: str) -> File:
         if (file := self._find(path)) is None:
             raise FileNotFoundError(path)

@@ -54,7 +54,7 @@ def parse(file: File) -> Iterator[Part]:
             else:
                 data, coordinates = _through_gdal(file, pages, dataset, part)
                 part.has_sidecars |= folder.has_sidecars
-                part.is_unplaced = dataset.transform.is_identity or not dataset.crs
+                part.is_unplaced = dataset.transform.is_identity or not dataset.crs or folder.has_esri_xml
                 part.notes += folder.left_out()
                 part.reading = repr([data.info.meaning, folder.mask_versions()])
         if opened.is_imagej:
