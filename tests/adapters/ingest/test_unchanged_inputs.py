@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import random
 from functools import partial
 
 import numpy as np
@@ -275,3 +276,53 @@ def test_an_input_is_remembered_for_as_long_as_its_own_steps_are_stored(session,
     later(session)
     with pytest.raises(txstore.AlreadyExistsError, match="gap for the step at 1"):
         early(session)
+
+
+@pytest.mark.parametrize("seed", [92, 93, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(30))])
+def test_unchanged_inputs_fill_all_that_is_lacking_and_undo_nothing(session, tmp_path, seed):
+    """Inputs come again and again, between corrections and losses. `corrected` has the cells that they must leave."""
+    rng, kind = random.Random(seed), ["file", "zarr"][seed % 2]
+    spans = {(name, days): field(name, [*days], 5) for name in "vw" for days in [(0,), (1, 2), (3,), (4, 5)]}
+    inputs = {span: as_input(kind, tmp_path, data) for span, data in spans.items()}
+    keeper = field("u", [9], 1)
+    options = {"along": "time", "allow_gaps": True}
+    txstore.to_store(keeper, session.store, **options)
+    existing, expected, corrected = rng.choice(["error", "replace"]), {}, set()
+
+    def lose(is_lost):
+        for cell in list(filter(is_lost, expected)):
+            del expected[cell]
+            corrected.discard(cell)
+
+    for _ in range(30):
+        action = rng.choice(["import"] * 6 + ["correct", "correct", "trim", "delete", "bring back", "commit"])
+        if action == "import":
+            name, days = span = rng.choice(list(inputs))
+            try:
+                inputs[span](session, existing=existing)
+                expected = {(name, day): 5 for day in days} | expected
+            except txstore.AlreadyExistsError:
+                assert kind == "zarr" and any((name, day) in corrected for day in days)
+        elif action == "correct" and expected:
+            name, day = cell = rng.choice(sorted(expected))
+            expected[cell] = rng.choice([np.nan, 7])
+            corrected.add(cell)
+            txstore.to_store(field(name, [day], expected[cell]), session.store, existing="replace", **options)
+        elif action == "trim":
+            txstore.trim(session.store, "time", before=rng.randrange(6))
+            kept = xr.open_dataset(session, engine="txstore").time.values.tolist()
+            lose(lambda cell, kept=kept: cell[1] not in kept)
+        elif action == "delete" and "w" in (group := zarr.open_group(session.store)):
+            del group["w"]
+            lose(lambda cell: cell[0] == "w")
+        elif action == "bring back":
+            txstore.to_store(field("u", [rng.randrange(6)], 1), session.store, **options)
+        elif action == "commit":
+            session.commit("Go on", allow_empty=True)
+        stored = xr.load_dataset(session, engine="txstore").isel(x=0)
+        found = {
+            (name, day): value
+            for name in {"v", "w"} & {*stored}
+            for day, value in stored[name].to_series().dropna().items()
+        }
+        assert found == {cell: value for cell, value in expected.items() if not np.isnan(value)}

@@ -74,7 +74,7 @@ def groups_recorded_in(session: Session, home: str) -> set[str]:
 class Record:
     """The record of the imports into a group, which has the `arrays`. Its entries stay as they were loaded.
 
-    `loaded` has the keys that need not be read again, and gains those that are read.
+    `loaded` has the keys that need not be read again, and gains those that are read or stored.
     """
 
     def __init__(
@@ -192,7 +192,7 @@ class Record:
 
     def _store(self, key: str, entries: Entries) -> None:
         if len(entries):
-            self._keys[key] = entries
+            self._keys[key] = self._loaded[key] = entries
             set_key(self._session, key, entries.tobytes())
         else:
             del self._keys[key]
