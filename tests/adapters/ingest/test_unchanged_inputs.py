@@ -278,7 +278,7 @@ def test_an_input_is_remembered_for_as_long_as_its_own_steps_are_stored(session,
         early(session)
 
 
-@pytest.mark.parametrize("seed", [92, 93, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(30))])
+@pytest.mark.parametrize("seed", [92, 93, 213, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(30))])
 def test_unchanged_inputs_fill_all_that_is_lacking_and_undo_nothing(session, tmp_path, seed):
     """Inputs come again and again, between corrections and losses. `corrected` has the cells that they must leave."""
     rng, kind = random.Random(seed), ["file", "zarr"][seed % 2]

@@ -124,6 +124,11 @@ def test_a_repeat_changes_nothing_though_it_comes_from_another_file(session, wri
     session.commit("Two files")
     write(with_bounds(weather(0, 3)).assign_attrs(title="Again"), **options)
     write(with_bounds(weather(2, 4)), **options)
+    if options == REPLACE and session.has_uncommitted_changes:  # an input with a version notes that it has had its turn
+        session.commit("Again")
+        changes = session.repository.diff("main~1", "main")
+        assert not (changes.changed or changes.keys_changed or changes.keys_removed)
+        assert all("/.imported/" in key for key in changes.keys_added)
     assert not session.has_uncommitted_changes
 
 

@@ -98,7 +98,7 @@ class KnownFiles:
     # Reading
 
     def knows(self, identity: str) -> bool:
-        return bool(self._extents(identity))
+        return any(entry.footprint != RETURNING for entry in self._extents(identity))
 
     def is_complete(self, identity: str, window: Window | None) -> bool:
         """Say whether all of a file is stored, but for what lies before a rolling window that has not grown."""
