@@ -124,7 +124,7 @@ class Part:
     outdates: tuple[str, ...] = ()
     """The paths of stored arrays whose files would now give more than they did, and so are to be scanned again."""
     reading: str = ""
-    """For a file that others beside it may describe: a text that differs if they give it other values."""
+    """For a file that others beside it may describe: a text that differs if they change its values or place."""
     has_sidecars: bool = False
     """Whether any such file was found."""
     is_unplaced: bool = False

@@ -326,3 +326,29 @@ def test_unchanged_inputs_fill_all_that_is_lacking_and_undo_nothing(session, tmp
             for day, value in stored[name].to_series().dropna().items()
         }
         assert found == {cell: value for cell, value in expected.items() if not np.isnan(value)}
+
+
+@pytest.mark.parametrize("kind", ["file", "zarr"])
+@pytest.mark.parametrize("times", [[0, 1, 2, 3, 4], list("abcde")], ids=["numbers", "text"])
+def test_an_input_is_remembered_after_both_its_ends_were_trimmed(session, tmp_path, kind, times):
+    txstore.to_store(field("v", times, 5), session.store, along="time", encoding={"v": {"chunks": (1, 2)}})
+    long, later = (as_input(kind, tmp_path, field("v", each, 5)) for each in (times, [times[-1] * 2]))
+    long(session, existing="replace")
+    txstore.to_store(field("v", times[2:3], 99), session.store, along="time", existing="replace")
+    txstore.trim(session.store, "time", before=times[1], after=times[3])
+    later(session)
+    with contextlib.suppress(txstore.AlreadyExistsError):
+        long(session, existing="replace")
+    assert first_column(session).count(99) == 1
+
+
+@pytest.mark.parametrize("load", [partial(txstore.import_files, copy="all"), txstore.import_zarr], ids=["file", "zarr"])
+@pytest.mark.parametrize("along", [["time"], ["x", "time"], ["x"]], ids=str)
+def test_an_input_is_known_again_along_other_dimensions(session, tmp_path, load, along):
+    data = field("v", [0, 1], 5).assign_coords(x=[10, 20])
+    (data.to_zarr if load is txstore.import_zarr else data.to_netcdf)(tmp_path / "input")
+    load(tmp_path / "input", session.store, along=["time", "x"])
+    txstore.to_store(data.isel(time=[1]) + 94, session.store, along="time", existing="replace")
+    with contextlib.suppress(txstore.AlreadyExistsError):
+        load(tmp_path / "input", session.store, along=along, existing="replace")
+    assert first_column(session) == [5, 99]

@@ -26,13 +26,14 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from functools import cache
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from txstore._api.door import SessionDataset, recall_known_files
+from txstore._format.keys import folder_prefix, lists_known_files
 from txstore._format.rows import Ints, Mask
 from txstore._formats.files.part import FilePart
 from txstore._formats.files.record import (
@@ -84,6 +85,7 @@ class KnownFiles:
     def __init__(self, session: Session, group: str, along: Sequence[str], before: KnownFiles | None = None) -> None:
         if before is None:
             recall_known_files(session)
+        self._session, self._group = session, group
         self._along, self._before, stored = along, before, SessionDataset(session)
         nodes = [node for node in session.nodes(group) if node.kind == "array"]
         named = (stored.member(node.path) for node in nodes if node.path.rpartition("/")[2] in along)
@@ -116,9 +118,17 @@ class KnownFiles:
         return is_taken or any(entry.footprint == NO_FOOTPRINT for entry in self._extents(identity))
 
     def was_formerly_taken(self, identity: str) -> bool:
-        """Say whether an input was taken before the dataset was saved anew."""
+        """Say whether an input was taken before the dataset was saved anew, or with another first dimension."""
         former = self._record.formerly_taken
-        return bool(former) and not former.isdisjoint(map(digest, [identity, f"{identity} {self.series}"]))
+        is_former = bool(former) and not former.isdisjoint(map(digest, [identity, f"{identity} {self.series}"]))
+        return is_former or (self._others is not None and any(not each.steps for each in self._others.of(identity)))
+
+    @cached_property
+    def _others(self) -> Record | None:
+        """The record of the imports into the group that had another first dimension, if there were any."""
+        keys = filter(lists_known_files, self._session.list_keys(folder_prefix(self._group), chunks=False))
+        homes = {key.rsplit("/", 2)[0] for key in keys} - set(self._homes)
+        return Record(self._session, self._group, sorted(homes), (), self.loaded) if homes else None
 
     @property
     def has_facts(self) -> bool:
@@ -154,21 +164,23 @@ class KnownFiles:
         }
         file.was_taken, file.returned = self.was_taken(file.identity), self.returned(file, file.identity)
         if any(map(self.was_formerly_taken, [file.identity, *imprints])):
-            file.why_in_doubt = "was imported before the dataset was saved anew"
+            file.why_in_doubt = "was imported before the dataset was saved anew, or along other dimensions"
 
     def _imprints(self, file: FilePart) -> list[str]:
+        """Only a lone label can have come from the caller. Any others go with the file's version."""
         labels = (each for each in file.variables.values() if each.info.is_coordinate and each.info.name in self._along)
-        digests = sorted({each.digest or 0 for each in labels})
+        digests = sorted({each.digest or 0 for each in labels if each.info.shape == (1,)})
         return [repr([version, digests]) for version in file.versions]
 
-    def lapsed_imprints(self) -> set[int]:
-        """Return the digests of the imprints some of whose labels or arrays are no longer stored."""
+    def _lapsed_imprints(self, earlier: Mapping[str, Ints], created: set[str]) -> set[int]:
+        """Return the digests of the imprints some of whose labels or arrays were gone before a write."""
         entries = self._record.entries
         entries = entries[(entries["steps"] == 0) & (entries["footprint"] != NO_FOOTPRINT)]
-        whole = [number for number, paths in self._record.footprints.items() if None not in paths]
+        whole = [number for number, paths in self._record.footprints.items() if {None, *created}.isdisjoint(paths)]
         holds = np.zeros(len(entries), bool)
         for path in self._homes:
-            has_ends = [np.isin(entries[end], self._coordinates[path].digests) for end in ("first", "last")]
+            labels = earlier.get(path, self._coordinates[path].digests)
+            has_ends = [np.isin(entries[end], labels) for end in ("first", "last")]
             holds |= self._are_along(entries, path) & has_ends[0] & has_ends[1]
         return set(entries["file"][~(holds & np.isin(entries["footprint"], whole))].tolist())
 
@@ -262,8 +274,7 @@ class KnownFiles:
         updated = set(map(digest, updates))
         by_file = [[entry] for entry in returning if entry.file not in updated]
         before = self._before or self
-        # Only a write that is alone can bring labels or arrays back, with gaps that are no corrections.
-        outdated = before.lapsed_imprints() if is_alone else set()
+        outdated: set[int] = set()
         for identity, entries in updates.items():
             old = self._record.of(identity)
             if any((entry.steps or entry.footprint == NO_FOOTPRINT) and entry not in entries for entry in old):
@@ -295,16 +306,17 @@ class KnownFiles:
     def remember_returns(self, plan: Plan, with_gaps: Collection[str]) -> None:
         """Record the inputs to which a plan has brought labels or arrays back, and left gaps in some arrays."""
         created = {path for path in with_gaps if plan.targets[path].is_created}
+        paths = sorted(self._coordinates.keys() & plan.stored_labels.keys())
+        earlier = {path: self._coordinates[path].digests[np.asarray(plan.stored_labels[path], int)] for path in paths}
         returning: list[Entry] = []
-        for path in sorted(self._coordinates.keys() & plan.stored_labels.keys()):
-            coordinate = self._coordinates[path]
-            earlier = coordinate.digests[np.asarray(plan.stored_labels[path], int)]
-            for first, last, files in self._trimmed_from(path, earlier):
+        for path, labels in earlier.items():
+            for first, last, files in self._trimmed_from(path, labels):
                 returning += self._as_returning(files, first, last, [path, *with_gaps])
-            if created and len(earlier) and (files := self._feeding(created) | self._record.formerly_taken):
-                first, last = coordinate.digests[[0, -1]].tolist()
+            if created and len(labels) and (files := self._feeding(created) | self._record.formerly_taken):
+                first, last = self._coordinates[path].digests[[0, -1]].tolist()
                 returning += self._as_returning(files, first, last, [path, *created])
         if returning:
+            self._record.forget(self._lapsed_imprints(earlier, created))
             self._record.add([[entry] for entry in returning], is_alone=False)
 
     def _add(self, by_file: Sequence[Sequence[Entry]], named: Collection[str], *, is_alone: bool) -> None:
@@ -314,7 +326,9 @@ class KnownFiles:
         if is_alone and self._record.formerly_taken:
             recorded = self._record.entries["file"][self._record.entries["footprint"] != RETURNING]
             settled = np.array([*(entries[0].file for entries in by_file), *recorded], np.uint64)
-            self._record.drop_former(lambda former: self._have_stored_ends(former) & ~np.isin(former["file"], settled))
+            self._record.drop_former(
+                lambda former: self._reach_stored_labels(former) & ~np.isin(former["file"], settled)
+            )
         self._record.add(by_file, is_alone=is_alone)
 
     def _as_returning(self, files: Iterable[int], first: int, last: int, paths: Collection[str]) -> list[Entry]:
@@ -387,17 +401,17 @@ class KnownFiles:
         extents = self._record.entries[self._record.entries["steps"] > 0]
         return set(extents["file"][np.isin(extents["footprint"], numbers)].tolist())
 
-    def _have_stored_ends(self, entries: Entries) -> Mask:
-        """Say which entries begin or end at a stored label. Unlike `_are_of_use`, it needs no footprints."""
-        labels = np.concatenate([self._coordinates[path].digests for path in self._homes])
-        return np.asarray(np.isin(entries["first"], labels) | np.isin(entries["last"], labels))
+    def _reach_stored_labels(self, entries: Entries) -> Mask:
+        """Say which entries have a run that may have a stored label. Unlike `_are_of_use`, it needs no footprints."""
+        verdicts = [self._coordinates[path].may_have(entries["first"], entries["last"]) for path in self._homes]
+        return np.asarray(np.logical_or.reduce(verdicts) & (entries["footprint"] < RETURNING))
 
     def _are_of_use(self, entries: Entries, named: Iterable[str]) -> Mask:
         """Say which entries are of files that were named to this import, are in doubt, or have stored labels."""
         are_stored = np.zeros(len(entries), bool)
         for path in self._homes:
-            labels, rows = self._coordinates[path].digests, np.flatnonzero(self._are_along(entries, path))
-            are_stored[rows] |= np.isin(entries["first"][rows], labels) | np.isin(entries["last"][rows], labels)
+            may_be_stored = self._coordinates[path].may_have(entries["first"], entries["last"])
+            are_stored |= may_be_stored & self._are_along(entries, path)
         wanted = np.array([*map(digest, named), *self._record.formerly_taken], np.uint64)
         files = np.concatenate([wanted, entries["file"][are_stored]])
         return np.asarray(np.isin(entries["file"], files))

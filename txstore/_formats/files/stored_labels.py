@@ -58,6 +58,12 @@ class StoredLabels:
         low, high = np.sort(np.array([first, last], np.int64).view(kind))
         return np.asarray((lows <= high) & (highs >= low))
 
+    def may_have(self, firsts: Ints, lasts: Ints) -> Mask:
+        """Say which runs of labels may have one that is stored. Both ends of such a run may have been trimmed."""
+        if not len(self.digests):
+            return np.zeros(len(firsts), bool)
+        return self.may_meet(firsts, lasts, int(self.digests[0]), int(self.digests[-1]))
+
     def runs_not_among(self, digests: Ints) -> list[list[int]]:
         """Return the first and last digest of each run of labels that are not among some."""
         edges = np.flatnonzero(np.diff(~np.isin(self.digests, digests), prepend=False, append=False))

@@ -73,7 +73,7 @@ def import_kerchunk(
     destination, progress = Destination(store, group, overwrite=overwrite), progress or no_progress
     request = import_request(destination, append_dim, allow_duplicates, along, existing, allow_gaps)
     place = None if isinstance(source, Mapping | list) else _locate_set(source, storage_options)
-    asked = request.along, rewrite, templates, mask_fill_value
+    asked = rewrite, templates, mask_fill_value
     identity = identity_of(source, storage_options, *asked) if along else None
     base = None if place is None else folder_of(place.url)
     if isinstance(source, list):

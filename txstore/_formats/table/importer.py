@@ -49,7 +49,7 @@ def import_manifest(
     """
     destination = Destination(store, group, overwrite=overwrite)
     request = import_request(destination, along=along, existing=existing, allow_gaps=allow_gaps)
-    identity = identity_of(source, storage_options, request.along, rewrite) if along else None
+    identity = identity_of(source, storage_options, rewrite) if along else None
     manifest = ReferenceTable(source, storage_options)
     destination.notes += manifest.notes
     urls = UrlResolver(manifest.base, rewrite)

@@ -49,7 +49,7 @@ def import_zarr(
     """
     destination = Destination(store, group, overwrite=overwrite)
     request = import_request(destination, append_dim, allow_duplicates, along, existing, allow_gaps)
-    identity = identity_of(source, storage_options, request.along, mask_fill_value) if along else None
+    identity = identity_of(source, storage_options, mask_fill_value) if along else None
     listing = ZarrListing(open_zarr_files(source, storage_options, by_reference=virtual))
     nodes, converted = read_for_import(destination, listing.documents, listing.files.name, zarr_format, mask_fill_value)
     router = Router(nodes, strict=False)

@@ -348,16 +348,18 @@ def test_another_folders_file_of_the_same_name_size_and_time_is_another_file(tmp
     assert read(session).air[0, 0, 0] == 251
 
 
-@pytest.mark.parametrize("loss", ["a trim", "a deletion"])
+@pytest.mark.parametrize("loss", ["a trim", "a trim that to_store undoes", "a deletion"])
 def test_what_was_removed_comes_back_piece_by_piece_with_other_options(tmp_path, repo, archive, loss):
     session = txstore.Repository.open(repo.url, allow_virtual=[tmp_path]).writable_session()
     paths = [archive.save(weather(number, 1).assign(wind=weather(number, 1).air), chunk=1) for number in range(2)]
     options = {"along": "time", "allow_gaps": True}
     txstore.import_files(paths, session.store, **options)
-    if loss == "a trim":
-        txstore.trim(session.store, "time", before="2020-01-02")
-    else:
+    if loss == "a deletion":
         session.store.delete_dir_sync("wind")
+    else:
+        txstore.trim(session.store, "time", before="2020-01-02")
+    if "to_store" in loss:
+        txstore.to_store(weather(0, 1), session.store, **options)
     for variable, path in itertools.product(["air", "wind"], paths):
         txstore.import_files(path, session.store, variables=[variable], **options)
     assert read(session).wind[:, 0, 0].values.tolist() == [250, 251]
@@ -410,7 +412,7 @@ def test_a_fresh_start_with_other_data_is_not_taken_for_a_correction_in_silence(
     add(archive.folder)
     with repo.transaction(message="Start afresh") as store:
         txstore.to_store(weather(0) * 0 + 1, store, mode="w")
-    with pytest.raises(txstore.AlreadyExistsError, match="touch the input's files"):
+    with pytest.raises(txstore.AlreadyExistsError, match="touch the file"):
         add(archive.folder, existing="replace")
     os.utime(path, (1e9, 1e9))
     add(archive.folder, existing="replace")

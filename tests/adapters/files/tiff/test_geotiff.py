@@ -438,3 +438,17 @@ def test_a_sidecar_is_noticed_beside_an_image_with_another_suffix(folder, sessio
     )
     import_files(path, session.store, **options)
     assert_array_equal(xr.open_dataset(session.store, engine="txstore").band_data.values.squeeze(), 2 * BANDS[0])
+
+
+def test_a_tile_whose_world_file_has_moved_it_fills_the_gap_there(folder, session):
+    def place(name, column):
+        (folder / f"{name}.wld").write_text(f"1\n0\n0\n-1\n{column * BANDS.shape[-1]}\n900\n")
+
+    for name, column in (("a", 0), ("b", 2)):
+        tifffile.imwrite(folder / f"{name}.tif", BANDS[0].astype("f4"))
+        place(name, column)
+    import_files(folder, session.store, along=["y", "x"], allow_gaps=True)
+    place("b", 1)
+    import_files(folder, session.store, along=["y", "x"], allow_gaps=True)
+    stored = xr.open_dataset(session.store, engine="txstore").band_data.values
+    assert_array_equal(np.hsplit(stored, 3)[1], BANDS[0])

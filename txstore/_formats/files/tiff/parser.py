@@ -56,7 +56,8 @@ def parse(file: File) -> Iterator[Part]:
                 part.has_sidecars |= folder.has_sidecars
                 part.is_unplaced = dataset.transform.is_identity or not dataset.crs or folder.has_esri_xml
                 part.notes += folder.left_out()
-                part.reading = repr([data.info.meaning, folder.mask_versions()])
+                place = [each.info.attributes.get("GeoTransform") for each in coordinates]
+                part.reading = repr([data.info.meaning, folder.mask_versions(), place])
         if opened.is_imagej:
             data = with_imagej(data, opened.imagej_metadata)
         if opened.is_ome and not coordinates:
