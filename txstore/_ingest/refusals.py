@@ -44,7 +44,7 @@ class Doubt(NamedTuple):
 
     @property
     def what_to_touch(self) -> str:
-        """To touch a file that is referred to would leave its references unreadable."""
+        """What makes it a new version. To touch the chunks of a Zarr store would spoil any references to them."""
         return "the file" if self.is_file else "the input (of a Zarr store, only the metadata file at its top)"
 
 
@@ -82,15 +82,17 @@ def may_be_a_correction(path: str, doubt: Doubt, own: OwnLabels, position: Coord
 
 
 def may_be_blanked(path: str, doubt: Doubt, own: OwnLabels, position: Coords) -> TxstoreError:
+    to_keep, to_fill = Message("leave this input out"), Message("import again")
+    if doubt.is_file:
+        to_keep = Message("import with ", Option("existing", "skip"))
+        to_fill = Message("import with ", Option("existing", "replace"), ", which replaces all its steps")
     return AlreadyExistsError(
         Message(
             f"{path!r} has a gap for {own.show(position)}, though {doubt.name} has data for it, and {doubt.why}. "
             "That may be a correction. To keep the gap, ",
-            Message("import with ", Option("existing", "skip")) if doubt.is_file else "leave this input out",
-            f". To fill it, touch {doubt.what_to_touch} and import ",
-            Message("with ", Option("existing", "replace"), ", which replaces all its steps")
-            if doubt.is_file
-            else "again",
+            to_keep,
+            f". To fill it, touch {doubt.what_to_touch} and ",
+            to_fill,
             ".",
         )
     )
