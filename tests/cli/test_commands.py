@@ -130,7 +130,7 @@ def test_cherry_pick_and_revert(run, diverged):
 def test_the_reflog_shows_how_to_undo_a_reset(run, diverged):
     run("tag create repo v1 side")
     tip = diverged.lookup_branch("main")
-    run("branch reset repo main v1 --from 00", 1)
+    run("branch reset repo main v1 --from v1", 1)
     run("branch reset repo main v1")
     assert tip[:10] in run("reflog repo -n 1")
     run(f"branch reset repo main {run('reflog repo --json')[0]['previous_id']}")
