@@ -86,9 +86,10 @@ class _VirtualVariable:
             return is_chosen or not is_foreign
         if is_foreign:
             return is_chosen and self.info.is_packed
+        could_be_parsed = suffix_of(url) in USUAL_SUFFIXES or _V2_CHUNK_KEY.search(url)
+        is_bare = not (self.source or self.info.attributes or could_be_parsed) and self.fill == 0
         # Numbers that begin at a file's first byte have no header from which a parser could have taken a mask.
-        could_be_parsed = self._first_offset or suffix_of(url) in USUAL_SUFFIXES or _V2_CHUNK_KEY.search(url)
-        is_made_by_hand = not (self.source or self.info.attributes or could_be_parsed) and self.fill == 0
+        is_made_by_hand = is_bare and self._first_offset == 0
         is_of_zarr_v3 = bool(_V3_CHUNK_KEY.search(url)) and self.name != "c"
         keeps_masks = is_trusted or is_made_by_hand or is_of_zarr_v3 or self._was_parsed_from(url)
         return is_chosen or not keeps_masks or (self._is_like_netcdf3 and _netcdf3_loses_masks())

@@ -99,15 +99,19 @@ class Record:
         return list(map(Entry._make, rows.tolist()))
 
     @cached_property
+    def _former_entries(self) -> Entries:
+        return np.concatenate([np.empty(0, _ENTRY), *self._former.values()])
+
+    @cached_property
     def former_extents(self) -> Entries:
         """The extents, on any dimension, that were recorded before the dataset was saved anew."""
-        entries = np.concatenate([np.empty(0, _ENTRY), *self._former.values()])
+        entries = self._former_entries
         return entries[(entries["steps"] > 0) & (entries["footprint"] < RETURNING)]
 
     @cached_property
     def formerly_taken(self) -> set[int]:
         """The digests under which data had been taken before the dataset was saved anew."""
-        entries = np.concatenate([np.empty(0, _ENTRY), *self._former.values()])
+        entries = self._former_entries
         return set(entries["file"][(entries["steps"] == 0) | (entries["footprint"] == NO_FOOTPRINT)].tolist())
 
     def drop_former(self, are_of_use: Callable[[Entries], Mask]) -> None:

@@ -27,8 +27,9 @@ def note_returns(session: Session, request: Request, plan: Plan, known: KnownFil
     if not (request.allow_gaps and plan.updates_groups) or request.creates_all:
         return
     targets = (each for each in plan.targets.values() if each.allows_gaps and (each.new_gaps or request.is_import))
-    if with_gaps := [target.path for target in targets]:
-        recall_known_files(session)
+    if not (with_gaps := [target.path for target in targets]):
+        return
+    recall_known_files(session)
     for group, dimensions in sorted(set(_records_near(session, with_gaps, request.along))):
         KnownFiles(session, group, dimensions, known).remember_returns(plan, with_gaps)
 

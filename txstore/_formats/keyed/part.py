@@ -137,23 +137,23 @@ class KeyedPart(Part):
         If it has given way to stored data, it is still to have its turn at replacing.
         """
         session, group = self._destination.session, self._destination.group
-        known = None if identity is None else KnownFiles(session, group, request.along)
-        if known and identity:
-            self._recall(known, identity, request)
+        if identity is None:
+            outcome = write(session, [self], request)
+            note_returns(session, request, outcome.plan)
+            return outcome
+
+        known = KnownFiles(session, group, request.along)
+        was_taken = known.was_taken(identity) or known.was_formerly_taken(identity)
+        self.is_remembered, self.returned = True, known.returned(self, identity)
+        if was_taken or (known.knows(identity) and request.existing != "replace"):
+            self.why_in_doubt = "has not changed since it was imported"
         outcome = write(session, [self], request)
         plan = outcome.plan
         note_returns(session, request, plan, known)
-        is_news = plan.updates_groups or outcome.has_written or self.returned or request.existing == "replace"
-        if known and identity and is_news:
-            is_taken = known.was_taken(identity) or known.was_formerly_taken(identity) or not plan.skipped
-            KnownFiles(session, group, request.along, known).remember_input(self, identity, plan, is_taken=is_taken)
+        if plan.updates_groups or outcome.has_written or self.returned or request.existing == "replace":
+            afterwards = KnownFiles(session, group, request.along, known)
+            afterwards.remember_input(self, identity, plan, is_taken=was_taken or not plan.skipped)
         return outcome
-
-    def _recall(self, known: KnownFiles, identity: str, request: Request) -> None:
-        self.is_remembered, self.returned = True, known.returned(self, identity)
-        was_taken = known.was_taken(identity) or known.was_formerly_taken(identity)
-        if was_taken or (known.knows(identity) and request.existing != "replace"):
-            self.why_in_doubt = "has not changed since it was imported"
 
     def _reshape(self, along: Sequence[str]) -> None:
         """Give its arrays the dimensions that it is joined along. Their chunks stay, so those must have length one."""
