@@ -352,3 +352,12 @@ def test_an_input_is_known_again_along_other_dimensions(session, tmp_path, load,
     with contextlib.suppress(txstore.AlreadyExistsError):
         load(tmp_path / "input", session.store, along=along, existing="replace")
     assert first_column(session) == [5, 99]
+
+
+def test_trimmed_files_of_a_window_over_text_do_not_add_to_the_record_each_night(session, tmp_path):
+    for night in range(1, 41):
+        as_input("file", tmp_path, field("v", [f"{night:03}"], 5))(session)
+        if night > 3:
+            txstore.trim(session.store, "time", before=f"{night - 2:03}")
+    keys = [key for key in session.list_keys() if ".imported" in key]
+    assert sum(len(session.store.get_sync(key)) for key in keys) < 40 * 200

@@ -403,14 +403,14 @@ class KnownFiles:
 
     def _reach_stored_labels(self, entries: Entries) -> Mask:
         """Say which entries have a run that may have a stored label. Unlike `_are_of_use`, it needs no footprints."""
-        verdicts = [self._coordinates[path].may_have(entries["first"], entries["last"]) for path in self._homes]
+        verdicts = [self._coordinates[path].may_have(entries) for path in self._homes]
         return np.asarray(np.logical_or.reduce(verdicts) & (entries["footprint"] < RETURNING))
 
     def _are_of_use(self, entries: Entries, named: Iterable[str]) -> Mask:
         """Say which entries are of files that were named to this import, are in doubt, or have stored labels."""
         are_stored = np.zeros(len(entries), bool)
         for path in self._homes:
-            may_be_stored = self._coordinates[path].may_have(entries["first"], entries["last"])
+            may_be_stored = self._coordinates[path].may_have(entries)
             are_stored |= may_be_stored & self._are_along(entries, path)
         wanted = np.array([*map(digest, named), *self._record.formerly_taken], np.uint64)
         files = np.concatenate([wanted, entries["file"][are_stored]])

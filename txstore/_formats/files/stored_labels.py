@@ -11,7 +11,7 @@ import numpy as np
 
 from txstore._api.door import SessionDataset
 from txstore._format.rows import Ints, Mask
-from txstore._formats.files.record import Entry, digest
+from txstore._formats.files.record import Entries, Entry, digest
 from txstore._model.array_info import ArrayInfo
 from txstore._model.labels import Labels, comparable
 from txstore._model.part import Variable
@@ -58,10 +58,16 @@ class StoredLabels:
         low, high = np.sort(np.array([first, last], np.int64).view(kind))
         return np.asarray((lows <= high) & (highs >= low))
 
-    def may_have(self, firsts: Ints, lasts: Ints) -> Mask:
-        """Say which runs of labels may have one that is stored. Both ends of such a run may have been trimmed."""
+    def may_have(self, entries: Entries) -> Mask:
+        """Say which entries may have a label that is stored. Both their ends may have been trimmed.
+
+        Digests of text have no order, so there any entry may that has a step between its ends.
+        """
+        firsts, lasts = entries["first"], entries["last"]
         if not len(self.digests):
-            return np.zeros(len(firsts), bool)
+            return np.zeros(len(entries), bool)
+        if self.labels.is_text:
+            return np.asarray(np.isin(firsts, self.digests) | np.isin(lasts, self.digests) | (entries["steps"] > 2))
         return self.may_meet(firsts, lasts, int(self.digests[0]), int(self.digests[-1]))
 
     def runs_not_among(self, digests: Ints) -> list[list[int]]:
